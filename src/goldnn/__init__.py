@@ -1,0 +1,47 @@
+"""The golden model for quantized neural networks: the reference's exact bytes, faster than XNNPACK."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from goldnn.errors import Error, InputError, ModelError, RunError, UnsupportedError
+
+if TYPE_CHECKING:
+    from goldnn.arithmetic import Profile
+    from goldnn.cases.spec import load_spec
+    from goldnn.graph import Graph
+    from goldnn.ops.custom import register
+    from goldnn.session import Session
+    from goldnn.tflite import load, save
+
+__version__ = "0.1.0"
+__all__ = [
+    "Error",
+    "Graph",
+    "InputError",
+    "ModelError",
+    "Profile",
+    "RunError",
+    "Session",
+    "UnsupportedError",
+    "load",
+    "load_spec",
+    "register",
+    "save",
+]
+
+# Imported on first use, so that `import goldnn` and `goldnn --help` stay quick.
+_HOMES = {
+    "Graph": "graph",
+    "Profile": "arithmetic",
+    "Session": "session",
+    "load": "tflite",
+    "load_spec": "cases.spec",
+    "register": "ops.custom",
+    "save": "tflite",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'goldnn' has no attribute {name!r}")
+    return getattr(import_module(f"goldnn.{_HOMES[name]}"), name)

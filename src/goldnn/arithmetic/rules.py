@@ -1,0 +1,68 @@
+"""A rule names one way to round an operator's result. Rule names are a stored format."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic.fixed_point import Array
+from goldnn.errors import InputError
+
+FIXED_POINT_ROUNDINGS = {
+    "two-step": "round the 31-bit product with ties upward, then the shift with ties away from zero (gemmlowp)",
+    "two-step-up": "the same, but the shift's ties go upward too (ruy, Arm's SRSHL)",
+    "one-step": "round the 31-bit product once, ties upward (TFLITE_SINGLE_ROUNDING)",
+    "short": "round a 15-bit product once, ties upward",
+}
+FLOAT_ROUNDINGS = {
+    "float64": "multiply in double, ties away from zero",
+    "float32-away": "multiply in float32, ties away from zero",
+    "float32-even": "multiply in float32, ties to even (XNNPACK)",
+    "float32-offset-even": "multiply and add the zero point in float32, then ties to even",
+    "float32-offset-away": "multiply and add the zero point in float32, then ties away from zero",
+    "float32-offset-truncate": "multiply and add the zero point in float32, then drop the fraction",
+}
+ROUNDINGS = FIXED_POINT_ROUNDINGS | FLOAT_ROUNDINGS
+
+MODIFIERS = {
+    "product32": "the scales are multiplied in float32, and divided in double",
+    "scales32": "the scales are multiplied and divided in float32",
+    "wrap": "a result outside the type's range wraps around instead of saturating",
+}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A rounding or a family's own formula, with modifiers: `two-step/product32`."""
+
+    formula: str
+    modifiers: frozenset[str] = frozenset()
+
+    @staticmethod
+    @cache
+    def named(name: str) -> "Rule":
+        formula, *modifiers = name.split("/")
+        if unknown := set(modifiers) - set(MODIFIERS):
+            raise InputError(
+                f"the rule {name!r} has the unknown modifier {min(unknown)!r}", fix=f"use {', '.join(MODIFIERS)}"
+            )
+        return Rule(formula, frozenset(modifiers))
+
+    def __str__(self) -> str:
+        return "/".join([self.formula, *sorted(self.modifiers)])
+
+    @property
+    def in_float(self) -> bool:
+        return self.formula in FLOAT_ROUNDINGS
+
+    @property
+    def wraps(self) -> bool:
+        return "wrap" in self.modifiers
+
+    def multiplier(self, a: ArrayLike, b: ArrayLike = 1.0, *, over: ArrayLike) -> Array:
+        """The real multiplier a * b / over, from float32 scales, in this rule's precision."""
+        quotient_type = np.float32 if "scales32" in self.modifiers else np.float64
+        product_type = np.float32 if "product32" in self.modifiers else quotient_type
+        product = np.asarray(a, product_type) * np.asarray(b, product_type)
+        return np.asarray(product.astype(quotient_type) / np.asarray(over, quotient_type), np.float64)

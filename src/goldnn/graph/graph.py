@@ -1,0 +1,159 @@
+"""Nodes and graphs. Passes never change them: they make new ones."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.graph.tensor import Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Origin:
+    """An operator of the user's model. All the nodes that it became share it."""
+
+    index: int
+    kind: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return (
+            f'operator {self.index} ({self.kind} "{self.name}")'
+            if self.name
+            else f"operator {self.index} ({self.kind})"
+        )
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: str
+    inputs: tuple[Tensor | None, ...]
+    """None stands for an omitted operand."""
+    outputs: tuple[Tensor, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    origin: Origin | None = None
+    rule: Rule | None = None
+    """Set by `bind`, unless the model itself has pinned one."""
+    proven: bool = False
+    """Set by `specialize` once the operands have passed the operator's checks and the results' shapes follow."""
+
+    @property
+    def operands(self) -> list[Tensor]:
+        return [tensor for tensor in self.inputs if tensor is not None]
+
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [value for value in self.attributes.values() if isinstance(value, Graph)]
+
+    def rewired(self, tensors: Mapping[Tensor, Tensor]) -> "Node":
+        """A copy in which each tensor of the mapping is replaced."""
+        inputs = tuple(tensor and tensors.get(tensor, tensor) for tensor in self.inputs)
+        outputs = tuple(tensors.get(tensor, tensor) for tensor in self.outputs)
+        return Node(self.op, inputs, outputs, self.attributes, self.origin, self.rule, self.proven)
+
+    def __str__(self) -> str:
+        return str(self.origin or self.op)
+
+
+@dataclass(frozen=True)
+class State:
+    """A value that outlives a run: what one run leaves in `write`, the next finds in `read`."""
+
+    name: str
+    read: Tensor
+    write: Tensor
+    initial: Array
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named entry point, with its own names for the graph's inputs and outputs."""
+
+    graph: "Graph"
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    nodes: Sequence[Node]
+    """In an order that can be run."""
+    profile: str = "litert"
+    name: str = ""
+    state: Sequence[State] = ()
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
+
+    def to_graph(self) -> "Graph":
+        return self
+
+    @property
+    def arguments(self) -> list[Tensor]:
+        """What a run is given: the inputs, then the state."""
+        return [*self.inputs, *(state.read for state in self.state)]
+
+    @property
+    def results(self) -> list[Tensor]:
+        """What a run gives back: the outputs, then the new state."""
+        return [*self.outputs, *(state.write for state in self.state)]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Every tensor, once, in order of appearance."""
+        inner = (tensor for node in self.nodes for tensor in (*node.operands, *node.outputs))
+        return list(dict.fromkeys([*self.arguments, *inner, *self.results]))
+
+    def walk(self) -> Iterator["Graph"]:
+        """This graph and all that it calls, each once."""
+        pending, seen = [self], {self}
+        while pending:
+            graph = pending.pop()
+            yield graph
+            called = dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs if sub not in seen)
+            seen.update(called)
+            pending.extend(called)
+
+    def rewired(self, tensors: Mapping[Tensor, Tensor], nodes: Sequence[Node] | None = None) -> "Graph":
+        """A copy, without signatures, in which each tensor of the mapping is replaced."""
+
+        def new(tensor: Tensor) -> Tensor:
+            return tensors.get(tensor, tensor)
+
+        return replace(
+            self,
+            inputs=[*map(new, self.inputs)],
+            outputs=[*map(new, self.outputs)],
+            nodes=[node.rewired(tensors) for node in self.nodes] if nodes is None else nodes,
+            state=[replace(state, read=new(state.read), write=new(state.write)) for state in self.state],
+            signatures={},
+        )
+
+    def resized(self, *shapes: Shape) -> "Graph":
+        """A copy whose inputs have these shapes, whatever the model declares."""
+        pairs = zip(self.inputs, shapes, strict=False)
+        return self.rewired({tensor: tensor.shaped(tuple(map(int, shape))) for tensor, shape in pairs})
+
+    def pruned(self) -> "Graph":
+        """A copy without the nodes that no result depends on."""
+        needed, kept = set(self.results), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.operands)
+                kept.append(node)
+        return replace(self, nodes=kept[::-1])
+
+    def __str__(self) -> str:
+        names = {tensor: f"%{position}" for position, tensor in enumerate(self.tensors)}
+
+        def listed(tensors: Sequence[Tensor | None], typed: bool = False) -> str:
+            return ", ".join("_" if t is None else f"{names[t]}: {t}" if typed else names[t] for t in tensors)
+
+        lines = [f"graph {self.name}({listed(self.arguments, typed=True)})"]
+        for node in self.nodes:
+            attributes = "".join(f", {key}={value!r}" for key, value in node.attributes.items())
+            lines.append(f"  {listed(node.outputs, typed=True)} = {node.op}({listed(node.inputs)}{attributes})")
+        return "\n".join([*lines, f"  return {listed(self.results)}"])
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r} of {len(self.nodes)} nodes>"

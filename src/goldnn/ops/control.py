@@ -1,0 +1,27 @@
+"""Branches and loops. Their subgraphs see nothing but their arguments."""
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Graph, Tensor
+from goldnn.ops.registry import Context, from_data, operator, require
+
+
+def _truth(condition: Array) -> bool:
+    require(condition.size == 1, f"the condition has {condition.size} elements, not one")
+    return bool(condition.item())
+
+
+@operator(from_data)
+def if_(condition: Tensor, *arguments: Tensor, context: Context, then: Graph, otherwise: Graph) -> list[Array]:
+    return context.call(then if _truth(condition.data) else otherwise, [tensor.data for tensor in arguments])
+
+
+@operator(from_data)
+def while_(
+    *arguments: Tensor, outs: tuple[Tensor, ...], context: Context, condition: Graph, body: Graph
+) -> list[Array]:
+    """The body's results replace the leading values; the rest stay as they came. The leading ones are the result."""
+    values = [tensor.data for tensor in arguments]
+    while _truth(context.call(condition, values)[0]):
+        context.check_deadline()
+        values[: len(body.outputs)] = context.call(body, values)
+    return values[: len(outs)]

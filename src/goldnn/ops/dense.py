@@ -1,0 +1,59 @@
+"""Matrix products."""
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.contraction import check_weights, contract
+from goldnn.ops.registry import operator, require
+from goldnn.ops.values import NO_CLAMP, Clamp
+
+
+def _dense_shape(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, out: Tensor, keep_dims: bool) -> Shape:
+    require(weights.rank == 2, f"the weights have rank {weights.rank}, not 2")
+    outputs, depth = weights.shape
+    require(
+        depth and (x.shape[-1:] == (depth,) if keep_dims else x.size % depth == 0),
+        f"an input of shape {list(x.shape)} cannot be cut into rows of {depth}",
+    )
+    check_weights(x, weights, bias, out, channel_axis=0)
+    return (*x.shape[:-1], outputs) if keep_dims else (x.size // depth, outputs)
+
+
+@operator(_dense_shape, family="dense")
+def dense(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    out: Tensor,
+    rule: Rule,
+    keep_dims: bool = False,
+    clamp: Clamp = NO_CLAMP,
+) -> Array:
+    """Weights are [outputs, depth]. The input is cut into rows of that depth, whatever its shape."""
+    outputs, depth = weights.shape
+    rows = contract(lambda a, b: a.reshape(-1, depth) @ b.T, x, weights, bias, out, rule, clamp, depth)
+    return rows.reshape(*x.shape[:-1], outputs) if keep_dims else rows
+
+
+def _matmul_shape(a: Tensor, b: Tensor, *, out: Tensor, transpose_a: bool, transpose_b: bool) -> Shape:
+    require(min(a.rank, b.rank) >= 2, f"the operands have ranks {a.rank} and {b.rank}, where both need 2 or more")
+    rows, depth = a.shape[-2:][:: -1 if transpose_a else 1]
+    other_depth, columns = b.shape[-2:][:: -1 if transpose_b else 1]
+    require(depth == other_depth, f"rows of {depth} cannot be multiplied with columns of {other_depth}")
+    check_weights(a, b, None, out, channel_axis=-2 if transpose_b else -1)
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
+
+
+@operator(_matmul_shape, family="matmul")
+def matmul(
+    a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, transpose_a: bool = False, transpose_b: bool = False
+) -> Array:
+    """Multiply the matrices in the last two axes, broadcasting the others."""
+
+    def products(left: Array, right: Array) -> Array:
+        sums: Array = (left.mT if transpose_a else left) @ (right.mT if transpose_b else right)
+        return sums
+
+    return contract(products, a, b, None, out, rule, NO_CLAMP, a.shape[-2 if transpose_a else -1])

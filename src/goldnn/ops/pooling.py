@@ -1,0 +1,100 @@
+"""Pooling over any number of spatial axes. Tensors are [batch, *spatial, channels]."""
+
+import math
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.registry import operator, require
+from goldnn.ops.values import NO_CLAMP, Clamp, real, saturate, store
+from goldnn.ops.window import Padding, Steps, Window
+
+
+def pool_window(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> Window:
+    require(x.rank >= 3, f"the input has rank {x.rank}, where it needs 3 or more")
+    return Window.over(x.shape[1:-1], size, stride, 1, padding)
+
+
+def _pool_shape(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> Shape:
+    return (x.shape[0], *pool_window(x, size=size, stride=stride, padding=padding).output, x.shape[-1])
+
+
+def _taps(window: Window) -> Shape:
+    return tuple(range(-1 - len(window.kernel), -1))
+
+
+def _sums(window: Window, values: Array) -> Array:
+    sums: Array = window.patches(values).sum(_taps(window), dtype=values.dtype)
+    return sums
+
+
+def cell_counts(window: Window, count_padding: bool = False) -> Array:
+    """What each sum is divided by, as [*output, 1]. A window of padding alone counts one cell."""
+    if count_padding:
+        return np.full((*window.output, 1), math.prod(window.kernel))
+    counts: Array = np.maximum(_sums(window, np.ones((1, *window.size, 1), np.int64))[0], 1)
+    return counts
+
+
+@operator(_pool_shape, family="quantize")
+def max_pool(
+    x: Tensor,
+    *,
+    out: Tensor,
+    rule: Rule,
+    size: Steps,
+    stride: Steps = 1,
+    padding: Padding = "valid",
+    clamp: Clamp = NO_CLAMP,
+) -> Array:
+    window = pool_window(x, size=size, stride=stride, padding=padding)
+    largest = window.patches(x.data, np.finfo(x.dtype).min if x.is_float else x.limits[0]).max(_taps(window))
+    if x.is_quantized and (x.dtype, x.quantization) == (out.dtype, out.quantization):
+        return saturate(largest, out, clamp)
+    return store(real(x.holding(largest)), out, clamp, rule)
+
+
+def average_of(sums: Array, counts: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
+    """The result for `sums` of `counts` stored values each."""
+    if x.is_quantized and rule.formula == "raw":
+        # Stored values are averaged as they are, ties away from zero. The quotient is exact enough in double.
+        return saturate(np.trunc((sums + np.sign(sums) * (counts >> 1)) / counts).astype(np.int32), out, clamp)
+    if x.is_quantized:
+        sums = (sums - counts * x.zero_point).astype(np.float32) * np.float32(x.scale)
+    return store(sums / counts.astype(np.float32), out, clamp, rule)
+
+
+@operator(_pool_shape, family="average_pool")
+def average_pool(
+    x: Tensor,
+    *,
+    out: Tensor,
+    rule: Rule,
+    size: Steps,
+    stride: Steps = 1,
+    padding: Padding = "valid",
+    count_padding: bool = False,
+    clamp: Clamp = NO_CLAMP,
+) -> Array:
+    """Padding is left out of the average, unless `count_padding` makes it count as real zeros."""
+    window = pool_window(x, size=size, stride=stride, padding=padding)
+    patches = window.patches(x.data, x.zero_point if count_padding else 0)
+    sums = patches.sum(_taps(window), dtype=np.float32 if x.is_float else np.int64)
+    return average_of(sums, cell_counts(window, count_padding), x, out, rule, clamp)
+
+
+@operator(_pool_shape, family="quantize")
+def l2_pool(
+    x: Tensor,
+    *,
+    out: Tensor,
+    rule: Rule,
+    size: Steps,
+    stride: Steps = 1,
+    padding: Padding = "valid",
+    clamp: Clamp = NO_CLAMP,
+) -> Array:
+    """The root of the mean square, leaving out padding."""
+    window = pool_window(x, size=size, stride=stride, padding=padding)
+    return store(np.sqrt(_sums(window, np.square(real(x))) / cell_counts(window).astype(np.float32)), out, clamp, rule)

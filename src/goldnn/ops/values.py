@@ -1,0 +1,68 @@
+"""Between stored values and the numbers that they stand for: the first and last step of most definitions."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule, round_away
+from goldnn.arithmetic.rescale import round_real
+from goldnn.graph import Tensor
+
+Clamp: TypeAlias = tuple[float, float]
+"""A fused activation: the least and greatest real value of a result."""
+
+NO_CLAMP: Clamp = (-math.inf, math.inf)
+RELU: Clamp = (0.0, math.inf)
+RELU1: Clamp = (-1.0, 1.0)
+RELU6: Clamp = (0.0, 6.0)
+
+NEAREST = Rule.named("float32-away")
+
+
+def centered(x: Tensor, dtype: type[np.number] = np.int32) -> Array:
+    """The stored values less their zero point."""
+    values = x.data.astype(dtype)
+    if x.quantization is None or not x.quantization.zero_points.any():
+        return values
+    shifted: Array = values - x.quantization.broadcast(x.rank)[1].astype(dtype)
+    return shifted
+
+
+def real(x: Tensor) -> Array:
+    """The numbers that `x` stands for. Quantized and float16 tensors give float32; others stay as they are."""
+    if x.quantization is not None and x.is_quantized:
+        scaled: Array = centered(x, np.float32) * x.quantization.broadcast(x.rank)[0]
+        return scaled
+    return x.data.astype(np.float32) if x.dtype == np.float16 else x.data
+
+
+def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP) -> tuple[int, int]:
+    """The least and greatest stored value of an integer result."""
+    low, high = out.limits
+    if clamp == NO_CLAMP:
+        return low, high
+    steps = round_away(np.array(clamp, np.float32) / np.float32(out.scale))
+    least, greatest = (int(min(max(out.zero_point + float(step), low), high)) for step in steps)
+    return least, greatest
+
+
+def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
+    """Whole numbers, with the zero point already added, as the result's type."""
+    if rule is None or not rule.wraps:
+        values = np.clip(values, *clamp_bounds(out, clamp))
+    elif out.bits:
+        values = ((values - out.limits[0]) & (2**out.bits - 1)) + out.limits[0]
+    return values.astype(out.dtype)
+
+
+def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
+    """Real numbers as the result's type: quantized by a float rule, or merely clamped and converted."""
+    if out.quantization is not None and out.is_quantized:
+        rule = rule if rule and rule.in_float else NEAREST
+        precision = np.float64 if rule.formula == "float64" else np.float32
+        scales, zero_points = out.quantization.broadcast(values.ndim)
+        return saturate(round_real(rule, values.astype(precision) / scales, zero_points), out, clamp, rule)
+    if clamp != NO_CLAMP:
+        values = np.clip(values, *(clamp if values.dtype.kind == "f" else clamp_bounds(out, clamp)))
+    return values.astype(out.dtype, copy=False)

@@ -1,0 +1,78 @@
+"""The geometry of a window that slides over the spatial axes of a channels-last tensor."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Shape
+from goldnn.graph.limits import checked_shape
+from goldnn.ops.registry import require
+
+Pads: TypeAlias = tuple[tuple[int, int], ...]
+Padding: TypeAlias = Literal["same", "valid"] | Pads
+"""Explicit padding gives the cells before and after, for each spatial axis."""
+
+Steps: TypeAlias = int | Shape
+"""A stride or dilation: one for all spatial axes, or one for each."""
+
+
+def per_axis(steps: Steps, rank: int, what: str) -> Shape:
+    each = (steps,) * rank if isinstance(steps, int) else tuple(steps)
+    require(len(each) == rank and min(each, default=1) >= 1, f"the {what} {list(each)} must be {rank} positive numbers")
+    return each
+
+
+@dataclass(frozen=True)
+class Window:
+    """All sizes are spatial. `pads` is what the windows really reach: it may be less than the model asked for."""
+
+    size: Shape
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    pads: Pads
+    output: Shape
+
+    @staticmethod
+    def over(size: Shape, kernel: Steps, stride: Steps, dilation: Steps, padding: Padding) -> "Window":
+        rank = len(size)
+        kernel, stride = per_axis(kernel, rank, "window"), per_axis(stride, rank, "stride")
+        dilation = per_axis(dilation, rank, "dilation")
+        require(isinstance(padding, str) or len(padding) == rank, f"the padding {padding} must have {rank} pairs")
+        pads, output = [], []
+        for axis, (n, k, s, d) in enumerate(zip(size, kernel, stride, dilation, strict=True)):
+            span = (k - 1) * d + 1
+            if padding == "same":
+                count = -(-n // s)
+                before = max((count - 1) * s + span - n, 0) // 2
+            else:
+                before, after = (0, 0) if padding == "valid" else padding[axis]
+                require(before >= 0 and after >= 0, f"the padding {padding} is negative")
+                count = (n + before + after - span) // s + 1
+                require(count >= 0, f"a window of {span} does not fit in a padded size of {n + before + after}")
+            pads.append((before, max((count - 1) * s + span - n - before, 0)))
+            output.append(count)
+        window = Window(size, kernel, stride, dilation, tuple(pads), tuple(output))
+        checked_shape(window.padded_size)
+        return window
+
+    @property
+    def padded_size(self) -> Shape:
+        return tuple(n + before + after for n, (before, after) in zip(self.size, self.pads, strict=True))
+
+    def patches(self, x: Array, fill: float = 0) -> Array:
+        """A view [batch, *output, *kernel, channels] of `x`, padded with `fill`."""
+        if 0 in self.output:
+            return np.empty((len(x), *self.output, *self.kernel, x.shape[-1]), x.dtype)
+        if self.padded_size != self.size:
+            padded = np.full(checked_shape((len(x), *self.padded_size, x.shape[-1])), fill, x.dtype)
+            padded[:, *(slice(before, before + n) for n, (before, _) in zip(self.size, self.pads, strict=True))] = x
+            x = padded
+        rank = len(self.size)
+        spans = tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
+        view = np.moveaxis(sliding_window_view(x, spans, tuple(range(1, rank + 1))), rank + 1, -1)  # type: ignore[call-overload]
+        positions = (slice(0, n * s, s) for n, s in zip(self.output, self.stride, strict=True))
+        return view[:, *positions, *(slice(None, None, d) for d in self.dilation)]

@@ -1,0 +1,33 @@
+"""Giving each node the rule that a profile has for it."""
+
+import numpy as np
+
+from goldnn.arithmetic import Profile
+from goldnn.graph import Graph, Node
+from goldnn.ops import OPERATORS, attributes_of
+
+
+def rule_key(node: Node) -> str | None:
+    """The node's most specific key in a profile, or None if its operator follows no rule."""
+    family = OPERATORS[node.op].family
+    if family is None:
+        return None
+    tensors = [*node.operands, *node.outputs]
+    element = next((tensor for tensor in tensors if tensor.is_quantized), tensors[0])
+    key = f"{family if isinstance(family, str) else family(node)}.{element.type_name}"
+    if any(tensor.dtype == np.int64 for tensor in node.operands):
+        return f"{key}.bias64"
+    if any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors):
+        return f"{key}.per-channel"
+    return key
+
+
+def bind(graph: Graph, profile: Profile) -> Graph:
+    """A copy whose nodes have their rules and all their attributes. Subgraphs are bound when they are called."""
+
+    def bound(node: Node) -> Node:
+        key = rule_key(node)
+        rule = node.rule or (profile.rule(key) if key else None)
+        return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule)
+
+    return graph.rewired({}, [*map(bound, graph.nodes)])

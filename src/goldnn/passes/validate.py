@@ -1,0 +1,113 @@
+"""The checks that need no shapes: known operators, sound wiring, consistent tensors, and the stated limits."""
+
+from collections import Counter
+
+import numpy as np
+
+from goldnn.errors import Error, ModelError, UnsupportedError
+from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph.limits import MAX_NESTING, MAX_NODES, checked_shape
+from goldnn.ops import OPERATORS
+from goldnn.ops.registry import require
+
+
+def missing_operators(graph: Graph) -> Counter[str]:
+    """The user's names of the operators that have no definition, with how often each is used."""
+    nodes = (node for part in graph.walk() for node in part.nodes if node.op not in OPERATORS)
+    return Counter(node.origin.kind if node.origin else node.op for node in nodes)
+
+
+def validate(graph: Graph) -> None:
+    try:
+        parts = list(graph.walk())
+        if (count := sum(len(part.nodes) for part in parts)) > MAX_NODES:
+            raise UnsupportedError(f"its {count:,} operators pass the limit of {MAX_NODES:,}")
+        if missing := missing_operators(graph):
+            listed = ", ".join(name if uses == 1 else f"{name} ({uses} times)" for name, uses in missing.items())
+            raise UnsupportedError(
+                f"it uses operators that are not supported: {listed}",
+                fix="goldnn.register(name, definition) adds a custom operator",
+            )
+        _check_nesting(graph)
+        for part in parts:
+            _check_wiring(part)
+            for tensor in part.tensors:
+                _check_tensor(tensor)
+    except Error as error:
+        error.at(graph.name)
+        raise
+
+
+def _check_nesting(graph: Graph) -> None:
+    level = {graph}
+    for _ in range(MAX_NESTING + 1):
+        if not (level := {called for part in level for node in part.nodes for called in node.subgraphs}):
+            return
+    raise UnsupportedError(f"its subgraphs call themselves, or nest deeper than the limit of {MAX_NESTING}")
+
+
+def _check_wiring(graph: Graph) -> None:
+    written = set(graph.arguments)
+    require(len(written) == len(graph.arguments), "a tensor is listed twice as an input")
+    for node in graph.nodes:
+        try:
+            _check_arity(node)
+            for tensor in node.operands:
+                if tensor not in written and tensor.value is None:
+                    raise ModelError(f"it reads {tensor.label}, which has no value and which nothing before it writes")
+            for tensor in node.outputs:
+                if tensor in written or tensor.value is not None:
+                    raise ModelError(f"it writes {tensor.label}, which already has a value")
+                written.add(tensor)
+        except Error as error:
+            error.at(node)
+            raise
+    for tensor in graph.results:
+        require(tensor in written or tensor.value is not None, f"nothing writes the output {tensor.label}")
+
+
+def _check_arity(node: Node) -> None:
+    op = OPERATORS[node.op]
+    named = [p for p in op.operand_parameters if p.kind is not p.VAR_POSITIONAL]
+    least = sum(p.default is p.empty for p in named)
+    require(len(node.inputs) >= least, f"it has {len(node.inputs)} inputs, where it needs {least}")
+    if len(named) == len(op.operand_parameters):
+        require(len(node.inputs) <= len(named), f"it has {len(node.inputs)} inputs, where it takes {len(named)}")
+    require(node.outputs, "it has no output")
+    for position, tensor in enumerate(node.inputs):
+        if tensor is None and "None" not in str(op.operand(position).annotation):
+            raise ModelError(f"its input {op.operand(position).name!r} cannot be omitted")
+    assert node.attributes.keys() <= op.signature.parameters.keys(), f"{node.op} lacks one of {[*node.attributes]}"
+
+
+def _check_tensor(tensor: Tensor) -> None:
+    try:
+        checked_shape(tuple(1 if size is None else size for size in tensor.dims or ()))
+        if tensor.value is not None and (tensor.value.dtype, tensor.value.shape) != (tensor.dtype, tensor.dims):
+            raise ModelError(f"it is {tensor}, but holds {tensor.value.dtype} {list(tensor.value.shape)}")
+        if tensor.is_quantized:
+            _check_quantization(tensor)
+    except Error as error:
+        error.at(tensor.label)
+        raise
+
+
+def _check_quantization(tensor: Tensor) -> None:
+    assert tensor.quantization is not None
+    scales, zero_points, axis = tensor.quantization.scales, tensor.quantization.zero_points, tensor.quantization.axis
+    require(scales.size == zero_points.size > 0, f"it has {scales.size} scales and {zero_points.size} zero points")
+    # Converters write a scale of 0 for biases and dead channels of weights, which nothing divides by.
+    usable = np.isfinite(scales) & (scales > 0 if tensor.value is None and tensor.dtype.itemsize < 4 else scales >= 0)
+    if not usable.all():
+        raise ModelError(f"its scale {scales[~usable][0]} is not a positive number")
+    low, high = tensor.limits
+    if (outside := zero_points[(zero_points < low) | (zero_points > high)]).size:
+        raise ModelError(f"its zero point {outside[0]} is outside the range of {tensor.type_name}")
+    if tensor.quantization.per_channel and tensor.dims is not None:
+        if axis is None or not 0 <= axis < tensor.rank:
+            raise ModelError(f"its scales run along axis {axis}, but it has rank {tensor.rank}")
+        require(
+            tensor.dims[axis] in (None, scales.size),
+            f"it has {scales.size} scales for {tensor.dims[axis]} channels",
+            fix="give one scale, or one for each channel",
+        )

@@ -1,0 +1,55 @@
+"""The reference engine: each node runs by its NumPy definition."""
+
+from collections.abc import MutableMapping, Sequence
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Graph, Node, Tensor
+from goldnn.ops import Context, evaluate
+
+
+def run_node(node: Node, values: MutableMapping[Tensor, Array], context: Context | None) -> None:
+    """Add the node's results to `values`, which holds its operands."""
+    operands = [tensor and values.get(tensor) for tensor in node.inputs]
+    values.update(zip(node.outputs, evaluate(node, operands, context), strict=True))
+
+
+def last_uses(steps: Sequence[Sequence[Tensor]], kept: Sequence[Tensor]) -> list[list[Tensor]]:
+    """For each step, given by the tensors that it touches, those that nothing needs afterwards."""
+    last = {tensor: position for position, tensors in enumerate(steps) for tensor in tensors}
+    for tensor in kept:
+        last.pop(tensor, None)
+    dying: list[list[Tensor]] = [[] for _ in steps]
+    for tensor, position in last.items():
+        dying[position].append(tensor)
+    return dying
+
+
+def owned_results(graph: Graph, values: MutableMapping[Tensor, Array], arguments: Sequence[Array]) -> list[Array]:
+    """The results as arrays that share memory with no argument, constant or other result."""
+    taken = {id(array) for array in arguments} | {id(tensor.value) for tensor in graph.tensors}
+    results = []
+    for tensor in graph.results:
+        array = values.get(tensor, tensor.value)
+        assert array is not None
+        is_own = array.flags.owndata and array.flags.c_contiguous and id(array) not in taken
+        taken.add(id(array))
+        results.append(array if is_own else np.array(array, order="C"))
+    return results
+
+
+class ReferenceProgram:
+    """Runs a specialized graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._dying = last_uses([(*node.operands, *node.outputs) for node in graph.nodes], graph.results)
+
+    def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
+        values = dict(zip(self.graph.arguments, arguments, strict=True))
+        for node, dying in zip(self.graph.nodes, self._dying, strict=True):
+            run_node(node, values, context)
+            for tensor in dying:
+                values.pop(tensor, None)
+        return owned_results(self.graph, values, arguments)

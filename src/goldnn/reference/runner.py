@@ -1,0 +1,63 @@
+"""What both engines share: a bounded store of programs by argument shapes, and the context of one run."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from goldnn.arithmetic import Array, Profile
+from goldnn.errors import ModelError, RunError
+from goldnn.graph import Graph, Shape
+from goldnn.ops import Context
+from goldnn.passes import bind, specialize
+
+MAX_SHAPES_PER_GRAPH = 8
+
+
+class Program(Protocol):
+    graph: Graph
+
+    def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
+        """Run on arrays that fit the specialized graph's arguments. The results belong to the caller."""
+
+
+class Runner:
+    """Compiles a validated graph, and the subgraphs that it calls, for each set of shapes that arrives."""
+
+    def __init__(self, compile_: Callable[[Graph], Program], profile: Profile, deadline: float) -> None:
+        self.deadline = deadline
+        self._compile, self._profile = compile_, profile
+        self._programs: dict[Graph, dict[tuple[Shape, ...], Program]] = {}
+
+    def program(self, graph: Graph, shapes: tuple[Shape, ...]) -> Program:
+        programs = self._programs.get(graph, {})
+        if (program := programs.get(shapes)) is None:
+            program = self._compile(specialize(bind(graph, self._profile), shapes))
+            # A new dictionary, so that other threads need no lock.
+            self._programs[graph] = dict([*programs.items(), (shapes, program)][-MAX_SHAPES_PER_GRAPH:])
+        return program
+
+    def run(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+        return self.program(graph, tuple(array.shape for array in arguments))(arguments, Run(self))
+
+
+@dataclass
+class Run:
+    """The `Context` of one run."""
+
+    runner: Runner
+    started: float = field(default_factory=time.monotonic)
+
+    def call(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+        if len(arguments) != len(graph.inputs):
+            raise ModelError(f"it passes {len(arguments)} values to a subgraph that takes {len(graph.inputs)}")
+        for tensor, array in zip(graph.inputs, arguments, strict=True):
+            if array.dtype != tensor.dtype or not tensor.admits(array.shape):
+                raise ModelError(f"it passes {array.dtype} {list(array.shape)} to a subgraph that takes {tensor}")
+        return self.runner.program(graph, tuple(array.shape for array in arguments))(arguments, self)
+
+    def check_deadline(self) -> None:
+        if time.monotonic() - self.started > self.runner.deadline:
+            raise RunError(
+                f"the loop missed its deadline of {self.runner.deadline:g} s", fix="if it does end, raise the deadline"
+            )

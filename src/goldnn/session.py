@@ -1,0 +1,241 @@
+"""Inputs in, outputs out, on either engine."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic import Array, Profile
+from goldnn.errors import Error, InputError
+from goldnn.files import PathLike
+from goldnn.graph import Graph, Quantization, Shape, Tensor
+from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
+from goldnn.graph.tensor import Dims, format_dims
+from goldnn.ops.values import real, store
+from goldnn.passes import validate
+from goldnn.reference import ReferenceProgram
+from goldnn.reference.runner import Program, Runner
+
+Engine: TypeAlias = Literal["native", "reference"]
+
+
+@runtime_checkable
+class HasGraph(Protocol):
+    def to_graph(self) -> Graph: ...
+
+
+Model: TypeAlias = PathLike | bytes | HasGraph
+
+
+def as_graph(model: Model) -> Graph:
+    if isinstance(model, HasGraph):
+        return model.to_graph()
+    from goldnn.tflite import load
+
+    return load(model)
+
+
+@dataclass(frozen=True)
+class Port:
+    """One of a session's inputs or outputs."""
+
+    name: str
+    shape: Dims
+    """None stands for a size, or a rank, that only a run can tell."""
+    tensor: Tensor
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.tensor.dtype
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return self.tensor.quantization
+
+    def quantize(self, x: ArrayLike) -> Array:
+        """Real numbers as this tensor stores them."""
+        return store(np.asarray(x), self.tensor)
+
+    def dequantize(self, q: ArrayLike) -> Array:
+        """The real numbers that stored values stand for."""
+        return real(self.tensor.holding(np.asarray(q)))
+
+    def __repr__(self) -> str:
+        return f"<{self.name!r}: {self.tensor.shaped(self.shape)}>"
+
+
+class Trace(Mapping[int | str, Array]):
+    """Every tensor of one run, by its index in the model or by its name. Iteration gives the indexes."""
+
+    def __init__(self, tensors: Sequence[Tensor], arrays: Sequence[Array]) -> None:
+        self.tensors = {tensor.index: tensor for tensor in tensors if tensor.index is not None}
+        self._arrays = {t.index: array for t, array in zip(tensors, arrays, strict=True) if t.index is not None}
+
+    def __getitem__(self, key: int | str) -> Array:
+        if not isinstance(key, str):
+            return self._arrays[key]
+        matches = [index for index, tensor in self.tensors.items() if tensor.name == key]
+        if len(matches) > 1:
+            raise InputError(f"the tensors {matches} are all named {key!r}", fix="ask for one by its index")
+        if not matches:
+            raise KeyError(key)
+        return self._arrays[matches[0]]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(sorted(self._arrays))
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+class Session:
+    """A model, ready to run. It may be shared among threads, pickled, and used after `fork`.
+
+    `model` is a .tflite file's path or bytes, or anything with `to_graph()`. `threads` defaults to the usable cores,
+    and `arithmetic`, a profile or its name, to the model's own. `deadline` is the time in seconds after which a run's
+    loops are stopped.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        engine: Engine = "native",
+        threads: int | None = None,
+        arithmetic: Profile | str | None = None,
+        signature: str | None = None,
+        deadline: float | None = None,
+    ) -> None:
+        if engine not in ("native", "reference"):
+            raise InputError(f"there is no engine {engine!r}", fix="use native or reference")
+        if threads is not None and threads < 1:
+            raise InputError(f"{threads} threads cannot run anything", fix="ask for 1 or more")
+        self._whole = as_graph(model)
+        self.graph, input_names, output_names = _entry_point(self._whole, signature)
+        validate(self.graph)
+        self.engine, self.threads, self.signature, self.deadline = engine, threads, signature, deadline
+        self.profile = Profile.of(arithmetic or self.graph.profile)
+        self._runner = Runner(
+            self._compiler(), self.profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline
+        )
+        self._state_lock = threading.Lock()
+        self.reset()
+
+        shapes = [_usual_shape(tensor) for tensor in self.graph.inputs]
+        self.inputs = [*map(Port, input_names, shapes, self.graph.inputs)]
+        outputs = self.graph.outputs
+        if all(shape is not None and None not in shape for shape in shapes):
+            outputs = self.program().graph.outputs
+        self.outputs = [*map(Port, output_names, map(_usual_shape, outputs), self.graph.outputs)]
+
+    def _compiler(self) -> Callable[[Graph], Program]:
+        if self.engine == "reference":
+            return ReferenceProgram
+        from goldnn.native import compile_graph
+
+        return partial(compile_graph, threads=self.threads)
+
+    def program(self) -> Program:
+        """What the engine made of the model, for inputs of the usual shapes."""
+        shapes = [port.tensor.shaped(port.shape).shape for port in self.inputs]
+        try:
+            return self._runner.program(self.graph, (*shapes, *(array.shape for array in self._state)))
+        except Error as error:
+            error.at(self.graph.name)
+            raise
+
+    def run(self, /, *inputs: Array, **named: Array) -> list[Array]:
+        """Run on arrays given by position or by name. The outputs come in the model's order."""
+        return self._run(self.graph, inputs, named)
+
+    def trace(self, /, *inputs: Array, **named: Array) -> Trace:
+        """Run as `run` does, and keep every tensor."""
+        return Trace(self._traced.outputs, self._run(self._traced, inputs, named))
+
+    def reset(self) -> None:
+        """Forget recurrent state and variables."""
+        self.state = {state.name: state.initial for state in self.graph.state}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A copy of the recurrent state and variables, by name. Assign such a copy to go back to it."""
+        with self._state_lock:
+            return {state.name: array.copy() for state, array in zip(self.graph.state, self._state, strict=True)}
+
+    @state.setter
+    def state(self, arrays: Mapping[str, Array]) -> None:
+        with self._state_lock:
+            self._state = [_checked(state.name, state.read, arrays[state.name]).copy() for state in self.graph.state]
+
+    def resized(self, *shapes: Shape) -> "Session":
+        """A new session whose inputs have these shapes, whatever the model declares."""
+        return Session(self.graph.resized(*shapes), **self._options())
+
+    @cached_property
+    def _traced(self) -> Graph:
+        return replace(self.graph, outputs=[tensor for tensor in self.graph.tensors if tensor.index is not None])
+
+    def _run(self, graph: Graph, inputs: Sequence[Array], named: Mapping[str, Array]) -> list[Array]:
+        try:
+            arguments = self._arguments(inputs, named)
+            if not graph.state:
+                return self._runner.run(graph, arguments)
+            with self._state_lock:
+                results = self._runner.run(graph, [*arguments, *self._state])
+                self._state = results[len(graph.outputs) :]
+                return results[: len(graph.outputs)]
+        except Error as error:
+            error.at(graph.name)
+            raise
+
+    def _arguments(self, inputs: Sequence[Array], named: Mapping[str, Array]) -> list[Array]:
+        rest = [port.name for port in self.inputs[len(inputs) :]]
+        if len(inputs) > len(self.inputs) or sorted(named) != sorted(rest):
+            given = f"{len(inputs)} by position" + (f" and {', '.join(map(repr, named))} by name" if named else "")
+            raise InputError(f"it takes the inputs {self.inputs}, but got {given}")
+        arrays = [*inputs, *(named[name] for name in rest)]
+        return [_checked(port.name, port.tensor, array) for port, array in zip(self.inputs, arrays, strict=True)]
+
+    def _options(self) -> dict[str, Any]:
+        return {"engine": self.engine, "threads": self.threads, "arithmetic": self.profile, "deadline": self.deadline}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (
+            partial(Session, signature=self.signature, **self._options()),
+            (self._whole,),
+            (None, {"state": self.state}),
+        )
+
+
+def _entry_point(graph: Graph, signature: str | None) -> tuple[Graph, list[str], list[str]]:
+    """The graph to run, with the names of its inputs and outputs."""
+    if signature is None:
+        return graph, [tensor.name for tensor in graph.inputs], [tensor.name for tensor in graph.outputs]
+    if signature not in graph.signatures:
+        known = f"use one of {', '.join(graph.signatures)}" if graph.signatures else "it has none"
+        raise InputError(f"it has no signature {signature!r}", fix=known).at(graph.name)
+    entry = graph.signatures[signature]
+    chosen = replace(entry.graph, inputs=[*entry.inputs.values()], outputs=[*entry.outputs.values()])
+    return chosen, [*entry.inputs], [*entry.outputs]
+
+
+def _usual_shape(tensor: Tensor) -> Dims:
+    return tensor.dims if tensor.has_shape or tensor.nominal_shape is None else tensor.nominal_shape
+
+
+def _checked(name: str, tensor: Tensor, given: object) -> Array:
+    if not isinstance(given, np.ndarray | np.generic):
+        raise InputError(f"the input {name!r} is a {type(given).__name__}", fix=f"give a NumPy array of {tensor.dtype}")
+    if given.dtype != tensor.dtype:
+        quantizable = tensor.is_quantized and given.dtype.kind == "f"
+        raise InputError(
+            f"the input {name!r} must be {tensor.dtype}, not {given.dtype}",
+            fix="session.inputs[i].quantize(x) converts real values" if quantizable else "nothing is cast silently",
+        )
+    if not tensor.admits(given.shape):
+        raise InputError(f"the input {name!r} must have the shape {format_dims(tensor.dims)}, not {list(given.shape)}")
+    return np.asarray(given)

@@ -1,0 +1,30 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Tests compile into a cache of their own, which their workers and child processes share."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if "GOLDNN_CACHE" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="goldnn-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["GOLDNN_CACHE"] = cache.name
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public models and conformance vectors."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the public models and vectors in ../shared")
+    return SHARED
