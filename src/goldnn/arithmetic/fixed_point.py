@@ -33,7 +33,8 @@ def shorten(mantissa: Array) -> Array:
 
 def high_product(a: Array, b: Array | int, bits: int = 31) -> Array:
     """a * b / 2^bits, ties upward: the product of two fixed-point fractions."""
-    return (a * b + (1 << (bits - 1))) >> bits
+    product: Array = a * b
+    return (product + (1 << (bits - 1))) >> bits
 
 
 def shift_away(x: Array, bits: Array | int) -> Array:

@@ -21,7 +21,7 @@ def check_weights(x: Tensor, weights: Tensor, bias: Tensor | None, out: Tensor, 
     if weights.quantization and weights.quantization.per_channel:
         require(
             weights.quantization.axis == channel_axis % weights.rank,
-            f"the weights have {weights.quantization}, but their output channels are axis {channel_axis % weights.rank}",
+            f"the weights have {weights.quantization}, but their outputs are axis {channel_axis % weights.rank}",
         )
     for tensor in (x, weights, out):
         if not (tensor.is_float or tensor.is_quantized):

@@ -73,6 +73,6 @@ class Window:
             x = padded
         rank = len(self.size)
         spans = tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilation, strict=True))
-        view = np.moveaxis(sliding_window_view(x, spans, tuple(range(1, rank + 1))), rank + 1, -1)  # type: ignore[call-overload]
+        view = np.moveaxis(sliding_window_view(x, spans, tuple(range(1, rank + 1))), rank + 1, -1)
         positions = (slice(0, n * s, s) for n, s in zip(self.output, self.stride, strict=True))
         return view[:, *positions, *(slice(None, None, d) for d in self.dilation)]

@@ -26,7 +26,7 @@ def specialize(graph: Graph, shapes: Sequence[Shape]) -> Graph:
         node = declared.rewired(known)
         results: list[Tensor]
         if _is_constant(node):
-            values = evaluate(node, [tensor and tensor.value for tensor in node.inputs])
+            values = evaluate(node, [None if tensor is None else tensor.value for tensor in node.inputs])
             results = [tensor.holding(value) for tensor, value in zip(node.outputs, values, strict=True)]
         else:
             inferred = infer(node) if all(tensor.has_shape for tensor in node.operands) else None

@@ -11,7 +11,7 @@ from goldnn.ops import Context, evaluate
 
 def run_node(node: Node, values: MutableMapping[Tensor, Array], context: Context | None) -> None:
     """Add the node's results to `values`, which holds its operands."""
-    operands = [tensor and values.get(tensor) for tensor in node.inputs]
+    operands = [None if tensor is None else values.get(tensor) for tensor in node.inputs]
     values.update(zip(node.outputs, evaluate(node, operands, context), strict=True))
 
 
