@@ -1,0 +1,3 @@
+from goldnn.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,57 @@
+"""The arguments and options that commands share."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from goldnn.errors import InputError
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file.", show_default=False)]
+Inputs = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[INPUT]...",
+        help="Images or tensor files, in the model's order or as NAME=FILE. With none, seeded random data.",
+        show_default=False,
+    ),
+]
+Mean = Annotated[
+    str | None, Option("--mean", metavar="M[,M,M]", help="Images become (pixel - mean) / std, with pixels in 0..255.")
+]
+Std = Annotated[str | None, Option("--std", metavar="S[,S,S]", help="See --mean.")]
+Signature = Annotated[str | None, Option("--signature", metavar="NAME", help="One of the model's named entry points.")]
+
+Engine = Annotated[
+    Literal["native", "reference"], Option("--engine", help="Generated machine code, or the NumPy definitions.")
+]
+Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="The default is the usable cores.")]
+Arithmetic = Annotated[
+    str | None,
+    Option("--arithmetic", metavar="PROFILE", help="A profile's name or file. The default is the model's own."),
+]
+Seed = Annotated[int, Option("--seed", min=0, metavar="N", help="For all random data.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+
+
+def protect(inputs: Iterable[Path | str | None], outputs: Iterable[Path | str | None]) -> None:
+    """Refuse, before any work, an output that is one of the command's own inputs or another of its outputs."""
+    sources = {_identity(Path(path)) for path in inputs if path}
+    targets = set()
+    for path in filter(None, outputs):
+        identity = _identity(Path(path))
+        if identity in sources:
+            raise InputError("writing it would destroy an input of this command", fix="choose another name").at(path)
+        if identity in targets:
+            raise InputError("it is named for two outputs", fix="choose another name for one").at(path)
+        targets.add(identity)
+
+
+def _identity(path: Path) -> object:
+    """The same for two names of one file, through links and on disks that ignore case."""
+    try:
+        status = path.stat()
+    except OSError:
+        return path.absolute()
+    return status.st_dev, status.st_ino
