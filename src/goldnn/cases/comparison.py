@@ -1,0 +1,95 @@
+"""When an output counts as right, and how it is wrong."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+
+SHOWN_ELEMENTS = 5
+
+
+class Element(NamedTuple):
+    at: tuple[int, ...]
+    expected: float
+    actual: float
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    problem: str
+    elements: tuple[Element, ...] = ()
+    """The first few wrong elements, unless the type or shape is wrong already."""
+
+    def __str__(self) -> str:
+        lines = (f"  index {list(at)}: expected {expected}, actual {actual}" for at, expected, actual in self.elements)
+        return "\n".join([self.problem, *lines])
+
+
+class Criterion(Protocol):
+    def mismatch(self, actual: Array, expected: Array) -> Mismatch | None:
+        """How `actual` falls short, given that it has the type and shape of `expected`."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Integers may be `steps` off, and floats `atol + rtol * |expected|`. Booleans, infinities and NaN must agree."""
+
+    steps: int = 0
+    atol: float = 0.0
+    rtol: float = 0.0
+
+    def wrong(self, actual: Array, expected: Array) -> Array:
+        """True for each element that is too far off."""
+        if expected.dtype.kind == "f":
+            wide = actual.astype(np.float64), expected.astype(np.float64)
+            return np.asarray(~np.isclose(*wide, rtol=self.rtol, atol=self.atol, equal_nan=True))
+        if expected.dtype.kind not in "iu":
+            return np.asarray(actual != expected)
+        # Unsigned wrap-around gives the true distance, which may not fit a signed type.
+        distance = np.subtract(
+            np.maximum(actual, expected), np.minimum(actual, expected), dtype=np.uint64, casting="unsafe"
+        )
+        return np.asarray(distance > self.steps)
+
+    def mismatch(self, actual: Array, expected: Array) -> Mismatch | None:
+        if actual.tobytes() == expected.tobytes() or not (wrong := self.wrong(actual, expected)).any():
+            return None
+        places = (np.unravel_index(flat, wrong.shape) for flat in np.flatnonzero(wrong)[:SHOWN_ELEMENTS])
+        elements = tuple(Element(tuple(map(int, at)), _plain(expected[at]), _plain(actual[at])) for at in places)
+        slack = {"f": f"{self.atol:g} + {self.rtol:g} * |expected|", "b": ""}.get(expected.dtype.kind, self.steps)
+        problem = f"{np.count_nonzero(wrong)} of {wrong.size} values differ"
+        return Mismatch(f"{problem} by more than {slack}" if slack else problem, elements)
+
+
+EXACT = Tolerance()
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    """Each row holds samples: a class's share of them is within `slack` of the softmax of that row of `logits`."""
+
+    logits: Array
+    slack: float
+
+    def mismatch(self, actual: Array, expected: Array) -> Mismatch | None:
+        rows, classes = self.logits.shape
+        if np.any((actual < 0) | (actual >= classes)):
+            return Mismatch(f"it has samples outside the {classes} classes")
+        weights = np.exp(self.logits.astype(np.float64) - self.logits.max(axis=1, keepdims=True))
+        counts = np.bincount((actual + classes * np.arange(rows)[:, None]).ravel(), minlength=rows * classes)
+        shares = counts.reshape(rows, classes) / actual.shape[1]
+        found = Tolerance(atol=self.slack).mismatch(shares, weights / weights.sum(axis=1, keepdims=True))
+        return found and Mismatch(f"among the classes' shares of the samples, {found.problem}", found.elements)
+
+
+def compare(actual: Array, expected: Array, criterion: Criterion = EXACT) -> Mismatch | None:
+    if actual.dtype != expected.dtype or actual.shape != expected.shape:
+        return Mismatch(f"it is {actual.dtype} {list(actual.shape)}, not {expected.dtype} {list(expected.shape)}")
+    return criterion.mismatch(actual, expected)
+
+
+def _plain(value: np.generic) -> float:
+    """A Python number with the fewest digits that identify the stored value."""
+    return float(str(value)) if value.dtype.kind == "f" else value.item()  # type: ignore[return-value]
