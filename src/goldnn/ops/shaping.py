@@ -1,10 +1,25 @@
-"""Operators that only give the same elements another shape or order."""
+"""Operators that only give the same elements another shape or order. They copy stored values, whatever the scales."""
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
+from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import operator, require, trial
+
+
+def integers(tensor: Tensor) -> list[int]:
+    """The elements of an operand that holds sizes, axes or positions."""
+    require(tensor.dtype.kind in "iu", f"{tensor.label} is {tensor.type_name}, where it must hold integers")
+    values: list[int] = tensor.data.reshape(-1).tolist()
+    return values
+
+
+def integer(tensor: Tensor) -> int:
+    values = integers(tensor)
+    require(len(values) == 1, f"{tensor.label} has {len(values)} elements, where it must have one")
+    return values[0]
 
 
 @operator(trial("x"), moves=True)
@@ -15,7 +30,7 @@ def identity(x: Tensor) -> Array:
 @operator(trial("x"), moves=True)
 def reshape(x: Tensor, shape: Tensor) -> Array:
     """One size may be -1, and is then whatever makes the element counts equal."""
-    sizes = shape.data.reshape(-1).tolist()
+    sizes = integers(shape)
     known = int(np.prod([size for size in sizes if size != -1], dtype=object))
     fits = known == x.size if -1 not in sizes else sizes.count(-1) == 1 and known > 0 and x.size % known == 0
     require(fits and min(sizes, default=0) >= -1, f"the shape {list(x.shape)} cannot be reshaped to {sizes}")
@@ -23,6 +38,45 @@ def reshape(x: Tensor, shape: Tensor) -> Array:
 
 
 @operator(trial("x"), moves=True)
+def squeeze(x: Tensor, axes: Tensor | None = None) -> Array:
+    """Drop these axes, which have size 1. With no axes, or an empty list, drop all such."""
+    chosen = {normalize_axis_index(axis, x.rank) for axis in (integers(axes) if axes else ())}
+    return x.data.squeeze(tuple(chosen) or None)
+
+
+@operator(trial("x"), moves=True)
+def expand_dims(x: Tensor, axis: Tensor) -> Array:
+    return np.expand_dims(x.data, integer(axis))
+
+
+@operator(trial("x"), moves=True)
 def transpose(x: Tensor, permutation: Tensor | None = None) -> Array:
     """Axis i of the result is axis permutation[i] of `x`. With no permutation, the axes are reversed."""
-    return x.data.transpose(None if permutation is None else permutation.data.reshape(-1).tolist())
+    return x.data.transpose(None if permutation is None else integers(permutation))
+
+
+@operator(trial("x"), moves=True)
+def reverse(x: Tensor, axes: Tensor) -> Array:
+    return np.flip(x.data, integers(axes))
+
+
+@operator(trial("x"), moves=True)
+def broadcast_to(x: Tensor, shape: Tensor) -> Array:
+    return np.broadcast_to(x.data, checked_shape(tuple(integers(shape))))
+
+
+@operator(trial("x"), moves=True)
+def tile(x: Tensor, multiples: Tensor) -> Array:
+    counts = integers(multiples)
+    require(len(counts) == x.rank, f"it has {len(counts)} multiples for an input of rank {x.rank}")
+    checked_shape(tuple(size * count for size, count in zip(x.shape, checked_shape(tuple(counts)), strict=True)))
+    return np.tile(x.data, counts)
+
+
+@operator(trial("x"))
+def bitcast(x: Tensor, *, out: Tensor) -> Array:
+    """The same bytes as another type. A narrower type adds a last axis, and a wider one consumes it."""
+    if out.dtype.itemsize > x.dtype.itemsize:
+        return np.ascontiguousarray(x.data).view(out.dtype).squeeze(-1)
+    parts = np.ascontiguousarray(x.data[..., None]).view(out.dtype)
+    return parts if out.dtype.itemsize < x.dtype.itemsize else parts.squeeze(-1)

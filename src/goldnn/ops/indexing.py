@@ -1,0 +1,148 @@
+"""Reading and writing elements at positions that come from data. Every position is checked."""
+
+import math
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from goldnn.arithmetic import Array
+from goldnn.errors import RunError
+from goldnn.graph import Shape, Tensor
+from goldnn.graph.limits import checked_shape
+from goldnn.ops.registry import from_data, operator, require, trial
+from goldnn.ops.shaping import integers
+from goldnn.ops.values import real
+
+
+def _positions(indices: Tensor, sizes: Shape | int) -> Array:
+    """The indices, once each is known to be below its size."""
+    require(indices.dtype.kind in "iu", f"the indices are {indices.type_name}, where they must be integers")
+    outside = (indices.data < 0) | (indices.data >= sizes)
+    if outside.any():
+        index, size = indices.data[outside][0], np.broadcast_to(sizes, indices.shape)[outside][0]
+        raise RunError(f"the index {index} is outside an axis of size {size}")
+    return indices.data.astype(np.intp)
+
+
+def _coordinates(indices: Tensor, shape: Shape) -> tuple[Array, ...]:
+    """One array for each leading axis of `shape`, from indices whose last axis lists coordinates."""
+    require(
+        indices.rank and 0 < indices.shape[-1] <= len(shape),
+        f"indices of shape {list(indices.shape)} cannot address the shape {list(shape)}",
+    )
+    return tuple(np.moveaxis(_positions(indices, shape[: indices.shape[-1]]), -1, 0))
+
+
+def _batch_grid(batch: Shape, rank: int) -> list[Array]:
+    """Each batch axis's own index, to broadcast against positions of this rank."""
+    return [np.arange(size).reshape(size, *[1] * (rank - 1 - axis)) for axis, size in enumerate(batch)]
+
+
+def _gather_shape(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Shape:
+    along, shared = normalize_axis_index(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    require(
+        0 <= shared <= along and x.shape[:shared] == indices.shape[:shared],
+        f"{list(x.shape)} and the indices {list(indices.shape)} do not share {batch_dims} axes before axis {axis}",
+    )
+    return (*x.shape[:along], *indices.shape[shared:], *x.shape[along + 1 :])
+
+
+@operator(_gather_shape)
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Array:
+    """Take slices along an axis. The first `batch_dims` axes pair each part of `x` with its own indices."""
+    positions, along = _positions(indices, x.shape[axis]), axis % x.rank
+    shared = batch_dims + indices.rank * (batch_dims < 0)
+    if not shared:
+        return np.take(x.data, positions, along)
+    taken = np.moveaxis(x.data, along, shared)[*_batch_grid(x.shape[:shared], indices.rank), positions]
+    return np.moveaxis(taken, range(indices.rank, indices.rank + along - shared), range(shared, along))
+
+
+def _gather_nd_shape(x: Tensor, indices: Tensor, *, batch_dims: int) -> Shape:
+    require(indices.rank > batch_dims, f"indices of rank {indices.rank} have no axis of coordinates")
+    return (*indices.shape[:-1], *x.shape[batch_dims + indices.shape[-1] :])
+
+
+@operator(_gather_nd_shape)
+def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Array:
+    """The last axis of `indices` gives coordinates in the leading axes of `x`, after the batch axes."""
+    grid = _batch_grid(x.shape[:batch_dims], indices.rank - 1)
+    return np.asarray(x.data[*grid, *_coordinates(indices, x.shape[batch_dims:])])
+
+
+@operator(trial("x", "indices"))
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Array:
+    """Each result element is the element of `x` at its own position, but with its index along the axis."""
+    grid = _batch_grid(indices.shape, x.rank)
+    grid[axis] = _positions(indices, x.shape[axis])
+    return np.asarray(x.data[*grid])
+
+
+@operator(trial("indices", "updates"))
+def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor) -> Array:
+    """Add the stored updates into zeros, at coordinates as in `gather_nd`."""
+    sums = np.zeros(checked_shape(tuple(integers(shape))), updates.dtype)
+    np.add.at(sums, _coordinates(indices, sums.shape), updates.data)
+    return sums
+
+
+@operator(trial("x", "indices", "updates"))
+def scatter_update(x: Tensor, indices: Tensor, updates: Tensor) -> Array:
+    """A copy of `x` with the updates written at coordinates as in `gather_nd`. Of two at one place, the last stays."""
+    updated = x.data.copy()
+    updated[_coordinates(indices, x.shape)] = updates.data
+    return updated
+
+
+@operator(trial("indices", "values", "default"))
+def sparse_to_dense(indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) -> Array:
+    dense = np.full(checked_shape(tuple(integers(shape))), default.data.reshape(()), values.dtype)
+    rows = indices if indices.rank == 2 else indices.holding(indices.data.reshape(-1, 1))
+    dense[_coordinates(rows, dense.shape)] = values.data
+    return dense
+
+
+@operator(from_data)
+def segment_sum(x: Tensor, segments: Tensor) -> Array:
+    """Row i of the result sums the rows whose segment is i."""
+    count = int(segments.data.max(initial=-1)) + 1
+    sums = np.zeros(checked_shape((count, *x.shape[1:])), x.dtype)
+    np.add.at(sums, _positions(segments, count), x.data)
+    return sums
+
+
+@operator(trial("x", "lengths"))
+def reverse_sequence(x: Tensor, lengths: Tensor, *, axis: int, batch_axis: int = 0) -> Array:
+    """In batch entry i, reverse the first lengths[i] steps along the axis."""
+    sequences = np.moveaxis(x.data, (batch_axis, axis), (0, 1))
+    steps = np.arange(sequences.shape[1])
+    ends = _positions(lengths, len(steps) + 1).reshape(len(sequences), 1)
+    turned = sequences[np.arange(len(sequences))[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
+    return np.moveaxis(turned, (0, 1), (batch_axis, axis))
+
+
+def _embedding_shape(indices: Tensor, table: Tensor) -> Shape:
+    require(table.rank, "the table has no rows")
+    return (*indices.shape, *table.shape[1:])
+
+
+@operator(_embedding_shape)
+def embedding_lookup(indices: Tensor, table: Tensor, *, out: Tensor) -> Array:
+    """Rows of the table, dequantized if the result is float."""
+    rows = _positions(indices, table.shape[0])
+    taken: Array = table.data[rows]
+    if not out.is_float or table.quantization is None or not table.is_quantized:
+        return real(table.holding(taken)).astype(out.dtype) if out.is_float else taken
+    scales, zeros = (np.broadcast_to(part, table.shape)[rows] for part in table.quantization.broadcast(table.rank))
+    return ((taken - zeros).astype(np.float32) * scales).astype(out.dtype)
+
+
+@operator(trial("queries", "keys", "table"))
+def hashtable_lookup(queries: Tensor, keys: Tensor, table: Tensor) -> list[Array]:
+    """The table's row for each query, and 1 for a hit. Keys ascend. A miss gives stored zeros."""
+    require(keys.shape == table.shape[:1] and math.prod(keys.shape), f"{keys} cannot be the keys of the table {table}")
+    rows = np.minimum(np.searchsorted(keys.data, queries.data), keys.size - 1)
+    hits = keys.data[rows] == queries.data
+    found = table.data[rows]
+    found[~hits] = 0
+    return [found, hits.astype(np.uint8)]

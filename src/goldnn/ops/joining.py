@@ -1,0 +1,65 @@
+"""Joining tensors along an axis, and cutting them apart."""
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from goldnn.arithmetic import Array, Rule, round_away
+from goldnn.graph import Tensor
+from goldnn.graph.limits import checked_shape
+from goldnn.ops.registry import operator, require, trial
+from goldnn.ops.shaping import integer, integers
+from goldnn.ops.values import real, saturate, store
+
+
+def _rescaled(x: Tensor, out: Tensor, rule: Rule) -> Array:
+    """The stored values of one part, in the result's quantization."""
+    if not (x.is_quantized or out.is_quantized) or (x.dtype, x.quantization) == (out.dtype, out.quantization):
+        return x.data
+    if rule.in_float or not (x.is_quantized and out.is_quantized):
+        return store(real(x), out, rule=rule)
+    if rule.formula == "raw":
+        return x.data
+    # The formula is defined on uint8, and int8 is moved into that range for it.
+    offset = 128 if x.dtype == np.int8 else 0
+    ratio = np.float32(x.scale) * (1 / np.float32(out.scale))
+    scaled = (x.data.astype(np.float32) + offset) * ratio + np.float32(-(x.zero_point + offset)) * ratio
+    return saturate(round_away(scaled) + out.zero_point, out)
+
+
+def _joined(parts: list[Array], axis: int) -> Array:
+    checked_shape((sum(part.size for part in parts),))
+    return np.concatenate(parts, axis, casting="no")
+
+
+@operator(trial("parts"), family="concat", moves=True)
+def concat(*parts: Tensor, out: Tensor, rule: Rule, axis: int) -> Array:
+    return _joined([_rescaled(part, out, rule) for part in parts], axis)
+
+
+@operator(trial("parts"), family="concat", moves=True)
+def pack(*parts: Tensor, out: Tensor, rule: Rule, axis: int = 0) -> Array:
+    """Join along a new axis."""
+    return _joined([np.expand_dims(_rescaled(part, out, rule), axis) for part in parts], axis)
+
+
+@operator(trial("x"), moves=True)
+def unpack(x: Tensor, *, outs: tuple[Tensor, ...], axis: int = 0) -> list[Array]:
+    """One result for each index along the axis, which the results lack."""
+    rows = np.moveaxis(x.data, axis, 0)
+    require(len(rows) == len(outs), f"it has {len(outs)} results for an axis of size {len(rows)}")
+    return [rows[index, ...] for index in range(len(rows))]
+
+
+@operator(trial("x"), moves=True)
+def split(x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, outs: tuple[Tensor, ...]) -> list[Array]:
+    """Cut into parts of these sizes, of which one may be -1 for the rest, or else into equal parts."""
+    along = normalize_axis_index(integer(axis), x.rank)
+    total = x.shape[along]
+    lengths = integers(sizes) if sizes else [total // len(outs)] * len(outs)
+    if lengths.count(-1) == 1:
+        lengths[lengths.index(-1)] = total - sum(lengths) - 1
+    require(
+        len(lengths) == len(outs) and sum(lengths) == total and min(lengths) >= 0,
+        f"an axis of size {total} cannot be cut into {len(outs)} parts of sizes {lengths}",
+    )
+    return np.split(x.data, np.cumsum(lengths[:-1], dtype=int), along)
