@@ -1,0 +1,93 @@
+"""Any program that is given a model and input files, and writes output files."""
+
+import math
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.backends.protocol import DeviceError, Runner
+from goldnn.errors import InputError
+from goldnn.graph import Tensor
+from goldnn.session import as_graph
+
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+_KNOWN = re.compile(r"model|folder|(in|out)put(s|0|[1-9]\d*)")
+_USAGE = "use {model}, {inputs} or {input0}..., {outputs} or {output0}..., or the {folder} that holds them all"
+
+
+class Command:
+    """The files hold raw little-endian elements in the model's layout. No shell sees the arguments."""
+
+    shows_inner_tensors = False
+
+    def __init__(self, template: str) -> None:
+        try:
+            self.words = shlex.split(template)
+        except ValueError as error:
+            raise InputError(f"cannot split the command {template!r} into words: {error}") from error
+        names = _PLACEHOLDER.findall(template)
+        if unknown := [name for name in names if not _KNOWN.fullmatch(name)]:
+            raise InputError(f"the command has the unknown placeholder {{{unknown[0]}}}", fix=_USAGE)
+        if not any(name == "folder" or name.startswith("output") for name in names):
+            raise InputError(f"the command {template!r} is not told where to write its outputs", fix=_USAGE)
+        if not shutil.which(self.words[0]):
+            raise InputError(f"there is no program {self.words[0]!r}")
+
+    def load(self, model: bytes) -> Runner:
+        graph, runs = as_graph(model), count()
+
+        def run(inputs: Sequence[Array]) -> list[Array]:
+            if next(runs) and graph.state:
+                raise DeviceError("a command cannot carry the model's state from one run to the next", kind="refused")
+            with tempfile.TemporaryDirectory() as folder:
+                return self._run_in(Path(folder), model, inputs, graph.outputs)
+
+        return run
+
+    def _run_in(self, folder: Path, model: bytes, inputs: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
+        paths = {"folder": [folder], "model": [folder / "model.tflite"]}
+        for kind, tensors in (("input", inputs), ("output", outputs)):
+            paths[f"{kind}s"] = [folder / f"{kind}{position}.bin" for position in range(len(tensors))]
+            paths.update({path.stem: [path] for path in paths[f"{kind}s"]})
+        paths["model"][0].write_bytes(model)
+        for path, array in zip(paths["inputs"], inputs, strict=True):
+            path.write_bytes(array.tobytes())
+        arguments = [argument for word in self.words for argument in _expanded(word, paths)]
+        if status := subprocess.run(arguments, check=False).returncode:
+            raise DeviceError(f"the command {ending(status)}", kind="crashed" if status < 0 else "failed")
+        return [*map(_read_output, paths["outputs"], outputs)]
+
+
+def ending(status: int) -> str:
+    """How a process ended, given its return code."""
+    return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+
+
+def _expanded(word: str, paths: Mapping[str, Sequence[Path]]) -> list[str]:
+    """A word is repeated for each file of `{inputs}` or `{outputs}`, so that `--input={inputs}` works."""
+    if not (match := _PLACEHOLDER.search(word)):
+        return [word]
+    if match[1] not in paths:
+        raise DeviceError(f"the command asks for {match[0]}, which this model lacks", kind="refused")
+    tails = _expanded(word[match.end() :], paths)
+    return [f"{word[: match.start()]}{path}{tail}" for path in paths[match[1]] for tail in tails]
+
+
+def _read_output(path: Path, tensor: Tensor) -> Array:
+    if not path.is_file():
+        raise DeviceError(f"the command wrote no {path.name}")
+    shape = tensor.shape if tensor.has_shape else tensor.nominal_shape or ()
+    content, row_bytes = path.read_bytes(), math.prod(shape[1:]) * tensor.dtype.itemsize
+    if len(content) == math.prod(shape) * tensor.dtype.itemsize:
+        return np.frombuffer(content, tensor.dtype).reshape(shape)
+    if not shape or not row_bytes or len(content) % row_bytes:
+        raise DeviceError(f"the {len(content)} bytes of {path.name} are no {tensor.type_name} {list(shape)}")
+    return np.frombuffer(content, tensor.dtype).reshape(-1, *shape[1:])  # a batch, or a count that depends on data

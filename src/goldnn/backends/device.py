@@ -1,0 +1,105 @@
+"""A back end, ready to run models."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+from goldnn.arithmetic import Array
+from goldnn.backends.child import Child
+from goldnn.backends.exposing import expose
+from goldnn.backends.names import backend_named
+from goldnn.backends.protocol import Backend, DeviceError
+from goldnn.errors import InputError
+from goldnn.files import read_bytes
+from goldnn.session import HasGraph, Model, as_graph
+
+DEFAULT_TIMEOUT_SECONDS = 60.0
+
+
+class Device:
+    """Runs a back end, given as an object or by name, in a child process that is replaced when it dies.
+
+    `timeout` limits each load and each run. Whatever goes wrong on the back end's side is a `DeviceError`.
+    A device serves one thread.
+    """
+
+    def __init__(self, backend: Backend | str, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> None:
+        if not 0 < timeout < 1e6:
+            raise InputError(f"a time limit of {timeout:g} s is out of range", fix="give a positive number of seconds")
+        self.backend = backend_named(backend) if isinstance(backend, str) else backend
+        self.name: str = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
+        self.shows_inner_tensors: bool = getattr(self.backend, "shows_inner_tensors", True)
+        self.timeout = timeout
+        self._child: Child | None = None
+        self._model: bytes | None = None
+
+    def load(self, model: Model) -> None:
+        """Prepare a model for `invoke`, in its initial state. A file reaches the back end as it is."""
+        content, self._model = _content(model), None
+        if not (self._child and self._child.alive):
+            self._child = Child(self.backend)
+        self._ask("load", content)
+        self._model = content
+
+    def invoke(self, inputs: Sequence[Array]) -> list[Array]:
+        """Run the loaded model, which keeps its state from run to run."""
+        if self._model is None:
+            raise InputError("no model is loaded", fix="call load first")
+        if not (self._child and self._child.alive):
+            self.load(self._model)
+        outputs: list[Array] = self._ask("run", [array.copy(order="C") for array in inputs])
+        return outputs
+
+    def run(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs of one run from the initial state."""
+        self.load(model)
+        return self.invoke(inputs)
+
+    def trace(self, model: Model, inputs: Sequence[Array], indexes: Iterable[int] | None = None) -> dict[int, Array]:
+        """Tensors by index, from one run of a copy that has them as outputs. By default, all that operators write."""
+        source = model if isinstance(model, HasGraph) else _content(model)
+        graph = as_graph(source)
+        written = {t.index: t for node in graph.nodes for t in node.outputs if t.index is not None}
+        chosen = list(written if indexes is None else dict.fromkeys(indexes))
+        if unknown := [index for index in chosen if index not in written]:
+            raise InputError(f"no operator writes tensor {unknown[0]}").at(graph.name)
+        if isinstance(source, bytes):
+            outputs = self.run(expose(source, chosen), inputs)
+        else:
+            outputs = self.run(replace(graph, outputs=[written[index] for index in chosen], signatures={}), inputs)
+        if len(outputs) != len(chosen):
+            raise DeviceError(f"it gave {len(outputs)} outputs, not {len(chosen)}").at(self)
+        return dict(zip(chosen, outputs, strict=True))
+
+    def close(self) -> None:
+        """End the child process. The next run starts another."""
+        if self._child:
+            self._child.close()
+
+    def _ask(self, verb: str, argument: object) -> Any:
+        assert self._child is not None
+        try:
+            return self._child.ask(verb, argument, self.timeout)
+        except DeviceError as error:
+            error.at(self)
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_child": None}
+
+    def __str__(self) -> str:
+        return f"back end {self.name}"
+
+
+def _content(model: Model) -> bytes:
+    if isinstance(model, HasGraph):
+        from goldnn.tflite import to_bytes
+
+        return to_bytes(model.to_graph())
+    return model if isinstance(model, bytes) else read_bytes(model)

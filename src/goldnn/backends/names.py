@@ -1,0 +1,45 @@
+"""Back ends by name."""
+
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+
+from goldnn.backends.command import Command
+from goldnn.backends.protocol import Backend
+from goldnn.backends.runtimes import LiteRT, TFLiteMicro
+from goldnn.errors import InputError, UnsupportedError
+
+_RESOLVERS = {
+    "litert": "AUTO",
+    "litert-optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+    "litert-reference": "BUILTIN_REF",
+}
+
+
+def backend_named(name: str) -> Backend:
+    kind, colon, argument = name.partition(":")
+    if name in _RESOLVERS or (kind == "litert" and argument):
+        _require_package("ai_edge_litert", "goldnn[litert]")
+        return _with_delegate(argument) if argument else LiteRT(_RESOLVERS[name])
+    if name == "tflm":
+        _require_package("tflite_micro", "tflite-micro")
+        return TFLiteMicro()
+    if kind == "command":
+        return Command(argument)
+    plugins = entry_points(group="goldnn.backends")
+    if kind not in plugins.names:
+        known = [*_RESOLVERS, "litert:PATH", "tflm", "command:TEMPLATE", *sorted(plugins.names)]
+        raise InputError(f"there is no back end {name!r}", fix=f"use one of {', '.join(known)}")
+    backend: Backend = plugins[kind].load()(*([argument] if colon else []))
+    return backend
+
+
+def _with_delegate(argument: str) -> LiteRT:
+    path, *settings = argument.split(",")
+    if loose := [setting for setting in settings if "=" not in setting]:
+        raise InputError(f"the delegate's option {loose[0]!r} has no value", fix="write litert:PATH,KEY=VALUE")
+    return LiteRT(_RESOLVERS["litert-optimized"], path, dict(setting.split("=", 1) for setting in settings))
+
+
+def _require_package(module: str, requirement: str) -> None:
+    if find_spec(module) is None:
+        raise UnsupportedError(f"this back end needs {module}", fix=f"pip install '{requirement}'")

@@ -1,0 +1,31 @@
+"""What a back end is, and how it can fail."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+from goldnn.arithmetic import Array
+from goldnn.errors import RunError
+
+Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+"""Takes a model's inputs and gives its outputs, both in the model's order. It keeps the model's state between calls."""
+
+Mishap: TypeAlias = Literal["refused", "failed", "crashed", "hung"]
+
+
+class Backend(Protocol):
+    """Something that runs .tflite models. It is pickled into a child process, so connect to hardware in `load`.
+
+    Two attributes are optional: a `name` for reports, and `shows_inner_tensors = False` if it cannot take a model
+    that has all its tensors as outputs.
+    """
+
+    def load(self, model: bytes) -> Runner:
+        """Prepare a model in its initial state, or raise any exception to refuse it."""
+
+
+class DeviceError(RunError):
+    """A finding about the back end: it refused a model, failed while running it, crashed or hung."""
+
+    def __init__(self, problem: str, fix: str = "", kind: Mishap = "failed") -> None:
+        super().__init__(problem, fix)
+        self.kind = kind
