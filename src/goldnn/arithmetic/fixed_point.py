@@ -42,3 +42,30 @@ def shift_away(x: Array, bits: Array | int) -> Array:
     half = (1 << bits) >> 1
     shifted: Array = (x + half - np.minimum(half, 1) * (x < 0)) >> bits
     return shifted
+
+
+def clip_to(x: Array, bits: int) -> Array:
+    """Saturate to a sign and `bits` bits."""
+    clipped: Array = np.clip(x, -(1 << bits), (1 << bits) - 1)
+    return clipped
+
+
+def bit_length(x: Array) -> Array:
+    """The number of bits in each x >= 0, by bisection."""
+    length = x * 0
+    for step in (32, 16, 8, 4, 2, 1):
+        length = np.where((x >> length) >> step > 0, length + step, length)
+    return length + np.minimum(x, 1)
+
+
+def with_length(x: Array, length: Array, bits: int) -> Array:
+    """x, which has `length` bits, shifted to have `bits` of them."""
+    shifted: Array = (x << np.maximum(bits - length, 0)) >> np.maximum(length - bits, 0)
+    return shifted
+
+
+def divide_toward_zero(a: Array, b: Array | int) -> Array:
+    """The quotient as C gives it."""
+    quotient = a // b
+    truncated: Array = np.where((quotient < 0) & (quotient * b != a), quotient + 1, quotient)
+    return truncated

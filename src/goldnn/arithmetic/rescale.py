@@ -65,8 +65,20 @@ class Rescale:
     @staticmethod
     def by(real: ArrayLike, rule: Rule) -> "Rescale":
         if rule.in_float:
-            return Rescale(rule, (np.asarray(real, np.float64 if rule.formula == "float64" else np.float32),))
+            return Rescale(rule, (np.asarray(real, rule.precision),))
+        if rule.formula == "coarse":
+            # The multiplier is a whole number of 256ths.
+            steps = np.rint(np.clip(np.asarray(real, np.float64) * 256, 0, 2**31 - 1)).astype(np.int64)
+            return Rescale(rule, Line.of("one-step", steps, np.array(31 - 8)))
         return Rescale(rule, Line.of(rule.formula, *split_multiplier(real)))
+
+    @staticmethod
+    def exactly(mantissa: Array, exponent: Array, rule: Rule) -> "Rescale":
+        """By mantissa * 2^(exponent - 31), where the mantissa may have fewer than 31 bits."""
+        if rule.in_float:
+            return Rescale.by(np.ldexp(np.asarray(mantissa, np.float64), exponent - 31), rule)
+        # Under 2^-32, every int32 is taken to zero.
+        return Rescale(rule, Line.of(rule.formula, np.where(exponent < -31, 0, mantissa), np.maximum(exponent, -31)))
 
     def __call__(self, x: Array, zero_point: int = 0) -> Array:
         """round(x * multiplier) + zero_point, not yet clamped. With a 31-bit multiplier, |x| must be under 2^31."""
@@ -75,3 +87,10 @@ class Rescale:
             return round_real(self.rule, x.astype(factor.dtype) * factor, zero_point)
         wide = x if x.dtype == object else x.astype(np.int64, copy=False)
         return Line(*self.parameters)(wide) + zero_point
+
+    def widened(self, x: Array) -> Array:
+        """x, as Python's unbounded integers if its product with the multiplier could overflow int64."""
+        if self.rule.in_float:
+            return x
+        peak = max(int(x.max(initial=0)), -int(x.min(initial=0)))
+        return x.astype(object) if peak * int(self.parameters[0].max(initial=0)) >= 2**62 else x

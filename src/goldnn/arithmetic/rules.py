@@ -17,8 +17,10 @@ FIXED_POINT_ROUNDINGS = {
 }
 FLOAT_ROUNDINGS = {
     "float64": "multiply in double, ties away from zero",
+    "float64-offset-away": "multiply and add the zero point in double, then ties away from zero",
     "float32-away": "multiply in float32, ties away from zero",
     "float32-even": "multiply in float32, ties to even (XNNPACK)",
+    "float32-truncate": "multiply in float32, then drop the fraction",
     "float32-offset-even": "multiply and add the zero point in float32, then ties to even",
     "float32-offset-away": "multiply and add the zero point in float32, then ties away from zero",
     "float32-offset-truncate": "multiply and add the zero point in float32, then drop the fraction",
@@ -28,6 +30,10 @@ ROUNDINGS = FIXED_POINT_ROUNDINGS | FLOAT_ROUNDINGS
 MODIFIERS = {
     "product32": "the scales are multiplied in float32, and divided in double",
     "scales32": "the scales are multiplied and divided in float32",
+    "ratio32": "a ratio of just two scales is formed in float32",
+    "reciprocal": "a real value is multiplied by 1 / scale, not divided by the scale",
+    "tables32": "the tables of a 16-bit softmax are built in float32",
+    "negated": "a subtrahend is negated before it is rescaled, not after",
     "wrap": "a result outside the type's range wraps around instead of saturating",
 }
 
@@ -57,12 +63,22 @@ class Rule:
         return self.formula in FLOAT_ROUNDINGS
 
     @property
+    def in_fixed_point(self) -> bool:
+        return self.formula in FIXED_POINT_ROUNDINGS
+
+    @property
+    def precision(self) -> type[np.floating]:
+        """The type that a float rounding works in."""
+        return np.float64 if self.formula.startswith("float64") else np.float32
+
+    @property
     def wraps(self) -> bool:
         return "wrap" in self.modifiers
 
-    def multiplier(self, a: ArrayLike, b: ArrayLike = 1.0, *, over: ArrayLike) -> Array:
+    def multiplier(self, a: ArrayLike, b: ArrayLike | None = None, *, over: ArrayLike) -> Array:
         """The real multiplier a * b / over, from float32 scales, in this rule's precision."""
-        quotient_type = np.float32 if "scales32" in self.modifiers else np.float64
+        narrow = "scales32" in self.modifiers or (b is None and "ratio32" in self.modifiers)
+        quotient_type = np.float32 if narrow else np.float64
         product_type = np.float32 if "product32" in self.modifiers else quotient_type
-        product = np.asarray(a, product_type) * np.asarray(b, product_type)
+        product = np.asarray(a, product_type) * np.asarray(1 if b is None else b, product_type)
         return np.asarray(product.astype(quotient_type) / np.asarray(over, quotient_type), np.float64)

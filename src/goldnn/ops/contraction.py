@@ -6,12 +6,23 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Tensor
+from goldnn.graph import Node, Tensor
+from goldnn.ops.dynamic_range import Dynamic, Products, exact_type
 from goldnn.ops.registry import require
-from goldnn.ops.values import Clamp, centered, real, saturate, store
+from goldnn.ops.values import Clamp, centered, reach, real, saturate, store
 
-Products = Callable[[Array, Array], Array]
-"""Sums the products of real or centered inputs and weights, with output channels last."""
+# The output stage takes this many sums at a time, so that its temporaries stay in the cache.
+_CHUNK = 2**14
+
+
+def family_or_dynamic(family: str) -> Callable[[Node], str]:
+    """The family of a layer, which is `dynamic_range` where only its weights are quantized."""
+
+    def choose(node: Node) -> str:
+        x, weights, *_ = node.operands
+        return "dynamic_range" if x.is_float and weights.is_quantized and node.outputs[0].is_float else family
+
+    return choose
 
 
 def check_weights(x: Tensor, weights: Tensor, bias: Tensor | None, out: Tensor, channel_axis: int) -> None:
@@ -38,15 +49,22 @@ def output_rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Resca
     return Rescale.by(rule.multiplier(x.scale, weights.quantization.scales, over=out.scale), rule)
 
 
+def _sums(products: Products, x: Tensor, weights: Tensor, depth: int) -> Array:
+    """The exact sums of at most `depth` products each, held in floats."""
+    exact = exact_type(depth * reach(x) * reach(weights))
+    return products(centered(x, exact), centered(weights, exact))
+
+
+def _accumulators(sums: Array, bias: Tensor | None) -> Array:
+    whole = sums.astype(np.int64)
+    if bias is not None:
+        whole += bias.data.reshape(-1)
+    return whole
+
+
 def accumulate(products: Products, x: Tensor, weights: Tensor, bias: Tensor | None, depth: int) -> Array:
     """The exact integer accumulators, where each sums at most `depth` products."""
-    # Whole numbers add exactly in float32 up to 2^24, in whatever order BLAS takes them.
-    largest_product = np.prod([t.limits[1] - t.limits[0] for t in (x, weights)], dtype=float)
-    exact = np.float32 if depth * largest_product <= 2**24 else np.float64
-    sums = products(centered(x, exact), centered(weights, exact)).astype(np.int64)
-    if bias is not None:
-        sums += bias.data.reshape(-1)
-    return sums
+    return _accumulators(_sums(products, x, weights, depth), bias)
 
 
 def contract(
@@ -58,11 +76,27 @@ def contract(
     rule: Rule,
     clamp: Clamp,
     depth: int,
+    dynamic: Dynamic | None = None,
 ) -> Array:
+    """A whole layer. Unless `dynamic` says otherwise, a dynamic-range one gives each batch its own asymmetric range."""
     if not is_integer(x, weights, bias, out):
-        sums = products(real(x), real(weights))
+        if rule.formula == "quantize-inputs":
+            dynamic = dynamic or Dynamic(tuple(range(1, x.rank)), asymmetric=True)
+            sums = dynamic.sums(products, real(x), weights, depth)
+        else:
+            sums = products(real(x), real(weights))
         return store(sums if bias is None else sums + real(bias).reshape(-1), out, clamp, rule)
-    sums = accumulate(products, x, weights, bias, depth)
-    if not rule.in_float and max(sums.max(initial=0), -sums.min(initial=0)) >= 2**31:
-        sums = sums.astype(object)  # the product with a multiplier would overflow int64
-    return saturate(output_rescale(x, weights, out, rule)(sums, out.zero_point), out, clamp, rule)
+
+    sums = _sums(products, x, weights, depth)
+    result = np.empty(sums.shape, out.dtype)
+    if not result.size:
+        return result
+    rescale = output_rescale(x, weights, out, rule)
+    bound = depth * reach(x) * reach(weights) + (0 if bias is None else np.abs(bias.data, dtype=float).max())
+    rows, results = sums.reshape(-1, sums.shape[-1]), result.reshape(-1, sums.shape[-1])
+    step = max(_CHUNK // rows.shape[1], 1)
+    for start in range(0, len(rows), step):
+        whole = _accumulators(rows[start : start + step], bias)
+        scaled = rescale(whole if bound < 2**31 else rescale.widened(whole), out.zero_point)
+        results[start : start + step] = saturate(scaled, out, clamp, rule)
+    return result

@@ -8,7 +8,8 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.contraction import check_weights, contract
+from goldnn.ops.contraction import check_weights, contract, family_or_dynamic
+from goldnn.ops.dynamic_range import Dynamic
 from goldnn.ops.registry import operator, require
 from goldnn.ops.values import NO_CLAMP, Clamp
 from goldnn.ops.window import Padding, Steps, Window, per_axis
@@ -49,6 +50,13 @@ def correlate(window: Window, x: Array, weights: Array) -> Array:
     )
 
 
+def _conv_dynamic(x: Tensor, weights: Tensor) -> Dynamic:
+    """The reference quantizes a float input symmetrically only for one group whose filters share a scale."""
+    scales = weights.quantization.scales if weights.quantization else np.ones(1)
+    general = bool((scales != scales[0]).any()) or x.shape[-1] != weights.shape[-1]
+    return Dynamic(tuple(range(1, x.rank)), asymmetric=general, weights_first=general)
+
+
 def _conv_shape(
     x: Tensor,
     weights: Tensor,
@@ -65,7 +73,7 @@ def _conv_shape(
     return (x.shape[0], *window.output, weights.shape[0])
 
 
-@operator(_conv_shape, family="conv")
+@operator(_conv_shape, family=family_or_dynamic("conv"))
 def conv(
     x: Tensor,
     weights: Tensor,
@@ -80,7 +88,8 @@ def conv(
 ) -> Array:
     """Weights are [outputs, *kernel, inputs / groups], so their shape gives the number of groups."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
-    return contract(partial(correlate, window), x, weights, bias, out, rule, clamp, math.prod(weights.shape[1:]))
+    depth = math.prod(weights.shape[1:])
+    return contract(partial(correlate, window), x, weights, bias, out, rule, clamp, depth, _conv_dynamic(x, weights))
 
 
 def correlate_channels(window: Window, x: Array, weights: Array) -> Array:
@@ -112,7 +121,7 @@ def _depthwise_shape(
     return (x.shape[0], *window.output, outputs)
 
 
-@operator(_depthwise_shape, family="depthwise")
+@operator(_depthwise_shape, family=family_or_dynamic("depthwise"))
 def depthwise_conv(
     x: Tensor,
     weights: Tensor,
@@ -184,7 +193,7 @@ def _transposed_shape(
     return (x.shape[0], *size, weights.shape[0])
 
 
-@operator(_transposed_shape, family="transpose_conv")
+@operator(_transposed_shape, family=family_or_dynamic("transpose_conv"))
 def transpose_conv(
     x: Tensor,
     weights: Tensor,

@@ -4,7 +4,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.contraction import check_weights, contract
+from goldnn.ops.contraction import check_weights, contract, family_or_dynamic
+from goldnn.ops.dynamic_range import Dynamic
 from goldnn.ops.registry import operator, require
 from goldnn.ops.values import NO_CLAMP, Clamp
 
@@ -20,7 +21,7 @@ def _dense_shape(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, out:
     return (*x.shape[:-1], outputs) if keep_dims else (x.size // depth, outputs)
 
 
-@operator(_dense_shape, family="dense")
+@operator(_dense_shape, family=family_or_dynamic("dense"))
 def dense(
     x: Tensor,
     weights: Tensor,
@@ -30,11 +31,13 @@ def dense(
     rule: Rule,
     keep_dims: bool = False,
     clamp: Clamp = NO_CLAMP,
+    asymmetric_inputs: bool = False,
 ) -> Array:
     """Weights are [outputs, depth]. The input is cut into rows of that depth, whatever its shape."""
     outputs, depth = weights.shape
-    rows = contract(lambda a, b: a.reshape(-1, depth) @ b.T, x, weights, bias, out, rule, clamp, depth)
-    return rows.reshape(*x.shape[:-1], outputs) if keep_dims else rows
+    rows, dynamic = x.holding(x.data.reshape(-1, depth)), Dynamic(asymmetric=asymmetric_inputs)
+    result = contract(lambda a, b: a @ b.T, rows, weights, bias, out, rule, clamp, depth, dynamic)
+    return result.reshape(*x.shape[:-1], outputs) if keep_dims else result
 
 
 def _matmul_shape(a: Tensor, b: Tensor, *, out: Tensor, transpose_a: bool, transpose_b: bool) -> Shape:
@@ -46,14 +49,22 @@ def _matmul_shape(a: Tensor, b: Tensor, *, out: Tensor, transpose_a: bool, trans
     return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
 
 
-@operator(_matmul_shape, family="matmul")
+@operator(_matmul_shape, family=family_or_dynamic("matmul"))
 def matmul(
-    a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, transpose_a: bool = False, transpose_b: bool = False
+    a: Tensor,
+    b: Tensor,
+    *,
+    out: Tensor,
+    rule: Rule,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    asymmetric_inputs: bool = False,
 ) -> Array:
     """Multiply the matrices in the last two axes, broadcasting the others."""
 
     def products(left: Array, right: Array) -> Array:
-        sums: Array = (left.mT if transpose_a else left) @ (right.mT if transpose_b else right)
+        sums: Array = left @ (right.mT if transpose_b else right)
         return sums
 
-    return contract(products, a, b, None, out, rule, NO_CLAMP, a.shape[-2 if transpose_a else -1])
+    rows, dynamic = a.holding(a.data.mT) if transpose_a else a, Dynamic(asymmetric=asymmetric_inputs)
+    return contract(products, rows, b, None, out, rule, NO_CLAMP, rows.shape[-1], dynamic)

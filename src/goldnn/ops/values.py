@@ -29,12 +29,26 @@ def centered(x: Tensor, dtype: type[np.number] = np.int32) -> Array:
     return shifted
 
 
+def reach(x: Tensor) -> int:
+    """The greatest distance that a stored value can have from its zero point."""
+    assert x.quantization is not None
+    (low, high), zero_points = x.limits, x.quantization.zero_points
+    return max(high - int(zero_points.min()), int(zero_points.max()) - low)
+
+
 def real(x: Tensor) -> Array:
     """The numbers that `x` stands for. Quantized and float16 tensors give float32; others stay as they are."""
     if x.quantization is not None and x.is_quantized:
         scaled: Array = centered(x, np.float32) * x.quantization.broadcast(x.rank)[0]
         return scaled
     return x.data.astype(np.float32) if x.dtype == np.float16 else x.data
+
+
+def are_narrow(*tensors: Tensor) -> bool:
+    """Whether integer formulas apply: all are quantized, with one scale, in 16 bits or fewer."""
+    return all(
+        t.is_quantized and t.dtype.itemsize <= 2 and t.quantization and not t.quantization.per_channel for t in tensors
+    )
 
 
 def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP) -> tuple[int, int]:
@@ -60,9 +74,19 @@ def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None
     """Real numbers as the result's type: quantized by a float rule, or merely clamped and converted."""
     if out.quantization is not None and out.is_quantized:
         rule = rule if rule and rule.in_float else NEAREST
-        precision = np.float64 if rule.formula == "float64" else np.float32
         scales, zero_points = out.quantization.broadcast(values.ndim)
-        return saturate(round_real(rule, values.astype(precision) / scales, zero_points), out, clamp, rule)
+        values = values.astype(rule.precision)
+        steps = values * (1 / scales.astype(rule.precision)) if "reciprocal" in rule.modifiers else values / scales
+        return saturate(round_real(rule, steps, zero_points), out, clamp, rule)
+    if values.dtype.kind == "f" and out.dtype.kind in "iu":
+        return saturate(round_real(rule if rule and rule.in_float else NEAREST, values), out, clamp, rule)
     if clamp != NO_CLAMP:
         values = np.clip(values, *(clamp if values.dtype.kind == "f" else clamp_bounds(out, clamp)))
     return values.astype(out.dtype, copy=False)
+
+
+def carried(x: Tensor, out: Tensor, rule: Rule) -> Array:
+    """Values that an operator merely passes on, as the result's type. The `raw` rule ignores a change of scale."""
+    if x.type_name == out.type_name and (rule.formula == "raw" or x.quantization == out.quantization):
+        return x.data
+    return store(real(x), out, rule=rule)

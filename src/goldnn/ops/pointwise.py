@@ -1,0 +1,45 @@
+"""What operators of one operand share: applying a real function to stored values, as tables do."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.tables import interpolate, interpolation_table
+from goldnn.graph import Tensor
+from goldnn.ops.values import are_narrow, real, store
+
+Function: TypeAlias = Callable[[Array], Array]
+
+
+def elementary(function: Function, x: Tensor) -> Function:
+    """A function such as exp, made fit for the values of `x`.
+
+    NumPy's float32 functions differ by CPU in the last bit. Integer results must not, so those come from double.
+    """
+    if x.is_float:
+        return function
+    return lambda values: function(values.astype(np.float64)).astype(np.float32)
+
+
+def tabulated(formula: Callable[[Tensor], Array], x: Tensor, out: Tensor) -> Array:
+    """`formula(x)`, by way of a table where `x` has at most 256 distinct values."""
+    if not (are_narrow(x, out) and x.dtype.itemsize == 1):
+        return formula(x)
+    low, high = x.limits
+    table = formula(x.holding(np.arange(low, high + 1).astype(x.dtype)))
+    looked_up: Array = np.take(table, x.data.astype(np.int32) - low)
+    return looked_up
+
+
+def are_symmetric_int16(*tensors: Tensor) -> bool:
+    return are_narrow(*tensors) and all(t.dtype == np.int16 and t.zero_point == 0 for t in tensors)
+
+
+def apply(function: Function, x: Tensor, out: Tensor, rule: Rule) -> Array:
+    """`function` of the numbers that `x` stands for, as the result's type."""
+    if rule.formula == "interpolated" and are_symmetric_int16(x, out):
+        table = interpolation_table(function, np.float32(x.scale), 0, np.float32(out.scale))
+        return interpolate(table, x.data.astype(np.int32)).astype(out.dtype)
+    return tabulated(lambda each: store(function(real(each)), out, rule=rule), x, out)
