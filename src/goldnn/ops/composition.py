@@ -1,0 +1,130 @@
+"""Operators that are written as a composition of other operators.
+
+Each is written once, as calls to a `Composer`. On operands that hold values, every step is computed at once: that is
+the definition. On operands that only have shapes, the steps are recorded: that is the expansion, which the native
+engine compiles. Either way the user's graph keeps a single node.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Profile, Rule
+from goldnn.graph import Node, Tensor
+from goldnn.ops.registry import OPERATORS, ShapeFunction, attributes_of, blaming, call, evaluate, infer, operator
+
+MAX_EXPANDED_NODES = 8192
+"""A longer sequence runs by its definition, because unrolling it would cost more than it saves."""
+
+FLOAT32 = Tensor(np.dtype(np.float32))
+
+Composition: TypeAlias = Callable[..., Sequence[Tensor]]
+_C = TypeVar("_C", bound=Composition)
+
+EXPANSIONS: dict[str, Callable[[Node], list[Node] | None]] = {}
+
+
+class _TooLong(Exception):
+    pass
+
+
+class Composer:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+
+    def apply(
+        self, op: str, *inputs: Tensor | None, like: Tensor | None = None, rule: Rule | None = None, **attributes: Any
+    ) -> Tensor:
+        """One step. Its result has the type of `like` or of the first operand, and it follows `rule` or LiteRT's."""
+        like = like or inputs[0]
+        assert like is not None
+        out = Tensor(like.dtype, None, like.quantization)
+        node = Node(op, inputs, (out,), attributes, rule=rule, proven=True)
+        node.attributes = attributes_of(node)
+        if rule is None and (family := OPERATORS[op].family):
+            node.rule = Profile.of("litert").rule(family if isinstance(family, str) else family(node))
+        if all(tensor.value is not None for tensor in node.operands):
+            return out.holding(*evaluate(node, [None] * len(inputs)))
+        if len(self.nodes) == MAX_EXPANDED_NODES:
+            raise _TooLong
+        shapes = infer(node)
+        assert shapes is not None
+        out.dims = shapes[0]
+        self.nodes.append(node)
+        return out
+
+    def convert(self, x: Tensor, like: Tensor = FLOAT32) -> Tensor:
+        return x if _same_type(x, like) or x.dtype == like.dtype == np.float32 else self.apply("convert", x, like=like)
+
+    def reshape(self, x: Tensor, *shape: int) -> Tensor:
+        return x if x.shape == shape else self.apply("reshape", x, _vector(shape))
+
+    def swap_leading_axes(self, x: Tensor) -> Tensor:
+        first, second, *rest = x.shape
+        if 1 in (first, second):
+            return self.reshape(x, second, first, *rest)
+        return self.apply("transpose", x, _vector([1, 0, *range(2, x.rank)]))
+
+    def slice(self, x: Tensor, axis: int, start: int, size: int) -> Tensor:
+        if size == x.shape[axis]:
+            return x
+        begin, sizes = [0] * x.rank, [*x.shape]
+        begin[axis], sizes[axis] = start, size
+        return self.apply("slice", x, _vector(begin), _vector(sizes))
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        return parts[0] if len(parts) == 1 else self.apply("concat", *parts, axis=axis)
+
+
+def _vector(values: Sequence[int]) -> Tensor:
+    return Tensor.constant(np.array(values, np.int32))
+
+
+def _same_type(a: Tensor, b: Tensor) -> bool:
+    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
+
+
+def composite(shape: ShapeFunction, *, family: str | None = None) -> Callable[[_C], _C]:
+    """Declare an operator by its composition: like a definition, but it takes a `Composer` first and gives Tensors."""
+
+    def declare(composition: _C) -> _C:
+        @wraps(composition)
+        def definition(*operands: Tensor | None, **keywords: Any) -> list[Array]:
+            return [result.data for result in composition(Composer(), *operands, **keywords)]
+
+        vars(definition)["__signature__"] = inspect.signature(partial(composition, None))
+        operator(shape, family=family)(definition)
+        EXPANSIONS[composition.__name__] = partial(_expand, composition)
+        return composition
+
+    return declare
+
+
+def _expand(composition: Composition, node: Node) -> list[Node] | None:
+    if not node.proven:
+        return None
+    composer = Composer()
+    try:
+        with blaming(node):
+            results = call(composition, node, [cast(Any, composer), *node.inputs])
+    except _TooLong:
+        return None
+    unclaimed = {step.outputs[0] for step in composer.nodes}
+    renamed = {}
+    for result, out in zip(results, node.outputs, strict=True):
+        if result in unclaimed and _same_type(result, out):
+            unclaimed.remove(result)
+            renamed[result] = out
+        else:
+            composer.nodes.append(Node("identity", (result,), (out,), proven=True))
+    for step in composer.nodes:
+        step.origin = node.origin
+    return [step.rewired(renamed) for step in composer.nodes]
+
+
+def expand(node: Node) -> list[Node] | None:
+    """Bound and proven nodes that compute the same as this one, or None if it has to run by its definition."""
+    return EXPANSIONS[node.op](node) if node.op in EXPANSIONS else None

@@ -1,0 +1,45 @@
+"""Locality-sensitive hashing."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+from farmhash import Fingerprint64
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.checks import require_shape
+from goldnn.ops.registry import operator, require
+
+Packing: TypeAlias = Literal["bits", "words", "offset words"]
+
+
+def _hash_shape(seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, packing: Packing) -> Shape:
+    require_shape(seeds, "seeds", None, None)
+    functions, bits = seeds.shape
+    require(bits <= 32, f"a hash function has {bits} seeds, where 32 is the most")
+    require(x.rank and x.shape[0], f"an input of shape {list(x.shape)} has no rows")
+    if weights and weights.size:
+        require_shape(weights, "weights", x.shape[0])
+    return (functions * bits,) if packing == "bits" else (functions,)
+
+
+@operator(_hash_shape)
+def lsh_projection(seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, packing: Packing) -> Array:
+    """One bit for each seed: whether the rows' signed fingerprints, weighted, have a positive sum.
+
+    A word holds the bits of one row of seeds, the first highest. Offset words have their own index above those bits.
+    """
+    rows = [row.tobytes() for row in x.data.reshape(x.shape[0], -1)]
+    keys = [seed.tobytes() for seed in seeds.data.astype("<f4").reshape(-1)]
+    fingerprints = np.fromiter((Fingerprint64(key + row) for key in keys for row in rows), np.uint64)
+    terms = fingerprints.view(np.int64).astype(np.float64).reshape(len(keys), len(rows))
+    if weights and weights.size:
+        terms *= weights.data
+    bits = terms.cumsum(axis=1)[:, -1] > 0
+    if packing == "bits":
+        return bits.astype(np.int32)
+    functions, width = seeds.shape
+    words: Array = bits.reshape(seeds.shape) @ (1 << np.arange(width)[::-1])
+    if packing == "offset words":
+        words += np.arange(functions) << width
+    return words.astype(np.int32)
