@@ -1,0 +1,12 @@
+"""Seeded, valid TFLite models of one operator or a few, with inputs aimed at ties, clamps and extremes."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+from goldnn.cases.generator.assembly import GRAPH, catalogue, generate
+from goldnn.cases.generator.recipes import RECIPES
+
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")
+
+__all__ = ["GRAPH", "RECIPES", "catalogue", "generate"]

@@ -1,0 +1,52 @@
+"""How recipes are declared. A recipe adds one valid TFLite operator, with random options and operands, to a draft."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from goldnn.cases.generator.draft import Draft, Span
+from goldnn.graph import Tensor
+
+Result: TypeAlias = Tensor | Sequence[Tensor]
+Body = TypeVar("Body", bound=Callable[..., Result])
+
+EIGHT_BIT = "uint8 int8"
+QUANTIZED = "uint8 int8 int16"
+REAL = f"{QUANTIZED} float32"
+NUMERIC = f"{REAL} int32 int64"
+ANY = f"{NUMERIC} bool"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    body: Callable[..., Result]
+    types: tuple[str, ...]
+    ranks: range | None
+    """The ranks of the tensor that the body takes after the draft. With None, it makes all its operands itself."""
+    span: Span | None
+    """The real values that that tensor may have, if not all."""
+    links: bool
+    """Whether it can be a link in a graph: it takes any values, and its result is continuous and of the same type."""
+
+    def start(self, draft: Draft) -> Result:
+        """Add the operator on new inputs."""
+        if self.ranks is None:
+            return self.body(draft)
+        rank = 4 if 4 in self.ranks and draft.chance() else draft.pick(*self.ranks)
+        return self.body(draft, draft.input(draft.shape(rank), self.span))
+
+
+RECIPES: dict[str, Recipe] = {}
+
+
+def recipe(
+    name: str, types: str, ranks: tuple[int, int] | None = (1, 4), *, span: Span | None = None, links: bool = False
+) -> Callable[[Body], Body]:
+    """Declare the recipe for a TFLite operator, with the types for which LiteRT's reference has a kernel."""
+
+    def declare(body: Body) -> Body:
+        assert name not in RECIPES, f"{name} has two recipes"
+        RECIPES[name] = Recipe(body, tuple(types.split()), ranks and range(ranks[0], ranks[1] + 1), span, links)
+        return body
+
+    return declare
