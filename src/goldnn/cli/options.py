@@ -12,7 +12,7 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file.", show_d
 Inputs = Annotated[
     list[str] | None,
     Argument(
-        metavar="[INPUT]...",
+        metavar="INPUT",
         help="Images or tensor files, in the model's order or as NAME=FILE. With none, seeded random data.",
         show_default=False,
     ),

@@ -1,0 +1,39 @@
+"""How commands describe the model's tensors and the inputs that they ran on."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from goldnn.cli.printing import say
+
+if TYPE_CHECKING:
+    from goldnn.data import Feed
+    from goldnn.graph import Tensor
+
+
+def tensor_facts(tensor: "Tensor") -> dict[str, Any]:
+    scaling = tensor.quantization
+    return {
+        "index": tensor.index,
+        "name": tensor.name,
+        "dtype": tensor.type_name,
+        "shape": tensor.dims,
+        "quantization": scaling
+        and {"scales": scaling.scales, "zero_points": scaling.zero_points, "axis": scaling.axis},
+    }
+
+
+def feed_facts(feeds: Sequence["Feed"]) -> list[dict[str, Any]]:
+    return [
+        tensor_facts(feed.port.tensor.holding(feed.array))
+        | {"name": feed.port.name, "file": feed.path, "preprocessing": feed.note}
+        for feed in feeds
+    ]
+
+
+def show_feeds(feeds: Sequence["Feed"]) -> None:
+    for feed in feeds:
+        say(f"input {feed.port.name!r}: {feed}")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")

@@ -1,0 +1,20 @@
+"""Users' data files: images, tensors, labels and device dumps. Nothing here unpickles."""
+
+from goldnn.data.arrays import read_archive, read_array, write_archive, write_array
+from goldnn.data.images import IMAGE_SUFFIXES, Preprocessing
+from goldnn.data.inputs import Feed, random_input, read_input, read_inputs
+from goldnn.data.labels import read_labels
+
+__all__ = [
+    "IMAGE_SUFFIXES",
+    "Feed",
+    "Preprocessing",
+    "random_input",
+    "read_archive",
+    "read_array",
+    "read_input",
+    "read_inputs",
+    "read_labels",
+    "write_archive",
+    "write_array",
+]

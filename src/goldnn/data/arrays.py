@@ -1,0 +1,69 @@
+"""NumPy's .npy and .npz files."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tokenize import TokenError
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+
+from goldnn.arithmetic import Array
+from goldnn.errors import Error, InputError
+from goldnn.files import PathLike, naming, replacing
+from goldnn.graph.limits import checked_shape
+
+_DAMAGE = (ValueError, TypeError, EOFError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@contextmanager
+def _reading(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+    with naming(path), Path(path).open("rb") as file:
+        try:
+            yield file
+        except Error as error:
+            error.at(path)
+            raise
+        except _DAMAGE as error:
+            raise InputError(f"it is damaged, or no {kind} file ({error})").at(path) from error
+
+
+def _parse(file: IO[bytes]) -> Array:
+    """The header is checked before any memory is spent on what it claims."""
+    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, column_major, dtype = read_header(file)
+    if dtype.kind not in "biufc":
+        raise InputError(f"it holds {dtype} values", fix="save an array of numbers")
+    size = math.prod(checked_shape(shape)) * dtype.itemsize
+    content = file.read(size)
+    if len(content) < size:
+        raise InputError(f"it is cut short: {dtype} {list(shape)} needs {size:,} bytes, and it has {len(content):,}")
+    array = np.frombuffer(content, dtype).reshape(shape, order="F" if column_major else "C")
+    return array.astype(dtype.newbyteorder("="), order="C")
+
+
+def read_array(path: PathLike) -> Array:
+    with _reading(path, ".npy") as file:
+        return _parse(file)
+
+
+def read_archive(path: PathLike) -> dict[str, Array]:
+    with _reading(path, ".npz") as file, zipfile.ZipFile(file) as archive:
+        return {name.removesuffix(".npy"): _parse(archive.open(name)) for name in archive.namelist()}
+
+
+def write_array(path: PathLike, array: Array) -> None:
+    with replacing(path) as file:
+        np.save(file, array, allow_pickle=False)
+
+
+def write_archive(path: PathLike, arrays: Mapping[str, Array]) -> None:
+    """Unlike `np.savez`, this takes any key, and the same arrays always give the same bytes."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

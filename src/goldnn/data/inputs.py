@@ -1,0 +1,150 @@
+"""A model's inputs, from the files that a user names or from a seed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.data.arrays import read_archive, read_array
+from goldnn.data.images import IMAGE_SUFFIXES, Preprocessing
+from goldnn.data.text import TEXT_SUFFIXES, read_numbers
+from goldnn.errors import Error, InputError
+from goldnn.files import PathLike, read_bytes
+from goldnn.graph import Graph, Shape
+from goldnn.graph.limits import checked_shape
+from goldnn.graph.tensor import format_dims
+from goldnn.session import Port, Session
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One input's value, and how it came about."""
+
+    port: Port
+    array: Array
+    path: Path | None = None
+    note: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(str(part) for part in (self.path, self.note) if part)
+
+
+def read_inputs(
+    session: Session,
+    arguments: Sequence[str] | None = None,
+    *,
+    seed: int = 0,
+    mean: str | None = None,
+    std: str | None = None,
+) -> list[Feed]:
+    """Each argument is a file for the next input, or NAME=FILE. One .npz may hold all, and none means random data."""
+    ports = session.inputs
+    paths = _assign(ports, arguments) if arguments else []
+    if (mean or std) and not any(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+        raise InputError("--mean and --std apply to images, and no input is one")
+    if not arguments:
+        generator = np.random.default_rng(seed)
+        return [Feed(port, random_input(port, generator), note=f"random, seed {seed}") for port in ports]
+    return [read_input(session.graph, port, path, mean, std) for port, path in zip(ports, paths, strict=True)]
+
+
+def _assign(ports: Sequence[Port], arguments: Sequence[str]) -> list[Path]:
+    named: dict[int, Path] = {}
+    unnamed = []
+    for argument in arguments:
+        position = next((n for n, port in enumerate(ports) if argument.startswith(f"{port.name}=")), None)
+        if position is not None and position not in named and not Path(argument).exists():
+            named[position] = Path(argument[len(ports[position].name) + 1 :]).expanduser()
+        else:
+            unnamed.append(Path(argument))
+    rest = [position for position in range(len(ports)) if position not in named]
+    if rest and len(unnamed) == 1 and unnamed[0].suffix.lower() == ".npz":
+        unnamed *= len(rest)
+    if len(unnamed) != len(rest):
+        raise InputError(
+            f"the model takes the inputs {ports}, but the files given number {len(arguments)}",
+            fix="give one for each input, in that order or as NAME=FILE, or one .npz with all of them",
+        )
+    named.update(zip(rest, unnamed, strict=True))
+    return [named[position] for position in range(len(ports))]
+
+
+def read_input(graph: Graph, port: Port, path: PathLike, mean: str | None = None, std: str | None = None) -> Feed:
+    """Read one input of `graph` from an image, a .npy or .npz file, text, or else raw little-endian bytes."""
+    path = Path(path)
+    suffix = path.suffix.lower()
+    try:
+        if suffix in IMAGE_SUFFIXES:
+            preprocessing = Preprocessing.of(graph, port, mean, std)
+            return Feed(port, preprocessing.read(path), path, str(preprocessing))
+        if suffix == ".npy":
+            return Feed(port, _fitting(port, read_array(path)), path)
+        if suffix == ".npz":
+            arrays = read_archive(path)
+            key = _key(graph, port, arrays)
+            return Feed(port, _fitting(port, arrays[key]), path, f"key {key!r}")
+        if suffix in TEXT_SUFFIXES:
+            return Feed(port, _from_numbers(port, read_numbers(path)), path, "text")
+        return Feed(port, _from_bytes(port, read_bytes(path)), path, "raw bytes")
+    except Error as error:
+        error.at(path)
+        raise
+
+
+def _key(graph: Graph, port: Port, arrays: Mapping[str, Array]) -> str:
+    keys = [port.name, port.tensor.name, str(port.tensor.index), f"arr_{graph.inputs.index(port.tensor)}"]
+    if len(arrays) == len(graph.inputs) == 1:
+        keys += arrays
+    if (key := next((key for key in keys if key in arrays), None)) is None:
+        raise InputError(f"it has no array for the input {port.name!r}, only {', '.join(map(repr, [*arrays][:8]))}")
+    return key
+
+
+def _fitting(port: Port, array: Array) -> Array:
+    if array.dtype != port.dtype or not port.tensor.admits(array.shape):
+        raise InputError(
+            f"it holds {array.dtype} {list(array.shape)}, but the input {port.name!r} is {port.tensor}",
+            fix="nothing is cast or reshaped silently",
+        )
+    return array
+
+
+def _usual_shape(port: Port) -> Shape:
+    if port.shape is None:
+        raise InputError(f"the input {port.name!r} has no shape of its own", fix="give it as a .npy file")
+    return checked_shape(tuple(1 if size is None else size for size in port.shape))
+
+
+def _from_bytes(port: Port, content: bytes) -> Array:
+    shape = _usual_shape(port)
+    if len(content) != (size := math.prod(shape) * port.dtype.itemsize):
+        raise InputError(
+            f"it has {len(content):,} bytes, but the input {port.name!r} ({port.dtype} {format_dims(shape)})"
+            f" takes {size:,}",
+            fix="a file that is not named as an image, .npy, .npz or text is read as raw bytes",
+        )
+    return np.frombuffer(content, port.dtype).reshape(shape)
+
+
+def _from_numbers(port: Port, numbers: Array) -> Array:
+    shape = _usual_shape(port)
+    if numbers.size != math.prod(shape):
+        raise InputError(f"it has {numbers.size:,} numbers, but the input {port} takes {math.prod(shape):,}")
+    with np.errstate(all="ignore"):
+        array = numbers.astype(port.dtype)
+    if not port.tensor.is_float and (array != numbers).any():
+        raise InputError(f"it holds {numbers[array != numbers][0]}, but the input {port.name!r} is {port.dtype}")
+    return array.reshape(shape)
+
+
+def random_input(port: Port, generator: np.random.Generator) -> Array:
+    """Uniform over a quantized or 8-bit type, or -1..1 for floats. Other integers may be indexes, so are 0 or 1."""
+    shape, tensor = _usual_shape(port), port.tensor
+    if tensor.dtype.kind in "fc":
+        return generator.uniform(-1, 1, shape).astype(tensor.dtype)
+    is_signal = tensor.dtype.kind in "iu" and (tensor.is_quantized or tensor.dtype.itemsize <= 2)
+    low, high = tensor.limits if is_signal else (0, 1)
+    return generator.integers(low, high, shape, tensor.dtype, endpoint=True)
