@@ -39,4 +39,5 @@ def erfc(x: Array) -> Array:
 def erf(x: Array) -> Array:
     # The subtraction cancels near zero, so it is done in double; nearer still, erf is a straight line.
     wide = x.astype(np.float64)
-    return np.where(np.abs(wide) < 1e-5, wide * (2 / math.sqrt(math.pi)), 1 - erfc(wide)).astype(x.dtype)
+    result: Array = np.where(np.abs(wide) < 1e-5, wide * (2 / math.sqrt(math.pi)), 1 - erfc(wide))
+    return result.astype(x.dtype)

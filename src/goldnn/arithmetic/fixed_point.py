@@ -33,8 +33,13 @@ def shorten(mantissa: Array) -> Array:
 
 def high_product(a: Array, b: Array | int, bits: int = 31) -> Array:
     """a * b / 2^bits, ties upward: the product of two fixed-point fractions."""
-    product: Array = a * b
-    return (product + (1 << (bits - 1))) >> bits
+    return shift_up(a * b, bits)
+
+
+def shift_up(x: Array, bits: Array | int) -> Array:
+    """x / 2^bits, ties upward."""
+    shifted: Array = (x + ((1 << bits) >> 1)) >> bits
+    return shifted
 
 
 def shift_away(x: Array, bits: Array | int) -> Array:
@@ -52,13 +57,13 @@ def clip_to(x: Array, bits: int) -> Array:
 
 def bit_length(x: Array) -> Array:
     """The number of bits in each x >= 0, by bisection."""
-    length = x * 0
+    length: Array = np.minimum(x, 1)
     for step in (32, 16, 8, 4, 2, 1):
-        length = np.where((x >> length) >> step > 0, length + step, length)
-    return length + np.minimum(x, 1)
+        length = np.where(x >> np.minimum(length + step - 1, 63) > 0, length + step, length)
+    return length
 
 
-def with_length(x: Array, length: Array, bits: int) -> Array:
+def with_length(x: Array, length: Array, bits: Array | int) -> Array:
     """x, which has `length` bits, shifted to have `bits` of them."""
     shifted: Array = (x << np.maximum(bits - length, 0)) >> np.maximum(length - bits, 0)
     return shifted

@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,6 +39,11 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
     """TOML reads the unquoted key `conv.int8` as a table in a table."""
     for key, value in table.items():
         yield from _dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+
+
+def _quoted(text: str) -> str:
+    """A TOML string is a JSON string in which DEL is escaped too."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class Profile:
     def to_toml(self) -> str:
         def lines(table: Mapping[str, str]) -> Iterator[str]:
             for key, value in table.items():
-                yield f"{json.dumps(key) if '.' in key else key} = {json.dumps(value, ensure_ascii=False)}\n"
+                yield f"{_quoted(key) if '.' in key else key} = {_quoted(value)}\n"
 
         head = lines({"name": self.name, "base": self.base})
         return "".join([f"format = {_FORMAT}\n", *head, "\n[rules]\n", *lines(self.changes())])
@@ -124,6 +130,9 @@ def _from_document(document: Mapping[str, Any], default_name: str) -> Profile:
         raise InputError(
             f"its rules are {rules!r}, not a table", fix='write [rules], then lines like conv = "one-step"'
         )
+    for key, count in Counter(key for key, _ in _dotted(rules)).items():
+        if count > 1:
+            raise InputError(f"it gives a rule for {key} twice")
     return PROFILES[document["base"]].override(dict(_dotted(rules)), str(document.get("name") or default_name))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from goldnn.arithmetic.fixed_point import Array, clip_to, round_away
+from goldnn.arithmetic.fixed_point import Array, clip_to, round_away, shift_up
 
 _STEPS = 512
 
@@ -31,7 +31,7 @@ def interpolation_table(
 def interpolate(table: Array, x: Array) -> Array:
     """Look up values that fit in int16, but are held wider."""
     index = (x >> 7) + _STEPS // 2
-    value: Array = np.take(table, index) + ((np.take(np.diff(table), index) * (x & 127) + 64) >> 7)
+    value: Array = np.take(table, index) + shift_up(np.take(np.diff(table), index) * (x & 127), 7)
     return value
 
 
@@ -56,7 +56,7 @@ def sigmoid_argument(scale: float) -> tuple[int, int]:
 
 def _sigmoid(x: Array, multiplier: int, shift: int, bits: int, limit: int) -> tuple[Array, Array]:
     """Where the argument is negative, and the table at its magnitude, with `bits` more bits."""
-    argument = (x.astype(np.int64) * multiplier + ((1 << shift) >> 1)) >> shift
+    argument = shift_up(x.astype(np.int64) * multiplier, shift)
     magnitude = np.abs(argument)
     index = np.minimum(magnitude >> bits, 254)
     value = (np.take(_SIGMOID, index) << bits) + np.take(np.diff(_SIGMOID), index) * (magnitude & ((1 << bits) - 1))
@@ -66,10 +66,10 @@ def _sigmoid(x: Array, multiplier: int, shift: int, bits: int, limit: int) -> tu
 def interpolated_logistic(x: Array, multiplier: int, shift: int) -> Array:
     """The logistic function of (x * multiplier >> shift) / (3 * 4096), in units of 2^-15."""
     negative, value = _sigmoid(x, multiplier, shift, 9, limit=32767 << 10)
-    return np.where(negative, 2**25 - value + 511, value + 512) >> 10
+    return np.where(negative, (2**25 - value + 511) >> 10, (value + 512) >> 10)
 
 
 def interpolated_tanh(x: Array, multiplier: int, shift: int) -> Array:
     """tanh of the same argument, as 2 * sigmoid(2 * argument) - 1."""
     negative, value = _sigmoid(x, multiplier, shift, 8, limit=65535 << 8)
-    return np.where(negative, 2**23 - value + 127, value - 2**23 + 128) >> 8
+    return np.where(negative, (2**23 - value + 127) >> 8, (value - 2**23 + 128) >> 8)

@@ -126,7 +126,8 @@ def hard_swish(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
 @_real_function
 def gelu(x: Tensor, *, out: Tensor, rule: Rule, approximate: bool = False) -> Array:
     def exact(v: Array) -> Array:
-        return 0.5 * v * elementary(erfc, x)(v * -math.sqrt(0.5))
+        result: Array = 0.5 * v * elementary(erfc, x)(v * -math.sqrt(0.5))
+        return result
 
     def by_tanh(v: Array) -> Array:
         return 0.5 * v * (1 + elementary(np.tanh, x)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule
-from goldnn.arithmetic.fixed_point import bit_length, divide_toward_zero, shift_away, split_multiplier
+from goldnn.arithmetic.fixed_point import bit_length, divide_toward_zero, shift_away, shift_up, split_multiplier
 from goldnn.arithmetic.transcendental import reciprocal
 from goldnn.graph import Tensor
 from goldnn.ops.pointwise import are_symmetric_int16
@@ -29,7 +29,7 @@ def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor) -> Array:
     ratios = [float(np.float32(x.scale) / np.float32(out.scale)) for x in (a, b)]
     shift = min(max(21 - math.frexp(max(ratios))[1], 1), 62)
     left, right = (round(min(ratio * 2**shift, 2**40)) for ratio in ratios)
-    return (centered(a, np.int64) * left + centered(b, np.int64) * (sign * right) + (1 << (shift - 1))) >> shift
+    return shift_up(centered(a, np.int64) * left + centered(b, np.int64) * (sign * right), shift)
 
 
 def _right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:

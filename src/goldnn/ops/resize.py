@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule, round_away
-from goldnn.arithmetic.fixed_point import high_product, shift_away
+from goldnn.arithmetic.fixed_point import shift_away, shift_up
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import MAX_ELEMENTS
 from goldnn.ops.registry import operator, require
-from goldnn.ops.values import carried, real, store
+from goldnn.ops.values import carried, real, saturate, store
 
 Method: TypeAlias = Literal["bilinear", "nearest", "area"]
 
@@ -53,6 +53,7 @@ class Neighbours(NamedTuple):
 
     @staticmethod
     def of(size: int, count: int, align_corners: bool, half_pixel_centers: bool, fixed_point: bool) -> "Neighbours":
+        positions: Array
         if fixed_point:
             before, after = _spans(size, count, align_corners)
             one, step = 1024, (1024 * before + after // 2) // after
@@ -76,10 +77,10 @@ def blend(corners: Sequence[Array], down: Array, across: Array, x: Tensor, out: 
     a, b, c, d = (values.astype(down.dtype) if raw else real(x.holding(values)) for values in corners)
     up, back = one - down, one - across
     # In float32, the order of these products and sums shows in the result.
-    total = a * up * back + b * down * back + c * up * across + d * down * across
+    total: Array = a * up * back + b * down * back + c * up * across + d * down * across
     if fixed_point:
-        return (high_product(total, 1, 20) if rule.formula == "fixed10-up" else shift_away(total, 20)).astype(out.dtype)
-    return np.clip(total + 0.5, *out.limits).astype(out.dtype) if raw else store(total, out, rule=rule)
+        return (shift_up if rule.formula == "fixed10-up" else shift_away)(total, 20).astype(out.dtype)
+    return saturate(total + 0.5, out) if raw else store(total, out, rule=rule)
 
 
 def _area_means(values: Array, axis: int, count: int) -> Array:

@@ -12,7 +12,15 @@ from functools import cache
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule, transcendental
-from goldnn.arithmetic.fixed_point import bit_length, clip_to, high_product, shift_away, split_multiplier, with_length
+from goldnn.arithmetic.fixed_point import (
+    bit_length,
+    clip_to,
+    high_product,
+    shift_away,
+    shift_up,
+    split_multiplier,
+    with_length,
+)
 from goldnn.arithmetic.tables import interpolate, interpolation_table
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.pointwise import are_symmetric_int16, elementary
@@ -57,7 +65,7 @@ class Softmax8:
         return looked_up
 
     def summands(self, exponentials: Array) -> Array:
-        return (exponentials + 2**11) >> 12
+        return shift_up(exponentials, 12)
 
     def reciprocal(self, sums: Array) -> tuple[Array, Array]:
         """A factor, and the right shift that takes its product with an exponential to the result's steps."""
@@ -102,11 +110,11 @@ class Softmax16:
     def reciprocal(self, sums: Array) -> tuple[Array, Array]:
         length = bit_length(sums)
         # The sum's leading bits, as 1 + x, with x spread over the range of int16.
-        leading = (with_length(sums, length, 31) + 2**13) >> 14
+        leading = shift_up(with_length(sums, length, 31), 14)
         return interpolate(self._tables[1], clip_to(leading - 2**16 - 2**15, 15)), length - 1
 
     def probabilities(self, exponentials: Array, factor: Array, shift: Array) -> Array:
-        return saturate((exponentials * factor + (1 << (shift - 1))) >> shift, self.out)
+        return saturate(shift_up(exponentials * factor, shift), self.out)
 
 
 def integer_softmax(x: Tensor, out: Tensor, rule: Rule, beta: float) -> Softmax8 | Softmax16 | None:
