@@ -93,12 +93,14 @@ def logarithm(x: Array, integer_bits: int, result_bits: int) -> Array:
     quarters. Two splits are tried, of x and of x / sqrt(2). A rational function then gives log(r / c).
     """
     c, root_half = 0.5**0.25, _constant(0.5**0.5)
+    excess = np.maximum(bit_length(x) - 31, 0)  # of sums on which the reference overflows
+    x = x >> excess
     length, reduced_length = bit_length(x), bit_length(high_product(x, root_half))
     r = np.minimum(
         clip_to(2 * high_product(with_length(x, length, 31), root_half), 31),
         clip_to(with_length(x, reduced_length, 31), 31),
     )
-    quarters = np.maximum(4 * (length - 1) + 1, 4 * reduced_length - 1) - 4 * (31 - integer_bits)
+    quarters = np.maximum(4 * (length - 1) + 1, 4 * reduced_length - 1) + 4 * (excess + integer_bits - 31)
 
     mean, q = (r + _constant(c) + 1) >> 1, 2 * (r - _constant(c))
     q2 = high_product(q, q)
