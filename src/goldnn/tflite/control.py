@@ -1,0 +1,146 @@
+"""Branches, loops and resource variables. A variable that a subgraph touches becomes its argument and result."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from goldnn.arithmetic import Profile
+from goldnn.errors import ModelError, UnsupportedError
+from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
+from goldnn.ops.registry import OPERATORS, require
+from goldnn.passes import missing_operators, validate
+from goldnn.reference import ReferenceProgram
+from goldnn.reference.runner import Runner
+from goldnn.tflite.table import Operation, reads, writes
+
+if TYPE_CHECKING:
+    from goldnn.tflite.reader import Reader
+    from goldnn.tflite.writer import Writer
+
+
+@reads("VAR_HANDLE", "VarHandleOptions")
+def _handle(reader: "Reader", operation: Operation) -> None:
+    container, name = operation.options["container"], operation.options["shared_name"] or "variable"
+    reader.handles[operation.output] = f"{container}/{name}" if container else name
+
+
+def _variable(reader: "Reader", operation: Operation) -> str:
+    if operation.input(0) not in reader.handles:
+        raise UnsupportedError("a variable that is chosen at run time")
+    return reader.handles[operation.input(0)]
+
+
+@reads("READ_VARIABLE")
+def _read_variable(reader: "Reader", operation: Operation) -> None:
+    reader.apply("identity", reader.value_of(_variable(reader, operation), operation.output), out=operation.output)
+
+
+@reads("ASSIGN_VARIABLE")
+def _assign_variable(reader: "Reader", operation: Operation) -> None:
+    value = operation.input(1)
+    reader.apply("identity", value, out=reader.successor(reader.value_of(_variable(reader, operation), value)))
+
+
+@reads("CALL_ONCE", "CallOnceOptions")
+def _call_once(reader: "Reader", operation: Operation) -> None:
+    """The subgraph is run now, and what it leaves in the variables is their first value."""
+    model, index = reader.model, operation.options["init_subgraph_index"]
+    if index in model.initializers:
+        return
+    initializer = model.reader(index)
+    names = [*initializer.first]
+    graph = _function(initializer, names)
+    if missing := missing_operators(graph):
+        raise UnsupportedError(", ".join(missing))
+    require(len(graph.inputs) == len(graph.outputs) == len(names), "its subgraph has inputs or outputs")
+    validate(graph)
+    runner = Runner(ReferenceProgram, Profile.of(graph.profile), DEFAULT_DEADLINE_SECONDS)
+    values = runner.run(graph, [model.variables[name].data for name in names])
+    model.variables.update({n: model.variables[n].holding(value) for n, value in zip(names, values, strict=True)})
+    model.initializers.add(index)
+
+
+def _function(callee: "Reader", variables: Sequence[str]) -> Graph:
+    """A subgraph without its handles, which takes and gives back these variables after its own values."""
+    firsts = [callee.first.get(name) or _like(callee.model.variables[name]) for name in variables]
+    lasts = [callee.latest.get(name, first) for name, first in zip(variables, firsts, strict=True)]
+    inputs, outputs = ([t for t in side if t not in callee.handles] for side in (callee.inputs, callee.outputs))
+    return callee.graph([*inputs, *firsts], [*outputs, *lasts], name=f"subgraph {callee.index}")
+
+
+def _like(tensor: Tensor) -> Tensor:
+    return Tensor(tensor.dtype, None, tensor.quantization)
+
+
+def _call(
+    reader: "Reader", operation: Operation, arguments: Sequence[Tensor | None], indexes: Sequence[int]
+) -> tuple[list[Tensor | None], list[Tensor], list[Graph]]:
+    """The operands and results of a node that calls these subgraphs, and the subgraphs. The last gives the results."""
+    handles = tuple(tensor and reader.handles.get(tensor) for tensor in arguments)
+    callees = [reader.model.reader(index, handles) for index in indexes]
+    for result, given in zip(operation.outputs, callees[-1].outputs, strict=False):
+        if given in callees[-1].handles:
+            reader.handles[result] = callees[-1].handles[given]
+    variables = [*dict.fromkeys(name for callee in callees for name in callee.first)]
+    values = [reader.value_of(name, reader.model.variables[name]) for name in variables]
+    operands = [tensor for tensor in arguments if tensor not in reader.handles]
+    results = [tensor for tensor in operation.outputs if tensor not in reader.handles]
+    graphs = [_function(callee, variables) for callee in callees]
+    return [*operands, *values], [*results, *map(reader.successor, values)], graphs
+
+
+@reads("IF", "IfOptions")
+def _if(reader: "Reader", operation: Operation) -> None:
+    indexes = [operation.options[f"{branch}_subgraph_index"] for branch in ("then", "else")]
+    operands, results, (then, otherwise) = _call(reader, operation, operation.inputs[1:], indexes)
+    reader.node("if", [operation.input(0), *operands], results, then=then, otherwise=otherwise)
+
+
+@reads("WHILE", "WhileOptions")
+def _while(reader: "Reader", operation: Operation) -> None:
+    indexes = [operation.options[f"{part}_subgraph_index"] for part in ("cond", "body")]
+    operands, results, (condition, body) = _call(reader, operation, operation.inputs, indexes)
+    if len(body.outputs) != len(operands) or not condition.outputs:
+        raise ModelError(f"its body gives {len(body.outputs)} values for {len(operands)}, or its condition none")
+    if not set(condition.outputs[1:]) <= set(condition.inputs):
+        raise UnsupportedError("a condition that changes variables")
+    reader.node("while", operands, results, condition=replace(condition, outputs=condition.outputs[:1]), body=body)
+
+
+@reads("STABLEHLO_COMPOSITE", "StableHLOCompositeOptions")
+def _composite(reader: "Reader", operation: Operation) -> None:
+    """Its decomposition takes its place, under tensors of no number."""
+    operands, results, (graph,) = _call(
+        reader, operation, operation.inputs, [operation.options["decomposition_subgraph_index"]]
+    )
+    fits = (len(operands), len(results)) == (len(graph.inputs), len(graph.outputs)) and all(operands)
+    require(fits, "its inputs and outputs are not those of its decomposition")
+    reader.model.count_operators(len(graph.nodes))
+    tensors = {tensor: replace(tensor, index=None) for tensor in graph.tensors}
+    tensors.update({inner: outer for inner, outer in zip(graph.inputs, operands, strict=True) if outer})
+    for node in graph.nodes:
+        origin = reader.origin if node.op in OPERATORS else node.origin  # what is missing keeps its own name
+        reader.nodes.append(replace(node.rewired(tensors), origin=origin))
+    for inner, outer in zip(graph.outputs, results, strict=True):
+        reader.apply("identity", tensors[inner], out=outer)
+
+
+@writes("if")
+def _write_if(writer: "Writer", node: Node) -> None:
+    then, otherwise = (writer.subgraph(node.attributes[name], node.operands[1:]) for name in ("then", "otherwise"))
+    options = {"then_subgraph_index": then, "else_subgraph_index": otherwise}
+    writer.operations.append(Operation("IF", node.inputs, node.outputs, options))
+
+
+@writes("while")
+def _write_while(writer: "Writer", node: Node) -> None:
+    """TFLite's body gives back every value, and so does the loop."""
+    body, values = node.attributes["body"], node.operands
+    whole = replace(body, outputs=[*body.outputs, *body.inputs[len(body.outputs) :]])
+    options = {
+        "cond_subgraph_index": writer.subgraph(node.attributes["condition"], values),
+        "body_subgraph_index": writer.subgraph(whole, values),
+    }
+    results = [*node.outputs, *map(_like, values[len(node.outputs) :])]
+    writer.operations.append(Operation("WHILE", values, results, options))

@@ -1,0 +1,184 @@
+"""FlatBuffers tables by field name. The schema package gives each table's layout.
+
+Its generated accessors check no bounds and spend microseconds on each field, so reading is done here.
+"""
+
+import re
+import struct
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import flatbuffers
+import numpy as np
+import tflite
+from numpy.typing import DTypeLike
+
+from goldnn.arithmetic import Array
+from goldnn.errors import ModelError
+
+IDENTIFIER = b"TFL3"
+_UNSIGNED, _SIGNED, _SHORT = struct.Struct("<I"), struct.Struct("<i"), struct.Struct("<H")
+
+
+class Field(NamedTuple):
+    slot: int
+    flags: Any
+    """The number type of `flatbuffers`. A vector, string or table is an offset."""
+    default: Any
+
+    @property
+    def is_offset(self) -> bool:
+        return self.flags is flatbuffers.number_types.UOffsetTFlags
+
+
+class _Spy:
+    """Stands in for a builder, to learn what the schema package's `Add` functions would write."""
+
+    def __getattr__(self, method: str) -> Any:
+        number_type = method.removeprefix("Prepend").removesuffix("Slot").removesuffix("Relative")
+        flags = getattr(flatbuffers.number_types, f"{number_type}Flags")
+        return lambda slot, _, default: setattr(self, "field", Field(slot, flags, flags.py_type(default)))
+
+
+@cache
+def layout(table: str) -> dict[str, Field]:
+    """The table's fields, by their names in the schema."""
+    fields, spy = {}, _Spy()
+    for name, add in vars(sys.modules[f"tflite.{table}"]).items():
+        if name.startswith(f"{table}Add"):
+            add(spy, 0)
+            fields[re.sub("(?<!^)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()] = spy.field
+    return fields
+
+
+@cache
+def names(enumeration: str) -> dict[int, str]:
+    return {number: name for name, number in vars(getattr(tflite, enumeration)).items() if name[0] != "_"}
+
+
+def number(enumeration: str, name: str) -> int:
+    return int(getattr(getattr(tflite, enumeration), name))
+
+
+def damaged(problem: str) -> ModelError:
+    return ModelError(f"the file is damaged or cut short: {problem}")
+
+
+class File:
+    """The bytes, and an allowance that keeps the work linear where many tables point to one large vector."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._allowance = 16 * len(data) + 2**20
+
+    def spend(self, size: int) -> None:
+        self._allowance -= size
+        if self._allowance < 0:
+            raise damaged("its tables describe far more data than it holds")
+
+    def root(self) -> "Table":
+        return Table(self, _UNSIGNED.unpack_from(self.data)[0], "Model")
+
+    def array(self, start: int, count: int, dtype: DTypeLike) -> Array:
+        """A read-only view."""
+        if start + count * np.dtype(dtype).itemsize > len(self.data):
+            raise damaged(f"{count:,} elements at byte {start:,} pass its end")
+        return np.frombuffer(self.data, dtype, count, start)
+
+
+class Table:
+    """Reads a table's fields. One that points outside the file raises `struct.error` or a ModelError."""
+
+    __slots__ = ("_fields", "_file", "_offsets", "_position")
+
+    def __init__(self, file: File, position: int, name: str) -> None:
+        self._file, self._position, self._fields = file, position, layout(name)
+        vtable = position - _SIGNED.unpack_from(file.data, position)[0]
+        size = _SHORT.unpack_from(file.data, vtable)[0] if vtable >= 0 else 0
+        if size < 4:
+            raise damaged(f"the {name} table at byte {position:,} has no list of fields")
+        file.spend(size)
+        self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", file.data, vtable + 4)
+
+    def _place(self, slot: int) -> int:
+        offset: int = self._offsets[slot] if slot < len(self._offsets) else 0
+        return offset and self._position + offset
+
+    def _target(self, field: str) -> int:
+        place = self._place(self._fields[field].slot)
+        return place and place + _UNSIGNED.unpack_from(self._file.data, place)[0]
+
+    def __getitem__(self, field: str) -> Any:
+        """A number."""
+        slot, flags, default = self._fields[field]
+        place = self._place(slot)
+        return flags.packer_type.unpack_from(self._file.data, place)[0] if place else default
+
+    def __contains__(self, field: str) -> bool:
+        return self._place(self._fields[field].slot) != 0
+
+    def has_newer_field(self) -> bool:
+        """Whether it sets a field that the schema package does not know."""
+        return any(self._offsets[max((field.slot for field in self._fields.values()), default=-1) + 1 :])
+
+    def array(self, field: str, dtype: DTypeLike) -> Array:
+        """A vector as a view, which is empty if the field is absent."""
+        start = self._target(field)
+        array = self._file.array(start + 4, start and _UNSIGNED.unpack_from(self._file.data, start)[0], dtype)
+        self._file.spend(array.nbytes)
+        return array
+
+    def integers(self, field: str) -> list[int]:
+        values: list[int] = self.array(field, "<i4").tolist()
+        return values
+
+    def text(self, field: str) -> str:
+        return self.array(field, np.uint8).tobytes().decode(errors="replace")
+
+    def table(self, field: str, name: str) -> "Table | None":
+        position = self._target(field)
+        return Table(self._file, position, name) if position else None
+
+    def tables(self, field: str, name: str) -> list["Table"]:
+        first, offsets = self._target(field) + 4, self.array(field, "<u4").tolist()
+        return [Table(self._file, first + 4 * index + offset, name) for index, offset in enumerate(offsets)]
+
+
+@dataclass
+class Record:
+    """A table to write. A value is a number, string, array, record or list of records; None leaves a field out."""
+
+    name: str
+    fields: dict[str, Any]
+
+
+def _written(builder: flatbuffers.Builder, value: Any) -> int:
+    if isinstance(value, Record):
+        fields = [(layout(value.name)[name], item) for name, item in value.fields.items() if item is not None]
+        ready = [(field, _written(builder, item) if field.is_offset else item) for field, item in fields]
+        builder.StartObject(max((field.slot for field, _ in ready), default=-1) + 1)
+        for field, item in ready:
+            if field.is_offset:
+                builder.PrependUOffsetTRelativeSlot(field.slot, item, 0)
+            else:
+                builder.PrependSlot(field.flags, field.slot, field.flags.py_type(item), field.default)
+        return int(builder.EndObject())
+    if isinstance(value, str):
+        return int(builder.CreateString(value))
+    if isinstance(value, np.ndarray):
+        if value.dtype == np.uint8:
+            builder.Prep(16, value.size)  # runtimes use weights in place, with vector loads
+        return int(builder.CreateNumpyVector(value))
+    offsets = [_written(builder, item) for item in value]
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return int(builder.EndVector())
+
+
+def serialize(root: Record) -> bytes:
+    builder = flatbuffers.Builder()
+    builder.Finish(_written(builder, root), IDENTIFIER)
+    return bytes(builder.Output())

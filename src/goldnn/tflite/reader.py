@@ -1,0 +1,274 @@
+"""From a .tflite file to a graph."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from goldnn import files
+from goldnn.arithmetic import Array
+from goldnn.errors import Error, InputError, ModelError, UnsupportedError
+from goldnn.graph import Builder, Graph, Origin, Signature, State, Tensor
+from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
+from goldnn.ops.custom import custom_op
+from goldnn.ops.registry import require
+from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
+from goldnn.tflite.table import OPTIONS_TABLES, READERS, Operation, Options
+from goldnn.tflite.tensors import pick, read_buffer, read_tensor
+
+_COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
+_NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
+_VECTOR_OPTIONS = {"new_shape": "<i4", "squeeze_dims": "<i4", "boundaries": "<f4"}
+
+
+def load(source: files.PathLike | bytes) -> Graph:
+    """Read a .tflite file, given by its path or its bytes.
+
+    Operators that goldnn lacks stay in the graph, so that a session can name them all at once.
+    """
+    return ModelFile.open(source).graph
+
+
+class ModelFile:
+    """What the subgraphs of one file share."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        if data[4:8] != IDENTIFIER:
+            raise ModelError("it is not a .tflite model" if data else "it is empty")
+        self.file, self.name = File(data), name
+        root = self.file.root()
+        if root["version"] != 3:
+            raise UnsupportedError(f"its schema version is {root['version']}, not 3")
+        if any(entry.text("name") == "COMPRESSION_METADATA" for entry in root.tables("metadata", "Metadata")):
+            raise UnsupportedError(
+                "its weights are compressed for tflite-micro", "bring the file from before that step"
+            )
+        self.kinds = [*map(_kind, root.tables("operator_codes", "OperatorCode"))]
+        self.buffers = [read_buffer(self.file, buffer) for buffer in root.tables("buffers", "Buffer")]
+        self.subgraphs = root.tables("subgraphs", "SubGraph")
+        self.variables: dict[str, Tensor] = {}
+        """Each variable's type and first value, by name."""
+        self.initializers: set[int] = set()
+        """The subgraphs that have given variables their first values."""
+        self._operator_count = 0
+        self._readers: dict[tuple[int, tuple[str | None, ...]], Reader] = {}
+        self._callers: list[int] = []
+
+        signatures = root.tables("signature_defs", "SignatureDef")
+        entries = dict.fromkeys([0, *(signature["subgraph_index"] for signature in signatures)])
+        self.entries = {index: self.reader(index) for index in entries}
+        self.graphs = {index: reader.entry_point() for index, reader in self.entries.items()}
+        self.graph = self.graphs[0]
+        self.graph.signatures = {table.text("signature_key"): self._signature(table) for table in signatures}
+
+    @staticmethod
+    def open(source: files.PathLike | bytes) -> "ModelFile":
+        if isinstance(source, bytes | bytearray | memoryview):
+            data, name = bytes(source), ""
+        else:
+            data, name = _read_file(source), str(source)
+        try:
+            return ModelFile(data, name)
+        except struct.error as error:
+            raise damaged("a table lies outside it").at(name) from error
+        except Error as error:
+            error.at(name)
+            raise
+
+    def reader(self, index: int, handles: tuple[str | None, ...] = ()) -> "Reader":
+        """A subgraph, translated for a call whose arguments are handles of these variables, or else values."""
+        key = (index, handles if any(handles) else ())
+        if key not in self._readers:
+            require(index not in self._callers, f"subgraph {index} calls itself")
+            require(len(self._callers) <= MAX_NESTING, f"its subgraphs nest deeper than the limit of {MAX_NESTING}")
+            self._callers.append(index)
+            try:
+                self._readers[key] = Reader(self, *key)
+            finally:
+                self._callers.pop()
+        return self._readers[key]
+
+    def count_operators(self, count: int) -> None:
+        self._operator_count += count
+        if self._operator_count > MAX_NODES:
+            raise UnsupportedError(f"its operators pass the limit of {MAX_NODES:,}", "cut it into smaller models")
+
+    def _signature(self, table: Table) -> Signature:
+        index = table["subgraph_index"]
+        graph, tensors = self.graphs[index], self.entries[index].tensors
+        inputs, outputs = (
+            {
+                entry.text("name"): pick(tensors, entry["tensor_index"], "tensor")
+                for entry in table.tables(side, "TensorMap")
+            }
+            for side in ("inputs", "outputs")
+        )
+        return Signature(graph, inputs, outputs)
+
+
+def _read_file(path: object) -> bytes:
+    if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
+        raise InputError(f"a model cannot be read from a {type(path).__name__}", "give a path, bytes or a Graph")
+    location = Path(path)
+    with files.naming(location):
+        size = location.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise UnsupportedError(f"its {size:,} bytes pass the limit of {MAX_FILE_BYTES:,}").at(location)
+    return files.read_bytes(location)
+
+
+def _kind(code: Table) -> tuple[str, bool]:
+    """An operator's name, and whether it is a custom one."""
+    # Old files set only the narrow field, which the schema package always prefers.
+    number = max(code["builtin_code"], code["deprecated_builtin_code"])
+    name = names("BuiltinOperator").get(number) or _NEWER_BUILTINS.get(number, f"built-in {number}")
+    return (code.text("custom_code"), True) if name == "CUSTOM" else (name, False)
+
+
+def _options(operator: Table, name: str | None) -> Options:
+    if name is None:
+        return {}
+    union, field = ("BuiltinOptions", "builtin_options")
+    if name not in names(union).values():
+        union, field = ("BuiltinOptions2", "builtin_options2")
+    table = operator.table(field, name) if names(union).get(operator[f"{field}_type"]) == name else None
+    if table is None:  # runtimes then take zeros, not the schema's defaults
+        return {key: () if entry.is_offset else entry.flags.py_type() for key, entry in layout(name).items()}
+    if table.has_newer_field():
+        raise UnsupportedError("an option newer than the schema package")
+
+    def vector(key: str) -> Any:
+        return tuple(table.array(key, _VECTOR_OPTIONS[key]).tolist()) if key in _VECTOR_OPTIONS else table.text(key)
+
+    return {key: vector(key) if entry.is_offset else table[key] for key, entry in layout(name).items()}
+
+
+class Reader(Builder):
+    """Translates one subgraph.
+
+    A variable, be it a resource or a recurrent layer's state tensor, becomes a chain of tensors, each written once.
+    """
+
+    def __init__(self, model: ModelFile, index: int, handles: Sequence[str | None]) -> None:
+        super().__init__()
+        self.model, self.index = model, index
+        self.table = pick(model.subgraphs, index, "subgraph")
+        self.tensor_tables = self.table.tables("tensors", "Tensor")
+        read = [read_tensor(model.file, table, n, model.buffers) for n, table in enumerate(self.tensor_tables)]
+        self.tensors = [tensor for tensor, _ in read]
+        self._lacking = {tensor: need for tensor, need in read if need}
+        self.inputs, self.outputs = self._listed(self.table, "inputs"), self._listed(self.table, "outputs")
+        self.handles = {tensor: name for tensor, name in zip(self.inputs, handles, strict=False) if name}
+        """The variable that each resource tensor stands for."""
+        self.first: dict[str, Tensor] = {}
+        self.latest: dict[str, Tensor] = {}
+        """Each variable's value on entry, and by now."""
+        self._state_tensors = {
+            tensor: f"{tensor.name or 'state'}:{tensor.index}" + (f" of subgraph {index}" if index else "")
+            for tensor, table in zip(self.tensors, self.tensor_tables, strict=True)
+            if table["is_variable"] and tensor not in self.inputs
+        }
+        self._variable_of: dict[Tensor, str] = {}
+        self._written = set(self.inputs)
+
+        operators = self.table.tables("operators", "Operator")
+        model.count_operators(len(operators))
+        for position, operator in enumerate(operators):
+            self._translate(position, operator)
+        self.outputs = [*map(self._operand, self.outputs)]
+
+    def value_of(self, name: str, like: Tensor) -> Tensor:
+        """A variable's present value. `like` gives its type, and its shape if nothing initializes it."""
+        if name not in self.latest:
+            if name not in self.model.variables:
+                # Runtimes clear state to real zeros.
+                zero = np.array(like.zero_point).astype(like.dtype)
+                self.model.variables[name] = like.holding(np.broadcast_to(zero, like.nominal_shape or ()))
+            known = self.model.variables[name]
+            self.first[name] = self.latest[name] = Tensor(known.dtype, None, known.quantization, name=name)
+        self._variable_of[self.latest[name]] = name
+        return self.latest[name]
+
+    def successor(self, state: Tensor) -> Tensor:
+        """The tensor to which a node must write the new value of an input that is a variable."""
+        require(state in self._variable_of, f"its state, {state.label}, is not marked as a variable")
+        new = self.latest[self._variable_of[state]] = state.shaped(None)
+        return new
+
+    def entry_point(self) -> Graph:
+        """The subgraph as one that a user runs, with its variables as state."""
+        for tensor in (*self.inputs, *self.outputs):
+            if tensor in self._lacking and not any(tensor in (*node.inputs, *node.outputs) for node in self.nodes):
+                raise UnsupportedError(f"it has {self._lacking[tensor]}, which goldnn lacks")
+        for tensor in self.inputs:
+            assert tensor.index is not None and tensor.nominal_shape is not None
+            signature = self.tensor_tables[tensor.index].integers("shape_signature")
+            free = signature if len(signature) == len(tensor.nominal_shape) else tensor.nominal_shape
+            tensor.dims = tuple(None if mark < 0 else n for n, mark in zip(tensor.nominal_shape, free, strict=True))
+            tensor.value = None
+        # A trace shows a state tensor as the run leaves it.
+        for tensor, name in self._state_tensors.items():
+            if name in self.latest:
+                self.latest[name].index, self.latest[name].name = tensor.index, tensor.name
+        state = [State(name, read, self.latest[name], self._initial(name)) for name, read in self.first.items()]
+        return self.graph(self.inputs, self.outputs, name=self.model.name, state=state)
+
+    def _initial(self, name: str) -> Array:
+        return self.model.variables[name].data
+
+    def _listed(self, table: Table, field: str) -> list[Tensor]:
+        return [pick(self.tensors, index, "tensor") for index in table.integers(field)]
+
+    def _operand(self, tensor: Tensor) -> Tensor:
+        if tensor in self._state_tensors:
+            return self.value_of(self._state_tensors[tensor], tensor)
+        if tensor.value is None and tensor not in self._written and 0 in (shape := tensor.nominal_shape or ()):
+            tensor.dims, tensor.value = shape, np.empty(shape, tensor.dtype)  # an empty constant has no buffer
+        return tensor
+
+    def _translate(self, position: int, table: Table) -> None:
+        kind, is_custom = pick(self.model.kinds, table["opcode_index"], "operator code")
+        if kind in _COMPILED_FOR:
+            raise UnsupportedError(f"it was compiled for {_COMPILED_FOR[kind]}", "bring the file from before that step")
+        indexes = table.integers("inputs")
+        inputs = [None if index == -1 else self._operand(pick(self.tensors, index, "tensor")) for index in indexes]
+        operation = Operation(kind, inputs, self._listed(table, "outputs"))
+        self._written.update(operation.outputs)
+        if "intermediates" in table:
+            operation.intermediates = self._listed(table, "intermediates")
+        if is_custom:
+            start, size = table["large_custom_options_offset"], table["large_custom_options_size"]
+            stored = self.model.file.array(start, size, np.uint8) if start > 1 else table.array("custom_options", "u1")
+            self.model.file.spend(stored.size)
+            operation.custom_options = stored.tobytes()
+        origin = self.origin = Origin(position, kind, operation.outputs[0].name if operation.outputs else "")
+        count = len(self.nodes)
+        try:
+            self._add(operation, table)
+        except UnsupportedError as error:
+            if error.fix:
+                raise
+            del self.nodes[count:]
+            self.origin = replace(origin, kind=f"{kind} with {error.problem}" if error.problem else kind)
+            self.node("unsupported", inputs, operation.outputs)
+        except Error as error:
+            error.at(origin)
+            raise
+
+    def _add(self, operation: Operation, table: Table) -> None:
+        kind = operation.kind
+        if kind not in READERS and operation.custom_options is None:
+            raise UnsupportedError("")
+        if self._lacking:
+            takes_handles = kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "IF", "WHILE")
+            needs = (self._lacking.get(tensor) for tensor in (*operation.inputs, *operation.outputs) if tensor)
+            if need := next((n for n in needs if n and not (takes_handles and n == "RESOURCE tensors")), None):
+                raise UnsupportedError(need)
+        if kind in READERS:
+            operation.options = _options(table, OPTIONS_TABLES.get(kind))
+            READERS[kind](self, operation)
+        else:
+            self.node(custom_op(kind), operation.inputs, operation.outputs, options=operation.custom_options)
