@@ -16,6 +16,7 @@ _CONV = {**_WINDOW, "dilation": per_axis("dilation_h_factor", "dilation_w_factor
 _POOL = {**_WINDOW, "size": per_axis("filter_height", "filter_width")}
 _WINDOW_3D = {**CLAMP, **_PADDING, "stride": per_axis("stride_d", "stride_h", "stride_w")}
 _CONV_3D = {**_WINDOW_3D, "dilation": per_axis("dilation_d_factor", "dilation_h_factor", "dilation_w_factor")}
+_SUM = {**CLAMP, "by_shifts": option("pot_scale_int16")}
 _DYNAMIC_RANGE = {"asymmetric_inputs": option("asymmetric_quantize_inputs")}
 _DENSE = {**CLAMP, **_DYNAMIC_RANGE, "keep_dims": option("keep_num_dims")}
 _MATMUL = {**_DYNAMIC_RANGE, "transpose_a": option("adj_x"), "transpose_b": option("adj_y")}
@@ -59,26 +60,25 @@ def _depth_multiplier(node: Node) -> Options:
     return {"depth_multiplier": weights[-1] // x[-1]} if x[-1] and weights[-1] else {}
 
 
-def _general_scales(_: Node) -> Options:
-    return {"pot_scale_int16": False}
-
-
 def _is_3d(node: Node) -> bool:
     return len(node.operands[1].dims or ()) == 5
 
 
 _LOWER_CASE = """
-    ABS ADD_N ATAN2 BITCAST BITWISE_XOR BROADCAST_TO CAST CEIL COS ELU EMBEDDING_LOOKUP EQUAL EXP EXPAND_DIMS FILL FLOOR
-    FLOOR_DIV FLOOR_MOD GATHER_ND GREATER GREATER_EQUAL HARD_SWISH HASHTABLE_LOOKUP LESS LESS_EQUAL LOG LOGICAL_AND
-    LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MATRIX_DIAG MATRIX_SET_DIAG MAXIMUM MINIMUM NEG NOT_EQUAL POW PRELU RANGE
-    RANK RIGHT_SHIFT ROUND RSQRT SCATTER_ND SEGMENT_SUM SIGN SIN SLICE SQRT SQUARE SQUARED_DIFFERENCE TANH TILE
-    TRANSPOSE WHERE ZEROS_LIKE
+    ABS ADD_N ATAN2 BITCAST BITWISE_XOR BROADCAST_TO CAST CEIL COMPLEX_ABS COS ELU EMBEDDING_LOOKUP EQUAL EXP
+    EXPAND_DIMS FILL FLOOR FLOOR_DIV FLOOR_MOD GATHER_ND GREATER GREATER_EQUAL HARD_SWISH HASHTABLE_LOOKUP LESS
+    LESS_EQUAL LOG LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOGISTIC LOG_SOFTMAX MATRIX_DIAG MATRIX_SET_DIAG MAXIMUM
+    MINIMUM NEG NOT_EQUAL POW PRELU RANGE RANK RFFT2D RIGHT_SHIFT ROUND RSQRT SCATTER_ND SEGMENT_SUM SIGN SIN SLICE
+    SQRT SQUARE SQUARED_DIFFERENCE TANH TILE TRANSPOSE WHERE ZEROS_LIKE
 """
 _RENAMED = {
     "BATCH_TO_SPACE_ND": "batch_to_space",
     "BROADCAST_ARGS": "broadcast_shapes",
     "DYNAMIC_UPDATE_SLICE": "update_slice",
+    "IMAG": "imaginary_part",
+    "REAL": "real_part",
     "REVERSE_V2": "reverse",
+    "SELECT": "select_rows",
     "SELECT_V2": "select",
     "SPACE_TO_BATCH_ND": "space_to_batch",
     "TOPK_V2": "top_k",
@@ -101,8 +101,8 @@ add_rows(
     Row("MAX_POOL_2D", "max_pool", "Pool2DOptions", _POOL),
     Row("L2_POOL_2D", "l2_pool", "Pool2DOptions", _POOL),
     # Element by element.
-    Row("ADD", "add", "AddOptions", CLAMP, derived=_general_scales),
-    Row("SUB", "sub", "SubOptions", CLAMP, derived=_general_scales),
+    Row("ADD", "add", "AddOptions", _SUM),
+    Row("SUB", "sub", "SubOptions", _SUM),
     Row("MUL", "mul", "MulOptions", CLAMP),
     Row("DIV", "div", "DivOptions", CLAMP),
     Row("QUANTIZE", "convert", suits=lambda node: node.outputs[0].is_quantized),
@@ -110,7 +110,6 @@ add_rows(
     *(Row(kind, "clamp", implied={"clamp": clamp}) for kind, clamp in _CLAMPS.items()),
     Row("LEAKY_RELU", "leaky_relu", "LeakyReluOptions", _same("alpha")),
     Row("GELU", "gelu", "GeluOptions", _same("approximate")),
-    Row("SELECT", "select", implied={"leading": True}),
     Row("BUCKETIZE", "bucketize", "BucketizeOptions", _same("boundaries")),
     # Along axes.
     *(
