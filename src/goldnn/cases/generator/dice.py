@@ -56,6 +56,10 @@ class Dice:
             sizes[axis] = (sizes[axis] + 1) // 2
         return tuple(sizes)
 
+    def narrowed(self, shape: Shape) -> Shape:
+        """A shape that broadcasts to this one."""
+        return tuple(self.pick(size, size, 1) for size in shape[self.between(0, len(shape)) :])
+
     def scale(self, near: float) -> float:
         return 2.0 ** round(math.log2(near)) * self.pick(1, 1, 1, 0.75) if self.dyadic else near
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from goldnn.cases.generator.draft import Draft, Span, like
 from goldnn.cases.generator.recipes import ANY, EIGHT_BIT, NUMERIC, QUANTIZED, REAL, recipe
-from goldnn.graph import Quantization, Shape, Tensor
+from goldnn.graph import Quantization, Tensor
 from goldnn.ops.values import RELU, RELU1, RELU6, Clamp, real
 
 POSITIVE: Span = (0.05, 12)
@@ -79,7 +79,7 @@ def leaky_relu(d: Draft, x: Tensor) -> Tensor:
 
 @recipe("PRELU", REAL, links=True)
 def prelu(d: Draft, x: Tensor) -> Tensor:
-    return d.compute("prelu", x, d.random(d.pick(x.shape[-1:], _narrowed(d, x.shape)), (-1.5, 1.5)))
+    return d.compute("prelu", x, d.random(d.pick(x.shape[-1:], d.narrowed(x.shape)), (-1.5, 1.5)))
 
 
 @recipe("QUANTIZE", QUANTIZED, None)
@@ -107,17 +107,12 @@ def cast(d: Draft, x: Tensor) -> Tensor:
     return d.apply("cast", x, out=Tensor(np.dtype(d.pick(*ANY.split()))))
 
 
-def _narrowed(d: Draft, shape: Shape) -> Shape:
-    """A shape that broadcasts to this one."""
-    return tuple(d.pick(size, size, 1) for size in shape[d.between(0, len(shape)) :])
-
-
 def partner(d: Draft, x: Tensor, span: Span | None = None, alike: bool = False) -> Tensor:
     """A second operand: an earlier tensor (a residual connection), or a new one that may have to be broadcast."""
     earlier = [t for t in d.values if t is not x and (t.dtype, t.shape) == (x.dtype, x.shape)]
     if earlier and not span and not alike and d.chance(0.8):
         return d.pick(*earlier)
-    shape = x.shape if d.chance() else _narrowed(d, x.shape)
+    shape = x.shape if d.chance() else d.narrowed(x.shape)
     return d.either(d.random(shape, span, x if alike else None), fed=0.7)
 
 
@@ -189,8 +184,11 @@ def add_n(d: Draft, x: Tensor) -> Tensor:
 
 
 def _compare(op: str, d: Draft, x: Tensor) -> Tensor:
-    # LiteRT compares quantized values through multipliers that must be below 1.
-    return d.apply(op, x, partner(d, x, (-4, 4), alike=d.chance()), out=Tensor(np.dtype(bool)))
+    # LiteRT compares quantized values through multipliers that must be below 1, hence the narrow span.
+    other = partner(d, x, (-4, 4), alike=d.chance(0.7))
+    if other in d.values and other.shape == x.shape:
+        d.values[other] = np.where(d.rng.random(x.shape) < 0.3, d.values[x], d.values[other])
+    return d.apply(op, x, other, out=Tensor(np.dtype(bool)))
 
 
 for _name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
@@ -200,10 +198,10 @@ for _name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQ
 @recipe("SELECT", ANY)
 def select(d: Draft, x: Tensor) -> Tensor:
     condition = d.fed(Tensor.constant(d.rng.random(d.pick(x.shape, x.shape[:1], ())) < 0.5))
-    return d.apply("select", condition, x, d.input(x.shape, like=x), out=like(x), leading=True)
+    return d.apply("select_rows", condition, x, d.input(x.shape, like=x), out=like(x))
 
 
 @recipe("SELECT_V2", ANY, (1, 5))
 def select_v2(d: Draft, x: Tensor) -> Tensor:
-    condition = d.fed(Tensor.constant(d.rng.random(_narrowed(d, x.shape)) < 0.5))
+    condition = d.fed(Tensor.constant(d.rng.random(d.narrowed(x.shape)) < 0.5))
     return d.apply("select", condition, x, partner(d, x, alike=True), out=like(x))

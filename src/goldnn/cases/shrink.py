@@ -1,0 +1,170 @@
+"""Making a failing model as small as it can be while it still fails."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations, groupby
+from typing import TypeAlias
+
+from goldnn.arithmetic import Array, Profile
+from goldnn.errors import Error
+from goldnn.graph import Graph, Node, Quantization, Tensor
+from goldnn.ops import OPERATORS
+from goldnn.session import Session
+
+Example: TypeAlias = tuple[Graph, Sequence[Array]]
+Fails: TypeAlias = Callable[[Graph, Sequence[Array]], bool]
+Axis: TypeAlias = tuple[Tensor, int]
+
+DEFAULT_ATTEMPTS = 1000
+# An operator ties at most so many axes together (inputs, weights, bias), unless it ties all that have one size.
+_MAX_TIED_AXES = 3
+_MAX_AXES_TO_COMBINE = 8
+
+
+def shrink(
+    graph: Graph,
+    inputs: Sequence[Array],
+    fails: Fails,
+    *,
+    arithmetic: Profile | str | None = None,
+    attempts: int = DEFAULT_ATTEMPTS,
+) -> Example:
+    """Drop operators, options and slices of tensors for as long as `fails` holds.
+
+    `fails` is asked at most `attempts` times, and only about models that goldnn can run.
+    """
+    search = _Search((graph, inputs), fails, arithmetic, attempts)
+    while search.improve(partial(_fewer_operators, arithmetic)) or search.improve(_fewer_options) or search.crop():
+        pass
+    return search.best
+
+
+def isolate(graph: Graph, inputs: Sequence[Array], fails: Fails, *, arithmetic: Profile | str | None = None) -> Example:
+    """The first step of `shrink` alone: the fewest neighbouring operators that still fail on their golden inputs."""
+    search = _Search((graph, inputs), fails, arithmetic, DEFAULT_ATTEMPTS)
+    while search.improve(partial(_fewer_operators, arithmetic)):
+        pass
+    return search.best
+
+
+@dataclass
+class _Search:
+    best: Example
+    fails: Fails
+    arithmetic: Profile | str | None
+    attempts: int
+
+    def improve(self, candidates: Callable[[Graph, Sequence[Array]], Iterator[Example]]) -> bool:
+        """Move to the first of the candidates that is valid and fails."""
+        for graph, inputs in candidates(*self.best):
+            if self.attempts <= 0:
+                break
+            try:
+                outputs = Session(graph, engine="reference", arithmetic=self.arithmetic).run(*inputs)
+            except Error:
+                continue
+            if all(output.size for output in outputs):
+                self.attempts -= 1
+                if self.fails(graph, inputs):
+                    self.best = graph, inputs
+                    return True
+        return False
+
+    def crop(self) -> bool:
+        """One pass from the longest axes to the shortest, so that none is tried again after another's success."""
+        before, size = self.best, max(_axes_by_size(*self.best), default=0)
+        while size > 1:
+            if not self.improve(partial(_crops, size)):
+                size = max((n for n in _axes_by_size(*self.best) if n < size), default=0)
+        return self.best is not before
+
+
+def _fewer_operators(arithmetic: Profile | str | None, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+    operators = [list(nodes) for _, nodes in groupby(graph.nodes, lambda node: node.origin)]
+    if len(operators) < 2:
+        return
+    everything = replace(graph, outputs=graph.tensors)
+    trace = Session(everything, engine="reference", arithmetic=arithmetic).run(*inputs)
+    values = dict(zip(everything.outputs, trace, strict=True))
+    for kept in [*([operator] for operator in operators), operators[:-1], operators[1:]]:
+        yield _part(graph, [node for operator in kept for node in operator], values)
+
+
+def _part(graph: Graph, nodes: Sequence[Node], values: Mapping[Tensor, Array]) -> Example:
+    """Some nodes as a graph, fed with the values that they had in the whole."""
+    written = [tensor for node in nodes for tensor in node.outputs]
+    read = dict.fromkeys(tensor for node in nodes for tensor in node.operands)
+    state = [entry for entry in graph.state if entry.read in read and entry.write in written]
+    hidden = {tensor for entry in state for tensor in (entry.read, entry.write)}
+    inputs = [tensor for tensor in read if tensor.value is None and tensor not in written and tensor not in hidden]
+    outputs = [tensor for tensor in written if tensor in graph.outputs or not (tensor in read or tensor in hidden)]
+    part = replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, state=state)
+    return part.resized(*(values[tensor].shape for tensor in inputs)), [values[tensor] for tensor in inputs]
+
+
+def _fewer_options(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+    for position, node in enumerate(graph.nodes):
+        for plainer in _plainer(node):
+            yield (
+                _unshaped(replace(graph, nodes=[*graph.nodes[:position], plainer, *graph.nodes[position + 1 :]])),
+                inputs,
+            )
+
+
+def _plainer(node: Node) -> Iterator[Node]:
+    """The node with one option back at its default."""
+    if node.op == "transpose_conv" and len(node.inputs) > 3:  # a stated output shape would forbid every crop
+        yield replace(node, inputs=node.inputs[:3])
+    for name, default in OPERATORS[node.op].defaults.items():
+        if node.attributes.get(name, default) not in (default, (default, default)):
+            yield replace(node, attributes={**node.attributes, name: default})
+
+
+def _sources(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+    constants = {tensor: tensor.value for tensor in graph.tensors if tensor.value is not None}
+    state = {entry.read: entry.initial for entry in graph.state}
+    return {**dict(zip(graph.inputs, inputs, strict=True)), **state, **constants}
+
+
+def _axes_by_size(graph: Graph, inputs: Sequence[Array]) -> dict[int, list[Axis]]:
+    axes = defaultdict(list)
+    for tensor, array in _sources(graph, inputs).items():
+        for axis, size in enumerate(array.shape):
+            axes[size].append((tensor, axis))
+    return axes
+
+
+def _crops(size: int, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+    """Axes of one size may have to be cropped together. Rather than know which, try them: validation tells."""
+    by_size = _axes_by_size(graph, inputs)
+    axes = by_size.get(size, [])
+    counts = range(1, min(len(axes) - 1, _MAX_TIED_AXES if len(axes) <= _MAX_AXES_TO_COMBINE else 1) + 1)
+    groups = [axes, *(group for count in counts for group in combinations(axes, count))] if axes else []
+    # Dropping a half, a quarter and so on finds one bad element; a divisor undoes a depth multiplier or groups.
+    lengths = {
+        1,
+        *(size - (size >> shift) for shift in range(1, size.bit_length())),
+        *(n for n in by_size if n and size % n == 0),
+    }
+    for length in sorted(lengths - {size}):
+        for group in groups:
+            for kept in (slice(length), slice(size - length, None)):
+                yield _cropped(graph, inputs, group, kept)
+
+
+def _cropped(graph: Graph, inputs: Sequence[Array], axes: Sequence[Axis], kept: slice) -> Example:
+    arrays, tensors = _sources(graph, inputs), dict[Tensor, Tensor]()
+    for tensor, axis in axes:
+        array = arrays[tensor] = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
+        new = tensors[tensor] = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)
+        if (old := new.quantization) and old.per_channel and old.axis == axis:
+            new.quantization = Quantization(old.scales[kept], old.zero_points[kept], axis)
+    state = [replace(entry, initial=arrays[entry.read]) for entry in graph.state]
+    return _unshaped(replace(graph, state=state).rewired(tensors)), [arrays[tensor] for tensor in graph.inputs]
+
+
+def _unshaped(graph: Graph) -> Graph:
+    """A copy that declares no shape for what its nodes write."""
+    return graph.rewired({tensor: tensor.shaped(None) for node in graph.nodes for tensor in node.outputs})
