@@ -3,6 +3,7 @@
 Its generated accessors check no bounds and spend microseconds on each field, so reading is done here.
 """
 
+import math
 import re
 import struct
 import sys
@@ -71,12 +72,16 @@ class File:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self._allowance = 16 * len(data) + 2**20
+        self._allowance: float = 16 * len(data) + 2**20
 
     def spend(self, size: int) -> None:
         self._allowance -= size
         if self._allowance < 0:
             raise damaged("its tables describe far more data than it holds")
+
+    def trust(self) -> None:
+        """Lift the allowance once the whole file has been read, so that it can be described again and again."""
+        self._allowance = math.inf
 
     def root(self) -> "Table":
         return Table(self, _UNSIGNED.unpack_from(self.data)[0], "Model")

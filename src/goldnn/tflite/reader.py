@@ -63,6 +63,7 @@ class ModelFile:
         self.graphs = {index: reader.entry_point() for index, reader in self.entries.items()}
         self.graph = self.graphs[0]
         self.graph.signatures = {table.text("signature_key"): self._signature(table) for table in signatures}
+        self.file.trust()
 
     @staticmethod
     def open(source: files.PathLike | bytes) -> "ModelFile":
@@ -166,7 +167,7 @@ class Reader(Builder):
         self.first: dict[str, Tensor] = {}
         self.latest: dict[str, Tensor] = {}
         """Each variable's value on entry, and by now."""
-        self._state_tensors = {
+        self.state_tensors = {
             tensor: f"{tensor.name or 'state'}:{tensor.index}" + (f" of subgraph {index}" if index else "")
             for tensor, table in zip(self.tensors, self.tensor_tables, strict=True)
             if table["is_variable"] and tensor not in self.inputs
@@ -174,9 +175,9 @@ class Reader(Builder):
         self._variable_of: dict[Tensor, str] = {}
         self._written = set(self.inputs)
 
-        operators = self.table.tables("operators", "Operator")
-        model.count_operators(len(operators))
-        for position, operator in enumerate(operators):
+        self.operator_tables = self.table.tables("operators", "Operator")
+        model.count_operators(len(self.operator_tables))
+        for position, operator in enumerate(self.operator_tables):
             self._translate(position, operator)
         self.outputs = [*map(self._operand, self.outputs)]
 
@@ -210,7 +211,7 @@ class Reader(Builder):
             tensor.dims = tuple(None if mark < 0 else n for n, mark in zip(tensor.nominal_shape, free, strict=True))
             tensor.value = None
         # A trace shows a state tensor as the run leaves it.
-        for tensor, name in self._state_tensors.items():
+        for tensor, name in self.state_tensors.items():
             if name in self.latest:
                 self.latest[name].index, self.latest[name].name = tensor.index, tensor.name
         state = [State(name, read, self.latest[name], self._initial(name)) for name, read in self.first.items()]
@@ -223,8 +224,8 @@ class Reader(Builder):
         return [pick(self.tensors, index, "tensor") for index in table.integers(field)]
 
     def _operand(self, tensor: Tensor) -> Tensor:
-        if tensor in self._state_tensors:
-            return self.value_of(self._state_tensors[tensor], tensor)
+        if tensor in self.state_tensors:
+            return self.value_of(self.state_tensors[tensor], tensor)
         if tensor.value is None and tensor not in self._written and 0 in (shape := tensor.nominal_shape or ()):
             tensor.dims, tensor.value = shape, np.empty(shape, tensor.dtype)  # an empty constant has no buffer
         return tensor

@@ -13,8 +13,9 @@ from goldnn.errors import Error, UnsupportedError
 from goldnn.graph import Builder, Graph, Node, Shape, Tensor
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
-from goldnn.passes import bind, missing_operators, rule_key, specialize, validate
+from goldnn.passes import rule_key
 from goldnn.tflite.flat import Record, number, serialize
+from goldnn.tflite.shapes import inferred_shapes, usual_shape
 from goldnn.tflite.table import OPTIONS_TABLES, ROWS, WRITERS, Operation
 from goldnn.tflite.tensors import OPAQUE, stored_bytes, tensor_record
 
@@ -138,12 +139,6 @@ def _code_record(kind: str, is_custom: bool) -> Record:
     )
 
 
-def _usual_shape(tensor: Tensor) -> Shape:
-    if tensor.has_shape or tensor.nominal_shape is None:
-        return tuple(1 if size is None else size for size in tensor.dims or ())
-    return tensor.nominal_shape
-
-
 class Writer(Builder):
     """Writes one subgraph. The nodes that it is given have the shapes that the usual inputs lead to.
 
@@ -156,7 +151,8 @@ class Writer(Builder):
         self.operations: list[Operation] = []
         self._variables: dict[Tensor, Tensor] = {}
         self._declared = graph.inputs
-        self._shaped = _shaped_tensors(graph, model.profile, shapes)
+        known = inferred_shapes(graph, shapes)
+        self._shaped = {tensor: replace(tensor, dims=known.get(tensor, tensor.dims)) for tensor in graph.tensors}
         self.source = graph.rewired(self._shaped)
         self._results = set(self.source.results)
         for node in self.source.nodes:
@@ -202,7 +198,7 @@ class Writer(Builder):
     def subgraph(self, graph: Graph, arguments: Sequence[Tensor]) -> int:
         """Write a subgraph that is called on these arguments, and give its index."""
         self.model.subgraphs.append(None)
-        return Writer(self.model, graph, len(self.model.subgraphs) - 1, [*map(_usual_shape, arguments)]).index
+        return Writer(self.model, graph, len(self.model.subgraphs) - 1, [*map(usual_shape, arguments)]).index
 
     def tensor_maps(self, tensors: Any) -> list[Record]:
         return [
@@ -268,7 +264,7 @@ class Writer(Builder):
         records = [
             tensor_record(
                 declared.get(tensor, tensor),
-                _usual_shape(tensor),
+                usual_shape(tensor),
                 name=tensor.name or f"t{position}",
                 buffer=self.model.buffer(tensor),
                 is_variable=tensor in self._variables,
@@ -297,17 +293,3 @@ class Writer(Builder):
             }
             fields.update(builtin_options_type=number("BuiltinOptions", name), builtin_options=Record(name, options))
         return Record("Operator", fields)
-
-
-def _shaped_tensors(graph: Graph, profile: Profile, shapes: Sequence[Shape] | None) -> dict[Tensor, Tensor]:
-    """A copy of each tensor, with the shape that it has for the usual inputs where that can be told."""
-    tensors = found = graph.tensors
-    if shapes is None:
-        shapes = [*map(_usual_shape, graph.inputs), *(state.initial.shape for state in graph.state)]
-    if not missing_operators(graph):
-        validate(graph)
-        found = [*specialize(bind(replace(graph, outputs=tensors), profile), shapes).outputs]
-    copies = {tensor: replace(tensor, dims=shaped.dims) for tensor, shaped in zip(tensors, found, strict=True)}
-    for tensor, shape in zip(graph.arguments, shapes, strict=True):
-        copies[tensor].dims = shape
-    return copies

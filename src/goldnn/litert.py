@@ -1,0 +1,291 @@
+"""LiteRT's `Interpreter`, so that a script moves to goldnn by changing its import."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic import Array, Profile
+from goldnn.errors import InputError, ModelError, RunError
+from goldnn.files import PathLike
+from goldnn.graph import Shape, Tensor
+from goldnn.graph.limits import checked_shape
+from goldnn.graph.tensor import format_dims
+from goldnn.session import Engine, Session
+from goldnn.tflite.details import Details, operator_details, tensor_details
+from goldnn.tflite.reader import ModelFile
+from goldnn.tflite.shapes import inferred_shapes
+
+_KEPT_SESSIONS = 8
+
+
+class OpResolverType(enum.Enum):
+    """Every one gives BUILTIN_REF's results."""
+
+    AUTO = 0
+    BUILTIN = 1
+    BUILTIN_REF = 2
+    BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
+
+
+def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
+    """Fail as LiteRT does without the delegate's library, so that a script falls back to the CPU."""
+    raise InputError("goldnn computes every result itself, and loads no delegates", "leave it out").at(library)
+
+
+class _Entry:
+    """A subgraph that can be invoked, with its input buffers and the tensors of its last run."""
+
+    def __init__(self, model: ModelFile, index: int, preserve: bool, options: Mapping[str, Any]) -> None:
+        self.reader, self.graph, self.preserve = model.entries[index], model.graphs[index], preserve
+        self.shapes = {tensor.index: tensor.nominal_shape or () for tensor in self.graph.inputs}
+        self.inputs: dict[int | None, Array] = {}
+        self.results: Mapping[Any, Array] = {}
+        self.session: Session | None = None
+        self.is_allocated = False
+        self._inferred: dict[int | None, Shape] = {}
+        self._outputs = [tensor.index for tensor in self.graph.outputs]
+        self._session_for = lru_cache(_KEPT_SESSIONS)(lambda *shapes: Session(self.graph.resized(*shapes), **options))
+
+    def tensor(self, index: int) -> Tensor:
+        if not 0 <= index < len(self.reader.tensors):
+            raise InputError(f"there is no tensor {index} among {len(self.reader.tensors)}")
+        return self.reader.tensors[index]
+
+    def resize(self, index: int, shape: Shape, strict: bool) -> None:
+        tensor = self.tensor(index)
+        if index not in self.shapes:
+            raise InputError(f"{tensor.label} is not an input")
+        if strict and not tensor.admits(shape):
+            raise RunError(f"{tensor.label} is {format_dims(tensor.dims)}, and only open sizes may change if strict")
+        if shape != self.shapes[index]:
+            self.shapes[index], self.is_allocated, self.results = checked_shape(shape), False, {}
+
+    def allocate(self) -> None:
+        if self.is_allocated:
+            return
+        try:
+            before, self.session = self.session, self._session_for(*self.shapes.values())
+        except ModelError as error:  # in LiteRT, what cannot be prepared or run is a RuntimeError
+            raise RunError(str(error)) from error
+        self._inferred = {}
+        self.take_state(before)
+        self.clear_recurrent_state()
+        self.inputs = {tensor.index: np.zeros(self.shapes[tensor.index], tensor.dtype) for tensor in self.graph.inputs}
+        self.is_allocated = True
+
+    def allocated(self) -> Session:
+        if self.session is None or not self.is_allocated:
+            raise InputError("the tensors are not allocated", "call allocate_tensors() first")
+        return self.session
+
+    def take_state(self, other: Session | None) -> None:
+        if self.session and other and other is not self.session:
+            self.session.state = {**self.session.state, **other.state}
+
+    def clear_recurrent_state(self) -> None:
+        """Resource variables stay, as they do in LiteRT."""
+        if self.session:
+            recurrent = set(self.reader.state_tensors.values())
+            initial = {state.name: state.initial for state in self.graph.state if state.name in recurrent}
+            self.session.state = {**self.session.state, **initial}
+
+    def invoke(self) -> None:
+        if self.session is None or not self.is_allocated:
+            raise RunError("the tensors are not allocated", "call allocate_tensors() first")
+        try:
+            if self.preserve:
+                self.results = self.session.trace(*self.inputs.values())
+            else:
+                self.results = dict(zip(self._outputs, self.session.run(*self.inputs.values()), strict=True))
+        except ModelError as error:
+            raise RunError(str(error)) from error
+
+    def set(self, index: int, value: ArrayLike) -> None:
+        array, buffer = np.asarray(value), self.inputs.get(index) if self.is_allocated else None
+        if buffer is not None and array.dtype == buffer.dtype and array.shape == buffer.shape:
+            buffer[...] = array
+            return
+        tensor, session = self.tensor(index), self.allocated()
+        name = self.reader.state_tensors.get(tensor)
+        if buffer is None and name not in session.state:
+            raise InputError(f"{tensor.label} cannot be set, since it is neither an input nor recurrent state")
+        held = self.view(index)
+        if (array.dtype, array.shape) != (held.dtype, held.shape):
+            found = f"{array.dtype} {list(array.shape)}"
+            raise InputError(f"{tensor.label} must be {held.dtype} {list(held.shape)}, not {found}")
+        session.state = {**session.state, str(name): array}
+
+    def view(self, index: int) -> Array:
+        if self.is_allocated and index in self.inputs:
+            return self.inputs[index]
+        tensor = self.tensor(index)
+        if (name := self.reader.state_tensors.get(tensor)) and name in (state := self.allocated().state):
+            return state[name]
+        if index in self.results:
+            return self.results[index]
+        if tensor.value is not None:
+            return tensor.value
+        self.allocated()
+        if index in self._outputs:
+            return np.zeros(self.known_shapes([index])[index], tensor.dtype)
+        fix = "call invoke() first" if self.preserve else "pass experimental_preserve_all_tensors=True"
+        raise InputError(f"{tensor.label} has no value that is kept", fix)
+
+    def known_shapes(self, indexes: Sequence[int]) -> dict[int, Shape]:
+        """As the last run left them, or else as the inputs' shapes imply them, or else as the file has them."""
+        shapes = {index: self.tensor(index).nominal_shape or () for index in indexes}
+        if self.session and self.is_allocated and not shapes.keys() <= self.shapes.keys():
+            self._inferred = self._inferred or {t.index: s for t, s in inferred_shapes(self.session.graph).items()}
+            shapes = {index: self._inferred.get(index, shape) for index, shape in shapes.items()}
+        return {
+            index: self.results[index].shape if index in self.results else self.shapes.get(index, shape)
+            for index, shape in shapes.items()
+        }
+
+    def details(self, tensors: Sequence[Tensor]) -> list[Details]:
+        indexes = [tensor.index for tensor in tensors if tensor.index is not None]
+        shapes = self.known_shapes(indexes)
+        return [tensor_details(self.reader, index, shapes[index]) for index in indexes]
+
+
+class Interpreter:
+    """Takes LiteRT's arguments, and `engine`, `arithmetic` and `deadline` as a `Session` does.
+
+    The arguments that only tune LiteRT's delegates have no effect.
+    """
+
+    def __init__(
+        self,
+        model_path: PathLike | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: Sequence[object] | None = None,
+        num_threads: int | None = None,
+        experimental_op_resolver_type: OpResolverType = OpResolverType.AUTO,
+        experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
+        *,
+        engine: Engine = "native",
+        arithmetic: Profile | str | None = None,
+        deadline: float | None = None,
+    ) -> None:
+        source = model_path or model_content
+        if not source or (model_path and model_content):
+            raise InputError("give either model_path or model_content")
+        if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
+            raise InputError(f"{experimental_op_resolver_type!r} is no OpResolverType")
+        if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
+            raise InputError(f"num_threads is {num_threads!r}", "give a whole number of 1 or more")
+        if experimental_delegates:
+            raise InputError("goldnn computes every result itself, and takes no delegates", "leave them out")
+        self._model = ModelFile.open(source)
+        options = {"engine": engine, "threads": num_threads, "arithmetic": arithmetic, "deadline": deadline}
+        self._entries = {
+            index: _Entry(self._model, index, experimental_preserve_all_tensors, options)
+            for index in self._model.entries
+        }
+        self._main = self._current = self._entries[0]
+
+    def allocate_tensors(self) -> None:
+        self._main.allocate()
+
+    def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
+        """`input_index` is the tensor's. With `strict`, only the sizes that the model leaves open may change."""
+        self._main.resize(input_index, tuple(np.array(tensor_size, np.int32).reshape(-1).tolist()), strict)
+
+    def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
+        self._main.set(tensor_index, value)
+
+    def invoke(self) -> None:
+        self._invoke(self._main)
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        """A copy of an input, output, constant or state, or with `experimental_preserve_all_tensors` of any tensor."""
+        if subgraph_index not in self._entries:
+            raise InputError(f"subgraph {subgraph_index} is no entry point, so its tensors are not kept")
+        return self._entries[subgraph_index].view(tensor_index).copy()
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that gives the tensor without a copy. Writing to an input's array sets the input."""
+        return lambda: self._main.view(tensor_index)
+
+    def reset_all_variables(self) -> None:
+        self._main.clear_recurrent_state()
+
+    def get_input_details(self) -> list[Details]:
+        return self._main.details(self._main.graph.inputs)
+
+    def get_output_details(self) -> list[Details]:
+        return self._main.details(self._main.graph.outputs)
+
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        if entry := self._entries.get(subgraph_index):
+            return entry.details(entry.reader.tensors)
+        if not 0 <= subgraph_index < self.num_subgraphs():
+            raise InputError(f"there is no subgraph {subgraph_index} among {self.num_subgraphs()}")
+        reader = self._model.reader(subgraph_index)
+        return [tensor_details(reader, index, t.nominal_shape or ()) for index, t in enumerate(reader.tensors)]
+
+    def num_subgraphs(self) -> int:
+        return len(self._model.subgraphs)
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        signatures = self._model.graph.signatures.items()
+        return {key: {"inputs": sorted(s.inputs), "outputs": sorted(s.outputs)} for key, s in signatures}
+
+    def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
+        keys = [*self._model.graph.signatures]
+        if signature_key is None and len(keys) == 1:
+            signature_key = keys[0]
+        if signature_key is None or signature_key not in keys:
+            raise InputError(f"{signature_key!r} names no one signature", f"the model has {', '.join(keys) or 'none'}")
+        return SignatureRunner(self, signature_key)
+
+    def _get_ops_details(self) -> list[Details]:
+        """Private in LiteRT too, but many scripts list the operators with it."""
+        return operator_details(self._main.reader)
+
+    def _invoke(self, entry: _Entry) -> None:
+        if entry is not self._current:
+            # Signatures share resource variables by name.
+            for other in self._entries.values():
+                if other.graph.state:
+                    other.allocate()
+                    other.take_state(self._current.session)
+            self._current = entry
+        entry.invoke()
+
+
+class SignatureRunner:
+    """Runs one signature on arrays by name, resizing its inputs to fit them."""
+
+    def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
+        self._interpreter = interpreter
+        signature = interpreter._model.graph.signatures[signature_key]
+        self._entry = next(entry for entry in interpreter._entries.values() if entry.graph is signature.graph)
+        self._inputs, self._outputs = (dict(sorted(side.items())) for side in (signature.inputs, signature.outputs))
+
+    def __call__(self, /, **inputs: Array) -> dict[str, Array]:
+        if inputs.keys() != self._inputs.keys():
+            raise InputError(f"the signature takes the inputs {[*self._inputs]}, not {[*inputs]}")
+        arrays = {self._inputs[name].index or 0: array for name, array in inputs.items()}
+        for index, array in arrays.items():
+            self._entry.resize(index, np.shape(array), strict=False)
+        self._entry.allocate()
+        for index, array in arrays.items():
+            self._entry.set(index, array)
+        self._interpreter._invoke(self._entry)
+        return {name: self._entry.view(tensor.index or 0).copy() for name, tensor in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, Details]:
+        return dict(zip(self._inputs, self._entry.details([*self._inputs.values()]), strict=True))
+
+    def get_output_details(self) -> dict[str, Details]:
+        return dict(zip(self._outputs, self._entry.details([*self._outputs.values()]), strict=True))
