@@ -83,7 +83,7 @@ def not_negative(values, x):
 
 
 def not_zero(values, x):
-    return np.where(values == x.zero_point, x.zero_point + 1, values)
+    return np.where((values == x.zero_point) | (values == 0), 100, values)
 
 
 def unary(op, d, reach=8.0, result=8.0, adjust=None, **attributes):
@@ -101,6 +101,15 @@ def binary(op, d, result=12.0, adjust=None, **attributes):
     shape = d.pick((2, 50, 60), (1, 1, 60))
     a, b = d.input((2, 50, 60)), d.input(shape, adjust=adjust)
     return d.finish(op, a, b, out=d.tensor(result), **attributes)
+
+
+def div(d):
+    """The reference shifts by more than 31 bits, which C leaves undefined, for dividends near zero."""
+    a = d.input(
+        (50, 60),
+        adjust=lambda v, x: v if x.is_float else np.where(abs(v - float(x.zero_point)) < 32, x.zero_point + 77, v),
+    )
+    return d.finish("div", a, d.input((60,), adjust=not_zero), out=d.tensor(2), clamp=d.clamp())
 
 
 def shifted_sum(op, d):
@@ -146,7 +155,7 @@ def l2_normalize(d):
 
 def reduction(kind, d, result=4.0):
     x = d.input(
-        (4, d.pick(2, 3), d.pick(1, 2, 3) if kind == "prod" else d.pick(2, 5, 7), 300), 2.0 if kind == "prod" else 8.0
+        (4, d.pick(2, 3), d.pick(1, 2, 3) if kind == "prod" else d.pick(2, 5, 7), 300), 1.0 if kind == "prod" else 8.0
     )
     out = same(x) if kind in ("max", "min") or d.pick(True, False, False) else d.tensor(result)
     axes = d.pick(ints(1, 2), ints(1, 2), ints(-2), ints(0, 2))
@@ -226,10 +235,10 @@ RECIPES = {
     **{op: lambda d, op=op: binary(op, d, clamp=d.clamp()) for op in ("add", "sub")},
     **{f"{op}-by-shifts": partial(shifted_sum, op) for op in ("add", "sub")},
     "mul": lambda d: binary("mul", d, 40, clamp=d.clamp()),
-    "div": lambda d: binary("div", d, 2, not_zero, clamp=d.clamp()),
+    "div": div,
     "squared_difference": partial(binary, "squared_difference", result=150),
     **{op: partial(binary, op, adjust=not_zero) for op in ("floor_div", "floor_mod")},
-    **{op: partial(comparison, op) for op in ("equal", "less", "greater_equal")},
+    **{op: partial(comparison, op) for op in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")},
     **{op: partial(extreme, op) for op in ("minimum", "maximum")},
     "quantize": quantize,
     **{f"to-{dtype}": partial(convert, dtype) for dtype in ("int8", "uint8", "int16", "float32")},

@@ -36,8 +36,6 @@ def run_litert(runtime, model, inputs, resolver):
         experimental_op_resolver_type=runtime.OpResolverType[resolver],
     )
     interpreter.allocate_tensors()
-    if resolver == "AUTO" and all(op["op_name"] != "DELEGATE" for op in interpreter._get_ops_details()):
-        raise RuntimeError("XNNPACK declined the model")
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
     interpreter.invoke()

@@ -29,11 +29,12 @@ ROUNDINGS = FIXED_POINT_ROUNDINGS | FLOAT_ROUNDINGS
 
 MODIFIERS = {
     "product32": "the scales are multiplied in float32, and divided in double",
+    "tensor-product32": "like product32, but only where the weights have a single scale",
     "scales32": "the scales are multiplied and divided in float32",
     "ratio32": "a ratio of just two scales is formed in float32",
     "reciprocal": "a real value is multiplied by 1 / scale, not divided by the scale",
     "tables32": "the tables of a 16-bit softmax are built in float32",
-    "negated": "a subtrahend is negated before it is rescaled, not after",
+    "negated": "a subtrahend, or a value on a negative slope, is negated before it is rescaled, not after",
     "wrap": "a result outside the type's range wraps around instead of saturating",
 }
 
@@ -79,6 +80,8 @@ class Rule:
         """The real multiplier a * b / over, from float32 scales, in this rule's precision."""
         narrow = "scales32" in self.modifiers or (b is None and "ratio32" in self.modifiers)
         quotient_type = np.float32 if narrow else np.float64
-        product_type = np.float32 if "product32" in self.modifiers else quotient_type
+        narrow = narrow or "product32" in self.modifiers
+        narrow = narrow or ("tensor-product32" in self.modifiers and b is not None and np.size(b) == 1)
+        product_type = np.float32 if narrow else np.float64
         product = np.asarray(a, product_type) * np.asarray(1 if b is None else b, product_type)
         return np.asarray(product.astype(quotient_type) / np.asarray(over, quotient_type), np.float64)

@@ -3,18 +3,23 @@
 from goldnn.arithmetic.families import FAMILIES
 
 _CONVOLUTIONS = ("conv", "depthwise", "transpose_conv")
+_BYTES = ("int8", "uint8")
 
 
 def _each(rule: str, *keys: str) -> dict[str, str]:
     return dict.fromkeys(keys, rule)
 
 
+def _keys(families: tuple[str, ...], types: tuple[str, ...]) -> list[str]:
+    return [f"{family}.{element}" for family in families for element in types]
+
+
 _LITERT = {
     **_each("two-step", *FAMILIES),
-    **_each("short", *(f"{family}.int16.bias64" for family in _CONVOLUTIONS), "matmul.int16", "prod"),
+    **_each("short", *_keys(_CONVOLUTIONS, ("int16.bias64", "int16.no-bias")), "matmul.int16", "prod"),
     "dense": "float64",
     "dynamic_range": "quantize-inputs",
-    **_each("raw", "select", "concat.int16", "average_pool", "resize"),
+    **_each("raw", "neg", "floor_div", "order.int16", "select", "concat.int16", "average_pool", "resize"),
     "concat": "affine",
     "quantize": "float32-away",
     "cast": "wrap",
@@ -28,27 +33,49 @@ _LITERT = {
 }
 
 _LITERT_2_3 = {
-    **_each("two-step/product32", *(f"{family}.uint8" for family in _CONVOLUTIONS)),
-    **_each("two-step/scales32", "mul", "relu", "leaky_relu", "prelu", "div", "abs"),
+    **_each("two-step/product32", *_keys(_CONVOLUTIONS, ("uint8",))),
+    **_each("two-step/scales32", "mul", "relu", "relu6", "leaky_relu", "prelu", "div", "abs", "rsqrt.int8"),
+    "sum": "raw",
 }
 
 _TFLITE_2_14 = {
-    "dense": "two-step/product32",
-    "dense.int16.bias64": "short/product32",
+    "dense": "two-step/tensor-product32",
+    "dense.int16.bias64": "short/tensor-product32",
+    "equality.int16": "raw",
+    "leaky_relu": "two-step/scales32/negated",
 }
 
 _TFLM = {
-    "dense": "two-step",
-    "dense.int16.bias64": "short",
+    "dense": "two-step/tensor-product32",
+    **_each("short/tensor-product32", "dense.int16.bias64", "dense.int16.no-bias"),
+    **_each("two-step/scales32", "relu", "div", "abs", "rsqrt"),
+    "relu6": "raw",
+    "leaky_relu": "two-step/scales32",
+    **_each("two-step", "logistic.int8", "tanh.int8"),
+    "softmax": "two-step/tables32",
     "lstm": "micro",
 }
 
+# LiteRT's default on x86: XNNPACK, and LiteRT's optimized kernels for what XNNPACK declines.
 _XNNPACK = {
-    **_each("weighted", "add.int8", "add.uint8", "sub.int8", "sub.uint8"),
+    **_each("float32-even/scales32", *_keys((*_CONVOLUTIONS, "dense", "mul"), _BYTES)),
+    **_each("weighted", *_keys(("add", "sub"), _BYTES)),
+    **_each("affine", *_keys(("mean", "sum"), _BYTES)),
+    **_each("coarse/scales32", *_keys(("requantize",), _BYTES)),
+    **_each("coarse/scales32/negated", *_keys(("leaky_relu",), _BYTES)),
+    **_each("float32-offset-even/reciprocal", *_keys(("logistic", "tanh", "function"), _BYTES)),
+    **_each("float32-even/reciprocal", *_keys(("quantize",), _BYTES)),
+    **_each("float-table", *_keys(("softmax",), _BYTES)),
+    **_each("two-step-up", *_keys(("conv", "transpose_conv", "dense"), ("int16",))),
+    **_each("two-step-up", *_keys(("conv", "depthwise"), ("int8.weights4",))),
+    **_each("two-step-up", *_keys(("requantize",), ("int8.retype", "uint8.retype"))),
+    **_each("short", *_keys(("conv", "transpose_conv"), ("int16.bias64", "int16.no-bias"))),
+    "dense.int16.bias64": "float64",
+    "sum.int16": "float32-away/scales32",
 }
 
 _SINGLE_ROUNDING = {
-    **{key: rule.replace("two-step", "one-step").replace("10-away", "10-up") for key, rule in _LITERT.items()},
+    key: rule.replace("two-step", "one-step").replace("10-away", "10-up") for key, rule in _LITERT.items()
 }
 
 _NNAPI = {
@@ -56,10 +83,10 @@ _NNAPI = {
     "dynamic_range": "dequantize-weights",
     "sub": "two-step/negated",
     "div.int32": "floor",
-    **_each("float32-away", "compare", "rsqrt"),
+    **_each("float32-away", "equality", "order", "rsqrt"),
     "select": "float64-offset-away",
     "cast": "saturate",
-    **_each("raw", "relu", "mean", "resize"),
+    **_each("raw", "relu", "relu6", "mean", "resize"),
     "prelu": "two-step/product32/ratio32",
     **_each("two-step", "logistic", "tanh"),
 }

@@ -15,15 +15,19 @@ from goldnn.arithmetic.fixed_point import (
     shorten,
     split_multiplier,
 )
-from goldnn.graph import Tensor
+from goldnn.graph import Node, Tensor
 from goldnn.ops.pointwise import Function, apply, are_symmetric_int16, elementary, tabulated
 from goldnn.ops.registry import broadcast, like_first, operator
-from goldnn.ops.values import RELU, Clamp, are_narrow, centered, real, saturate, store
+from goldnn.ops.values import RELU, RELU6, Clamp, are_narrow, centered, real, saturate, store
 
 _real_function = operator(like_first, family="function", elementwise=True)
 
 
-@operator(like_first, name="clamp", family="relu", elementwise=True)
+def _clamp_family(node: Node) -> str:
+    return "relu6" if tuple(node.attributes.get("clamp", RELU)) == RELU6 else "relu"
+
+
+@operator(like_first, name="clamp", family=_clamp_family, elementwise=True)
 def clamped(x: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = RELU) -> Array:
     """ReLU, ReLU6 and their like."""
     if not are_narrow(x, out):
@@ -49,7 +53,8 @@ def leaky_relu(x: Tensor, *, out: Tensor, rule: Rule, alpha: float) -> Array:
         return apply(lambda v: np.where(v > 0, v, v * alpha), x, out, rule)
     slope = Rescale.by(rule.multiplier(x.scale, np.float32(abs(alpha)), over=out.scale), rule)
     sign = -1 if alpha < 0 else 1
-    return tabulated(lambda each: _two_slopes(each, sign * slope(centered(each)), out, rule), x, out)
+    before, after = (sign, 1) if "negated" in rule.modifiers else (1, sign)
+    return tabulated(lambda each: _two_slopes(each, after * slope(before * centered(each)), out, rule), x, out)
 
 
 @operator(broadcast, family="prelu", elementwise=True)

@@ -12,7 +12,7 @@ from goldnn.arithmetic.transcendental import reciprocal
 from goldnn.graph import Tensor
 from goldnn.ops.pointwise import are_symmetric_int16
 from goldnn.ops.registry import broadcast, operator
-from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, real, saturate, store
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, plain, real, saturate, store
 
 
 def _aligned(a: Tensor, b: Tensor, sign: int, headroom: int, rule: Rule) -> tuple[Array, float]:
@@ -147,8 +147,10 @@ _REAL_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
-    @operator(broadcast, name=name, family="quantize", elementwise=True)
+    @operator(broadcast, name=name, family="floor_div" if name.startswith("floor") else "quantize", elementwise=True)
     def definition(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
+        if rule.formula == "raw" and a.dtype == b.dtype == out.dtype:
+            a, b, out = map(plain, (a, b, out))
         # NumPy's float32 functions differ by CPU in the last bit, which integer results must not.
         left, right = (real(x).astype(np.float64) if x.is_quantized else real(x) for x in (a, b))
         return store(function(left, right), out, rule=rule)

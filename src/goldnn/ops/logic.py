@@ -20,11 +20,15 @@ _COMPARISONS = {
 
 
 def _declare_comparison(name: str, compare: Callable[[Array, Array], Array]) -> None:
-    @operator(broadcast, name=name, family="compare", elementwise=True)
+    @operator(
+        broadcast, name=name, family="equality" if compare in (np.equal, np.not_equal) else "order", elementwise=True
+    )
     def definition(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
         if rule.in_fixed_point and are_narrow(a, b):
             # Both sides are rounded to 256ths, so values that are closer than that may compare equal.
             left, right = (Rescale.by(x.scale, rule)(centered(x) << 8) for x in (a, b))
+        elif rule.formula == "raw":
+            left, right = a.data, b.data
         else:
             left, right = real(a), real(b)
         return compare(left, right).astype(out.dtype)

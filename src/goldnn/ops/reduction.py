@@ -47,6 +47,10 @@ def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: 
     divisor = max(divisor, 1)
     if not (x.is_quantized or out.is_quantized or out.is_float) or (rule.formula == "raw" and x.dtype == out.dtype):
         return divide_toward_zero(sums, divisor).astype(out.dtype)
+    if rule.formula == "affine" and are_narrow(x, out):
+        slope = np.float32(x.scale) / np.float32(out.scale) * (1 / np.float32(divisor))
+        intercept = np.float32(out.zero_point) - np.float32(count * x.zero_point) * slope
+        return saturate(np.rint(sums.astype(np.float32) * slope + intercept), out)
     steps = sums - count * x.zero_point
     if rule.formula == "raw" or not are_narrow(x, out):
         return store(steps.astype(np.float64) * (x.scale / divisor), out, rule=rule)

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rescale, Rule, transcendental
+from goldnn.arithmetic import Array, Rescale, Rule, round_away, transcendental
 from goldnn.arithmetic.fixed_point import (
     bit_length,
     clip_to,
@@ -143,12 +143,24 @@ def _real_arguments(x: Tensor, rule: Rule, beta: float, axis: int) -> Array:
     return arguments
 
 
+def _by_float_table(x: Tensor, out: Tensor, beta: float, axis: int) -> Array:
+    """LiteRT's optimized form: float32 exponentials, added one after another."""
+    exponentials = elementary(np.exp, x)(
+        np.float32(x.scale) * np.float32(beta) * _differences(x, axis).astype(np.float32)
+    )
+    sums = np.take(np.cumsum(exponentials, axis), [-1], axis)
+    steps = exponentials * (1 / (sums * np.float32(out.scale)))
+    return saturate(np.floor(steps + 0.5) if out.dtype == np.uint8 else round_away(steps) + out.zero_point, out)
+
+
 @operator(along_axis, family="softmax")
 def softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> Array:
     if form := integer_softmax(x, out, rule, beta):
         exponentials = form.exponentials(_differences(x, axis))
         sums = form.summands(exponentials).sum(axis, keepdims=True, dtype=np.int64)
         return form.probabilities(exponentials, *form.reciprocal(sums))
+    if rule.formula == "float-table" and are_narrow(x, out) and x.size and beta > 0:
+        return _by_float_table(x, out, beta, axis)
     exponentials = elementary(np.exp, x)(_real_arguments(x, rule, beta, axis))
     return store(exponentials / exponentials.sum(axis, keepdims=True), out, rule=rule)
 

@@ -12,7 +12,6 @@ from goldnn.ops.registry import like_first, operator
 from goldnn.ops.values import are_narrow, centered, saturate
 
 _EXACT: dict[str, Function] = {
-    "neg": np.negative,
     "sign": np.sign,
     "ceil": np.ceil,
     "floor": np.floor,
@@ -52,6 +51,13 @@ def _for_positive(function: Function, out: Tensor, otherwise: int) -> Function:
 @operator(like_first, family="function", elementwise=True)
 def log(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     return apply(_for_positive(elementary(np.log, x), out, out.limits[0]), x, out, rule)
+
+
+@operator(like_first, family="neg", elementwise=True)
+def neg(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
+    if rule.formula == "raw" and x.dtype == out.dtype:
+        return -x.data
+    return apply(np.negative, x, out, rule)
 
 
 @operator(like_first, family="sqrt", elementwise=True)

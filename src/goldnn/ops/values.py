@@ -1,6 +1,7 @@
 """Between stored values and the numbers that they stand for: the first and last step of most definitions."""
 
 import math
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -83,6 +84,11 @@ def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None
     if clamp != NO_CLAMP:
         values = np.clip(values, *(clamp if values.dtype.kind == "f" else clamp_bounds(out, clamp)))
     return values.astype(out.dtype, copy=False)
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """The same stored values, standing for themselves."""
+    return replace(tensor, quantization=None)
 
 
 def carried(x: Tensor, out: Tensor, rule: Rule) -> Array:

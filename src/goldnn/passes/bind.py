@@ -14,12 +14,16 @@ def rule_key(node: Node) -> str | None:
         return None
     tensors = [*node.operands, *node.outputs]
     element = next((tensor for tensor in tensors if tensor.is_quantized), tensors[0])
-    key = f"{family if isinstance(family, str) else family(node)}.{element.type_name}"
-    if any(tensor.dtype == np.int64 for tensor in node.operands):
-        return f"{key}.bias64"
-    if any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors):
-        return f"{key}.per-channel"
-    return key
+    name = family if isinstance(family, str) else family(node)
+    has_no_bias = "bias" in OPERATORS[node.op].signature.parameters and not any(node.inputs[2:3])
+    variants = {
+        ".bias64": any(tensor.dtype == np.int64 for tensor in node.operands),
+        ".no-bias": has_no_bias and element.dtype == np.int16,
+        ".weights4": element.dtype == np.int8 and not element.bits and any(tensor.bits for tensor in node.operands),
+        ".retype": name == "requantize" and node.outputs[0].dtype != element.dtype,
+        ".per-channel": any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors),
+    }
+    return f"{name}.{element.type_name}" + next((variant for variant, applies in variants.items() if applies), "")
 
 
 def bind(graph: Graph, profile: Profile) -> Graph:
