@@ -1,9 +1,18 @@
-"""The native engine: rewrite, plan, emit machine code."""
+"""The native engine: rewrite the graph, plan its kernels and memory, and emit machine code."""
 
-from goldnn.graph import Graph
-from goldnn.reference import ReferenceProgram
-from goldnn.reference.runner import Program
+from goldnn.graph import Graph, Node
+from goldnn.native.partition import partition
+from goldnn.native.runtime.pool import MAX_THREADS, usable_cores
+from goldnn.native.runtime.program import NativeProgram
+from goldnn.native.targets import host_target
 
 
-def compile_graph(graph: Graph, threads: int | None) -> Program:
-    return ReferenceProgram(graph)
+def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
+    """`graph` must be bound and specialized."""
+    return NativeProgram(graph, partition(graph, host_target(), min(threads or MAX_THREADS, MAX_THREADS, usable_cores())))
+
+
+def native_nodes(graph: Graph) -> set[Node]:
+    """The nodes of a specialized graph whose operators run wholly as machine code."""
+    declined = {node.origin for node in partition(graph, host_target(), 1).declined}
+    return {node for node in graph.nodes if node.origin not in declined}

@@ -37,6 +37,17 @@ def cell_counts(window: Window, count_padding: bool = False) -> Array:
     return counts
 
 
+def lowest(x: Tensor) -> float:
+    return float(np.finfo(x.dtype).min) if x.is_float else x.limits[0]
+
+
+def largest_of(largest: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
+    """The result for each window's largest stored value."""
+    if x.is_quantized and (x.dtype, x.quantization) == (out.dtype, out.quantization):
+        return saturate(largest, out, clamp)
+    return store(real(x.holding(largest)), out, clamp, rule)
+
+
 @operator(_pool_shape, family="quantize")
 def max_pool(
     x: Tensor,
@@ -49,10 +60,7 @@ def max_pool(
     clamp: Clamp = NO_CLAMP,
 ) -> Array:
     window = pool_window(x, size=size, stride=stride, padding=padding)
-    largest = window.patches(x.data, np.finfo(x.dtype).min if x.is_float else x.limits[0]).max(_taps(window))
-    if x.is_quantized and (x.dtype, x.quantization) == (out.dtype, out.quantization):
-        return saturate(largest, out, clamp)
-    return store(real(x.holding(largest)), out, clamp, rule)
+    return largest_of(window.patches(x.data, lowest(x)).max(_taps(window), initial=lowest(x)), x, out, rule, clamp)
 
 
 def average_of(sums: Array, counts: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:

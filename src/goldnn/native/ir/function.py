@@ -1,0 +1,188 @@
+"""A function under construction: its instructions, control flow and memory accesses."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from goldnn.native.ir.value import Untraceable, Value, type_name
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """An address. Offsets are in bytes, and no access assumes alignment."""
+
+    function: "Function"
+    name: str
+    type = "ptr"
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    def __add__(self, offset: int | Value) -> "Pointer":
+        if isinstance(offset, Value):
+            return self.function.pointer(f"getelementptr i8, {self}, {offset.astype(np.int64)}")
+        return self.function.pointer(f"getelementptr i8, {self}, i64 {offset}") if offset else self
+
+    def load(self, dtype: DTypeLike, lanes: int = 0) -> Value:
+        if np.dtype(dtype).kind == "b":
+            return self.load(np.uint8, lanes).astype(bool)
+        return self.function.emit(f"load {type_name(np.dtype(dtype), lanes)}, {self}, align 1", dtype, lanes)
+
+    def load_pointer(self) -> "Pointer":
+        return self.function.pointer(f"load ptr, {self}")
+
+    def row(self, index: Value | int, width: int) -> list[Value]:
+        """One row of an int32 table, as int64 scalars."""
+        start = self + index * (4 * width)
+        return [(start + 4 * column).load(np.int32).astype(np.int64) for column in range(width)]
+
+    def store(self, value: "Value | Pointer") -> None:
+        if isinstance(value, Value) and value.dtype.kind == "b":
+            value = value.astype(np.uint8)
+        self.function.do(f"store {value}, {self}, align 1")
+
+    def unless(self, condition: Value, other: "Pointer") -> "Pointer":
+        return self.function.pointer(f"select {condition}, {other}, {self}")
+
+
+@dataclass
+class Loop:
+    """Inside the body, `carried` holds the previous turn's values; assign the next ones. They outlast the loop."""
+
+    index: Value
+    carried: list[Any]
+
+
+class Function:
+    def __init__(self, name: str, parameters: Sequence[str], returns: str = "void") -> None:
+        self.name, self.returns = name, returns
+        self.parameters: list[Any] = [
+            Pointer(self, f"%p{n}") if kind == "ptr" else Value(self, f"%p{n}", kind, 0) for n, kind in enumerate(parameters)
+        ]
+        self.approximates = False
+        """Whether a result may differ from NumPy's in its last bits."""
+        self._lines = ["entry:"]
+        self._block = "entry"
+        self._globals: dict[str, str] = {}
+
+    def _assign(self, instruction: str) -> str:
+        name = f"%v{len(self._lines)}"
+        self._lines.append(f"{name} = {instruction}")
+        return name
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def emit(self, instruction: str, dtype: DTypeLike, lanes: int = 0) -> Value:
+        return Value(self, self._assign(instruction), dtype, lanes)
+
+    def pointer(self, instruction: str) -> Pointer:
+        return Pointer(self, self._assign(instruction))
+
+    def invocation(self, callee: str | Pointer, returns: str, *arguments: Value | Pointer | str) -> str:
+        """The instruction that calls a function by its address, or by its name, which is then declared."""
+        if isinstance(callee, str):
+            types = (x.rpartition(" ")[0] if isinstance(x, str) else x.type for x in arguments)
+            self._globals[callee] = f"declare {returns} @{callee}({', '.join(types)})"
+        target = f"@{callee}" if isinstance(callee, str) else callee.name
+        return f"call {returns} {target}({', '.join(map(str, arguments))})"
+
+    def call(self, callee: str | Pointer, dtype: DTypeLike, lanes: int, *arguments: Value | Pointer | str) -> Value:
+        return self.emit(self.invocation(callee, type_name(np.dtype(dtype), lanes), *arguments), dtype, lanes)
+
+    def perform(self, callee: str | Pointer, *arguments: Value | Pointer | str) -> None:
+        self.do(self.invocation(callee, "void", *arguments))
+
+    def stack(self, size: int | Value) -> Pointer:
+        return self.pointer(f"alloca i8, {size if isinstance(size, Value) else f'i64 {size}'}, align 64")
+
+    def table(self, array: np.ndarray[Any, Any]) -> Pointer:
+        """A read-only array that is part of the code."""
+        name, escaped = f"table{len(self._globals)}", "\\" + array.tobytes().hex("\\")
+        self._globals[name] = f'@{name} = private constant [{array.nbytes} x i8] c"{escaped}", align 64'
+        return Pointer(self, f"@{name}")
+
+    def constant(self, number: Any, dtype: DTypeLike, lanes: int = 0) -> Value:
+        """One number in every lane, or a sequence with one for each."""
+        array = np.asarray(number).astype(dtype)
+        element = type_name(array.dtype)
+        if array.dtype.kind == "f":
+            literals = [f"0x{struct.pack('>d', x).hex()}" for x in array.reshape(-1).tolist()]
+        else:
+            literals = [str(int(x)) for x in array.reshape(-1).tolist()]
+        if len(literals) > 1:
+            return Value(self, f"<{', '.join(f'{element} {x}' for x in literals)}>", dtype, len(literals))
+        return Value(self, f"splat ({element} {literals[0]})" if lanes else literals[0], dtype, lanes)
+
+    def aligned(self, operands: Sequence[Any], dtypes: Sequence[DTypeLike]) -> list[Value]:
+        """Values and numbers, converted to these types and to one width."""
+        lanes = max((x.lanes for x in operands if isinstance(x, Value)), default=0)
+        if any(not isinstance(x, Value | int | float) and np.size(x) != 1 for x in operands):
+            raise Untraceable("an array cannot be combined with a kernel's value")
+        return [
+            x.astype(dtype).splat(lanes) if isinstance(x, Value) else self.constant(x, dtype, lanes)
+            for x, dtype in zip(operands, dtypes, strict=False)
+        ]
+
+    def label(self) -> str:
+        self._lines.append("")
+        return f"b{len(self._lines)}"
+
+    def _enter(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._block = label
+
+    def mark(self, label: str) -> str:
+        """Go on in a new block, which `go` can reach."""
+        self.do(f"br label %{label}")
+        self._enter(label)
+        return label
+
+    def go(self, label: str) -> None:
+        self.do(f"br label %{label}")
+        self._enter(self.label())
+
+    def _branch(self, condition: Value, then: str, otherwise: str) -> None:
+        self.do(f"br {condition}, label %{then}, label %{otherwise}")
+
+    def leave(self, result: object = "void") -> None:
+        self.do(f"ret {result}")
+        self._enter(self.label())
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self.label(), self.label()
+        self._branch(condition, then, after)
+        self._enter(then)
+        yield
+        self.mark(after)
+
+    @contextmanager
+    def loop(
+        self, start: int | Value, stop: int | Value, step: int = 1, carried: Sequence[Value | Pointer] = ()
+    ) -> Iterator[Loop]:
+        """Count from `start` to below `stop`. The body runs at least once."""
+        first = [start if isinstance(start, Value) else self.constant(start, np.int64), *carried]
+        before, head, after = self._block, self.label(), self.label()
+        self.mark(head)
+        position = len(self._lines)
+        phis: list[Any] = [self.pointer("") if isinstance(x, Pointer) else x.derive("") for x in first]
+        loop = Loop(phis[0], phis[1:])
+        yield loop
+        following = [loop.index + step, *loop.carried]
+        for line, (phi, x, y) in enumerate(zip(phis, first, following, strict=True), position):
+            self._lines[line] += f"phi {phi.type} [{x.name}, %{before}], [{y.name}, %{self._block}]"
+        self._branch(following[0] < stop, head, after)
+        self._enter(after)
+
+    def text(self) -> str:
+        ending = "ret void" if self.returns == "void" else "unreachable"
+        header = f"define {self.returns} @{self.name}({', '.join(map(str, self.parameters))}) #0 {{"
+        # x86 would otherwise split 512-bit vectors in two.
+        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+        return "\n".join([*self._globals.values(), header, *self._lines, ending, "}", attributes])

@@ -1,0 +1,151 @@
+"""NumPy's operations as instructions. Each gives NumPy's result for every input, or is absent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from goldnn.native.ir.function import Function, Pointer
+from goldnn.native.ir.value import Untraceable, Value, untyped
+
+Emitter = Callable[..., Value]
+
+
+def _choose(x: Value, signed: str, unsigned: str, floating: str) -> str:
+    if not (name := {"i": signed, "f": floating}.get(x.dtype.kind, unsigned)):
+        raise Untraceable(f"kernels have no {signed or floating} for {x.dtype}")
+    return name
+
+
+def _instruction(signed: str, unsigned: str, floating: str = "", gives: type | None = None) -> Emitter:
+    return lambda a, b: a.derive(f"{_choose(a, signed, unsigned, floating)} {a}, {b.name}", gives)
+
+
+def _rounding(name: str) -> Emitter:
+    return lambda x: x.intrinsic(name) if x.dtype.kind == "f" else x
+
+
+def _logical(name: str) -> Emitter:
+    return lambda a, b: _instruction(name, name)(a.astype(bool), b.astype(bool))
+
+
+def where(function: Function, condition: Any, a: Any, b: Any) -> Value:
+    dtype = np.result_type(*(x if type(x) in (int, float, bool) else x.dtype for x in (a, b)))
+    condition, a, b = function.aligned((condition, a, b), (bool, dtype, dtype))
+    return untyped(a.derive(f"select {condition}, {a}, {b}"))  # type: ignore[no-any-return]
+
+
+def _extreme(name: str, beats: np.ufunc) -> Emitter:
+    def emit(a: Value, b: Value) -> Value:
+        if a.dtype.kind != "f":
+            return a.intrinsic(_choose(a, f"s{name}", f"u{name}", ""), b)
+        chosen = where(a.function, beats(b, a), b, a)  # a NaN in `a` comes through
+        return where(a.function, np.isnan(b), b, chosen) if b.name.startswith("%") else chosen
+
+    return emit
+
+
+def _shift(signed: str, unsigned: str) -> Emitter:
+    def emit(x: Value, bits: Value) -> Value:
+        # NumPy shifts everything out where LLVM's result would be undefined: two half shifts do the same.
+        width, shift = 8 * x.dtype.itemsize, _instruction(signed, unsigned)
+        if not bits.name.startswith("%") and 0 <= int(bits.name.rstrip(")").split()[-1]) < width:
+            return shift(x, bits)
+        count = untyped(np.minimum(bits.astype(f"u{x.dtype.itemsize}"), width))
+        return shift(shift(x, count >> 1), count - (count >> 1))
+
+    return emit
+
+
+def shift_right(x: Value, bits: Value) -> Value:
+    """For a count that is known to be less than the width."""
+    return _instruction("ashr", "lshr")(x, bits)
+
+
+def _floor_divide(a: Any, b: Any) -> Any:
+    if a.dtype.kind != "i":
+        raise Untraceable(f"kernels have no floor division for {a.dtype}")
+    divisor = np.where((b == 0) | (b == -1), 1, b)  # either may trap
+    quotient = _instruction("sdiv", "")(a, divisor)
+    floored = quotient - ((quotient * divisor != a) & ((a ^ divisor) < 0)).astype(a.dtype)
+    return np.where(b == 0, 0, np.where(b == -1, -a, floored))
+
+
+def _absolute(x: Any) -> Any:
+    return x.intrinsic("fabs") if x.dtype.kind == "f" else np.where(x < 0, -x, x)
+
+
+def _sign(x: Any) -> Any:
+    sign = (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    return np.where(np.isnan(x), x, sign) if x.dtype.kind == "f" else sign
+
+
+def _clip(_: Function, x: Any, low: Any, high: Any) -> Any:
+    # NumPy allows whole-number bounds outside the range of the type.
+    limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
+    if low is not None and not (limits and type(low) is int and low <= limits.min):
+        x = np.maximum(x, low)
+    if high is not None and not (limits and type(high) is int and high >= limits.max):
+        x = np.minimum(x, high)
+    return x
+
+
+def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
+    """table[index] in every lane. The table must have three spare bytes at its end."""
+    word = np.dtype(np.int32) if dtype.itemsize < 4 else dtype
+    offsets, function = index.astype(np.int32) * dtype.itemsize, table.function
+    if not index.lanes:
+        return (table + offsets).load(dtype)
+    addresses = function.pointer(f"getelementptr i8, {table}, {offsets}")
+    blank, everywhere = function.constant(0, word, index.lanes), function.constant(True, bool, index.lanes)
+    name = f"llvm.masked.gather.{blank.suffix}.v{index.lanes}p0"
+    words = function.call(name, word, index.lanes, f"<{index.lanes} x ptr> {addresses.name}", everywhere, blank)
+    return words.astype(np.uint8).astype(dtype) if dtype.kind == "b" else words.astype(dtype)
+
+
+def _take(function: Function, table: Any, index: Any, mode: str = "raise") -> Value:
+    # Unused lanes hold anything, so every index is brought into range.
+    inside = np.clip(index.astype(np.int32), 0, table.size - 1)
+    return gather(function.table(np.append(table, np.zeros(3, table.dtype))), table.dtype, inside)
+
+
+Value.UFUNCS.update(
+    {
+        np.add: _instruction("add", "add", "fadd"),
+        np.subtract: _instruction("sub", "sub", "fsub"),
+        np.multiply: _instruction("mul", "mul", "fmul"),
+        np.true_divide: _instruction("", "", "fdiv"),
+        np.floor_divide: _floor_divide,
+        np.remainder: lambda a, b: untyped(np.where(b == 0, 0, a - _floor_divide(a, b) * b)),
+        np.bitwise_and: _instruction("and", "and"),
+        np.bitwise_or: _instruction("or", "or"),
+        np.bitwise_xor: _instruction("xor", "xor"),
+        np.left_shift: _shift("shl", "shl"),
+        np.right_shift: _shift("ashr", "lshr"),
+        np.logical_and: _logical("and"),
+        np.logical_or: _logical("or"),
+        np.logical_xor: _logical("xor"),
+        np.logical_not: lambda x: x.astype(bool) ^ True,
+        np.invert: lambda x: x ^ x.function.constant(-1, x.dtype),
+        np.equal: _instruction("icmp eq", "icmp eq", "fcmp oeq", bool),
+        np.not_equal: _instruction("icmp ne", "icmp ne", "fcmp une", bool),
+        np.less: _instruction("icmp slt", "icmp ult", "fcmp olt", bool),
+        np.less_equal: _instruction("icmp sle", "icmp ule", "fcmp ole", bool),
+        np.greater: _instruction("icmp sgt", "icmp ugt", "fcmp ogt", bool),
+        np.greater_equal: _instruction("icmp sge", "icmp uge", "fcmp oge", bool),
+        np.isnan: lambda x: x != x,
+        np.minimum: _extreme("min", np.less),
+        np.maximum: _extreme("max", np.greater),
+        np.negative: lambda x: x.derive(f"fneg {x}") if x.dtype.kind == "f" else 0 - x,
+        np.absolute: _absolute,
+        np.sign: _sign,
+        np.square: lambda x: x * x,
+        np.sqrt: lambda x: x.intrinsic("sqrt"),
+        np.copysign: lambda a, b: a.intrinsic("copysign", b),
+        np.floor: _rounding("floor"),
+        np.ceil: _rounding("ceil"),
+        np.trunc: _rounding("trunc"),
+        np.rint: _rounding("rint"),
+    }
+)
+Value.FUNCTIONS.update({np.where: where, np.clip: _clip, np.take: _take})

@@ -1,0 +1,151 @@
+"""Depthwise convolution on blocked tensors.
+
+One shuffle turns a few neighbouring pixels into a *strip*, in which each lane holds `depth` horizontal taps of its
+channel, ready for the dot product. Where the kernel is narrower than its strips, two columns of results share them,
+with the weights shifted by one tap. Padding is never stored: rows outside the image are read from a row of zero
+points, and taps beside it are masked.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from goldnn.graph import Shape
+from goldnn.native.ir import Pointer, Value, concatenate, untyped
+from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.targets import Dot, Target
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """The geometry of one tile of results, in pixels from the corner of its input."""
+
+    rows: int
+    columns: int
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    depth: int
+
+    @property
+    def strips_across(self) -> int:
+        return -(-self.kernel[1] // self.depth)
+
+    @cached_property
+    def column_plans(self) -> list[tuple[int, list[int]]]:
+        """For each column of results: by how many taps its weights are shifted, and where its strips start."""
+        dilation, plans = self.dilation[1], []
+        for column in range(self.columns):
+            start = column * self.stride[1]
+            shift = start // dilation % 2 if self.kernel[1] % self.depth else 0
+            plans.append((shift, [start + (n * self.depth - shift) * dilation for n in range(self.strips_across)]))
+        return plans
+
+    @cached_property
+    def shifts(self) -> int:
+        return 1 + max(shift for shift, _ in self.column_plans)
+
+    @cached_property
+    def strip_starts(self) -> list[int]:
+        return sorted({start for _, starts in self.column_plans for start in starts})
+
+    @cached_property
+    def input_rows(self) -> list[int]:
+        return sorted({self.input_row(row, tap) for row in range(self.rows) for tap in range(self.kernel[0])})
+
+    def input_row(self, row: int, tap: int) -> int:
+        return row * self.stride[0] + tap * self.dilation[0]
+
+    @property
+    def reach(self) -> int:
+        """Pixels that may be read from each input row."""
+        return self.strip_starts[-1] + 2 * self.depth * self.dilation[1]
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    target: Target
+    dot: Dot
+    tiling: Tiling
+    terms: int
+    """Weights too large for their type are sums of this many."""
+    masked: tuple[int, ...]
+    """The starts of the strips that may hang over the side of the image."""
+    stage: Stage
+
+    @property
+    def weight_vectors(self) -> int:
+        """They lie in the order [shift][kernel row][strip][term]."""
+        return self.tiling.shifts * self.tiling.kernel[0] * self.tiling.strips_across * self.terms
+
+
+@lru_cache(512)
+def depthwise_kernel(d: Depthwise) -> Kernel:
+    """A unit is a row of `units`: a range of `tiles`, then the offsets of its weights, table, input and results.
+
+    A row of `tiles` has the offsets of a tile's input, results and masks, and the image row of its corner.
+    """
+    k, t, dot, lanes = KernelBuilder(), d.tiling, d.dot, d.target.lanes
+    output, width = Output(k, d.stage, d.target), lanes * dot.depth
+    tiles, masks, blank_row = k.address("tiles"), k.address("masks"), k.address("blank_row")
+    src_pitch, dst_pitch, height = k.number("src_pitch"), k.number("dst_pitch"), k.number("height").astype(np.uint64)
+    blank, limits = blank_row.load(dot.inputs, width), output.limits()
+    mask_type = np.dtype(f"i{dot.inputs.itemsize}")
+    with k.loop(k.first, k.stop) as unit:
+        first_tile, stop_tile, *offsets = k.address("units").row(unit.index, 6)
+        weights, table, src, dst = (
+            k.address(name) + offset for name, offset in zip(("weights", "tables", "src", "dst"), offsets, strict=True)
+        )
+
+        def weight(n: int) -> Value:
+            return (weights + n * width * dot.weights.itemsize).load(dot.weights, width)
+
+        held = [weight(n) for n in range(d.weight_vectors)] if d.weight_vectors <= d.target.registers * 3 // 8 else []
+        parameters = output.parameters(table)
+        with k.loop(first_tile, stop_tile) as tile:
+            src_offset, dst_offset, mask_offset, top = tiles.row(tile.index, 4)
+            corner, results, tile_masks = src + src_offset, dst + dst_offset, masks + mask_offset
+            outside = {
+                start: (tile_masks + n * width * mask_type.itemsize).load(mask_type, width) < 0
+                for n, start in enumerate(d.masked)
+            }
+            rows: dict[int, Pointer] = {}
+            strips: dict[tuple[int, int], Value] = {}
+
+            def strip(y: int, start: int) -> Value:
+                if y not in rows:
+                    rows[y] = (corner + src_pitch * y).unless((top + y).astype(np.uint64) >= height, blank_row)
+                if (y, start) not in strips:
+                    taps = _gather_taps(d, rows[y], start)
+                    strips[y, start] = untyped(np.where(outside[start], blank, taps)) if start in outside else taps
+                return strips[y, start]
+
+            # Down each group of columns, so that a strip serves all its rows while it is in a register.
+            for first in range(0, t.columns, output.group):
+                plans, place = t.column_plans[first : first + output.group], results
+                for row in range(t.rows):
+                    sums = [parameters["start"]] * len(plans)
+                    for tap, n, term in np.ndindex(t.kernel[0], t.strips_across, d.terms):
+                        for column, (shift, starts) in enumerate(plans):
+                            at = ((shift * t.kernel[0] + tap) * t.strips_across + n) * d.terms + term
+                            x = strip(t.input_row(row, tap), starts[n])
+                            sums[column] = d.target.dot(sums[column], x, held[at] if held else weight(at))
+                    (place + first * lanes * d.stage.result.itemsize).store(output.results(sums, parameters, limits))
+                    place += dst_pitch
+    window = "x".join(map(str, t.kernel))
+    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.columns}_{d.stage.method}")
+
+
+def _gather_taps(d: Depthwise, row: Pointer, start: int) -> Value:
+    lanes, depth, dtype, dilation = d.target.lanes, d.dot.depth, d.dot.inputs, d.tiling.dilation[1]
+    first = row + start * lanes * dtype.itemsize
+    if depth == 1:
+        return first.load(dtype, lanes)
+    if dilation <= 2:
+        pixels, step = first.load(dtype, lanes * depth * dilation), lanes * dilation
+    else:
+        pixels = concatenate([(first + n * dilation * lanes * dtype.itemsize).load(dtype, lanes) for n in range(depth)])
+        step = lanes
+    return pixels.shuffle(tap * step + lane for lane in range(lanes) for tap in range(depth))

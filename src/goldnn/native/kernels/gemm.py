@@ -1,0 +1,89 @@
+"""The matrix product behind convolutions and dense layers.
+
+A tile of `pixels` by `vectors` sums stays in registers. Each step multiplies a few neighbouring input elements of every
+pixel by one row of packed weights. A table gives each step's offset from the pixel, so the window, its dilation, groups
+and the input's layout are all data, and steps whose weights are zero are simply left out.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from goldnn.native.ir import Pointer, Value
+from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.targets import Dot, Target
+
+
+@dataclass(frozen=True)
+class Gemm:
+    target: Target
+    dot: Dot
+    pixels: int
+    vectors: int
+    input_stride: int
+    """Bytes between the inputs of neighbouring pixels of a tile."""
+    output_stride: int
+    """The same for results, in pixels: more than 1 in a phase of a transposed convolution."""
+    stage: Stage
+
+    @property
+    def vector_bytes(self) -> int:
+        """The weights of one step for one vector of sums."""
+        return self.target.lanes * self.dot.depth * self.dot.weights.itemsize
+
+
+@lru_cache(512)
+def gemm_kernel(g: Gemm) -> Kernel:
+    """A unit is a row of `units`: a range of `tiles`, a range of steps, and the offsets of its tables and results.
+
+    A row of `tiles` has the offsets of a tile's input and results.
+    """
+    k, lanes = KernelBuilder(), g.target.lanes
+    output, table_bytes = Output(k, g.stage, g.target), g.stage.table_bytes(lanes)
+    with k.loop(k.first, k.stop) as unit:
+        first_tile, stop_tile, first_step, stop_step, table_offset, block_offset = k.address("units").row(unit.index, 6)
+        tables, dst = k.address("tables") + table_offset, k.address("dst") + block_offset
+        weights = k.address("weights") + first_step * (g.vectors * g.vector_bytes)
+        src, tiles, steps, plane = k.address("src"), k.address("tiles"), k.address("steps"), k.number("plane")
+        with k.loop(first_tile, stop_tile) as tile:
+            src_offset, dst_offset = tiles.row(tile.index, 2)
+            corner = src + src_offset
+            starts = [output.starting_sums(tables + v * table_bytes) for v in range(g.vectors)]
+            with k.loop(first_step, stop_step, carried=[weights, *(s for s in starts for _ in range(g.pixels))]) as step:
+                row, *sums = step.carried
+                inputs = corner + steps.row(step.index, 1)[0]
+                step.carried = [row + g.vectors * g.vector_bytes, *_multiply(g, sums, inputs, row)]
+            sums, results, limits = step.carried[1:], dst + dst_offset, output.limits()
+            for v in range(g.vectors):
+                parameters = output.parameters(tables + v * table_bytes)
+                for p in range(0, g.pixels, output.group):
+                    group = sums[v * g.pixels :][p : min(p + output.group, g.pixels)]
+                    _store(g, results, p, output.results(group, parameters, limits))
+                results += plane
+    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.vectors * lanes}_{g.stage.method}")
+
+
+def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list[Value]:
+    lanes, dot = g.target.lanes, g.dot
+    cluster = dot.inputs if dot.depth == 1 else np.dtype(np.int32)
+    xs: dict[int, Value] = {}
+    ws: dict[int, Value] = {}
+    # The shorter side of the tile is held in registers while the longer one streams past.
+    order = [(p, v) for p in range(g.pixels) for v in range(g.vectors)]
+    for p, v in order if g.vectors <= g.pixels else sorted(order, key=lambda pair: pair[::-1]):
+        if v not in ws:
+            ws[v] = (row + v * g.vector_bytes).load(dot.weights, lanes * dot.depth)
+        if p not in xs:
+            xs[p] = (inputs + p * g.input_stride).load(cluster).splat(lanes).view(dot.inputs)
+        sums[v * g.pixels + p] = g.target.dot(sums[v * g.pixels + p], xs[p], ws[v])
+    return sums
+
+
+def _store(g: Gemm, results: Pointer, first_pixel: int, packed: Value) -> None:
+    lanes = g.target.lanes
+    stride = g.output_stride * lanes * packed.dtype.itemsize
+    piece = packed.lanes if g.output_stride == 1 else lanes
+    for start in range(0, packed.lanes, piece):
+        (results + (first_pixel + start // lanes) * stride).store(packed.part(start, piece))

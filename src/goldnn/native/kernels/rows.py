@@ -1,0 +1,52 @@
+"""Kernels that work along the last axis of a plain tensor: reductions and softmax. A unit is a row."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from goldnn.native.ir import Pointer, Value
+from goldnn.native.kernels import KernelBuilder
+
+
+class Row:
+    """One row, read a vector at a time. The last vector reads past its end, and the lanes there are ignored."""
+
+    def __init__(self, k: KernelBuilder, start: Pointer, length: int, dtype: np.dtype[Any], lanes: int) -> None:
+        self._k, self._start, self._length, self._dtype = k, start, length, dtype
+        self.lanes = min(lanes, 1 << (length - 1).bit_length())
+
+    def _sweep(self, body: Callable[[Any, Any, int, list[Any]], list[Any]], state: list[Any]) -> list[Any]:
+        k, lanes = self._k, self.lanes
+        whole = self._length // lanes * lanes
+        if whole:
+            with k.loop(0, whole, lanes, state) as loop:
+                values = (self._start + loop.index * self._dtype.itemsize).load(self._dtype, lanes)
+                loop.carried = body(values, loop.index, lanes, loop.carried)
+            state = loop.carried
+        if whole < self._length:
+            values = (self._start + whole * self._dtype.itemsize).load(self._dtype, lanes)
+            state = body(values, k.constant(whole, np.int64), self._length - whole, state)
+        return state
+
+    def fold(self, start: Sequence[np.generic], step: Callable[[Sequence[Any], Any, Any], Sequence[Any]]) -> list[Value]:
+        """Each lane's state after `step` has seen its values and their int32 positions."""
+        lane = self._k.constant(range(self.lanes), np.int32, self.lanes)
+
+        def body(values: Value, first: Value, count: int, state: list[Any]) -> list[Any]:
+            after = step(state, values, lane + first.astype(np.int32))
+            return [*after] if count == self.lanes else [np.where(lane < count, *pair) for pair in zip(after, state, strict=True)]
+
+        return self._sweep(body, [self._k.constant(x, x.dtype, self.lanes) for x in start])
+
+    def reduce(self, combine: np.ufunc, start: np.generic, term: Callable[[Any], Any]) -> Any:
+        (lanes,) = self.fold([start], lambda state, values, _: [combine(state[0], term(values))])
+        return lanes.fold(combine)
+
+    def map(self, dst: Pointer, formula: Callable[[Any], Any]) -> None:
+        def body(values: Value, first: Value, count: int, _: list[Any]) -> list[Any]:
+            results: Value = formula(values)
+            (dst + first * results.dtype.itemsize).store(results.part(0, count))
+            return []
+
+        self._sweep(body, [])

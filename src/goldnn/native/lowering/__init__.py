@@ -1,0 +1,43 @@
+"""From nodes to steps: choosing layouts, kernels and tiles, packing weights, and proving the shortcuts exact.
+
+A lowering takes the plan and a node, adds steps and places the node's results, or raises `Declined`.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from goldnn.graph import Node
+from goldnn.native.lowering import contraction, depthwise, elementwise, movement, pooling, resize, rows
+from goldnn.native.plan import Plan, decline_unless
+from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
+from goldnn.ops import OPERATORS
+
+MAX_ELEMENTS = 2**27
+
+LOWERINGS: dict[str, Callable[[Plan, Node], None]] = {
+    "conv": contraction.conv,
+    "dense": contraction.dense,
+    "transpose_conv": contraction.transpose_conv,
+    "depthwise_conv": depthwise.depthwise_conv,
+    "max_pool": pooling.pool,
+    "average_pool": pooling.pool,
+    "reduce": pooling.reduce,
+    "arg_max": pooling.arg_extreme,
+    "arg_min": pooling.arg_extreme,
+    "softmax": rows.softmax,
+    "resize": resize.resize,
+    RESIZED_ARG_MAX: resize.resized_arg_max,
+    ELEMENTWISE: elementwise.elementwise,
+}
+
+
+def lower(plan: Plan, node: Node) -> None:
+    decline_unless(node.proven, "its shapes depend on data")
+    sizes = [tensor.size for tensor in (*node.outputs, *node.operands) if tensor.size or tensor.value is None]
+    decline_unless(min(sizes) > 0, "a tensor is empty")
+    decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
+    decline_unless(node.op in LOWERINGS or OPERATORS[node.op].moves, "it has no kernel")
+    plan.node = node
+    with np.errstate(all="ignore"):
+        LOWERINGS.get(node.op, movement.move)(plan, node)

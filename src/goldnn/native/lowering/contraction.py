@@ -1,0 +1,110 @@
+"""Convolutions and dense layers as matrix products."""
+
+import math
+from itertools import product
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Node, Shape, Tensor
+from goldnn.native.layout import Layout
+from goldnn.native.lowering.copies import copy_elements, fill, in_layout
+from goldnn.native.lowering.gemm import Rows, add_gemm
+from goldnn.native.lowering.requantize import Layer, analyze
+from goldnn.native.lowering.runs import memory_order
+from goldnn.native.plan import Placed, Plan
+from goldnn.ops.convolution import conv_window, transposed_geometry
+from goldnn.ops.registry import call
+from goldnn.ops.window import Pads
+
+
+def _grid(shape: Shape, counts: Shape, steps: Shape, starts: Shape | None = None) -> Array:
+    """The flat positions in `shape` of a grid of evenly spaced points."""
+    positions = np.zeros((), np.int64)
+    for size, count, step, start in zip(shape, counts, steps, starts or (0,) * len(shape), strict=True):
+        positions = positions[..., None] * size + (start + step * np.arange(count))
+    return positions.reshape(-1)
+
+
+def _input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
+    """The kernel reads any blocking. Keep the one that `x` has, unless it would leave the dot products half empty."""
+    found = plan.find(x).layout
+    if found.in_order or found.channels != shape[-1]:
+        return Layout.plain(shape, layer.input)
+    is_usable = found.block % layer.dot.depth == 0 or found.channels <= 4
+    return Layout.blocked(shape, layer.input, found.block if is_usable else plan.target.lanes)
+
+
+def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer) -> Placed:
+    """`x` with a border of real zeros, which costs little beside a window's multiplications."""
+    widths = ((0, 0), *pads, (0, 0))
+    shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths, strict=True))
+    layout = _input_layout(plan, x, shape, layer)
+    if shape == x.shape:
+        return in_layout(plan, x, layout)
+    if (x, (layout, pads)) not in plan.copies:
+        src, dst = plan.find(x), plan.allocate(layout)
+        if (src.layout.block, src.layout.in_order) == (layout.block, False):
+            # Unused lanes are copied too, so that whole rows are single runs.
+            src, dst = (Placed(buffer, old.widened()) for buffer, old in (src, dst))
+        origins = np.pad(src.layout.offsets(), widths, constant_values=-1)
+        to, from_ = memory_order(dst.layout, dst.layout.offsets()), memory_order(dst.layout, origins)
+        inside = from_ >= 0
+        fill(plan, dst, to[~inside], layer.blank)
+        copy_elements(plan, dst, src, to[inside], from_[inside])
+        plan.copies[x, (layout, pads)] = Placed(dst.buffer, layout)
+    return plan.copies[x, (layout, pads)]
+
+
+def result_of(plan: Plan, out: Tensor, layer: Layer) -> Placed:
+    return plan.allocate(Layout.blocked(out.shape, layer.output, plan.target.lanes), out)
+
+
+def slide(plan: Plan, node: Node, layer: Layer) -> None:
+    """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
+    window, x = call(conv_window, node, node.inputs[:2]), node.operands[0]
+    src, dst = _padded(plan, x, window.pads, layer), result_of(plan, node.outputs[0], layer)
+    size, width = src.layout.shape[:-1], window.output[-1]
+    if size == dst.layout.shape[:-1] and max(window.stride) == 1:
+        rows = Rows.single(math.prod(size))
+    else:
+        inputs = _grid(size, (size[0], *window.output[:-1], 1), (1, *window.stride))
+        rows = Rows(inputs, np.arange(len(inputs)) * width, width, window.stride[-1])
+    taps = _grid(size[1:], window.kernel, window.dilation)
+    add_gemm(plan, layer, layer.weights.reshape(len(layer.weights), len(taps), -1), taps, src, dst, rows)
+
+
+def conv(plan: Plan, node: Node) -> None:
+    slide(plan, node, analyze(plan.target, node))
+
+
+def dense(plan: Plan, node: Node) -> None:
+    layer, x = analyze(plan.target, node), node.operands[0]
+    depth = layer.weights.shape[1]
+    src = in_layout(plan, x, _input_layout(plan, x, (x.size // depth, depth), layer))
+    dst = result_of(plan, node.outputs[0], layer)
+    add_gemm(plan, layer, layer.weights[:, None], np.zeros(1, np.int64), src, dst, Rows.single(x.size // depth))
+
+
+def transpose_conv(plan: Plan, node: Node) -> None:
+    """The results at each remainder modulo the stride are an ordinary convolution with every stride-th tap."""
+    layer, (x, weights, _, shape) = analyze(plan.target, node), [*node.inputs, None, None][:4]
+    assert x is not None and weights is not None
+    stride, crop, size = transposed_geometry(x, weights, shape, node.attributes["stride"], node.attributes["padding"])
+    # Result r takes tap t from input (r + crop - t) / stride, where that is whole.
+    axes = list(zip(x.shape[1:-1], weights.shape[1:-1], stride, crop, size, strict=True))
+    pads = tuple((max(-((c - k + 1) // s), 0), max((m - 1 + c) // s + 1 - n, 0)) for n, k, s, c, m in axes)
+    src, dst = _padded(plan, x, pads, layer), result_of(plan, node.outputs[0], layer)
+    padded, full = src.layout.shape[:-1], dst.layout.shape[:-1]
+    for phase in product(*(range(min(s, m)) for s, m in zip(stride, size, strict=True))):
+        firsts = [divmod(r + c, s) for r, c, s in zip(phase, crop, stride, strict=True)]
+        own = layer.weights[:, *(slice(tap, None, s) for (_, tap), s in zip(firsts, stride, strict=True))]
+        counts = [-((r - m) // s) for r, m, s in zip(phase, size, stride, strict=True)]
+        corner = (0, *(cell + before for (cell, _), (before, _) in zip(firsts, pads, strict=True)))
+        taps = -_grid(padded[1:], own.shape[1:-1], (1,) * len(size))
+        if not taps.size:  # nothing but the bias reaches this phase
+            own, taps = np.zeros_like(layer.weights[:, *[0] * len(size)]), np.zeros(1, np.int64)
+        row_counts = (full[0], *counts[:-1], 1)
+        inputs = _grid(padded, row_counts, (1,) * len(full), corner)
+        rows = Rows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])
+        add_gemm(plan, layer, own.reshape(len(own), len(taps), -1), taps, src, dst, rows)

@@ -1,0 +1,84 @@
+"""Copies between layouts: into the form that a kernel needs, and out to the caller."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Tensor
+from goldnn.native.ir import Value
+from goldnn.native.kernels import Kernel
+from goldnn.native.kernels.runs import Source, runs_kernel
+from goldnn.native.layout import Encoding, Layout
+from goldnn.native.lowering.runs import Runs, add_runs, memory_order
+from goldnn.native.plan import Placed, Plan
+
+
+@lru_cache(256)
+def _copy_kernel(source: Source, result: Encoding, width: int) -> Kernel:
+    def recode(stored: Value) -> Value:
+        # Both encodings are the value plus an offset, so their difference may be added in either type.
+        recoded: Value = result.encode(stored)
+        return recoded
+
+    return runs_kernel("fill" if source.repeats else "copy", lambda _: recode, [source], result.dtype, width)
+
+
+def copy_runs(plan: Plan, dst: Placed, src: Placed, runs: Runs, repeats: bool = False) -> None:
+    old, new = src.layout.encoding, dst.layout.encoding
+    change = Encoding(new.dtype, new.offset - old.offset)
+    if old.dtype.itemsize == new.dtype.itemsize and not change.offset:
+        old = change = Encoding(np.dtype(f"u{old.dtype.itemsize}"))  # any type can be copied as bits
+    kernel = partial(_copy_kernel, Source(old.dtype, repeats), change)
+    buffers = [(dst.buffer, dst.layout.itemsize, False), (src.buffer, src.layout.itemsize, repeats)]
+    add_runs(plan, kernel, 4 * plan.target.lanes // dst.layout.itemsize, runs, buffers)
+
+
+def copy_elements(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
+    """dst[to] = src[from_], for flat arrays of positions."""
+    repeats = to.size > 1 and from_[0] == from_[1]
+    copy_runs(plan, dst, src, Runs.along([to, from_], [False, repeats]), bool(repeats))
+
+
+def fill(plan: Plan, dst: Placed, to: Array, value: Array) -> None:
+    if to.size:
+        layout = Layout.plain((), dst.layout.encoding)
+        copy_elements(plan, dst, Placed(plan.constant(layout.arrange(value)), layout), to, np.zeros_like(to))
+
+
+def same_positions(a: Layout, b: Layout) -> bool:
+    return (a.in_order and b.in_order) or (a.channels, a.block, a.plane) == (b.channels, b.block, b.plane)
+
+
+def relaid(plan: Plan, src: Placed, layout: Layout) -> Placed:
+    """A copy in the arena, in another layout of the same shape."""
+    dst = plan.allocate(layout)
+    if same_positions(layout, src.layout):
+        copy_runs(plan, dst, src, Runs.whole(2, min(layout.extent, src.layout.extent)))
+    else:
+        order = partial(memory_order, src.layout if layout.in_order else layout)
+        copy_elements(plan, dst, src, order(layout.offsets()), order(src.layout.offsets()))
+    return dst
+
+
+def in_layout(plan: Plan, tensor: Tensor, layout: Layout) -> Placed:
+    """The tensor in the arena, in a layout whose shape may be any of the same size. It is copied only if it must be."""
+    buffer, found = plan.copies.get((tensor, layout)) or plan.find(tensor)
+    if found.channels != layout.channels and not found.in_order:
+        buffer, found = relaid(plan, Placed(buffer, found), Layout.plain(found.shape, layout.encoding))
+    found = Layout.plain(layout.shape, found.encoding) if found.in_order else replace(found, shape=layout.shape)
+    if found.encoding != layout.encoding or not same_positions(found, layout) or buffer.home != "arena":
+        buffer = relaid(plan, Placed(buffer, found), layout).buffer
+    buffer.overread = True
+    return plan.copies.setdefault((tensor, layout), Placed(buffer, layout))
+
+
+def deliver(plan: Plan, tensor: Tensor) -> None:
+    """Make the tensor an output of the stretch. Where it is safe, its kernel writes straight to the caller's array."""
+    placed, wanted = plan.find(tensor), Layout.plain(tensor.shape, Encoding(tensor.dtype))
+    buffer, layout = placed
+    is_plain = layout.in_order and layout.encoding == wanted.encoding and buffer.size == tensor.size * wanted.itemsize
+    if not is_plain or buffer.home != "arena" or buffer.overread or buffer.within:
+        buffer = relaid(plan, placed, wanted).buffer
+    buffer.home, plan.outputs[tensor] = "caller", buffer

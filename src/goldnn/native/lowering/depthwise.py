@@ -1,0 +1,114 @@
+"""Tiles, masks and packed weights for the depthwise kernel."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Node
+from goldnn.native.kernels.depthwise import Depthwise, Tiling, depthwise_kernel
+from goldnn.native.layout import Layout
+from goldnn.native.lowering.contraction import result_of, slide
+from goldnn.native.lowering.copies import in_layout
+from goldnn.native.lowering.gemm import chunks, covering
+from goldnn.native.lowering.requantize import Layer, analyze
+from goldnn.native.plan import Plan
+from goldnn.ops.convolution import conv_window
+from goldnn.ops.registry import call
+from goldnn.ops.window import Window
+
+MAX_PRODUCTS = 96
+"""Dot products in one tile, which is unrolled."""
+MAX_TAPS = 256
+
+
+@lru_cache(256)
+def _best_tiling(window: Window, depth: int, group: int, registers: int) -> Tiling:
+    height, width = window.output
+    single = Tiling(1, 1, window.kernel, window.stride, window.dilation, depth)
+    products = window.kernel[0] * single.strips_across
+
+    def cycles(t: Tiling) -> float:
+        shuffles, stores = len(t.input_rows) * len(t.strip_starts), t.rows * -(-t.columns // group)
+        return -(-height // t.rows) * -(-width // t.columns) * (t.rows * t.columns * (products + 4) / 2 + shuffles / 2 + stores + 6)
+
+    most = max(MAX_PRODUCTS * registers // 32 // products, min(group, 2))
+    sizes = [(r, c) for r in range(1, min(height, 8) + 1) for c in range(1, min(width, 8) + 1) if r * c <= most]
+    return min((replace(single, rows=rows, columns=columns) for rows, columns in sizes), key=cycles)
+
+
+def _pack(layer: Layer, t: Tiling, lanes: int) -> Array:
+    """[block][shift][kernel row][strip][term][lane][tap of the strip]"""
+    channels, height, width, _ = layer.weights.shape
+    shifted = np.zeros((-(-channels // lanes) * lanes, t.shifts, height, t.strips_across * t.depth), layer.weights.dtype)
+    for shift in range(t.shifts):
+        shifted[:channels, shift, :, shift : shift + width] = layer.weights[..., 0]
+    terms = np.stack(layer.terms(shifted)).reshape(-1, len(shifted) // lanes, lanes, t.shifts, height, t.strips_across, t.depth)
+    return terms.transpose(1, 3, 4, 5, 0, 2, 6)
+
+
+def depthwise_conv(plan: Plan, node: Node) -> None:
+    x, out, target, lanes = node.operands[0], node.outputs[0], plan.target, plan.target.lanes
+    layer, window = analyze(target, node, channel_axis=-1), call(conv_window, node, node.inputs[:2])
+    layer = replace(layer, weights=layer.weights.reshape(out.shape[-1], *window.kernel, 1))
+    if x.rank != 4 or x.shape[-1] != out.shape[-1] or np.prod(window.kernel) > MAX_TAPS:
+        return slide(plan, node, layer)
+
+    src, dst = in_layout(plan, x, Layout.blocked(x.shape, layer.input, lanes)), result_of(plan, out, layer)
+    t = _best_tiling(window, layer.dot.depth, 4 // dst.layout.itemsize, target.registers)
+    (height, width), (out_height, out_width) = window.size, window.output
+    rows, columns = covering(out_height, t.rows)[:, None], covering(out_width, t.columns)
+    tops, lefts = rows * window.stride[0] - window.pads[0][0], columns * window.stride[1] - window.pads[1][0]
+    images = np.arange(x.shape[0])[:, None, None]
+    plan.margin = max(plan.margin, (sum(window.pads[1]) + t.reach) * src.layout.pixel_bytes)
+
+    taps = lefts[:, None, None] + np.array(t.strip_starts)[:, None] + window.dilation[1] * np.arange(t.depth)
+    is_weighted = taps < (lefts + (t.columns - 1) * window.stride[1] + window.kernel[1] * window.dilation[1])[:, None, None]
+    outside = ((taps < 0) | (taps >= width)) & is_weighted
+    needs_mask = outside.any(axis=(0, 2))
+    patterns, pattern_of = np.unique(outside[:, needs_mask], axis=0, return_inverse=True)
+    masks = -np.tile(patterns, lanes).astype(f"i{src.layout.itemsize}")
+    tiles = plan.table(
+        ((images * height + tops) * width + lefts) * src.layout.pixel_bytes,
+        ((images * out_height + rows) * out_width + columns) * dst.layout.pixel_bytes,
+        pattern_of.reshape(-1) * masks[0].nbytes,
+        tops,
+    )
+    tile_count = len(images) * len(rows) * len(columns)
+    by_rows = plan.threads > 1 and out_height * len(images) >= 8 * plan.threads
+    first_tiles, stop_tiles = chunks(tile_count, -(-tile_count // plan.threads) if by_rows else tile_count, plan.threads)
+
+    packed, tables = _pack(layer, t, lanes), layer.tables(plan)
+    term_counts = np.maximum(packed.any(axis=(1, 2, 3, 5, 6)).sum(axis=1), 1)
+    for terms in np.unique(term_counts).tolist():
+        blocks = np.flatnonzero(term_counts == terms)
+        weights = packed[blocks, :, :, :, :terms]
+        kernel = Depthwise(target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.stage)
+        vectors = len(blocks) * tile_count * t.rows * t.columns
+        plan.add(
+            depthwise_kernel(kernel),
+            len(first_tiles) * len(blocks),
+            vectors * (kernel.weight_vectors / t.shifts + 4) / 2,
+            out.size * layer.weights[0].size * len(blocks) // len(packed),
+            src=src.buffer,
+            dst=dst.buffer,
+            src_pitch=width * src.layout.pixel_bytes,
+            dst_pitch=out_width * dst.layout.pixel_bytes,
+            height=height,
+            units=plan.table(
+                first_tiles,
+                stop_tiles,
+                np.arange(len(blocks)) * weights[0].nbytes,
+                blocks * layer.stage.table_bytes(lanes),
+                blocks * src.layout.plane_bytes,
+                blocks * dst.layout.plane_bytes,
+            ),
+            tiles=tiles,
+            masks=plan.constant(masks),
+            blank_row=plan.constant(np.full(t.reach * lanes, layer.input.encode(layer.blank))),
+            weights=plan.constant(weights),
+            tables=tables,
+            limits=plan.constant(layer.limits),
+        )
+    return None

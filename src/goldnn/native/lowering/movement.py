@@ -1,0 +1,101 @@
+"""Nodes that only move elements. Their definitions, run on element positions, say what to copy, if anything."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Node, Tensor
+from goldnn.native.layout import Encoding, Layout
+from goldnn.native.lowering.copies import copy_elements, fill
+from goldnn.native.lowering.runs import memory_order
+from goldnn.native.plan import Address, Placed, Plan, decline_unless
+from goldnn.ops import OPERATORS
+from goldnn.ops.registry import call
+
+_KEEPS_ORDER = ("identity", "reshape", "squeeze", "expand_dims")
+
+
+def move(plan: Plan, node: Node) -> None:
+    op, first = OPERATORS[node.op], node.outputs[0]
+    payload = [t for position, t in enumerate(node.inputs) if t is not None and op.is_payload(position)]
+    if node.rule is not None:
+        copies = all(tensor.quantization == first.quantization for tensor in payload) or node.rule.formula == "raw"
+        decline_unless(copies and all(tensor.dtype == first.dtype for tensor in payload), "it has to requantize its operands")
+    if node.op in _KEEPS_ORDER:
+        buffer, layout = plan.find(payload[0])
+        if layout.in_order or first.shape[-1:] == layout.shape[-1:]:
+            same = Layout.plain(first.shape, layout.encoding) if layout.in_order else replace(layout, shape=first.shape)
+            plan.places[first] = Placed(buffer, same)
+            return
+    rearrange(plan, node, payload)
+
+
+def rearrange(plan: Plan, node: Node, payload: Sequence[Tensor]) -> None:
+    sources = {tensor: plan.find(tensor) for tensor in payload if tensor.size}
+    # Each source has its own range of numbers. Zero is left for cells that the definition fills.
+    bases = np.cumsum([1, *(placed.layout.extent for placed in sources.values())])
+    numbered = {t: Tensor.constant(np.zeros(t.shape, np.int64)) for t in payload if not t.size}
+    for (tensor, placed), base in zip(sources.items(), bases, strict=False):
+        numbered[tensor] = Tensor.constant(placed.layout.offsets() + base)
+    stand_in = replace(node, outputs=tuple(Tensor(np.dtype(np.int64), out.dims) for out in node.outputs))
+    op = OPERATORS[node.op]
+    operands = [numbered[t] if t is not None and t in numbered and (op.is_payload(n) or not op.moves) else t for n, t in enumerate(node.inputs)]
+    results = call(op.definition, stand_in, operands)
+    for out, origins in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
+        _assemble(plan, out, np.asarray(origins), [*sources.values()], bases)
+
+
+def _assemble(plan: Plan, out: Tensor, origins: Array, sources: Sequence[Placed], bases: Array) -> None:
+    if len(sources) == 1 and (view := _view(sources[0].layout, origins - bases[0])):
+        plan.places[out] = Placed(sources[0].buffer, view)
+        return
+    layout = _result_layout(out, origins, sources)
+    dst = plan.allocate(layout, out)
+    to, origins = memory_order(layout, layout.offsets()), memory_order(layout, origins)
+    if (blank := origins == 0).any():
+        fill(plan, dst, to[blank], np.array(out.zero_point).astype(out.dtype))
+    owners = np.searchsorted(bases, origins, side="right") - 1
+    by_owner = np.argsort(owners, kind="stable")
+    ends = np.searchsorted(owners[by_owner], np.arange(len(bases)))
+    for src, base, start, stop in zip(sources, bases, ends, ends[1:], strict=False):
+        own = by_owner[start:stop]
+        if own.size and not _embed(dst, src, to[own], origins[own] - base):
+            copy_elements(plan, dst, src, to[own], origins[own] - base)
+
+
+def _view(source: Layout, positions: Array) -> Layout | None:
+    """The layout, if there is one, in which the source's memory already is the result. Channels-first is one."""
+    shape, encoding = positions.shape, source.encoding
+    if positions.size != source.pixels * source.channels or not shape:
+        return None
+    planar = Layout(shape, encoding, 1, positions.size // shape[-1])
+    candidates = [Layout.plain(shape, encoding), planar, replace(source, shape=shape)]
+    return next((layout for layout in candidates if np.array_equal(layout.offsets(), positions)), None)
+
+
+def _result_layout(out: Tensor, origins: Array, sources: Sequence[Placed]) -> Layout:
+    """Blocked, if a source is and its channels stay together."""
+    blocked = [layout for _, layout in sources if not layout.in_order and layout.block > 1]
+    if blocked and out.rank >= 3 and 4 * out.shape[-1] > blocked[0].block:
+        channels = origins.reshape(-1, out.shape[-1])[origins.size // out.shape[-1] // 2]
+        if np.isin(np.diff(channels), (0, 1)).mean() > 0.7:
+            return Layout.blocked(out.shape, blocked[0].encoding, blocked[0].block)
+    return Layout.plain(out.shape, Encoding(out.dtype))
+
+
+def _embed(dst: Placed, src: Placed, to: Array, from_: Array) -> bool:
+    """Let the source's kernel write straight into the result, where all of it lands there just as it lies."""
+    buffer, layout = src
+    offset = int(to[0] - from_[0])
+    is_whole = to.size == layout.pixels * layout.channels and (layout.in_order or layout.channels % layout.block == 0)
+    is_free = buffer.home == "arena" and buffer.within is None and buffer.size == layout.extent * layout.itemsize
+    fits = layout.encoding == dst.layout.encoding and (to.size == layout.extent or layout.plane == dst.layout.plane)
+    if not (is_whole and is_free and fits and offset >= 0 and (to - from_ == offset).all()):
+        return False
+    if to.size != layout.extent and layout.pixels != dst.layout.pixels:  # the gaps between its planes are not gaps there
+        return False
+    buffer.within = Address(dst.buffer, offset * layout.itemsize)
+    dst.buffer.overread = True
+    return True

@@ -1,0 +1,99 @@
+"""Giving each buffer its address: constants side by side, and an arena whose space is used again and again."""
+
+from bisect import insort
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.native.kernels import SLOT_SHIFT
+from goldnn.native.layout import LINE, round_up
+from goldnn.native.plan import Address, Buffer, Plan, Step
+
+CONSTANTS_SLOT, ARENA_SLOT, FIRST_CALLER_SLOT = range(3)
+
+
+def aligned_bytes(size: int) -> Array:
+    raw = np.zeros(size + LINE, np.uint8)
+    return raw[-raw.ctypes.data % LINE :][:size]
+
+
+def _outermost(buffer: Buffer) -> Address:
+    offset = 0
+    while buffer.within is not None:
+        buffer, offset = buffer.within.buffer, offset + buffer.within.offset
+    return Address(buffer, offset)
+
+
+def _live_steps(plan: Plan) -> list[Step]:
+    needed, live = set(plan.outputs.values()), []
+    for step in reversed(plan.steps):
+        buffers = {name: _outermost(buffer).buffer for name, buffer in step.buffers.items()}
+        if buffers["dst"] in needed:
+            needed.update(buffers.values())
+            live.append(step)
+    return live[::-1]
+
+
+def _pack_arena(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
+    """Each buffer, as it is born, takes the lowest gap that fits, which keeps the arena's busy part in cache."""
+    offsets: dict[Buffer, int] = {}
+    taken: list[tuple[int, int, int]] = []
+    for buffer, (birth, death) in lifetimes.items():
+        taken = [span for span in taken if span[2] >= birth]
+        offset, size = 0, round_up(buffer.size, LINE)
+        for start, stop, _ in taken:
+            if start - offset >= size:
+                break
+            offset = stop
+        insort(taken, (offset, offset + size, death))
+        offsets[buffer] = offset
+    return offsets
+
+
+@dataclass(frozen=True)
+class Image:
+    """A plan with its addresses resolved. Its slots are the constants, the arena, the inputs, and the outputs."""
+
+    steps: list[Step]
+    argument_offsets: list[int]
+    """Where in the constants each step's arguments are."""
+    constants: Array
+    arena_bytes: int
+
+
+def lay_out(plan: Plan) -> Image:
+    steps = _live_steps(plan)
+    lifetimes: defaultdict[str, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
+    for position, step in enumerate(steps):
+        for part in step.buffers.values():
+            buffer = _outermost(part).buffer
+            lives = lifetimes[buffer.home]
+            lives[buffer] = (lives.get(buffer, (position,))[0], position)
+
+    margin, arena = round_up(plan.margin, LINE), _pack_arena(lifetimes["arena"])
+    addresses = {buffer: (ARENA_SLOT << SLOT_SHIFT) + margin + offset for buffer, offset in arena.items()}
+    callers = [*plan.inputs.values(), *plan.outputs.values()]
+    addresses.update({buffer: slot << SLOT_SHIFT for slot, buffer in enumerate(callers, FIRST_CALLER_SLOT)})
+    argument_offsets = np.cumsum([0, *(8 * len(step.arguments) for step in steps)]).tolist()
+    size = round_up(argument_offsets.pop(), LINE)
+    for buffer in lifetimes["constants"]:
+        addresses[buffer], size = size, size + round_up(buffer.size, LINE)
+
+    def word(argument: int | Buffer | Address) -> int:
+        if isinstance(argument, int):
+            return argument
+        part, offset = argument if isinstance(argument, Address) else (argument, 0)
+        buffer, start = _outermost(part)
+        return addresses[buffer] + start + offset
+
+    constants = aligned_bytes(size)
+    words = [word(argument) for step in steps for argument in step.arguments.values()]
+    constants[: 8 * len(words)].view(np.int64)[:] = words
+    for buffer in lifetimes["constants"]:
+        assert buffer.data is not None
+        constants[addresses[buffer] :][: buffer.size] = buffer.data.reshape(-1).view(np.uint8)
+        buffer.data = None
+    used = max((offset + buffer.size for buffer, offset in arena.items()), default=0)
+    return Image(steps, argument_offsets, constants, round_up(used, LINE) + 2 * margin)

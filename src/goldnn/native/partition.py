@@ -1,0 +1,53 @@
+"""Cutting a graph into stretches of nodes that have kernels, and single nodes that run by definition."""
+
+from dataclasses import dataclass
+
+from goldnn.graph import Graph, Node, Tensor
+from goldnn.native.ir import Untraceable
+from goldnn.native.lowering import lower
+from goldnn.native.lowering.copies import deliver
+from goldnn.native.plan import Declined, Plan
+from goldnn.native.rewrites import consumers_of, originals, rewrite
+from goldnn.native.targets import Target
+
+
+@dataclass
+class Partition:
+    graph: Graph
+    """The rewritten graph, whose tensors the parts speak of."""
+    parts: list[Plan | Node]
+    declined: dict[Node, str]
+    """Why each node among the parts has no kernel."""
+
+
+def partition(graph: Graph, target: Target, threads: int) -> Partition:
+    """`graph` must be bound and specialized."""
+    graph = rewrite(graph)
+    consumers = consumers_of(graph)
+    result = Partition(graph, [], {})
+    plan, made = Plan(target, threads, consumers), list[Tensor]()
+    for tensor in graph.arguments:
+        if tensor in consumers and tensor.size:
+            plan.find(tensor)  # so that a graph of one stretch takes its arguments in their order
+    order = {tensor: position for position, tensor in enumerate(graph.results)}
+    last_use = {tensor: position for position, node in enumerate(graph.nodes) for tensor in node.operands}
+
+    def close(position: int) -> None:
+        plan.node = None
+        needed = [tensor for tensor in made if tensor in order or last_use.get(tensor, -1) >= position]
+        for tensor in sorted(needed, key=lambda tensor: order.get(tensor, len(order))):
+            deliver(plan, tensor)
+        if needed:
+            result.parts.append(plan)
+
+    for position, node in enumerate(graph.nodes):
+        try:
+            lower(plan, node)
+            made.extend(node.outputs)
+        except (Declined, Untraceable) as reason:
+            close(position)
+            result.parts.extend(originals(node))
+            result.declined.update(dict.fromkeys(originals(node), str(reason)))
+            plan, made = Plan(target, threads, consumers), []
+    close(len(graph.nodes))
+    return result

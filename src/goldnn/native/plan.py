@@ -1,0 +1,110 @@
+"""A plan: the kernel calls that compute a stretch of nodes, and the buffers that they work on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic import Array
+from goldnn.graph import Node, Tensor
+from goldnn.native.kernels import Kernel
+from goldnn.native.layout import LINE, Encoding, Layout
+from goldnn.native.targets import Target
+
+MAX_BUFFER_BYTES = 2**31 - 2**20
+"""Tables hold 32-bit offsets."""
+
+
+class Declined(Exception):
+    """Says why a node must run by its definition."""
+
+
+def decline_unless(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+@dataclass(eq=False)
+class Buffer:
+    size: int
+    home: Literal["arena", "constants", "caller"] = "arena"
+    data: Array | None = None
+    overread: bool = False
+    """Some kernel reads past its ends, which only the arena's margins allow."""
+    within: "Address | None" = None
+    """Set when it is a part of another buffer."""
+
+
+class Address(NamedTuple):
+    buffer: Buffer
+    offset: int = 0
+
+
+class Placed(NamedTuple):
+    buffer: Buffer
+    layout: Layout
+
+
+@dataclass
+class Step:
+    """One call of a kernel. It writes only to its argument `dst`."""
+
+    kernel: Kernel
+    arguments: Mapping[str, int | Buffer | Address]
+    units: int
+    cycles: float
+    """A rough estimate, to decide whether threads are worth their cost."""
+    multiply_adds: int
+    node: Node | None
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        addresses = self.arguments.items()
+        return {name: x.buffer if isinstance(x, Address) else x for name, x in addresses if not isinstance(x, int)}
+
+
+class Plan:
+    def __init__(self, target: Target, threads: int, consumers: Mapping[Tensor, list[Node]]) -> None:
+        self.target, self.threads, self.consumers = target, threads, consumers
+        self.steps: list[Step] = []
+        self.inputs: dict[Tensor, Buffer] = {}
+        self.outputs: dict[Tensor, Buffer] = {}
+        self.margin = 4 * LINE
+        """Readable bytes before and after the arena's buffers."""
+        self.node: Node | None = None
+        """The node being lowered."""
+        self.places: dict[Tensor, Placed] = {}
+        self.copies: dict[tuple[Tensor, object], Placed] = {}
+        """Other forms of tensors, so that each is made once."""
+
+    def constant(self, array: Array) -> Buffer:
+        return Buffer(array.nbytes, "constants", np.ascontiguousarray(array))
+
+    def table(self, *columns: ArrayLike) -> Buffer:
+        """An int32 table whose rows are the columns' elements, broadcast against each other."""
+        table = np.empty((*np.broadcast(*columns).shape, len(columns)), np.int32)
+        for position, column in enumerate(columns):
+            table[..., position] = column
+        return self.constant(table)
+
+    def allocate(self, layout: Layout, tensor: Tensor | None = None) -> Placed:
+        size = layout.extent * layout.itemsize
+        decline_unless(size <= MAX_BUFFER_BYTES, "a tensor takes more than 2 GiB")
+        placed = Placed(Buffer(size), layout)
+        if tensor is not None:
+            self.places[tensor] = placed
+        return placed
+
+    def find(self, tensor: Tensor) -> Placed:
+        """Where a tensor lies. One that no step has written is a constant, or an input of the stretch."""
+        if tensor not in self.places:
+            buffer, layout = self.allocate(Layout.plain(tensor.shape, Encoding(tensor.dtype)))
+            if tensor.value is None:
+                buffer.home, self.inputs[tensor] = "caller", buffer
+            self.places[tensor] = Placed(buffer if tensor.value is None else self.constant(tensor.value), layout)
+        return self.places[tensor]
+
+    def add(self, kernel: Kernel, units: int, cycles: float, multiply_adds: int = 0, /, **arguments: int | Buffer | Address) -> None:
+        self.steps.append(Step(kernel, {name: arguments[name] for name in kernel.arguments}, units, cycles, multiply_adds, self.node))

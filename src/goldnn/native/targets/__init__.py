@@ -1,0 +1,56 @@
+"""The CPUs that code is generated for, and the choice among them."""
+
+import os
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from goldnn.errors import InputError
+from goldnn.native.targets.arm import ARM_TARGETS
+from goldnn.native.targets.generic import FLOATS, Dot, Target
+from goldnn.native.targets.x86 import X86_TARGETS
+
+__all__ = ["FLOATS", "TARGETS", "Dot", "Target", "host_target", "named_target", "runs_here", "triple_of"]
+
+TARGETS = {target.name: target for target in (*X86_TARGETS, *ARM_TARGETS, Target("generic"))}
+"""The best of each architecture comes first."""
+
+
+def named_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise InputError(f"there is no target {name!r}", fix=f"use one of {', '.join(TARGETS)}")
+    return TARGETS[name]
+
+
+@cache
+def _host() -> tuple[str, frozenset[str]]:
+    architecture = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
+    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    if architecture == "aarch64":
+        # LLVM lists no features for Apple's CPUs, all of which have the dot product.
+        features |= {"neon", "dotprod"} if llvm.get_host_cpu_name().startswith("apple-m") else {"neon"}
+    return architecture, frozenset(features)
+
+
+def triple_of(target: Target) -> str:
+    """This system's triple, or Linux's for another architecture."""
+    if target.architecture in ("", _host()[0]):
+        return str(llvm.get_process_triple())
+    return f"{target.architecture}-unknown-linux-gnu"
+
+
+def runs_here(target: Target) -> bool:
+    architecture, features = _host()
+    return target.architecture in ("", architecture) and features.issuperset(target.features)
+
+
+def host_target() -> Target:
+    """The best target for this CPU, unless GOLDNN_TARGET names another."""
+    usable = [target for target in TARGETS.values() if runs_here(target)]
+    if not (name := os.environ.get("GOLDNN_TARGET")):
+        return usable[0]
+    if named_target(name) not in usable:
+        raise InputError(
+            f"GOLDNN_TARGET is {name}, which this CPU cannot run", fix=f"use one of {', '.join(t.name for t in usable)}"
+        )
+    return TARGETS[name]

@@ -1,0 +1,97 @@
+"""What a kernel may ask of a CPU, and the answers in plain LLVM IR. A target overrides what it can do better."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from goldnn.native.ir import Function, Pointer, Value, concatenate, untyped
+from goldnn.native.ir.transcendental import multiply_add
+from goldnn.native.ir.ufuncs import gather
+
+
+class Dot(NamedTuple):
+    """A multiply-add in which each lane of the sum takes `depth` neighbouring products."""
+
+    inputs: np.dtype[Any]
+    weights: np.dtype[Any]
+    depth: int
+
+    @property
+    def sums(self) -> np.dtype[Any]:
+        return self.inputs if self.inputs.kind == "f" else np.dtype(np.int32)
+
+    @property
+    def name(self) -> str:
+        return "f32" if self.inputs.kind == "f" else "".join(f"{t.kind}{8 * t.itemsize}" for t in self[:2])
+
+
+FLOATS = Dot(np.dtype(np.float32), np.dtype(np.float32), 1)
+WORD_PAIRS = Dot(np.dtype(np.int16), np.dtype(np.int16), 2)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    features: tuple[str, ...] = ()
+    """LLVM's names of what the code may use."""
+
+    architecture: ClassVar[str] = ""
+    """The first part of the target triple. Empty means this machine's."""
+    tuning: ClassVar[tuple[str, ...]] = ()
+    """Hints to LLVM about what is fast."""
+    lanes: ClassVar[int] = 4
+    """32-bit lanes in a vector."""
+    registers: ClassVar[int] = 15
+    """Vector registers, less those that `dot` needs for itself."""
+    byte_dot: ClassVar[Dot] = WORD_PAIRS
+    """For 8-bit tensors, which are kept in its input type between layers."""
+    word_dot: ClassVar[Dot] = WORD_PAIRS
+    rounds_down: ClassVar[bool] = False
+    """Whether it has `multiply_add_down` and `floor_to_int`."""
+
+    def dot(self, sums: Value, x: Value, w: Value) -> Value:
+        if sums.dtype.kind == "f":
+            return untyped(multiply_add(x, w, sums))  # type: ignore[no-any-return]
+        products, depth = x.astype(np.int32) * w.astype(np.int32), x.lanes // sums.lanes
+        parts = [products.shuffle(range(start, x.lanes, depth)) for start in range(depth)]
+        total: Value = sums + sum(parts[1:], parts[0])
+        return total
+
+    def narrow(self, vectors: Sequence[Value], offset: Value | None, dtype: np.dtype[Any]) -> Value:
+        """Up to 4 / itemsize int32 vectors as one: saturated to int16, plus a vector of equal int16s, saturated to `dtype`."""
+        words = np.clip(untyped(concatenate(vectors)), -(2**15), 2**15 - 1).astype(np.int16)
+        if offset is not None:
+            words = words.intrinsic("sadd.sat", offset.shuffle([0] * words.lanes))
+        narrowed: Value = np.clip(words, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        return narrowed
+
+    def multiply_high(self, x: Value, m: Value, addend: Value, negative_addend: Value | None) -> Value:
+        """(x * m + addend) >> 32 for int32 factors, with another int64 addend where the product is negative."""
+        product = x.astype(np.int64) * m.astype(np.int64)
+        chosen = addend if negative_addend is None else np.where(product < 0, negative_addend, addend)
+        high: Value = (product + chosen).view(np.int32).shuffle(range(1, 2 * x.lanes, 2))
+        return high
+
+    def addend_order(self) -> list[int]:
+        """The lanes in the order in which `multiply_high` takes their addends."""
+        return list(range(self.lanes))
+
+    def look_up(self, table: Pointer, index: Value) -> Value:
+        """table[index] for uint8 indexes into 256 bytes, which are followed by three spare ones."""
+        return gather(table, np.dtype(np.uint8), index)
+
+    @property
+    def looks_up_quickly(self) -> bool:
+        return False
+
+    def multiply_add_down(self, a: Value, b: Value, c: Value) -> Value:
+        """a * b + c in float32, rounded once, toward minus infinity."""
+        raise NotImplementedError
+
+    def floor_to_int(self, x: Value) -> Value:
+        raise NotImplementedError
+
+    def pause(self, function: Function) -> None:
+        """A hint, inside a loop that waits for another thread."""
