@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.backends.protocol import DeviceError, Runner
+from goldnn.backends.protocol import DeviceError, Mishap, Runner
 from goldnn.errors import InputError
 from goldnn.graph import Tensor
 from goldnn.session import as_graph
 
+_UNSUPPORTED_STATUS = 77  # what test harnesses take for "skipped"
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = re.compile(r"model|folder|(in|out)put(s|0|[1-9]\d*)")
 _USAGE = "use {model}, {inputs} or {input0}..., {outputs} or {output0}..., or the {folder} that holds them all"
@@ -62,7 +63,8 @@ class Command:
             path.write_bytes(array.tobytes())
         arguments = [argument for word in self.words for argument in _expanded(word, paths)]
         if status := subprocess.run(arguments, check=False).returncode:
-            raise DeviceError(f"the command {ending(status)}", kind="crashed" if status < 0 else "failed")
+            mishap: Mishap = "refused" if status == _UNSUPPORTED_STATUS else "crashed" if status < 0 else "failed"
+            raise DeviceError(f"the command {ending(status)}", kind=mishap)
         return [*map(_read_output, paths["outputs"], outputs)]
 
 

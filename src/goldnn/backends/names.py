@@ -3,9 +3,10 @@
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
+from goldnn.arithmetic import Profile
 from goldnn.backends.command import Command
 from goldnn.backends.protocol import Backend
-from goldnn.backends.runtimes import LiteRT, TFLiteMicro
+from goldnn.backends.runtimes import LiteRT, Native, TFLiteMicro
 from goldnn.errors import InputError, UnsupportedError
 
 _RESOLVERS = {
@@ -23,11 +24,13 @@ def backend_named(name: str) -> Backend:
     if name == "tflm":
         _require_package("tflite_micro", "tflite-micro")
         return TFLiteMicro()
+    if kind == "native":
+        return Native(Profile.of(argument or "litert"))
     if kind == "command":
         return Command(argument)
     plugins = entry_points(group="goldnn.backends")
     if kind not in plugins.names:
-        known = [*_RESOLVERS, "litert:PATH", "tflm", "command:TEMPLATE", *sorted(plugins.names)]
+        known = [*_RESOLVERS, "litert:PATH", "tflm", "native", "command:TEMPLATE", *sorted(plugins.names)]
         raise InputError(f"there is no back end {name!r}", fix=f"use one of {', '.join(known)}")
     backend: Backend = plugins[kind].load()(*([argument] if colon else []))
     return backend

@@ -1,4 +1,4 @@
-"""LiteRT and tflite-micro. They are imported only when a model is loaded, which happens in a child process."""
+"""Runtimes on this machine. Each is imported only when a model is loaded, which happens in a child process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,10 @@ from typing import Any
 
 import tflite
 
-from goldnn.arithmetic import Array
+from goldnn.arithmetic import Array, Profile
 from goldnn.backends.protocol import Runner
 from goldnn.errors import InputError, UnsupportedError
+from goldnn.session import Session
 
 
 @dataclass(frozen=True)
@@ -72,3 +73,14 @@ class TFLiteMicro:
             return [interpreter.get_output(position) for position in range(output_count)]
 
         return run
+
+
+@dataclass(frozen=True)
+class Native:
+    """goldnn's own machine code, so that it can be tested on the user's CPU like any device."""
+
+    profile: Profile
+
+    def load(self, model: bytes) -> Runner:
+        session = Session(model, threads=1, arithmetic=self.profile)
+        return lambda inputs: session.run(*inputs)

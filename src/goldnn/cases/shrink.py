@@ -30,21 +30,16 @@ def shrink(
     *,
     arithmetic: Profile | str | None = None,
     attempts: int = DEFAULT_ATTEMPTS,
+    crops: bool = True,
 ) -> Example:
     """Drop operators, options and slices of tensors for as long as `fails` holds.
 
-    `fails` is asked at most `attempts` times, and only about models that goldnn can run.
+    `fails` is asked at most `attempts` times, and only about models that goldnn can run. The last one for which it
+    held is the result. Without `crops`, only operators are dropped.
     """
     search = _Search((graph, inputs), fails, arithmetic, attempts)
-    while search.improve(partial(_fewer_operators, arithmetic)) or search.improve(_fewer_options) or search.crop():
-        pass
-    return search.best
-
-
-def isolate(graph: Graph, inputs: Sequence[Array], fails: Fails, *, arithmetic: Profile | str | None = None) -> Example:
-    """The first step of `shrink` alone: the fewest neighbouring operators that still fail on their golden inputs."""
-    search = _Search((graph, inputs), fails, arithmetic, DEFAULT_ATTEMPTS)
-    while search.improve(partial(_fewer_operators, arithmetic)):
+    fewer_operators = partial(_fewer_operators, arithmetic)
+    while search.improve(fewer_operators) or (crops and (search.improve(_fewer_options) or search.crop())):
         pass
     return search.best
 

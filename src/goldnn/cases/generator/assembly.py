@@ -13,7 +13,7 @@ from goldnn.cases.generator.draft import TYPES, Draft
 from goldnn.cases.generator.recipes import RECIPES
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Tensor
-from goldnn.session import Session
+from goldnn.session import Engine, Session
 
 GRAPH = "GRAPH"
 """In place of an operator's name: a small graph of several operators."""
@@ -40,24 +40,36 @@ def catalogue(operators: Collection[str] = (), types: Collection[str] = ()) -> l
 
 
 def generate(
-    operator: str, type_: str, seed: int, *, arithmetic: Profile | str | None = None, among: Collection[str] = ()
+    operator: str,
+    type_: str,
+    seed: int,
+    *,
+    arithmetic: Profile | str | None = None,
+    engine: Engine = "reference",
+    among: Collection[str] = (),
 ) -> Case:
     """The case that these three determine, with the outputs that `arithmetic` gives.
 
     `operator` is a TFLite operator's name, or GRAPH for a graph of the operators `among` (by default, of any).
     """
     if operator not in RECIPES or type_ not in RECIPES[operator].types:
-        catalogue([operator], [type_])
+        catalogue([operator], [type_])  # refuses all but a graph
     draft = Draft(type_, seed, operator)
     result = _chain(draft, _links(type_, among)) if operator == GRAPH else RECIPES[operator].start(draft)
     graph = draft.finished([result] if isinstance(result, Tensor) else result)
     inputs = [draft.values[tensor] for tensor in draft.inputs]
-    return golden_case(f"{operator.lower()}-{type_}-{seed}", graph, inputs, arithmetic)
+    return golden_case(f"{operator.lower()}-{type_}-{seed}", graph, inputs, arithmetic, engine)
 
 
-def golden_case(name: str, graph: Graph, inputs: Sequence[Array], arithmetic: Profile | str | None = None) -> Case:
-    """A case that expects what the definitions give: integers exactly, and floats to 1e-4 of their range."""
-    expected = Session(graph, engine="reference", arithmetic=arithmetic).run(*inputs)
+def golden_case(
+    name: str,
+    graph: Graph,
+    inputs: Sequence[Array],
+    arithmetic: Profile | str | None = None,
+    engine: Engine = "reference",
+) -> Case:
+    """A case that expects what goldnn gives: integers exactly, and floats to 1e-4 of their range."""
+    expected = Session(graph, engine=engine, threads=1, arithmetic=arithmetic).run(*inputs)
     # Where terms cancel, the error follows their size and not the sum's.
     floor = 1e-5 * max(map(_reach, inputs), default=0) + 1e-6
     return Case(name, graph, inputs, expected, [Tolerance(atol=1e-4 * _reach(output) + floor) for output in expected])

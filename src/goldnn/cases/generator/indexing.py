@@ -123,7 +123,7 @@ def one_hot(d: Draft) -> Tensor:
     return d.apply("one_hot", indices, d.ints(depth), on, d.random((), like=on), out=like(on), axis=axis)
 
 
-@recipe("SHAPE", ANY, (0, 5))
+@recipe("SHAPE", ANY, (1, 5))
 def shape_(d: Draft, x: Tensor) -> Tensor:
     return d.apply("shape", x, out=Tensor(_index_type(d)))
 

@@ -30,7 +30,8 @@ def weights_for(d: Draft, shape: Shape, axis: int | None, depth: int) -> Tensor:
     low, high = {"uint8": (0, 255), "int4": (-7, 7)}.get(d.type, (-127, 127))
     zero = d.zero_point(low, high) if d.type == "uint8" else 0
     stored = d.integers(shape, low, high, zero)
-    count = shape[axis] if axis is not None and d.type != "uint8" and d.chance(0.7) else 1
+    per_channel = (d.kind, d.type) == ("DEPTHWISE_CONV_2D", "dynamic") or (d.type != "uint8" and d.chance(0.7))
+    count = shape[axis] if axis is not None and per_channel else 1
     scales = [d.scale(reach * d.magnitude(0.5, 2) / max(np.abs(stored - zero).max(), 1)) for _ in range(count)]
     if count > 3 and d.chance(0.3):  # a dead channel, as training leaves them: its multiplier is near 0
         scales[d.between(0, count - 1)] *= 2.0 ** -d.between(8, 30)
@@ -65,9 +66,9 @@ def _layer(
     offsets = biased * np.round((sums.std() + 1) * d.rng.uniform(-1, 1, channels) - d.pick(0, 1, 1) * sums.mean(0))
     out = d.fitted(np.clip((sums + offsets) * units, *clamp) * (1 if clamp == NO_CLAMP else 1.2))
     offsets += _onto_ties(d, sums + offsets, units / out.scale)
-    wide = d.type == "int16" and (depth > MAX_INT32_DEPTH or d.chance(0.7))
+    wide = d.type == "int16" and (depth > MAX_INT32_DEPTH or op == "depthwise_conv" or d.chance(0.7))
     stored = offsets.astype(np.int64 if wide else np.int32)
-    bias = Tensor.constant(stored, Quantization(units, 0, 0)) if biased or wide else None
+    bias = Tensor.constant(stored, Quantization(units, 0, 0)) if biased else None
     return d.apply(op, x, weights, bias, *more, out=out, clamp=clamp, **attributes)
 
 
@@ -97,7 +98,7 @@ def depthwise_conv(d: Draft, x: Tensor) -> Tensor:
     return _layer(d, "depthwise_conv", x, shape, 3, unbiased=0, dilation=dilation, **_window(d, x, kernel, dilation))
 
 
-@recipe("TRANSPOSE_CONV", WEIGHTED, (4, 4), links=True)
+@recipe("TRANSPOSE_CONV", f"{REAL} dynamic float16", (4, 4), links=True)
 def transpose_conv(d: Draft, x: Tensor) -> Tensor:
     kernel, stride, padding = _pair(d, 1, 2, 3, 4), _pair(d, 1, 2, 2, 3), d.pick("same", "valid")
     # Any size that the forward convolution maps to the input's is valid.

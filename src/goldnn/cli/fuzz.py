@@ -1,0 +1,170 @@
+"""goldnn fuzz"""
+
+import json
+import shlex
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from goldnn import files
+from goldnn.cli import options
+from goldnn.cli.describing import counted
+from goldnn.cli.printing import fail_if, print_json, progress, say, table
+from goldnn.errors import InputError
+
+if TYPE_CHECKING:
+    from goldnn.cases import Case
+    from goldnn.fuzz import Finding, Plan, Report
+
+Format = Literal["tflite", "c"]
+Names = list[str] | None
+
+
+def command(
+    backend: Annotated[
+        str | None, Option(metavar="NAME", help="What to test. With none, the cases are written to --output.")
+    ] = None,
+    count: Annotated[int, Option(min=1, metavar="N", help="How many cases.")] = 1000,
+    operators: Annotated[
+        Names, Option("--operators", "--ops", metavar="A,B", help="TFLite's names, such as CONV_2D.")
+    ] = None,
+    types: Annotated[Names, Option(metavar="A,B", help="Such as int8 or uint8. See --list.")] = None,
+    names: Annotated[Names, Option("--case", metavar="NAME", help="Only this case, as a finding names it.")] = None,
+    tolerance: Annotated[int, Option(min=0, metavar="STEPS", help="How far a quantized value may be off.")] = 0,
+    folder: Annotated[
+        Path, Option("-o", "--output", metavar="DIR", help="Where reproducers or cases are written.")
+    ] = Path("goldnn-fuzz"),
+    format_: Annotated[Format, Option("--format", help="As for spec export.")] = "tflite",
+    listing: Annotated[bool, Option("--list", help="Only show the operators and types.")] = False,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The back end's time for one model.")] = 60.0,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")] = None,
+    threads: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many cases run at once. Use 1 for a single board.")
+    ] = None,
+    engine: options.Engine = "reference",
+    arithmetic: options.Arithmetic = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Test a back end on generated models, and shrink those that fail."""
+    from goldnn.backends import Device
+    from goldnn.fuzz import Plan, cases, fuzz
+
+    plan = Plan(
+        count=count,
+        seed=seed,
+        operators=_names(operators, str.upper),
+        types=_names(types, str.lower),
+        tolerance=tolerance,
+        names=_names(names, str.lower),
+        arithmetic=arithmetic or "litert",
+        engine=engine,
+    )
+    if listing:
+        _list(plan, as_json)
+        return
+    if folder.exists() and not folder.is_dir():
+        raise InputError("it is not a folder").at(folder)
+    setting = {"backend": backend, "arithmetic": plan.profile.name, "seed": seed, "count": plan.count}
+    if backend is None:
+        _write_all(cases(plan, jobs=threads, scheduler=scheduler), format_, folder, setting, as_json)
+        return
+
+    with progress("fuzzing", plan.count) as advance:
+        device = Device(backend, timeout)
+        report = fuzz(device, plan, jobs=threads, scheduler=scheduler, advance=advance)
+    given = {
+        "backend": backend,
+        "arithmetic": arithmetic,
+        "tolerance": tolerance,
+        "operators": ",".join(plan.operators),
+    }
+    again = ["goldnn", "fuzz", *(word for name, value in given.items() if value for word in (f"--{name}", str(value)))]
+    findings = [_saved(finding, plan, again, format_, folder) for finding in report.findings]
+    if as_json:
+        counts = {"passed": report.passed, "failed": report.failed, "refused": report.refused}
+        print_json({**setting, "tolerance": tolerance, **counts, "findings": findings, "refusals": _refusals(report)})
+    else:
+        _show(
+            report, findings, f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
+        )
+    fail_if(not report.ok)
+
+
+def _names(arguments: Names, spelled: Callable[[str], str]) -> list[str]:
+    return [spelled(name) for argument in arguments or () for name in argument.replace(",", " ").split()]
+
+
+def _list(plan: "Plan", as_json: bool) -> None:
+    types: dict[str, list[str]] = {}
+    for operator, type_ in plan.pairs:
+        types.setdefault(operator, []).append(type_)
+    if as_json:
+        print_json({"operators": types})
+    else:
+        table(["operator", "types"], [(operator, " ".join(names)) for operator, names in types.items()])
+
+
+def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: dict[str, Any], as_json: bool) -> None:
+    from goldnn.cases.formats import write_case
+
+    written = []
+    with progress("writing", setting["count"]) as advance:
+        for case in cases:
+            written.append({"name": case.name, "files": write_case(case, format_, folder)})
+            advance()
+    if as_json:
+        print_json({**setting, "cases": written})
+    else:
+        say(
+            f"wrote {counted(len(written), 'case')} to {folder}, with the outputs of {setting['arithmetic']} arithmetic"
+        )
+
+
+def _saved(finding: "Finding", plan: "Plan", again: Sequence[str], format_: Format, folder: Path) -> dict[str, Any]:
+    """Write the reproducer, with a note of what it shows and how to get it again."""
+    from goldnn.cases.formats import write_case
+
+    trial, case = finding.trial, finding.reproducer
+    facts = {
+        "name": case.name,
+        "operators": finding.operators,
+        "type": trial.type,
+        "symptom": finding.symptom,
+        "count": finding.count,
+        "seed": trial.seed,
+        "arithmetic": plan.profile.name,
+        "model": str(case.to_graph()),
+        "details": finding.details,
+        "command": shlex.join([*again, "--case", case.name]),
+    }
+    paths = [*write_case(case, format_, folder), folder / f"{case.name}.finding.json"]
+    files.write(paths[-1], json.dumps(facts, indent=2) + "\n")
+    return {**facts, "files": paths}
+
+
+def _refusals(report: "Report") -> list[dict[str, Any]]:
+    return [
+        {"operator": operator, "type": type_, "count": count, "reason": reason}
+        for (operator, type_), (count, reason) in report.refusals.items()
+    ]
+
+
+def _show(report: "Report", findings: Sequence[dict[str, Any]], title: str) -> None:
+    for facts in findings:
+        culprit = f"{' + '.join(facts['operators'])} {facts['type']}"
+        say(f"{culprit}: {facts['symptom']} in {counted(facts['count'], 'case')}", "red", bold=True)
+        lines = [facts["model"], facts["details"], f"reproducer: {facts['files'][0]}", f"again: {facts['command']}"]
+        say(textwrap.indent("\n".join(lines), "  ") + "\n")
+    if report.refusals:
+        refused = sorted({operator for operator, _ in report.refusals})
+        say(
+            textwrap.fill(f"refused in some or all types (--json gives the reasons): {', '.join(refused)}", 100),
+            "yellow",
+        )
+    if not report.passed and not findings:
+        say(f"nothing was compared: {_refusals(report)[0]['reason']}", "red")
+    say(f"{title}: {report.passed} passed, {report.failed} failed, {report.refused} refused", bold=True)

@@ -1,0 +1,97 @@
+"""A worker's part: trying cases on the device, and shrinking those that fail."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from goldnn.arithmetic import Array
+from goldnn.backends import Device, DeviceError
+from goldnn.cases import Case, Tolerance, judge
+from goldnn.cases.generator import golden_case
+from goldnn.cases.shrink import DEFAULT_ATTEMPTS, shrink
+from goldnn.fuzz.plan import Plan, Trial
+from goldnn.graph import Graph
+
+REFUSED = "refused"
+_ATTEMPTS_ON_A_HANG = 5  # each that succeeds costs the whole time limit
+
+
+class Outcome(NamedTuple):
+    """How a case did not pass. Those that agree in all but their details are taken for one fault."""
+
+    symptom: str
+    """off by one, wrong values, wrong outputs (their number, type or shape), refused, failed, crashed or hung."""
+    operators: tuple[str, ...]
+    details: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    trial: Trial
+    """The first that showed it."""
+    count: int
+    symptom: str
+    operators: tuple[str, ...]
+    """Of a graph, the fewest that fail without the others."""
+    details: str
+    """What goes wrong in the reproducer."""
+    reproducer: Case
+
+
+@dataclass(frozen=True)
+class Examiner:
+    device: Device
+    plan: Plan
+
+    def examine(self, trials: Sequence[Trial]) -> list[tuple[Trial, Outcome | None]]:
+        return [(trial, self._reduced(trial, crops=False)[1]) for trial in trials]
+
+    def investigate(self, group: tuple[Trial, Outcome, int]) -> Finding:
+        trial, first, count = group
+        case, outcome = self._reduced(trial, crops=True)
+        if outcome is None:
+            outcome = first._replace(details=f"{first.details}\nit did not happen again on a second try")
+        return Finding(trial, count, *outcome, case)
+
+    def _reduced(self, trial: Trial, crops: bool) -> tuple[Case, Outcome | None]:
+        """The smallest case that shows the trial's symptom."""
+        case = self._tolerant(self.plan.case(trial))
+        if (first := self._outcome(case)) is None or first.symptom == REFUSED:
+            return case, first
+        smallest = [(case, first)]
+
+        def fails(graph: Graph, inputs: Sequence[Array]) -> bool:
+            candidate = self._tolerant(golden_case(case.name, graph, inputs, self.plan.profile, self.plan.engine))
+            # Depth turns a difference of one into a larger one, so a part of a graph may show the milder symptom.
+            is_part = len(graph.nodes) < len(smallest[-1][0].to_graph().nodes)
+            symptom = smallest[-1][1].symptom
+            alike = (symptom, "off by one") if is_part and symptom == "wrong values" else (symptom,)
+            if (outcome := self._outcome(candidate)) is None or outcome.symptom not in alike:
+                return False
+            smallest.append((candidate, outcome))
+            return True
+
+        attempts = _ATTEMPTS_ON_A_HANG if first.symptom == "hung" else DEFAULT_ATTEMPTS
+        shrink(case.to_graph(), case.inputs, fails, arithmetic=self.plan.profile, attempts=attempts, crops=crops)
+        return smallest[-1]
+
+    def _tolerant(self, case: Case, steps: int | None = None) -> Case:
+        """The tolerance is for quantized results. An index or a count is right or wrong."""
+        criteria = [
+            Tolerance(self.plan.tolerance if steps is None else steps) if tensor.is_quantized else criterion
+            for tensor, criterion in zip(case.to_graph().outputs, case.criteria, strict=True)
+        ]
+        return replace(case, tolerance=criteria)
+
+    def _outcome(self, case: Case) -> Outcome | None:
+        operators = tuple(dict.fromkeys(node.origin.kind for node in case.to_graph().nodes if node.origin))
+        try:
+            outputs = self.device.run(case, case.inputs)
+        except DeviceError as error:
+            return Outcome(error.kind, operators, error.problem)
+        if (verdict := judge(case, lambda: outputs)).passed:
+            return None
+        if verdict.reason or not all(mismatch.elements for mismatch in verdict.mismatches.values()):
+            return Outcome("wrong outputs", operators, verdict.details)
+        symptom = "wrong values" if self._tolerant(case, steps=1).mismatches(outputs) else "off by one"
+        return Outcome(symptom, operators, verdict.details)

@@ -1,0 +1,85 @@
+"""Which cases a campaign consists of. They depend on the plan alone, never on how the work is divided."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from goldnn.arithmetic import Profile
+from goldnn.cases import Case
+from goldnn.cases.generator import GRAPH, catalogue, generate
+from goldnn.errors import InputError
+from goldnn.session import Engine
+
+# Devices have their own arithmetic and tiling for these, so each comes up this many times as often as the others.
+_FAVOUR = 6
+_FAVOURED_OPERATORS = (GRAPH, "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "MUL", "MEAN")
+_FAVOURED_TYPES = ("uint8", "int8", "int16")
+_TRIALS_PER_BATCH = 25
+
+
+class Trial(NamedTuple):
+    """What determines a case, and what its name says."""
+
+    operator: str
+    type: str
+    seed: int
+
+    @staticmethod
+    def named(name: str) -> "Trial":
+        if not (match := re.fullmatch(r"(\w+)-(\w+)-(\d{1,30})", name)):
+            raise InputError(f"{name!r} is not the name of a case", fix="names look like conv_2d-int8-12345")
+        return Trial(match[1].upper(), match[2], int(match[3]))
+
+
+@dataclass(kw_only=True)
+class Plan:
+    count: int = 1000
+    seed: int = 0
+    operators: Sequence[str] = ()
+    """TFLite's names: by default, all. GRAPH alone means nothing but graphs."""
+    types: Sequence[str] = ()
+    tolerance: int = 0
+    """How many steps a quantized result may be off. That holds for one operator, so graphs must then be asked for."""
+    names: Sequence[str] = ()
+    """If given, these cases take the place of the random ones."""
+    arithmetic: Profile | str = "litert"
+    engine: Engine = "reference"
+    """What computes the golden outputs. Cases are so small that compiling them does not pay."""
+    profile: Profile = field(init=False)
+    """Resolved at once, since a worker on another machine cannot read a profile's file."""
+
+    def __post_init__(self) -> None:
+        if min(self.count, self.seed, self.tolerance) < 0:
+            raise InputError("a count, seed or tolerance cannot be negative")
+        self.count, self.profile = len(self.names) or self.count, Profile.of(self.arithmetic)
+        catalogue(self.operators, self.types)
+        for trial in map(Trial.named, self.names):
+            catalogue([trial.operator], [trial.type])
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """The operators and types that come up."""
+        pairs = catalogue([*self.operators, GRAPH] if self.operators else (), self.types)
+        return [pair for pair in pairs if pair[0] != GRAPH or not self.tolerance or GRAPH in self.operators]
+
+    def __iter__(self) -> Iterator[Trial]:
+        """Rounds through every pair, in a shuffled order."""
+        if self.names:
+            return map(Trial.named, self.names)
+        pairs, rng = self.pairs, np.random.default_rng(self.seed)
+        favoured = [(name, type_) for name, type_ in pairs if name in _FAVOURED_OPERATORS and type_ in _FAVOURED_TYPES]
+        pairs += favoured * (_FAVOUR - 1)
+        first_seed, order = int(rng.integers(2**32)), islice(cycle(rng.permutation(len(pairs))), self.count)
+        return (Trial(*pairs[position], seed) for seed, position in enumerate(order, first_seed))
+
+    def batches(self) -> Iterator[list[Trial]]:
+        trials = iter(self)
+        while batch := list(islice(trials, _TRIALS_PER_BATCH)):
+            yield batch
+
+    def case(self, trial: Trial) -> Case:
+        return generate(*trial, arithmetic=self.profile, engine=self.engine, among=self.operators)
