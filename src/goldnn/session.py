@@ -127,9 +127,10 @@ class Session:
 
         shapes = [_usual_shape(tensor) for tensor in self.graph.inputs]
         self.inputs = [*map(Port, input_names, shapes, self.graph.inputs)]
-        outputs = self.graph.outputs
+        outputs, self._shortcut = self.graph.outputs, None
         if all(shape is not None and None not in shape for shape in shapes):
-            outputs = self.program().graph.outputs
+            program = self.program()
+            outputs, self._shortcut = program.graph.outputs, program.shortcut
         self.outputs = [*map(Port, output_names, map(_usual_shape, outputs), self.graph.outputs)]
 
     def _compiler(self) -> Callable[[Graph], Program]:
@@ -150,6 +151,14 @@ class Session:
 
     def run(self, /, *inputs: Array, **named: Array) -> list[Array]:
         """Run on arrays given by position or by name. The outputs come in the model's order."""
+        if self._shortcut and not named:
+            if not self._state:
+                if outputs := self._shortcut(*inputs):
+                    return outputs
+            else:
+                with self._state_lock:
+                    if results := self._shortcut(*inputs, *self._state):
+                        return self._keep_state(results)
         return self._run(self.graph, inputs, named)
 
     def trace(self, /, *inputs: Array, **named: Array) -> Trace:
@@ -185,12 +194,15 @@ class Session:
             if not graph.state:
                 return self._runner.run(graph, arguments)
             with self._state_lock:
-                results = self._runner.run(graph, [*arguments, *self._state])
-                self._state = results[len(graph.outputs) :]
-                return results[: len(graph.outputs)]
+                return self._keep_state(self._runner.run(graph, [*arguments, *self._state]))
         except Error as error:
             error.at(graph.name)
             raise
+
+    def _keep_state(self, results: list[Array]) -> list[Array]:
+        count = len(results) - len(self._state)
+        self._state = results[count:]
+        return results[:count]
 
     def _arguments(self, inputs: Sequence[Array], named: Mapping[str, Array]) -> list[Array]:
         rest = [port.name for port in self.inputs[len(inputs) :]]

@@ -6,7 +6,7 @@ from goldnn.graph import Graph, Node, Tensor
 from goldnn.native.ir import Untraceable
 from goldnn.native.lowering import lower
 from goldnn.native.lowering.copies import deliver
-from goldnn.native.plan import Declined, Plan
+from goldnn.native.plan import MAX_BUFFER_BYTES, Declined, Plan
 from goldnn.native.rewrites import consumers_of, originals, rewrite
 from goldnn.native.targets import Target
 
@@ -27,7 +27,7 @@ def partition(graph: Graph, target: Target, threads: int) -> Partition:
     result = Partition(graph, [], {})
     plan, made = Plan(target, threads, consumers), list[Tensor]()
     for tensor in graph.arguments:
-        if tensor in consumers and tensor.size:
+        if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:
             plan.find(tensor)  # so that a graph of one stretch takes its arguments in their order
     order = {tensor: position for position, tensor in enumerate(graph.results)}
     last_use = {tensor: position for position, node in enumerate(graph.nodes) for tensor in node.operands}

@@ -26,24 +26,32 @@ def last_uses(steps: Sequence[Sequence[Tensor]], kept: Sequence[Tensor]) -> list
     return dying
 
 
-def owned_results(graph: Graph, values: MutableMapping[Tensor, Array], arguments: Sequence[Array]) -> list[Array]:
-    """The results as arrays that share memory with no argument, constant or other result."""
-    taken = {id(array) for array in arguments} | {id(tensor.value) for tensor in graph.tensors}
-    results = []
-    for tensor in graph.results:
-        array = values.get(tensor, tensor.value)
-        assert array is not None
-        is_own = array.flags.owndata and array.flags.c_contiguous and id(array) not in taken
-        taken.add(id(array))
-        results.append(array if is_own else np.array(array, order="C"))
-    return results
+class Results:
+    """Collects a graph's results as arrays that share memory with no argument, constant or other result."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._tensors = graph.results
+        self._constants = {id(tensor.value) for tensor in graph.tensors}
+
+    def __call__(self, values: MutableMapping[Tensor, Array], arguments: Sequence[Array]) -> list[Array]:
+        results, taken = [], set(map(id, arguments))
+        for tensor in self._tensors:
+            array = values.get(tensor, tensor.value)
+            assert array is not None
+            is_shared = id(array) in taken or id(array) in self._constants or not array.flags.owndata
+            taken.add(id(array))
+            results.append(np.array(array, order="C") if is_shared or not array.flags.c_contiguous else array)
+        return results
 
 
 class ReferenceProgram:
     """Runs a specialized graph."""
 
+    shortcut = None
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self._results = Results(graph)
         self._dying = last_uses([(*node.operands, *node.outputs) for node in graph.nodes], graph.results)
 
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
@@ -52,4 +60,4 @@ class ReferenceProgram:
             run_node(node, values, context)
             for tensor in dying:
                 values.pop(tensor, None)
-        return owned_results(self.graph, values, arguments)
+        return self._results(values, arguments)

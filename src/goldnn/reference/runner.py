@@ -14,8 +14,15 @@ from goldnn.passes import bind, specialize
 MAX_SHAPES_PER_GRAPH = 8
 
 
+Shortcut = Callable[..., list[Array] | None]
+"""Runs a program on its arguments with no Python in between, or gives None if it would need to check or copy one."""
+
+
 class Program(Protocol):
     graph: Graph
+
+    @property
+    def shortcut(self) -> Shortcut | None: ...
 
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
         """Run on arrays that fit the specialized graph's arguments. The results belong to the caller."""

@@ -46,6 +46,12 @@ class Pointer:
             value = value.astype(np.uint8)
         self.function.do(f"store {value}, {self}, align 1")
 
+    def store_as(self, value: Value, dtype: np.dtype[Any]) -> None:
+        """Store a formula's result, which would overrun its buffer if it had another type than was planned for."""
+        if value.dtype != dtype:
+            raise Untraceable(f"its definition gives {value.dtype} where {dtype} is declared")
+        self.store(value)
+
     def unless(self, condition: Value, other: "Pointer") -> "Pointer":
         return self.function.pointer(f"select {condition}, {other}, {self}")
 
@@ -117,7 +123,7 @@ class Function:
             literals = [str(int(x)) for x in array.reshape(-1).tolist()]
         if len(literals) > 1:
             return Value(self, f"<{', '.join(f'{element} {x}' for x in literals)}>", dtype, len(literals))
-        return Value(self, f"splat ({element} {literals[0]})" if lanes else literals[0], dtype, lanes)
+        return Value(self, f"splat ({element} {literals[0]})" if lanes else literals[0], dtype, lanes, array.item())
 
     def aligned(self, operands: Sequence[Any], dtypes: Sequence[DTypeLike]) -> list[Value]:
         """Values and numbers, converted to these types and to one width."""

@@ -1,10 +1,12 @@
 """NumPy's operations as instructions. Each gives NumPy's result for every input, or is absent."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from goldnn.arithmetic.lookup import look_up
 from goldnn.native.ir.function import Function, Pointer
 from goldnn.native.ir.value import Untraceable, Value, untyped
 
@@ -40,7 +42,7 @@ def _extreme(name: str, beats: np.ufunc) -> Emitter:
         if a.dtype.kind != "f":
             return a.intrinsic(_choose(a, f"s{name}", f"u{name}", ""), b)
         chosen = where(a.function, beats(b, a), b, a)  # a NaN in `a` comes through
-        return where(a.function, np.isnan(b), b, chosen) if b.name.startswith("%") else chosen
+        return where(a.function, np.isnan(b), b, chosen) if b.number is None or np.isnan(b.number) else chosen
 
     return emit
 
@@ -49,7 +51,7 @@ def _shift(signed: str, unsigned: str) -> Emitter:
     def emit(x: Value, bits: Value) -> Value:
         # NumPy shifts everything out where LLVM's result would be undefined: two half shifts do the same.
         width, shift = 8 * x.dtype.itemsize, _instruction(signed, unsigned)
-        if not bits.name.startswith("%") and 0 <= int(bits.name.rstrip(")").split()[-1]) < width:
+        if bits.number is not None and 0 <= bits.number < width:
             return shift(x, bits)
         count = untyped(np.minimum(bits.astype(f"u{x.dtype.itemsize}"), width))
         return shift(shift(x, count >> 1), count - (count >> 1))
@@ -69,6 +71,13 @@ def _floor_divide(a: Any, b: Any) -> Any:
     quotient = _instruction("sdiv", "")(a, divisor)
     floored = quotient - ((quotient * divisor != a) & ((a ^ divisor) < 0)).astype(a.dtype)
     return np.where(b == 0, 0, np.where(b == -1, -a, floored))
+
+
+def _power(x: Any, exponent: Value) -> Any:
+    if x.dtype.kind != "f" or exponent.number not in (1, 2, 3, 4):
+        raise Untraceable("kernels have powers only of floats, to the constant exponents 1 to 4")
+    x.function.approximates = True
+    return math.prod([x] * int(exponent.number - 1), start=x)
 
 
 def _absolute(x: Any) -> Any:
@@ -103,10 +112,11 @@ def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
     return words.astype(np.uint8).astype(dtype) if dtype.kind == "b" else words.astype(dtype)
 
 
-def _take(function: Function, table: Any, index: Any, mode: str = "raise") -> Value:
+@look_up.register(Value)
+def _look_up(index: Any, table: Any) -> Any:
     # Unused lanes hold anything, so every index is brought into range.
     inside = np.clip(index.astype(np.int32), 0, table.size - 1)
-    return gather(function.table(np.append(table, np.zeros(3, table.dtype))), table.dtype, inside)
+    return gather(index.function.table(np.append(table, np.zeros(3, table.dtype))), table.dtype, inside)
 
 
 Value.UFUNCS.update(
@@ -115,6 +125,7 @@ Value.UFUNCS.update(
         np.subtract: _instruction("sub", "sub", "fsub"),
         np.multiply: _instruction("mul", "mul", "fmul"),
         np.true_divide: _instruction("", "", "fdiv"),
+        np.power: _power,
         np.floor_divide: _floor_divide,
         np.remainder: lambda a, b: untyped(np.where(b == 0, 0, a - _floor_divide(a, b) * b)),
         np.bitwise_and: _instruction("and", "and"),
@@ -148,4 +159,4 @@ Value.UFUNCS.update(
         np.rint: _rounding("rint"),
     }
 )
-Value.FUNCTIONS.update({np.where: where, np.clip: _clip, np.take: _take})
+Value.FUNCTIONS.update({np.where: where, np.clip: _clip})

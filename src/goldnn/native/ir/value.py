@@ -30,14 +30,16 @@ def type_name(dtype: np.dtype[Any], lanes: int = 0) -> str:
 class Value(NDArrayOperatorsMixin):
     """`lanes` is 0 for a scalar. NumPy's ufuncs and a few of its functions emit instructions, with NumPy's types."""
 
-    __slots__ = ("dtype", "function", "lanes", "name", "type")
+    __slots__ = ("dtype", "function", "lanes", "name", "number", "type")
     ndim = 1
     UFUNCS: ClassVar[dict[np.ufunc, Callable[..., "Value"]]] = {}
     FUNCTIONS: ClassVar[dict[Callable[..., Any], Callable[..., "Value"]]] = {}
 
-    def __init__(self, function: "Function", name: str, dtype: DTypeLike, lanes: int) -> None:
+    def __init__(self, function: "Function", name: str, dtype: DTypeLike, lanes: int, number: Any = None) -> None:
         self.function, self.name, self.dtype, self.lanes = function, name, np.dtype(dtype), lanes
         self.type = type_name(self.dtype, lanes)
+        self.number = number
+        """What every lane holds, if that is a known constant."""
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -104,6 +106,8 @@ class Value(NDArrayOperatorsMixin):
     def splat(self, lanes: int) -> "Value":
         if self.lanes == lanes:
             return self
+        if self.number is not None:
+            return self.function.constant(self.number, self.dtype, lanes)
         single = self.derive(f"insertelement {type_name(self.dtype, 1)} poison, {self}, i32 0", lanes=1)
         return single.shuffle([0] * lanes)
 

@@ -18,7 +18,7 @@ class Fold(NamedTuple):
     """From the state and the number of elements to the results."""
 
 
-def fold_kernel(name: str, fold: Fold, stored: np.dtype[Any], lanes: int) -> Kernel:
+def fold_kernel(name: str, fold: Fold, stored: np.dtype[Any], result: np.dtype[Any], lanes: int) -> Kernel:
     """A unit is a row of `units`: a range of `windows`, and the offsets of a block's input and results.
 
     A row of `windows` has the offsets of its input and result, then its rows and columns. Positions count rows.
@@ -37,5 +37,5 @@ def fold_kernel(name: str, fold: Fold, stored: np.dtype[Any], lanes: int) -> Ker
                     column.carried = [*fold.step(column.carried, values, row.index.astype(np.int32))]
                 row.carried = column.carried
             results: Value = fold.finish(row.carried, rows * columns)
-            (dst + dst_offset).store(results)
+            (dst + dst_offset).store_as(results, result)
     return k.finish(name)

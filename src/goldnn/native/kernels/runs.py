@@ -39,6 +39,6 @@ def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: 
                     start.load(dtype).splat(width) if repeats else (start + at * dtype.itemsize).load(dtype, width)
                     for start, (dtype, repeats) in zip(starts, sources, strict=True)
                 ]
-                (dst + at * result.itemsize).store(compute(*operands).splat(width))
+                (dst + at * result.itemsize).store_as(compute(*operands).splat(width), result)
             run.carried = [start + stride for start, stride in zip(run.carried, strides, strict=True)]
     return k.finish(f"{name}_x{width}")

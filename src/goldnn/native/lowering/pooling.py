@@ -34,7 +34,7 @@ def _add_fold(plan: Plan, node: Node, fold: Fold, firsts: ArrayLike, rows: Array
         lambda state, values, position: fold.step(state, src.layout.encoding.decode(values, x.dtype), position),
         lambda state, count: layout.encoding.encode(fold.finish(state, count)),
     )
-    kernel = traced(fold_kernel, f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, lanes)
+    kernel = traced(fold_kernel, f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, layout.encoding.dtype, lanes)
     firsts, rows, columns = (array.reshape(-1) for array in np.broadcast_arrays(firsts, rows, columns))
     first, stop = chunks(layout.pixels, max(layout.pixels // plan.threads, 8), plan.threads)
     blocks = np.arange(layout.blocks)
@@ -109,7 +109,8 @@ def _add_reduction(plan: Plan, node: Node, fold: Fold, merge: Any) -> None:
         return _add_fold(plan, node, fold, firsts, length, 1, between)
 
     def body(k: KernelBuilder, row: Row, result: Pointer) -> None:
-        result.store(fold.finish(merge(row.fold(fold.start, fold.step)), k.constant(length, np.int64)))
+        state = merge(row.fold(fold.start, fold.step))
+        result.store_as(fold.finish(state, k.constant(length, np.int64)), node.outputs[0].dtype)
 
     return add_rows(plan, node, length, body, 2)
 

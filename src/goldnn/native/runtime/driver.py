@@ -12,7 +12,6 @@ import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value, untyped
 from goldnn.native.kernels import SYMBOL
-from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
 from goldnn.native.targets import Target
 
 MAILBOX_BYTES = 128
@@ -20,16 +19,6 @@ PIECES = 4
 IDLE_SPINS = 30_000
 """About half a millisecond: enough to bridge the Python between two runs."""
 STALL_SPINS = 60_000
-
-
-class Control(IntEnum):
-    """The words that describe one workspace to the entry point. Each step is kernel, arguments, units and shares."""
-
-    STEPS = 0
-    STEP_COUNT = 1
-    CONSTANTS = 2
-    ARENA = 3
-    POOL = 4
 
 
 class Header(IntEnum):
@@ -44,7 +33,7 @@ class _Mail(IntEnum):
     UNCLAIMED, DONE, PIECES, KERNEL, SLOTS, ARGUMENTS, FIRST, UNITS = range(8)
 
 
-def _word(base: Pointer, index: int) -> Pointer:
+def word(base: Pointer, index: int) -> Pointer:
     return base + 8 * index
 
 
@@ -63,13 +52,13 @@ def _exchange(operation: str, address: Pointer, operand: int) -> Value:
 def _drain(f: Function, box: Pointer) -> None:
     """Do pieces until none is left."""
     again = f.mark(f.label())
-    with f.when(_acquire(_word(box, _Mail.UNCLAIMED)) > 0):
-        piece = _exchange("sub", _word(box, _Mail.UNCLAIMED), 1)
+    with f.when(_acquire(word(box, _Mail.UNCLAIMED)) > 0):
+        piece = _exchange("sub", word(box, _Mail.UNCLAIMED), 1)
         with f.when(piece > 0):
-            kernel, slots, arguments = (_word(box, n).load_pointer() for n in (_Mail.KERNEL, _Mail.SLOTS, _Mail.ARGUMENTS))
-            pieces, first, units = (_word(box, n).load(np.int64) for n in (_Mail.PIECES, _Mail.FIRST, _Mail.UNITS))
+            kernel, slots, arguments = (word(box, n).load_pointer() for n in (_Mail.KERNEL, _Mail.SLOTS, _Mail.ARGUMENTS))
+            pieces, first, units = (word(box, n).load(np.int64) for n in (_Mail.PIECES, _Mail.FIRST, _Mail.UNITS))
             f.perform(kernel, slots, arguments, *(first + units * (pieces - piece + n) // pieces for n in (0, 1)))
-            _exchange("add", _word(box, _Mail.DONE), 1)
+            _exchange("add", word(box, _Mail.DONE), 1)
             f.go(again)
 
 
@@ -79,59 +68,40 @@ def _share_step(f: Function, target: Target, pool: Pointer, call: list[Pointer],
         count = units * (share.index + 1) // shares - first
         pieces = untyped(np.minimum(count, PIECES))
         for field, value in enumerate([f.constant(0, np.int64), pieces, *call, first, count], _Mail.DONE):
-            _word(box, field).store(value)
-        _release(_word(box, _Mail.UNCLAIMED), pieces)
+            word(box, field).store(value)
+        _release(word(box, _Mail.UNCLAIMED), pieces)
     f.perform(*call, "i64 0", units // shares)
     with f.loop(1, shares) as share:
         _drain(f, pool + share.index * MAILBOX_BYTES)
     with f.loop(1, shares) as share:
         box, finished = pool + share.index * MAILBOX_BYTES, f.label()
         with f.loop(0, 2**62) as spin:
-            with f.when(_acquire(_word(box, _Mail.DONE)) == _word(box, _Mail.PIECES).load(np.int64)):
+            with f.when(_acquire(word(box, _Mail.DONE)) == word(box, _Mail.PIECES).load(np.int64)):
                 f.go(finished)
             with f.when(spin.index == STALL_SPINS):
-                _release(_word(pool, Header.CROWDED), 1)
+                _release(word(pool, Header.CROWDED), 1)
             target.pause(f)
         f.mark(finished)
 
 
-@cache
-def entry_point(target: Target) -> str:
-    """A CPython function of the METH_FASTCALL kind. `self` is the control array; the arguments are the caller's arrays."""
-    f = Function(SYMBOL, ["ptr", "ptr", "int64"], returns="ptr")
-    control_array, arrays, count = f.parameters
-
-    def elements(array: Pointer) -> Pointer:
-        return (array + object.__basicsize__).load_pointer()  # the first field of NumPy's array structure
-
-    control, slots = elements(control_array), f.stack((count + FIRST_CALLER_SLOT) * 8)
-    _word(slots, CONSTANTS_SLOT).store(_word(control, Control.CONSTANTS).load_pointer())
-    _word(slots, ARENA_SLOT).store(_word(control, Control.ARENA).load_pointer())
-    with f.loop(0, count * 8, 8) as slot:
-        (_word(slots, FIRST_CALLER_SLOT) + slot.index).store(elements((arrays + slot.index).load_pointer()))
-    thread_state = f.pointer(f.invocation("PyEval_SaveThread", "ptr"))
-
+def run_steps(f: Function, target: Target, steps: Pointer, count: Value, slots: Pointer, pool: Pointer, shared: Value) -> None:
+    """A step is four words: its kernel, its arguments, its units, and among how many threads to share them."""
     # One run at a time has the workers. Any other runs alone.
-    pool, owns = _word(control, Control.POOL).load_pointer(), f.stack(1)
+    owns = f.stack(1)
     owns.store(f.constant(False, bool))
-    with f.when(_word(control, Control.POOL).load(np.int64) != 0):
-        owns.store(_exchange("xchg", _word(pool, Header.OWNED), 1) == 0)
-    steps = _word(control, Control.STEPS).load_pointer()
-    with f.loop(0, _word(control, Control.STEP_COUNT).load(np.int64) * 32, 32) as step:
+    with f.when(shared):
+        owns.store(_exchange("xchg", word(pool, Header.OWNED), 1) == 0)
+    with f.loop(0, count * 32, 32) as step:
         row = steps + step.index
-        call = [row.load_pointer(), slots, _word(row, 1).load_pointer()]
-        units, shares = _word(row, 2).load(np.int64), _word(row, 3).load(np.int64)
-        shared = owns.load(bool) & (shares > 1)
-        with f.when(shared):
+        call = [row.load_pointer(), slots, word(row, 1).load_pointer()]
+        units, shares = word(row, 2).load(np.int64), word(row, 3).load(np.int64)
+        together = owns.load(bool) & (shares > 1)
+        with f.when(together):
             _share_step(f, target, pool, call, units, shares)
-        with f.when(~shared):
+        with f.when(~together):
             f.perform(*call, "i64 0", units)
     with f.when(owns.load(bool)):
-        _release(_word(pool, Header.OWNED), 0)
-
-    f.perform("PyEval_RestoreThread", thread_state)
-    f.leave(f.pointer(f.invocation("PyBool_FromLong", "ptr", "i64 1")))
-    return f.text()
+        _release(word(pool, Header.OWNED), 0)
 
 
 @cache
@@ -141,9 +111,9 @@ def worker_loop(target: Target) -> str:
     pool, box = f.parameters
     again = f.mark(f.label())
     with f.loop(0, IDLE_SPINS):
-        with f.when(_acquire(_word(pool, Header.CROWDED)) != 0):
+        with f.when(_acquire(word(pool, Header.CROWDED)) != 0):
             f.leave()
-        with f.when(_acquire(_word(box, _Mail.UNCLAIMED)) > 0):
+        with f.when(_acquire(word(box, _Mail.UNCLAIMED)) > 0):
             _drain(f, box)
             f.go(again)
         target.pause(f)

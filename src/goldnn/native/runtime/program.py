@@ -9,7 +9,8 @@ from goldnn.graph import Graph, Node
 from goldnn.native.partition import Partition
 from goldnn.native.runtime.stretch import Stretch
 from goldnn.ops import Context
-from goldnn.reference import last_uses, owned_results, run_node
+from goldnn.reference import Results, last_uses, run_node
+from goldnn.reference.runner import Shortcut
 
 
 class NativeProgram:
@@ -17,21 +18,23 @@ class NativeProgram:
         self.graph = graph
         self.declined = partition.declined
         self.parts = [part if isinstance(part, Node) else Stretch(part) for part in partition.parts]
-        self._rewritten = partition.graph
+        self._arguments, self._results = partition.graph.arguments, Results(partition.graph)
         touched = [[*filter(None, part.inputs), *part.outputs] for part in self.parts]
-        self._dying = last_uses(touched, self._rewritten.results)
-        only = self.parts[0] if len(self.parts) == 1 else None
-        wanted = (self._rewritten.arguments, self._rewritten.results)
-        self.direct = only if isinstance(only, Stretch) and (only.inputs, only.outputs) == wanted else None
+        self._dying = last_uses(touched, partition.graph.results)
+        self.shortcut: Shortcut | None = None
+        match self.parts:
+            case [Stretch() as only] if (only.inputs, only.outputs) == (self._arguments, partition.graph.results):
+                self.shortcut = only.run
 
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
-        values = dict(zip(self._rewritten.arguments, arguments, strict=True))
+        values = dict(zip(self._arguments, arguments, strict=True))
         for part, dying in zip(self.parts, self._dying, strict=True):
             if isinstance(part, Node):
                 run_node(part, values, context)
             else:
-                results = part([np.asarray(values[tensor], order="C") for tensor in part.inputs])
+                results = part.run(*(np.asarray(values[t], order="C").view(t.dtype.type) for t in part.inputs))
+                assert results is not None
                 values.update(zip(part.outputs, results, strict=True))
             for tensor in dying:
                 values.pop(tensor, None)
-        return owned_results(self._rewritten, values, arguments)
+        return self._results(values, arguments)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from goldnn.native.ir import Function, Pointer, Value, untyped
 from goldnn.native.targets.generic import Dot, Target
@@ -19,7 +20,7 @@ class Avx2(Target):
     tuning = ("+fast-dpwssd", "+fast-variable-crosslane-shuffle", "+fast-variable-perlane-shuffle", "+fast-gather")
     lanes = 8
 
-    def _pack(self, name: str, a: Value, b: Value, dtype: type) -> Value:
+    def _pack(self, name: str, a: Value, b: Value, dtype: DTypeLike) -> Value:
         callee = f"llvm.x86.avx2.{name}" if self.lanes == 8 else f"llvm.x86.avx512.{name}.512"
         return a.function.call(callee, dtype, 2 * a.lanes, a, b)
 
@@ -34,7 +35,8 @@ class Avx2(Target):
         words = [self._pack("packssdw", pair[0], pair[-1], np.int16) for pair in pairs]
         if offset is not None:
             words = [word.intrinsic("sadd.sat", offset) for word in words]
-        packed = words[0] if dtype.itemsize == 2 else self._pack("packuswb", words[0], words[-1], np.uint8)
+        to_bytes = "packuswb" if dtype == np.uint8 else "packsswb"
+        packed = words[0] if dtype.itemsize == 2 else self._pack(to_bytes, words[0], words[-1], dtype)
         # Packing works within 128 bits, and so interleaves its sources in runs of four elements.
         sources = 4 // dtype.itemsize
         order = np.arange(packed.lanes).reshape(-1, sources, 4).transpose(1, 0, 2).reshape(-1)

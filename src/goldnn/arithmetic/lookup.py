@@ -1,0 +1,12 @@
+"""Table look-ups that the native engine can follow."""
+
+from functools import singledispatch
+from typing import Any
+
+from goldnn.arithmetic.fixed_point import Array
+
+
+@singledispatch
+def look_up(index: Any, table: Array) -> Array:
+    """table[index]. Unlike `np.take`, it lets the index's type decide how, and a kernel's vectors register theirs."""
+    return table.take(index)
