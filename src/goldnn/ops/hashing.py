@@ -1,6 +1,6 @@
 """Locality-sensitive hashing."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 from farmhash import Fingerprint64
@@ -16,6 +16,7 @@ Packing: TypeAlias = Literal["bits", "words", "offset words"]
 def _hash_shape(seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, packing: Packing) -> Shape:
     require_shape(seeds, "seeds", None, None)
     functions, bits = seeds.shape
+    require(packing in get_args(Packing), "it has no type of projection")
     require(bits <= 32, f"a hash function has {bits} seeds, where 32 is the most")
     require(x.rank and x.shape[0], f"an input of shape {list(x.shape)} has no rows")
     if weights and weights.size:

@@ -78,8 +78,8 @@ def lstm(
     normalization, and `unprojected` is the quantization of its output before any projection.
     """
     layer, timeline = LstmOperands.of(x, *operands), Timeline.of(x, time_major)
-    hidden = initial_state(layer.hidden, timeline.batch, layer.outputs)
-    cell = initial_state(layer.cell, timeline.batch, layer.units)
+    hidden = initial_state(net, layer.hidden, timeline.batch, layer.outputs)
+    cell = initial_state(net, layer.cell, timeline.batch, layer.units)
     floats = FloatSteps(net, asymmetric_inputs)
     unit: FloatCell | IntegerCell
     if x.is_float:
@@ -97,5 +97,6 @@ def lstm(
         admit = gate("input", step) if "input" in layer.gates else None
         cell = unit.remember(cell, gate("forget", step), gate("cell", step), admit)
         hidden = outputs[step] = unit.emit(cell, gate("output", step))
-    results = [timeline.sequence(net, outputs), hidden, cell]
+    finals = [net.reshape(new, *(old or new).shape) for new, old in [(hidden, layer.hidden), (cell, layer.cell)]]
+    results = [timeline.sequence(net, outputs), *finals]
     return floats.results(results, outs) if x.is_float else results

@@ -69,6 +69,15 @@ def lstm_gate(*terms: Tensor, curve: Curve | None, interpolated: bool = False) -
     return (squash(total, curve, GATE_BITS, interpolated) if curve else total).astype(np.int16)
 
 
+@operator(broadcast, family="lstm", elementwise=True)
+def lstm_peep(cell: Tensor, weights: Tensor, upward: Tensor, *, out: Tensor, rule: Rule) -> Array:
+    """cell * weights. In the units that `upward` marks, ties go upward whatever the rule."""
+    multiplier = rule.multiplier(cell.scale, weights.scale, over=out.scale)
+    product = cell.data.astype(np.int32) * weights.data
+    marked, others = (Rescale.by(multiplier, each)(product) for each in (Rule.named("two-step-up"), rule))
+    return saturate(np.where(upward.data, marked, others), out)
+
+
 @operator(broadcast, elementwise=True)
 def lstm_remember(
     cell: Tensor, forget: Tensor, candidate: Tensor, admit: Tensor | None = None, *, bound: int, rounds_twice: bool
@@ -165,7 +174,9 @@ class IntegerCell:
         # The recurrent term reads the stored output by the state's quantization, whatever it was rounded to.
         terms = [driven, self._linear(self._as_state(hidden), gate.recurrent, None, term_type)]
         if gate.peephole:
-            terms.append(apply("mul", cell, gate.peephole, like=term_type, rule=self._rounding))
+            units = self.layer.units
+            upward = Tensor.constant(np.arange(units) < units // 16 * 16 * ("peephole16" in self.rule.modifiers))
+            terms.append(apply("lstm_peep", cell, gate.peephole, upward, like=term_type, rule=self._rounding))
         if gate.norm:
             total = apply("lstm_gate", *terms, curve=None)
             terms = [apply("lstm_normalize", total, gate.norm, gate.bias, rule=self._rounding)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from goldnn.errors import ModelError
 from goldnn.graph import Shape, Tensor
+from goldnn.ops.bidirectional import Direction
 from goldnn.ops.checks import require_shape
 from goldnn.ops.recurrence import Timeline, given
 from goldnn.ops.registry import require
@@ -13,6 +14,21 @@ from goldnn.ops.registry import require
 OPERAND_COUNT = 29
 WEIGHTS, RECURRENT, PEEPHOLES, BIASES = slice(1, 5), slice(5, 9), slice(9, 12), slice(12, 16)
 PROJECTION, STATES, NORMS, AUX, AUX_WEIGHTS = slice(16, 18), slice(18, 20), slice(20, 24), 24, slice(25, 29)
+BIDIRECTIONAL_AUX = 39
+GATE_NAMES = ("input", "forget", "cell", "output")
+
+
+def split_directions(inputs: Sequence[Tensor | None], norms: Sequence[Tensor | None] = ()) -> list[Direction]:
+    """The two halves of a bidirectional LSTM's 48 inputs and 8 layer norm weights, whose order all front ends share.
+
+    Their `states` are those that come in.
+    """
+    parts = inputs[1:35], inputs[35:39], inputs[40:48], norms or [None] * 8
+    halves = [(part[: len(part) // 2], part[len(part) // 2 :]) for part in parts]
+    return [
+        Direction([*weights, *states, *gains], aux_weights, [*filter(None, states)])
+        for weights, states, aux_weights, gains in zip(*halves, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -25,9 +41,6 @@ class Gate:
     norm: Tensor | None
     """The gains of a layer normalization. With them, the bias is added after it."""
     aux_weights: Tensor | None
-
-
-GATE_NAMES = ("input", "forget", "cell", "output")
 
 
 @dataclass(frozen=True)
@@ -73,19 +86,15 @@ class LstmOperands:
         """Check that the operands fit each other."""
         timeline = Timeline.of(self.x, time_major)
         require(self.projection or not self.projection_bias, "it has a projection bias, but no projection weights")
-        for part in ("norm", "aux_weights"):
-            present = {getattr(gate, part) is not None for gate in self.gates.values()}
-            require(
-                len(present) == 1, f"only some gates have {'layer norm' if part == 'norm' else 'auxiliary'} weights"
-            )
+        gates = self.gates.values()
+        require(len({gate.norm is None for gate in gates}) == 1, "only some gates have layer norm weights")
+        require(len({gate.aux_weights is None for gate in gates}) == 1, "only some gates have auxiliary weights")
         require(self.aux or not self.gates["forget"].aux_weights, "it has auxiliary weights, but no auxiliary input")
         units, outputs = self.units, self.outputs
         expected: list[tuple[Tensor | None, str, tuple[int | None, ...]]] = [
             (self.aux, "auxiliary input", (*timeline.leading, None)),
             (self.projection, "projection weights", (outputs, units)),
             (self.projection_bias, "projection bias", (outputs,)),
-            (given(self.hidden), "output state", (timeline.batch, outputs)),
-            (given(self.cell), "cell state", (timeline.batch, units)),
         ]
         for name, gate in self.gates.items():
             is_diagonal = gate.recurrent.rank == 1 and self.x.is_float and outputs == units
@@ -100,4 +109,16 @@ class LstmOperands:
         for tensor, role, dims in expected:
             if tensor:
                 require_shape(tensor, role, *dims)
-        return [(*timeline.leading, outputs), (timeline.batch, outputs), (timeline.batch, units)]
+        return [
+            (*timeline.leading, outputs),
+            _state_shape(self.hidden, "output state", timeline.batch, outputs),
+            _state_shape(self.cell, "cell state", timeline.batch, units),
+        ]
+
+
+def _state_shape(state: Tensor | None, role: str, batch: int, size: int) -> Shape:
+    """TFLite takes any shape that has the right number of elements."""
+    if state is None:
+        return batch, size
+    require(state.size == batch * size, f"the {role} of shape {list(state.shape)} is no {batch} rows of {size}")
+    return state.shape

@@ -13,7 +13,7 @@ import numpy as np
 
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.composition import FLOAT32, Composer
+from goldnn.ops.composition import Composer
 from goldnn.ops.registry import require
 from goldnn.ops.values import RELU, RELU1, RELU6
 
@@ -30,12 +30,12 @@ _ACTIVATIONS: dict[Activation, tuple[str, dict[str, Any]]] = {
 
 
 def given(tensor: Tensor | None) -> Tensor | None:
-    """None for an omitted operand. NNAPI also leaves one out by giving it no elements."""
+    """None for omitted weights. Some models leave them out by giving them no elements."""
     return tensor if tensor is not None and tensor.size else None
 
 
-def initial_state(state: Tensor | None, batch: int, size: int) -> Tensor:
-    return given(state) or (state or FLOAT32).holding(np.zeros((batch, size), (state or FLOAT32).dtype))
+def initial_state(net: Composer, state: Tensor | None, batch: int, size: int) -> Tensor:
+    return net.reshape(state, batch, size) if state else Tensor.constant(np.zeros((batch, size), np.float32))
 
 
 def require_floats(x: Tensor) -> None:

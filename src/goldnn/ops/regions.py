@@ -35,7 +35,8 @@ def _in_cells(x: Tensor, boxes: Tensor, batches: Tensor, strides: Strides) -> Ar
     check_batches(batches.data, x.shape[0])
     corners = boxes.data if boxes.is_float else real(boxes)
     check_corners(corners)
-    cells: Array = corners.reshape(-1, 2, 2)[..., ::-1] * (1 / np.array(strides, np.float32)).astype(corners.dtype)
+    factors = (1 / np.array(strides)).astype(np.float32).astype(corners.dtype)
+    cells: Array = corners.reshape(-1, 2, 2)[..., ::-1] * factors
     inside = ((cells >= 0) & (cells <= x.shape[1:3])).all(axis=(1, 2))
     if not inside.all():
         image = " by ".join(f"{count * stride:g}" for count, stride in zip(x.shape[2:0:-1], strides[::-1], strict=True))

@@ -17,7 +17,7 @@ def _layer_shapes(
     require_shape(recurrent, "recurrent weights", units, units)
     for bias in filter(None, map(given, biases)):
         require_shape(bias, "bias", units)
-    if state := given(state):
+    if state:
         require_shape(state, "state", timeline.batch, units)
     return [(*timeline.leading, units), (timeline.batch, units)]
 
@@ -62,7 +62,7 @@ def rnn(
     timeline, floats = Timeline.of(x, time_major), FloatSteps(net, asymmetric_inputs)
     aux = aux and given(aux_weights) and timeline.rows(net, aux)
     driven = floats.affine([(timeline.rows(net, x), weights), (aux, aux_weights)], given(bias))
-    state, states = initial_state(state, timeline.batch, weights.shape[0]), {}
+    state, states = initial_state(net, state, timeline.batch, weights.shape[0]), {}
     for step in timeline.order(reverse):
         total = floats.sum(timeline.at(net, driven, step), floats.linear(state, recurrent))
         state = states[step] = floats.activate(total, activation)
@@ -104,7 +104,7 @@ def gru(
     def fed_back(gate: int, value: Tensor) -> Tensor:
         return floats.linear(value, matrices[3 + gate], biases[3 + gate])
 
-    state, states = initial_state(state, timeline.batch, matrices[0].shape[0]), {}
+    state, states = initial_state(net, state, timeline.batch, matrices[0].shape[0]), {}
     for step in timeline.order(reverse=False):
         now = [timeline.at(net, rows, step) for rows in driven]
         kept, heard = (

@@ -66,31 +66,36 @@ def svdf(
     rank: int,
     activation: Activation = "none",
     asymmetric_inputs: bool = False,
+    shifts_last: bool = False,
 ) -> list[Tensor]:
     """Gives the output and the new state. The state holds each filter's recent values, the oldest first.
 
-    A unit sums `rank` filters. An integer layer has no activation but the range of its output.
+    A unit sums `rank` filters. An integer layer has no activation but the range of its output. TFLite drops the oldest
+    value before a step; with `shifts_last`, as in NNAPI, it is dropped after, which leaves a 0 for the next to replace.
     """
     batch, (filters, length), bias = x.shape[0], time_weights.shape, given(bias)
-    floats, state, units = (
-        FloatSteps(net, asymmetric_inputs),
-        initial_state(state, batch, filters * length),
-        filters // rank,
-    )
+    floats, units = FloatSteps(net, asymmetric_inputs), filters // rank
+    state = initial_state(net, state, batch, filters * length)
     if x.is_float:
         state, newest = net.convert(state), floats.linear(x, feature_weights)
     else:
         newest = net.apply("dense", x, feature_weights, like=state, rule=rule)
-    recent = net.slice(net.reshape(state, batch, filters, length), 2, 1, length - 1)
-    state = net.reshape(net.concat([recent, net.reshape(newest, batch, filters, 1)], axis=2), batch, filters * length)
+
+    def advanced(values: Tensor, start: int, last: Tensor) -> Tensor:
+        kept = net.slice(net.reshape(values, batch, filters, length), 2, start, length - 1)
+        return net.reshape(net.concat([kept, net.reshape(last, batch, filters, 1)], axis=2), *values.shape)
+
+    state = memory = advanced(state, 0 if shifts_last else 1, newest)
+    if shifts_last:
+        state = advanced(memory, 1, newest.holding(np.full(newest.shape, newest.zero_point, newest.dtype)))
 
     def by_unit(products: Tensor) -> Tensor:
         return net.apply("reduce", net.reshape(products, batch, units, rank * length), _LAST_AXIS, kind="sum")
 
     weights = net.reshape(time_weights, filters * length)
     if x.is_float:
-        total = floats.sum(by_unit(floats.product(state, weights)), bias)
+        total = floats.sum(by_unit(floats.product(memory, weights)), bias)
         return floats.results([floats.activate(total, activation), state], outs)
-    sums = by_unit(net.apply("svdf_weigh", state, weights, like=_INT32))
+    sums = by_unit(net.apply("svdf_weigh", memory, weights, like=_INT32))
     multiplier = float(rule.multiplier(state.scale, weights.scale, over=outs[0].scale))
     return [net.apply("svdf_emit", sums, *filter(None, [bias]), like=outs[0], rule=rule, multiplier=multiplier), state]
