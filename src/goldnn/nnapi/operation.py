@@ -1,0 +1,156 @@
+"""An operation as the user declared it, and the view of it that a lowering works on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from goldnn.errors import ModelError
+from goldnn.graph import Builder, Origin, Quantization, Tensor
+from goldnn.nnapi.codes import FuseCode, OperationCode
+from goldnn.nnapi.operand import Operand
+from goldnn.nnapi.signatures import Form, Lowering, role
+from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp
+
+_CLAMPS = {FuseCode.NONE: NO_CLAMP, FuseCode.RELU: RELU, FuseCode.RELU1: RELU1, FuseCode.RELU6: RELU6}
+
+
+def int32(values: object) -> Tensor:
+    return Tensor.constant(np.array(values, np.int32))
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Call:
+    origin: Origin
+    code: OperationCode
+    form: Form
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+
+
+class Operation:
+    """Gives a call's operands, as tensors, by the names that its signature has for them.
+
+    Asking for a scalar or a shape that arrives only at run time raises `Unknown`.
+    """
+
+    def __init__(self, call: Call, tensors: Mapping[Operand, Tensor], builder: Builder) -> None:
+        self.code, self.builder, self.apply = call.code, builder, builder.apply
+        self.inputs = [None if operand.omitted else tensors[operand] for operand in call.inputs]
+        self.outputs = [tensors[operand] for operand in call.outputs]
+        self.out = self.outputs[0]
+        self._form = call.form
+        self._operands = (*call.inputs, *call.outputs)
+        self._tensors = [*self.inputs, *self.outputs]
+
+    def lower(self) -> None:
+        firsts: dict[str, Tensor] = {}
+        for position, (slot, tensor) in enumerate(zip(self._form.slots, self._tensors, strict=True)):
+            if tensor is None:
+                if not slot.optional:
+                    raise ModelError(f"{self._role(position)} cannot be omitted")
+                continue
+            first = firsts.setdefault(slot.type, tensor)
+            if slot.keeps_scale and tensor.quantization != first.quantization:
+                raise ModelError(
+                    f"{self._role(position)} has {tensor.quantization}, where it must keep {first.quantization}"
+                )
+            if slot.ranks and position < len(self.inputs) and tensor.rank not in slot.ranks:
+                allowed = f"{slot.ranks[0]} to {slot.ranks[-1]}" if len(slot.ranks) > 1 else slot.ranks[0]
+                raise ModelError(f"{self._role(position)} has rank {tensor.rank}, where it needs rank {allowed}")
+        self._form.lower(self)
+
+    def _role(self, position: int) -> str:
+        return role(position, self._form.slots[position], self._operands[position], len(self.inputs))
+
+    def refusal(self, name: str, problem: str, fix: str = "") -> ModelError:
+        """An error about one operand. `problem` goes on from its name."""
+        return ModelError(f"{self._role(self._form.positions[name])} {problem}", fix)
+
+    def declared(self, name: str) -> Operand:
+        return self._operands[self._form.positions[name]]
+
+    def get(self, name: str) -> Tensor | None:
+        """None if the operand is omitted, or if this form of the operation has no such operand."""
+        position = self._form.positions.get(name)
+        return None if position is None else self._tensors[position]
+
+    def __getitem__(self, name: str) -> Tensor:
+        if (tensor := self._tensors[self._form.positions[name]]) is None:
+            raise self.refusal(name, "cannot be omitted")
+        return tensor
+
+    def each(self, name: str) -> list[Tensor]:
+        """The operands of a slot that repeats."""
+        return [t for slot, t in zip(self._form.slots, self._tensors, strict=True) if t and slot.name == name]
+
+    def integer(self, name: str, default: int = 0, least: int | None = None) -> int:
+        value = default if (tensor := self.get(name)) is None else int(tensor.data.item())
+        if least is not None and value < least:
+            raise self.refusal(name, f"is {value}, where it must be {least} or more")
+        return value
+
+    def number(self, name: str, default: float = 0.0) -> float:
+        return default if (tensor := self.get(name)) is None else float(tensor.data.item())
+
+    def size(self, name: str, axis: int) -> int:
+        """One dimension, which may be known while others are not."""
+        tensor = self[name]
+        return (tensor.dims and tensor.dims[axis]) or tensor.shape[axis]
+
+    def axis(self, name: str) -> int:
+        """The operand "axis", which is one of the named tensor's axes. By default it is the last."""
+        axis, dims = self.integer("axis", -1), self[name].dims
+        if dims is not None and not -len(dims) <= axis < len(dims):
+            raise self.refusal("axis", f"is {axis}, but the {name} has rank {len(dims)}")
+        return axis
+
+    def flag(self, name: str) -> bool:
+        return bool(self.integer(name))
+
+    def clamp(self) -> Clamp:
+        if (code := self.integer("activation")) not in _CLAMPS:
+            raise self.refusal("activation", f"is {code}, which is no FuseCode", fix="use 0 (none), 1, 2 or 3")
+        return _CLAMPS[FuseCode(code)]
+
+    def channels_last(self, image: Tensor) -> Tensor:
+        return self.apply("transpose", image, int32([0, 2, 3, 1])) if self.flag("nchw") else image
+
+    def write_channels_last(self, op: str, *operands: Tensor | None, **attributes: Any) -> None:
+        """Make the operation's output from a node whose result has its channels last."""
+        if self.flag("nchw"):
+            image = self.apply(op, *operands, out=self.like_output(), **attributes)
+            self.apply("transpose", image, int32([0, 3, 1, 2]), out=self.out)
+        else:
+            self.apply(op, *operands, out=self.out, **attributes)
+
+    def write_at_least_1d(self, is_scalar: bool, op: str, *operands: Tensor | None, **attributes: Any) -> None:
+        """NNAPI has no tensors of rank 0: a result that loses all its axes has the shape [1]."""
+        if is_scalar:
+            self.apply(
+                "reshape", self.apply(op, *operands, out=self.like_output(), **attributes), int32([1]), out=self.out
+            )
+        else:
+            self.apply(op, *operands, out=self.out, **attributes)
+
+    def require_output_steps(self, steps: int, zero_point: int) -> None:
+        """Operations of a fixed range fix their quantization. The zero point is that of the unsigned type."""
+        if self.out.is_quantized:
+            wanted = Quantization(1 / steps, zero_point + self.out.limits[0])
+            if self.out.quantization != wanted:
+                raise self.refusal("output", f"has {self.out.quantization}, where it must have {wanted}")
+
+    def like_output(self) -> Tensor:
+        """A new tensor of the output's type, and of any shape."""
+        return Tensor(self.out.dtype, None, self.out.quantization)
+
+
+def direct(name: str, **attributes: Any) -> Lowering:
+    """The lowering of an operation whose operands are those of one of our operators."""
+    return partial(_direct, name, attributes)
+
+
+def _direct(name: str, attributes: Mapping[str, Any], op: Operation) -> None:
+    op.builder.node(name, op.inputs, op.outputs, **attributes)
