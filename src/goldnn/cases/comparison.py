@@ -1,7 +1,7 @@
 """When an output counts as right, and how it is wrong."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class Tolerance:
     atol: float = 0.0
     rtol: float = 0.0
 
+    def bounds(self, dtype: np.dtype[Any]) -> tuple[float, float]:
+        """The absolute and the relative slack for one type."""
+        return (self.atol, self.rtol) if dtype.kind == "f" else (self.steps if dtype.kind in "iu" else 0, 0)
+
     def wrong(self, actual: Array, expected: Array) -> Array:
         """True for each element that is too far off."""
         if expected.dtype.kind == "f":
@@ -58,7 +62,8 @@ class Tolerance:
             return None
         places = (np.unravel_index(flat, wrong.shape) for flat in np.flatnonzero(wrong)[:SHOWN_ELEMENTS])
         elements = tuple(Element(tuple(map(int, at)), _plain(expected[at]), _plain(actual[at])) for at in places)
-        slack = {"f": f"{self.atol:g} + {self.rtol:g} * |expected|", "b": ""}.get(expected.dtype.kind, self.steps)
+        absolute, relative = self.bounds(expected.dtype)
+        slack = " + ".join([f"{absolute:g}"] * bool(absolute) + [f"{relative:g} * |expected|"] * bool(relative))
         problem = f"{np.count_nonzero(wrong)} of {wrong.size} values differ"
         return Mismatch(f"{problem} by more than {slack}" if slack else problem, elements)
 
@@ -92,4 +97,4 @@ def compare(actual: Array, expected: Array, criterion: Criterion = EXACT) -> Mis
 
 def _plain(value: np.generic) -> float:
     """A Python number with the fewest digits that identify the stored value."""
-    return float(str(value)) if value.dtype.kind == "f" else value.item()  # type: ignore[return-value]
+    return float(str(value)) if value.dtype.kind == "f" else int(value.item())

@@ -26,7 +26,7 @@ _EXACT_OUTPUTS = {
 def case_of(record: Record, *, blank_sizes: bool = False) -> Case:
     """With `blank_sizes`, the model leaves its outputs' sizes open, and the run must still find them."""
     main = record.main
-    inputs = [main.operands[number].array for number in main.fed]
+    inputs = main.feed
     outputs = [main.operands[number] for number in main.outputs]
     unchecked = record.expect_failure
     expected = [None if unchecked or operand.ignored else operand.array for operand in outputs]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.cases.android.record import Operand, Record
+from goldnn.cases.android.record import DTYPES, Operand, Record
+from goldnn.graph.limits import checked_shape
 
 # Their outputs must have declared shapes, or have no sizes to leave open.
 _NEED_SIZES = {"IF", "WHILE", "RANK"}
@@ -50,3 +51,9 @@ def with_outputs(record: Record, outputs: Sequence[Array]) -> Record:
         if not operands[number].ignored:
             operands[number] = operands[number]._replace(dims=output.shape, data=output.ravel())
     return record.with_main(record.main._replace(operands=tuple(operands)))
+
+
+def with_zero_outputs(record: Record) -> Record:
+    """For an example that must fail, whose outputs mean nothing but still need buffers."""
+    outputs = (record.main.operands[number] for number in record.main.outputs)
+    return with_outputs(record, [np.zeros(checked_shape(output.dims), DTYPES[output.type]) for output in outputs])

@@ -87,6 +87,10 @@ class Subgraph(NamedTuple):
         """The inputs that are given a value."""
         return [number for number in self.inputs if not self.operands[number].is_omitted]
 
+    @property
+    def feed(self) -> list[Array]:
+        return [self.operands[number].array for number in self.fed]
+
 
 class Record(NamedTuple):
     spec: str

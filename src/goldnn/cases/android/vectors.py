@@ -49,15 +49,19 @@ def read_vectors(path: PathLike) -> Iterator[Record]:
 
 def numbered_lines(path: PathLike) -> Iterator[tuple[int, bytes]]:
     """The lines that are not blank."""
+    is_empty = True
     try:
         with naming(path), lzma.open(path) if _head(path).startswith(_XZ_MAGIC) else Path(path).open("rb") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), 1):
                 if len(line) == MAX_LINE_BYTES:
                     raise UnsupportedError(f"line {number} passes the limit of {MAX_LINE_BYTES:,} bytes").at(path)
                 if line.lstrip(_BLANK):
+                    is_empty = False
                     yield number, line
     except (lzma.LZMAError, EOFError) as error:
         raise ModelError(f"its xz compression is damaged: {error}").at(path) from error
+    if is_empty:
+        raise ModelError("it has no records").at(path)
 
 
 def parse_line(path: PathLike, number: int, line: bytes) -> Record:

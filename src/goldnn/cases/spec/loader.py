@@ -54,7 +54,7 @@ def load_spec(path: PathLike) -> list[Case]:
     return [*map(case_of, read_spec(path))]
 
 
-def read_spec(path: PathLike, *, needs_outputs: bool = True) -> list[Record]:
+def read_spec(path: PathLike, seed: int = 0, *, needs_outputs: bool = True) -> list[Record]:
     """A spec file's examples as records. Unless `needs_outputs`, they come without expected outputs."""
     source, scope = read_text(path), Scope(str(path))
     namespace = {word.__name__: word for word in LANGUAGE} | {
@@ -63,7 +63,7 @@ def read_spec(path: PathLike, *, needs_outputs: bool = True) -> list[Record]:
         "__file__": scope.filename,
     }
     try:
-        with _isolated(scope):
+        with _isolated(scope, seed):
             exec(compile(source, scope.filename, "exec", dont_inherit=True), namespace)
             records = expand(scope, Path(path), needs_outputs=needs_outputs)
     except (Exception, SystemExit) as error:
@@ -74,11 +74,11 @@ def read_spec(path: PathLike, *, needs_outputs: bool = True) -> list[Record]:
 
 
 @contextmanager
-def _isolated(scope: Scope) -> Iterator[None]:
+def _isolated(scope: Scope, seed: int) -> Iterator[None]:
     """Each file starts from the same random state, and what it prints stays out of our own output."""
     token, states = SCOPE.set(scope), (random.getstate(), np.random.get_state())
-    random.seed(0)
-    np.random.seed(0)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
     try:
         with redirect_stdout(sys.stderr):
             yield

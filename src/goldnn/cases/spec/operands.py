@@ -37,9 +37,9 @@ class Operand:
             data = None if values is None else held(values, self.encoding.type)
         except Error as error:
             raise ModelError(f"the operand {self.name!r}: {error.problem}", error.fix) from error
-        if must_fill and data is not None and data.size != math.prod(self.dims):
-            if data.size or not isinstance(self, Input):
-                raise ModelError(f"the operand {self.name!r} has the shape {list(self.dims)}, but {data.size} values")
+        omitted = data is not None and not data.size and isinstance(self, Input)
+        if must_fill and data is not None and data.size != math.prod(self.dims) and not omitted:
+            raise ModelError(f"the operand {self.name!r} has the shape {list(self.dims)}, but {data.size} values")
         return self.encoding.applied_to(blank, data)
 
     def __eq__(self, other: object) -> bool:

@@ -1,0 +1,217 @@
+"""goldnn spec run, goldnn spec export"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from goldnn.cli import options
+from goldnn.cli.describing import counted
+from goldnn.cli.printing import BAD_INPUT, complain, fail_if, print_json, progress, say, table
+from goldnn.errors import InputError
+
+if TYPE_CHECKING:
+    from goldnn.cases.suite import Outcome
+
+STATUSES = ("passed", "failed", "skipped")
+SHOWN_FAILURES = 25
+
+command = typer.Typer(
+    help="Run or export NNAPI test specs and vector files. A spec is a Python program, and is executed."
+)
+
+Paths = Annotated[
+    list[Path],
+    Argument(
+        metavar="PATH...", help="Specs, vector files, or folders of *.mod.py and *.jsonl[.xz].", show_default=False
+    ),
+]
+Keywords = Annotated[
+    str, Option("-k", metavar="WORDS", help="Only the examples whose names fit, as in 'conv and not relaxed'.")
+]
+Signed = Annotated[bool, Option("--signed", help="Only unsigned models of one operation, turned into signed ones.")]
+Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="The default is the usable cores.")]
+
+
+@command.command()
+def run(
+    paths: Paths,
+    keywords: Keywords = "",
+    blank_sizes: Annotated[bool, Option("--blank-sizes", help="Leave the outputs' sizes for the run to find.")] = False,
+    signed: Signed = False,
+    backend: Annotated[
+        str | None, Option(metavar="NAME", help="Run on a back end, as .tflite models, with one job by default.")
+    ] = None,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="A back end's time for each load and run.")] = 60,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")] = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="List every example.")] = False,
+    jobs: Jobs = None,
+    engine: options.Engine = "reference",
+    threads: Annotated[int, Option(min=1, metavar="N", help="For each job.")] = 1,
+    arithmetic: options.Arithmetic = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Run each example, and compare its outputs with the expected ones."""
+    from goldnn.arithmetic import Profile
+    from goldnn.backends import Device
+    from goldnn.cases.junit import junit_xml
+    from goldnn.cases.sources import Selection, find_files
+    from goldnn.cases.suite import Mistake, Outcome, Tester, run_suite
+    from goldnn.files import write
+
+    files, selection = find_files(paths), Selection(keywords, blank_sizes, signed, seed)
+    profile = Profile.of(arithmetic or "nnapi")
+    options.protect([*files, arithmetic], [junit])
+    outcomes: list[Outcome] = []
+    mistakes: list[Mistake] = []
+    with Device(backend, timeout) if backend else nullcontext() as device, progress("files", len(files)) as advance:
+        reached = set(files[:1])
+        for result in run_suite(files, Tester(engine, profile, threads, device), selection, jobs or (device and 1)):
+            if result.path not in reached:
+                reached.add(result.path)
+                advance()
+            if isinstance(result, Outcome):
+                outcomes.append(result)
+            else:
+                mistakes.append(result)
+    _require_some(outcomes or mistakes)
+
+    counts = _counts(outcomes)
+    native, operations = map(sum, zip((0, 0), *(outcome.native for outcome in outcomes), strict=True))
+    if as_json:
+        setting = {"backend": backend} if backend else {"engine": engine, "arithmetic": profile.name}
+        share = {"native_operations": native, "counted_operations": operations} if operations else {}
+        details = {"operations": _by_operation(outcomes), "examples": [*map(_example_facts, outcomes)]}
+        print_json(counts | setting | share | {"errors": [mistake.message for mistake in mistakes]} | details)
+    else:
+        _show_outcomes(outcomes, verbose)
+        if operations:
+            say(f"{native:,} of {counted(operations, 'operation')} ran natively")
+        setting_text = f"back end {backend}" if backend else f"{engine} engine, arithmetic {profile.name}"
+        summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+        summary += f", {counted(len(mistakes), 'error')}" if mistakes else ""
+        say(f"{summary} ({setting_text})", "red" if counts["failed"] or mistakes else "green", bold=True)
+    if junit:
+        write(junit, junit_xml(outcomes, mistakes))
+    _refuse([mistake.message for mistake in mistakes])
+    fail_if(counts["failed"] or not counts["passed"])
+
+
+@command.command()
+def export(
+    paths: Paths,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
+    form: Annotated[
+        Literal["jsonl", "c", "cpp", "tflite"],
+        Option("--format", help="Vector files, C headers, Android's C++ examples, or .tflite files with tensors."),
+    ] = "jsonl",
+    record: Annotated[bool, Option("--record", help="Compute the expected outputs, in place of any given.")] = False,
+    keywords: Keywords = "",
+    signed: Signed = False,
+    jobs: Jobs = None,
+    engine: options.Engine = "reference",
+    arithmetic: options.Arithmetic = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Write each example, with all its variations, for another test harness."""
+    from goldnn.arithmetic import Profile
+    from goldnn.cases.exporting import Exporter, destinations
+    from goldnn.cases.sources import Selection, find_files
+
+    files = find_files(paths)
+    targets = destinations(paths, files, form, output)
+    options.protect([*files, arithmetic], targets.values())
+    selection = Selection(keywords, signed=signed, seed=seed)
+    exporter = Exporter(form, selection, record, engine, Profile.of(arithmetic or "nnapi"))
+    results = []
+    with progress("files", len(files)) as advance:
+        for result in exporter.export_all(targets, jobs):
+            results.append(result)
+            advance()
+    examples = sum(result.examples for result in results)
+    skipped = [(name, reason) for result in results for name, reason in result.skipped.items()]
+    mistakes = [result.mistake for result in results if result.mistake]
+    _require_some(examples or skipped or mistakes)
+
+    if as_json:
+        written = [path for result in results for path in result.written]
+        left_out = [{"name": name, "reason": reason} for name, reason in skipped]
+        print_json({"examples": examples, "written": written, "skipped": left_out, "errors": mistakes})
+    else:
+        _show_skipped([reason for _, reason in skipped])
+        say(f"wrote {counted(examples, 'example')} to {output}")
+    _refuse(mistakes)
+    if not examples:
+        raise InputError(f"the format {form} can hold none of these examples")
+
+
+def _require_some(results: object) -> None:
+    if not results:
+        raise InputError("no example fits the selection")
+
+
+def _refuse(mistakes: Sequence[str]) -> None:
+    for mistake in mistakes[:SHOWN_FAILURES]:
+        complain(mistake)
+    if len(mistakes) > SHOWN_FAILURES:
+        complain(f"and {len(mistakes) - SHOWN_FAILURES:,} more, which --json lists")
+    if mistakes:
+        raise typer.Exit(BAD_INPUT)
+
+
+def _counts(outcomes: Sequence["Outcome"]) -> dict[str, int]:
+    found: Counter[str] = Counter(outcome.verdict.status for outcome in outcomes)
+    return {status: found[status] for status in STATUSES}
+
+
+def _by_operation(outcomes: Sequence["Outcome"]) -> dict[str, dict[str, int]]:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        for operation in outcome.operations:
+            groups[operation].append(outcome)
+    return {operation: _counts(groups[operation]) for operation in sorted(groups)}
+
+
+def _example_facts(outcome: "Outcome") -> dict[str, Any]:
+    verdict = outcome.verdict
+    facts: dict[str, Any] = {"name": verdict.name, "status": verdict.status, "file": outcome.path}
+    if verdict.details:
+        facts["reason"] = verdict.details
+    if verdict.mismatches:
+        facts["mismatches"] = [
+            {"output": position, "index": at, "expected": expected, "actual": actual}
+            for position, mismatch in verdict.mismatches.items()
+            for at, expected, actual in mismatch.elements
+        ]
+    return facts
+
+
+def _show_outcomes(outcomes: Sequence["Outcome"], verbose: bool) -> None:
+    if outcomes:
+        table(["operation", *STATUSES], ([name, *row.values()] for name, row in _by_operation(outcomes).items()))
+        say()
+    failed = [outcome for outcome in outcomes if outcome.verdict.status == "failed"]
+    for outcome in outcomes if verbose else failed[:SHOWN_FAILURES]:
+        verdict = outcome.verdict
+        color = {"passed": "green", "failed": "red", "skipped": "yellow"}[verdict.status]
+        say(f"{verdict.status.upper()} {verdict.name} ({outcome.path})", color)
+        for line in verdict.details.splitlines():
+            say(f"  {line}")
+    if not verbose:
+        if len(failed) > SHOWN_FAILURES:
+            say(f"and {len(failed) - SHOWN_FAILURES:,} more, which --verbose lists")
+        _show_skipped([outcome.verdict.reason for outcome in outcomes if outcome.verdict.status == "skipped"])
+
+
+def _show_skipped(reasons: Sequence[str]) -> None:
+    common = Counter(reasons).most_common(SHOWN_FAILURES)
+    for reason, count in common:
+        say(f"skipped {count:,}: {reason}", "yellow")
+    if rest := len(reasons) - sum(count for _, count in common):
+        say(f"skipped {rest:,} for other reasons, which --json lists", "yellow")
