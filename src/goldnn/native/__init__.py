@@ -9,7 +9,9 @@ from goldnn.native.targets import host_target
 
 def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
     """`graph` must be bound and specialized."""
-    return NativeProgram(graph, partition(graph, host_target(), min(threads or MAX_THREADS, MAX_THREADS, usable_cores())))
+    return NativeProgram(
+        graph, partition(graph, host_target(), min(threads or MAX_THREADS, MAX_THREADS, usable_cores()))
+    )
 
 
 def native_nodes(graph: Graph) -> set[Node]:

@@ -78,6 +78,10 @@ class Layout:
         return math.prod(self.shape[:-1])
 
     @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
     def blocks(self) -> int:
         return -(-self.channels // self.block)
 
@@ -100,9 +104,7 @@ class Layout:
         return self.plane * self.itemsize
 
     def with_shape(self, shape: Shape) -> "Layout":
-        """A layout of the same kind for another shape."""
-        if self.in_order:
-            return Layout.plain(shape, self.encoding)
+        """A layout with the same blocks for another shape."""
         return Layout.blocked(shape, self.encoding, self.block)
 
     def widened(self) -> "Layout":

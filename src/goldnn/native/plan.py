@@ -76,6 +76,8 @@ class Plan:
         self.node: Node | None = None
         """The node being lowered."""
         self.places: dict[Tensor, Placed] = {}
+        self.origins: dict[Tensor, tuple[Placed, Array]] = {}
+        """For a tensor that merely rearranges another: that one, and the position there of each element."""
         self.copies: dict[tuple[Tensor, object], Placed] = {}
         """Other forms of tensors, so that each is made once."""
 
@@ -106,5 +108,13 @@ class Plan:
             self.places[tensor] = Placed(buffer if tensor.value is None else self.constant(tensor.value), layout)
         return self.places[tensor]
 
-    def add(self, kernel: Kernel, units: int, cycles: float, multiply_adds: int = 0, /, **arguments: int | Buffer | Address) -> None:
-        self.steps.append(Step(kernel, {name: arguments[name] for name in kernel.arguments}, units, cycles, multiply_adds, self.node))
+    def origin(self, tensor: Tensor) -> tuple[Placed, Array]:
+        """Where to copy each element from. This skips the copies in between, which are dropped if nothing else needs them."""
+        return self.origins.get(tensor) or (self.find(tensor), self.find(tensor).layout.offsets())
+
+    def add(
+        self, kernel: Kernel, units: int, cycles: float, multiply_adds: int = 0, /, **arguments: int | Buffer | Address
+    ) -> None:
+        self.steps.append(
+            Step(kernel, {name: arguments[name] for name in kernel.arguments}, units, cycles, multiply_adds, self.node)
+        )

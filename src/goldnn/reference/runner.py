@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import ModelError, RunError
@@ -34,7 +35,7 @@ class Runner:
     def __init__(self, compile_: Callable[[Graph], Program], profile: Profile, deadline: float) -> None:
         self.deadline = deadline
         self._compile, self._profile = compile_, profile
-        self._programs: dict[Graph, dict[tuple[Shape, ...], Program]] = {}
+        self._programs: WeakKeyDictionary[Graph, dict[tuple[Shape, ...], Program]] = WeakKeyDictionary()
 
     def program(self, graph: Graph, shapes: tuple[Shape, ...]) -> Program:
         programs = self._programs.get(graph, {})

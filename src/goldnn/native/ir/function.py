@@ -68,7 +68,8 @@ class Function:
     def __init__(self, name: str, parameters: Sequence[str], returns: str = "void") -> None:
         self.name, self.returns = name, returns
         self.parameters: list[Any] = [
-            Pointer(self, f"%p{n}") if kind == "ptr" else Value(self, f"%p{n}", kind, 0) for n, kind in enumerate(parameters)
+            Pointer(self, f"%p{n}") if kind == "ptr" else Value(self, f"%p{n}", kind, 0)
+            for n, kind in enumerate(parameters)
         ]
         self.approximates = False
         """Whether a result may differ from NumPy's in its last bits."""

@@ -69,7 +69,9 @@ class Value(NDArrayOperatorsMixin):
 
     def derive(self, instruction: str, dtype: DTypeLike | None = None, lanes: int | None = None) -> "Value":
         """The result of an instruction, by default of this value's type."""
-        return self.function.emit(instruction, self.dtype if dtype is None else dtype, self.lanes if lanes is None else lanes)
+        return self.function.emit(
+            instruction, self.dtype if dtype is None else dtype, self.lanes if lanes is None else lanes
+        )
 
     def intrinsic(self, name: str, *others: "Value") -> "Value":
         """Call an intrinsic of LLVM's that is overloaded on this value's type."""
@@ -115,7 +117,9 @@ class Value(NDArrayOperatorsMixin):
         """The listed lanes of this vector and then `other`. Lane -1 may hold anything."""
         picks = [f"i32 {lane}" if lane >= 0 else "i32 poison" for lane in order]
         second = f"{self.type} poison" if other is None else other
-        return self.derive(f"shufflevector {self}, {second}, <{len(picks)} x i32> <{', '.join(picks)}>", lanes=len(picks))
+        return self.derive(
+            f"shufflevector {self}, {second}, <{len(picks)} x i32> <{', '.join(picks)}>", lanes=len(picks)
+        )
 
     def part(self, start: int, count: int) -> "Value":
         return self if count == self.lanes else self.shuffle(range(start, start + count))

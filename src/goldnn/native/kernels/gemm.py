@@ -51,7 +51,9 @@ def gemm_kernel(g: Gemm) -> Kernel:
             src_offset, dst_offset = tiles.row(tile.index, 2)
             corner = src + src_offset
             starts = [output.starting_sums(tables + v * table_bytes) for v in range(g.vectors)]
-            with k.loop(first_step, stop_step, carried=[weights, *(s for s in starts for _ in range(g.pixels))]) as step:
+            with k.loop(
+                first_step, stop_step, carried=[weights, *(s for s in starts for _ in range(g.pixels))]
+            ) as step:
                 row, *sums = step.carried
                 inputs = corner + steps.row(step.index, 1)[0]
                 step.carried = [row + g.vectors * g.vector_bytes, *_multiply(g, sums, inputs, row)]
@@ -62,7 +64,7 @@ def gemm_kernel(g: Gemm) -> Kernel:
                     group = sums[v * g.pixels :][p : min(p + output.group, g.pixels)]
                     _store(g, results, p, output.results(group, parameters, limits))
                 results += plane
-    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.vectors * lanes}_{g.stage.method}")
+    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.vectors * lanes}_{g.stage.name}")
 
 
 def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list[Value]:

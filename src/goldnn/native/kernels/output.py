@@ -20,7 +20,7 @@ class Stage:
     """How sums are rescaled; lowering/requantize.py chooses the method and proves it exact.
 
     none    they are the results
-    floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
+    floats  floor(x * high + (x * low + nudge)), with the multiply-adds rounded down; `low` may be absent
     high    ((x << boost) * multiplier + nudge) >> 32 >> shift
     even    x * factor + offset in float32, to the nearest whole number, ties to even
     rule    the definition's own formula
@@ -36,6 +36,10 @@ class Stage:
     rule: Rule | None = None
     zero_point: int = 0
     """Both only for the method `rule`."""
+
+    @property
+    def name(self) -> str:
+        return "float" if self.method == "floats" and "low" not in dict(self.parameters) else self.method
 
     def table_bytes(self, lanes: int) -> int:
         return lanes * sum(dtype.itemsize for _, dtype in self.parameters)
@@ -82,13 +86,15 @@ class Output:
     def _rescale(self, x: Any, p: dict[str, Value]) -> Any:
         target = self.target
         if self.stage.method == "floats":
-            nudge = np.where(x < 0, p["negative"], p["nudge"]) if "negative" in p else p["nudge"]
+            nudge: Any = np.where(x < 0, p["negative"], p["nudge"]) if "negative" in p else p["nudge"]
             real = x.astype(np.float32)
-            fraction = target.multiply_add_down(real, p["low"], untyped(nudge))
+            fraction = target.multiply_add_down(real, p["low"], nudge) if "low" in p else nudge
             return target.floor_to_int(target.multiply_add_down(real, p["high"], fraction))
         if self.stage.method == "high":
             boosted = x * p["boost"] if "boost" in p else x
-            return shift_right(target.multiply_high(boosted, p["multiplier"], p["nudge"], p.get("negative")), p["shift"])
+            return shift_right(
+                target.multiply_high(boosted, p["multiplier"], p["nudge"], p.get("negative")), p["shift"]
+            )
         if self.stage.method == "even":
             real = x.astype(np.float32) * p["factor"]
             real = real + p["offset"] if "offset" in p else real

@@ -29,13 +29,19 @@ class Row:
             state = body(values, k.constant(whole, np.int64), self._length - whole, state)
         return state
 
-    def fold(self, start: Sequence[np.generic], step: Callable[[Sequence[Any], Any, Any], Sequence[Any]]) -> list[Value]:
+    def fold(
+        self, start: Sequence[np.generic], step: Callable[[Sequence[Any], Any, Any], Sequence[Any]]
+    ) -> list[Value]:
         """Each lane's state after `step` has seen its values and their int32 positions."""
         lane = self._k.constant(range(self.lanes), np.int32, self.lanes)
 
         def body(values: Value, first: Value, count: int, state: list[Any]) -> list[Any]:
             after = step(state, values, lane + first.astype(np.int32))
-            return [*after] if count == self.lanes else [np.where(lane < count, *pair) for pair in zip(after, state, strict=True)]
+            return (
+                [*after]
+                if count == self.lanes
+                else [np.where(lane < count, *pair) for pair in zip(after, state, strict=True)]
+            )
 
         return self._sweep(body, [self._k.constant(x, x.dtype, self.lanes) for x in start])
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.graph import Node
-from goldnn.native.lowering import contraction, depthwise, elementwise, movement, pooling, resize, rows
+from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, rows
 from goldnn.native.plan import Plan, decline_unless
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS
@@ -17,9 +17,12 @@ MAX_ELEMENTS = 2**27
 
 LOWERINGS: dict[str, Callable[[Plan, Node], None]] = {
     "conv": contraction.conv,
-    "dense": contraction.dense,
+    "dense": matmul.dense,
     "transpose_conv": contraction.transpose_conv,
     "depthwise_conv": depthwise.depthwise_conv,
+    "matmul": matmul.matmul,
+    "gather": movement.gather,
+    "gather_nd": movement.gather,
     "max_pool": pooling.pool,
     "average_pool": pooling.pool,
     "reduce": pooling.reduce,

@@ -4,6 +4,7 @@ Adding quantized tensors takes three 64-bit rescales, yet is almost a rounded li
 inputs, a candidate can simply be checked against the definition's results.
 """
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.targets import Target
 
 _LOW_BITS = 14
+_TILTS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16)
 
 
 class Affine(NamedTuple):
@@ -39,15 +41,23 @@ def fit_affine(table: Array, slopes: tuple[float, float]) -> Affine | None:
     shift = min(28 - int(np.frexp(max(map(abs, slopes)))[1]), 36)
     if shift < _LOW_BITS:
         return None
-    a, b = (round(slope * 2**shift) for slope in slopes)
     steps, low, high = np.arange(256), int(table.min()), int(table.max())
-    # An entry t asks for t <= (a*x + b*y + c) / 2^shift < t + 1, except on the side where it is clipped.
-    needs = (table.astype(np.int64) << shift) - a * steps[:, None] - b * steps
     if low == high:
         return Affine(0, 0, low << shift, shift, low, high)
-    c = int(needs[table > low].max())
-    fits = c < int(needs[table < high].min()) + 2**shift and abs(c) < 2 ** (30 + _LOW_BITS)
-    return Affine(a, b, c, shift, low, high) if fits else None
+    a, b = (round(slope * 2**shift) for slope in slopes)
+    # An entry t asks for t <= (a*x + b*y + c) / 2^shift < t + 1, except on the side where it is clipped.
+    needs = ((table.astype(np.int64) << shift) - a * steps[:, None] - b * steps).reshape(-1)
+    floors = np.where(table.reshape(-1) > low, needs, -(2**62))
+    ceilings = np.where(table.reshape(-1) < high, needs + 2**shift, 2**62)
+    # The definition's own roundings may put an entry or two on the wrong side, and a slight tilt takes them back.
+    tilts = np.array([*product(_TILTS, repeat=2)]) << max(shift - 28, 0)
+    slack = 2 * 2 * 255 * int(tilts.max())
+    near = [np.flatnonzero(floors >= floors.max() - slack), np.flatnonzero(ceilings <= ceilings.min() + slack)]
+    least, beyond = (bound[at] - tilts @ np.divmod(at, 256) for bound, at in zip((floors, ceilings), near, strict=True))
+    best = np.argmax(beyond.min(axis=1) - least.max(axis=1))
+    c, (tilt_a, tilt_b) = int(least[best].max()), tilts[best].tolist()
+    fits = c < beyond[best].min() and abs(c) < 2 ** (30 + _LOW_BITS)
+    return Affine(a + tilt_a, b + tilt_b, c, shift, low, high) if fits else None
 
 
 def affine_formula(target: Target, words: Pointer, result: np.dtype[Any]) -> Any:

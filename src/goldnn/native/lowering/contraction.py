@@ -1,4 +1,4 @@
-"""Convolutions and dense layers as matrix products."""
+"""Convolutions as matrix products."""
 
 import math
 from itertools import product
@@ -10,7 +10,7 @@ from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.layout import Layout
 from goldnn.native.lowering.copies import copy_elements, fill, in_layout
 from goldnn.native.lowering.gemm import Rows, add_gemm
-from goldnn.native.lowering.requantize import Layer, analyze
+from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.lowering.runs import memory_order
 from goldnn.native.plan import Placed, Plan
 from goldnn.ops.convolution import conv_window, transposed_geometry
@@ -26,7 +26,7 @@ def _grid(shape: Shape, counts: Shape, steps: Shape, starts: Shape | None = None
     return positions.reshape(-1)
 
 
-def _input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
+def input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
     """The kernel reads any blocking. Keep the one that `x` has, unless it would leave the dot products half empty."""
     found = plan.find(x).layout
     if found.in_order or found.channels != shape[-1]:
@@ -39,7 +39,7 @@ def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer) -> Placed:
     """`x` with a border of real zeros, which costs little beside a window's multiplications."""
     widths = ((0, 0), *pads, (0, 0))
     shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths, strict=True))
-    layout = _input_layout(plan, x, shape, layer)
+    layout = input_layout(plan, x, shape, layer)
     if shape == x.shape:
         return in_layout(plan, x, layout)
     if (x, (layout, pads)) not in plan.copies:
@@ -76,14 +76,6 @@ def slide(plan: Plan, node: Node, layer: Layer) -> None:
 
 def conv(plan: Plan, node: Node) -> None:
     slide(plan, node, analyze(plan.target, node))
-
-
-def dense(plan: Plan, node: Node) -> None:
-    layer, x = analyze(plan.target, node), node.operands[0]
-    depth = layer.weights.shape[1]
-    src = in_layout(plan, x, _input_layout(plan, x, (x.size // depth, depth), layer))
-    dst = result_of(plan, node.outputs[0], layer)
-    add_gemm(plan, layer, layer.weights[:, None], np.zeros(1, np.int64), src, dst, Rows.single(x.size // depth))
 
 
 def transpose_conv(plan: Plan, node: Node) -> None:

@@ -9,14 +9,14 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
-from goldnn.native.kernels.runs import Source, runs_kernel
+from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.runs import Runs, add_runs, memory_order
 from goldnn.native.plan import Placed, Plan
 
 
 @lru_cache(256)
-def _copy_kernel(source: Source, result: Encoding, width: int) -> Kernel:
+def _copy_kernel(source: Source, result: Encoding, width: Width) -> Kernel:
     def recode(stored: Value) -> Value:
         # Both encodings are the value plus an offset, so their difference may be added in either type.
         recoded: Value = result.encode(stored)

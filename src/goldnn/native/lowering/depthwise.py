@@ -12,7 +12,7 @@ from goldnn.native.layout import Layout
 from goldnn.native.lowering.contraction import result_of, slide
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.gemm import chunks, covering
-from goldnn.native.lowering.requantize import Layer, analyze
+from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.plan import Plan
 from goldnn.ops.convolution import conv_window
 from goldnn.ops.registry import call
@@ -31,7 +31,11 @@ def _best_tiling(window: Window, depth: int, group: int, registers: int) -> Tili
 
     def cycles(t: Tiling) -> float:
         shuffles, stores = len(t.input_rows) * len(t.strip_starts), t.rows * -(-t.columns // group)
-        return -(-height // t.rows) * -(-width // t.columns) * (t.rows * t.columns * (products + 4) / 2 + shuffles / 2 + stores + 6)
+        return (
+            -(-height // t.rows)
+            * -(-width // t.columns)
+            * (t.rows * t.columns * (products + 4) / 2 + shuffles / 2 + stores + 6)
+        )
 
     most = max(MAX_PRODUCTS * registers // 32 // products, min(group, 2))
     sizes = [(r, c) for r in range(1, min(height, 8) + 1) for c in range(1, min(width, 8) + 1) if r * c <= most]
@@ -41,10 +45,14 @@ def _best_tiling(window: Window, depth: int, group: int, registers: int) -> Tili
 def _pack(layer: Layer, t: Tiling, lanes: int) -> Array:
     """[block][shift][kernel row][strip][term][lane][tap of the strip]"""
     channels, height, width, _ = layer.weights.shape
-    shifted = np.zeros((-(-channels // lanes) * lanes, t.shifts, height, t.strips_across * t.depth), layer.weights.dtype)
+    shifted = np.zeros(
+        (-(-channels // lanes) * lanes, t.shifts, height, t.strips_across * t.depth), layer.weights.dtype
+    )
     for shift in range(t.shifts):
         shifted[:channels, shift, :, shift : shift + width] = layer.weights[..., 0]
-    terms = np.stack(layer.terms(shifted)).reshape(-1, len(shifted) // lanes, lanes, t.shifts, height, t.strips_across, t.depth)
+    terms = np.stack(layer.terms(shifted)).reshape(
+        -1, len(shifted) // lanes, lanes, t.shifts, height, t.strips_across, t.depth
+    )
     return terms.transpose(1, 3, 4, 5, 0, 2, 6)
 
 
@@ -64,7 +72,9 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
     plan.margin = max(plan.margin, (sum(window.pads[1]) + t.reach) * src.layout.pixel_bytes)
 
     taps = lefts[:, None, None] + np.array(t.strip_starts)[:, None] + window.dilation[1] * np.arange(t.depth)
-    is_weighted = taps < (lefts + (t.columns - 1) * window.stride[1] + window.kernel[1] * window.dilation[1])[:, None, None]
+    is_weighted = (
+        taps < (lefts + (t.columns - 1) * window.stride[1] + window.kernel[1] * window.dilation[1])[:, None, None]
+    )
     outside = ((taps < 0) | (taps >= width)) & is_weighted
     needs_mask = outside.any(axis=(0, 2))
     patterns, pattern_of = np.unique(outside[:, needs_mask], axis=0, return_inverse=True)
@@ -77,14 +87,18 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
     )
     tile_count = len(images) * len(rows) * len(columns)
     by_rows = plan.threads > 1 and out_height * len(images) >= 8 * plan.threads
-    first_tiles, stop_tiles = chunks(tile_count, -(-tile_count // plan.threads) if by_rows else tile_count, plan.threads)
+    first_tiles, stop_tiles = chunks(
+        tile_count, -(-tile_count // plan.threads) if by_rows else tile_count, plan.threads
+    )
 
-    packed, tables = _pack(layer, t, lanes), layer.tables(plan)
+    packed, tables = _pack(layer, t, lanes), layer.tables(plan, layer.weights)
     term_counts = np.maximum(packed.any(axis=(1, 2, 3, 5, 6)).sum(axis=1), 1)
     for terms in np.unique(term_counts).tolist():
         blocks = np.flatnonzero(term_counts == terms)
         weights = packed[blocks, :, :, :, :terms]
-        kernel = Depthwise(target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.stage)
+        kernel = Depthwise(
+            target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.stage
+        )
         vectors = len(blocks) * tile_count * t.rows * t.columns
         plan.add(
             depthwise_kernel(kernel),

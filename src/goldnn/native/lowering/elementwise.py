@@ -1,5 +1,6 @@
 """Elementwise nodes: as a table, as a checked affine formula, or as their own definitions run on vectors."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -11,7 +12,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Untraceable, Value
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.runs import Source, runs_kernel
+from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.affine import affine_formula, fit_affine
 from goldnn.native.lowering.copies import same_positions
@@ -22,6 +23,7 @@ from goldnn.native.targets import Target
 from goldnn.ops import OPERATORS
 from goldnn.ops.registry import call
 
+_ROW = 2**14
 _CONTRACTIONS = ("conv", "depthwise_conv", "transpose_conv", "dense")
 
 
@@ -59,20 +61,25 @@ def _result_layout(plan: Plan, out: Tensor, operands: Sequence[Tensor]) -> Layou
 
 
 def _place_operand(plan: Plan, tensor: Tensor, result: Layout) -> Placed:
+    """A constant is laid out like the result, and repeated along a row of pixels, which makes the runs long."""
     if tensor.value is None:
         return plan.find(tensor)
+    shape = np.broadcast_shapes(tensor.shape, result.shape[-2:] if math.prod(result.shape[-2:]) <= _ROW else ())
     encoding = Encoding.for_dot(tensor, plan.target)
-    layout = result.with_encoding(encoding) if tensor.shape == result.shape else Layout.plain(tensor.shape, encoding)
-    return Placed(plan.constant(layout.arrange(tensor.value)), layout)
+    layout = result.with_encoding(encoding)
+    if shape != result.shape:
+        layout = layout.with_shape(shape) if shape[-1:] == result.shape[-1:] else Layout.plain(shape, encoding)
+    return Placed(plan.constant(layout.arrange(np.broadcast_to(tensor.value, shape))), layout)
 
 
 def _runs(result: Layout, layouts: Sequence[Layout]) -> tuple[Runs, list[bool]]:
     """The runs, and which operands stay on one element through each."""
-    single = [layout.pixels * layout.channels == 1 for layout in layouts]
-    pairs = zip(layouts, single, strict=True)
-    if all(one or (a.pixels * a.channels == result.pixels * result.channels and same_positions(a, result)) for a, one in pairs):
-        extent = result.pixels * result.channels if result.in_order else result.extent
-        return Runs.whole(1 + len(layouts), extent), single
+    single = [layout.size == 1 for layout in layouts]
+    if all(a.size == 1 or (a.size == result.size and same_positions(a, result)) for a in layouts):
+        return Runs.whole(1 + len(layouts), result.size if result.in_order else result.extent), single
+    if all(a.channels == 1 or (a.block, a.channels) == (result.block, result.channels) for a in layouts):
+        # Unused lanes are computed too, so that they do not break the runs.
+        result, *layouts = (a.widened() if a.channels > 1 else a for a in (result, *layouts))
     guide = next((a for a in (result, *layouts) if a.shape == result.shape and not a.in_order), result)
     if 4 * guide.channels <= guide.block:
         guide = result
@@ -82,7 +89,7 @@ def _runs(result: Layout, layouts: Sequence[Layout]) -> tuple[Runs, list[bool]]:
 
 
 @lru_cache(256)
-def _table_kernel(target: Target, source: Source, result: np.dtype[Any], width: int) -> Kernel:
+def _table_kernel(target: Target, source: Source, result: np.dtype[Any], width: Width) -> Kernel:
     def formula(k: KernelBuilder) -> Callable[[Value], Value]:
         table = k.address("table")
         return lambda x: target.look_up(table, x.astype(np.uint8)).astype(result)
@@ -91,16 +98,20 @@ def _table_kernel(target: Target, source: Source, result: np.dtype[Any], width: 
 
 
 @lru_cache(256)
-def _affine_kernel(target: Target, sources: tuple[Source, ...], result: np.dtype[Any], width: int) -> Kernel:
+def _affine_kernel(target: Target, sources: tuple[Source, ...], result: np.dtype[Any], width: Width) -> Kernel:
     return runs_kernel("affine", lambda k: affine_formula(target, k.address("words"), result), sources, result, width)
 
 
-def _formula_kernel(group: Node, operands: Mapping[Tensor, Encoding], sources: Sequence[Source], result: Encoding, width: int) -> Kernel:
+def _formula_kernel(
+    group: Node, operands: Mapping[Tensor, Encoding], sources: Sequence[Source], result: Encoding, width: Width
+) -> Kernel:
     def formula(*stored: Value) -> Value:
         values = {t: encoding.decode(x, t.dtype) for (t, encoding), x in zip(operands.items(), stored, strict=True)}
         value = traced(_compute, group, values)
         decline_unless(isinstance(value, Value), "its result does not depend on its operands")
-        decline_unless(group.outputs[0].is_float or not value.function.approximates, "an approximation would reach integers")
+        decline_unless(
+            group.outputs[0].is_float or not value.function.approximates, "an approximation would reach integers"
+        )
         encoded: Value = result.encode(value)
         return encoded
 
@@ -130,7 +141,9 @@ def elementwise(plan: Plan, group: Node) -> None:
     elif in_bytes and [node.op for node in originals(group)] in (["add"], ["sub"]):
         (a, b), sign = originals(group)[0].operands, -1 if originals(group)[0].op == "sub" else 1
         grid = {a: _every_value(a, encodings[a])[:, None], b: _every_value(b, encodings[b])}
-        if affine := fit_affine(result.encode(_compute(group, grid)), (a.scale / out.scale, sign * b.scale / out.scale)):
+        if affine := fit_affine(
+            result.encode(_compute(group, grid)), (a.scale / out.scale, sign * b.scale / out.scale)
+        ):
             arguments["words"] = plan.constant(affine.words(result.dtype))
 
     runs, repeats = _runs(layout, [place.layout for place in placed])

@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.native.kernels.gemm import Gemm, gemm_kernel
-from goldnn.native.lowering.requantize import Layer
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.layout import Encoding, Layout
+from goldnn.native.lowering.copies import copy_elements, fill
+from goldnn.native.lowering.layer import Layer
+from goldnn.native.plan import Buffer, Placed, Plan
 from goldnn.native.targets import FLOATS
 
 L1_BYTES, L2_BYTES = 24 * 1024, 256 * 1024
@@ -76,7 +79,9 @@ def _pack(layer: Layer, weights: Array, offsets: Array, firsts: Array, width: in
     padded = np.zeros((firsts.max() + width, weights.shape[1] + 1), weights.dtype)
     padded[: len(weights), :-1] = weights[: len(padded)]
     in_order = members.size == len(offsets) and (members.reshape(-1) == np.arange(members.size)).all()
-    blocks = (padded[:, :-1] if in_order else padded.take(members.reshape(-1), axis=1))[firsts[:, None] + np.arange(width)]
+    blocks = (padded[:, :-1] if in_order else padded.take(members.reshape(-1), axis=1))[
+        firsts[:, None] + np.arange(width)
+    ]
     # A step's cluster of weights moves as one word.
     word = np.dtype(f"u{layer.dot.depth * layer.dot.weights.itemsize}")
     terms = layer.terms(blocks)
@@ -102,44 +107,98 @@ def _bands(weights: Array, offsets: Array, firsts: Array, width: int) -> Sequenc
     return bands
 
 
+def _choose(plan: Plan, layer: Layer, elements: int, src: Layout, dst: Layout, rows: Rows, widest: int = 16) -> Gemm:
+    group = max(4 // dst.itemsize, 1) if rows.result_step == 1 else 1
+    steps = -(-elements // layer.dot.depth)
+    pixels, vectors = _best_tile(rows.length, dst.blocks, steps, plan.target.registers, group, widest)
+    input_stride = rows.input_step * src.pixel_bytes if pixels > 1 else 0
+    return Gemm(plan.target, layer.dot, pixels, vectors, input_stride, rows.result_step, layer.stage)
+
+
+class _Weights(NamedTuple):
+    packed: Buffer
+    steps: Array
+    """Each packed row's offset from the input pixel, in elements."""
+    counts: Array
+    """[matrix][block]: how many of the rows are its own. There is one matrix, or one for each row of pixels."""
+    tables: Buffer
+    elements: int
+
+
 def add_gemm(plan: Plan, layer: Layer, weights: Array, taps: Array, src: Placed, dst: Placed, rows: Rows) -> None:
     """Weights are [outputs, taps, inputs per group]; `taps` are their positions from a result's input pixel."""
-    target, dot, lanes = plan.target, layer.dot, plan.target.lanes
+    lanes, groups = plan.target.lanes, src.layout.channels // weights.shape[2]
+    widest = max(len(weights) // groups // lanes, 1) if groups > 1 else 16
+    gemm = _choose(plan, layer, weights[0].size, src.layout, dst.layout, rows, widest)
     offsets = taps[:, None] * src.layout.block + src.layout.channel_offsets()
-    elements, grouped = math.prod(weights.shape[1:]), weights.shape[2] < src.layout.channels
-    widest = max(len(weights) * weights.shape[2] // src.layout.channels // lanes, 1) if grouped else 16
-    group = max(4 // dst.layout.itemsize, 1) if rows.result_step == 1 else 1
-    pixels, vectors = _best_tile(rows.length, dst.layout.blocks, -(-elements // dot.depth), target.registers, group, widest)
-    input_stride = rows.input_step * src.layout.pixel_bytes if pixels > 1 else 0
-    gemm = Gemm(target, dot, pixels, vectors, input_stride, rows.result_step, layer.stage)
+    bands = _bands(weights, offsets, covering(dst.layout.blocks, gemm.vectors) * lanes, gemm.vectors * lanes)
+    packed, steps, counts = map(
+        np.concatenate, zip(*(_pack(layer, *band, gemm.vectors * lanes) for band in bands), strict=True)
+    )
+    ready = _Weights(plan.constant(packed), steps, counts[None], layer.tables(plan, weights), weights[0].size)
+    _add_step(plan, gemm, layer, ready, src, dst, rows)
 
-    blocks = covering(dst.layout.blocks, vectors)
-    bands = _bands(weights, offsets, blocks * lanes, vectors * lanes)
-    packed, steps, counts = map(np.concatenate, zip(*(_pack(layer, *band, vectors * lanes) for band in bands), strict=True))
-    columns = covering(rows.length, pixels)
+
+def add_late_gemm(
+    plan: Plan,
+    layer: Layer,
+    weights: tuple[Placed, Array],
+    encoding: Encoding,
+    src: Placed,
+    dst: Placed,
+    firsts: Array,
+    length: int,
+) -> None:
+    """Weights are packed on every run, from their positions [matrix, outputs, depth].
+
+    Matrix n meets `length` input pixels from firsts[n].
+    """
+    (source, positions), lanes = weights, plan.target.lanes
+    rows = Rows(firsts, np.arange(len(firsts)) * length, length)
+    gemm = _choose(plan, layer, positions.shape[2], src.layout, dst.layout, rows)
+    starts, members = _clusters(src.layout.channel_offsets(), layer.dot.depth)
+    outputs = covering(dst.layout.blocks, gemm.vectors)[:, None] * lanes + np.arange(gemm.vectors * lanes)
+    padded = np.pad(positions, [(0, 0), (0, -positions.shape[1] % lanes), (0, 1)], constant_values=-1)
+    origins = padded[:, outputs[:, None, :, None], members[:, None]].reshape(-1)
+    packed = plan.allocate(Layout.plain(origins.shape, encoding))
+    fill(plan, packed, np.flatnonzero(origins < 0), np.array(-encoding.offset))
+    copy_elements(plan, packed, source, np.flatnonzero(origins >= 0), origins[origins >= 0])
+    counts = np.full((len(firsts), len(outputs)), len(starts))
+    ready = _Weights(
+        packed.buffer, np.tile(starts, counts.size), counts, layer.tables(plan, layer.weights), positions.shape[2]
+    )
+    _add_step(plan, gemm, layer, ready, src, dst, rows)
+
+
+def _add_step(plan: Plan, gemm: Gemm, layer: Layer, weights: _Weights, src: Placed, dst: Placed, rows: Rows) -> None:
+    blocks, columns = covering(dst.layout.blocks, gemm.vectors), covering(rows.length, gemm.pixels)
     tile_inputs = (rows.inputs[:, None] + columns * rows.input_step) * src.layout.pixel_bytes
     tile_results = (rows.results[:, None] + columns * rows.result_step) * dst.layout.pixel_bytes
+    matrices, counts = len(weights.counts), weights.counts[:, None]
+    tiles, weight_bytes = tile_inputs.size // matrices, weights.packed.size // matrices
 
     # A chunk of tiles meets every block of weights in turn, so its inputs should stay in cache meanwhile.
-    tile_bytes = pixels * rows.input_step * src.layout.channels * src.layout.itemsize
-    most = (L1_BYTES if packed.nbytes < L2_BYTES else L2_BYTES) // tile_bytes
-    if plan.threads > 1 and (tile_inputs.size * tile_bytes > packed.nbytes / 4 or len(blocks) % plan.threads):
-        most = min(most, tile_inputs.size // (4 * plan.threads))  # each thread keeps to its own rows
-    first_tiles, stop_tiles = chunks(tile_inputs.size, most, plan.threads)
-    stop_steps = np.cumsum(counts)
-    table_offsets, block_offsets = blocks * layer.stage.table_bytes(lanes), blocks * dst.layout.plane_bytes
+    tile_bytes = gemm.pixels * rows.input_step * src.layout.channels * src.layout.itemsize
+    most = (L1_BYTES if weight_bytes < L2_BYTES else L2_BYTES) // tile_bytes
+    if plan.threads > 1 and (tiles * tile_bytes > weight_bytes / 4 or len(blocks) % plan.threads):
+        most = min(most, tiles // (4 * plan.threads))  # each thread keeps to its own rows
+    first_tiles, stop_tiles = (
+        edge + tiles * np.arange(matrices)[:, None, None] for edge in chunks(tiles, most, plan.threads)
+    )
+    stop_steps = np.cumsum(counts).reshape(counts.shape)
+    table_offsets, block_offsets = blocks * layer.stage.table_bytes(plan.target.lanes), blocks * dst.layout.plane_bytes
     plan.add(
         gemm_kernel(gemm),
-        len(first_tiles) * len(blocks),
-        tile_inputs.size * vectors * (len(steps) * max(pixels, 2) / 2 + 2 * pixels * len(blocks)),
-        len(rows.inputs) * rows.length * weights.size,
+        first_tiles.size * len(blocks),
+        tiles * gemm.vectors * (len(weights.steps) * max(gemm.pixels, 2) / 2 + 2 * gemm.pixels * counts.size),
+        len(rows.inputs) * rows.length * layer.channels * weights.elements,
         src=src.buffer,
         dst=dst.buffer,
         plane=dst.layout.plane_bytes,
         units=plan.table(first_tiles, stop_tiles, stop_steps - counts, stop_steps, table_offsets, block_offsets),
         tiles=plan.table(tile_inputs, tile_results),
-        steps=plan.table(steps * src.layout.itemsize),
-        weights=plan.constant(packed),
-        tables=layer.tables(plan, weights),
+        steps=plan.table(weights.steps * src.layout.itemsize),
+        weights=weights.packed,
+        tables=weights.tables,
         limits=plan.constant(layer.limits),
     )

@@ -12,7 +12,7 @@ from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.runs import memory_order
 from goldnn.native.plan import Address, Placed, Plan, decline_unless
 from goldnn.ops import OPERATORS
-from goldnn.ops.registry import call
+from goldnn.ops.registry import blaming, call
 
 _KEEPS_ORDER = ("identity", "reshape", "squeeze", "expand_dims")
 
@@ -22,35 +22,54 @@ def move(plan: Plan, node: Node) -> None:
     payload = [t for position, t in enumerate(node.inputs) if t is not None and op.is_payload(position)]
     if node.rule is not None:
         copies = all(tensor.quantization == first.quantization for tensor in payload) or node.rule.formula == "raw"
-        decline_unless(copies and all(tensor.dtype == first.dtype for tensor in payload), "it has to requantize its operands")
-    if node.op in _KEEPS_ORDER:
+        decline_unless(
+            copies and all(tensor.dtype == first.dtype for tensor in payload), "it has to requantize its operands"
+        )
+    if node.op in _KEEPS_ORDER and payload[0] not in plan.origins:
         buffer, layout = plan.find(payload[0])
         if layout.in_order or first.shape[-1:] == layout.shape[-1:]:
             same = Layout.plain(first.shape, layout.encoding) if layout.in_order else replace(layout, shape=first.shape)
             plan.places[first] = Placed(buffer, same)
             return
-    rearrange(plan, node, payload)
+    rearrange(plan, node, [n for n, tensor in enumerate(node.inputs) if tensor is not None and op.is_payload(n)])
 
 
-def rearrange(plan: Plan, node: Node, payload: Sequence[Tensor]) -> None:
-    sources = {tensor: plan.find(tensor) for tensor in payload if tensor.size}
-    # Each source has its own range of numbers. Zero is left for cells that the definition fills.
-    bases = np.cumsum([1, *(placed.layout.extent for placed in sources.values())])
-    numbered = {t: Tensor.constant(np.zeros(t.shape, np.int64)) for t in payload if not t.size}
-    for (tensor, placed), base in zip(sources.items(), bases, strict=False):
-        numbered[tensor] = Tensor.constant(placed.layout.offsets() + base)
+def gather(plan: Plan, node: Node) -> None:
+    """With constant indexes, which the definition checks here, it is one more fixed rearrangement."""
+    x, indexes = node.operands
+    decline_unless(indexes.value is not None, "its indexes arrive at run time")
+    decline_unless(x.dtype == node.outputs[0].dtype, "it changes the type")
+    rearrange(plan, node, [0])
+
+
+def rearrange(plan: Plan, node: Node, payload: Sequence[int]) -> None:
+    """`payload` are the positions of the operands whose elements are moved."""
+    operands, sources, bases = [*node.inputs], list[Placed](), [1]
+    for position in payload:
+        # Each source has its own range of numbers. Zero is left for cells that the definition fills.
+        tensor = operands[position]
+        assert tensor is not None
+        numbers = np.zeros(tensor.shape, np.int64)
+        if tensor.size:
+            source, positions = plan.origin(tensor)
+            numbers += positions
+            numbers += bases[-1]
+            sources.append(source)
+            bases.append(bases[-1] + source.layout.extent)
+        operands[position] = Tensor.constant(numbers)
     stand_in = replace(node, outputs=tuple(Tensor(np.dtype(np.int64), out.dims) for out in node.outputs))
-    op = OPERATORS[node.op]
-    operands = [numbered[t] if t is not None and t in numbered and (op.is_payload(n) or not op.moves) else t for n, t in enumerate(node.inputs)]
-    results = call(op.definition, stand_in, operands)
+    with blaming(node):
+        results = call(OPERATORS[node.op].definition, stand_in, operands)
     for out, origins in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
-        _assemble(plan, out, np.asarray(origins), [*sources.values()], bases)
+        _assemble(plan, out, np.asarray(origins), sources, np.array(bases))
 
 
 def _assemble(plan: Plan, out: Tensor, origins: Array, sources: Sequence[Placed], bases: Array) -> None:
     if len(sources) == 1 and (view := _view(sources[0].layout, origins - bases[0])):
         plan.places[out] = Placed(sources[0].buffer, view)
         return
+    if len(sources) == 1 and origins.all() and origins.size <= sources[0].layout.size:
+        plan.origins[out] = sources[0], origins - bases[0]
     layout = _result_layout(out, origins, sources)
     dst = plan.allocate(layout, out)
     to, origins = memory_order(layout, layout.offsets()), memory_order(layout, origins)
@@ -68,7 +87,7 @@ def _assemble(plan: Plan, out: Tensor, origins: Array, sources: Sequence[Placed]
 def _view(source: Layout, positions: Array) -> Layout | None:
     """The layout, if there is one, in which the source's memory already is the result. Channels-first is one."""
     shape, encoding = positions.shape, source.encoding
-    if positions.size != source.pixels * source.channels or not shape:
+    if positions.size != source.size or not shape:
         return None
     planar = Layout(shape, encoding, 1, positions.size // shape[-1])
     candidates = [Layout.plain(shape, encoding), planar, replace(source, shape=shape)]
@@ -89,12 +108,14 @@ def _embed(dst: Placed, src: Placed, to: Array, from_: Array) -> bool:
     """Let the source's kernel write straight into the result, where all of it lands there just as it lies."""
     buffer, layout = src
     offset = int(to[0] - from_[0])
-    is_whole = to.size == layout.pixels * layout.channels and (layout.in_order or layout.channels % layout.block == 0)
+    is_whole = to.size == layout.size and (layout.in_order or layout.channels % layout.block == 0)
     is_free = buffer.home == "arena" and buffer.within is None and buffer.size == layout.extent * layout.itemsize
     fits = layout.encoding == dst.layout.encoding and (to.size == layout.extent or layout.plane == dst.layout.plane)
     if not (is_whole and is_free and fits and offset >= 0 and (to - from_ == offset).all()):
         return False
-    if to.size != layout.extent and layout.pixels != dst.layout.pixels:  # the gaps between its planes are not gaps there
+    if (
+        to.size != layout.extent and layout.pixels != dst.layout.pixels
+    ):  # the gaps between its planes are not gaps there
         return False
     buffer.within = Address(dst.buffer, offset * layout.itemsize)
     dst.buffer.overread = True

@@ -24,7 +24,9 @@ from goldnn.ops.registry import call
 from goldnn.ops.values import carried
 
 
-def _add_fold(plan: Plan, node: Node, fold: Fold, firsts: ArrayLike, rows: ArrayLike, columns: ArrayLike, pitch: int) -> None:
+def _add_fold(
+    plan: Plan, node: Node, fold: Fold, firsts: ArrayLike, rows: ArrayLike, columns: ArrayLike, pitch: int
+) -> None:
     """Each result pixel folds `rows` by `columns` pixels from the pixel `firsts`, with `pitch` pixels to a row."""
     x, out, lanes = node.operands[0], node.outputs[0], plan.target.lanes
     src = in_layout(plan, x, Layout.blocked(x.shape, Encoding.for_dot(x, plan.target), lanes))
@@ -34,7 +36,9 @@ def _add_fold(plan: Plan, node: Node, fold: Fold, firsts: ArrayLike, rows: Array
         lambda state, values, position: fold.step(state, src.layout.encoding.decode(values, x.dtype), position),
         lambda state, count: layout.encoding.encode(fold.finish(state, count)),
     )
-    kernel = traced(fold_kernel, f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, layout.encoding.dtype, lanes)
+    kernel = traced(
+        fold_kernel, f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, layout.encoding.dtype, lanes
+    )
     firsts, rows, columns = (array.reshape(-1) for array in np.broadcast_arrays(firsts, rows, columns))
     first, stop = chunks(layout.pixels, max(layout.pixels // plan.threads, 8), plan.threads)
     blocks = np.arange(layout.blocks)
@@ -46,14 +50,19 @@ def _add_fold(plan: Plan, node: Node, fold: Fold, firsts: ArrayLike, rows: Array
         dst=plan.allocate(layout, out).buffer,
         pitch=pitch * src.layout.pixel_bytes,
         units=plan.table(first, stop, blocks * src.layout.plane_bytes, blocks * layout.plane_bytes),
-        windows=plan.table(firsts * src.layout.pixel_bytes, np.arange(layout.pixels) * layout.pixel_bytes, rows, columns),
+        windows=plan.table(
+            firsts * src.layout.pixel_bytes, np.arange(layout.pixels) * layout.pixel_bytes, rows, columns
+        ),
     )
 
 
 def _zero_for_sums(x: Tensor, count: int) -> np.generic:
     if x.is_float:
         return x.dtype.type(0)
-    decline_unless(x.dtype.kind in "iu" and (x.dtype.itemsize > 2 or count * 2 ** (8 * x.dtype.itemsize) < 2**31), "its sums may pass 32 bits")
+    decline_unless(
+        x.dtype.kind in "iu" and (x.dtype.itemsize > 2 or count * 2 ** (8 * x.dtype.itemsize) < 2**31),
+        "its sums may pass 32 bits",
+    )
     return np.int32(0) if x.dtype.itemsize <= 2 else np.int64(0)
 
 
@@ -67,7 +76,9 @@ def pool(plan: Plan, node: Node) -> None:
     decline_unless(x.rank == 4, "it is not over two spatial axes")
     window = call(pool_window, node, [x])
     spans = []
-    for size, kernel, stride, (before, _), count in zip(window.size, window.kernel, window.stride, window.pads, window.output, strict=True):
+    for size, kernel, stride, (before, _), count in zip(
+        window.size, window.kernel, window.stride, window.pads, window.output, strict=True
+    ):
         starts = np.arange(count) * stride - before
         spans.append((np.maximum(starts, 0), np.minimum(starts + kernel, size) - np.maximum(starts, 0)))
     (tops, rows), (lefts, columns) = spans
@@ -81,7 +92,11 @@ def pool(plan: Plan, node: Node) -> None:
         return average_of(sums, count, x, out, rule, clamp)
 
     if node.op == "max_pool":
-        fold = Fold([x.dtype.type(lowest(x))], lambda s, v, _: [np.maximum(s[0], v)], lambda s, _: largest_of(s[0], x, out, rule, clamp))
+        fold = Fold(
+            [x.dtype.type(lowest(x))],
+            lambda s, v, _: [np.maximum(s[0], v)],
+            lambda s, _: largest_of(s[0], x, out, rule, clamp),
+        )
     else:
         fold = Fold([_zero_for_sums(x, math.prod(window.kernel))], _add, average)
     firsts = (np.arange(x.shape[0])[:, None, None] * x.shape[1] + tops[:, None]) * x.shape[2] + lefts
@@ -118,11 +133,15 @@ def _add_reduction(plan: Plan, node: Node, fold: Fold, merge: Any) -> None:
 def reduce(plan: Plan, node: Node) -> None:
     x, out, rule, kind = node.operands[0], node.outputs[0], node.rule, node.attributes["kind"]
     assert rule is not None
-    decline_unless(kind in ("sum", "mean", "max", "min") and x.dtype != bool, f"there is no kernel for a {kind} of {x.dtype}")
+    decline_unless(
+        kind in ("sum", "mean", "max", "min") and x.dtype != bool, f"there is no kernel for a {kind} of {x.dtype}"
+    )
     combine, count = {"max": np.maximum, "min": np.minimum}.get(kind, np.add), x.size // out.size
     if combine is np.add:
         wide = x.dtype if x.is_float else np.int64
-        fold = Fold([_zero_for_sums(x, count)], _add, lambda s, _: total_of(s[0].astype(wide), count, x, out, rule, kind))
+        fold = Fold(
+            [_zero_for_sums(x, count)], _add, lambda s, _: total_of(s[0].astype(wide), count, x, out, rule, kind)
+        )
     else:
         start = least(x) if kind == "max" else greatest(x)
         fold = Fold([start], lambda s, v, _: [combine(s[0], v)], lambda s, _: carried(x.holding(s[0]), out, rule))
@@ -147,5 +166,7 @@ def arg_extreme(plan: Plan, node: Node) -> None:
         return [vector.lane(0) for vector in state]
 
     # A lane that never finds anything better than `start` answers 0, which is right if that value wins.
-    fold = Fold([start, np.int32(0)], lambda s, v, position: better(s, [v, position]), lambda s, _: s[1].astype(out.dtype))
+    fold = Fold(
+        [start, np.int32(0)], lambda s, v, position: better(s, [v, position]), lambda s, _: s[1].astype(out.dtype)
+    )
     _add_reduction(plan, node, fold, merge)

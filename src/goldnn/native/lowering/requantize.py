@@ -1,140 +1,92 @@
-"""The numbers of a contraction: centered weights, bounds on its sums, and the cheapest exact output stage."""
+"""The cheapest way to rescale a layer's sums that gives its rule's result for every sum that can occur."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale
 from goldnn.arithmetic.rescale import Line
-from goldnn.graph import Node, Tensor
-from goldnn.native.kernels.output import Method, Stage
-from goldnn.native.layout import Encoding
-from goldnn.native.plan import Buffer, Plan, decline_unless
-from goldnn.native.targets import FLOATS, Dot, Target
-from goldnn.ops.contraction import is_integer, output_rescale
-from goldnn.ops.values import NO_CLAMP, centered, clamp_bounds
+from goldnn.graph import Tensor
+from goldnn.native.kernels.output import Method
+from goldnn.native.plan import decline_unless
+from goldnn.native.targets import Target
+
+Parameters = dict[str, Array]
+
+MIN_PIXELS_TO_SEARCH = 100
+"""With fewer, saving an instruction for each vector would not repay the search."""
 
 
-@dataclass(frozen=True)
-class Layer:
-    """A contraction with constant weights, whatever its geometry."""
+class Sums(NamedTuple):
+    """Each channel's sums lie within `spread` of `start`."""
 
-    dot: Dot
-    weights: Array
-    """[outputs, ...], less their zero point."""
-    input: Encoding
-    output: Encoding
-    blank: Array
-    """The input's value for a real zero."""
-    stage: Stage
-    parameters: dict[str, Array]
-    """One value for each output channel, as the stage lists them."""
-    limits: Array
+    start: Array
+    spread: Array
+    pixels: int
 
-    def tables(self, plan: Plan, weights: Array | None = None) -> Buffer:
-        """The stage's table for each block of channels. `weights` are those in use, if they are not all."""
-        lanes, parameters = plan.target.lanes, dict(self.parameters)
-        if self.dot != FLOATS:
-            # Inputs are multiplied as they are stored, so the sums start without the zero point's share.
-            used = self.weights if weights is None else weights
-            share = used.reshape(len(used), -1).sum(axis=1, dtype=np.int64) * (int(self.blank) + self.input.offset)
-            parameters["start"] = parameters["start"] - share
-        blocks, columns = -(-len(self.weights) // lanes), []
-        for name, dtype in self.stage.parameters:
-            column = np.zeros((blocks, lanes), dtype)
-            column.reshape(-1)[: len(self.weights)] = parameters[name]
-            if self.stage.method == "high" and dtype == np.int64:
-                column = np.ascontiguousarray(column[:, plan.target.addend_order()])
-            columns.append(column.view(np.uint8))
-        return plan.constant(np.concatenate(columns, axis=1))
-
-    def terms(self, weights: Array) -> list[Array]:
-        """Arrays of the dot product's weight type that add up to `weights`: more than one only for wide uint8 weights."""
-        if self.dot.weights.itemsize > 1 or weights.dtype == np.int8:
-            return [weights.astype(self.dot.weights, copy=False)]
-        terms: list[Array] = []
-        while not terms or weights.any():
-            terms.append(np.clip(weights, -128, 127).astype(np.int8))
-            weights = weights - terms[-1]
-        return terms
+    @property
+    def peak(self) -> Array:
+        largest: Array = np.abs(self.start.astype(float)) + self.spread
+        return largest
 
 
-def analyze(target: Target, node: Node, channel_axis: int = 0) -> Layer:
-    (x, weights, bias), out = [*node.inputs, None][:3], node.outputs[0]
-    assert x is not None and weights is not None and node.rule is not None
-    decline_unless(weights.value is not None and (bias is None or bias.value is not None), "its weights arrive at run time")
-    channels, clamp = weights.shape[channel_axis], node.attributes.get("clamp", NO_CLAMP)
-    start = np.zeros(channels, np.int8) if bias is None else bias.data.reshape(-1)
-    if all(tensor.dtype == np.float32 for tensor in (x, weights, bias or x, out)):
-        stage = Stage("none", (("start", out.dtype),), out.dtype, False, (clamp[0] > -np.inf, clamp[1] < np.inf))
-        limits, plain = np.array([0, *clamp], np.float32), Encoding(out.dtype)
-        return Layer(FLOATS, np.moveaxis(weights.data, channel_axis, 0), plain, plain, np.float32(0), stage, {"start": start}, limits)
-
-    decline_unless(is_integer(x, weights, bias, out), "it mixes quantized and float tensors")
-    decline_unless(not node.rule.wraps, "its results wrap around")
-    decline_unless(
-        x.dtype in (np.int8, np.uint8, np.int16) and weights.dtype in (np.int8, np.uint8) and out.dtype in (np.int8, np.uint8, np.int16, np.int32),
-        f"there is no kernel for {x.type_name} times {weights.type_name} into {out.type_name}",
-    )
-    assert weights.quantization is not None
-    is_centered = weights.dtype == np.int8 and not weights.quantization.zero_points.any()
-    taps = np.moveaxis(weights.data if is_centered else centered(weights, np.int16), channel_axis, 0)
-    # abs(-128) is -128 in int8, which is right again as uint8.
-    mass = np.abs(taps).view(f"u{taps.itemsize}").reshape(channels, -1).sum(axis=1, dtype=np.int64)
-    reach = mass * max(x.zero_point - x.limits[0], x.limits[1] - x.zero_point)
-    lowest, highest = start - reach, start + reach
-    decline_unless(np.abs(start.astype(float)).max() < 2**31 and -(2**31) < lowest.min() and highest.max() < 2**31, "its sums may pass 32 bits")
-
-    output, rescale = Encoding.for_dot(out, target), output_rescale(x, weights, out, node.rule)
-    method, parameters = _choose_method(target, rescale, out, clamp_bounds(out, clamp), lowest, highest)
-    parameters = {"start": start.astype(np.int64) + parameters.pop("start", 0), **parameters}
-    # What is left to add. A rule that rounds after adding the zero point has done that already.
-    zero_point = output.offset + (0 if method == "rule" or "offset" in parameters else out.zero_point)
-    bounds = [bound + output.offset for bound in clamp_bounds(out, clamp)]
-    full = np.iinfo(output.dtype)
-    stage = Stage(
-        method,
-        tuple((name, np.dtype(np.int32) if name == "start" else value.dtype) for name, value in parameters.items()),
-        output.dtype,
-        zero_point != 0,
-        (bounds[0] > full.min, bounds[1] < full.max),
-    )
-    if method == "rule":
-        stage = replace(stage, rule=node.rule, zero_point=out.zero_point)
-    words = [np.array([zero_point] * 2).astype(np.int16)]
-    words += [np.full(4 // output.dtype.itemsize, bound, output.dtype) for bound in bounds]
-    limits = np.concatenate([word.view(np.int32) for word in words])
-    dot = target.byte_dot if x.dtype.itemsize == 1 else target.word_dot
-    return Layer(dot, taps, Encoding.for_dot(x, target), output, np.array(x.zero_point, x.dtype), stage, parameters, limits)
-
-
-def _choose_method(
-    target: Target, rescale: Rescale, out: Tensor, bounds: tuple[int, int], lowest: Array, highest: Array
-) -> tuple[Method, dict[str, Array]]:
-    """`lowest` and `highest` bound each channel's sums."""
-    columns = [np.broadcast_to(parameter, lowest.shape) for parameter in rescale.parameters]
-    # The quick methods saturate to int16 before they add the zero point.
-    is_narrow = out.dtype.itemsize == 1 or (out.dtype.itemsize == 2 and not out.zero_point)
-    if is_narrow and rescale.rule.formula.endswith("-even") and (np.maximum(-lowest, highest) * columns[0]).max() < 2**30:
-        offset = {"offset": np.array(out.zero_point, np.float32)} if "offset" in rescale.rule.formula else {}
-        return "even", {"factor": columns[0], **(offset if out.zero_point else {})}
-    if is_narrow and not rescale.rule.in_float:
-        line, (low, high) = Line(*columns), (bound - out.zero_point for bound in bounds)
+def choose_method(
+    target: Target, rescale: Rescale, sums: Sums, out: Tensor, bounds: tuple[int, int]
+) -> tuple[Method, Parameters]:
+    columns = [np.broadcast_to(parameter, sums.start.shape) for parameter in rescale.parameters]
+    low, high = (bound - out.zero_point for bound in bounds)
+    if rescale.rule.in_float:
+        factor, is_identity = columns[0], False
+    else:
+        line = Line(*columns)
         if low >= 0:  # negative sums are clamped, whichever way their ties go
             line = line._replace(negative_nudge=line.nudge)
-        if np.ldexp(np.maximum(-lowest, highest) * line.multiplier.astype(float), -line.shift).max() < 2**30:
-            if target.rounds_down and (parameters := _in_floats(line, low, high, lowest, highest)):
+        line, sums = _without_large_biases(line, sums)
+        columns, factor = [*line], np.ldexp(line.multiplier, -line.shift)
+        is_identity = bool((factor == 1).all() and not (line.nudge >> line.shift).any())
+    decline_unless(sums.peak.max() < 2**31, "its sums may pass 32 bits")
+    start = {"start": sums.start}
+    if (
+        out.dtype == np.int32
+        and not out.zero_point
+        and (is_identity or (factor.dtype == float and rescale.rule.in_float and (factor == 1).all()))
+    ):
+        return "none", start
+
+    # The quick methods saturate to int16 before they add the zero point.
+    is_narrow = out.dtype.itemsize == 1 or (out.dtype.itemsize == 2 and not out.zero_point)
+    if is_narrow and (sums.peak * factor).max() < 2**29:
+        if rescale.rule.formula.endswith("-even"):
+            adds_first = "offset" in rescale.rule.formula and out.zero_point
+            return "even", {
+                **start,
+                "factor": factor,
+                **({"offset": np.array(out.zero_point, np.float32)} if adds_first else {}),
+            }
+        if not rescale.rule.in_float and np.abs(line.nudge >> line.shift).max() < 2**29:
+            if target.rounds_down and (parameters := _in_floats(line, sums, low, high)):
                 return "floats", parameters
-            if parameters := _in_high_half(line, lowest, highest):
-                return "high", parameters
-    return "rule", {f"parameter{n}": column for n, column in enumerate(columns)}
+            if parameters := _in_high_half(line, sums):
+                return "high", {**start, **parameters}
+    return "rule", {**start, **{f"parameter{n}": column for n, column in enumerate(columns)}}
 
 
-def _nudges(nudge: Array, negative: Array) -> dict[str, Array]:
+def _without_large_biases(line: Line, sums: Sums) -> tuple[Line, Sums]:
+    """A bias that int32 cannot hold moves into the nudge, where it also decides the sign. Dead channels have such."""
+    bias = np.where((sums.peak >= 2**31) & (sums.peak > 2 * sums.spread), sums.start, 0)
+    if not bias.any():
+        return line, sums
+    decline_unless((sums.peak * line.multiplier + line.nudge).max() < 2**62.9, "its products may pass 64 bits")
+    nudge = np.where(bias < 0, line.negative_nudge, line.nudge) + bias * line.multiplier
+    negative = np.where(bias == 0, line.negative_nudge, nudge)
+    return line._replace(nudge=nudge, negative_nudge=negative), sums._replace(start=sums.start - bias)
+
+
+def _nudges(nudge: Array, negative: Array) -> Parameters:
     return {"nudge": nudge} if (nudge == negative).all() else {"nudge": nudge, "negative": negative}
 
 
-def _in_floats(line: Line, low: int, high: int, lowest: Array, highest: Array) -> dict[str, Array] | None:
+def _in_floats(line: Line, sums: Sums, low: int, high: int) -> Parameters | None:
     """floor(x*M + c) as floor(x*high + t) with t = x*low + c, where both multiply-adds round down.
 
     Rounding down never carries a number across one that float32 holds. The outer sum is compared with whole numbers k,
@@ -142,33 +94,66 @@ def _in_floats(line: Line, low: int, high: int, lowest: Array, highest: Array) -
     chosen so, and matters only near t, where |t| < 2 for |x| < 2^23. Beyond that the result must be saturated.
     """
     multiplier, nudge, negative = (np.ldexp(x, -line.shift) for x in (line.multiplier, line.nudge, line.negative_nudge))
-    grid = np.ldexp(1.0, np.maximum(np.frexp(multiplier)[1] - 24, -23))
-    upper = np.floor(multiplier / grid) * grid
+    upper = np.floor(multiplier * 2**23) / 2**23
     numbers = np.array([upper, multiplier - upper, nudge, negative])
-    in_range = (np.maximum(-lowest, highest) < 2**23) | (multiplier * 2**23 > max(-low, high) + 2)
-    failing = ~((numbers.astype(np.float32) == numbers).all(axis=0) & in_range & (multiplier < 2))
-    start = np.zeros_like(lowest)
-    if failing.any():
+    in_range = (sums.peak < 2**23) | (multiplier * 2**23 > max(-low, high) + 2)
+    holds = (
+        (numbers.astype(np.float32) == numbers).all(axis=0)
+        & in_range
+        & (line.shift < 53)
+        & (np.abs(numbers[2:]) < 1).all(axis=0)
+    )
+    start = sums.start
+    if not holds.all():
         # Dead channels have tiny multipliers, and results that are constant or step up once, at some threshold.
-        slow = Line(*(column[failing] for column in line))
-        bottom, top = (np.clip(slow(sums[failing]), low, high) for sums in (lowest, highest))
-        if (top - bottom).max() > 1:
+        bottom, top = (np.clip(line(sums.start + side * sums.spread), low, high) for side in (-1, 1))
+        steps_up = ~holds & (top > bottom)
+        nudges = np.where(line(np.full_like(top, -1)) >= top, line.negative_nudge, line.nudge)
+        start = start + steps_up * ((nudges - (top << line.shift)) // np.maximum(line.multiplier, 1))
+        if (top - bottom)[~holds].max() > 1 or sums._replace(start=start).peak.max() >= 2**31:
             return None
-        nudges = np.where(top > 0, slow.nudge, slow.negative_nudge)
-        threshold = -((nudges - (top << slow.shift)) // np.maximum(slow.multiplier, 1))
-        start[failing] = -threshold * (top > bottom)
-        if np.abs([lowest + start, highest + start]).max() >= 2**31:
-            return None
-        numbers[:, failing] = [0 * top, 2.0**-32 * (top > bottom), top, top]
+        numbers = np.where(holds, numbers, [0 * top, 2.0**-32 * steps_up, top, top])
+    if sums.pixels >= MIN_PIXELS_TO_SEARCH and (single := _in_one_float(numbers, low, high)):
+        return {"start": start, **single}
     upper, lower, nudge, negative = numbers.astype(np.float32)
     return {"start": start, "high": upper, "low": lower, **_nudges(nudge, negative)}
 
 
-def _in_high_half(line: Line, lowest: Array, highest: Array) -> dict[str, Array] | None:
+def _in_one_float(numbers: Array, low: int, high: int) -> Parameters | None:
+    """The same with one multiply-add, if some float32 line steps up at the very same sums in every channel.
+
+    Both lines only rise, so it is enough that they agree on both sides of each step. A multiplier cut to 24 bits
+    usually leaves room for that while it is above 2^-8 or so, as it is in shallow layers, where the saving counts.
+    """
+    if high - low > 255 or (numbers[2] != numbers[3]).any():
+        return None
+    slopes, nudges = numbers[0] + numbers[1], numbers[2]
+    live = numbers[0] > 0
+    distinct, which = np.unique(slopes[live] + 1j * nudges[live], return_inverse=True)
+    slope, nudge, levels = distinct.real[:, None], distinct.imag[:, None], np.arange(low + 1.0, high + 1)
+    if not (live.any() and levels.size and 2**-14 < slope.min() and slope.max() < 1):
+        return None
+    # Every product here has at most 53 bits, so double is exact, and so is the ceiling of the quotient.
+    firsts = np.ceil((levels - nudge) / slope)
+    chosen, pending = np.zeros((2, len(distinct)), np.float32), np.arange(len(distinct))
+    for ulps in (0, 1, -1):
+        candidate = (slope[pending].astype(np.float32).view(np.int32) + ulps).view(np.float32)
+        needs = levels - firsts[pending] * candidate
+        least, beyond = needs.max(axis=1), needs.min(axis=1) + candidate[:, 0]
+        chosen[:, pending] = candidate[:, 0], (least + beyond) / 2
+        pending = pending[~((least <= chosen[1, pending]) & (chosen[1, pending] < beyond))]
+    if pending.size:
+        return None
+    found = np.array([slopes, nudges], np.float32)
+    found[:, live] = chosen[:, which]
+    return {"high": found[0], "nudge": found[1]}
+
+
+def _in_high_half(line: Line, sums: Sums) -> Parameters | None:
     """The top half of a 64-bit product is a shift by 32. Where the line shifts by less, the sum is doubled first."""
     boost = np.maximum(32 - line.shift, 0)
     spare = np.minimum(boost, 31 - np.frexp(line.multiplier)[1])  # a short multiplier can take the doublings itself
-    if (np.ldexp(np.maximum(-lowest, highest), boost - spare)).max() >= 2**31:
+    if np.ldexp(sums.peak, boost - spare).max() >= 2**31 or spare.min() < 0:
         return None
     return {
         "multiplier": (line.multiplier << spare).astype(np.int32),

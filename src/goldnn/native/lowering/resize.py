@@ -20,14 +20,20 @@ Blender = Callable[[int | Value], Any]
 """Gives one pixel's results for the block of channels at this number."""
 
 
-def _add_bilinear(plan: Plan, node: Node, dst: Placed, pixel_bytes: int, write: Callable[[KernelBuilder, Blender, Pointer], None]) -> None:
+def _add_bilinear(
+    plan: Plan, node: Node, dst: Placed, pixel_bytes: int, write: Callable[[KernelBuilder, Blender, Pointer], None]
+) -> None:
     """A unit is a row of results. A row of `rows` or `columns` has the offsets of two neighbours and the second's weight."""
     x, out, rule, lanes = node.operands[0], node.outputs[0], node.rule, plan.target.lanes
     assert rule is not None
     fixed_point = is_fixed_point(x, out, rule)
     weight_type = np.dtype(np.int32 if fixed_point else np.float32)
     # Enlarging reads each input many times, so it is worth widening them beforehand.
-    widens = x.dtype.itemsize == 1 and out.size >= 3 * x.size and (fixed_point or (rule.formula == "raw" and x.dtype == out.dtype))
+    widens = (
+        x.dtype.itemsize == 1
+        and out.size >= 3 * x.size
+        and (fixed_point or (rule.formula == "raw" and x.dtype == out.dtype))
+    )
     encoding = Encoding(weight_type) if widens else Encoding.for_dot(x, plan.target)
     src = in_layout(plan, x, Layout.blocked(x.shape, encoding, lanes))
     modes = node.attributes["align_corners"], node.attributes["half_pixel_centers"], fixed_point
@@ -61,7 +67,10 @@ def _add_bilinear(plan: Plan, node: Node, dst: Placed, pixel_bytes: int, write: 
         8 * out.size / out.shape[3] * src.layout.blocks,
         src=src.buffer,
         dst=dst.buffer,
-        rows=plan.table(*((images + cells) * x.shape[2] * step for cells in down[:2]), down.weight.astype(weight_type).view(np.int32)),
+        rows=plan.table(
+            *((images + cells) * x.shape[2] * step for cells in down[:2]),
+            down.weight.astype(weight_type).view(np.int32),
+        ),
         columns=plan.table(across.first * step, across.second * step, across.weight.astype(weight_type).view(np.int32)),
     )
 
@@ -70,7 +79,7 @@ def resize(plan: Plan, node: Node) -> None:
     x, out, method = node.operands[0], node.outputs[0], node.attributes["method"]
     is_same_type = (x.dtype, x.quantization) == (out.dtype, out.quantization)
     if method == "nearest" and is_same_type:
-        return rearrange(plan, node, [x])
+        return rearrange(plan, node, [0])
     decline_unless(method == "bilinear", f"there is no kernel for the method {method} with these types")
     dst = plan.allocate(Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), plan.target.lanes), out)
 
@@ -92,7 +101,9 @@ def resized_arg_max(plan: Plan, group: Node) -> None:
 
         def keys(block: Any) -> Any:
             """A score above its inverted channel, so that the largest key is the first of the best scores."""
-            return (blender(block).astype(np.int32) << 16) - (lane + (block.astype(np.int32) if isinstance(block, Value) else block) * lanes)
+            return (blender(block).astype(np.int32) << 16) - (
+                lane + (block.astype(np.int32) if isinstance(block, Value) else block) * lanes
+            )
 
         whole, best = (channels - 1) // lanes, keys((channels - 1) // lanes)
         best = np.where(lane < channels - whole * lanes, best, -(2**31))

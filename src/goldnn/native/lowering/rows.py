@@ -16,7 +16,9 @@ from goldnn.native.plan import Plan, decline_unless
 from goldnn.ops.softmax import integer_softmax
 
 
-def add_rows(plan: Plan, node: Node, length: int, body: Callable[[KernelBuilder, Row, Pointer], None], cycles: float) -> None:
+def add_rows(
+    plan: Plan, node: Node, length: int, body: Callable[[KernelBuilder, Row, Pointer], None], cycles: float
+) -> None:
     """A step that cuts the first operand into rows of `length`, and gives each to `body` with the place for its results."""
     x, out, k = node.operands[0], node.outputs[0], KernelBuilder()
     rows = x.size // length

@@ -7,6 +7,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.native.kernels import Kernel
+from goldnn.native.kernels.runs import Width
 from goldnn.native.layout import Layout
 from goldnn.native.plan import Buffer, Plan
 
@@ -32,7 +33,9 @@ class Runs(NamedTuple):
         for position, stays in zip(positions, repeats, strict=True):
             begins[1:] |= np.diff(position) != (0 if stays else 1)
         firsts = np.flatnonzero(begins)
-        return Runs(np.array([position[firsts] for position in positions], np.int64), np.diff(firsts, append=begins.size))
+        return Runs(
+            np.array([position[firsts] for position in positions], np.int64), np.diff(firsts, append=begins.size)
+        )
 
 
 def memory_order(layout: Layout, array: Array) -> Array:
@@ -69,7 +72,7 @@ def _rows(starts: Array, lengths: Array) -> list[Array]:
 
 def add_runs(
     plan: Plan,
-    kernel_of_width: Callable[[int], Kernel],
+    kernel_of_width: Callable[[Width], Kernel],
     widest: int,
     runs: Runs,
     buffers: Sequence[tuple[Buffer, int, bool]],
@@ -85,4 +88,5 @@ def add_runs(
         chosen = widths == width
         columns = _rows(starts[:, chosen] * itemsizes, lengths[chosen])
         cycles = cycles_per_vector * float(lengths[chosen].sum()) / width
-        plan.add(kernel_of_width(width), len(columns[0]), cycles, runs=plan.table(*columns), **arguments)
+        kernel = kernel_of_width(Width(width, exact=bool(lengths[chosen].max() == width and chosen.sum() > 8)))
+        plan.add(kernel, len(columns[0]), cycles, runs=plan.table(*columns), **arguments)

@@ -17,7 +17,7 @@ def originals(node: Node) -> Sequence[Node]:
     return node.attributes.get("nodes") or [node]
 
 
-def _group(op: str, nodes: Sequence[Node]) -> Node:
+def group(op: str, nodes: Sequence[Node]) -> Node:
     inner = {node.outputs[0] for node in nodes}
     operands = dict.fromkeys(tensor for node in nodes for tensor in node.operands if tensor not in inner)
     return Node(op, tuple(operands), nodes[-1].outputs, {"nodes": nodes}, nodes[-1].origin, proven=True)
@@ -29,20 +29,30 @@ def variables(node: Node) -> list[Tensor]:
 
 
 def is_byte(tensor: Tensor) -> bool:
-    return tensor.dtype.itemsize == 1 and tensor.dtype.kind in "iu" and not (tensor.quantization and tensor.quantization.per_channel)
+    return (
+        tensor.dtype.itemsize == 1
+        and tensor.dtype.kind in "iu"
+        and not (tensor.quantization and tensor.quantization.per_channel)
+    )
 
 
 def _through_wide_values(producer: Node, consumer: Node) -> str | None:
     """Formulas on floats and wide integers are cheap beside storing them. Bytes are better left to tables."""
     between = producer.outputs[0]
-    fits = between.shape == consumer.outputs[0].shape and len(originals(producer)) + len(originals(consumer)) <= MAX_GROUP
+    fits = (
+        between.shape == consumer.outputs[0].shape and len(originals(producer)) + len(originals(consumer)) <= MAX_GROUP
+    )
     return ELEMENTWISE if producer.op == consumer.op == ELEMENTWISE and fits and not is_byte(between) else None
 
 
 def _tables(producer: Node, consumer: Node) -> str | None:
     """A table of a table is a table."""
     ends = [tensor for node in (producer, consumer) for tensor in (*variables(node), *node.outputs)]
-    return ELEMENTWISE if producer.op == consumer.op == ELEMENTWISE and len(ends) == 4 and all(map(is_byte, ends)) else None
+    return (
+        ELEMENTWISE
+        if producer.op == consumer.op == ELEMENTWISE and len(ends) == 4 and all(map(is_byte, ends))
+        else None
+    )
 
 
 def _labels(producer: Node, consumer: Node) -> str | None:
@@ -61,13 +71,16 @@ def _merge(graph: Graph, op_for: Callable[[Node, Node], str | None]) -> Graph:
             producer = merged.get(tensor)
             is_private = len(consumers[tensor]) == 1 and tensor not in results
             if producer and producer.proven and is_private and (op := op_for(producer, node)):
-                node = _group(op, [*originals(merged.pop(tensor)), *originals(node)])
+                node = group(op, [*originals(merged.pop(tensor)), *originals(node)])
         merged[node.outputs[0]] = node
     return replace(graph, nodes=[*merged.values()])
 
 
 def fuse(graph: Graph) -> Graph:
-    nodes = [_group(ELEMENTWISE, [n]) if n.proven and OPERATORS[n.op].elementwise else n for n in graph.nodes]
+    nodes = [
+        group(ELEMENTWISE, [n]) if n.proven and n.op in OPERATORS and OPERATORS[n.op].elementwise else n
+        for n in graph.nodes
+    ]
     graph = replace(graph, nodes=nodes)
     for op_for in (_through_wide_values, _tables, _labels):
         graph = _merge(graph, op_for)

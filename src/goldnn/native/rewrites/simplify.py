@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.native.rewrites.common import producers_of
+from goldnn.native.rewrites.fusion import ELEMENTWISE, group, is_byte
 from goldnn.ops.composition import expand
 from goldnn.ops.convolution import conv_window
 from goldnn.ops.registry import call
@@ -17,8 +18,7 @@ def separate_results(graph: Graph) -> Graph:
         if tensor in unclaimed or tensor.value is not None or not tensor.has_shape:
             unclaimed.discard(tensor)
             return tensor
-        proven = tensor in graph.arguments or any(node.proven and tensor in node.outputs for node in graph.nodes)
-        nodes.append(Node("identity", (tensor,), (tensor.shaped(tensor.dims),), proven=proven))
+        nodes.append(Node("identity", (tensor,), (tensor.shaped(tensor.dims),), proven=True))
         return nodes[-1].outputs[0]
 
     outputs = [*map(own, graph.outputs)]
@@ -27,6 +27,22 @@ def separate_results(graph: Graph) -> Graph:
 
 def expand_compositions(graph: Graph) -> Graph:
     return replace(graph, nodes=[step for node in graph.nodes for step in expand(node) or [node]])
+
+
+def requantize_before_joining(graph: Graph) -> Graph:
+    """Joining one part is elementwise, and gives it the result's quantization. Joining those is a plain copy."""
+    nodes = []
+    for node in graph.nodes:
+        if node.op in ("concat", "pack") and node.proven and node.rule and node.rule.formula != "raw":
+            out, parts = node.outputs[0], {}
+            for part in dict.fromkeys(node.operands):
+                if part.quantization != out.quantization and is_byte(part) and is_byte(out) and part.size > 1:
+                    parts[part] = Tensor(out.dtype, part.shape, out.quantization)
+                    alone = Node("concat", (part,), (parts[part],), {"axis": 0}, node.origin, node.rule, proven=True)
+                    nodes.append(group(ELEMENTWISE, [alone]))
+            node = node.rewired(parts)
+        nodes.append(node)
+    return replace(graph, nodes=nodes)
 
 
 def fold_pads(graph: Graph) -> Graph:

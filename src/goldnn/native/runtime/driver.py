@@ -42,7 +42,9 @@ def _acquire(address: Pointer) -> Value:
 
 
 def _release(address: Pointer, value: Value | int) -> None:
-    address.function.do(f"store atomic {value if isinstance(value, Value) else f'i64 {value}'}, {address} release, align 8")
+    address.function.do(
+        f"store atomic {value if isinstance(value, Value) else f'i64 {value}'}, {address} release, align 8"
+    )
 
 
 def _exchange(operation: str, address: Pointer, operand: int) -> Value:
@@ -55,7 +57,9 @@ def _drain(f: Function, box: Pointer) -> None:
     with f.when(_acquire(word(box, _Mail.UNCLAIMED)) > 0):
         piece = _exchange("sub", word(box, _Mail.UNCLAIMED), 1)
         with f.when(piece > 0):
-            kernel, slots, arguments = (word(box, n).load_pointer() for n in (_Mail.KERNEL, _Mail.SLOTS, _Mail.ARGUMENTS))
+            kernel, slots, arguments = (
+                word(box, n).load_pointer() for n in (_Mail.KERNEL, _Mail.SLOTS, _Mail.ARGUMENTS)
+            )
             pieces, first, units = (word(box, n).load(np.int64) for n in (_Mail.PIECES, _Mail.FIRST, _Mail.UNITS))
             f.perform(kernel, slots, arguments, *(first + units * (pieces - piece + n) // pieces for n in (0, 1)))
             _exchange("add", word(box, _Mail.DONE), 1)
@@ -84,7 +88,9 @@ def _share_step(f: Function, target: Target, pool: Pointer, call: list[Pointer],
         f.mark(finished)
 
 
-def run_steps(f: Function, target: Target, steps: Pointer, count: Value, slots: Pointer, pool: Pointer, shared: Value) -> None:
+def run_steps(
+    f: Function, target: Target, steps: Pointer, count: Value, slots: Pointer, pool: Pointer, shared: Value
+) -> None:
     """A step is four words: its kernel, its arguments, its units, and among how many threads to share them."""
     # One run at a time has the workers. Any other runs alone.
     owns = f.stack(1)

@@ -82,7 +82,9 @@ def _entry_text(target: Target) -> str:
     with f.when(_is_null(results)):
         f.leave(results)
     with f.loop(0, outputs) as each:
-        array = _python(f, "PyObject_CallObject", pointer(_Control.EMPTY), (ports + (3 * inputs + each.index) * 8).load_pointer())
+        array = _python(
+            f, "PyObject_CallObject", pointer(_Control.EMPTY), (ports + (3 * inputs + each.index) * 8).load_pointer()
+        )
         with f.when(_is_null(array)):
             f.perform("Py_DecRef", results)
             f.leave(array)
@@ -136,7 +138,16 @@ def entry_point(
     """
     shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
     recipes = [(tensor.shape, tensor.dtype) for tensor in outputs]
-    words = [steps.ctypes.data, len(steps), constants.ctypes.data, arena.ctypes.data, pool, len(inputs), len(outputs), 0]
+    words = [
+        steps.ctypes.data,
+        len(steps),
+        constants.ctypes.data,
+        arena.ctypes.data,
+        pool,
+        len(inputs),
+        len(outputs),
+        0,
+    ]
     words += map(id, (np.ndarray, np.empty, None, elsewhere))
     for tensor, shape in zip(inputs, shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
