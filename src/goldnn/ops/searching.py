@@ -17,9 +17,12 @@ def _top_k_shape(x: Tensor, k: Tensor, *, axis: int) -> list[Shape]:
 
 
 @operator(_top_k_shape)
-def top_k(x: Tensor, k: Tensor, *, outs: tuple[Tensor, ...], axis: int = -1) -> list[Array]:
-    """The largest values in falling order, and their indices. Of equal values, the first comes first."""
-    falling = np.argsort(-x.data if x.is_float else ~x.data, axis, kind="stable")
+def top_k(x: Tensor, k: Tensor, *, outs: tuple[Tensor, ...], axis: int = -1, last_first: bool = False) -> list[Array]:
+    """The largest values in falling order, and their indices. Equal values keep their order, unless `last_first`."""
+    if last_first:
+        falling = np.flip(np.argsort(x.data, axis, kind="stable"), axis)
+    else:
+        falling = np.argsort(-x.data if x.is_float else ~x.data, axis, kind="stable")
     chosen = np.take(falling, np.arange(integer(k)), axis)
     return [np.take_along_axis(x.data, chosen, axis), chosen.astype(outs[1].dtype)]
 

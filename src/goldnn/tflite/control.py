@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from goldnn.arithmetic import Profile
 from goldnn.errors import ModelError, UnsupportedError
@@ -12,38 +11,36 @@ from goldnn.ops.registry import OPERATORS, require
 from goldnn.passes import missing_operators, validate
 from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Runner
+from goldnn.tflite.reader import Reader
 from goldnn.tflite.table import Operation, reads, writes
-
-if TYPE_CHECKING:
-    from goldnn.tflite.reader import Reader
-    from goldnn.tflite.writer import Writer
+from goldnn.tflite.writer import Writer
 
 
 @reads("VAR_HANDLE", "VarHandleOptions")
-def _handle(reader: "Reader", operation: Operation) -> None:
+def _handle(reader: Reader, operation: Operation) -> None:
     container, name = operation.options["container"], operation.options["shared_name"] or "variable"
     reader.handles[operation.output] = f"{container}/{name}" if container else name
 
 
-def _variable(reader: "Reader", operation: Operation) -> str:
+def _variable(reader: Reader, operation: Operation) -> str:
     if operation.input(0) not in reader.handles:
         raise UnsupportedError("a variable that is chosen at run time")
     return reader.handles[operation.input(0)]
 
 
 @reads("READ_VARIABLE")
-def _read_variable(reader: "Reader", operation: Operation) -> None:
+def _read_variable(reader: Reader, operation: Operation) -> None:
     reader.apply("identity", reader.value_of(_variable(reader, operation), operation.output), out=operation.output)
 
 
 @reads("ASSIGN_VARIABLE")
-def _assign_variable(reader: "Reader", operation: Operation) -> None:
+def _assign_variable(reader: Reader, operation: Operation) -> None:
     value = operation.input(1)
     reader.apply("identity", value, out=reader.successor(reader.value_of(_variable(reader, operation), value)))
 
 
 @reads("CALL_ONCE", "CallOnceOptions")
-def _call_once(reader: "Reader", operation: Operation) -> None:
+def _call_once(reader: Reader, operation: Operation) -> None:
     """The subgraph is run now, and what it leaves in the variables is their first value."""
     model, index = reader.model, operation.options["init_subgraph_index"]
     if index in model.initializers:
@@ -61,7 +58,7 @@ def _call_once(reader: "Reader", operation: Operation) -> None:
     model.initializers.add(index)
 
 
-def _function(callee: "Reader", variables: Sequence[str]) -> Graph:
+def _function(callee: Reader, variables: Sequence[str]) -> Graph:
     """A subgraph without its handles, which takes and gives back these variables after its own values."""
     firsts = [callee.first.get(name) or _like(callee.model.variables[name]) for name in variables]
     lasts = [callee.latest.get(name, first) for name, first in zip(variables, firsts, strict=True)]
@@ -74,7 +71,7 @@ def _like(tensor: Tensor) -> Tensor:
 
 
 def _call(
-    reader: "Reader", operation: Operation, arguments: Sequence[Tensor | None], indexes: Sequence[int]
+    reader: Reader, operation: Operation, arguments: Sequence[Tensor | None], indexes: Sequence[int]
 ) -> tuple[list[Tensor | None], list[Tensor], list[Graph]]:
     """The operands and results of a node that calls these subgraphs, and the subgraphs. The last gives the results."""
     handles = tuple(tensor and reader.handles.get(tensor) for tensor in arguments)
@@ -91,14 +88,14 @@ def _call(
 
 
 @reads("IF", "IfOptions")
-def _if(reader: "Reader", operation: Operation) -> None:
+def _if(reader: Reader, operation: Operation) -> None:
     indexes = [operation.options[f"{branch}_subgraph_index"] for branch in ("then", "else")]
     operands, results, (then, otherwise) = _call(reader, operation, operation.inputs[1:], indexes)
     reader.node("if", [operation.input(0), *operands], results, then=then, otherwise=otherwise)
 
 
 @reads("WHILE", "WhileOptions")
-def _while(reader: "Reader", operation: Operation) -> None:
+def _while(reader: Reader, operation: Operation) -> None:
     indexes = [operation.options[f"{part}_subgraph_index"] for part in ("cond", "body")]
     operands, results, (condition, body) = _call(reader, operation, operation.inputs, indexes)
     if len(body.outputs) != len(operands) or not condition.outputs:
@@ -109,7 +106,7 @@ def _while(reader: "Reader", operation: Operation) -> None:
 
 
 @reads("STABLEHLO_COMPOSITE", "StableHLOCompositeOptions")
-def _composite(reader: "Reader", operation: Operation) -> None:
+def _composite(reader: Reader, operation: Operation) -> None:
     """Its decomposition takes its place, under tensors of no number."""
     operands, results, (graph,) = _call(
         reader, operation, operation.inputs, [operation.options["decomposition_subgraph_index"]]
@@ -127,14 +124,14 @@ def _composite(reader: "Reader", operation: Operation) -> None:
 
 
 @writes("if")
-def _write_if(writer: "Writer", node: Node) -> None:
+def _write_if(writer: Writer, node: Node) -> None:
     then, otherwise = (writer.subgraph(node.attributes[name], node.operands[1:]) for name in ("then", "otherwise"))
     options = {"then_subgraph_index": then, "else_subgraph_index": otherwise}
     writer.operations.append(Operation("IF", node.inputs, node.outputs, options))
 
 
 @writes("while")
-def _write_while(writer: "Writer", node: Node) -> None:
+def _write_while(writer: Writer, node: Node) -> None:
     """TFLite's body gives back every value, and so does the loop."""
     body, values = node.attributes["body"], node.operands
     whole = replace(body, outputs=[*body.outputs, *body.inputs[len(body.outputs) :]])

@@ -36,6 +36,8 @@ class ModelFile:
     """What the subgraphs of one file share."""
 
     def __init__(self, data: bytes, name: str) -> None:
+        if data.startswith(b"version https://git-lfs"):
+            raise ModelError("it is a Git LFS pointer, not the model", "fetch the model with git lfs pull")
         if data[4:8] != IDENTIFIER:
             raise ModelError("it is not a .tflite model" if data else "it is empty")
         self.file, self.name = File(data), name

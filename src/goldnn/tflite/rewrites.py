@@ -1,27 +1,122 @@
 """Writing the nodes that are no one built-in as they stand."""
 
-from typing import TYPE_CHECKING
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from goldnn.graph import Node, Tensor
+from goldnn.ops.resize import resized_shape
 from goldnn.ops.shaping import integers
+from goldnn.ops.values import store
 from goldnn.tflite.irregular import int32
-from goldnn.tflite.table import Operation, writes
-
-if TYPE_CHECKING:
-    from goldnn.tflite.writer import Writer
+from goldnn.tflite.kernels import float32, in_float32
+from goldnn.tflite.table import ROWS, Operation, writes
+from goldnn.tflite.writer import Writer
 
 
 @writes("identity")
-def _identity(writer: "Writer", node: Node) -> None:
+def _identity(writer: Writer, node: Node) -> None:
     (x,) = node.operands
-    shape = int32(x.shape) if x.has_shape else writer.apply("shape", x, out=Tensor(np.dtype(np.int32)))
+    if x.has_shape and not writer.model.has_open_sizes:
+        shape = int32(x.shape)
+    else:
+        shape = writer.apply("shape", x, out=Tensor(np.dtype(np.int32)))
     writer.apply("reshape", x, shape, out=node.outputs[0])
 
 
 @writes("squeeze")
-def _squeeze(writer: "Writer", node: Node) -> None:
+def _squeeze(writer: Writer, node: Node) -> None:
     x, *axes = node.operands
     options = {"squeeze_dims": tuple(integers(axes[0])) if axes else ()}
     writer.operations.append(Operation("SQUEEZE", [x], node.outputs, options))
+
+
+@writes("transpose")
+def _transpose(writer: Writer, node: Node) -> None:
+    x, *permutation = node.operands
+    writer.by_table(replace(node, inputs=(x, *(permutation or [int32(range(x.rank)[::-1])]))))
+
+
+@writes("pad")
+def _pad(writer: Writer, node: Node) -> None:
+    """The pads must be a matrix, and the value of the input's own type."""
+    x, pads, *value = node.operands
+    if pads.dims is not None and pads.rank != 2:
+        pads = writer.apply("reshape", pads, int32([-1, 2]))
+    if value and (value[0].dtype, value[0].quantization) != (x.dtype, x.quantization) and writer.model.is_foreign:
+        value = [writer.apply("cast", value[0], out=Tensor(x.dtype, None, x.quantization))]
+    writer.by_table(replace(node, inputs=(x, pads, *value)))
+
+
+@writes("resize")
+def _resize(writer: Writer, node: Node) -> None:
+    x, size = node.operands
+    writer.by_table(replace(node, inputs=(x, int32(resized_shape(x, size)[1:3]) if size.is_float else size)))
+
+
+@writes("channel_shuffle")
+def _channel_shuffle(writer: Writer, node: Node) -> None:
+    (x,), axis = node.operands, node.attributes["axis"]
+    order = np.arange(x.shape[axis]).reshape(node.attributes["groups"], -1).T.reshape(-1)
+    writer.apply("gather", x, int32(order), out=node.outputs[0], axis=axis)
+
+
+@writes("softmax", "log_softmax", "l2_normalize", "local_response_normalize", "top_k")
+def _along_last_axis(writer: Writer, node: Node) -> None:
+    x, axis = node.operands[0], node.attributes["axis"]
+    if node.op == "log_softmax" and node.attributes["beta"] != 1:
+        if x.dtype != np.float32:
+            return in_float32(writer, node)
+        x = writer.apply("mul", x, Tensor.constant(np.float32(node.attributes["beta"])))
+        return writer.node(node.op, [x], node.outputs, axis=axis)
+    if node.attributes.get("last_first"):
+        (values, indices), places = node.outputs, Tensor(node.outputs[1].dtype)
+        writer.node(
+            "top_k", [writer.apply("reverse", x, int32([axis % x.rank])), node.inputs[1]], [values, places], axis=axis
+        )
+        return writer.node("sub", [int32(x.shape[axis] - 1), places], [indices])
+    if axis == -1 or axis == x.rank - 1:
+        return writer.by_table(replace(node, attributes={**node.attributes, "axis": -1}))
+    swap = [*range(x.rank)]
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+    results = [Tensor(out.dtype, None, out.quantization) for out in node.outputs]
+    inputs = [writer.apply("transpose", x, int32(swap)), *node.inputs[1:]]
+    writer.node(node.op, inputs, results, node.rule, **{**node.attributes, "axis": -1})
+    for result, out in zip(results, node.outputs, strict=True):
+        writer.apply("transpose", result, int32(swap), out=out)
+    return None
+
+
+@writes("convert")
+def _convert(writer: Writer, node: Node) -> None:
+    (x,), (out,) = node.operands, node.outputs
+    if not writer.model.is_foreign and (out.is_quantized or (out.dtype == np.float32 and x.dtype != np.float32)):
+        writer.by_table(node)
+    elif (x.dtype, x.quantization) == (out.dtype, out.quantization):
+        writer.apply("identity", x, out=out)
+    elif not (x.is_quantized or out.is_quantized):
+        writer.apply("cast", x, out=out)
+    elif x.is_quantized and x.dtype.itemsize > 2:
+        assert x.quantization is not None
+        steps, scales = writer.apply("cast", x, out=float32()), x.quantization.broadcast(x.rank)[0]
+        writer.apply("convert", writer.apply("mul", steps, Tensor.constant(scales)), out=out)
+    elif np.float32 in (x.dtype, out.dtype) or (x.is_quantized and x.dtype.itemsize == out.dtype.itemsize == 1):
+        writer.by_table(node)
+    else:
+        writer.apply("convert", writer.apply("convert", x, out=float32()), out=out)
+
+
+@writes("clamp")
+def _clamp(writer: Writer, node: Node) -> None:
+    """Bounds that no ReLU has become a maximum and a minimum."""
+    if any(row.write(node) for row in ROWS["clamp"]):
+        return writer.by_table(node)
+    (x,), (out,) = node.operands, node.outputs
+    x = writer.apply("convert", x, out=Tensor(out.dtype, None, out.quantization))
+    bounds = np.array(node.attributes["clamp"]).clip(
+        *((-math.inf, math.inf) if out.is_float else (-(2**31), 2**31 - 1))
+    )
+    low, high = (Tensor.constant(bound, out.quantization) for bound in store(bounds, out))
+    writer.apply("minimum", writer.apply("maximum", x, low), high, out=out)
+    return None

@@ -1,7 +1,7 @@
 """From a graph to a .tflite file."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -10,11 +10,12 @@ import numpy as np
 from goldnn import files
 from goldnn.arithmetic import Array, Profile, Rule
 from goldnn.errors import Error, UnsupportedError
-from goldnn.graph import Builder, Graph, Node, Shape, Tensor
+from goldnn.graph import Builder, Graph, Node, Shape, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
 from goldnn.passes import rule_key
 from goldnn.tflite.flat import Record, number, serialize
+from goldnn.tflite.kernels import has_kernel, in_float32
 from goldnn.tflite.shapes import inferred_shapes, usual_shape
 from goldnn.tflite.table import OPTIONS_TABLES, ROWS, WRITERS, Operation
 from goldnn.tflite.tensors import OPAQUE, stored_bytes, tensor_record
@@ -35,36 +36,19 @@ class RoundingWarning(UserWarning):
 
 def save(model: HasGraph, path: files.PathLike) -> None:
     """Write a graph as a .tflite file, with a `RoundingWarning` for each rounding that the file cannot carry."""
-    graph = model.to_graph()
-    content = to_bytes(graph)
-    for difference in rounding_differences(graph):
+    writer = ModelWriter(model.to_graph())
+    for difference in writer.rounding_differences:
         warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
-    files.write(path, content)
+    files.write(path, writer.serialize())
 
 
 def to_bytes(model: HasGraph) -> bytes:
-    graph = model.to_graph()
-    try:
-        return ModelWriter(graph).serialize()
-    except Error as error:
-        error.at(graph.name)
-        raise
+    return ModelWriter(model.to_graph()).serialize()
 
 
-def rounding_differences(graph: Graph) -> list[str]:
-    """One sentence for each kind of operator that LiteRT's reference rounds by another rule than the graph does."""
-    own, litert = Profile.of(graph.profile), Profile.of("litert")
-    differences = {}
-    for node in (node for part in graph.walk() for node in part.nodes if node.op in OPERATORS):
-        key, tensors = rule_key(node), (*node.operands, *node.outputs)
-        if key is None or not any(tensor.dtype.kind in "iu" for tensor in (tensors[0], *node.outputs)):
-            continue
-        if OPERATORS[node.op].moves and len({(tensor.dtype, tensor.quantization) for tensor in tensors}) == 1:
-            continue
-        if (rule := node.rule or own.rule(key)) != litert.rule(key):
-            kind = node.origin.kind if node.origin else node.op
-            differences[f"{kind} ({key}) rounds by {rule}, but LiteRT rounds it by {litert.rule(key)}"] = None
-    return [*differences]
+def rounding_differences(model: HasGraph) -> list[str]:
+    """One sentence for each kind of operator that LiteRT's reference would round by another rule than the graph."""
+    return [*ModelWriter(model.to_graph()).rounding_differences]
 
 
 class ModelWriter:
@@ -72,12 +56,20 @@ class ModelWriter:
 
     def __init__(self, graph: Graph) -> None:
         self.profile = Profile.of(graph.profile)
+        self.is_foreign = self.profile.base in ("nnapi", "vx")
+        """Whether its types may be ones that TFLite has no kernels for. Other graphs are written node for node."""
+        self.has_open_sizes = not all(tensor.has_shape for tensor in graph.inputs)
+        self.rounding_differences: dict[str, None] = {}
         self.subgraphs: list[Record | None] = []
         self._codes: dict[tuple[str, bool], int] = {}
         self._buffers: dict[int, tuple[int, Tensor]] = {}
         entries = dict.fromkeys([graph, *(signature.graph for signature in graph.signatures.values())])
         self.subgraphs += [None] * len(entries)
-        writers = {entry: Writer(self, entry, index) for index, entry in enumerate(entries)}
+        try:
+            writers = {entry: Writer(self, entry, index) for index, entry in enumerate(entries)}
+        except Error as error:
+            error.at(graph.name)
+            raise
         self._signatures = [
             Record(
                 "SignatureDef",
@@ -159,6 +151,8 @@ class Writer(Builder):
             self.origin = node.origin
             try:
                 self._write(node)
+            except Unknown:
+                raise UnsupportedError("TFLite needs a shape or value that it gets only at run time").at(node) from None
             except Error as error:
                 error.at(node)
                 raise
@@ -185,7 +179,24 @@ class Writer(Builder):
         if operation is None:
             settings = ", ".join(f"{name}={value!r}" for name, value in node.attributes.items())
             raise UnsupportedError(f"TFLite has no {node.op}" + (f" with {settings}" if node.op in ROWS else ""))
-        self.operations.append(operation)
+        if self.model.is_foreign and not has_kernel(self._bound(node)):
+            in_float32(self, node)
+        else:
+            self.operations.append(operation)
+            self.compare_rounding(node)
+
+    def compare_rounding(self, node: Node, is_in_float: bool = False) -> None:
+        """Note it if LiteRT rounds the node, as a built-in or else between conversions, by another rule."""
+        key, own = rule_key(node), self._bound(node).rule
+        tensors = [tensor for tensor in (*node.operands, *node.outputs) if tensor.is_quantized]
+        if key is None or own is None or not (tensors or node.operands[0].dtype.kind in "iu"):
+            return
+        if key.partition(".")[0] in ("concat", "select") and len({tensor.quantization for tensor in tensors}) <= 1:
+            return  # nothing is rescaled
+        litert = Profile.of("litert").rule("quantize" if is_in_float else key)
+        if own != litert:
+            kind, how = node.origin.kind if node.origin else node.op, "in float32 and " if is_in_float else ""
+            self.model.rounding_differences[f"{kind} rounds by {own}, but in LiteRT {how}by {litert}"] = None
 
     def variable(self, state: Tensor, successor: Tensor) -> Tensor:
         """The tensor to give a built-in that updates `state` in place, where the node writes `successor`."""
@@ -200,7 +211,7 @@ class Writer(Builder):
         self.model.subgraphs.append(None)
         return Writer(self.model, graph, len(self.model.subgraphs) - 1, [*map(usual_shape, arguments)]).index
 
-    def tensor_maps(self, tensors: Any) -> list[Record]:
+    def tensor_maps(self, tensors: Mapping[str, Tensor]) -> list[Record]:
         return [
             Record("TensorMap", {"name": name, "tensor_index": self._numbers[self._shaped[tensor]]})
             for name, tensor in tensors.items()
@@ -263,7 +274,7 @@ class Writer(Builder):
         declared = dict(zip(graph.inputs, self._declared, strict=True))
         records = [
             tensor_record(
-                declared.get(tensor, tensor),
+                replace(tensor, dims=declared[tensor].dims) if tensor in declared else tensor,
                 usual_shape(tensor),
                 name=tensor.name or f"t{position}",
                 buffer=self.model.buffer(tensor),

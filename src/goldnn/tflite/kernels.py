@@ -1,0 +1,86 @@
+"""Which element types and scales LiteRT has kernels for. NNAPI and TIM-VX allow many more."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from goldnn.graph import Node, Tensor
+from goldnn.ops import OPERATORS
+
+if TYPE_CHECKING:
+    from goldnn.tflite.writer import Writer
+
+_QUANTIZED_KERNELS = {
+    op: types.split()
+    for types, ops in {
+        "uint8 int8 int16": """
+            add sub mul conv depthwise_conv transpose_conv dense average_pool max_pool resize reduce concat pack clamp
+            leaky_relu logistic tanh softmax minimum maximum select select_rows top_k
+            equal not_equal less less_equal greater greater_equal
+        """,
+        "uint8 int8": "gelu prelu hard_swish l2_normalize log_softmax arg_max arg_min",
+        "int8 int16": "abs exp log rsqrt matmul",
+        "int8": "squared_difference",
+    }.items()
+    for op in ops.split()
+}
+_KEEP_SCALES = ("average_pool", "max_pool", "resize", "concat", "pack", "minimum", "maximum", "select", "select_rows")
+_RESULT_RANGES = {"logistic": (0, 1), "softmax": (0, 1), "tanh": (-1, 1), "l2_normalize": (-1, 1)}
+_ANY_TYPE = ("convert", "cast", "reshape", "shape", "rank")
+
+
+def float32() -> Tensor:
+    return Tensor(np.dtype(np.float32))
+
+
+def _is_narrow(tensor: Tensor) -> bool:
+    return tensor.dtype.kind in "iuf" and tensor.dtype.itemsize <= 2
+
+
+def _has_fixed_scale(op: str, out: Tensor) -> bool:
+    """Whether the result has the one quantization that the kernel can give, if there is only one."""
+    if op == "log_softmax":
+        return (out.scale, out.zero_point) == (1 / 16, out.limits[1])
+    if op not in _RESULT_RANGES:
+        return True
+    low, high = (-1, 1) if out.dtype.itemsize == 2 else _RESULT_RANGES[op]
+    scale = (high - low) / 256**out.dtype.itemsize
+    return (out.scale, out.zero_point) == (scale, out.limits[0] - low / scale)
+
+
+def has_kernel(node: Node) -> bool:
+    """Whether LiteRT computes this bound node in its own types."""
+    narrow = [tensor for tensor in (*node.operands, *node.outputs) if _is_narrow(tensor)]
+    if not narrow or node.op in _ANY_TYPE:
+        return True
+    if any(tensor.is_float for tensor in narrow):
+        return False
+    x, out, op = narrow[0], node.outputs[0], node.op
+    if op not in _QUANTIZED_KERNELS:
+        return OPERATORS[op].family is None
+    if x.type_name not in _QUANTIZED_KERNELS[op] or any(tensor.is_float for tensor in (*node.operands, out)):
+        return False
+    if not all(tensor.is_quantized and tensor.dtype == x.dtype for tensor in narrow):
+        return False
+    if x.dtype == np.int16 and any(tensor.quantization.zero_points.any() for tensor in narrow if tensor.quantization):
+        return False
+    if op in _KEEP_SCALES or node.attributes.get("kind") in ("max", "min"):
+        ignores_scales = node.rule is not None and node.rule.formula == "raw"
+        rescales = op == "concat" and x.dtype == np.uint8
+        return rescales or (ignores_scales and op != "concat") or len({t.quantization for t in narrow}) == 1
+    return _has_fixed_scale(op, out) and (op != "hard_swish" or x.scale < 128 * out.scale)
+
+
+def in_float32(writer: "Writer", node: Node) -> None:
+    """Write the node between conversions to and from float32."""
+
+    def is_converted(tensor: Tensor | None) -> bool:
+        return tensor is not None and (_is_narrow(tensor) or tensor.is_quantized)
+
+    writer.compare_rounding(node, is_in_float=True)
+    inputs = [writer.apply("convert", t, out=float32()) if is_converted(t) else t for t in node.inputs]
+    results = [float32() if is_converted(tensor) else tensor for tensor in node.outputs]
+    writer.node(node.op, inputs, results, **node.attributes)
+    for result, tensor in zip(results, node.outputs, strict=True):
+        if result is not tensor:
+            writer.apply("convert", result, out=tensor)

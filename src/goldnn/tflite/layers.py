@@ -1,0 +1,155 @@
+"""Writing convolutions, pools and dense layers within TFLite's bounds on rank, padding, bias and signs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from goldnn.errors import UnsupportedError
+from goldnn.graph import Node, Quantization, Tensor
+from goldnn.ops.convolution import transposed_geometry
+from goldnn.ops.window import Pads, Window, per_axis
+from goldnn.tflite.irregular import int32
+from goldnn.tflite.kernels import in_float32
+from goldnn.tflite.table import writes
+from goldnn.tflite.writer import Writer
+
+
+def _again(
+    writer: Writer, node: Node, inputs: Sequence[Tensor | None], out: Tensor | None = None, **changes: Any
+) -> Tensor:
+    """Write the node with other inputs and attributes, into `out` or else a new tensor of its result's type."""
+    out = out or Tensor(node.outputs[0].dtype, None, node.outputs[0].quantization)
+    writer.node(node.op, inputs, [out], node.rule, **{**node.attributes, **changes})
+    return out
+
+
+def _as_2d(writer: Writer, node: Node) -> None:
+    """A window along one axis is a window of height 1."""
+    x, *rest = node.inputs
+    if len(rest) == 3 and rest[2]:
+        rest[2] = int32(np.insert(rest[2].data, 1, 1))
+    inputs = [*(writer.apply("expand_dims", tensor, int32(1)) for tensor in (x, *rest[:1])), *rest[1:]]
+    steps = (name for name in ("size", "stride", "dilation") if name in node.attributes)
+    changes: dict[str, Any] = {name: (1, *per_axis(node.attributes[name], 1, name)) for name in steps}
+    if not isinstance(padding := node.attributes["padding"], str):
+        changes["padding"] = ((0, 0), *padding)
+    writer.apply("squeeze", _again(writer, node, inputs, **changes), int32([1]), out=node.outputs[0])
+
+
+def _is_1d(node: Node) -> bool:
+    return any(len(tensor.dims or ()) == 3 for tensor in node.operands[:2])
+
+
+def _padding_name(node: Node, kernel: Any) -> tuple[str | None, Pads]:
+    """SAME or VALID if either gives the node's windows, and the cells that these reach."""
+    size, stride, dilation = node.operands[0].shape[1:-1], node.attributes["stride"], node.attributes.get("dilation", 1)
+    window = Window.over(size, kernel, stride, dilation, node.attributes["padding"])
+    if window.padded_size == size:
+        return "valid", window.pads
+    return "same" if window == Window.over(size, kernel, stride, dilation, "same") else None, window.pads
+
+
+def _padded(writer: Writer, x: Tensor, pads: Pads, value: Tensor | None = None) -> Tensor:
+    return writer.apply("pad", x, int32([(0, 0), *pads, (0, 0)]), value)
+
+
+@writes("average_pool", "max_pool", "l2_pool")
+def _pool(writer: Writer, node: Node) -> None:
+    (x,), (out,), counts_padding = node.operands, node.outputs, node.attributes.get("count_padding")
+    if _is_1d(node):
+        return _as_2d(writer, node)
+    if isinstance(node.attributes["padding"], str) and not counts_padding:
+        return writer.by_table(node)
+    name, pads = _padding_name(node, node.attributes["size"])
+    if counts_padding:
+        _again(writer, node, [_padded(writer, x, pads)], out, padding="valid", count_padding=False)
+    elif name:
+        _again(writer, node, [x], out, padding=name)
+    elif node.op == "max_pool":
+        lowest = np.array(np.finfo(x.dtype).min if x.is_float else x.limits[0], x.dtype)
+        _again(writer, node, [_padded(writer, x, pads, Tensor.constant(lowest, x.quantization))], out, padding="valid")
+    else:
+        raise UnsupportedError(f"TFLite has no {node.op} with the padding {pads}, only SAME and VALID")
+    return None
+
+
+def _with_other_sign(tensor: Tensor) -> Tensor:
+    """The 8-bit type of the other sign that holds the same real values."""
+    is_signed = tensor.dtype == np.int8
+    quantization = Quantization(tensor.scale, tensor.zero_point + (128 if is_signed else -128))
+    return Tensor(np.dtype(np.uint8 if is_signed else np.int8), None, quantization)
+
+
+def _needed_type(x: Tensor, weights: Tensor, out: Tensor) -> np.dtype[Any] | None:
+    """TFLite's int8 layers have no zero point for weights, and its uint8 layers no scales per channel."""
+    if weights.quantization is None or not all(t.is_quantized and t.dtype.itemsize == 1 for t in (x, weights, out)):
+        return None
+    if weights.quantization.per_channel:
+        return weights.dtype
+    return np.dtype(np.uint8) if weights.zero_point else weights.dtype
+
+
+def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor | None:
+    """Convolutions need one, and its scale must be the accumulator's."""
+    is_integer = x.is_quantized and weights.quantization is not None
+    if bias is None and node.op in ("conv", "depthwise_conv"):
+        dtype = (np.int64 if x.dtype == np.int16 and node.op != "conv" else np.int32) if is_integer else x.dtype
+        bias = Tensor.constant(np.zeros(weights.shape[0 if node.op == "conv" else -1], dtype))
+    elif not writer.model.is_foreign:
+        return bias
+    if bias and is_integer and weights.quantization and not bias.is_float:
+        bias = bias if bias.value is None else bias.holding(bias.value.reshape(-1))
+        bias.quantization = Quantization(x.scale * weights.quantization.scales.astype(np.float64), 0, 0)
+    return bias
+
+
+def _output_shape(writer: Writer, node: Node, x: Tensor, weights: Tensor, rest: Sequence[Tensor | None]) -> None:
+    """TFLite's transposed convolution is told its output's shape, and crops as SAME or VALID would."""
+    stride, padding, (bias, shape) = node.attributes["stride"], node.attributes["padding"], rest
+    _, crop, size = transposed_geometry(x, weights, shape, stride, padding)
+    batch, channels, out = x.shape[0], weights.shape[0], node.outputs[0]
+    if isinstance(padding, str):
+        _again(writer, node, [x, weights, bias, int32([batch, *size, channels])], out)
+        return
+    if min(crop) < 0:
+        raise UnsupportedError(f"TFLite has no transposed convolution with the padding {padding}")
+    uncropped = int32([batch, *np.add(size, crop), channels])
+    whole = _again(writer, node, [x, weights, bias, uncropped], padding="valid")
+    writer.apply("slice", whole, int32([0, *crop, 0]), int32([-1] * x.rank), out=out)
+
+
+@writes("conv", "depthwise_conv", "transpose_conv", "dense")
+def _layer(writer: Writer, node: Node) -> None:
+    (x, weights), (out,) = node.operands[:2], node.outputs
+    rest = [*node.inputs[2:], None, None][: 2 if node.op == "transpose_conv" else 1]
+    padding = node.attributes.get("padding", "valid")
+    needed = _needed_type(x, weights, out) if writer.model.is_foreign else None
+    if node.op != "dense" and _is_1d(node):
+        _as_2d(writer, node)
+    elif needed and any(tensor.dtype != needed for tensor in (x, weights, out)):
+        pair = [t if t.dtype == needed else writer.apply("convert", t, out=_with_other_sign(t)) for t in (x, weights)]
+        result = _again(writer, node, [*pair, *rest], out if out.dtype == needed else _with_other_sign(out))
+        if result is not out:
+            writer.apply("convert", result, out=out)
+    elif node.op == "transpose_conv" and (rest[1] is None or not isinstance(padding, str)):
+        _output_shape(writer, node, x, weights, rest)
+    elif not isinstance(padding, str):
+        name, pads = _padding_name(node, weights.shape[1:-1])
+        _again(writer, node, [x if name else _padded(writer, x, pads), weights, *rest], out, padding=name or "valid")
+    else:
+        rest[0] = _bias(writer, node, x, weights, rest[0])
+        node = replace(node, inputs=(x, weights, *rest))
+        (_in_3d if len(weights.dims or ()) == 5 else Writer.by_table)(writer, node)
+
+
+def _in_3d(writer: Writer, node: Node) -> None:
+    """The weights become [*kernel, inputs, outputs], or if transposed [*kernel, outputs, inputs]."""
+    x, weights = node.operands[:2]
+    if node.op == "depthwise_conv" or (x.dims is not None and weights.shape[-1] != x.dims[-1]):
+        raise UnsupportedError("TFLite has no groups in three dimensions")
+    if any(tensor.dtype != np.float32 for tensor in (x, weights, *node.outputs)):
+        return in_float32(writer, node)
+    moved = writer.apply("transpose", weights, int32((1, 2, 3, 4, 0) if node.op == "conv" else (1, 2, 3, 0, 4)))
+    return writer.by_table(replace(node, inputs=(x, moved, *node.inputs[2:])))

@@ -1,0 +1,152 @@
+"""The forms in which files store things, and what is said of those that goldnn cannot run."""
+
+import numpy as np
+import pytest
+from flatbuffers import flexbuffers
+
+import goldnn
+import tflite_files as files
+from goldnn.ops import OPERATORS
+from tflite_files import constant, invoke, model, operator, pack, record, reference, subgraph, tensor, unpack
+
+X = np.float32([1, 2, 3])
+
+
+def run(content, *inputs):
+    return goldnn.Session(content, engine="reference").run(*inputs)
+
+
+def adding(stored, *others):
+    return model(subgraph([tensor([3]), stored, tensor([3]), *others], [0], [2], operator("ADD", [0, 1], [2])))
+
+
+@pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2)])
+def test_sparse_constant(block):
+    random = np.random.default_rng(0)
+    dense = random.random((6, 8), np.float32) * (random.random((6, 8)) < 0.2)
+    content, zeros = files.sparse(dense, block), np.zeros_like(dense)
+    np.testing.assert_array_equal(run(content, zeros)[0], dense)
+    np.testing.assert_array_equal(invoke(reference(content), zeros)[0], dense)
+
+
+def test_int4_of_odd_length():
+    packed = tensor([3], "INT4", bytes([0x78, 0x0F]), scale=0.5)
+    content = model(subgraph([packed, tensor([3])], [], [1], operator("DEQUANTIZE", [0], [1])))
+    assert run(content)[0].tolist() == invoke(reference(content))[0].tolist() == [-4, 3.5, -0.5]
+    assert goldnn.load(goldnn.tflite.to_bytes(goldnn.load(content))).tensors[0].value.tolist() == [-8, 7, -1]
+
+
+@pytest.mark.parametrize("start", [1024, 1027])
+def test_buffer_after_the_flatbuffer(start):
+    whole = unpack(adding(constant([0, 0, 0])))
+    whole.buffers[1] = record("Buffer", offset=start, size=12)
+    assert run(pack(whole).ljust(start, b"\0") + X.tobytes(), X)[0].tolist() == [2, 4, 6]
+    with pytest.raises(goldnn.ModelError, match="cut short"):
+        goldnn.load(pack(whole))
+
+
+def test_weights_are_not_copied():
+    content = files.classifier()
+    weights = goldnn.load(content).nodes[0].inputs[1].value
+    assert np.shares_memory(weights, np.frombuffer(content, np.uint8))
+
+
+@pytest.mark.parametrize("cleared", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_operator_code_field_is_enough(cleared):
+    whole = unpack(model(subgraph([tensor([3]), tensor([3])], [0], [1], operator("NEG", [0], [1]))))
+    setattr(whole.operatorCodes[0], cleared, 0)
+    assert run(pack(whole), X)[0].tolist() == [-1, -2, -3]
+
+
+@pytest.mark.parametrize(("sizes", "shape"), [([1, 1], (1, 1)), ([0], ())])
+def test_reshape_by_its_option(sizes, shape):
+    step = operator("RESHAPE", [0], [1], "ReshapeOptions", newShape=sizes)
+    content = model(subgraph([tensor([1]), tensor(shape)], [0], [1], step))
+    assert run(content, X[:1])[0].shape == invoke(reference(content), X[:1])[0].shape == shape
+
+
+def test_one_message_names_all_that_is_missing():
+    blockwise = constant([[1, 2, 3]], np.int8, scale=1)
+    blockwise.quantization.detailsType = files.schema.QuantizationDetails.BlockwiseQuantization
+    blockwise.quantization.details = record("BlockwiseQuantization", blockSize=32)
+    inputs = [tensor([3]), blockwise, tensor([3], "INT2", b"\0"), tensor([3], externalBuffer=1), tensor([3], "STRING")]
+    steps = [
+        operator("FlexErf", [0], [5]),
+        operator("FlexErf", [5], [6]),
+        operator("SKIP_GRAM", [0], [7]),
+        operator("FULLY_CONNECTED", [0, 1], [8], "FullyConnectedOptions"),
+        operator("DEQUANTIZE", [2], [9]),
+        operator("NEG", [3], [10]),
+        operator("SHAPE", [4], [11]),
+        operator("ADD", [0, 0], [12], "AddOptions", fusedActivationFunction=4),
+        operator("FULLY_CONNECTED", [0, 0], [13], "FullyConnectedOptions", quantSpec=[1]),
+    ]
+    graph = goldnn.load(model(subgraph([*inputs, *(tensor([3]) for _ in steps)], [0, 4], [13], *steps)))
+    with pytest.raises(goldnn.UnsupportedError) as caught:
+        goldnn.Session(graph)
+    for expected in (
+        "FlexErf (2 times)",
+        "SKIP_GRAM",
+        "FULLY_CONNECTED with blockwise quantization",
+        "DEQUANTIZE with INT2 tensors",
+        "NEG with an external buffer",
+        "SHAPE with STRING tensors",
+        "ADD with fused_activation_function 4",
+        "FULLY_CONNECTED with an option newer than",
+    ):
+        assert expected in str(caught.value)
+
+
+@pytest.mark.parametrize(("kind", "device"), [("edgetpu-custom-op", "Edge TPU"), ("ethos-u", "Ethos-U")])
+def test_compiled_model_is_sent_back(kind, device):
+    with pytest.raises(goldnn.UnsupportedError, match=f"{device}; bring the file from before that step"):
+        goldnn.load(model(subgraph([tensor([3]), tensor([3])], [0], [1], operator(kind, [0], [1]))))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "cannot read"),
+        (b"", "empty"),
+        (b"\x89PNG\r\n\x1a\n" * 9, "not a .tflite"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (files.classifier()[:500], "cut short"),
+        (adding(tensor([3], data=b"1234")), "need 12 bytes, but it has 4"),
+        (adding(tensor([2**16, 2**16])), "passes the limit"),
+        (model(subgraph([], [], [], operator("IF", [-1], [], "IfOptions"))), "calls itself"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_file_is_named_with_the_cause(tmp_path, content, message):
+    path = tmp_path / "bad.tflite"
+    if content is not None:
+        path.write_bytes(content)
+    with pytest.raises(goldnn.Error, match=rf"bad\.tflite.*{message}"):
+        goldnn.load(path)
+
+
+@pytest.fixture
+def custom_model():
+    known = dict(OPERATORS)
+    step = operator("Scale", [0], [1], custom=flexbuffers.Dumps({"factor": 2.5, "unused": 1}))
+    yield model(subgraph([tensor([3]), tensor([3]), tensor([3])], [0], [2], step, operator("NEG", [1], [2])))
+    for name in OPERATORS.keys() - known.keys():
+        del OPERATORS[name]
+
+
+@pytest.mark.parametrize("engine", ["native", "reference"])
+@pytest.mark.parametrize("shape", [None, lambda shape: shape])
+def test_custom_operator(custom_model, engine, shape):
+    graph = goldnn.load(goldnn.tflite.to_bytes(goldnn.load(custom_model)))
+    goldnn.register("Scale", lambda x, *, factor, outputs: (x * factor).astype(outputs[0].dtype), shape=shape)
+    assert goldnn.Session(graph, engine=engine).run(X)[0].tolist() == [-2.5, -5, -7.5]
+
+
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [(lambda x: x.astype(np.float64), "gives float64"), (lambda x: np.negative(x, out=x), "read-only")],
+)
+def test_faulty_custom_operator_is_named(custom_model, definition, message):
+    goldnn.register("Scale", definition)
+    with pytest.raises(goldnn.Error, match=f"Scale.*{message}"):
+        run(custom_model, X)
