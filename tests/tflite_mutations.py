@@ -9,9 +9,9 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
+import tflite_files as files
 
 import goldnn
-import tflite_files as files
 from goldnn.cases.generator import catalogue, generate
 from goldnn.tflite import to_bytes
 

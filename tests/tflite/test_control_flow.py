@@ -4,11 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
+import tflite_files as files
+from tflite_files import invoke, model, operator, reference, subgraph, tensor
 
 import goldnn
-import tflite_files as files
 from goldnn.tflite import to_bytes
-from tflite_files import invoke, model, operator, reference, subgraph, tensor
 
 pytestmark = pytest.mark.parametrize("engine", ["native", "reference"])
 

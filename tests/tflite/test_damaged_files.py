@@ -5,9 +5,9 @@ import sys
 import flatbuffers
 import pytest
 import tflite
+import tflite_mutations
 
 import goldnn
-import tflite_mutations
 from goldnn.tflite.flat import IDENTIFIER
 
 

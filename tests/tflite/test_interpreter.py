@@ -4,10 +4,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+import tflite_files as files
 
 import goldnn
 import goldnn.litert
-import tflite_files as files
 
 IMAGES = np.random.default_rng(0).integers(-128, 128, (3, 6, 6, 3), np.int8)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from tflite_files import invoke, reference
 
 import goldnn
 from goldnn.data import random_input
 from goldnn.tflite import rounding_differences, to_bytes
-from tflite_files import invoke, reference
 
 MODELS = """
     anomaly_int8 deeplabv3_uint8 dtln_dynamic dtln_lstm_int8 keyword_svdf_int8 kws_dynamic kws_int8

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+import tflite_files as files
 from flatbuffers import flexbuffers
+from tflite_files import constant, invoke, model, operator, pack, record, reference, subgraph, tensor, unpack
 
 import goldnn
-import tflite_files as files
 from goldnn.ops import OPERATORS
-from tflite_files import constant, invoke, model, operator, pack, record, reference, subgraph, tensor, unpack
 
 X = np.float32([1, 2, 3])
 

@@ -8,7 +8,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import like_first, operator, require, trial
-from goldnn.ops.shaping import integer, integers
+from goldnn.ops.shaping import alike, integer, integers
 
 
 @operator(trial("x"), reads_values=False)
@@ -67,5 +67,5 @@ def matrix_diag(x: Tensor) -> Array:
 @operator(like_first)
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Array:
     matrices = x.data.copy()
-    matrices[..., *np.diag_indices(min(x.shape[-2:]))] = diagonal.data
+    matrices[..., *np.diag_indices(min(x.shape[-2:]))] = alike(diagonal, x)
     return matrices

@@ -1,6 +1,6 @@
 """Reading and writing elements at positions that come from data. Every position is checked."""
 
-import math
+from typing import Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -10,7 +10,7 @@ from goldnn.errors import RunError
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import from_data, operator, require, trial
-from goldnn.ops.shaping import integers
+from goldnn.ops.shaping import alike, integers
 from goldnn.ops.values import real
 
 
@@ -87,16 +87,25 @@ def scatter_nd(indices: Tensor, updates: Tensor, shape: Tensor) -> Array:
 
 
 @operator(trial("x", "indices", "updates"))
-def scatter_update(x: Tensor, indices: Tensor, updates: Tensor) -> Array:
-    """A copy of `x` with the updates written at coordinates as in `gather_nd`. Of two at one place, the last stays."""
-    updated = x.data.copy()
-    updated[_coordinates(indices, x.shape)] = updates.data
+def scatter_update(
+    x: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    combine: Literal["replace", "add", "multiply", "maximum", "minimum"] = "replace",
+) -> Array:
+    """A copy of `x` with the updates applied, in their order, at coordinates as in `gather_nd`."""
+    updated, places = x.data.copy(), _coordinates(indices, x.shape)
+    if combine == "replace":
+        updated[places] = alike(updates, x)
+    else:
+        getattr(np, combine).at(updated, places, alike(updates, x))
     return updated
 
 
 @operator(trial("indices", "values", "default"))
 def sparse_to_dense(indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) -> Array:
-    dense = np.full(checked_shape(tuple(integers(shape))), default.data.reshape(()), values.dtype)
+    dense = np.full(checked_shape(tuple(integers(shape))), alike(default, values).reshape(()), values.dtype)
     rows = indices if indices.rank == 2 else indices.holding(indices.data.reshape(-1, 1))
     dense[_coordinates(rows, dense.shape)] = values.data
     return dense
@@ -140,7 +149,7 @@ def embedding_lookup(indices: Tensor, table: Tensor, *, out: Tensor) -> Array:
 @operator(trial("queries", "keys", "table"))
 def hashtable_lookup(queries: Tensor, keys: Tensor, table: Tensor) -> list[Array]:
     """The table's row for each query, and 1 for a hit. Keys ascend. A miss gives stored zeros."""
-    require(keys.shape == table.shape[:1] and math.prod(keys.shape), f"{keys} cannot be the keys of the table {table}")
+    require(keys.shape == table.shape[:1] and keys.size, f"{keys} cannot be the keys of the table {table}")
     rows = np.minimum(np.searchsorted(keys.data, queries.data), keys.size - 1)
     hits = keys.data[rows] == queries.data
     found = table.data[rows]

@@ -22,6 +22,12 @@ def integer(tensor: Tensor) -> int:
     return values[0]
 
 
+def alike(part: Tensor, whole: Tensor) -> Array:
+    """The elements of an operand that is written into another, where NumPy would cast them silently."""
+    require(part.dtype == whole.dtype, f"{part.label} is {part.type_name}, where it must be {whole.type_name}")
+    return part.data
+
+
 @operator(trial("x"), moves=True)
 def identity(x: Tensor) -> Array:
     return x.data

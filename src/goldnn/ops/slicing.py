@@ -9,7 +9,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import like_first, operator, require, trial
-from goldnn.ops.shaping import integers
+from goldnn.ops.shaping import alike, integers
 
 
 def pairs(tensor: Tensor, count: int) -> list[tuple[int, int]]:
@@ -106,5 +106,5 @@ def update_slice(x: Tensor, update: Tensor, begin: Tensor) -> Array:
     )
     corner = [min(max(start, 0), most) for start, most in zip(starts, room, strict=True)]
     updated = x.data.copy()
-    updated[tuple(slice(at, at + size) for at, size in zip(corner, update.shape, strict=True))] = update.data
+    updated[tuple(slice(at, at + size) for at, size in zip(corner, update.shape, strict=True))] = alike(update, x)
     return updated

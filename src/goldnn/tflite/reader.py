@@ -164,6 +164,7 @@ class Reader(Builder):
         self.tensors = [tensor for tensor, _ in read]
         self._lacking = {tensor: need for tensor, need in read if need}
         self.inputs, self.outputs = self._listed(self.table, "inputs"), self._listed(self.table, "outputs")
+        self._written = set(self.inputs)
         self.handles = {tensor: name for tensor, name in zip(self.inputs, handles, strict=False) if name}
         """The variable that each resource tensor stands for."""
         self.first: dict[str, Tensor] = {}
@@ -172,10 +173,9 @@ class Reader(Builder):
         self.state_tensors = {
             tensor: f"{tensor.name or 'state'}:{tensor.index}" + (f" of subgraph {index}" if index else "")
             for tensor, table in zip(self.tensors, self.tensor_tables, strict=True)
-            if table["is_variable"] and tensor not in self.inputs
+            if table["is_variable"] and tensor not in self._written and tensor not in self._lacking
         }
         self._variable_of: dict[Tensor, str] = {}
-        self._written = set(self.inputs)
 
         self.operator_tables = self.table.tables("operators", "Operator")
         model.count_operators(len(self.operator_tables))
