@@ -153,9 +153,14 @@ def l2_normalize(d):
     return d.finish("l2_normalize", d.input((500, d.pick(1, 3, 20))), out=d.fixed(1 / 128, 0))
 
 
+def local_response(d):
+    x, radius = d.input((1, 3, 4, 6)), d.pick(0, 1, 2, 5, 6, 9)
+    return d.finish("local_response_normalize", x, out=same(x), radius=radius, bias=2.0, alpha=0.3, beta=0.75)
+
+
 def reduction(kind, d, result=4.0):
     x = d.input(
-        (4, d.pick(2, 3), d.pick(1, 2, 3) if kind == "prod" else d.pick(2, 5, 7), 300), 1.0 if kind == "prod" else 8.0
+        (4, d.pick(2, 3), d.pick(1, 2, 3) if kind == "prod" else d.pick(2, 5, 7), 300), 0.5 if kind == "prod" else 8.0
     )
     out = same(x) if kind in ("max", "min") or d.pick(True, False, False) else d.tensor(result)
     axes = d.pick(ints(1, 2), ints(1, 2), ints(-2), ints(0, 2))
@@ -259,7 +264,9 @@ RECIPES = {
     "softmax-to-int16": partial(softmax, dtype=np.int16),
     "log_softmax": log_softmax,
     "l2_normalize": l2_normalize,
-    **{kind: partial(reduction, kind) for kind in ("mean", "prod", "max", "min")},
+    **{kind: partial(reduction, kind) for kind in ("mean", "max", "min")},
+    "prod": partial(reduction, "prod", result=0.2),
+    "local_response": local_response,
     "sum": partial(reduction, "sum", result=30),
     **{f"resize-{method}": partial(resize, method) for method in ("bilinear", "nearest")},
     **{op: partial(pool, op) for op in ("average_pool", "max_pool")},

@@ -35,6 +35,10 @@ MODIFIERS = {
     "reciprocal": "a real value is multiplied by 1 / scale, not divided by the scale",
     "tables32": "the tables of a 16-bit softmax are built in float32",
     "negated": "a subtrahend, or a value on a negative slope, is negated before it is rescaled, not after",
+    "shifts": "int16 operands whose scales are powers of two are aligned by shifts, if the model allows it",
+    "even-clamp": "a fused activation's bounds are rounded with their zero point added, ties to even",
+    "peephole16": "an LSTM's peephole terms send ties upward in each whole group of 16 units, as on x86",
+    "open-window": "a local response's window leaves out its last element",
     "wrap": "a result outside the type's range wraps around instead of saturating",
 }
 

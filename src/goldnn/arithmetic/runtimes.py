@@ -1,9 +1,12 @@
 """The built-in profiles. Each is the one that it starts from, if any, and the rules that it changes."""
 
+
 from goldnn.arithmetic.families import FAMILIES
 
 _CONVOLUTIONS = ("conv", "depthwise", "transpose_conv")
 _BYTES = ("int8", "uint8")
+# Where int16 layers sum in 64 bits.
+_WIDE_SUMS = ("int16.bias64", "int16.no-bias")
 
 
 def _each(rule: str, *keys: str) -> dict[str, str]:
@@ -16,60 +19,67 @@ def _keys(families: tuple[str, ...], types: tuple[str, ...]) -> list[str]:
 
 _LITERT = {
     **_each("two-step", *FAMILIES),
-    **_each("short", *_keys(_CONVOLUTIONS, ("int16.bias64", "int16.no-bias")), "matmul.int16", "prod"),
+    **_each("short", *_keys(_CONVOLUTIONS, _WIDE_SUMS), "matmul.int16", "prod"),
     "dense": "float64",
     "dynamic_range": "quantize-inputs",
+    **_each("two-step/shifts", "add.int16", "sub.int16"),
     **_each("raw", "neg", "floor_div", "order.int16", "select", "concat.int16", "average_pool", "resize"),
+    **_each("fixed10-away", "resize.int8", "resize.int16"),
     "concat": "affine",
     "quantize": "float32-away",
     "cast": "wrap",
-    **_each("float32-away/reciprocal", "logistic", "tanh", "function"),
-    **_each("interpolated", "logistic.int16", "tanh.int16", "function.int16", "rsqrt.int16"),
+    **_each("float32-away/reciprocal", "logistic", "tanh", "elu", "function"),
+    **_each("interpolated", "logistic.int16", "tanh.int16", "elu.int16", "function.int16", "rsqrt.int16"),
     "hard_swish": "fixed16",
     "sqrt": "float32-truncate",
-    **_each("fixed10-away", "resize.int8", "resize.int16"),
-    **_each("two-step/scales32", "lstm", "svdf"),
+    "local_response": "float32-away/open-window",
+    "lstm": "two-step/scales32/peephole16",
+    "lstm.uint8": "two-step-up",
     "lstm.int16": "micro",
 }
 
 _LITERT_2_3 = {
-    **_each("two-step/product32", *_keys(_CONVOLUTIONS, ("uint8",))),
-    **_each("two-step/scales32", "mul", "relu", "relu6", "leaky_relu", "prelu", "div", "abs", "rsqrt.int8"),
-    "sum": "raw",
+    **_each("two-step/product32", *_keys(_CONVOLUTIONS, ("uint8",)), "softmax.int16"),
+    "matmul": "two-step/tensor-product32",
+    "matmul.int16": "short/tensor-product32",
+    **_each("two-step/scales32", "mul", "div", "relu", "relu6", "leaky_relu", "prelu", "abs", "rsqrt.int8", "svdf"),
 }
 
 _TFLITE_2_14 = {
+    "transpose_conv.int16.no-bias": "two-step",
     "dense": "two-step/tensor-product32",
     "dense.int16.bias64": "short/tensor-product32",
     "equality.int16": "raw",
     "leaky_relu": "two-step/scales32/negated",
+    "lstm": "two-step/scales32",
+    "lstm.uint8": "two-step",
+    "lstm.int16": "micro",
 }
 
 _TFLM = {
-    "dense": "two-step/tensor-product32",
-    **_each("short/tensor-product32", "dense.int16.bias64", "dense.int16.no-bias"),
-    **_each("two-step/scales32", "relu", "div", "abs", "rsqrt"),
+    **_each("two-step", "dense", "add", "sub", "logistic.int8", "tanh.int8", "rsqrt"),
+    **_each("short", *_keys(("dense",), _WIDE_SUMS)),
     "relu6": "raw",
-    "leaky_relu": "two-step/scales32",
-    **_each("two-step", "logistic.int8", "tanh.int8"),
     "softmax": "two-step/tables32",
     "lstm": "micro",
+    "svdf": "two-step/scales32",
 }
 
 # LiteRT's default on x86: XNNPACK, and LiteRT's optimized kernels for what XNNPACK declines.
 _XNNPACK = {
-    **_each("float32-even/scales32", *_keys((*_CONVOLUTIONS, "dense", "mul"), _BYTES)),
-    **_each("weighted", *_keys(("add", "sub"), _BYTES)),
+    **_each("float32-even/scales32/even-clamp", *_keys((*_CONVOLUTIONS, "dense", "mul"), _BYTES)),
+    **_each("weighted/even-clamp", *_keys(("add", "sub"), _BYTES)),
     **_each("affine", *_keys(("mean", "sum"), _BYTES)),
     **_each("coarse/scales32", *_keys(("requantize",), _BYTES)),
     **_each("coarse/scales32/negated", *_keys(("leaky_relu",), _BYTES)),
-    **_each("float32-offset-even/reciprocal", *_keys(("logistic", "tanh", "function"), _BYTES)),
-    **_each("float32-even/reciprocal", *_keys(("quantize",), _BYTES)),
+    **_each("float32-offset-even/reciprocal", *_keys(("logistic", "tanh", "elu"), _BYTES)),
+    "quantize": "float32-even/reciprocal",
+    "local_response": "float32-away",
     **_each("float-table", *_keys(("softmax",), _BYTES)),
     **_each("two-step-up", *_keys(("conv", "transpose_conv", "dense"), ("int16",))),
     **_each("two-step-up", *_keys(("conv", "depthwise"), ("int8.weights4",))),
     **_each("two-step-up", *_keys(("requantize",), ("int8.retype", "uint8.retype"))),
-    **_each("short", *_keys(("conv", "transpose_conv"), ("int16.bias64", "int16.no-bias"))),
+    **_each("short", *_keys(("conv", "transpose_conv"), _WIDE_SUMS)),
     "dense.int16.bias64": "float64",
     "sum.int16": "float32-away/scales32",
 }
@@ -83,6 +93,10 @@ _NNAPI = {
     "dynamic_range": "dequantize-weights",
     "sub": "two-step/negated",
     "div.int32": "floor",
+    "local_response": "float32-away",
+    "lstm": "two-step/scales32",
+    "lstm.uint8": "two-step",
+    "lstm.int16": "micro",
     **_each("float32-away", "equality", "order", "rsqrt"),
     "select": "float64-offset-away",
     "cast": "saturate",

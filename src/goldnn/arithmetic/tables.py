@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic.fixed_point import Array, clip_to, round_away, shift_up
+from goldnn.arithmetic.lookup import look_up
 
 _STEPS = 512
 
@@ -31,7 +32,8 @@ def interpolation_table(
 def interpolate(table: Array, x: Array) -> Array:
     """Look up values that fit in int16, but are held wider."""
     index = (x >> 7) + _STEPS // 2
-    value: Array = np.take(table, index) + shift_up(np.take(np.diff(table), index) * (x & 127), 7)
+    slopes = np.diff(table).astype(np.int16).astype(np.int32)  # the reference holds them in int16
+    value: Array = look_up(index, table) + shift_up(look_up(index, slopes) * (x & 127), 7)
     return value
 
 
@@ -59,7 +61,7 @@ def _sigmoid(x: Array, multiplier: int, shift: int, bits: int, limit: int) -> tu
     argument = shift_up(x.astype(np.int64) * multiplier, shift)
     magnitude = np.abs(argument)
     index = np.minimum(magnitude >> bits, 254)
-    value = (np.take(_SIGMOID, index) << bits) + np.take(np.diff(_SIGMOID), index) * (magnitude & ((1 << bits) - 1))
+    value = (look_up(index, _SIGMOID) << bits) + look_up(index, np.diff(_SIGMOID)) * (magnitude & ((1 << bits) - 1))
     return argument < 0, np.where(magnitude >> bits >= 255, limit, value)
 
 

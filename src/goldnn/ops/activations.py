@@ -144,7 +144,7 @@ def _exponential_unit(x: Tensor, alpha: float, gamma: float = 1.0, width: float 
     return lambda v: gamma * np.where(v < 0, alpha * elementary(np.expm1, x)(v / width), v)
 
 
-@_real_function
+@operator(like_first, family="elu", elementwise=True)
 def elu(x: Tensor, *, out: Tensor, rule: Rule, alpha: float = 1.0) -> Array:
     return apply(_exponential_unit(x, alpha), x, out, rule)
 

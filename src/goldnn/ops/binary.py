@@ -46,7 +46,7 @@ def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp,
         return store(real(a) + real(b) if sign > 0 else real(a) - real(b), out, clamp, rule)
     if rule.formula == "weighted":
         steps = _weighted(a, b, sign, out)
-    elif by_shifts and (shifts := _right_shifts(a, b, out)):
+    elif by_shifts and "shifts" in rule.modifiers and (shifts := _right_shifts(a, b, out)):
         steps = shift_away(centered(a, np.int64), shifts[0]) + sign * shift_away(centered(b, np.int64), shifts[1])
     else:
         total, scale = _aligned(a, b, sign, 15 if max(x.dtype.itemsize for x in (a, b, out)) == 2 else 20, rule)
@@ -56,7 +56,7 @@ def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp,
 
 @operator(broadcast, family="add", elementwise=True)
 def add(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, by_shifts: bool = False) -> Array:
-    """With `by_shifts`, int16 operands whose scales are powers of two are each rounded to the result's scale first."""
+    """`by_shifts` lets a rule round int16 operands whose scales are powers of two to the result's scale first."""
     return _sum(a, b, 1, out, rule, clamp, by_shifts)
 
 
@@ -90,7 +90,9 @@ def squared_difference(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Arra
 
 def _of_integers(function: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
     """A quotient or remainder of integers, which is 0 where the divisor is."""
-    return np.where(b == 0, 0, function(a.astype(np.int64), np.where(b == 0, 1, b).astype(np.int64)))
+    result = function(a.astype(np.int64), np.where(b == 0, 1, b).astype(np.int64))
+    # Only the least value over -1 leaves the type.
+    return np.where(b == 0, 0, np.minimum(result, min(np.iinfo(a.dtype).max, 2**63 - 1)))
 
 
 def _quantized_quotient(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> Array:

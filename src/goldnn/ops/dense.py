@@ -40,12 +40,18 @@ def dense(
     return result.reshape(*x.shape[:-1], outputs) if keep_dims else result
 
 
+def _is_unscaled(a: Tensor, b: Tensor, out: Tensor) -> bool:
+    """Whether the result is plain integers: sums of products of the stored values, which wrap."""
+    return not (a.is_float or b.is_float or out.is_float or out.is_quantized)
+
+
 def _matmul_shape(a: Tensor, b: Tensor, *, out: Tensor, transpose_a: bool, transpose_b: bool) -> Shape:
     require(min(a.rank, b.rank) >= 2, f"the operands have ranks {a.rank} and {b.rank}, where both need 2 or more")
     rows, depth = a.shape[-2:][:: -1 if transpose_a else 1]
     other_depth, columns = b.shape[-2:][:: -1 if transpose_b else 1]
     require(depth == other_depth, f"rows of {depth} cannot be multiplied with columns of {other_depth}")
-    check_weights(a, b, None, out, channel_axis=-2 if transpose_b else -1)
+    if not _is_unscaled(a, b, out):
+        check_weights(a, b, None, out, channel_axis=-2 if transpose_b else -1)
     return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
 
 
@@ -67,4 +73,6 @@ def matmul(
         return sums
 
     rows, dynamic = a.holding(a.data.mT) if transpose_a else a, Dynamic(asymmetric=asymmetric_inputs)
+    if _is_unscaled(a, b, out):
+        return products(rows.data.astype(np.int64), b.data.astype(np.int64)).astype(out.dtype)
     return contract(products, rows, b, None, out, rule, NO_CLAMP, rows.shape[-1], dynamic)

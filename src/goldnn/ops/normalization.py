@@ -30,7 +30,7 @@ def _response_shape(x: Tensor, *, radius: int, axis: int) -> Shape:
     return along_axis(x, axis=axis)
 
 
-@operator(_response_shape, family="quantize")
+@operator(_response_shape, family="local_response")
 def local_response_normalize(
     x: Tensor, *, out: Tensor, rule: Rule, radius: int, bias: float, alpha: float, beta: float, axis: int = -1
 ) -> Array:
@@ -40,7 +40,8 @@ def local_response_normalize(
     values = np.moveaxis(real(x), axis, -1)
     reach = min(radius, values.shape[-1] - 1)
     squares = np.pad(np.square(values), [(0, 0)] * (x.rank - 1) + [(reach, reach)])
-    sums = sliding_window_view(squares, 2 * reach + 1, -1).sum(-1)
+    length = 2 * reach + 1 - ("open-window" in rule.modifiers and reach == radius)
+    sums = sliding_window_view(squares, 2 * reach + 1, -1)[..., :length].sum(-1)
     factors = elementary(lambda v: v**-beta, x)(bias + alpha * sums)
     return store(np.moveaxis(values * factors, -1, axis), out, rule=rule)
 

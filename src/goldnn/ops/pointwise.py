@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.tables import interpolate, interpolation_table
 from goldnn.graph import Tensor
 from goldnn.ops.values import are_narrow, real, store
@@ -29,8 +30,7 @@ def tabulated(formula: Callable[[Tensor], Array], x: Tensor, out: Tensor) -> Arr
         return formula(x)
     low, high = x.limits
     table = formula(x.holding(np.arange(low, high + 1).astype(x.dtype)))
-    looked_up: Array = np.take(table, x.data.astype(np.int32) - low)
-    return looked_up
+    return look_up(x.data.astype(np.int32) - low, table)
 
 
 def are_symmetric_int16(*tensors: Tensor) -> bool:

@@ -21,6 +21,7 @@ from goldnn.arithmetic.fixed_point import (
     split_multiplier,
     with_length,
 )
+from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.tables import interpolate, interpolation_table
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.pointwise import are_symmetric_int16, elementary
@@ -61,8 +62,7 @@ class Softmax8:
     def exponentials(self, differences: Array) -> Array:
         steps = np.arange(256)
         table = transcendental.exp_of_negative(self.arguments(-steps), 5) * (steps <= self.radius)
-        looked_up: Array = np.take(table, -differences)
-        return looked_up
+        return look_up(-differences, table)
 
     def summands(self, exponentials: Array) -> Array:
         return shift_up(exponentials, 12)

@@ -52,20 +52,22 @@ def are_narrow(*tensors: Tensor) -> bool:
     )
 
 
-def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP) -> tuple[int, int]:
+def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> tuple[int, int]:
     """The least and greatest stored value of an integer result."""
     low, high = out.limits
     if clamp == NO_CLAMP:
         return low, high
-    steps = round_away(np.array(clamp, np.float32) / np.float32(out.scale))
-    least, greatest = (int(min(max(out.zero_point + float(step), low), high)) for step in steps)
+    steps = np.array(clamp, np.float32) / np.float32(out.scale)
+    even = rule is not None and "even-clamp" in rule.modifiers
+    bounds = np.rint(steps + out.zero_point) if even else round_away(steps) + out.zero_point
+    least, greatest = (int(min(max(bound, low), high)) for bound in bounds.tolist())
     return least, greatest
 
 
 def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
     """Whole numbers, with the zero point already added, as the result's type."""
     if rule is None or not rule.wraps:
-        values = np.clip(values, *clamp_bounds(out, clamp))
+        values = np.clip(values, *clamp_bounds(out, clamp, rule))
     elif out.bits:
         values = ((values - out.limits[0]) & (2**out.bits - 1)) + out.limits[0]
     return values.astype(out.dtype)
