@@ -1,6 +1,5 @@
 """The built-in profiles. Each is the one that it starts from, if any, and the rules that it changes."""
 
-
 from goldnn.arithmetic.families import FAMILIES
 
 _CONVOLUTIONS = ("conv", "depthwise", "transpose_conv")
@@ -85,7 +84,11 @@ _XNNPACK = {
 }
 
 _SINGLE_ROUNDING = {
-    key: rule.replace("two-step", "one-step").replace("10-away", "10-up") for key, rule in _LITERT.items()
+    key: rule.replace("two-step-up", "two-step")
+    .replace("two-step", "one-step")
+    .replace("/peephole16", "")
+    .replace("10-away", "10-up")
+    for key, rule in _LITERT.items()
 }
 
 _NNAPI = {
