@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
@@ -85,10 +86,10 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
     """An executor on a Dask cluster, which gives a lost worker's tasks to the others, and the cluster's threads."""
     if find_spec("distributed") is None:
         raise UnsupportedError("a scheduler needs Dask", fix="pip install 'goldnn[dask]'")
-    from distributed import Client
+    distributed: Any = import_module("distributed")
 
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler there: {error}").at(address) from error
     with client:

@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -28,6 +29,7 @@ class Command:
     """The files hold raw little-endian elements in the model's layout. No shell sees the arguments."""
 
     shows_inner_tensors = False
+    is_exclusive = True
 
     def __init__(self, template: str) -> None:
         try:
@@ -70,7 +72,9 @@ class Command:
 
 def ending(status: int) -> str:
     """How a process ended, given its return code."""
-    return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by {next((known.name for known in signal.Signals if known == -status), 'a signal')}"
 
 
 def _expanded(word: str, paths: Mapping[str, Sequence[Path]]) -> list[str]:

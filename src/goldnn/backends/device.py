@@ -29,6 +29,7 @@ class Device:
         self.backend = backend_named(backend) if isinstance(backend, str) else backend
         self.name: str = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
         self.shows_inner_tensors: bool = getattr(self.backend, "shows_inner_tensors", True)
+        self.is_exclusive: bool = getattr(self.backend, "is_exclusive", False)
         self.timeout = timeout
         self._child: Child | None = None
         self._model: bytes | None = None

@@ -21,6 +21,10 @@ class LiteRT:
     """The path of a vendor's delegate library."""
     options: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def is_exclusive(self) -> bool:
+        return self.delegate is not None
+
     def load(self, model: bytes) -> Runner:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 

@@ -3,7 +3,7 @@
 import json
 import shlex
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -42,7 +42,8 @@ def command(
     timeout: Annotated[float, Option(metavar="SECONDS", help="The back end's time for one model.")] = 60.0,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")] = None,
     threads: Annotated[
-        int | None, Option(min=1, metavar="N", help="How many cases run at once. Use 1 for a single board.")
+        int | None,
+        Option(min=1, metavar="N", help="How many cases run at once: one a core, but one in all on a board."),
     ] = None,
     engine: options.Engine = "reference",
     arithmetic: options.Arithmetic = None,
@@ -56,10 +57,10 @@ def command(
     plan = Plan(
         count=count,
         seed=seed,
-        operators=_names(operators, str.upper),
-        types=_names(types, str.lower),
+        operators=_names(operators),
+        types=_names(types),
         tolerance=tolerance,
-        names=_names(names, str.lower),
+        names=_names(names),
         arithmetic=arithmetic or "litert",
         engine=engine,
     )
@@ -94,8 +95,8 @@ def command(
     fail_if(not report.ok)
 
 
-def _names(arguments: Names, spelled: Callable[[str], str]) -> list[str]:
-    return [spelled(name) for argument in arguments or () for name in argument.replace(",", " ").split()]
+def _names(arguments: Names) -> list[str]:
+    return " ".join(arguments or ()).lower().replace(",", " ").split()
 
 
 def _list(plan: "Plan", as_json: bool) -> None:

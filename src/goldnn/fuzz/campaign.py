@@ -49,6 +49,8 @@ def fuzz(
     told how many more cases are done.
     """
     device, plan = backend if isinstance(backend, Device) else Device(backend), plan or Plan()
+    if device.is_exclusive and not (jobs or executor or scheduler):
+        jobs = 1
     first: dict[object, tuple[Trial, Outcome]] = {}
     counts = Counter[object]()
 

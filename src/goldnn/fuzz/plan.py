@@ -10,7 +10,7 @@ import numpy as np
 
 from goldnn.arithmetic import Profile
 from goldnn.cases import Case
-from goldnn.cases.generator import GRAPH, catalogue, generate
+from goldnn.cases.generator import GRAPH, catalogue, generate, operator_named
 from goldnn.errors import InputError
 from goldnn.session import Engine
 
@@ -30,9 +30,9 @@ class Trial(NamedTuple):
 
     @staticmethod
     def named(name: str) -> "Trial":
-        if not (match := re.fullmatch(r"(\w+)-(\w+)-(\d{1,30})", name)):
-            raise InputError(f"{name!r} is not the name of a case", fix="names look like conv_2d-int8-12345")
-        return Trial(match[1].upper(), match[2], int(match[3]))
+        if not (match := re.fullmatch(r"(\w+)_(\w+)_(\d{1,30})", name)):
+            raise InputError(f"{name!r} is not the name of a case", fix="names look like conv_2d_int8_12345")
+        return Trial(operator_named(match[1]), match[2], int(match[3]))
 
 
 @dataclass(kw_only=True)
@@ -56,6 +56,7 @@ class Plan:
         if min(self.count, self.seed, self.tolerance) < 0:
             raise InputError("a count, seed or tolerance cannot be negative")
         self.count, self.profile = len(self.names) or self.count, Profile.of(self.arithmetic)
+        self.operators = [*map(operator_named, self.operators)]
         catalogue(self.operators, self.types)
         for trial in map(Trial.named, self.names):
             catalogue([trial.operator], [trial.type])
@@ -73,8 +74,9 @@ class Plan:
         pairs, rng = self.pairs, np.random.default_rng(self.seed)
         favoured = [(name, type_) for name, type_ in pairs if name in _FAVOURED_OPERATORS and type_ in _FAVOURED_TYPES]
         pairs += favoured * (_FAVOUR - 1)
-        first_seed, order = int(rng.integers(2**32)), islice(cycle(rng.permutation(len(pairs))), self.count)
-        return (Trial(*pairs[position], seed) for seed, position in enumerate(order, first_seed))
+        first_seed = int(rng.integers(2**32))
+        order = islice(cycle(pairs[position] for position in rng.permutation(len(pairs))), self.count)
+        return (Trial(name, type_, seed) for seed, (name, type_) in enumerate(order, first_seed))
 
     def batches(self) -> Iterator[list[Trial]]:
         trials = iter(self)

@@ -3,10 +3,10 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from goldnn.cases.generator.assembly import GRAPH, catalogue, generate, golden_case
+from goldnn.cases.generator.assembly import GRAPH, catalogue, generate, golden_case, operator_named, tolerances
 from goldnn.cases.generator.recipes import RECIPES
 
 for _module in iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
 
-__all__ = ["GRAPH", "RECIPES", "catalogue", "generate", "golden_case"]
+__all__ = ["GRAPH", "RECIPES", "catalogue", "generate", "golden_case", "operator_named", "tolerances"]

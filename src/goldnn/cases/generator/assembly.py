@@ -13,6 +13,7 @@ from goldnn.cases.generator.draft import TYPES, Draft
 from goldnn.cases.generator.recipes import RECIPES
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Tensor
+from goldnn.ops.values import real
 from goldnn.session import Engine, Session
 
 GRAPH = "GRAPH"
@@ -21,16 +22,25 @@ GRAPH = "GRAPH"
 # Dynamic-range layers are left out: one flips a rounding of its input on the last bit of the layer before.
 _GRAPH_TYPES = ("uint8", "int8", "int16", "float32")
 _MAX_LINKS = 6
+_ATTEMPTS = 3
 # Most of what a compiler fuses follows one of these.
 _COMMON = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD")
 
 
+def operator_named(name: str) -> str:
+    """TFLite's spelling of an operator's name, given in any letter case."""
+    known = {operator.upper(): operator for operator in (*RECIPES, GRAPH)}
+    if name.upper() not in known:
+        near = get_close_matches(name.upper(), known) or sorted(known)
+        raise InputError(f"there is no operator {name!r}", fix=f"use {', '.join(known[key] for key in near)}")
+    return known[name.upper()]
+
+
 def catalogue(operators: Collection[str] = (), types: Collection[str] = ()) -> list[tuple[str, str]]:
     """Each pair of operator and type that can be generated, among those named. Naming none means all."""
-    for kind, names, known in (("operator", operators, [*RECIPES, GRAPH]), ("type", types, [*TYPES])):
-        if unknown := [name for name in names if name not in known]:
-            near = get_close_matches(unknown[0], known) if kind == "operator" else known
-            raise InputError(f"there is no {kind} {unknown[0]!r}", fix=f"use one of {', '.join(near or sorted(known))}")
+    operators = [*map(operator_named, operators)]
+    if unknown := [type_ for type_ in types if type_ not in TYPES]:
+        raise InputError(f"there is no type {unknown[0]!r}", fix=f"use one of {', '.join(TYPES)}")
     pairs = [(name, type_) for name in sorted(RECIPES) for type_ in RECIPES[name].types]
     pairs += [(GRAPH, type_) for type_ in _GRAPH_TYPES if _links(type_, operators)]
     chosen = [(name, type_) for name, type_ in pairs if name in (operators or [name]) and type_ in (types or [type_])]
@@ -52,13 +62,18 @@ def generate(
 
     `operator` is a TFLite operator's name, or GRAPH for a graph of the operators `among` (by default, of any).
     """
-    if operator not in RECIPES or type_ not in RECIPES[operator].types:
-        catalogue([operator], [type_])  # refuses all but a graph
-    draft = Draft(type_, seed, operator)
-    result = _chain(draft, _links(type_, among)) if operator == GRAPH else RECIPES[operator].start(draft)
-    graph = draft.finished([result] if isinstance(result, Tensor) else result)
+    operator = operator_named(operator)
+    if operator == GRAPH or type_ not in RECIPES[operator].types:
+        catalogue([operator, *(among if operator == GRAPH else ())], [type_])  # refuses what does not exist
+    for attempt in range(_ATTEMPTS):
+        draft = Draft(type_, seed, operator, attempt)
+        result = _chain(draft, _links(type_, among)) if operator == GRAPH else RECIPES[operator].start(draft)
+        outputs = [result] if isinstance(result, Tensor) else result
+        if not all(_is_dull(draft.values[tensor]) for tensor in outputs):
+            break
+    graph = draft.finished(outputs)
     inputs = [draft.values[tensor] for tensor in draft.inputs]
-    return golden_case(f"{operator.lower()}-{type_}-{seed}", graph, inputs, arithmetic, engine)
+    return golden_case(f"{operator.lower()}_{type_}_{seed}", graph, inputs, arithmetic, engine)
 
 
 def golden_case(
@@ -68,19 +83,33 @@ def golden_case(
     arithmetic: Profile | str | None = None,
     engine: Engine = "reference",
 ) -> Case:
-    """A case that expects what goldnn gives: integers exactly, and floats to 1e-4 of their range."""
+    """A case that expects what goldnn gives."""
     expected = Session(graph, engine=engine, threads=1, arithmetic=arithmetic).run(*inputs)
+    return Case(name, graph, inputs, expected, tolerances(graph, inputs, expected))
+
+
+def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Tolerance]:
+    """Integers are exact, and floats good to 1e-4 of their range."""
     # Where terms cancel, the error follows their size and not the sum's.
-    floor = 1e-5 * max(map(_reach, inputs), default=0) + 1e-6
-    return Case(name, graph, inputs, expected, [Tolerance(atol=1e-4 * _reach(output) + floor) for output in expected])
+    fed = max(map(_reach, inputs), default=0)
+    floor = 1e-5 * fed + 1e-6
+    # A dynamic-range layer rounds its input to 8 bits, and which way a tie goes depends on the CPU's instructions.
+    weights = [real(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
+    floor += fed / 127 * max(map(_reach, weights), default=0)
+    return [Tolerance(atol=1e-4 * _reach(output) + floor) for output in outputs]
+
+
+def _is_dull(values: Array) -> bool:
+    """Whether an activation, say, has left one value in nearly every place, which would hide most faults."""
+    return values.size > 4 and np.unique(values, return_counts=True)[1].max() > 0.95 * values.size
 
 
 def _reach(values: Array) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if values.dtype.kind == "f" else 0.0
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if values.dtype.kind in "fc" else 0.0
 
 
 def _links(type_: str, among: Collection[str]) -> list[str]:
-    named = set(among) - {GRAPH} or RECIPES
+    named = {*map(operator_named, among)} - {GRAPH} or RECIPES
     return sorted(name for name in named if RECIPES[name].links and type_ in RECIPES[name].types)
 
 

@@ -16,8 +16,8 @@ MAX_ELEMENTS = 6000
 
 
 class Dice:
-    def __init__(self, seed: int, subject: str) -> None:
-        self.rng = np.random.default_rng([seed, zlib.crc32(subject.encode())])
+    def __init__(self, seed: int, subject: str, attempt: int) -> None:
+        self.rng = np.random.default_rng([seed, zlib.crc32(subject.encode()), attempt])
         self.dyadic = self.chance(0.4)
         """Scales are powers of two, or three times one, so that results often land exactly on a tie."""
 
@@ -44,6 +44,8 @@ class Dice:
 
     def channels(self) -> int:
         """Every remainder of every vector width up to 64 occurs, and so do the round sizes of real models."""
+        if self.chance(0.03):
+            return self.between(131, 500)
         return self.pick(self.between(1, 8), self.between(1, 33), self.between(1, 130), 8 * self.between(1, 12))
 
     def shape(self, rank: int) -> Shape:

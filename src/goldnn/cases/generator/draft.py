@@ -24,14 +24,18 @@ TYPES = {
     "float16": "float32",
 }
 
+# Results are seldom so much finer than their operands, and LiteRT refuses, aborts or overflows not far beyond.
+_MAX_GAIN = 50
+
 
 class Draft(Dice):
-    def __init__(self, type_: str, seed: int, subject: str) -> None:
-        super().__init__(seed, f"{subject} {type_}")
+    def __init__(self, type_: str, seed: int, subject: str, attempt: int = 0) -> None:
+        super().__init__(seed, f"{subject} {type_}", attempt)
         self.type, self.dtype = type_, np.dtype(TYPES[type_])
         self.quantized = self.dtype in (np.uint8, np.int8, np.int16)
-        self.kind = subject
-        """The TFLite operator that is being added."""
+        self.plain = self.dtype in (np.int32, np.int64)
+        self.subject = self.kind = subject
+        """What the case is of, and the TFLite operator that is being added. They differ in a graph."""
         self.nodes: list[Node] = []
         self.inputs: list[Tensor] = []
         self.state: list[State] = []
@@ -41,7 +45,7 @@ class Draft(Dice):
         """A constant of the draft's type, with real values within `span`, or else with the quantization of `like`."""
         if self.dtype.kind == "b":
             return Tensor.constant(self.rng.random(shape) < self.pick(0.5, 0.1, 0.9))
-        if not self.quantized and self.dtype.kind == "i":
+        if self.plain:
             low, high = span or (-30000, 30000)
             return Tensor.constant(self.integers(shape, math.ceil(low), math.floor(high)).astype(self.dtype))
         reach = self.magnitude(0.5, 16)
@@ -100,8 +104,10 @@ class Draft(Dice):
 
     def compute(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
         """Add a node whose result, if quantized, has a scale that fits its values."""
-        out = self.fitted(self.preview(op, *inputs, **attributes)) if self.quantized else None
-        return self.apply(op, *inputs, out=out, **attributes)
+        if not self.quantized:
+            return self.apply(op, *inputs, **attributes)
+        finest = max((t.scale for t in inputs if t and t.is_quantized), default=0) / _MAX_GAIN
+        return self.apply(op, *inputs, out=self.fitted(self.preview(op, *inputs, **attributes), finest), **attributes)
 
     def preview(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Array:
         """What the operator gives in real numbers."""
@@ -110,14 +116,14 @@ class Draft(Dice):
         builder.apply(op, *reals, out=Tensor(np.dtype(np.float32)), **attributes)
         return _run(builder.nodes[0])[0]
 
-    def fitted(self, values: Array) -> Tensor:
+    def fitted(self, values: Array, finest: float = 0) -> Tensor:
         """A tensor whose range is about that of these real values: a little saturation, or a little room."""
         out = Tensor(self.dtype)
         low, high = out.limits
         values = values[np.isfinite(values)].astype(np.float64)
         least, greatest = values.min(initial=0), values.max(initial=0)
         width = 2 * max(-least, greatest) if self.dtype == np.int16 else greatest - least
-        scale = self.scale(max(width, 1e-3) * self.magnitude(0.8, 1.8) / (high - low))
+        scale = self.scale(max((width or 1) * self.magnitude(0.8, 1.8) / (high - low), finest))
         if not self.dyadic and values.size and (steps := abs(self.rng.choice(values)) / scale) > 4:
             scale *= steps / (math.floor(steps) + 0.5)  # one element within float32's precision of a tie
         zero = np.clip(round((low + high - (least + greatest) / scale) / 2), low, high)

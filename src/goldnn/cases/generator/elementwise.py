@@ -7,7 +7,7 @@ import numpy as np
 from goldnn.cases.generator.draft import Draft, Span, like
 from goldnn.cases.generator.recipes import ANY, EIGHT_BIT, NUMERIC, QUANTIZED, REAL, recipe
 from goldnn.graph import Quantization, Tensor
-from goldnn.ops.values import RELU, RELU1, RELU6, Clamp, real
+from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, centered, real
 
 POSITIVE: Span = (0.05, 12)
 SIGNED = "int8 int16 float32"
@@ -30,7 +30,7 @@ def _unary(op: str, d: Draft, x: Tensor) -> Tensor:
 for _name, _types in {"ABS": f"{SIGNED} int32", "HARD_SWISH": f"{EIGHT_BIT} float32", "ELU": "int8 float32"}.items():
     recipe(_name, _types, links=True)(partial(_unary, _name.lower()))
 for _name, _types, _span in [
-    ("NEG", "float32 int32 int64", None),
+    ("NEG", f"{SIGNED} int32 int64", None),
     ("SIGN", "float32 int32", None),
     ("CEIL", "float32", None),
     ("FLOOR", "float32", None),
@@ -117,11 +117,10 @@ def partner(d: Draft, x: Tensor, span: Span | None = None, alike: bool = False) 
 
 
 def _fusing(op: str, d: Draft, x: Tensor) -> Tensor:
-    plain_integers = d.dtype.kind == "i" and not d.quantized
     return d.compute(
         op,
         *d.sample([x, partner(d, x)], 2),
-        clamp=d.pick(RELU, (-np.inf, np.inf)) if plain_integers else d.activation(),
+        clamp=d.pick(RELU, NO_CLAMP) if d.plain else d.activation(),
     )
 
 
@@ -130,21 +129,34 @@ for _name in ("ADD", "SUB", "MUL"):
 
 
 def _divisor(d: Draft, x: Tensor) -> Tensor:
-    low, high = (1, 300) if d.type.startswith(("int32", "int64")) else (0.5, 8)
-    return partner(d, x, d.pick((low, high), (-high, -low)) if not d.quantized else (low, high))
+    low, high = (1, 300) if d.plain else (0.5, 8)
+    return partner(d, x, (low, high) if d.quantized or d.chance() else (-high, -low))
 
 
 @recipe("DIV", f"{REAL} int32")
 def div(d: Draft, x: Tensor) -> Tensor:
-    return d.compute("div", x, _divisor(d, x), clamp=d.activation())
+    divisor, clamp = _divisor(d, x), d.activation()
+    if not d.quantized:
+        return d.apply("div", x, divisor, clamp=clamp)
+    # LiteRT shifts by more than 31 bits where a dividend or a quotient is near zero.
+    quotients, dividends = d.preview("div", x, divisor), centered(d.held(x))
+    out = d.fitted(quotients)
+    is_small = (np.abs(quotients) < 2 * out.scale) | (np.abs(dividends) < 2)
+    d.values[x] = np.where(is_small, d.values[x].flat[np.abs(dividends).argmax()], d.values[x])
+    return d.apply("div", x, divisor, out=out, clamp=clamp)
 
 
 def _floored(op: str, d: Draft, x: Tensor) -> Tensor:
-    return d.apply(op, x, _divisor(d, x))
+    """These work on stored values, whatever the scales."""
+    if x.is_float:
+        return d.apply(op, x, _divisor(d, x))
+    x.quantization = None
+    divisors = d.integers(d.narrowed(x.shape), 2, 127) * d.pick(1, -1)
+    return d.apply(op, x, d.either(d.ints(divisors, x.dtype)))
 
 
-recipe("FLOOR_DIV", "float32 int32")(partial(_floored, "floor_div"))
-recipe("FLOOR_MOD", "float32 int32 int64")(partial(_floored, "floor_mod"))
+recipe("FLOOR_DIV", f"{SIGNED} int32")(partial(_floored, "floor_div"))
+recipe("FLOOR_MOD", f"{SIGNED} int32 int64")(partial(_floored, "floor_mod"))
 
 
 @recipe("POW", "float32 int32", span=POSITIVE)
@@ -165,12 +177,15 @@ recipe("MINIMUM", NUMERIC, (0, 5), links=True)(partial(_of_alike, "minimum"))
 recipe("MAXIMUM", NUMERIC, (0, 5), links=True)(partial(_of_alike, "maximum"))
 recipe("LOGICAL_AND", "bool")(partial(_of_alike, "logical_and"))
 recipe("LOGICAL_OR", "bool")(partial(_of_alike, "logical_or"))
-recipe("BITWISE_XOR", "int32")(partial(_of_alike, "bitwise_xor"))
+recipe("BITWISE_XOR", f"{QUANTIZED} int32")(partial(_of_alike, "bitwise_xor"))
 
 
-@recipe("RIGHT_SHIFT", "int32")
+@recipe("RIGHT_SHIFT", f"{QUANTIZED} int32")
 def right_shift(d: Draft, x: Tensor) -> Tensor:
-    return d.apply("right_shift", x, partner(d, x, (0, 31)))
+    x.quantization = None
+    return d.apply(
+        "right_shift", x, d.either(d.ints(d.rng.integers(0, 8 * x.dtype.itemsize, d.narrowed(x.shape)), x.dtype))
+    )
 
 
 @recipe("ATAN2", "float32")

@@ -66,13 +66,13 @@ def reverse_sequence(d: Draft, x: Tensor) -> Tensor:
     return d.apply("reverse_sequence", x, d.either(lengths), axis=axis, batch_axis=batch_axis)
 
 
-@recipe("DYNAMIC_UPDATE_SLICE", "int8 int16 float32 int32 int64 bool")
+@recipe("DYNAMIC_UPDATE_SLICE", ANY)
 def dynamic_update_slice(d: Draft, x: Tensor) -> Tensor:
     update = d.input(tuple(d.between(1, size) for size in x.shape), like=x)
     return d.apply("update_slice", x, update, d.either(d.ints([d.between(-1, size) for size in x.shape])))
 
 
-@recipe("EMBEDDING_LOOKUP", "int8 float32 int32 dynamic", None)
+@recipe("EMBEDDING_LOOKUP", f"{ANY} dynamic", None)
 def embedding_lookup(d: Draft) -> Tensor:
     shape = d.shape(d.between(2, 3))
     table = weights_for(d, shape, 0, 1) if d.type == "dynamic" else d.random(shape)
@@ -80,7 +80,7 @@ def embedding_lookup(d: Draft) -> Tensor:
     return d.apply("embedding_lookup", indices, table, out=like(table) if d.quantized else Tensor(d.dtype))
 
 
-@recipe("HASHTABLE_LOOKUP", "uint8 float32 int32", None)
+@recipe("HASHTABLE_LOOKUP", ANY, None)
 def hashtable_lookup(d: Draft) -> list[Tensor]:
     table = d.random(d.shape(d.between(1, 3)))
     keys = np.cumsum(d.rng.integers(1, 3, table.shape[0])) - 9
@@ -97,8 +97,9 @@ def top_k(d: Draft, x: Tensor) -> list[Tensor]:
     return results
 
 
-@recipe("WHERE", "float32 int32 int64 bool", span=(-2, 2))
+@recipe("WHERE", f"{EIGHT_BIT} float32 int32 int64 bool", span=(-2, 2))
 def where(d: Draft, x: Tensor) -> Tensor:
+    d.values[x].flat[0] = 1  # LiteRT's Python interface cannot return an empty tensor
     return d.apply("where", x, out=Tensor(np.dtype(np.int64)))
 
 
@@ -139,7 +140,7 @@ def broadcast_args(d: Draft) -> Tensor:
     return d.apply("broadcast_shapes", *(d.fed(d.ints(d.narrowed(shape) or (1,), d.dtype)) for _ in range(2)))
 
 
-@recipe("FILL", "int8 int16 float32 int32 int64 bool", (0, 0))
+@recipe("FILL", ANY, (0, 0))
 def fill(d: Draft, value: Tensor) -> Tensor:
     return d.apply("fill", d.either(d.ints(d.shape(d.between(1, 4)), _index_type(d))), value, out=like(value))
 

@@ -13,8 +13,10 @@ from goldnn.graph import Quantization, Shape, Tensor
 from goldnn.ops.values import NO_CLAMP, Clamp
 
 WEIGHTED = f"{REAL} int4 dynamic float16"
-MAX_INT32_DEPTH = 2**31 // (2**15 * 2**7) // 2
+_MAX_INT32_DEPTH = 2**31 // (2**15 * 2**7) // 2
 """16-bit inputs and a bias of their sums' size cannot overflow 32 bits in so many products."""
+_MAX_STEPS = 2**24
+"""What an activation cuts off must not overflow when it is rescaled either."""
 
 
 def weights_for(d: Draft, shape: Shape, axis: int | None, depth: int) -> Tensor:
@@ -64,9 +66,11 @@ def _layer(
     sums = np.round(d.preview(op, x, weights, None, *more, **attributes).reshape(-1, channels) / units)
     # Biases take out most of each channel's mean, as folded batch normalization does.
     offsets = biased * np.round((sums.std() + 1) * d.rng.uniform(-1, 1, channels) - d.pick(0, 1, 1) * sums.mean(0))
-    out = d.fitted(np.clip((sums + offsets) * units, *clamp) * (1 if clamp == NO_CLAMP else 1.2))
+    results = (sums + offsets) * units
+    room = 1 if clamp == NO_CLAMP else 1.2  # so that the activation's bounds are not just the type's
+    out = d.fitted(room * np.clip(results, *clamp), finest=np.abs(results).max() / _MAX_STEPS)
     offsets += _onto_ties(d, sums + offsets, units / out.scale)
-    wide = d.type == "int16" and (depth > MAX_INT32_DEPTH or op == "depthwise_conv" or d.chance(0.7))
+    wide = d.type == "int16" and (depth > _MAX_INT32_DEPTH or op == "depthwise_conv" or d.chance(0.7))
     stored = offsets.astype(np.int64 if wide else np.int32)
     bias = Tensor.constant(stored, Quantization(units, 0, 0)) if biased else None
     return d.apply(op, x, weights, bias, *more, out=out, clamp=clamp, **attributes)
@@ -111,6 +115,16 @@ def transpose_conv(d: Draft, x: Tensor) -> Tensor:
     return _layer(d, "transpose_conv", x, (outputs, *kernel, x.shape[-1]), 0, result, stride=stride, padding=padding)
 
 
+def _volume(op: str, d: Draft, x: Tensor) -> Tensor:
+    kernel, stride = (tuple(d.between(1, min(n, 3)) for n in x.shape[1:4]) for _ in range(2))
+    shape = (d.between(1, 12), *kernel, x.shape[-1])
+    return _layer(d, op, x, shape, 0, stride=stride, padding=d.pick("same", "valid"))
+
+
+recipe("CONV_3D", "float32", (5, 5))(partial(_volume, "conv"))
+recipe("CONV_3D_TRANSPOSE", "float32", (5, 5))(partial(_volume, "transpose_conv"))
+
+
 @recipe("FULLY_CONNECTED", WEIGHTED, (1, 4), links=True)
 def fully_connected(d: Draft, x: Tensor) -> Tensor:
     depth = math.prod(x.shape[d.pick(-1, -1, d.axis(x.rank)) :])
@@ -122,7 +136,10 @@ def fully_connected(d: Draft, x: Tensor) -> Tensor:
 
 @recipe("BATCH_MATMUL", "int8 int16 float32 dynamic", (2, 5), links=True)
 def batch_matmul(d: Draft, a: Tensor) -> Tensor:
-    attributes = {"transpose_a": d.chance(0.3), "transpose_b": d.chance()}
+    if d.type == "dynamic" and a.rank > 3:  # LiteRT mixes up the rows' scales if there are several batch axes
+        d.values[a] = d.values[a].reshape(-1, *a.shape[-2:])
+        a.dims = d.values[a].shape
+    attributes: dict[str, Any] = {"transpose_a": d.chance(0.3), "transpose_b": d.chance()}
     depth, columns = a.shape[-2 if attributes["transpose_a"] else -1], d.between(1, 35)
     batches = [d.pick(size, 1) for size in a.shape[d.between(0, a.rank - 2) : -2]]
     shape = (*batches, *((columns, depth) if attributes["transpose_b"] else (depth, columns)))

@@ -113,17 +113,17 @@ def _pads(d: Draft, limits: Shape) -> Tensor:
     return d.ints([[d.pick(0, d.between(0, min(limit, 3))) for _ in range(2)] for limit in limits])
 
 
-@recipe("PAD", NUMERIC, (1, 5), links=True)
+@recipe("PAD", ANY, (1, 5), links=True)
 def pad(d: Draft, x: Tensor) -> Tensor:
     return d.apply("pad", x, _pads(d, x.shape))
 
 
-@recipe("PADV2", NUMERIC, (1, 5), links=True)
+@recipe("PADV2", ANY, (1, 5), links=True)
 def pad_v2(d: Draft, x: Tensor) -> Tensor:
     return d.apply("pad", x, _pads(d, x.shape), d.either(d.random((), like=x), fed=0.2))
 
 
-@recipe("MIRROR_PAD", NUMERIC, links=True)
+@recipe("MIRROR_PAD", ANY, links=True)
 def mirror_pad(d: Draft, x: Tensor) -> Tensor:
     mode = d.pick("reflect", "symmetric")
     return d.apply("pad", x, _pads(d, tuple(size - (mode == "reflect") for size in x.shape)), mode=mode)
@@ -175,7 +175,7 @@ recipe("SPACE_TO_DEPTH", f"{EIGHT_BIT} float32 int32 int64", None)(partial(_bloc
 recipe("DEPTH_TO_SPACE", f"{EIGHT_BIT} float32 int32 int64", None)(partial(_blocked, "depth_to_space"))
 
 
-@recipe("SPACE_TO_BATCH_ND", NUMERIC, (3, 4))
+@recipe("SPACE_TO_BATCH_ND", ANY, (3, 4))
 def space_to_batch(d: Draft, x: Tensor) -> Tensor:
     block = [d.between(1, 3) for _ in x.shape[1:-1]]
     before = [d.between(0, 2) for _ in block]
@@ -183,7 +183,7 @@ def space_to_batch(d: Draft, x: Tensor) -> Tensor:
     return d.apply("space_to_batch", x, d.ints(block), d.ints(pads))
 
 
-@recipe("BATCH_TO_SPACE_ND", NUMERIC, None)
+@recipe("BATCH_TO_SPACE_ND", ANY, None)
 def batch_to_space(d: Draft) -> Tensor:
     batch, *sizes, channels = d.shape(d.between(3, 4))
     block = [d.between(1, 3) for _ in sizes]

@@ -6,7 +6,7 @@ import numpy as np
 
 from goldnn.cases.generator.draft import Draft
 from goldnn.cases.generator.elementwise import with_range
-from goldnn.cases.generator.recipes import EIGHT_BIT, NUMERIC, REAL, recipe
+from goldnn.cases.generator.recipes import ANY, EIGHT_BIT, NUMERIC, REAL, recipe
 from goldnn.graph import Quantization, Tensor
 
 
@@ -27,8 +27,8 @@ def _choose(kind: str, d: Draft, x: Tensor) -> Tensor:
 
 recipe("MEAN", NUMERIC, (1, 5), links=True)(partial(_accumulate, "mean"))
 recipe("SUM", NUMERIC, (1, 5), links=True)(partial(_accumulate, "sum"))
-recipe("REDUCE_MAX", NUMERIC, (1, 5), links=True)(partial(_choose, "max"))
-recipe("REDUCE_MIN", NUMERIC, (1, 5), links=True)(partial(_choose, "min"))
+recipe("REDUCE_MAX", ANY, (1, 5), links=True)(partial(_choose, "max"))
+recipe("REDUCE_MIN", ANY, (1, 5), links=True)(partial(_choose, "min"))
 recipe("REDUCE_ANY", "bool", (1, 5))(partial(_choose, "any"))
 recipe("REDUCE_ALL", "bool", (1, 5))(partial(_choose, "all"))
 
@@ -54,7 +54,9 @@ def cumsum(d: Draft, x: Tensor) -> Tensor:
 
 @recipe("SOFTMAX", REAL, links=True)
 def softmax(d: Draft, x: Tensor) -> Tensor:
-    return d.apply("softmax", x, out=with_range(d, 0, 1), beta=d.pick(1.0, 1.0, d.magnitude(0.25, 4)))
+    widens = d.type == "int8" and d.kind == d.subject and d.chance(0.15)
+    out = Tensor(np.dtype(np.int16), None, Quantization(2.0**-16, -(2**15))) if widens else with_range(d, 0, 1)
+    return d.apply("softmax", x, out=out, beta=d.pick(1.0, 1.0, d.magnitude(0.25, 4)))
 
 
 @recipe("LOG_SOFTMAX", f"{EIGHT_BIT} float32")
@@ -70,8 +72,8 @@ def l2_normalization(d: Draft, x: Tensor) -> Tensor:
 
 @recipe("LOCAL_RESPONSE_NORMALIZATION", "float32", (4, 4))
 def local_response_normalization(d: Draft, x: Tensor) -> Tensor:
-    factors = {"bias": d.magnitude(0.5, 4), "alpha": d.magnitude(0.01, 1), "beta": d.pick(0.5, 0.75, 1.0)}
-    return d.apply("local_response_normalize", x, radius=d.between(0, 5), **factors)
+    bias, alpha, beta = d.magnitude(0.5, 4), d.magnitude(0.01, 1), d.pick(0.5, 0.75, 1.0)
+    return d.apply("local_response_normalize", x, radius=d.between(0, 5), bias=bias, alpha=alpha, beta=beta)
 
 
 def _resize(method: str, d: Draft, x: Tensor) -> Tensor:
@@ -81,4 +83,4 @@ def _resize(method: str, d: Draft, x: Tensor) -> Tensor:
 
 
 recipe("RESIZE_BILINEAR", REAL, (4, 4), links=True)(partial(_resize, "bilinear"))
-recipe("RESIZE_NEAREST_NEIGHBOR", REAL, (4, 4), links=True)(partial(_resize, "nearest"))
+recipe("RESIZE_NEAREST_NEIGHBOR", f"{REAL} int32 bool", (4, 4), links=True)(partial(_resize, "nearest"))

@@ -1,0 +1,100 @@
+"""Back ends with a known fault each. As a program, it is a device for `command:` that follows a profile."""
+
+import os
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import goldnn
+from goldnn.arithmetic import Profile, round_away
+from goldnn.ops.values import centered, saturate
+
+
+def runner(model, arithmetic=None):
+    session = goldnn.Session(model, engine="reference", arithmetic=arithmetic)
+    return lambda inputs: session.run(*inputs)
+
+
+def kinds(model):
+    return [node.origin.kind for node in goldnn.load(model).nodes]
+
+
+class Faithful:
+    def load(self, model):
+        return runner(model)
+
+
+class WrongTies:
+    """The last shift of a convolution sends ties upward, not away from zero."""
+
+    profile = Profile.of("litert").override({"conv.int8": "two-step-up"})
+
+    def load(self, model):
+        return runner(model, self.profile)
+
+
+class DroppedTail:
+    """A depthwise convolution does 8 channels at a time, and forgets the last of those left over."""
+
+    def load(self, model):
+        def run(inputs):
+            outputs = runner(model)(inputs)
+            channels = outputs[0].shape[-1] if kinds(model)[-1:] == ["DEPTHWISE_CONV_2D"] else 0
+            if channels > 8 and channels % 8:
+                outputs[0][..., -1] = 0
+            return outputs
+
+        return run
+
+
+class NarrowSums:
+    """A dense layer adds its 8-bit products in 16 bits."""
+
+    def load(self, model):
+        (node, *others) = goldnn.load(model).nodes
+        if others or node.op != "dense" or node.inputs[0].dtype.itemsize != 1:
+            return runner(model)
+        (x, weights, bias), (out,) = (*node.inputs, None)[:3], node.outputs
+
+        def run(inputs):
+            rows = centered(x.holding(inputs[0])).reshape(-1, weights.shape[1])
+            sums = (rows @ centered(weights).T).astype(np.int16) + (bias.data if bias else 0)
+            steps = round_away(sums * (x.scale * weights.quantization.scales.astype(float) / out.scale))
+            (exact,) = runner(model)(inputs)
+            return [saturate(steps + out.zero_point, out, node.attributes["clamp"]).reshape(exact.shape)]
+
+        return run
+
+
+@dataclass
+class Unlucky:
+    """Meets with a mishap on any model that has this operator."""
+
+    operator: str
+    mishap: str
+
+    def load(self, model):
+        if self.operator not in kinds(model):
+            return runner(model)
+        if self.mishap == "refused":
+            raise NotImplementedError(f"no {self.operator} here")
+        return self.run
+
+    def run(self, inputs):
+        print("last words", file=sys.stderr, flush=True)
+        if self.mishap == "crashed":
+            os.abort()
+        if self.mishap == "hung":
+            time.sleep(600)
+        raise OSError("the bus fell over")
+
+
+if __name__ == "__main__":
+    profile, model_path, *paths = sys.argv[1:]
+    ports = goldnn.Session(model_path, engine="reference").inputs
+    arrays = [np.fromfile(path, port.dtype).reshape(port.shape) for port, path in zip(ports, paths, strict=False)]
+    for path, output in zip(paths[len(ports) :], runner(model_path, profile)(arrays), strict=True):
+        Path(path).write_bytes(output.tobytes())
