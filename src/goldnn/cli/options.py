@@ -34,6 +34,16 @@ Arithmetic = Annotated[
 Seed = Annotated[int, Option("--seed", min=0, metavar="N", help="For all random data.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
+Backend = Annotated[
+    str | None,
+    Option(
+        "--backend",
+        metavar="NAME",
+        help="litert (XNNPACK), litert-optimized, litert-reference, litert:PATH, tflm or command:TEMPLATE.",
+    ),
+]
+Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="The time limit for each run of the back end.")]
+
 
 def protect(inputs: Iterable[Path | str | None], outputs: Iterable[Path | str | None]) -> None:
     """Refuse, before any work, an output that is one of the command's own inputs or another of its outputs."""
