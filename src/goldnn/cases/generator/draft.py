@@ -26,6 +26,8 @@ TYPES = {
 
 # Results are seldom so much finer than their operands, and LiteRT refuses, aborts or overflows not far beyond.
 _MAX_GAIN = 50
+# Runtimes fill these operators' tables from the platform's C library, whose last bit decides a near tie.
+_FROM_LIBM = ("gelu", "elu", "exp", "log")
 
 
 class Draft(Dice):
@@ -107,7 +109,8 @@ class Draft(Dice):
         if not self.quantized:
             return self.apply(op, *inputs, **attributes)
         finest = max((t.scale for t in inputs if t and t.is_quantized), default=0) / _MAX_GAIN
-        return self.apply(op, *inputs, out=self.fitted(self.preview(op, *inputs, **attributes), finest), **attributes)
+        out = self.fitted(self.preview(op, *inputs, **attributes), finest, onto_tie=op not in _FROM_LIBM)
+        return self.apply(op, *inputs, out=out, **attributes)
 
     def preview(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Array:
         """What the operator gives in real numbers."""
@@ -116,7 +119,7 @@ class Draft(Dice):
         builder.apply(op, *reals, out=Tensor(np.dtype(np.float32)), **attributes)
         return _run(builder.nodes[0])[0]
 
-    def fitted(self, values: Array, finest: float = 0) -> Tensor:
+    def fitted(self, values: Array, finest: float = 0, onto_tie: bool = True) -> Tensor:
         """A tensor whose range is about that of these real values: a little saturation, or a little room."""
         out = Tensor(self.dtype)
         low, high = out.limits
@@ -124,7 +127,7 @@ class Draft(Dice):
         least, greatest = values.min(initial=0), values.max(initial=0)
         width = 2 * max(-least, greatest) if self.dtype == np.int16 else greatest - least
         scale = self.scale(max((width or 1) * self.magnitude(0.8, 1.8) / (high - low), finest))
-        if not self.dyadic and values.size and (steps := abs(self.rng.choice(values)) / scale) > 4:
+        if onto_tie and not self.dyadic and values.size and (steps := abs(self.rng.choice(values)) / scale) > 4:
             scale *= steps / (math.floor(steps) + 0.5)  # one element within float32's precision of a tie
         zero = np.clip(round((low + high - (least + greatest) / scale) / 2), low, high)
         out.quantization = Quantization(scale, 0 if self.dtype == np.int16 else zero)

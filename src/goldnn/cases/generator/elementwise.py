@@ -79,7 +79,10 @@ def leaky_relu(d: Draft, x: Tensor) -> Tensor:
 
 @recipe("PRELU", REAL, links=True)
 def prelu(d: Draft, x: Tensor) -> Tensor:
-    return d.compute("prelu", x, d.random(d.pick(x.shape[-1:], d.narrowed(x.shape)), (-1.5, 1.5)))
+    alpha = d.random(d.pick(x.shape[-1:], d.narrowed(x.shape)), (-1.5, 1.5))
+    if d.type == "int16":  # its slopes have 8 bits, like other weights
+        alpha = Tensor.constant((alpha.data >> 8).astype(np.int8), Quantization(alpha.scale * 256))
+    return d.compute("prelu", x, alpha)
 
 
 @recipe("QUANTIZE", QUANTIZED, None)
