@@ -119,7 +119,7 @@ class Session:
         validate(self.graph)
         self.engine, self.threads, self.signature, self.deadline = engine, threads, signature, deadline
         self.profile = Profile.of(arithmetic or self.graph.profile)
-        self._runner = Runner(
+        self.runner = Runner(
             self._compiler(), self.profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline
         )
         self._state_lock = threading.Lock()
@@ -144,7 +144,7 @@ class Session:
         """What the engine made of the model, for inputs of the usual shapes."""
         shapes = [port.tensor.shaped(port.shape).shape for port in self.inputs]
         try:
-            return self._runner.program(self.graph, (*shapes, *(array.shape for array in self._state)))
+            return self.runner.program(self.graph, (*shapes, *(array.shape for array in self._state)))
         except Error as error:
             error.at(self.graph.name)
             raise
@@ -192,9 +192,9 @@ class Session:
         try:
             arguments = self._arguments(inputs, named)
             if not graph.state:
-                return self._runner.run(graph, arguments)
+                return self.runner.run(graph, arguments)
             with self._state_lock:
-                return self._keep_state(self._runner.run(graph, [*arguments, *self._state]))
+                return self._keep_state(self.runner.run(graph, [*arguments, *self._state]))
         except Error as error:
             error.at(graph.name)
             raise

@@ -7,11 +7,14 @@ from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.targets import host_target
 
 
+def thread_count(asked: int | None) -> int:
+    """More threads than cores would only wait for each other."""
+    return min(asked or MAX_THREADS, MAX_THREADS, usable_cores())
+
+
 def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
     """`graph` must be bound and specialized."""
-    return NativeProgram(
-        graph, partition(graph, host_target(), min(threads or MAX_THREADS, MAX_THREADS, usable_cores()))
-    )
+    return NativeProgram(graph, partition(graph, host_target(), thread_count(threads)))
 
 
 def native_nodes(graph: Graph) -> set[Node]:

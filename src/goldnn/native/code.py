@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import threading
+from collections.abc import Mapping
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -39,6 +40,16 @@ def parse(text: str, target: Target) -> llvm.ModuleRef:
 def assembly(text: str, target: Target) -> str:
     with _lock:
         return str(machine(target, False).emit_assembly(parse(text, target)))
+
+
+def object_file(text: str, helpers: Mapping[str, str], target: Target) -> bytes:
+    """A relocatable object of the function in `text`. The named functions that it calls are private to it."""
+    with _lock:
+        module = parse(text, target)
+        for name, helper in helpers.items():
+            module.link_in(parse(helper, target))
+            module.get_function(name).linkage = "internal"
+        return bytes(machine(target, False).emit_object(module))
 
 
 class Library:

@@ -43,9 +43,9 @@ def numbers(values: Array | Iterable[int]) -> str:
 
 
 @cache
-def template(name: str) -> Template:
+def template(name: str, package: str = "goldnn.cases.formats") -> Template:
     environment = Environment(
-        loader=PackageLoader("goldnn.cases.formats"),
+        loader=PackageLoader(package),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value
+from goldnn.native.targets import Dot
 
 SLOT_SHIFT = 48
 """An address argument is slot << SLOT_SHIFT | offset, so that a plan runs wherever its memory lies."""
@@ -25,6 +26,8 @@ class Kernel:
     name: str
     text: str
     arguments: tuple[str, ...]
+    dot: Dot | None
+    """Its multiply-add, if it spends its time on those."""
 
 
 class KernelBuilder(Function):
@@ -44,5 +47,5 @@ class KernelBuilder(Function):
         base: Pointer = (self._slots + (word >> SLOT_SHIFT) * 8).load_pointer()
         return base + (word & (2**SLOT_SHIFT - 1))
 
-    def finish(self, name: str) -> Kernel:
-        return Kernel(name, self.text(), tuple(self._names))
+    def finish(self, name: str, dot: Dot | None = None) -> Kernel:
+        return Kernel(name, self.text(), tuple(self._names), dot)

@@ -135,7 +135,7 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
                     (place + first * lanes * d.stage.result.itemsize).store(output.results(sums, parameters, limits))
                     place += dst_pitch
     window = "x".join(map(str, t.kernel))
-    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.columns}_{d.stage.name}")
+    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.columns}_{d.stage.name}", dot)
 
 
 def _gather_taps(d: Depthwise, row: Pointer, start: int) -> Value:

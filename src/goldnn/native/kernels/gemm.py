@@ -64,7 +64,7 @@ def gemm_kernel(g: Gemm) -> Kernel:
                     group = sums[v * g.pixels :][p : min(p + output.group, g.pixels)]
                     _store(g, results, p, output.results(group, parameters, limits))
                 results += plane
-    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.vectors * lanes}_{g.stage.name}")
+    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.vectors * lanes}_{g.stage.name}", g.dot)
 
 
 def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list[Value]:

@@ -109,7 +109,7 @@ def _integer_stage(target: Target, node: Node, sums: Sums, output: Encoding) -> 
     (x, weights, *_), out, rule = node.operands, node.outputs[0], node.rule
     assert rule is not None
     decline_unless(not rule.wraps, "its results wrap around")
-    bounds = clamp_bounds(out, node.attributes.get("clamp", NO_CLAMP))
+    bounds = clamp_bounds(out, node.attributes.get("clamp", NO_CLAMP), node.rule)
     method, parameters = choose_method(target, output_rescale(x, weights, out, rule), sums, out, bounds)
     # What is left to add. A rule that rounds after adding the zero point has done that already.
     zero_point = output.offset + (0 if method == "rule" or "offset" in parameters else out.zero_point)

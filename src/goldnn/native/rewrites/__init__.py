@@ -2,6 +2,7 @@
 
 from goldnn.graph import Graph
 from goldnn.native.rewrites.common import consumers_of
+from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
 from goldnn.native.rewrites.fusion import ELEMENTWISE, RESIZED_ARG_MAX, fuse, originals
 from goldnn.native.rewrites.simplify import expand_compositions, fold_pads, requantize_before_joining, separate_results
 from goldnn.native.rewrites.transposes import cancel_transposes
@@ -15,6 +16,7 @@ def rewrite(graph: Graph) -> Graph:
         expand_compositions,
         cancel_transposes,
         fold_pads,
+        expand_dynamic_range,
         requantize_before_joining,
         fuse,
     ):

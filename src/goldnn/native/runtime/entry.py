@@ -126,10 +126,10 @@ def entry_point(
     target: Target,
     steps: Array,
     constants: Array,
-    arena: Array,
     pool: int,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
+    arena: Array,
     elsewhere: Callable[..., list[Array] | None],
 ) -> Callable[..., list[Array] | None]:
     """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from goldnn.arithmetic import Array
 from goldnn.graph import Graph, Node
 from goldnn.native.partition import Partition
@@ -32,9 +30,7 @@ class NativeProgram:
             if isinstance(part, Node):
                 run_node(part, values, context)
             else:
-                results = part.run(*(np.asarray(values[t], order="C").view(t.dtype.type) for t in part.inputs))
-                assert results is not None
-                values.update(zip(part.outputs, results, strict=True))
+                part.run_on(values)
             for tensor in dying:
                 values.pop(tensor, None)
         return self._results(values, arguments)

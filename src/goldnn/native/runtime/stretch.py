@@ -1,20 +1,18 @@
 """A plan, loaded: one foreign call from the caller's arrays to new ones."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
 
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.graph import Tensor
 from goldnn.native.code import library
-from goldnn.native.ir import Function
-from goldnn.native.kernels import SYMBOL
 from goldnn.native.memory import aligned_bytes, lay_out
 from goldnn.native.plan import Plan, Step
 from goldnn.native.runtime.entry import entry_point
 from goldnn.native.runtime.pool import POOL
-from goldnn.native.targets import Target, triple_of
+from goldnn.native.targets import Target
 from goldnn.reference.runner import Shortcut
 
 CYCLES_PER_SHARE = 4000
@@ -45,17 +43,7 @@ def _with_workers(run: Shortcut, workers: int, target: Target, *inputs: Array) -
     return run(*inputs)
 
 
-def _clock(target: Target) -> str:
-    """A kernel that stores the time in place of reading arguments."""
-    f = Function(SYMBOL, ["ptr", "ptr", "int64", "int64"])
-    counter = "readcyclecounter" if triple_of(target).startswith("x86") else "readsteadycounter"
-    f.parameters[1].store(f.call(f"llvm.{counter}", np.int64, 0))
-    return f.text()
-
-
 class Stretch:
-    """`run` takes the inputs, as a `Shortcut` does. Simultaneous runs each get an arena."""
-
     def __init__(self, plan: Plan) -> None:
         self.inputs, self.outputs, self.target = [*plan.inputs], [*plan.outputs], plan.target
         self.image = image = lay_out(plan)
@@ -65,35 +53,27 @@ class Stretch:
             (kernels[step.kernel], constants + offset, step.units, _shares(step, plan.threads))
             for step, offset in zip(image.steps, image.argument_offsets, strict=True)
         ]
-        steps, workers = np.array(rows, np.int64), max(shares for *_, shares in rows) - 1
-        bind = partial(
-            entry_point,
-            plan.target,
-            constants=image.constants,
-            pool=POOL.address if workers else 0,
-            inputs=self.inputs,
-            outputs=self.outputs,
-        )
+        self.steps = np.array(rows, np.int64)
+        self.run = self.runner(self.steps)
 
-        def whole(elsewhere: Shortcut = _never) -> Shortcut:
-            return bind(steps, arena=aligned_bytes(image.arena_bytes), elsewhere=elsewhere)
+    def runner(self, steps: Array) -> Shortcut:
+        """The function from the inputs to the outputs. Each of several simultaneous calls gets an arena."""
+        workers, arena_bytes = int(steps[:, 3].max()) - 1, self.image.arena_bytes
+        pool = POOL.address if workers else 0
+        bind = partial(entry_point, self.target, steps, self.image.constants, pool, self.inputs, self.outputs)
 
-        self._steps, self._bind = steps, bind
-        self.run = whole(partial(_in_spare_arena, [], whole))
-        if workers:
-            self.run = partial(_with_workers, self.run, workers, plan.target)
+        def make(elsewhere: Shortcut = _never) -> Shortcut:
+            return bind(aligned_bytes(arena_bytes), elsewhere)
 
-    def time_steps(self, inputs: Sequence[Array], runs: int) -> Array:
-        """Each step's median seconds within whole runs, by reading the CPU's counter between steps."""
-        ticks, clock = np.zeros(len(self._steps) + 1, np.int64), library(self.target).address(_clock(self.target))
-        steps = np.ones((2 * len(ticks) - 1, 4), np.int64)
-        steps[1::2], steps[::2, 0], steps[::2, 1] = self._steps, clock, ticks.ctypes.data + 8 * np.arange(len(ticks))
-        run = self._bind(steps, arena=aligned_bytes(self.image.arena_bytes), elsewhere=_never)
-        readings, moments = [], []
-        for _ in range(runs + 1):
-            _with_workers(run, int(steps[:, 3].max()) - 1, self.target, *inputs)
-            moments.append(time.perf_counter())
-            readings.append(ticks.copy())
-        tick = (moments[-1] - moments[0]) / max(readings[-1][-1] - readings[0][-1], 1)
-        seconds: Array = np.median(np.diff(readings[1:]), axis=0) * tick
-        return seconds
+        run = make(partial(_in_spare_arena, [], make))
+        return partial(_with_workers, run, workers, self.target) if workers else run
+
+    def operands(self, values: Mapping[Tensor, Array]) -> list[Array]:
+        """The inputs, in C order and with NumPy's own object for their type, as `run` insists."""
+        return [np.asarray(values[tensor], order="C").view(tensor.dtype.type) for tensor in self.inputs]
+
+    def run_on(self, values: MutableMapping[Tensor, Array]) -> None:
+        """Add the outputs to `values`, which holds the inputs."""
+        results = self.run(*self.operands(values))
+        assert results is not None, "the inputs do not have the shapes that were compiled for"
+        values.update(zip(self.outputs, results, strict=True))

@@ -1,0 +1,97 @@
+"""Timing a session: against other runtimes in the same run, and kernel by kernel."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from goldnn.arithmetic import Array
+from goldnn.errors import InputError, UnsupportedError
+from goldnn.graph import Node, Origin
+from goldnn.native.runtime.measuring import peak_rate, time_steps
+from goldnn.native.runtime.program import NativeProgram
+from goldnn.reference import run_node
+from goldnn.reference.runner import Run
+from goldnn.session import Session
+
+ROUNDS = 10
+PAUSE_SECONDS = 0.1
+"""Long enough for any runtime's idle workers to stop spinning."""
+
+
+def medians(contenders: Mapping[str, Callable[[], object]], seconds: float = 1.0, threads: int = 1) -> dict[str, float]:
+    """Each contender's median seconds for a call. They take turns in blocks, so that all meet the same noise."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    clock = time.perf_counter
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            time.sleep(PAUSE_SECONDS if threads > 1 and len(contenders) > 1 else 0)
+            run()
+            end, after = clock() + seconds / ROUNDS, 0.0
+            while after < end:
+                before = clock()
+                run()
+                after = clock()
+                times[name].append(after - before)
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def litert_call(
+    model: bytes, inputs: Sequence[Array], threads: int, resolver: str = "AUTO"
+) -> Callable[[], list[Array]]:
+    """What a user of LiteRT pays for one run. Its default resolver uses XNNPACK."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+    except ImportError as error:
+        raise InputError("LiteRT is not installed", fix="install goldnn's `litert` extra") from error
+    try:
+        interpreter = Interpreter(
+            model_content=model, num_threads=threads, experimental_op_resolver_type=OpResolverType[resolver]
+        )
+        feeds = [(port["index"], array) for port, array in zip(interpreter.get_input_details(), inputs, strict=True)]
+        for index, array in feeds:
+            interpreter.resize_tensor_input(index, array.shape)
+        interpreter.allocate_tensors()
+    except (ValueError, RuntimeError) as error:
+        raise UnsupportedError(f"LiteRT refuses the model: {error}") from error
+    outputs = [port["index"] for port in interpreter.get_output_details()]
+
+    def run() -> list[Array]:
+        for index, array in feeds:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+@dataclass(frozen=True)
+class Timing:
+    operator: Origin | None
+    """None for a copy of results to the caller. Fused operators go by their last."""
+    kernel: str
+    seconds: float
+    multiply_adds: int = 0
+    peak: float | None = None
+    """The multiply-adds a second that the threads in use reach with this kernel's instruction, in registers alone."""
+
+
+def profile(session: Session, inputs: Sequence[Array], runs: int = 30) -> Iterator[Timing]:
+    """The median time of each kernel, or of each node that runs by its definition, in the order in which they run."""
+    arguments = [*inputs, *session.state.values()]
+    program = session.runner.program(session.graph, tuple(array.shape for array in arguments))
+    values = dict(zip(program.graph.arguments, arguments, strict=True))
+    for part in program.parts if isinstance(program, NativeProgram) else program.graph.nodes:
+        if isinstance(part, Node):
+            seconds = []
+            for _ in range(min(runs, 5)):
+                start = time.perf_counter()
+                run_node(part, values, Run(session.runner))
+                seconds.append(time.perf_counter() - start)
+            yield Timing(part.origin, f"{part.op}, by definition", statistics.median(seconds))
+        else:
+            part.run_on(values)
+            each = time_steps(part, part.operands(values), runs).tolist()
+            for step, took, shares in zip(part.image.steps, each, part.steps[:, 3].tolist(), strict=True):
+                peak = peak_rate(part.target, step.kernel.dot) * shares if step.kernel.dot else None
+                yield Timing(step.node.origin if step.node else None, step.kernel.name, took, step.multiply_adds, peak)

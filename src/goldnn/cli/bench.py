@@ -1,0 +1,97 @@
+"""goldnn bench"""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+from goldnn.cli import options
+from goldnn.cli.printing import print_json, say, table
+
+if TYPE_CHECKING:
+    from goldnn.bench import Timing
+
+_RESOLVERS = {
+    "litert": "AUTO",
+    "litert-optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+    "litert-reference": "BUILTIN_REF",
+}
+
+
+def command(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    against: Annotated[
+        Literal["litert", "litert-optimized", "litert-reference"] | None,
+        Option(help="Time that runtime too, in turns. `litert` is its default, XNNPACK."),
+    ] = None,
+    seconds: Annotated[float, Option(min=0.0, max=3600.0, metavar="S", help="How long to time each runtime.")] = 1.0,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    signature: options.Signature = None,
+    engine: options.Engine = "native",
+    threads: options.Threads = None,
+    arithmetic: options.Arithmetic = None,
+    seed: options.Seed = 0,
+    as_json: options.Json = False,
+) -> None:
+    """Time a model, whole and kernel by kernel."""
+    from goldnn import Session, bench, data, files
+    from goldnn.errors import InputError
+    from goldnn.native import thread_count
+    from goldnn.native.targets import host_target
+    from goldnn.tflite import to_bytes
+
+    if not seconds >= 0:
+        raise InputError(f"--seconds is {seconds}", fix="give a number")
+    session = Session(model, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
+    arrays = [feed.array for feed in data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)]
+    threads, target = thread_count(threads), host_target().name if engine == "native" else None
+    contenders = {"goldnn": lambda: session.run(*arrays)}
+    if against:
+        content = to_bytes(session.graph) if signature else files.read_bytes(model)
+        contenders[against] = bench.litert_call(content, arrays, threads, _RESOLVERS[against])
+    times = bench.medians(contenders, seconds, threads)
+    kernels = [*map(_facts, bench.profile(session, arrays))]
+    peer = (
+        {"name": against, "milliseconds": times[against] * 1e3, "ratio": times[against] / times["goldnn"]}
+        if against
+        else None
+    )
+
+    if as_json:
+        setting = {
+            "model": model,
+            "engine": engine,
+            "target": target,
+            "threads": threads,
+            "profile": session.profile.name,
+        }
+        print_json({**setting, "milliseconds": times["goldnn"] * 1e3, "against": peer, "kernels": kernels})
+        return
+    table(["operator", "kind", "kernel", "µs", "GMAC/s", "of peak"], map(_row, kernels))
+    say()
+    say(
+        f"goldnn: {times['goldnn'] * 1e3:.4g} ms ({target or engine}, {session.profile.name}, threads: {threads})",
+        bold=True,
+    )
+    if peer:
+        say(f"{against}: {peer['milliseconds']:.4g} ms, {peer['ratio']:.2f} times as long")
+
+
+def _facts(timing: "Timing") -> dict[str, Any]:
+    rate = timing.multiply_adds / timing.seconds if timing.multiply_adds and timing.seconds else None
+    return {
+        "operator": timing.operator and timing.operator.index,
+        "kind": timing.operator and timing.operator.kind,
+        "kernel": timing.kernel,
+        "microseconds": timing.seconds * 1e6,
+        "multiply_adds": timing.multiply_adds,
+        "multiply_adds_per_second": rate,
+        "share_of_peak": rate / timing.peak if rate and timing.peak else None,
+    }
+
+
+def _row(facts: dict[str, Any]) -> list[object]:
+    rate, share = facts["multiply_adds_per_second"], facts["share_of_peak"]
+    figures = [f"{facts['microseconds']:.2f}", rate and f"{rate / 1e9:.0f}", share and f"{share:.0%}"]
+    return [facts["operator"], facts["kind"], facts["kernel"], *figures]

@@ -1,0 +1,98 @@
+"""A model as an object file and a C header, for a board that has no Python."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from goldnn import __version__, files
+from goldnn.arithmetic import Array, Profile
+from goldnn.cases.formats.literals import identifier, template
+from goldnn.data import random_input
+from goldnn.errors import Error, UnsupportedError
+from goldnn.export.linking import link, single_plan
+from goldnn.graph import Tensor
+from goldnn.native.memory import lay_out
+from goldnn.native.targets import host_target, named_target
+from goldnn.session import Model, Session
+
+_C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"} | {
+    f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    name: str
+    """The prefix of the C names."""
+    target: str
+    profile: str
+    arena_bytes: int
+    files: dict[str, bytes]
+
+    def write(self, folder: files.PathLike) -> None:
+        for name, content in self.files.items():
+            files.write(Path(folder, name), content)
+
+
+def c_name(text: str) -> str:
+    """A C identifier that is not reserved, and not the name of the self-test's file."""
+    name = identifier(text)
+    return name if re.match("[A-Za-z]", name) and name.lower() != "main" else f"model_{name}"
+
+
+def _c_type(tensor: Tensor) -> str:
+    if tensor.dtype.name not in _C_TYPES:
+        raise UnsupportedError(f"{tensor.label} is {tensor.dtype}, which C has no type for")
+    return _C_TYPES[tensor.dtype.name]
+
+
+def _slack(golden: Array) -> float:
+    """Floats depend on the order of their sums, so they are held to 1e-4 of the output's magnitude."""
+    return 1e-4 * float(np.abs(golden[np.isfinite(golden)]).max(initial=0.01)) if golden.dtype.kind == "f" else 0
+
+
+def export_model(
+    model: Model,
+    target: str | None = None,
+    *,
+    name: str | None = None,
+    inputs: list[Array] | None = None,
+    seed: int = 0,
+    arithmetic: Profile | str | None = None,
+    signature: str | None = None,
+) -> Export:
+    """Compile a model for a target, by default this CPU. The self-test runs on `inputs`, or on seeded random ones."""
+    cpu = named_target(target) if target else host_target()
+    session = Session(model, engine="reference", arithmetic=arithmetic, signature=signature)
+    prefix = c_name(name or Path(session.graph.name).stem or "model")
+    if inputs is None:
+        generator = np.random.default_rng(seed)
+        inputs = [random_input(port, generator) for port in session.inputs]
+    arguments = [*inputs, *session.state.values()]
+    expected = [*session.run(*inputs), *session.state.values()]
+    graph = session.resized(*(array.shape for array in inputs)).program().graph
+    try:
+        plan = single_plan(graph, cpu)
+        image = lay_out(plan)
+        facts = {
+            "name": prefix,
+            "macro": prefix.upper(),
+            "version": __version__,
+            "target": cpu.name,
+            "profile": session.profile.name,
+            "graph": graph,
+            "arena_bytes": image.arena_bytes,
+            "c_type": _c_type,
+            "samples": arguments,
+            "goldens": [(golden, _slack(golden)) for golden in expected],
+        }
+        header, test = (
+            template(page, "goldnn.export").render(facts).encode() for page in ("model.h.jinja", "main.c.jinja")
+        )
+    except Error as error:
+        error.at(graph.name)
+        raise
+    content = {f"{prefix}.o": link(f"{prefix}_run", plan, image), f"{prefix}.h": header, "main.c": test}
+    return Export(prefix, cpu.name, session.profile.name, image.arena_bytes, content)

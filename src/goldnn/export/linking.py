@@ -1,0 +1,44 @@
+"""One object file with a plan's kernels, its constants, and a function that calls the steps in order."""
+
+from dataclasses import replace
+
+from goldnn.errors import UnsupportedError
+from goldnn.graph import Graph, Node, Tensor
+from goldnn.native.code import object_file
+from goldnn.native.ir import Function
+from goldnn.native.kernels import SYMBOL
+from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT, Image
+from goldnn.native.partition import partition
+from goldnn.native.plan import Plan
+from goldnn.native.targets import Target
+
+
+def single_plan(graph: Graph, target: Target) -> Plan:
+    """The plan of a specialized graph, all of which must have kernels."""
+    # A result that is a constant has to be copied out like any other.
+    copies: dict[Tensor, Tensor] = {t: t.shaped(t.shape) for t in graph.outputs if t.value is not None}
+    nodes = [*graph.nodes, *(Node("identity", (old,), (new,), proven=True) for old, new in copies.items())]
+    parts = partition(replace(graph, nodes=nodes, outputs=[copies.get(t, t) for t in graph.outputs]), target, threads=1)
+    if parts.declined:
+        reasons = dict.fromkeys(f"{node}: {reason}" for node, reason in parts.declined.items())
+        raise UnsupportedError("these operators have no native kernel:\n  " + "\n  ".join(reasons))
+    match parts.parts:
+        case [Plan() as plan] if ([*plan.inputs], [*plan.outputs]) == (parts.graph.arguments, parts.graph.results):
+            return plan
+    raise UnsupportedError("it has an empty input or output, or state that never changes")
+
+
+def link(symbol: str, plan: Plan, image: Image) -> bytes:
+    """Defines void symbol(const void *const inputs[], void *const outputs[], void *arena), and nothing else."""
+    f = Function(symbol, ["ptr", "ptr", "ptr"])
+    inputs, outputs, arena = f.parameters
+    callers = [(inputs + 8 * n).load_pointer() for n in range(len(plan.inputs))]
+    callers += [(outputs + 8 * n).load_pointer() for n in range(len(plan.outputs))]
+    constants, slots = f.table(image.constants), f.stack(8 * (FIRST_CALLER_SLOT + len(callers)))
+    for slot, base in ((CONSTANTS_SLOT, constants), (ARENA_SLOT, arena), *enumerate(callers, FIRST_CALLER_SLOT)):
+        (slots + 8 * slot).store(base)
+    names = {kernel: f"{symbol}_kernel{n}" for n, kernel in enumerate(dict.fromkeys(s.kernel for s in image.steps))}
+    for step, offset in zip(image.steps, image.argument_offsets, strict=True):
+        f.perform(names[step.kernel], slots, constants + offset, "i64 0", f"i64 {step.units}")
+    kernels = {name: kernel.text.replace(SYMBOL, name) for kernel, name in names.items()}
+    return object_file(f.text(), kernels, plan.target)
