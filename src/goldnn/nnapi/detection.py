@@ -1,5 +1,8 @@
 """NNAPI's operations on boxes, and those that hash and sample."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from goldnn.graph import Quantization, Tensor
@@ -27,6 +30,11 @@ def _check_coordinates(op: Operation) -> None:
 
 def _strides(op: Operation) -> tuple[float, float]:
     return op.number("height_stride"), op.number("width_stride")
+
+
+def _named(read: Callable[[str], float], *names: str) -> dict[str, Any]:
+    """Scalar operands as the attributes of the same names."""
+    return {name: read(name) for name in names}
 
 
 def _member(op: Operation, name: str, members: dict[int, str]) -> str:
@@ -79,8 +87,8 @@ def _propose_boxes(op: Operation) -> None:
         [op.channels_last(op["scores"]), op.channels_last(op["deltas"]), op["anchors"], op["image_sizes"]],
         op.outputs,
         strides=_strides(op),
-        **{name: op.integer(name) for name in ("max_candidates", "max_boxes")},
-        **{name: op.number(name) for name in ("iou_threshold", "min_size")},
+        **_named(op.integer, "max_candidates", "max_boxes"),
+        **_named(op.number, "iou_threshold", "min_size"),
     )
 
 
@@ -99,7 +107,7 @@ def _limit_boxes(op: Operation) -> None:
         op.outputs,
         max_boxes=op.integer("max_boxes"),
         decay=_member(op, "kernel", {0: "hard", 1: "linear", 2: "gaussian"}),
-        **{name: op.number(name) for name in ("score_threshold", "iou_threshold", "sigma", "decayed_threshold")},
+        **_named(op.number, "score_threshold", "iou_threshold", "sigma", "decayed_threshold"),
     )
 
 
@@ -112,7 +120,7 @@ def _limit_boxes(op: Operation) -> None:
     types=FLOATS,
 )
 def _detect(op: Operation) -> None:
-    thresholds = {name: op.number(name) for name in ("score_threshold", "iou_threshold")}
+    thresholds = _named(op.number, "score_threshold", "iou_threshold")
     require(min(thresholds.values()) >= 0, f"its thresholds {[*thresholds.values()]} must not be negative")
     limit = "boxes_per_class" if op.flag("by_class") else "classes_per_box"
     op.builder.node(
@@ -123,7 +131,7 @@ def _detect(op: Operation) -> None:
         first_label=int(op.flag("labels_background")),
         keeps_ties=False,
         packed=True,
-        **{name: op.integer(name) for name in ("max_boxes", limit)},
+        **_named(op.integer, "max_boxes", limit),
         **thresholds,
     )
 

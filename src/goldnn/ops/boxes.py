@@ -13,7 +13,7 @@ from goldnn.errors import RunError
 OFFSET_FIRST = Rule.named("float32-offset-away")
 """NNAPI's box operators add the zero point before they round."""
 
-_FIRST_BLOCK, _LARGEST_BLOCK = 48, 512
+_FIRST_BLOCK, _LARGEST_BLOCK = 64, 512
 
 
 def check_corners(boxes: Array) -> None:

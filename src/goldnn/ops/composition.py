@@ -13,22 +13,19 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile, Rule
+from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Tensor
+from goldnn.ops.chunks import Recurrence
 from goldnn.ops.registry import OPERATORS, ShapeFunction, attributes_of, blaming, call, evaluate, infer, operator
 
-MAX_EXPANDED_NODES = 8192
-"""A longer sequence runs by its definition, because unrolling it would cost more than it saves."""
+MAX_UNROLLED_NODES = 20_000
 
 FLOAT32 = Tensor(np.dtype(np.float32))
 
 Composition: TypeAlias = Callable[..., Sequence[Tensor]]
 _C = TypeVar("_C", bound=Composition)
 
-EXPANSIONS: dict[str, Callable[[Node], list[Node] | None]] = {}
-
-
-class _TooLong(Exception):
-    pass
+_COMPOSITIONS: dict[str, tuple[Composition, Recurrence | None]] = {}
 
 
 class Composer:
@@ -48,8 +45,8 @@ class Composer:
             node.rule = Profile.of("litert").rule(family if isinstance(family, str) else family(node))
         if all(tensor.value is not None for tensor in node.operands):
             return out.holding(*evaluate(node, [None] * len(inputs)))
-        if len(self.nodes) == MAX_EXPANDED_NODES:
-            raise _TooLong
+        if len(self.nodes) == MAX_UNROLLED_NODES:
+            raise UnsupportedError(f"step by step, it passes the limit of {MAX_UNROLLED_NODES:,} operators")
         shapes = infer(node)
         assert shapes is not None
         out.dims = shapes[0]
@@ -87,7 +84,9 @@ def _same_type(a: Tensor, b: Tensor) -> bool:
     return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
 
-def composite(shape: ShapeFunction, *, family: str | None = None) -> Callable[[_C], _C]:
+def composite(
+    shape: ShapeFunction, *, family: str | None = None, recurrence: Recurrence | None = None
+) -> Callable[[_C], _C]:
     """Declare an operator by its composition: like a definition, but it takes a `Composer` first and gives Tensors."""
 
     def declare(composition: _C) -> _C:
@@ -97,21 +96,17 @@ def composite(shape: ShapeFunction, *, family: str | None = None) -> Callable[[_
 
         vars(definition)["__signature__"] = inspect.signature(partial(composition, None))
         operator(shape, family=family)(definition)
-        EXPANSIONS[composition.__name__] = partial(_expand, composition)
+        _COMPOSITIONS[composition.__name__] = composition, recurrence
         return composition
 
     return declare
 
 
-def _expand(composition: Composition, node: Node) -> list[Node] | None:
-    if not node.proven:
-        return None
+def unroll(node: Node) -> list[Node]:
+    """Every step of a composite node whose operands have shapes, bound and proven."""
     composer = Composer()
-    try:
-        with blaming(node):
-            results = call(composition, node, [cast(Any, composer), *node.inputs])
-    except _TooLong:
-        return None
+    with blaming(node):
+        results = call(_COMPOSITIONS[node.op][0], node, [cast(Any, composer), *node.inputs])
     unclaimed = {step.outputs[0] for step in composer.nodes}
     renamed = {}
     for result, out in zip(results, node.outputs, strict=True):
@@ -126,5 +121,9 @@ def _expand(composition: Composition, node: Node) -> list[Node] | None:
 
 
 def expand(node: Node) -> list[Node] | None:
-    """Bound and proven nodes that compute the same as this one, or None if it has to run by its definition."""
-    return EXPANSIONS[node.op](node) if node.op in EXPANSIONS else None
+    """What the native engine runs in place of a proven composite node. For any other node, None."""
+    if node.op not in _COMPOSITIONS or not node.proven:
+        return None
+    _, recurrence = _COMPOSITIONS[node.op]
+    chunked = recurrence and recurrence.chunked(node)
+    return [chunked] if chunked else unroll(node)

@@ -19,7 +19,7 @@ def _hash_shape(seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, pack
     require(packing in get_args(Packing), "it has no type of projection")
     require(bits <= 32, f"a hash function has {bits} seeds, where 32 is the most")
     require(x.rank and x.shape[0], f"an input of shape {list(x.shape)} has no rows")
-    if weights and weights.size:
+    if weights:
         require_shape(weights, "weights", x.shape[0])
     return (functions * bits,) if packing == "bits" else (functions,)
 
@@ -34,7 +34,7 @@ def lsh_projection(seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, p
     keys = [seed.tobytes() for seed in seeds.data.astype("<f4").reshape(-1)]
     fingerprints = np.fromiter((Fingerprint64(key + row) for key in keys for row in rows), np.uint64)
     terms = fingerprints.view(np.int64).astype(np.float64).reshape(len(keys), len(rows))
-    if weights and weights.size:
+    if weights:
         terms *= weights.data
     bits = terms.cumsum(axis=1)[:, -1] > 0
     if packing == "bits":

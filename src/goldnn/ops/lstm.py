@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from goldnn.arithmetic import Rule
 from goldnn.graph import Quantization, Shape, Tensor
+from goldnn.ops.chunks import Recurrence
 from goldnn.ops.composition import Composer, composite
 from goldnn.ops.lstm_integer import IntegerCell, check_integer_operands
-from goldnn.ops.lstm_operands import Gate, LstmOperands
+from goldnn.ops.lstm_operands import AUX, STATES, Gate, LstmOperands
 from goldnn.ops.recurrence import Activation, FloatSteps, Timeline, initial_state
 
 
@@ -55,7 +56,9 @@ def _lstm_shapes(
     return shapes
 
 
-@composite(_lstm_shapes, family="lstm")
+@composite(
+    _lstm_shapes, family="lstm", recurrence=Recurrence(sequences=(0, AUX), states=(STATES.start, STATES.start + 1))
+)
 def lstm(
     net: Composer,
     x: Tensor,

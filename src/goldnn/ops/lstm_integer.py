@@ -14,6 +14,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule, tables, transcendental
 from goldnn.arithmetic.fixed_point import high_product, shift_away
+from goldnn.arithmetic.lookup import look_up
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Quantization, Tensor
 from goldnn.ops.composition import Composer
@@ -43,15 +44,15 @@ def clip16(x: Array) -> Array:
 def _curve_table(curve: Curve, bits: int, interpolated: bool) -> Array:
     x = np.arange(-(2**15), 2**15)
     if interpolated:  # the table's argument is 3x, with 12 bits of fraction
-        look_up = tables.interpolated_logistic if curve == "sigmoid" else tables.interpolated_tanh
-        return look_up(x, 3 << max(GATE_BITS - bits, 0), max(bits - GATE_BITS, 0)).astype(np.int16)
+        interpolate = tables.interpolated_logistic if curve == "sigmoid" else tables.interpolated_tanh
+        return interpolate(x, 3 << max(GATE_BITS - bits, 0), max(bits - GATE_BITS, 0)).astype(np.int16)
     compute = transcendental.logistic if curve == "sigmoid" else transcendental.tanh
     return compute(x, 15 - bits, bits=15).astype(np.int16)
 
 
 def squash(x: Array, curve: Curve, bits: int, interpolated: bool = False) -> Array:
     """The curve at int16 values with `bits` of fraction, with 15 bits of fraction."""
-    return np.take(_curve_table(curve, bits, interpolated), x.astype(np.int32) + 2**15).astype(np.int32)
+    return look_up(x.astype(np.int32) + 2**15, _curve_table(curve, bits, interpolated)).astype(np.int32)
 
 
 def _saturated_sum(first: Tensor, *others: Tensor) -> Array:

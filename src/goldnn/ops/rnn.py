@@ -2,6 +2,7 @@
 
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_shape
+from goldnn.ops.chunks import Recurrence
 from goldnn.ops.composition import Composer, composite
 from goldnn.ops.recurrence import Activation, FloatSteps, Timeline, given, initial_state, require_floats
 from goldnn.ops.registry import require
@@ -41,7 +42,7 @@ def _rnn_shapes(
     return shapes
 
 
-@composite(_rnn_shapes)
+@composite(_rnn_shapes, recurrence=Recurrence(sequences=(0, 5), states=(4,)))
 def rnn(
     net: Composer,
     x: Tensor,
@@ -80,7 +81,7 @@ def _gru_shapes(x: Tensor, state: Tensor | None, *parameters: Tensor | None, tim
     return shapes[0]
 
 
-@composite(_gru_shapes)
+@composite(_gru_shapes, recurrence=Recurrence(sequences=(0,), states=(1,)))
 def gru(
     net: Composer,
     x: Tensor,

@@ -58,10 +58,12 @@ def _read_detection(reader: "Reader", operation: Operation) -> None:
 
 @writes("detect")
 def _write_detection(writer: "Writer", node: Node) -> None:
-    settings, (images, _, columns) = dict(node.attributes), node.operands[1].shape
-    settings["classes"] = settings["classes"] or columns - 1
-    if images != 1 or (settings["packed"] and settings["classes_per_box"] > 1):
+    settings, scores = dict(node.attributes), node.operands[1]
+    settings["classes"] = settings["classes"] or scores.shape[2] - 1
+    if (scores.has_shape and scores.shape[0] != 1) or (settings["packed"] and settings["classes_per_box"] > 1):
         raise UnsupportedError(f"{_DETECTION} takes one image, and counts boxes where this counts their classes")
+    if settings["first_label"]:
+        raise UnsupportedError(f"{_DETECTION} does not count the background among its labels")
     if not settings["keeps_ties"]:  # for float32, a > t is a >= the next number after t
         for name, away in (("score_threshold", np.inf), ("iou_threshold", -np.inf)):
             settings[name] = np.nextafter(np.float32(settings[name]), np.float32(away))
@@ -75,12 +77,10 @@ def _write_detection(writer: "Writer", node: Node) -> None:
         t if t.dtype in (np.uint8, np.float32) else writer.apply("convert", t, out=Tensor(_FLOAT32))
         for t in node.operands
     ]
-    is_final = settings["first_label"] == 0 and all(tensor.dtype == _FLOAT32 for tensor in node.outputs)
+    is_final = all(tensor.dtype == _FLOAT32 for tensor in node.outputs)
     results = [tensor if is_final else Tensor(_FLOAT32, tensor.dims) for tensor in node.outputs]
     writer.operations.append(Operation(_DETECTION, inputs, results, custom_options=bytes(flexbuffers.Dumps(options))))
     if not is_final:
-        if settings["first_label"]:
-            raise UnsupportedError(f"{_DETECTION} does not count the background among its labels")
         for result, tensor in zip(results, node.outputs, strict=True):
             writer.apply("cast", result, out=tensor)
 

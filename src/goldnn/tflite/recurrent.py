@@ -1,7 +1,6 @@
 """The recurrent built-ins. They update their state in place, where a node takes it in and gives it back."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Quantization, Tensor
 from goldnn.ops import lstm_operands
 from goldnn.ops.bidirectional import Direction, add_bidirectional
-from goldnn.ops.composition import MAX_EXPANDED_NODES, expand
+from goldnn.ops.composition import unroll
 from goldnn.ops.registry import require
 from goldnn.tflite.table import Codec, Operation, Row, choice, option, reads, writes
 
@@ -31,11 +30,12 @@ _LSTM = _COMMON | {
 }
 _SEQUENCE = {"time_major": option("time_major")}
 _ONE_STEP = {"time_major": Codec(lambda _: True, lambda _: {})}
-_BASIC_KERNEL = 1
+_BASIC_KERNEL, _BASIC_STATES = 1, (1, 4)
 
 
 def _is_step(node: Node) -> bool:
-    return node.operands[0].rank == 2
+    x = node.operands[0]
+    return len(x.dims or x.nominal_shape or ()) == 2
 
 
 _LAYERS = [
@@ -99,7 +99,7 @@ for _row in _LAYERS:
 
 def _read_basic_lstm(reader: "Reader", operation: Operation) -> None:
     reader.node("basic_lstm", operation.inputs, operation.outputs)
-    for state, result in zip((operation.input(1), operation.input(4)), operation.outputs, strict=False):
+    for state, result in zip(map(operation.input, _BASIC_STATES), operation.outputs, strict=False):
         if state in reader.latest.values():
             reader.apply("identity", result, out=reader.successor(state))
 
@@ -165,16 +165,19 @@ def _write_layer(writer: "Writer", node: Node) -> None:
         return
     if not node.operands[0].is_float:
         raise UnsupportedError(f"TFLite's integer {node.op} keeps its state between runs, and this one does not")
-    steps = expand(replace(node, proven=all(tensor.has_shape for tensor in node.operands)))
-    if steps is None:
-        raise UnsupportedError(f"TFLite has no such {node.op}, and it unrolls to no {MAX_EXPANDED_NODES:,} fixed steps")
-    for step in steps:
+    if not all(tensor.has_shape for tensor in node.operands):
+        raise UnsupportedError(f"TFLite has no such {node.op}, and its steps depend on shapes that only a run can tell")
+    for step in unroll(node):
         writer.node(step.op, step.inputs, step.outputs, **step.attributes)
 
 
 @writes("basic_lstm")
 def _write_basic_lstm(writer: "Writer", node: Node) -> None:
     options = {"kernel_type": _BASIC_KERNEL, **(_COMMON["activation"].write("tanh") or {})}
-    # The kernel overwrites its state operands, so it is given copies.
-    inputs = [writer.apply("identity", t) if position in (1, 4) else t for position, t in enumerate(node.inputs)]
+    inputs = node.operands
+    # The kernel overwrites its state operands, so it is given copies that LiteRT can neither fold nor alias.
+    for position in _BASIC_STATES:
+        state = inputs[position]
+        inputs[position] = Tensor(state.dtype, state.dims, state.quantization)
+        writer.operations.append(Operation("MAXIMUM", [state, state], [inputs[position]]))
     writer.operations.append(Operation("LSTM", inputs, node.outputs, options))

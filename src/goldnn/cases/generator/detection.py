@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from goldnn.arithmetic import Array
 from goldnn.cases.generator.draft import Draft
 from goldnn.cases.generator.recipes import recipe
 from goldnn.graph import Quantization, State, Tensor
@@ -22,7 +23,7 @@ def detect(d: Draft) -> list[Tensor]:
         d.rng.random((1, count, classes + d.between(0, 1))),
     )
 
-    def stored(values: np.ndarray, scale: float, zero_point: int = 0) -> Tensor:
+    def stored(values: Array, scale: float, zero_point: int = 0) -> Tensor:
         if not d.quantized:
             return Tensor.constant(values.astype(np.float32))
         steps = np.clip(np.round(values / scale) + zero_point, 0, 255)
@@ -74,7 +75,7 @@ def lsh_projection(d: Draft, x: Tensor) -> Tensor:
 
 @recipe("MULTINOMIAL", "float32", (2, 2))
 def multinomial(d: Draft, logits: Tensor) -> Tensor:
-    drawn, position, following = _results(d.pick(np.int32, np.int64), np.int64, np.int64)
+    drawn, position, following = _results(np.int32 if d.chance() else np.int64, np.int64, np.int64)
     d.values[position] = np.zeros((), np.int64)
     d.state.append(State("generator", position, following, d.values[position]))
     seeds = d.ints([d.between(-(2**31), 2**31 - 1) for _ in range(2)])

@@ -125,7 +125,7 @@ def lstm(d: Draft, plain: bool = False) -> Tensor:
     attributes: dict[str, Any] = {"cell_clip": d.pick(0.0, 10.0, 0.75), "projection_clip": d.pick(0.0, 0.5)}
     if d.quantized:
         scales = tuple(d.scale(d.magnitude(4, 32) / 2**15) for _ in range(4))
-        attributes.update(gate_scales=tuple(map(float, np.float32(scales))), unprojected=unprojected.quantization)
+        attributes.update(gate_scales=scales, unprojected=unprojected.quantization)
     else:  # with no activation, LiteRT reads memory that it has not written
         attributes.update(activation=d.pick("tanh", "tanh", "tanh", "relu", "relu1", "relu6"))
     return _layer(d, "lstm", operands, hidden, time_major=time_major, **attributes)
