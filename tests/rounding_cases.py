@@ -273,6 +273,21 @@ RECIPES = {
 }
 
 
-def make(name, dtype, seed):
-    """A graph and its inputs."""
+def make(kind, seed):
+    """A graph and its inputs, for a kind such as `add:int8`."""
+    name, dtype = kind.split(":")
     return RECIPES[name](Draw(name, dtype, seed))
+
+
+def _types_for(name):
+    if "bias64" in name or "by-shifts" in name:
+        return ["int16"]
+    if name in ("dense-asymmetric", "local_response", "floor", "ceil", "round", "sign", "sin", "cos", "square"):
+        return ["float32"]
+    if name == "softmax-to-int16":
+        return ["uint8", "int8"]
+    quantized = ["int8", "int16"] if "int4" in name else ["uint8", "int8", "int16"]
+    return quantized if name == "quantize" else [*quantized, "float32"]
+
+
+KINDS = [f"{name}:{dtype}" for name in RECIPES for dtype in _types_for(name)]

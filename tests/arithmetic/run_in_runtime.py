@@ -2,12 +2,12 @@
 
     python run_in_runtime.py PROFILE FOLDER
 
-It imports nothing of goldnn, so it works in the environment of any release. Each model has a process of its own,
-because the reference aborts on some: those, and the ones that it refuses, get no result.
+It imports nothing of goldnn, so it works in the environment of any release. A model that the runtime refuses, or
+aborts on, gets no result; after an abort, a new process takes the rest.
 """
 
 import importlib
-import os
+import multiprocessing
 import sys
 from pathlib import Path
 
@@ -21,10 +21,10 @@ def run_micro(runtime, model, inputs):
     for position, array in enumerate(inputs):
         interpreter.set_input(array, position)
     interpreter.invoke()
-    outputs = {}
+    outputs = []
     while True:
         try:
-            outputs[str(len(outputs))] = interpreter.get_output(len(outputs))
+            outputs.append(interpreter.get_output(len(outputs)))
         except IndexError:
             return outputs
 
@@ -39,27 +39,30 @@ def run_litert(runtime, model, inputs, resolver):
     for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
         interpreter.set_tensor(details["index"], array)
     interpreter.invoke()
-    return {str(n): interpreter.get_tensor(d["index"]) for n, d in enumerate(interpreter.get_output_details())}
+    return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
 
-def main(profile, folder):
-    runtime = importlib.import_module(MODULES.get(profile, "ai_edge_litert.interpreter"))
-    for model in sorted(Path(folder).glob("*.tflite")):
-        if os.fork():
-            os.wait()
-            continue
+def run_all(runtime, profile, folder):
+    for feeds in sorted(folder.glob("*.in.npz")):
+        inputs, model = list(np.load(feeds).values()), feeds.with_suffix("").with_suffix(".tflite")
+        feeds.unlink()
         try:
-            inputs = list(np.load(model.with_suffix(".in.npz")).values())
             if profile == "tflm":
                 outputs = run_micro(runtime, model, inputs)
             else:
                 outputs = run_litert(runtime, model, inputs, "AUTO" if profile == "xnnpack" else "BUILTIN_REF")
-            np.savez(model.with_suffix(".out.npz"), **outputs)
+            np.savez(model.with_suffix(".out.npz"), *outputs)
         except (RuntimeError, ValueError) as error:
-            print(f"{model.name}: {error}", file=sys.stderr, flush=True)
-        finally:
-            os._exit(0)
+            print(f"{model.name}: {error}", file=sys.stderr)
+
+
+def main(profile, folder):
+    runtime = importlib.import_module(MODULES.get(profile, "ai_edge_litert.interpreter"))
+    while any(folder.glob("*.in.npz")):
+        child = multiprocessing.get_context("fork").Process(target=run_all, args=(runtime, profile, folder))
+        child.start()
+        child.join()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], Path(sys.argv[2]))

@@ -49,24 +49,6 @@ def output_rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Resca
     return Rescale.by(rule.multiplier(x.scale, weights.quantization.scales, over=out.scale), rule)
 
 
-def _sums(products: Products, x: Tensor, weights: Tensor, depth: int) -> Array:
-    """The exact sums of at most `depth` products each, held in floats."""
-    exact = exact_type(depth * reach(x) * reach(weights))
-    return products(centered(x, exact), centered(weights, exact))
-
-
-def _accumulators(sums: Array, bias: Tensor | None) -> Array:
-    whole = sums.astype(np.int64)
-    if bias is not None:
-        whole += bias.data.reshape(-1)
-    return whole
-
-
-def accumulate(products: Products, x: Tensor, weights: Tensor, bias: Tensor | None, depth: int) -> Array:
-    """The exact integer accumulators, where each sums at most `depth` products."""
-    return _accumulators(_sums(products, x, weights, depth), bias)
-
-
 def contract(
     products: Products,
     x: Tensor,
@@ -76,27 +58,28 @@ def contract(
     rule: Rule,
     clamp: Clamp,
     depth: int,
-    dynamic: Dynamic | None = None,
+    dynamic: Dynamic,
 ) -> Array:
-    """A whole layer. Unless `dynamic` says otherwise, a dynamic-range one gives each batch its own asymmetric range."""
+    """A whole layer, in floats, in integers or with a `dynamic` range, as its types say."""
     if not is_integer(x, weights, bias, out):
         if rule.formula == "quantize-inputs":
-            dynamic = dynamic or Dynamic(tuple(range(1, x.rank)), asymmetric=True)
             sums = dynamic.sums(products, real(x), weights, depth)
         else:
             sums = products(real(x), real(weights))
         return store(sums if bias is None else sums + real(bias).reshape(-1), out, clamp, rule)
 
-    sums = _sums(products, x, weights, depth)
+    bound = depth * reach(x) * reach(weights)
+    sums = products(centered(x, exact_type(bound)), centered(weights, exact_type(bound)))
+    offsets = np.zeros(1, np.int64) if bias is None else bias.data.reshape(-1).astype(np.int64)
     result = np.empty(sums.shape, out.dtype)
     if not result.size:
         return result
     rescale = output_rescale(x, weights, out, rule)
-    bound = depth * reach(x) * reach(weights) + (0 if bias is None else np.abs(bias.data, dtype=float).max())
+    fits = bound + np.abs(offsets, dtype=float).max() < 2**31
     rows, results = sums.reshape(-1, sums.shape[-1]), result.reshape(-1, sums.shape[-1])
     step = max(_CHUNK // rows.shape[1], 1)
     for start in range(0, len(rows), step):
-        whole = _accumulators(rows[start : start + step], bias)
-        scaled = rescale(whole if bound < 2**31 else rescale.widened(whole), out.zero_point)
+        whole = rows[start : start + step].astype(np.int64) + offsets
+        scaled = rescale(whole if fits else rescale.widened(whole), out.zero_point)
         results[start : start + step] = saturate(scaled, out, clamp, rule)
     return result

@@ -50,13 +50,6 @@ def correlate(window: Window, x: Array, weights: Array) -> Array:
     )
 
 
-def _conv_dynamic(x: Tensor, weights: Tensor) -> Dynamic:
-    """The reference quantizes a float input symmetrically only for one group whose filters share a scale."""
-    scales = weights.quantization.scales if weights.quantization else np.ones(1)
-    general = bool((scales != scales[0]).any()) or x.shape[-1] != weights.shape[-1]
-    return Dynamic(tuple(range(1, x.rank)), asymmetric=general, weights_first=general)
-
-
 def _conv_shape(
     x: Tensor,
     weights: Tensor,
@@ -88,8 +81,8 @@ def conv(
 ) -> Array:
     """Weights are [outputs, *kernel, inputs / groups], so their shape gives the number of groups."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
-    depth = math.prod(weights.shape[1:])
-    return contract(partial(correlate, window), x, weights, bias, out, rule, clamp, depth, _conv_dynamic(x, weights))
+    depth, dynamic = math.prod(weights.shape[1:]), Dynamic.of("conv", x, weights)
+    return contract(partial(correlate, window), x, weights, bias, out, rule, clamp, depth, dynamic)
 
 
 def correlate_channels(window: Window, x: Array, weights: Array) -> Array:
@@ -136,7 +129,8 @@ def depthwise_conv(
 ) -> Array:
     """Weights are [1, *kernel, inputs * multiplier]; output c * multiplier + j reads input c."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
-    return contract(partial(correlate_channels, window), x, weights, bias, out, rule, clamp, math.prod(window.kernel))
+    depth, dynamic = math.prod(window.kernel), Dynamic.of("depthwise_conv", x, weights)
+    return contract(partial(correlate_channels, window), x, weights, bias, out, rule, clamp, depth, dynamic)
 
 
 def transposed_geometry(
@@ -208,4 +202,5 @@ def transpose_conv(
 ) -> Array:
     """Weights are [outputs, *kernel, inputs / groups]. Padding crops the result; a negative pad extends it."""
     products = partial(scatter_products, *transposed_geometry(x, weights, shape, stride, padding))
-    return contract(products, x, weights, bias, out, rule, clamp, math.prod(weights.shape[1:]))
+    depth, dynamic = math.prod(weights.shape[1:]), Dynamic.of("transpose_conv", x, weights)
+    return contract(products, x, weights, bias, out, rule, clamp, depth, dynamic)

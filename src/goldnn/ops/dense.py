@@ -35,7 +35,7 @@ def dense(
 ) -> Array:
     """Weights are [outputs, depth]. The input is cut into rows of that depth, whatever its shape."""
     outputs, depth = weights.shape
-    rows, dynamic = x.holding(x.data.reshape(-1, depth)), Dynamic(asymmetric=asymmetric_inputs)
+    rows, dynamic = x.holding(x.data.reshape(-1, depth)), Dynamic.of("dense", x, weights, asymmetric_inputs)
     result = contract(lambda a, b: a @ b.T, rows, weights, bias, out, rule, clamp, depth, dynamic)
     return result.reshape(*x.shape[:-1], outputs) if keep_dims else result
 
@@ -72,7 +72,7 @@ def matmul(
         sums: Array = left @ (right.mT if transpose_b else right)
         return sums
 
-    rows, dynamic = a.holding(a.data.mT) if transpose_a else a, Dynamic(asymmetric=asymmetric_inputs)
+    rows, dynamic = a.holding(a.data.mT) if transpose_a else a, Dynamic.of("matmul", a, b, asymmetric_inputs)
     if _is_unscaled(a, b, out):
         return products(rows.data.astype(np.int64), b.data.astype(np.int64)).astype(out.dtype)
     return contract(products, rows, b, None, out, rule, NO_CLAMP, rows.shape[-1], dynamic)

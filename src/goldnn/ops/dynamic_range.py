@@ -19,42 +19,66 @@ def exact_type(bound: float) -> type[np.floating]:
     return np.float32 if bound <= 2**24 else np.float64
 
 
-def _symmetric(values: Array, axes: Shape) -> tuple[Array, Array]:
-    peak = np.abs(values).max(axes, keepdims=True, initial=0)
-    peak = np.where(peak == 0, 127, peak)
-    return np.clip(round_away(values * (127 / peak)), -127, 127), peak / 127
+def _step(least: Array, greatest: Array) -> Array:
+    return np.where(least == greatest, 1, (greatest.astype(np.float64) - least.astype(np.float64)) / 255)
 
 
-def _asymmetric(values: Array, axes: Shape) -> tuple[Array, Array]:
-    least, greatest = (extreme(values, axes, keepdims=True, initial=0).astype(float) for extreme in (np.min, np.max))
-    step = np.where(least == greatest, 1, (greatest - least) / 255)
-    # The zero point is worked out from the end that lies nearer to it.
-    anchored = np.where(128 - least / step < 127 + greatest / step, -128 - least / step, 127 - greatest / step)
-    zero_point, scale = round_away(np.clip(anchored, -128, 127)).astype(np.float32), step.astype(np.float32)
-    return np.clip(round_away(zero_point + values * (1 / scale)), -128, 127) - zero_point, scale
+def _peak(least: Array, greatest: Array) -> Array:
+    return np.where(least == greatest, 127, np.maximum(-least, greatest))
 
 
 @dataclass(frozen=True)
 class Dynamic:
-    """How a layer quantizes its input."""
+    """How a layer quantizes its input. Its steps are elementwise, given the range, where least <= 0 <= greatest."""
 
-    axes: Shape = (-1,)
-    """The elements along these axes share a scale."""
-    asymmetric: bool = False
+    axes: Shape
+    """The elements along these axes share a range."""
+    asymmetric: bool
     weights_first: bool = False
     """Sums are multiplied by the weights' scale and then by the input's, not by the product of the two."""
+
+    @staticmethod
+    def of(op: str, x: Tensor, weights: Tensor, asymmetric_inputs: bool = False) -> "Dynamic":
+        """Each row of a matrix product has a range, and each image of a convolution."""
+        if op in ("dense", "matmul"):
+            return Dynamic((-1,), asymmetric_inputs)
+        # The range is symmetric only for a plain convolution of one group, whose filters share a scale.
+        scales = weights.quantization.scales if weights.quantization else np.ones(1)
+        is_simple = op == "conv" and x.shape[-1] == weights.shape[-1] and bool((scales == scales[0]).all())
+        return Dynamic(tuple(range(1, x.rank)), not is_simple, weights_first=op == "conv" and not is_simple)
+
+    def scale(self, least: Array, greatest: Array) -> Array:
+        return _step(least, greatest).astype(np.float32) if self.asymmetric else _peak(least, greatest) / 127
+
+    def gain(self, least: Array, greatest: Array) -> Array:
+        """The scale's reciprocal, rounded as the reference rounds it."""
+        return 1 / self.scale(least, greatest) if self.asymmetric else 127 / _peak(least, greatest)
+
+    def zero_point(self, least: Array, greatest: Array) -> Array:
+        """Of an asymmetric range. It is worked out from the end that lies nearer to it."""
+        below, above = least / _step(least, greatest), greatest / _step(least, greatest)
+        anchored = np.where(128 - below < 127 + above, -128 - below, 127 - above)
+        return round_away(np.clip(anchored, -128, 127)).astype(np.float32)
+
+    def quantized(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
+        """Stored values, still as floats."""
+        scaled = values * gain + zero_point if self.asymmetric else values * gain
+        return round_away(np.clip(scaled, -128 if self.asymmetric else -127, 127))
+
+    def centered(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
+        return self.quantized(values, gain, zero_point) - zero_point
+
+    def real_sums(self, sums: Array, scale: Array, weight_scales: Array) -> Array:
+        whole = sums.astype(np.float32)
+        scaled: Array = whole * weight_scales * scale if self.weights_first else whole * (scale * weight_scales)
+        return scaled
 
     def sums(self, products: Products, values: Array, weights: Tensor, depth: int) -> Array:
         """The real sums, in float32, of at most `depth` products each."""
         assert weights.quantization is not None
-        steps, scales = (_asymmetric if self.asymmetric else _symmetric)(values, self.axes)
+        bounds = [extreme(values, self.axes, keepdims=True, initial=0) for extreme in (np.min, np.max)]
+        zero_point = self.zero_point(*bounds) if self.asymmetric else 0
+        steps = self.centered(values, self.gain(*bounds), zero_point)
         exact = exact_type(depth * 255 * reach(weights))
-        sums = products(steps.astype(exact, copy=False), centered(weights, exact)).astype(np.float32, copy=False)
-        each = weights.quantization.scales
-        scaled: Array = sums * each * scales if self.weights_first else sums * (scales * each)
-        return scaled
-
-
-def dynamic_products(rows: Array, weights: Tensor, asymmetric: bool) -> Array:
-    """Float rows [n, depth] times quantized weights [outputs, depth], giving [n, outputs]."""
-    return Dynamic(asymmetric=asymmetric).sums(lambda a, b: a @ b.T, rows, weights, weights.shape[-1])
+        sums = products(steps.astype(exact, copy=False), centered(weights, exact))
+        return self.real_sums(sums, self.scale(*bounds), weights.quantization.scales)

@@ -9,6 +9,7 @@ from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.tables import interpolate, interpolation_table
 from goldnn.graph import Tensor
+from goldnn.ops.registry import broadcast, operator
 from goldnn.ops.values import are_narrow, real, store
 
 Function: TypeAlias = Callable[[Array], Array]
@@ -43,3 +44,9 @@ def apply(function: Function, x: Tensor, out: Tensor, rule: Rule) -> Array:
         table = interpolation_table(function, np.float32(x.scale), 0, np.float32(out.scale))
         return interpolate(table, x.data.astype(np.int32)).astype(out.dtype)
     return tabulated(lambda each: store(function(real(each)), out, rule=rule), x, out)
+
+
+@operator(broadcast, elementwise=True)
+def formula(*operands: Tensor, out: Tensor, function: Callable[..., Array]) -> Array:
+    """Any elementwise function of stored values. Only rewrites make such a node."""
+    return function(*(operand.data for operand in operands)).astype(out.dtype)

@@ -12,16 +12,10 @@ from goldnn.native.rewrites.common import producers_of
 from goldnn.ops.composition import FLOAT32, Composer
 from goldnn.ops.convolution import conv_window
 from goldnn.ops.dynamic_range import Dynamic
-from goldnn.ops.registry import broadcast, call, operator
+from goldnn.ops.registry import call
 from goldnn.ops.values import NO_CLAMP, centered, reach, store
 
 _UNIT = Quantization(1)
-
-
-@operator(broadcast, elementwise=True)
-def formula(*operands: Tensor, out: Tensor, function: Callable[..., Array]) -> Array:
-    """Any elementwise function of stored values. Only rewrites make such a node."""
-    return function(*(operand.data for operand in operands)).astype(out.dtype)
 
 
 def _extreme(net: Composer, x: Tensor, axes: Shape, kind: str) -> Tensor:
