@@ -12,7 +12,7 @@ class Neon(Target):
     """LLVM finds SMLAL, SQXTN and the rest in the plain forms."""
 
     architecture = "aarch64"
-    registers = 31
+    registers = 26  # LLVM loads well ahead of SMLAL, and would spill a larger tile
     byte_dot = word_dot = _WORDS
 
     def look_up(self, table: Pointer, index: Value) -> Value:
@@ -32,6 +32,7 @@ class Neon(Target):
 
 
 class NeonDot(Neon):
+    registers = 31
     byte_dot = Dot(np.dtype(np.int8), np.dtype(np.int8), 4)
 
     def dot(self, sums: Value, x: Value, w: Value) -> Value:

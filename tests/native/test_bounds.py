@@ -1,0 +1,57 @@
+"""No kernel touches a byte outside its buffers: each lies against an unreadable page, first at one end, then the other."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+from goldnn.native.code import library
+from native_layers import HOST_TARGETS, KINDS, assert_equals_definition, compiled, layer
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+KERNEL = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+def protect(array, access):
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.size), access) == 0
+
+
+def fenced(array, at_end, writable):
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, (-(-array.nbytes // page) + 2) * page), np.uint8)
+    inside = memory[page:-page]
+    copy = (
+        (inside[inside.size - array.nbytes :] if at_end else inside[: array.nbytes])
+        .view(array.dtype)
+        .reshape(array.shape)
+    )
+    copy[...] = array
+    protect(memory[:page], 0)
+    protect(memory[-page:], 0)
+    if not writable:
+        protect(inside, mmap.PROT_READ)
+    return copy
+
+
+@pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
+@pytest.mark.parametrize("kind", KINDS)
+def test_kernels_stay_inside_their_buffers(kind, target):
+    first = 100 * HOST_TARGETS.index(target)
+    for seed in range(first, first + 4):
+        graph, inputs = layer(kind, seed)
+        (stretch,) = compiled(graph, target).parts
+        image = stretch.image
+        for at_end in (False, True):
+            # The arena starts out as noise, and the units run backward, since neither may matter.
+            arena = np.random.default_rng(seed).integers(0, 256, image.arena_bytes, np.uint8)
+            outputs = [fenced(np.ones(tensor.shape, tensor.dtype), at_end, True) for tensor in stretch.outputs]
+            buffers = [fenced(image.constants, at_end, False), fenced(arena, at_end, True)]
+            buffers += [*(fenced(array, at_end, False) for array in inputs), *outputs]
+            slots = np.array([buffer.ctypes.data for buffer in buffers])
+            for step, offset in zip(image.steps, image.argument_offsets, strict=True):
+                kernel = KERNEL(library(target).address(step.kernel.text))
+                for unit in reversed(range(step.units)):
+                    kernel(slots.ctypes.data, int(slots[0]) + offset, unit, unit + 1)
+            assert_equals_definition(graph, inputs, outputs, what=f"seed {seed}")

@@ -1,0 +1,151 @@
+"""Each kernel against its definition, on every target that this CPU can run."""
+
+import numpy as np
+import pytest
+
+from goldnn.arithmetic import PROFILES, Profile
+from goldnn.graph import Builder, Quantization, Tensor
+from goldnn.native.code import assembly
+from goldnn.native.partition import partition
+from goldnn.native.targets import TARGETS, Target
+from goldnn.native.targets.x86 import Avx512Vnni, AvxVnni
+from goldnn.ops.values import NO_CLAMP, RELU
+from native_layers import HOST_TARGETS, KINDS, Layers, assert_equals_definition, compiled, layer, specialized
+
+every_target = pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
+
+
+def check(graph, inputs, target, arithmetic="litert", what=""):
+    program = compiled(graph, target, arithmetic)
+    assert not program.declined, what
+    assert_equals_definition(graph, inputs, program(inputs, None), arithmetic, what)
+    return [step.kernel for step in program.parts[0].image.steps]
+
+
+@every_target
+@pytest.mark.parametrize("kind", KINDS)
+def test_kernel_equals_definition(kind, target):
+    first = 100 * HOST_TARGETS.index(target)
+    for seed in range(first, first + 10):
+        check(*layer(kind, seed), target, what=f"seed {seed}")
+
+
+@every_target
+def test_every_tail_of_channels_and_pixels(target):
+    for count in range(1, 2 * target.lanes + 2):
+        layers = Layers(count, "int8")
+        x = layers.input(1, 1, count, count)
+        layers.weighted("conv", x, (count, 1, 1, count), 0, count)
+        layers.weighted("depthwise_conv", x, (1, 3, 3, count), 3, 9, padding="same")
+        layers.apply("add", x, layers.input(*x.dims))
+        layers.apply("tanh", x)
+        check(layers.graph(), list(layers.feeds.values()), target, what=f"{count} channels and pixels")
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_profile_runs_natively(profile):
+    for seed, kind in enumerate(
+        ["conv", "depthwise_conv", "dense", "binary", "unary", "quantize", "pool", "reduce"] * 2
+    ):
+        graph, inputs = layer(kind, seed, ["int8", "uint8"][seed // 8])
+        check(graph, inputs, HOST_TARGETS[seed % 2 * -1], profile, f"{kind} {seed}")
+
+
+def every_sum(multipliers, bias, zero_point, clamp):
+    """A layer whose sums take every value from bias - 32,000 to bias + 32,000, so that it meets every step."""
+    sums = np.arange(-32000, 32000)
+    coarse, fine = np.divmod(sums, 127)
+    x = Tensor(np.int8, (len(sums), 3), Quantization(1.0))
+    weights = Tensor.constant(np.tile(np.int8([1, 127, 127]), (len(bias), 1)), Quantization(multipliers, 0, 0))
+    builder, out = Builder(), Tensor(np.int8, None, Quantization(0.9999999, zero_point))
+    builder.apply("dense", x, weights, Tensor.constant(np.int32(bias)), out=out, clamp=clamp)
+    return builder.graph([x], [out]), [np.stack([fine, coarse // 2, coarse - coarse // 2], axis=1).astype(np.int8)]
+
+
+@every_target
+@pytest.mark.parametrize("rule", ["two-step", "two-step-up", "one-step", "short", "float64", "float32-even"])
+def test_rescaling_steps_at_the_very_same_sums(rule, target):
+    rng, profile = np.random.default_rng(0), Profile.of("litert").override({"dense": rule})
+    for exponents in ([-7.9, -4], [-13, -8], [-2, 6], [-34, -15]):
+        for zero_point, clamp in ((-128, RELU), (5, NO_CLAMP)):
+            multipliers = 2 ** rng.uniform(*exponents, 16)
+            # Each channel's sums are centered on a step, however far away its multiplier puts that.
+            bias = np.clip((rng.integers(-2, 3, 16) + 0.5) / multipliers, -(2**30), 2**30)
+            if exponents[0] == -7.9 and clamp == RELU:
+                bias = np.full(16, 31000)
+            check(*every_sum(multipliers, bias, zero_point, clamp), target, profile, f"{exponents} {zero_point}")
+
+
+@every_target
+def test_a_bias_beyond_32_bits_stays_native(target):
+    x = Tensor(np.int16, (40, 1), Quantization(1.0))
+    weights = Tensor.constant(np.int8([[127], [-127], [5]]), Quantization([1e-7, 3e-8, 0.01], 0, 0))
+    builder, out = Builder(), Tensor(np.int16, None, Quantization(1.0))
+    builder.apply("dense", x, weights, Tensor.constant(np.int64([2**36, -(2**38), 7])), out=out)
+    inputs = [np.linspace(-32768, 32767, 40).astype(np.int16)[:, None]]
+    check(builder.graph([x], [out]), inputs, target, Profile.of("litert").override({"dense": "short"}))
+
+
+def test_sums_that_may_overflow_are_left_to_the_definition():
+    x = Tensor(np.int8, (1, 70_000), Quantization(1.0, 127))
+    builder, weights = Builder(), Tensor.constant(np.full((1, 70_000), -128, np.int8), Quantization(2.0**-25))
+    graph = builder.graph([x], [builder.apply("dense", x, weights, out=Tensor(np.int8, None, Quantization(1.0)))])
+    program = compiled(graph, HOST_TARGETS[0])
+    assert list(program.declined.values()) == ["its sums may pass 32 bits"]
+    assert program([np.full(x.dims, -128, np.int8)], None)[0].item() == round(70_000 * 255 * 128 / 2**25)
+
+
+@every_target
+@pytest.mark.parametrize("op", ["exp", "log", "tanh", "logistic"])
+def test_float_functions_keep_their_precision_everywhere(op, target):
+    magnitudes = np.concatenate([np.geomspace(1e-44, 3e38, 3000), np.linspace(0, 110, 3000), [np.inf, np.nan]])
+    values = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    builder, x = Builder(), Tensor(np.float32, values.shape)
+    program = compiled(builder.graph([x], [builder.apply(op, x)]), target)
+    assert not program.declined
+    with np.errstate(all="ignore"):
+        wide = values.astype(float)
+        expected = (1 / (1 + np.exp(-wide)) if op == "logistic" else getattr(np, op)(wide)).astype(np.float32)
+    np.testing.assert_allclose(program([values], None)[0], expected, rtol=1e-6, atol=1e-38)
+
+
+class EmulatedAvxVnni(AvxVnni):
+    dot = Target.dot
+
+
+class EmulatedAvx512Vnni(Avx512Vnni):
+    """A CPU without AVX-512 also lacks its packing and rounding, so those take their plain forms too."""
+
+    dot, narrow, rounds_down = Target.dot, Target.narrow, False
+
+
+@pytest.mark.skipif(TARGETS["avx2"] not in HOST_TARGETS, reason="needs AVX2")
+@pytest.mark.parametrize("emulated", [EmulatedAvxVnni, EmulatedAvx512Vnni])
+def test_vnni_kernels_are_exact_on_a_cpu_without_it(emulated):
+    target = emulated("emulated", TARGETS["avx2"].features)
+    for seed, kind in enumerate(["conv", "depthwise_conv", "dense"] * 2):
+        check(*layer(kind, seed, ["int8", "uint8"][seed % 2]), target)
+
+
+@pytest.mark.parametrize(
+    ("name", "instruction"),
+    [
+        ("avx512-vnni", "vpdpbusd"),
+        ("avx-vnni", "vpdpbusd"),
+        ("avx2", "vpmaddwd"),
+        ("neon-dot", "sdot"),
+        ("neon", "smlal"),
+    ],
+)
+@pytest.mark.parametrize("shape", [(56, 24, 144), (14, 384, 64), (7, 960, 320), (1, 1280, 1000)])
+def test_the_inner_loop_multiplies_without_spilling(name, instruction, shape):
+    (size, inputs, outputs), layers = shape, Layers(0, "int8")
+    layers.weighted("conv", layers.input(1, size, size, inputs), (outputs, 1, 1, inputs), 0, inputs)
+    (plan,) = partition(specialized(layers.graph()), TARGETS[name], 1).parts
+    (kernel,) = {step.kernel for step in plan.steps if step.kernel.dot}
+    blocks = assembly(kernel.text, TARGETS[name]).split("\n.LBB")
+    (block,) = (block for block in blocks if instruction in block)
+    label = block.partition(":")[0]
+    inner = block[: block.index(f".LBB{label}\n")]
+    assert instruction in inner
+    assert "rsp" not in inner and "[sp" not in inner
