@@ -23,6 +23,16 @@ class Outcome(NamedTuple):
     """off by one, wrong values, wrong outputs (their number, type or shape), refused, failed, crashed or hung."""
     operators: tuple[str, ...]
     details: str
+    is_saturated: bool = False
+    """The wrong values that it shows should all have been at a limit of their type."""
+
+    def is_like(self, larger: "Outcome") -> bool:
+        """Whether this can be taken for the fault that a larger case showed."""
+        if self.is_saturated and not larger.is_saturated:  # a crop has unbalanced a sum, and it may overflow
+            return False
+        # Depth turns a difference of one into a larger one, so a part of a graph may show the milder symptom.
+        is_milder = (self.symptom, larger.symptom) == ("off by one", "wrong values")
+        return self.symptom == larger.symptom or (is_milder and len(self.operators) < len(larger.operators))
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Examiner:
         case, outcome = self._reduced(trial, crops=True)
         if outcome is None:
             outcome = first._replace(details=f"{first.details}\nit did not happen again on a second try")
-        return Finding(trial, count, *outcome, case)
+        return Finding(trial, count, outcome.symptom, outcome.operators, outcome.details, case)
 
     def _reduced(self, trial: Trial, crops: bool) -> tuple[Case, Outcome | None]:
         """The smallest case that shows the trial's symptom."""
@@ -62,11 +72,7 @@ class Examiner:
 
         def fails(graph: Graph, inputs: Sequence[Array]) -> bool:
             candidate = self._tolerant(golden_case(case.name, graph, inputs, self.plan.profile, self.plan.engine))
-            # Depth turns a difference of one into a larger one, so a part of a graph may show the milder symptom.
-            is_part = len(graph.nodes) < len(smallest[-1][0].to_graph().nodes)
-            symptom = smallest[-1][1].symptom
-            alike = (symptom, "off by one") if is_part and symptom == "wrong values" else (symptom,)
-            if (outcome := self._outcome(candidate)) is None or outcome.symptom not in alike:
+            if (outcome := self._outcome(candidate)) is None or not outcome.is_like(smallest[-1][1]):
                 return False
             smallest.append((candidate, outcome))
             return True
@@ -84,7 +90,7 @@ class Examiner:
         return replace(case, tolerance=criteria)
 
     def _outcome(self, case: Case) -> Outcome | None:
-        operators = tuple(dict.fromkeys(node.origin.kind for node in case.to_graph().nodes if node.origin))
+        operators = tuple(node.origin.kind for node in case.to_graph().nodes if node.origin)
         try:
             outputs = self.device.run(case, case.inputs)
         except DeviceError as error:
@@ -94,4 +100,10 @@ class Examiner:
         if verdict.reason or not all(mismatch.elements for mismatch in verdict.mismatches.values()):
             return Outcome("wrong outputs", operators, verdict.details)
         symptom = "wrong values" if self._tolerant(case, steps=1).mismatches(outputs) else "off by one"
-        return Outcome(symptom, operators, verdict.details)
+        results = case.to_graph().outputs
+        is_saturated = all(
+            results[position].is_quantized and element.expected in results[position].limits
+            for position, mismatch in verdict.mismatches.items()
+            for element in mismatch.elements
+        )
+        return Outcome(symptom, operators, verdict.details, is_saturated)

@@ -8,7 +8,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.case import Case
 from goldnn.cases.comparison import Tolerance
-from goldnn.cases.generator.dice import MAX_ELEMENTS
+from goldnn.cases.generator.dice import MAX_CHANNELS, MAX_ELEMENTS
 from goldnn.cases.generator.draft import TYPES, Draft
 from goldnn.cases.generator.recipes import RECIPES
 from goldnn.errors import InputError
@@ -115,10 +115,10 @@ def _links(type_: str, among: Collection[str]) -> list[str]:
 
 def _chain(d: Draft, links: Sequence[str]) -> list[Tensor]:
     """Each operator takes the last one's result, and may take an earlier one's too."""
-    results = [d.input(d.shape(4))]
+    results = [d.input(d.shape(4, large=d.chance(0.05)))]
     for _ in range(d.between(2, _MAX_LINKS)):
         fitting = [name for name in links if results[-1].rank in (RECIPES[name].ranks or ())]
-        if not fitting or results[-1].size > 4 * MAX_ELEMENTS:
+        if not fitting or results[-1].size > MAX_ELEMENTS or max(results[-1].shape[-1:], default=0) > MAX_CHANNELS:
             break
         common = [name for name in _COMMON if name in fitting]
         d.kind = d.pick(*common) if common and d.chance(0.4) else d.pick(*fitting)

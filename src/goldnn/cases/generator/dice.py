@@ -12,7 +12,10 @@ from goldnn.graph import Shape
 
 Choice = TypeVar("Choice")
 
-MAX_ELEMENTS = 6000
+MAX_ELEMENTS = 40_000
+_USUAL_ELEMENTS = 6000
+MAX_CHANNELS = 500
+"""LiteRT's softmax aborts on 512 equal logits."""
 
 
 class Dice:
@@ -45,15 +48,15 @@ class Dice:
     def channels(self) -> int:
         """Every remainder of every vector width up to 64 occurs, and so do the round sizes of real models."""
         if self.chance(0.03):
-            return self.between(131, 500)
+            return self.between(131, MAX_CHANNELS)
         return self.pick(self.between(1, 8), self.between(1, 33), self.between(1, 130), 8 * self.between(1, 12))
 
-    def shape(self, rank: int) -> Shape:
-        """A small batch first, channels last."""
-        sizes = [self.between(1, self.pick(4, 9, 20)) for _ in range(rank)]
+    def shape(self, rank: int, large: bool = False) -> Shape:
+        """A small batch first, channels last. A large one spans several of a device's tiles."""
+        sizes = [self.between(1, 70 if large else self.pick(4, 9, 20)) for _ in range(rank)]
         if rank:
             sizes[0], sizes[-1] = self.pick(1, 1, 2, 3) if rank > 3 else sizes[0], self.channels()
-        while math.prod(sizes) > MAX_ELEMENTS:
+        while math.prod(sizes) > (MAX_ELEMENTS if large else _USUAL_ELEMENTS):
             axis = int(np.argmax(sizes[:-1]))
             sizes[axis] = (sizes[axis] + 1) // 2
         return tuple(sizes)

@@ -26,6 +26,7 @@ TYPES = {
 
 # Results are seldom so much finer than their operands, and LiteRT refuses, aborts or overflows not far beyond.
 _MAX_GAIN = 50
+_FINEST = 2.0**-26  # in smaller steps, the 6 of RELU6 overflows 32 bits
 # Runtimes fill these operators' tables from the platform's C library, whose last bit decides a near tie.
 _FROM_LIBM = ("gelu", "elu", "exp", "log")
 
@@ -126,7 +127,7 @@ class Draft(Dice):
         values = values[np.isfinite(values)].astype(np.float64)
         least, greatest = values.min(initial=0), values.max(initial=0)
         width = 2 * max(-least, greatest) if self.dtype == np.int16 else greatest - least
-        scale = self.scale(max((width or 1) * self.magnitude(0.8, 1.8) / (high - low), finest))
+        scale = self.scale(max((width or 1) * self.magnitude(0.8, 1.8) / (high - low), finest, _FINEST))
         if onto_tie and not self.dyadic and values.size and (steps := abs(self.rng.choice(values)) / scale) > 4:
             scale *= steps / (math.floor(steps) + 0.5)  # one element within float32's precision of a tie
         zero = np.clip(round((low + high - (least + greatest) / scale) / 2), low, high)

@@ -17,6 +17,9 @@ _MAX_INT32_DEPTH = 2**31 // (2**15 * 2**7) // 2
 """16-bit inputs and a bias of their sums' size cannot overflow 32 bits in so many products."""
 _MAX_STEPS = 2**24
 """What an activation cuts off must not overflow when it is rescaled either."""
+_MAX_MULTIPLIER = 48
+"""Runtimes rescale 64-bit sums rightly only by less than 128, and a scale may yet be rounded down."""
+_MAX_DEPTH = 8192
 
 
 def weights_for(d: Draft, shape: Shape, axis: int | None, depth: int) -> Tensor:
@@ -68,11 +71,15 @@ def _layer(
     offsets = biased * np.round((sums.std() + 1) * d.rng.uniform(-1, 1, channels) - d.pick(0, 1, 1) * sums.mean(0))
     results = (sums + offsets) * units
     room = 1 if clamp == NO_CLAMP else 1.2  # so that the activation's bounds are not just the type's
-    out = d.fitted(room * np.clip(results, *clamp), finest=np.abs(results).max() / _MAX_STEPS)
+    out = d.fitted(
+        room * np.clip(results, *clamp), finest=max(np.abs(results).max() / _MAX_STEPS, units.max() / _MAX_MULTIPLIER)
+    )
     offsets += _onto_ties(d, sums + offsets, units / out.scale)
     wide = d.type == "int16" and (depth > _MAX_INT32_DEPTH or op == "depthwise_conv" or d.chance(0.7))
     stored = offsets.astype(np.int64 if wide else np.int32)
     bias = Tensor.constant(stored, Quantization(units, 0, 0)) if biased else None
+    if d.type != "int4" and d.kind == d.subject:
+        weights = d.either(weights, fed=0.05)
     return d.apply(op, x, weights, bias, *more, out=out, clamp=clamp, **attributes)
 
 
@@ -127,7 +134,8 @@ recipe("CONV_3D_TRANSPOSE", "float32", (5, 5))(partial(_volume, "transpose_conv"
 
 @recipe("FULLY_CONNECTED", WEIGHTED, (1, 4), links=True)
 def fully_connected(d: Draft, x: Tensor) -> Tensor:
-    depth = math.prod(x.shape[d.pick(-1, -1, d.axis(x.rank)) :])
+    flattened = math.prod(x.shape[d.axis(x.rank) :])
+    depth = flattened if flattened <= _MAX_DEPTH and d.chance(0.4) else x.shape[-1]
     attributes = {"keep_dims": depth == x.shape[-1] and d.chance()}
     if d.type == "dynamic":
         attributes["asymmetric_inputs"] = d.chance()

@@ -33,7 +33,7 @@ class Recipe:
         if self.ranks is None:
             return self.body(draft)
         rank = 4 if 4 in self.ranks and draft.chance() else draft.pick(*self.ranks)
-        return self.body(draft, draft.input(draft.shape(rank), self.span))
+        return self.body(draft, draft.input(draft.shape(rank, large=self.links and draft.chance(0.05)), self.span))
 
 
 RECIPES: dict[str, Recipe] = {}
