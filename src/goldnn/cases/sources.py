@@ -1,13 +1,13 @@
 """Finding spec and vector files, and choosing among their examples."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldnn.cases.android import Record, case_of, derived, vectors
 from goldnn.cases.case import Case
 from goldnn.cases.spec import read_spec
+from goldnn.data.folders import files_under
 from goldnn.errors import InputError
 from goldnn.files import PathLike, naming
 
@@ -20,22 +20,12 @@ def find_files(paths: Iterable[PathLike]) -> list[Path]:
     for path in map(Path, paths):
         with naming(path):
             path.stat()
-            members = sorted(_members(path)) if path.is_dir() else [path]
+            members = files_under(path, _SUFFIXES) if path.is_dir() else [path]
         if not members:
             raise InputError(f"it has no file that ends in {', '.join(_SUFFIXES)}").at(path)
         for member in members:
             found.setdefault(member.resolve(), member)
     return list(found.values())
-
-
-def _members(folder: Path) -> Iterator[Path]:
-    def refuse(error: OSError) -> None:
-        with naming(error.filename):
-            raise error
-
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        yield from (Path(parent, name) for name in names if name.lower().endswith(_SUFFIXES) and name[0] != ".")
 
 
 def stem(path: Path) -> str:

@@ -49,7 +49,6 @@ class Tester:
 
     engine: Engine = "reference"
     arithmetic: Profile | str | None = None
-    threads: int | None = 1
     device: Device | None = None
 
     def test(self, case: Case) -> tuple[Verdict, tuple[int, int]]:
@@ -58,10 +57,13 @@ class Tester:
         sessions = []
 
         def run() -> list[Array]:
-            sessions.append(session := session_for(case, self.engine, self.arithmetic, self.threads))
+            sessions.append(session := session_for(case, self.engine, self.arithmetic))
             return session.run(*case.inputs)
 
-        verdict = judge(case, run)
+        try:
+            verdict = judge(case, run)
+        except Exception as error:  # one fault of ours must not cost the user all the other verdicts
+            verdict = Verdict(case.name, "failed", f"a fault in goldnn itself: {error!r}")
         counts = self.engine == "native" and verdict.passed and not case.must_fail
         return verdict, _native_share(sessions[0], case) if counts else (0, 0)
 
@@ -100,6 +102,8 @@ def run_suite(
     files: Sequence[Path], tester: Tester, selection: Selection = EVERYTHING, jobs: int | None = None
 ) -> Iterator[Outcome | Mistake]:
     """The outcomes in the files' order. A mistake in one file does not stop the others."""
+    if jobs is None and tester.device and tester.device.is_exclusive:
+        jobs = 1
     for results in distribute(lambda: partial(_run_task, tester, selection), _tasks(files), jobs=jobs):
         yield from results
 

@@ -43,15 +43,12 @@ def run(
     keywords: Keywords = "",
     blank_sizes: Annotated[bool, Option("--blank-sizes", help="Leave the outputs' sizes for the run to find.")] = False,
     signed: Signed = False,
-    backend: Annotated[
-        str | None, Option(metavar="NAME", help="Run on a back end, as .tflite models, with one job by default.")
-    ] = None,
-    timeout: Annotated[float, Option(metavar="SECONDS", help="A back end's time for each load and run.")] = 60,
+    backend: options.Backend = None,
+    timeout: options.Timeout = 60.0,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="List every example.")] = False,
     jobs: Jobs = None,
     engine: options.Engine = "reference",
-    threads: Annotated[int, Option(min=1, metavar="N", help="For each job.")] = 1,
     arithmetic: options.Arithmetic = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
@@ -71,7 +68,7 @@ def run(
     mistakes: list[Mistake] = []
     with Device(backend, timeout) if backend else nullcontext() as device, progress("files", len(files)) as advance:
         reached = set(files[:1])
-        for result in run_suite(files, Tester(engine, profile, threads, device), selection, jobs or (device and 1)):
+        for result in run_suite(files, Tester(engine, profile, device), selection, jobs):
             if result.path not in reached:
                 reached.add(result.path)
                 advance()
