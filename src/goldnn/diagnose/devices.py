@@ -82,19 +82,17 @@ def _run_through(replay: Replay, device: Device, last: Step) -> dict[Tensor, Arr
 def _bisected(replay: Replay, device: Device, outputs: Values, tolerance: float | None) -> dict[Tensor, Array]:
     """Halve the first stretch that differs, and those that no known profile explains, up to the first fault."""
     shown, tried = dict(outputs), set[Step]()
-    while middles := [
-        middle
-        for stretch in _unsettled(replay, replay.stretches(shown), tolerance)
-        if (untried := [step for step in stretch.steps[:-1] if step not in tried])
-        for middle in [untried[len(untried) // 2]]
-    ]:
-        for middle in dict.fromkeys(middles):
+    while True:
+        unsettled = _unsettled(replay, replay.stretches(shown), tolerance)
+        untried = [[step for step in stretch.steps[:-1] if step not in tried] for stretch in unsettled]
+        if not any(untried):
+            return shown
+        for middle in dict.fromkeys(steps[len(steps) // 2] for steps in untried if steps):
             tried.add(middle)
             try:
                 shown = _run_through(replay, device, middle) | shown
             except DeviceError:
                 continue  # the cut model is beyond it, so the stretch is halved elsewhere
-    return shown
 
 
 def _unsettled(replay: Replay, stretches: Sequence[Stretch], tolerance: float | None) -> list[Stretch]:
@@ -105,16 +103,9 @@ def _unsettled(replay: Replay, stretches: Sequence[Stretch], tolerance: float | 
             profiles.insert(0, profiles.pop(profiles.index(fitting)))
             continue
         chosen.append(stretch)
-        if len(stretch.steps) == 1 and _passes_rounding(stretch, tolerance):
+        if len(stretch.steps) == 1 and stretch.passes_rounding(tolerance):
             break
     return chosen
-
-
-def _passes_rounding(stretch: Stretch, tolerance: float | None) -> bool:
-    return not stretch.has_right_shapes or any(
-        Allowance.of_rounding(tensor, stretch.nodes, tolerance).exceeded(actual, stretch.expected[tensor]).any()
-        for tensor, actual in stretch.actual.items()
-    )
 
 
 def _locate_mishap(replay: Replay, device: Device, error: DeviceError, tolerance: float | None) -> Report:

@@ -26,7 +26,11 @@ def judge(replay: Replay, shown: Values, source: str, tolerance: float | None = 
     """Judge every operator of which the device showed a result."""
     stretches = replay.stretches(shown)
     fitted = fit(stretches, replay.profile)
-    findings = {step: Finding(step.origin, "not compared") for step in replay.steps}
+    writing = set(replay.writers.values())
+    findings = {
+        step: Finding(step.origin, "not compared", reason="" if step in writing else "no result depends on the inputs")
+        for step in replay.steps
+    }
     for stretch in stretches:
         is_odd = len(stretch.steps) > 1 and _stands_out(stretch, stretches, fitted)
         findings[stretch.steps[-1]] = _finding(stretch, replay, fitted, tolerance, is_odd)
@@ -70,7 +74,9 @@ def _finding(stretch: Stretch, replay: Replay, fitted: Fit, tolerance: float | N
             comparisons.insert(0, comparisons.pop(position))
             symptom = recognize(evidence)
             return replace(found, verdict="fault", symptom=symptom.kind, reason=symptom.description)
-    return replace(found, verdict="rounding", reason=_why_rounding(comparisons[0], len(stretch.steps) if drift else 1))
+    beyond_one_operator = bool(drift) and stretch.passes_rounding(tolerance)
+    reason = _why_rounding(comparisons[0], len(stretch.steps) if beyond_one_operator else 1)
+    return replace(found, verdict="rounding", reason=reason, is_estimate=beyond_one_operator)
 
 
 def _why_rounding(seen: Comparison, operators: int) -> str:

@@ -16,6 +16,7 @@ from goldnn.graph import Tensor
 
 ALIKE = 0.35
 NEARLY_SAME = 0.1
+_CONFIRMED = 0.025
 _SAMPLE = 4096
 _TRIALS = 64
 _LOOKAHEAD = 10
@@ -61,8 +62,7 @@ class Matching:
             for tensor in tensors:
                 self._offers[tensor].append(dump)
         self._set_aside([tensor for tensor in replay.golden if tensor in replay.wiring.constants], 0)
-        self._follow()
-        self._match_alike()
+        self._advance()
 
     def distances(self) -> list[float]:
         """Of each dump that is matched to an operator's result, from what it should hold."""
@@ -78,17 +78,15 @@ class Matching:
 
     def pursue(self) -> None:
         """Match the dumps that resemble no tensor, as a faulty one does, by what follows from them."""
-        while self._match_by_consequence():
-            self._follow()
-            self._match_alike()
+        while self._match_by_consequence(self._trials(only_next=False), ALIKE, _LOOKAHEAD):
+            self._advance()
 
     def finish(self) -> None:
         """Match the rest by size, so that no fault goes unseen for being unlike its tensor."""
         self._set_aside(self.replay.graph.inputs, ALIKE)
-        for _, dump, tensor in sorted(self._open_pairs(), key=lambda entry: entry[0]):
-            if dump in self._free and tensor not in self.shown:
-                self._pair(dump, tensor, "size")
-        self._follow()
+        if guesses := sorted(self._open_pairs(), key=lambda entry: entry[0]):
+            self._pair_in_turn(guesses, "size")
+            self._follow()
 
     def rivals(self, dump: Dump) -> list[Tensor]:
         """The other tensors that a dump which was not matched by its name could as well be."""
@@ -153,42 +151,59 @@ class Matching:
         self._expected: dict[Tensor, Array] = {}
         _, self._known = self.replay.follow(self.shown, claim)
 
-    def _match_alike(self) -> None:
-        while alike := [entry for entry in self._open_pairs() if entry[0] < ALIKE]:
-            first = min((entry for entry in alike if entry[1] is alike[0][1]), key=lambda entry: entry[0])
-            for entry in alike:
-                distance, dump, tensor = entry
-                rivals = (d for d, other, t in alike if (other is dump) != (t is tensor))
-                if dump in self._free and tensor not in self.shown and all(d > 2 * distance for d in rivals):
-                    self._pair(dump, tensor, "content")
-            if first[1] in self._free and first[2] not in self.shown:
-                self._pair(first[1], first[2], "content")
+    def _advance(self) -> None:
+        """Match all that is cheap to match, by the strongest evidence first."""
+        self._follow()
+        while self._match_by_consequence(self._trials(only_next=True), _CONFIRMED, 1) or self._match_alike():
             self._follow()
 
-    def _match_by_consequence(self) -> bool:
-        # A fault is most likely just behind the last dump that could be matched.
-        order = {tensor: position for position, tensor in enumerate(self.replay.writers)}
-        last = max(map(order.__getitem__, self.shown), default=-1)
-        trials = sorted(self._open_pairs(), key=lambda entry: order[entry[2]] < last)
-        best: tuple[float, Dump, Tensor] | None = None
-        for _, dump, tensor in islice(trials, _TRIALS):
-            distance = self._consequence(dump, tensor)
-            if distance < (best[0] if best else ALIKE):
-                best = distance, dump, tensor
-            if distance < NEARLY_SAME / 4:
+    def _match_alike(self) -> bool:
+        """Match each dump that is much more like one tensor than any other is, and in any case the earliest."""
+        alike = [entry for entry in self._open_pairs() if entry[0] < ALIKE]
+        distances: dict[Dump | Tensor, list[float]] = {}
+        for distance, dump, tensor in alike:
+            distances.setdefault(dump, []).append(distance)
+            distances.setdefault(tensor, []).append(distance)
+        clear = [
+            (distance, dump, tensor)
+            for distance, dump, tensor in alike
+            if sum(other <= 2 * distance for other in distances[dump] + distances[tensor]) == 2
+        ]
+        earliest = sorted((entry for entry in alike if entry[1] is alike[0][1]), key=lambda entry: entry[0])[:1]
+        self._pair_in_turn([*clear, *earliest], "content")
+        return bool(alike)
+
+    def _pair_in_turn(self, pairs: Iterable[tuple[float, Dump, Tensor]], how: str) -> None:
+        for _, dump, tensor in pairs:
+            if dump in self._free and tensor not in self.shown:
+                self._pair(dump, tensor, how)
+
+    def _trials(self, only_next: bool) -> list[tuple[Dump, Tensor]]:
+        """A fault is most likely just behind the last dump that could be matched."""
+        tensors = list(self.replay.writers)
+        after = max((position + 1 for position, tensor in enumerate(tensors) if tensor in self.shown), default=0)
+        ordered = tensors[after : after + 1] if only_next else tensors[after:] + tensors[:after]
+        return [(dump, t) for t in ordered for dump in sorted(self._offered(t), key=lambda dump: self._gap(dump, t))]
+
+    def _match_by_consequence(self, trials: Sequence[tuple[Dump, Tensor]], within: float, lookahead: int) -> bool:
+        best = None
+        for dump, tensor in trials[:_TRIALS]:
+            if (distance := self._consequence(dump, tensor, lookahead)) < within:
+                best, within = (dump, tensor), distance
+            if distance < _CONFIRMED:
                 break
         if best:
-            self._pair(best[1], best[2], "the dumps that follow from it")
+            self._pair(*best, "the dumps that follow from it")
         return best is not None
 
-    def _consequence(self, dump: Dump, tensor: Tensor) -> float:
+    def _consequence(self, dump: Dump, tensor: Tensor, lookahead: int) -> float:
         """How near the next operators come to another dump, if this dump is taken for the tensor."""
         steps, matched = self.replay.steps, {t: other for other, (t, _) in self.pairs.items()}
         start = steps.index(self.replay.writers[tensor]) + 1
         changed, nearest = {tensor: as_stored(self.read(dump, tensor), tensor)}, np.inf
         readers = (step for step in steps[start:] if not changed.keys().isdisjoint(step.inputs))
         with suppress(Error, LookupError):
-            for step in islice(readers, _LOOKAHEAD):
+            for step in islice(readers, lookahead):
                 values = run_nodes(step.nodes, self._known | changed, self.replay.profile)
                 for result in step.outputs:
                     sample = _sample(values[result])
@@ -198,6 +213,6 @@ class Matching:
                             nearest = min(nearest, distance)
                     if result not in self.shown:
                         changed[result] = values[result]
-                if nearest < NEARLY_SAME / 4:
+                if nearest < _CONFIRMED:
                     break
         return nearest

@@ -1,7 +1,7 @@
 """How far two tensors are apart, and how far rounding may take them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -59,13 +59,15 @@ class Difference:
 
 @dataclass(frozen=True)
 class Allowance:
-    """An error of `absolute` + `relative` * (|expected| + the tensor's mean magnitude).
+    """An error of `absolute` + `relative` * (|expected| + the tensor's mean magnitude) + `of_peak` * its greatest.
 
-    The mean stands in for the size of the terms, which a sum near zero does not show.
+    The mean stands in for the size of the terms, which a sum near zero does not show. A dynamic-range layer quantizes
+    its input by the greatest value, so its error goes by that.
     """
 
     absolute: float = 0.0
     relative: float = 0.0
+    of_peak: float = 0.0
 
     @staticmethod
     def exact(tensor: Tensor) -> "Allowance":
@@ -84,14 +86,15 @@ class Allowance:
         if tensor.dtype.kind not in "fc":
             return Allowance(1.0 if tensor.is_quantized else 0.0)
         if tolerance is None and any((rule_key(node) or "").startswith("dynamic_range") for node in nodes):
-            tolerance = DYNAMIC_RANGE_TOLERANCE
+            return replace(Allowance.exact(tensor), of_peak=DYNAMIC_RANGE_TOLERANCE)
         return Allowance.exact(tensor) if tolerance is None else Allowance.of_floats(tolerance)
 
     def around(self, expected: Array) -> Array:
         if not self.relative:
             return np.asarray(self.absolute)
         magnitude = np.nan_to_num(abs(expected).astype(float), posinf=0)
-        return np.asarray(self.absolute + self.relative * (magnitude + magnitude.sum() / max(magnitude.size, 1)))
+        mean, peak = magnitude.sum() / max(magnitude.size, 1), magnitude.max(initial=0)
+        return np.asarray(self.absolute + self.relative * (magnitude + mean) + self.of_peak * peak)
 
     def exceeded(self, actual: Array, expected: Array) -> Array:
         """True for each element that is too far off."""

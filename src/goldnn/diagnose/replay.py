@@ -67,6 +67,13 @@ class Stretch:
     def has_right_shapes(self) -> bool:
         return all(array.shape == self.expected[tensor].shape for tensor, array in self.actual.items())
 
+    def passes_rounding(self, tolerance: float | None) -> bool:
+        """Whether a result is further off than the rounding of a single operator can take it."""
+        return not self.has_right_shapes or any(
+            Allowance.of_rounding(tensor, self.nodes, tolerance).exceeded(actual, self.expected[tensor]).any()
+            for tensor, actual in self.actual.items()
+        )
+
     def is_reproduced(self, profile: Profile, may_fit: Callable[[Profile], bool] = lambda _: True) -> bool:
         """Whether the profile gives the device's integers exactly, and its floats but for the order of sums.
 

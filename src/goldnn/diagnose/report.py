@@ -49,6 +49,8 @@ class Finding:
     rules: Mapping[str, str] = field(default_factory=dict)
     """The rules that reproduce the device here, where they are not the golden ones."""
     symptom: str | None = None
+    is_estimate: bool = False
+    """The verdict is `rounding` only because rounding could grow to this much over the suspects."""
 
     @cached_property
     def own(self) -> Difference:
@@ -76,6 +78,7 @@ class Finding:
             "verdict": self.verdict,
             "reason": self.reason,
             "symptom": self.symptom,
+            "estimate": self.is_estimate,
             "rules": dict(self.rules),
             "suspects": list(self.suspects),
             "tensors": [seen.tensor.index for seen in self.comparisons],
@@ -161,8 +164,11 @@ class Report:
         if changed := [fit for fit in self.rules if fit.rule and fit.rule != fit.usual]:
             like = f" Built-in profiles that agree: {', '.join(self.resembles)}." if self.resembles else ""
             yield f"The device's rules: {', '.join(f'{fit.key} = {fit.rule}' for fit in changed)}.{like}"
-        if unnamed := [f.operator.index for f in self.differences if f.verdict == "rounding" and not f.rules]:
+        inexact = [f for f in self.differences if f.verdict == "rounding" and not f.rules and not f.is_estimate]
+        if unnamed := [f.operator.index for f in inexact if f.comparisons[0].tensor.is_quantized]:
             yield f"No known rule gives the device's exact values at the operators {spans(unnamed)}."
+        if estimated := [index for finding in self.operators if finding.is_estimate for index in finding.suspects]:
+            yield f"A small fault could hide in the rounding of the operators {spans(estimated)}: dump them to be sure."
         yield self._coverage()
         if doubts := sum(bool(match.doubt) for match in self.matches):
             yield f"The matching is ambiguous for {doubts} of the dumps; --map DUMP=TENSOR settles it."
@@ -171,7 +177,7 @@ class Report:
     def _coverage(self) -> str:
         text = f"Compared the results of {len(self.compared)} of {len(self.operators)} operators"
         covered = {index for finding in self.compared for index in finding.suspects}
-        rest = [finding.operator.index for finding in self.operators if finding.verdict == "not compared"]
+        rest = [finding.operator.index for finding in self.operators if not finding.suspects and not finding.reason]
         if between := [index for index in rest if index in covered]:
             text += f"; {spans(between)} are seen only through later ones"
         if unseen := [index for index in rest if index not in covered]:
