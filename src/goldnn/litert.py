@@ -1,7 +1,7 @@
 """LiteRT's `Interpreter`, so that a script moves to goldnn by changing its import."""
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -36,18 +36,22 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoR
     raise InputError("goldnn computes every result itself, and loads no delegates", "leave it out").at(library)
 
 
+def _indexes(tensors: Iterable[Tensor]) -> list[int]:
+    return [tensor.index for tensor in tensors if tensor.index is not None]
+
+
 class _Entry:
     """A subgraph that can be invoked, with its input buffers and the tensors of its last run."""
 
     def __init__(self, model: ModelFile, index: int, preserve: bool, options: Mapping[str, Any]) -> None:
         self.reader, self.graph, self.preserve = model.entries[index], model.graphs[index], preserve
-        self.shapes = {tensor.index: tensor.nominal_shape or () for tensor in self.graph.inputs}
-        self.inputs: dict[int | None, Array] = {}
+        self.shapes = {index: self.tensor(index).nominal_shape or () for index in _indexes(self.graph.inputs)}
+        self.inputs: dict[int, Array] = {}
         self.results: Mapping[Any, Array] = {}
         self.session: Session | None = None
         self.is_allocated = False
         self._inferred: dict[int | None, Shape] = {}
-        self._outputs = [tensor.index for tensor in self.graph.outputs]
+        self._outputs = _indexes(self.graph.outputs)
         self._session_for = lru_cache(_KEPT_SESSIONS)(lambda *shapes: Session(self.graph.resized(*shapes), **options))
 
     def tensor(self, index: int) -> Tensor:
@@ -74,7 +78,7 @@ class _Entry:
         self._inferred = {}
         self.take_state(before)
         self.clear_recurrent_state()
-        self.inputs = {tensor.index: np.zeros(self.shapes[tensor.index], tensor.dtype) for tensor in self.graph.inputs}
+        self.inputs = {index: np.zeros(shape, self.tensor(index).dtype) for index, shape in self.shapes.items()}
         self.is_allocated = True
 
     def allocated(self) -> Session:
@@ -146,8 +150,7 @@ class _Entry:
             for index, shape in shapes.items()
         }
 
-    def details(self, tensors: Sequence[Tensor]) -> list[Details]:
-        indexes = [tensor.index for tensor in tensors if tensor.index is not None]
+    def details(self, indexes: Sequence[int]) -> list[Details]:
         shapes = self.known_shapes(indexes)
         return [tensor_details(self.reader, index, shapes[index]) for index in indexes]
 
@@ -220,14 +223,14 @@ class Interpreter:
         self._main.clear_recurrent_state()
 
     def get_input_details(self) -> list[Details]:
-        return self._main.details(self._main.graph.inputs)
+        return self._main.details(_indexes(self._main.graph.inputs))
 
     def get_output_details(self) -> list[Details]:
-        return self._main.details(self._main.graph.outputs)
+        return self._main.details(_indexes(self._main.graph.outputs))
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
         if entry := self._entries.get(subgraph_index):
-            return entry.details(entry.reader.tensors)
+            return entry.details(range(len(entry.reader.tensors)))
         if not 0 <= subgraph_index < self.num_subgraphs():
             raise InputError(f"there is no subgraph {subgraph_index} among {self.num_subgraphs()}")
         reader = self._model.reader(subgraph_index)
@@ -270,19 +273,22 @@ class SignatureRunner:
         self._interpreter = interpreter
         signature = interpreter._model.graph.signatures[signature_key]
         self._entry = next(entry for entry in interpreter._entries.values() if entry.graph is signature.graph)
-        self._inputs, self._outputs = (dict(sorted(side.items())) for side in (signature.inputs, signature.outputs))
+        self._inputs, self._outputs = (
+            dict(sorted(zip(side, _indexes(side.values()), strict=True)))
+            for side in (signature.inputs, signature.outputs)
+        )
 
     def __call__(self, /, **inputs: Array) -> dict[str, Array]:
         if inputs.keys() != self._inputs.keys():
             raise InputError(f"the signature takes the inputs {[*self._inputs]}, not {[*inputs]}")
-        arrays = {self._inputs[name].index or 0: array for name, array in inputs.items()}
+        arrays = {self._inputs[name]: array for name, array in inputs.items()}
         for index, array in arrays.items():
             self._entry.resize(index, np.shape(array), strict=False)
         self._entry.allocate()
         for index, array in arrays.items():
             self._entry.set(index, array)
         self._interpreter._invoke(self._entry)
-        return {name: self._entry.view(tensor.index or 0).copy() for name, tensor in self._outputs.items()}
+        return {name: self._entry.view(index).copy() for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:
         return dict(zip(self._inputs, self._entry.details([*self._inputs.values()]), strict=True))

@@ -150,3 +150,55 @@ def test_faulty_custom_operator_is_named(custom_model, definition, message):
     goldnn.register("Scale", definition)
     with pytest.raises(goldnn.Error, match=f"Scale.*{message}"):
         run(custom_model, X)
+
+
+SEGMENTS = constant([[2, 0], [-1, 2]], np.int32), constant(4, np.int32)
+RARE_OPERATORS = [
+    *((f"UNSORTED_SEGMENT_{kind}", SEGMENTS, ()) for kind in ("SUM", "PROD", "MAX", "MIN")),
+    ("DILATE", (constant([1, 3, 2], np.int32), constant(7)), ()),
+    ("FAKE_QUANT", (), ("FakeQuantOptions", {"min": -0.7, "max": 1.3, "numBits": 4})),
+]
+
+
+@pytest.mark.parametrize(("kind", "others", "options"), RARE_OPERATORS)
+def test_rare_operator(kind, others, options):
+    count, (table, fields) = 1 + len(others), options or (None, {})
+    step = operator(kind, [*range(count)], [count], table, **fields)
+    content = model(subgraph([tensor([2, 2, 3]), *others, tensor()], [0], [count], step))
+    x = np.random.default_rng(0).standard_normal((2, 2, 3), np.float32)
+    (expected,) = invoke(reference(content), x)
+    np.testing.assert_array_equal(run(content, x)[0], expected, strict=True)
+    np.testing.assert_array_equal(invoke(reference(goldnn.tflite.to_bytes(goldnn.load(content))), x)[0], expected)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_convolution_in_three_dimensions(transposed):
+    random = np.random.default_rng(0)
+    x, weights = (
+        random.random((1, 3, 4, 5, 2), np.float32),
+        random.random((2, 3, 1, *((4, 2) if transposed else (2, 4)))),
+    )
+    tensors = [
+        tensor(x.shape),
+        constant(weights),
+        constant([1, 2, 3, 4]),
+        constant([1, 6, 4, 10, 4], np.int32),
+        tensor(),
+    ]
+    kind, inputs = ("CONV_3D_TRANSPOSE", [3, 1, 0, 2]) if transposed else ("CONV_3D", [0, 1, 2])
+    step = operator(kind, inputs, [4], "Conv3DOptions", strideD=2, strideH=1, strideW=2)
+    content = model(subgraph(tensors, [0], [4], step))
+    (expected,) = invoke(reference(content), x)
+    np.testing.assert_allclose(run(content, x)[0], expected, 1e-5)
+    np.testing.assert_array_equal(invoke(reference(goldnn.tflite.to_bytes(goldnn.load(content))), x)[0], expected)
+
+
+def test_mediapipe_transposed_convolution_equals_xnnpack():
+    random = np.random.default_rng(0)
+    x = random.random((1, 3, 4, 2), np.float32)
+    tensors = [tensor(x.shape), constant(random.random((3, 2, 2, 2))), constant([1, 2, 3]), tensor([1, 6, 8, 3])]
+    step = operator("Convolution2DTransposeBias", [0, 1, 2], [3], custom=np.int32([1, 2, 2]).tobytes())
+    content = model(subgraph(tensors, [0], [3], step))
+    interpreter = files.litert.Interpreter(model_content=content)
+    interpreter.allocate_tensors()
+    np.testing.assert_allclose(run(content, x)[0], invoke(interpreter, x)[0], 1e-5)

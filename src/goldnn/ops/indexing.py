@@ -10,7 +10,7 @@ from goldnn.errors import RunError
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import from_data, operator, require, trial
-from goldnn.ops.shaping import alike, integers
+from goldnn.ops.shaping import alike, integer, integers
 from goldnn.ops.values import real
 
 
@@ -118,6 +118,19 @@ def segment_sum(x: Tensor, segments: Tensor) -> Array:
     sums = np.zeros(checked_shape((count, *x.shape[1:])), x.dtype)
     np.add.at(sums, _positions(segments, count), x.data)
     return sums
+
+
+@operator(trial("x", "segments"))
+def segment_reduce(
+    x: Tensor, segments: Tensor, count: Tensor, *, combine: Literal["add", "multiply", "maximum", "minimum"]
+) -> Array:
+    """Row i of the result combines the slices of `x` whose segment is i. Negative segments are left out."""
+    least, greatest = (np.finfo(x.dtype).min, np.finfo(x.dtype).max) if x.is_float else x.limits
+    start = {"add": 0, "multiply": 1, "maximum": least, "minimum": greatest}[combine]
+    rows = np.full(checked_shape((integer(count), *x.shape[segments.rank :])), start, x.dtype)
+    kept = segments.data >= 0
+    getattr(np, combine).at(rows, _positions(segments.holding(segments.data[kept]), len(rows)), x.data[kept])
+    return rows
 
 
 @operator(trial("x", "lengths"))

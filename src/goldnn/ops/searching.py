@@ -5,7 +5,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.registry import from_data, operator, require
+from goldnn.ops.registry import from_data, like_first, operator, require
 from goldnn.ops.shaping import integer
 
 
@@ -42,7 +42,7 @@ def unique(x: Tensor, *, outs: tuple[Tensor, ...]) -> list[Array]:
     return [values[order], np.argsort(order)[groups].astype(outs[1].dtype)]
 
 
-@operator(lambda x: x.shape)
+@operator(like_first)
 def bucketize(x: Tensor, *, out: Tensor, boundaries: tuple[float, ...]) -> Array:
     """How many of the rising boundaries each element has reached."""
     return np.searchsorted(np.array(boundaries, np.float32), x.data, side="right").astype(out.dtype)

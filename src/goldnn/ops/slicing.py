@@ -10,6 +10,7 @@ from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import like_first, operator, require, trial
 from goldnn.ops.shaping import alike, integers
+from goldnn.ops.window import per_axis
 
 
 def pairs(tensor: Tensor, count: int) -> list[tuple[int, int]]:
@@ -50,6 +51,16 @@ def pad(
     fits = all(max(pair) <= max(size - (mode == "reflect"), 0) for size, pair in zip(x.shape, cells, strict=True))
     require(fits or mode == "edge", f"an input of shape {list(x.shape)} is too small to mirror by {cells}")
     return np.pad(x.data, cells, mode) if x.rank else x.data
+
+
+@operator(trial("x", "value"), moves=True)
+def dilate(x: Tensor, dilations: Tensor, value: Tensor) -> Array:
+    """Move neighbours this far apart along each axis, with `value` between them."""
+    steps = per_axis(tuple(integers(dilations)), x.rank, "dilation")
+    shape = checked_shape(tuple(max((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)))
+    spread = np.full(shape, alike(value, x).reshape(()), x.dtype)
+    spread[tuple(slice(None, None, step) for step in steps)] = x.data
+    return spread
 
 
 @operator(trial("x"), moves=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from goldnn.arithmetic import Profile
 from goldnn.errors import ModelError, UnsupportedError
-from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph import Graph, Node, Tensor, Unknown
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.ops.registry import OPERATORS, require
 from goldnn.passes import missing_operators, validate
@@ -74,7 +74,7 @@ def _call(
     reader: Reader, operation: Operation, arguments: Sequence[Tensor | None], indexes: Sequence[int]
 ) -> tuple[list[Tensor | None], list[Tensor], list[Graph]]:
     """The operands and results of a node that calls these subgraphs, and the subgraphs. The last gives the results."""
-    handles = tuple(tensor and reader.handles.get(tensor) for tensor in arguments)
+    handles = tuple(reader.handles.get(tensor) if tensor else None for tensor in arguments)
     callees = [reader.model.reader(index, handles) for index in indexes]
     for result, given in zip(operation.outputs, callees[-1].outputs, strict=False):
         if given in callees[-1].handles:
@@ -123,6 +123,12 @@ def _composite(reader: Reader, operation: Operation) -> None:
         reader.apply("identity", tensors[inner], out=outer)
 
 
+@writes("deferred")
+def _write_deferred(writer: Writer, node: Node) -> None:
+    """An operation that its front end can translate only during a run."""
+    raise Unknown
+
+
 @writes("if")
 def _write_if(writer: Writer, node: Node) -> None:
     then, otherwise = (writer.subgraph(node.attributes[name], node.operands[1:]) for name in ("then", "otherwise"))
@@ -134,10 +140,11 @@ def _write_if(writer: Writer, node: Node) -> None:
 def _write_while(writer: Writer, node: Node) -> None:
     """TFLite's body gives back every value, and so does the loop."""
     body, values = node.attributes["body"], node.operands
-    whole = replace(body, outputs=[*body.outputs, *body.inputs[len(body.outputs) :]])
+    if unchanged := body.inputs[len(body.outputs) :]:
+        body = replace(body, outputs=[*body.outputs, *unchanged])
     options = {
         "cond_subgraph_index": writer.subgraph(node.attributes["condition"], values),
-        "body_subgraph_index": writer.subgraph(whole, values),
+        "body_subgraph_index": writer.subgraph(body, values),
     }
     results = [*node.outputs, *map(_like, values[len(node.outputs) :])]
     writer.operations.append(Operation("WHILE", values, results, options))

@@ -1,12 +1,15 @@
 """Reading the built-ins that need more than a row: options that become operands, other layouts, special cases."""
 
+import struct
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from goldnn.arithmetic import round_away
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Tensor
+from goldnn.ops.registry import require
 from goldnn.tflite import builtins  # noqa: F401 - the rows that these functions replace must come first
 from goldnn.tflite.reader import Reader
 from goldnn.tflite.table import Operation, reads, row_of
@@ -64,3 +67,35 @@ def _conv_3d_transpose(reader: Reader, operation: Operation) -> None:
     if any(operation.options[f"dilation_{axis}_factor"] != 1 for axis in "dhw"):
         raise UnsupportedError("dilation")
     _CONV_3D_TRANSPOSE.read(reader, _with_transposed_weights(reader, operation, (3, 0, 1, 2, 4)))
+
+
+@reads("FAKE_QUANT", "FakeQuantOptions")
+def _fake_quantize(reader: Reader, operation: Operation) -> None:
+    """Round floats to the nearest of 2^bits levels, after the range is moved so that zero is one of them."""
+    options = operation.options
+    if options["narrow_range"]:
+        raise UnsupportedError("a narrow range")
+    least, greatest, bits = np.float32(options["min"]), np.float32(options["max"]), options["num_bits"]
+    require(least < greatest and 0 < bits < 31, f"it has {bits} bits for the range from {least} to {greatest}")
+    with np.errstate(all="ignore"):
+        top = np.float32(2**bits - 1)
+        scale = (greatest - least) / top
+        zero = round_away(np.array(-least / scale).clip(0, top))
+        low, high, inverse = -zero * scale, (top - zero) * scale, 1 / scale
+
+    def step(op: str, x: Tensor, constant: ArrayLike, out: Tensor | None = None) -> Tensor:
+        return reader.apply(op, x, Tensor.constant(np.array(constant, np.float32)), out=out)
+
+    steps = step("mul", step("sub", step("minimum", step("maximum", operation.input(0), low), high), low), inverse)
+    step("add", step("mul", reader.apply("floor", step("add", steps, 0.5)), scale), low, operation.output)
+
+
+@reads("Convolution2DTransposeBias")
+def _mediapipe_transposed(reader: Reader, operation: Operation) -> None:
+    """MediaPipe's custom operator. Its options are a C structure: padding, then the strides across and down."""
+    stored = operation.custom_options or b""
+    require(len(stored) >= 12, f"its options have {len(stored)} bytes, not 12 or more")
+    padding, across, down = struct.unpack_from("<3i", stored)
+    require(padding in (1, 2), f"its padding is {padding}, not 1 (SAME) or 2 (VALID)")
+    name = "same" if padding == 1 else "valid"
+    reader.node("transpose_conv", operation.inputs, operation.outputs, stride=(down, across), padding=name)

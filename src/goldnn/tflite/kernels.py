@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Tensor
 from goldnn.ops import OPERATORS
 
@@ -24,8 +25,13 @@ _QUANTIZED_KERNELS = {
     }.items()
     for op in ops.split()
 }
+_INTEGER_KERNELS = """
+    abs add add_n arg_max arg_min concat cumsum div equal floor_div floor_mod greater greater_equal less less_equal
+    maximum minimum mul neg not_equal pack pow reduce select select_rows sign squared_difference sub
+"""
 _KEEP_SCALES = ("average_pool", "max_pool", "resize", "concat", "pack", "minimum", "maximum", "select", "select_rows")
 _RESULT_RANGES = {"logistic": (0, 1), "softmax": (0, 1), "tanh": (-1, 1), "l2_normalize": (-1, 1)}
+ORDERS = ("less", "less_equal", "greater", "greater_equal")
 _ANY_TYPE = ("convert", "cast", "reshape", "shape", "rank")
 
 
@@ -51,7 +57,12 @@ def _has_fixed_scale(op: str, out: Tensor) -> bool:
 def has_kernel(node: Node) -> bool:
     """Whether LiteRT computes this bound node in its own types."""
     narrow = [tensor for tensor in (*node.operands, *node.outputs) if _is_narrow(tensor)]
-    if not narrow or node.op in _ANY_TYPE:
+    if node.op in _ANY_TYPE:
+        return True
+    if not narrow:
+        is_plain = node.operands[0].dtype.kind not in "iu" or OPERATORS[node.op].family is None
+        if not is_plain and node.op not in _INTEGER_KERNELS.split():
+            raise UnsupportedError(f"TFLite has no {node.op} on {node.operands[0].type_name}")
         return True
     if any(tensor.is_float for tensor in narrow):
         return False
@@ -64,6 +75,8 @@ def has_kernel(node: Node) -> bool:
         return False
     if x.dtype == np.int16 and any(tensor.quantization.zero_points.any() for tensor in narrow if tensor.quantization):
         return False
+    if op in ("equal", "not_equal", *ORDERS):
+        return all(tensor.scale < 1 for tensor in narrow)
     if op in _KEEP_SCALES or node.attributes.get("kind") in ("max", "min"):
         ignores_scales = node.rule is not None and node.rule.formula == "raw"
         rescales = op == "concat" and x.dtype == np.uint8

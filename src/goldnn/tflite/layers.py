@@ -5,10 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Quantization, Tensor
 from goldnn.ops.convolution import transposed_geometry
+from goldnn.ops.pooling import cell_counts
+from goldnn.ops.shaping import integers
+from goldnn.ops.values import NO_CLAMP
 from goldnn.ops.window import Pads, Window, per_axis
 from goldnn.tflite.irregular import int32
 from goldnn.tflite.kernels import in_float32
@@ -42,13 +46,13 @@ def _is_1d(node: Node) -> bool:
     return any(len(tensor.dims or ()) == 3 for tensor in node.operands[:2])
 
 
-def _padding_name(node: Node, kernel: Any) -> tuple[str | None, Pads]:
-    """SAME or VALID if either gives the node's windows, and the cells that these reach."""
+def _padding_name(node: Node, kernel: Any) -> tuple[str | None, Window]:
+    """SAME or VALID if either gives the node's windows, and these windows."""
     size, stride, dilation = node.operands[0].shape[1:-1], node.attributes["stride"], node.attributes.get("dilation", 1)
     window = Window.over(size, kernel, stride, dilation, node.attributes["padding"])
     if window.padded_size == size:
-        return "valid", window.pads
-    return "same" if window == Window.over(size, kernel, stride, dilation, "same") else None, window.pads
+        return "valid", window
+    return "same" if window == Window.over(size, kernel, stride, dilation, "same") else None, window
 
 
 def _padded(writer: Writer, x: Tensor, pads: Pads, value: Tensor | None = None) -> Tensor:
@@ -62,7 +66,8 @@ def _pool(writer: Writer, node: Node) -> None:
         return _as_2d(writer, node)
     if isinstance(node.attributes["padding"], str) and not counts_padding:
         return writer.by_table(node)
-    name, pads = _padding_name(node, node.attributes["size"])
+    name, window = _padding_name(node, node.attributes["size"])
+    pads = window.pads
     if counts_padding:
         _again(writer, node, [_padded(writer, x, pads)], out, padding="valid", count_padding=False)
     elif name:
@@ -70,8 +75,13 @@ def _pool(writer: Writer, node: Node) -> None:
     elif node.op == "max_pool":
         lowest = np.array(np.finfo(x.dtype).min if x.is_float else x.limits[0], x.dtype)
         _again(writer, node, [_padded(writer, x, pads, Tensor.constant(lowest, x.quantization))], out, padding="valid")
+    elif x.dtype == out.dtype == np.float32:
+        # The zeros are counted, and a factor for each window makes up for them.
+        factors = (cell_counts(window, True) / cell_counts(window)) ** (0.5 if node.op == "l2_pool" else 1)
+        diluted = _again(writer, node, [_padded(writer, x, pads)], padding="valid", clamp=NO_CLAMP)
+        writer.apply("mul", diluted, Tensor.constant(np.float32(factors)), out=out, clamp=node.attributes["clamp"])
     else:
-        raise UnsupportedError(f"TFLite has no {node.op} with the padding {pads}, only SAME and VALID")
+        in_float32(writer, node)
     return None
 
 
@@ -95,7 +105,7 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
     """Convolutions need one, and its scale must be the accumulator's."""
     is_integer = x.is_quantized and weights.quantization is not None
     if bias is None and node.op in ("conv", "depthwise_conv"):
-        dtype = (np.int64 if x.dtype == np.int16 and node.op != "conv" else np.int32) if is_integer else x.dtype
+        dtype = (np.int64 if x.dtype == np.int16 else np.int32) if is_integer else x.dtype
         bias = Tensor.constant(np.zeros(weights.shape[0 if node.op == "conv" else -1], dtype))
     elif not writer.model.is_foreign:
         return bias
@@ -105,19 +115,33 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
     return bias
 
 
-def _output_shape(writer: Writer, node: Node, x: Tensor, weights: Tensor, rest: Sequence[Tensor | None]) -> None:
-    """TFLite's transposed convolution is told its output's shape, and crops as SAME or VALID would."""
-    stride, padding, (bias, shape) = node.attributes["stride"], node.attributes["padding"], rest
-    _, crop, size = transposed_geometry(x, weights, shape, stride, padding)
-    batch, channels, out = x.shape[0], weights.shape[0], node.outputs[0]
-    if isinstance(padding, str):
-        _again(writer, node, [x, weights, bias, int32([batch, *size, channels])], out)
+def _is_direct(node: Node, shape: Tensor | None) -> bool:
+    """TFLite's transposed convolution is told a shape, from which a SAME or VALID convolution leads to the input's."""
+    x, weights, padding = *node.operands[:2], node.attributes["padding"]
+    if shape is None or padding not in ("same", "valid"):
+        return False
+    if shape.value is None or not x.has_shape:
+        return True
+    window = Window.over(tuple(integers(shape)[1:-1]), weights.shape[1:-1], node.attributes["stride"], 1, padding)
+    return window.output == x.shape[1:-1]
+
+
+def _transposed(writer: Writer, node: Node, bias: Tensor | None, shape: Tensor | None) -> None:
+    (x, weights), (out,), padding = node.operands[:2], node.outputs, node.attributes["padding"]
+    stride, crop, size = transposed_geometry(x, weights, shape, node.attributes["stride"], padding)
+
+    def shape_of(spatial: ArrayLike) -> Tensor:
+        return int32([x.shape[0], *np.asarray(spatial), weights.shape[0]])
+
+    if _is_direct(node, shape_of(size)):
+        _again(writer, node, [x, weights, bias, shape_of(size)], out)
         return
-    if min(crop) < 0:
-        raise UnsupportedError(f"TFLite has no transposed convolution with the padding {padding}")
-    uncropped = int32([batch, *np.add(size, crop), channels])
-    whole = _again(writer, node, [x, weights, bias, uncropped], padding="valid")
-    writer.apply("slice", whole, int32([0, *crop, 0]), int32([-1] * x.rank), out=out)
+    full = np.subtract(x.shape[1:-1], 1) * stride + weights.shape[1:-1]
+    uncropped = np.maximum(np.add(size, crop), full)
+    if min(crop) < 0 or (uncropped >= full + stride).any():
+        raise UnsupportedError(f"TFLite has no transposed convolution from {list(x.shape[1:-1])} to {list(size)}")
+    whole = _again(writer, node, [x, weights, bias, shape_of(uncropped)], padding="valid")
+    writer.apply("slice", whole, int32([0, *crop, 0]), shape_of(size), out=out)
 
 
 @writes("conv", "depthwise_conv", "transpose_conv", "dense")
@@ -133,11 +157,13 @@ def _layer(writer: Writer, node: Node) -> None:
         result = _again(writer, node, [*pair, *rest], out if out.dtype == needed else _with_other_sign(out))
         if result is not out:
             writer.apply("convert", result, out=out)
-    elif node.op == "transpose_conv" and (rest[1] is None or not isinstance(padding, str)):
-        _output_shape(writer, node, x, weights, rest)
+    elif node.op == "transpose_conv" and not _is_direct(node, rest[1]):
+        _transposed(writer, node, *rest)
     elif not isinstance(padding, str):
-        name, pads = _padding_name(node, weights.shape[1:-1])
-        _again(writer, node, [x if name else _padded(writer, x, pads), weights, *rest], out, padding=name or "valid")
+        name, window = _padding_name(node, weights.shape[1:-1])
+        _again(
+            writer, node, [x if name else _padded(writer, x, window.pads), weights, *rest], out, padding=name or "valid"
+        )
     else:
         rest[0] = _bias(writer, node, x, weights, rest[0])
         node = replace(node, inputs=(x, weights, *rest))

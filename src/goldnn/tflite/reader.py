@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from goldnn import files
-from goldnn.arithmetic import Array
 from goldnn.errors import Error, InputError, ModelError, UnsupportedError
 from goldnn.graph import Builder, Graph, Origin, Signature, State, Tensor
 from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
@@ -20,6 +19,7 @@ from goldnn.tflite.table import OPTIONS_TABLES, READERS, Operation, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
 
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
+_UNSUPPORTED = "unsupported"
 _NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
 _VECTOR_OPTIONS = {"new_shape": "<i4", "squeeze_dims": "<i4", "boundaries": "<f4"}
 
@@ -203,9 +203,9 @@ class Reader(Builder):
 
     def entry_point(self) -> Graph:
         """The subgraph as one that a user runs, with its variables as state."""
-        for tensor in (*self.inputs, *self.outputs):
-            if tensor in self._lacking and not any(tensor in (*node.inputs, *node.outputs) for node in self.nodes):
-                raise UnsupportedError(f"it has {self._lacking[tensor]}, which goldnn lacks")
+        needs = [self._lacking[tensor] for tensor in (*self.inputs, *self.outputs) if tensor in self._lacking]
+        if needs and all(node.op != _UNSUPPORTED for node in self.nodes):
+            raise UnsupportedError(f"its inputs or outputs have {needs[0]}, which goldnn lacks")
         for tensor in self.inputs:
             assert tensor.index is not None and tensor.nominal_shape is not None
             signature = self.tensor_tables[tensor.index].integers("shape_signature")
@@ -216,11 +216,10 @@ class Reader(Builder):
         for tensor, name in self.state_tensors.items():
             if name in self.latest:
                 self.latest[name].index, self.latest[name].name = tensor.index, tensor.name
-        state = [State(name, read, self.latest[name], self._initial(name)) for name, read in self.first.items()]
+        state = [
+            State(name, read, self.latest[name], self.model.variables[name].data) for name, read in self.first.items()
+        ]
         return self.graph(self.inputs, self.outputs, name=self.model.name, state=state)
-
-    def _initial(self, name: str) -> Array:
-        return self.model.variables[name].data
 
     def _listed(self, table: Table, field: str) -> list[Tensor]:
         return [pick(self.tensors, index, "tensor") for index in table.integers(field)]
@@ -238,7 +237,9 @@ class Reader(Builder):
             raise UnsupportedError(f"it was compiled for {_COMPILED_FOR[kind]}", "bring the file from before that step")
         indexes = table.integers("inputs")
         inputs = [None if index == -1 else self._operand(pick(self.tensors, index, "tensor")) for index in indexes]
-        operation = Operation(kind, inputs, self._listed(table, "outputs"))
+        listed = self._listed(table, "outputs")
+        outputs = [self.successor(self._operand(t)) if t in self.state_tensors else t for t in listed]
+        operation = Operation(kind, inputs, outputs)
         self._written.update(operation.outputs)
         if "intermediates" in table:
             operation.intermediates = self._listed(table, "intermediates")
@@ -256,7 +257,7 @@ class Reader(Builder):
                 raise
             del self.nodes[count:]
             self.origin = replace(origin, kind=f"{kind} with {error.problem}" if error.problem else kind)
-            self.node("unsupported", inputs, operation.outputs)
+            self.node(_UNSUPPORTED, inputs, operation.outputs)
         except Error as error:
             error.at(origin)
             raise

@@ -10,7 +10,7 @@ from goldnn.ops.resize import resized_shape
 from goldnn.ops.shaping import integers
 from goldnn.ops.values import store
 from goldnn.tflite.irregular import int32
-from goldnn.tflite.kernels import float32, in_float32
+from goldnn.tflite.kernels import ORDERS, float32, in_float32
 from goldnn.tflite.table import ROWS, Operation, writes
 from goldnn.tflite.writer import Writer
 
@@ -49,6 +49,19 @@ def _pad(writer: Writer, node: Node) -> None:
     writer.by_table(replace(node, inputs=(x, pads, *value)))
 
 
+@writes("batch_to_space")
+def _batch_to_space(writer: Writer, node: Node) -> None:
+    x, block, *crops = node.operands
+    writer.by_table(replace(node, inputs=(x, block, *(crops or [int32(np.zeros((block.size, 2)))]))))
+
+
+@writes(*ORDERS)
+def _order(writer: Writer, node: Node) -> None:
+    """TFLite does not order booleans."""
+    inputs = (writer.apply("cast", t, out=float32()) if t.dtype == bool else t for t in node.operands)
+    writer.by_table(replace(node, inputs=tuple(inputs)))
+
+
 @writes("resize")
 def _resize(writer: Writer, node: Node) -> None:
     x, size = node.operands
@@ -76,7 +89,13 @@ def _along_last_axis(writer: Writer, node: Node) -> None:
             "top_k", [writer.apply("reverse", x, int32([axis % x.rank])), node.inputs[1]], [values, places], axis=axis
         )
         return writer.node("sub", [int32(x.shape[axis] - 1), places], [indices])
-    if axis == -1 or axis == x.rank - 1:
+    is_last = axis == -1 or axis == x.rank - 1
+    if is_last and node.op == "local_response_normalize" and x.dims is not None and x.rank != 4:
+        rows = writer.apply("reshape", x, int32([1, 1, -1, x.shape[-1]]))
+        result = Tensor(node.outputs[0].dtype, None, node.outputs[0].quantization)
+        writer.node(node.op, [rows], [result], **{**node.attributes, "axis": -1})
+        return writer.node("reshape", [result, int32(x.shape)], node.outputs)
+    if is_last:
         return writer.by_table(replace(node, attributes={**node.attributes, "axis": -1}))
     swap = [*range(x.rank)]
     swap[axis], swap[-1] = swap[-1], swap[axis]

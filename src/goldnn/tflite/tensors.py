@@ -144,7 +144,8 @@ def stored_bytes(tensor: Tensor) -> Array:
     if not tensor.bits:
         return stored
     halves = np.pad(stored & 15, (0, stored.size % 2))
-    return halves[::2] | halves[1::2] << 4
+    packed: Array = halves[::2] | halves[1::2] << 4
+    return packed
 
 
 def tensor_record(tensor: Tensor, shape: Shape, **fields: Any) -> Record:

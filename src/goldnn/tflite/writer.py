@@ -61,12 +61,13 @@ class ModelWriter:
         self.has_open_sizes = not all(tensor.has_shape for tensor in graph.inputs)
         self.rounding_differences: dict[str, None] = {}
         self.subgraphs: list[Record | None] = []
+        self.called: dict[Graph, int] = {}
         self._codes: dict[tuple[str, bool], int] = {}
         self._buffers: dict[int, tuple[int, Tensor]] = {}
         entries = dict.fromkeys([graph, *(signature.graph for signature in graph.signatures.values())])
-        self.subgraphs += [None] * len(entries)
+        indexes = {entry: self.reserve() for entry in entries}
         try:
-            writers = {entry: Writer(self, entry, index) for index, entry in enumerate(entries)}
+            writers = {entry: Writer(self, entry, index) for entry, index in indexes.items()}
         except Error as error:
             error.at(graph.name)
             raise
@@ -82,6 +83,11 @@ class ModelWriter:
             )
             for key, signature in graph.signatures.items()
         ]
+
+    def reserve(self) -> int:
+        """The index of a subgraph that is yet to be written."""
+        self.subgraphs.append(None)
+        return len(self.subgraphs) - 1
 
     def code(self, operation: Operation) -> int:
         return self._codes.setdefault((operation.kind, operation.custom_options is not None), len(self._codes))
@@ -189,8 +195,10 @@ class Writer(Builder):
         """Note it if LiteRT rounds the node, as a built-in or else between conversions, by another rule."""
         key, own = rule_key(node), self._bound(node).rule
         tensors = [tensor for tensor in (*node.operands, *node.outputs) if tensor.is_quantized]
-        if key is None or own is None or not (tensors or node.operands[0].dtype.kind in "iu"):
+        if key is None or own is None:
             return
+        if not (tensors or node.operands[0].dtype.kind in "iu" or node.op == "local_response_normalize"):
+            return  # on floats, only that operator's rules differ by more than the last bits
         if key.partition(".")[0] in ("concat", "select") and len({tensor.quantization for tensor in tensors}) <= 1:
             return  # nothing is rescaled
         litert = Profile.of("litert").rule("quantize" if is_in_float else key)
@@ -208,8 +216,11 @@ class Writer(Builder):
 
     def subgraph(self, graph: Graph, arguments: Sequence[Tensor]) -> int:
         """Write a subgraph that is called on these arguments, and give its index."""
-        self.model.subgraphs.append(None)
-        return Writer(self.model, graph, len(self.model.subgraphs) - 1, [*map(usual_shape, arguments)]).index
+        if graph not in self.model.called:
+            self.model.called[graph] = Writer(
+                self.model, graph, self.model.reserve(), [*map(usual_shape, arguments)]
+            ).index
+        return self.model.called[graph]
 
     def tensor_maps(self, tensors: Mapping[str, Tensor]) -> list[Record]:
         return [
@@ -257,8 +268,7 @@ class Writer(Builder):
             self.operations.append(Operation("ASSIGN_VARIABLE", [handle, state.write], []))
             initial += [find, Operation("ASSIGN_VARIABLE", [handle, state.read.holding(state.initial)], [])]
         if initial:
-            self.model.subgraphs.append(None)
-            initializer = Writer(self.model, Graph([], [], []), len(self.model.subgraphs) - 1)
+            initializer = Writer(self.model, Graph([], [], []), self.model.reserve())
             initializer.operations = initial
             self.model.subgraphs[initializer.index] = initializer._record()
             self.operations[:0] = [Operation("CALL_ONCE", [], [], {"init_subgraph_index": initializer.index}), *before]
