@@ -40,7 +40,7 @@ def command(
         print_json({**found.to_json(), "arithmetic": session.profile.name, "inputs": feed_facts(feeds)})
         return
     show_feeds(feeds)
-    say(f"{found.tensor.label} at {position} is {found.value}", bold=True)
+    say(f"tensor {found.tensor.index} at {position} is {found.value}", bold=True)
     rule = f", rule {found.rule}" if found.rule else ""
     say(f"from operator {found.operator.index} ({found.operator.kind}), {session.profile.name} arithmetic{rule}\n")
     table(["step", "value", "how"], [(name, _number(value), how) for name, value, how in found.lines])

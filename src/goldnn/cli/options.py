@@ -27,6 +27,10 @@ Engine = Annotated[
     Literal["native", "reference"], Option("--engine", help="Generated machine code, or the NumPy definitions.")
 ]
 Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="The default is the usable cores.")]
+Jobs = Annotated[
+    int | None,
+    Option("--jobs", "-j", "--threads", min=1, metavar="N", help="How many workers. The default is the usable cores."),
+]
 Arithmetic = Annotated[
     str | None,
     Option("--arithmetic", metavar="PROFILE", help="A profile's name or file. The default is the model's own."),

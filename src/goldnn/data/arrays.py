@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,13 +15,15 @@ from numpy.lib import format as npy
 from goldnn.arithmetic import Array
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike, naming, replacing
+from goldnn.graph import Shape
 from goldnn.graph.limits import checked_shape
 
 _DAMAGE = (ValueError, TypeError, EOFError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error)
 
 
 @contextmanager
-def _reading(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+def reading(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
+    """Open a file of this kind. Whatever damage its parser meets becomes an InputError."""
     with naming(path), Path(path).open("rb") as file:
         try:
             yield file
@@ -32,12 +34,18 @@ def _reading(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
             raise InputError(f"it is damaged, or no {kind} file ({error})").at(path) from error
 
 
-def _parse(file: IO[bytes]) -> Array:
-    """The header is checked before any memory is spent on what it claims."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-    shape, column_major, dtype = read_header(file)
+def read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
+    """The shape, whether it is column-major, and the type."""
+    parse = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    shape, column_major, dtype = parse(file)
     if dtype.kind not in "biufc":
         raise InputError(f"it holds {dtype} values", fix="save an array of numbers")
+    return shape, column_major, dtype
+
+
+def parse_array(file: IO[bytes]) -> Array:
+    """The header is checked before any memory is spent on what it claims."""
+    shape, column_major, dtype = read_header(file)
     size = math.prod(checked_shape(shape)) * dtype.itemsize
     content = file.read(size)
     if len(content) < size:
@@ -47,13 +55,13 @@ def _parse(file: IO[bytes]) -> Array:
 
 
 def read_array(path: PathLike) -> Array:
-    with _reading(path, ".npy") as file:
-        return _parse(file)
+    with reading(path, ".npy") as file:
+        return parse_array(file)
 
 
 def read_archive(path: PathLike) -> dict[str, Array]:
-    with _reading(path, ".npz") as file, zipfile.ZipFile(file) as archive:
-        return {name.removesuffix(".npy"): _parse(archive.open(name)) for name in archive.namelist()}
+    with reading(path, ".npz") as file, zipfile.ZipFile(file) as archive:
+        return {name.removesuffix(".npy"): parse_array(archive.open(name)) for name in archive.namelist()}
 
 
 def write_array(path: PathLike, array: Array) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -50,11 +51,16 @@ class Preprocessing:
     def read(self, path: PathLike) -> Array:
         sizes = _sizes(self.port, self.layout)
         pixels = _pixels(path, _MODES[sizes["C"] or 1], sizes["W"], sizes["H"])
-        values = self._stored(np.broadcast_to(pixels, (sizes["N"] or 1, *pixels.shape)))
-        return np.ascontiguousarray(np.einsum(f"NHWC->{self.layout}", values))
+        values = np.stack([table.take(pixels[..., n]) for n, table in enumerate(self._tables)], axis=-1)
+        batch = np.broadcast_to(values, (sizes["N"] or 1, *values.shape))
+        return np.array(np.einsum(f"NHWC->{self.layout}", batch), order="C")
 
-    def _stored(self, pixels: Array) -> Array:
-        return self.port.quantize((pixels - np.array(self.mean, np.float32)) / np.array(self.std, np.float32))
+    @cached_property
+    def _tables(self) -> Array:
+        """The stored value of each pixel value, as [channels, 256]."""
+        pixels = np.tile(np.arange(256, dtype=np.float32), (_sizes(self.port, self.layout)["C"] or 1, 1))
+        mean, std = (np.array(numbers, np.float32)[:, None] for numbers in (self.mean, self.std))
+        return self.port.quantize((pixels - mean) / std)
 
     def __str__(self) -> str:
         sizes = _sizes(self.port, self.layout)
@@ -63,9 +69,8 @@ class Preprocessing:
         return f"{size}, {colors}, {self.layout}, {self._formula()}"
 
     def _formula(self) -> str:
-        pixels = np.arange(256, dtype=np.uint8)[:, None]
         for offset, words in ((0, "pixels as they are (0..255)"), (128, "stored as pixel - 128")):
-            if (self._stored(pixels).astype(np.float64) + offset == pixels).all():
+            if (self._tables.astype(np.float64) + offset == np.arange(256)).all():
                 return words
         mean, std = (",".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
         return f"(pixel - {mean}) / {std}" + (", then quantized" if self.port.tensor.is_quantized else "")

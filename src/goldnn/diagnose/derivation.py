@@ -33,7 +33,7 @@ def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list
         if rule and rule.formula in ROUNDINGS and are_narrow(*operands, out):
             steps = _elementwise(node.op, operands, picked, out, rule)
     if steps:
-        scaled, (low, high) = int(steps[-1].value), clamp_bounds(out, attributes_of(node).get("clamp", NO_CLAMP))
+        scaled, (low, high) = int(steps[-1].value), clamp_bounds(out, attributes_of(node).get("clamp", NO_CLAMP), rule)
         shifted = scaled + out.zero_point
         steps.append(Line("plus zero point", shifted, f"{scaled} + {out.zero_point}"))
         steps.append(Line("clamp", min(max(shifted, low), high), f"to {low}..{high}"))

@@ -91,12 +91,13 @@ def cut(
             operators = _first_failure(examined(model, replay.inputs)).suspects
         graph, arrays = _cut_out(replay, operators)
         keeps_failure = _keeper(examined, graph, arrays) if device and (shrink or scramble) else lambda *_: True
+        # Scrambling comes first, since a rare failure recurs more readily among many values.
+        if scramble:
+            graph, arrays = _scrambled(graph, arrays, profile, seed, keeps_failure)
         if shrink:
             graph, arrays = shrinking.shrink(
                 graph, arrays, keeps_failure, arithmetic=profile, attempts=_SHRINK_ATTEMPTS
             )
-        if scramble:
-            graph, arrays = _scrambled(graph, arrays, profile, seed, keeps_failure)
         content = to_bytes(graph)
         outputs = Session(content, engine="reference", arithmetic=profile).run(*arrays)
         origins = [step.origin for step in steps_of(graph)]
