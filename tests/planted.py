@@ -61,7 +61,9 @@ class NarrowSums:
 
         def run(inputs):
             rows = centered(x.holding(inputs[0])).reshape(-1, weights.shape[1])
-            sums = (rows @ centered(weights).T).astype(np.int16) + (bias.data if bias else 0)
+            sums = (rows @ centered(weights.holding(inputs[1]) if inputs[1:] else weights).T).astype(np.int16) + (
+                bias.data if bias else 0
+            )
             steps = round_away(sums * (x.scale * weights.quantization.scales.astype(float) / out.scale))
             (exact,) = runner(model)(inputs)
             return [saturate(steps + out.zero_point, out, node.attributes["clamp"]).reshape(exact.shape)]

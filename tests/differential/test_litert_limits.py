@@ -29,8 +29,8 @@ BEYOND_LITERT = {
         [127, 0, -128],
     ),
     "a quotient near zero": (
-        model("div", quantized([-1], np.int8, 0.25), quantized([12], np.int8, 0.0625), scale=0.25),
-        [-1],
+        model("div", quantized([-31, 0], np.int8, 0.01), quantized([-128, 79], np.int8, 0.1), scale=0.05),
+        [0, 0],
     ),
     "a rescaled sum past 32 bits": (
         model(

@@ -15,6 +15,7 @@ from goldnn.session import Session
 
 Example: TypeAlias = tuple[Graph, Sequence[Array]]
 Fails: TypeAlias = Callable[[Graph, Sequence[Array]], bool]
+Step: TypeAlias = Callable[[Graph, Sequence[Array]], Iterator[Example]]
 Axis: TypeAlias = tuple[Tensor, int]
 
 DEFAULT_ATTEMPTS = 1000
@@ -38,8 +39,8 @@ def shrink(
     held is the result. Without `crops`, only operators are dropped.
     """
     search = _Search((graph, inputs), fails, arithmetic, attempts)
-    fewer_operators = partial(_fewer_operators, arithmetic)
-    while search.improve(fewer_operators) or (crops and (search.improve(_fewer_options) or search.crop())):
+    steps: list[Step] = [partial(_fewer_operators, arithmetic), *([_fewer_options, _in_rows] if crops else [])]
+    while any(map(search.improve, steps)) or (crops and search.crop()):
         pass
     return search.best
 
@@ -51,7 +52,7 @@ class _Search:
     arithmetic: Profile | str | None
     attempts: int
 
-    def improve(self, candidates: Callable[[Graph, Sequence[Array]], Iterator[Example]]) -> bool:
+    def improve(self, candidates: Step) -> bool:
         """Move to the first of the candidates that is valid and fails."""
         for graph, inputs in candidates(*self.best):
             if self.attempts <= 0:
@@ -106,6 +107,14 @@ def _fewer_options(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
                 _unshaped(replace(graph, nodes=[*graph.nodes[:position], plainer, *graph.nodes[position + 1 :]])),
                 inputs,
             )
+
+
+def _in_rows(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+    """A dense layer's input as a matrix, since a depth that is spread over several axes cannot be cropped."""
+    if [node.op for node in graph.nodes] == ["dense"] and graph.inputs[:1] == graph.nodes[0].operands[:1]:
+        rows = inputs[0].reshape(-1, _sources(graph, inputs)[graph.nodes[0].operands[1]].shape[-1])
+        if rows.shape != inputs[0].shape:
+            yield _unshaped(graph.resized(rows.shape)), [rows, *inputs[1:]]
 
 
 def _plainer(node: Node) -> Iterator[Node]:

@@ -28,11 +28,11 @@ class Outcome(NamedTuple):
 
     def is_like(self, larger: "Outcome") -> bool:
         """Whether this can be taken for the fault that a larger case showed."""
-        if self.is_saturated and not larger.is_saturated:  # a crop has unbalanced a sum, and it may overflow
-            return False
-        # Depth turns a difference of one into a larger one, so a part of a graph may show the milder symptom.
-        is_milder = (self.symptom, larger.symptom) == ("off by one", "wrong values")
-        return self.symptom == larger.symptom or (is_milder and len(self.operators) < len(larger.operators))
+        if len(self.operators) < len(larger.operators):
+            # Depth turns a difference of one into a larger one, so a part of a graph may show the milder symptom.
+            return self.symptom == larger.symptom or (self.symptom, larger.symptom) == ("off by one", "wrong values")
+        # A crop can unbalance a sum so far that the device overflows, which is another matter.
+        return self.symptom == larger.symptom and self.is_saturated <= larger.is_saturated
 
 
 @dataclass(frozen=True)

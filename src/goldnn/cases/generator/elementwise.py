@@ -141,10 +141,10 @@ def div(d: Draft, x: Tensor) -> Tensor:
     divisor, clamp = _divisor(d, x), d.activation()
     if not d.quantized:
         return d.apply("div", x, divisor, clamp=clamp)
-    # LiteRT shifts by more than 31 bits where a dividend or a quotient is near zero.
+    # LiteRT shifts by more than 31 bits where a quotient is less than a step or two.
     quotients, dividends = d.preview("div", x, divisor), centered(d.held(x))
     out = d.fitted(quotients)
-    is_small = (np.abs(quotients) < 2 * out.scale) | (np.abs(dividends) < 2)
+    is_small = np.abs(quotients) < 2 * out.scale
     d.values[x] = np.where(is_small, d.values[x].flat[np.abs(dividends).argmax()], d.values[x])
     return d.apply("div", x, divisor, out=out, clamp=clamp)
 
