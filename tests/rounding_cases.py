@@ -83,7 +83,8 @@ def not_negative(values, x):
 
 
 def not_zero(values, x):
-    return np.where((values == x.zero_point) | (values == 0), 100, values)
+    """Nor -1, since the least value over -1 overflows."""
+    return np.where(np.isin(values, [x.zero_point, 0, -1]), 60, values)
 
 
 def unary(op, d, reach=8.0, result=8.0, adjust=None, **attributes):

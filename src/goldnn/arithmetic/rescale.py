@@ -36,12 +36,14 @@ class Line(NamedTuple):
         shift = np.maximum(31 - exponent, 1)
         half = np.int64(1) << (shift - 1)
         first_half = (shift > 31) * 2**30 if rounding.startswith("two-step") else 0
-        negative = half - first_half if rounding == "two-step" else half + first_half
-        return Line(mantissa << whole_bits, shift, half + first_half, negative)
+        nudge = half + first_half
+        return Line(mantissa << whole_bits, shift, nudge, half - first_half if rounding == "two-step" else nudge)
 
     def __call__(self, x: Array) -> Array:
-        nudge = self.nudge if self.negative_nudge is self.nudge else np.where(x < 0, self.negative_nudge, self.nudge)
-        scaled: Array = (x * self.multiplier + nudge) >> self.shift
+        total = x * self.multiplier + self.nudge
+        if self.negative_nudge is not self.nudge:
+            total = total + ((x >> 63) & (self.negative_nudge - self.nudge))  # a mask costs less than `np.where`
+        scaled: Array = total >> self.shift
         return scaled
 
 
@@ -87,6 +89,16 @@ class Rescale:
             return round_real(self.rule, x.astype(factor.dtype) * factor, zero_point)
         wide = x if x.dtype == object else x.astype(np.int64, copy=False)
         return Line(*self.parameters)(wide) + zero_point
+
+    def for_rows(self, shape: tuple[int, ...], rectified: bool) -> "Rescale":
+        """The same, but quicker on arrays of this shape, since NumPy's loops are slow along a short last axis.
+
+        If results are `rectified`, no negative product shows, whichever way its tie goes.
+        """
+        spread = [np.broadcast_to(p, shape).copy() if p.size > 1 else p for p in self.parameters]
+        if rectified and not self.rule.in_float:
+            spread[3] = spread[2]
+        return Rescale(self.rule, tuple(spread))
 
     def widened(self, x: Array) -> Array:
         """x, as Python's unbounded integers if its product with the multiplier could overflow int64."""

@@ -99,6 +99,18 @@ def _logistic(x: Tensor) -> Function:
     return lambda v: 1 / (1 + exp(-v))
 
 
+def _tanh(x: Tensor) -> Function:
+    """For tables, tanh comes from expm1 in float32 steps, whose roundings the reference inherits from its C library."""
+
+    def in_steps(v: Array) -> Array:
+        size = np.abs(v)
+        t = elementary(np.expm1, x)(np.where(size >= 1, 2 * size, -2 * size))
+        signed: Array = np.copysign(np.where(size >= 1, 1 - 2 / (t + 2), -t / (t + 2)), v)
+        return signed
+
+    return np.tanh if x.is_float else in_steps
+
+
 @operator(like_first, family="logistic", elementwise=True)
 def logistic(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     return _squashed(x, out, rule, _logistic(x), tables.interpolated_logistic, transcendental.logistic, bits=8)
@@ -106,7 +118,7 @@ def logistic(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
 
 @operator(like_first, family="tanh", elementwise=True)
 def tanh(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return _squashed(x, out, rule, elementary(np.tanh, x), tables.interpolated_tanh, transcendental.tanh, bits=7)
+    return _squashed(x, out, rule, _tanh(x), tables.interpolated_tanh, transcendental.tanh, bits=7)
 
 
 def _hard_swish_in_16_bits(x: Tensor, out: Tensor) -> Array:
@@ -135,7 +147,7 @@ def gelu(x: Tensor, *, out: Tensor, rule: Rule, approximate: bool = False) -> Ar
         return result
 
     def by_tanh(v: Array) -> Array:
-        return 0.5 * v * (1 + elementary(np.tanh, x)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
+        return 0.5 * v * (1 + _tanh(x)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
 
     return apply(by_tanh if approximate else exact, x, out, rule)
 

@@ -9,7 +9,7 @@ from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Tensor
 from goldnn.ops.dynamic_range import Dynamic, Products, exact_type
 from goldnn.ops.registry import require
-from goldnn.ops.values import Clamp, centered, reach, real, saturate, store
+from goldnn.ops.values import Clamp, centered, clamp_bounds, reach, real, saturate, store
 
 # The output stage takes this many sums at a time, so that its temporaries stay in the cache.
 _CHUNK = 2**14
@@ -49,6 +49,22 @@ def output_rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Resca
     return Rescale.by(rule.multiplier(x.scale, weights.quantization.scales, over=out.scale), rule)
 
 
+def _output_stage(rows: Array, bound: int, bias: Tensor | None, rescale: Rescale, out: Tensor, clamp: Clamp) -> Array:
+    """Add the bias to whole sums of at most `bound`, rescale, add the zero point and clamp."""
+    rule, results = rescale.rule, np.empty(rows.shape, out.dtype)
+    step = min(max(_CHUNK // rows.shape[1], 1), len(rows))
+    offsets = np.zeros((step, rows.shape[1]), np.int64) + (0 if bias is None else bias.data.reshape(-1))
+    fits = bound + np.abs(offsets[0], dtype=float).max() < 2**31
+    low, high = clamp_bounds(out, clamp, rule)
+    rescale = rescale.for_rows(offsets.shape, rectified=low >= out.zero_point and not rule.wraps)
+    for start in range(0, len(rows), step):
+        chunk = slice(min(start, len(rows) - step), start + step)  # the last one overlaps, to have the same shape
+        whole = rows[chunk].astype(np.int64) + offsets
+        scaled = rescale(whole if fits else rescale.widened(whole), out.zero_point)
+        results[chunk] = saturate(scaled, out, rule=rule) if rule.wraps else scaled.clip(low, high)
+    return results
+
+
 def contract(
     products: Products,
     x: Tensor,
@@ -70,16 +86,7 @@ def contract(
 
     bound = depth * reach(x) * reach(weights)
     sums = products(centered(x, exact_type(bound)), centered(weights, exact_type(bound)))
-    offsets = np.zeros(1, np.int64) if bias is None else bias.data.reshape(-1).astype(np.int64)
-    result = np.empty(sums.shape, out.dtype)
-    if not result.size:
-        return result
-    rescale = output_rescale(x, weights, out, rule)
-    fits = bound + np.abs(offsets, dtype=float).max() < 2**31
-    rows, results = sums.reshape(-1, sums.shape[-1]), result.reshape(-1, sums.shape[-1])
-    step = max(_CHUNK // rows.shape[1], 1)
-    for start in range(0, len(rows), step):
-        whole = rows[start : start + step].astype(np.int64) + offsets
-        scaled = rescale(whole if fits else rescale.widened(whole), out.zero_point)
-        results[start : start + step] = saturate(scaled, out, clamp, rule)
-    return result
+    if not sums.size:
+        return sums.astype(out.dtype)
+    rows = sums.reshape(-1, sums.shape[-1])
+    return _output_stage(rows, bound, bias, output_rescale(x, weights, out, rule), out, clamp).reshape(sums.shape)

@@ -20,7 +20,7 @@ def exact_type(bound: float) -> type[np.floating]:
 
 
 def _step(least: Array, greatest: Array) -> Array:
-    return np.where(least == greatest, 1, (greatest.astype(np.float64) - least.astype(np.float64)) / 255)
+    return np.where(least == greatest, 1, (greatest - least).astype(np.float64) / 255)
 
 
 def _peak(least: Array, greatest: Array) -> Array:
@@ -62,8 +62,9 @@ class Dynamic:
 
     def quantized(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
         """Stored values, still as floats."""
-        scaled = values * gain + zero_point if self.asymmetric else values * gain
-        return round_away(np.clip(scaled, -128 if self.asymmetric else -127, 127))
+        steps = round_away(values * gain)
+        stored: Array = np.clip(steps + zero_point, -128, 127) if self.asymmetric else np.clip(steps, -127, 127)
+        return stored
 
     def centered(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
         return self.quantized(values, gain, zero_point) - zero_point
