@@ -8,7 +8,7 @@ from typing import Any
 import tflite
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.backends.protocol import Runner
+from goldnn.backends.protocol import DeviceError, Runner
 from goldnn.errors import InputError, UnsupportedError
 from goldnn.session import Session
 
@@ -73,7 +73,10 @@ class TFLiteMicro:
         def run(inputs: Sequence[Array]) -> list[Array]:
             for position, array in enumerate(inputs):
                 interpreter.set_input(array, position)
-            interpreter.invoke()
+            try:
+                interpreter.invoke()
+            except RuntimeError as error:  # most of its kernels look at their operands' types only now
+                raise DeviceError(f"it refused the model: {error}", kind="refused") from error
             return [interpreter.get_output(position) for position in range(output_count)]
 
         return run

@@ -63,8 +63,11 @@ class _Search:
                 continue
             if all(output.size for output in outputs):
                 self.attempts -= 1
-                if self.fails(graph, inputs):
-                    self.best = graph, inputs
+                # A file states its outputs' shapes even where they depend on data, and some runtimes rely on that.
+                shapes = zip(graph.outputs, outputs, strict=True)
+                example = graph.rewired({t: replace(t, nominal_shape=array.shape) for t, array in shapes}), inputs
+                if self.fails(*example):
+                    self.best = example
                     return True
         return False
 

@@ -137,13 +137,10 @@ class Draft(Dice):
     def finished(self, outputs: Sequence[Tensor]) -> Graph:
         """The graph, with its tensors numbered and named as in a model file."""
         graph = Graph(self.inputs, outputs, self.nodes, state=self.state)
-        written = {tensor for node in self.nodes for tensor in node.outputs}
-        return graph.rewired(
-            {
-                tensor: replace(tensor, index=index, name=f"t{index}", dims=None if tensor in written else tensor.dims)
-                for index, tensor in enumerate(graph.tensors)
-            }
-        )
+        tensors = {tensor: replace(tensor, index=i, name=f"t{i}") for i, tensor in enumerate(graph.tensors)}
+        for result in (tensors[tensor] for node in self.nodes for tensor in node.outputs):
+            result.nominal_shape, result.dims = result.shape, None
+        return graph.rewired(tensors)
 
 
 def like(x: Tensor) -> Tensor:
