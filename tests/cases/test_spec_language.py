@@ -77,7 +77,7 @@ def test_activations_clamp_the_expected_output(tmp_path):
         ("AddAxis(0, x, y, axis)", ["", "dim3_axis0"]),
         ("AddAllPositiveAxis(x, y, axis)", ["dim3_axis0", "dim3_axis1", "dim3_axis2"]),
         ("AddAllAxis(x, y, axis)", [f"dim3_axis{n}{sign}" for sign in ("_neg", "") for n in range(3)]),
-        ("AddDims([1], x, y, axis)", ["", "dim1_axis0_neg"]),
+        ("AddDims([1], x, y, axis)", ["", "dim1_axis0"]),
         ("AddAllDims(x, y)", ["dim3_axis2", "dim2_axis1", "dim1_axis0"]),
         ("AddAllDimsAndPositiveAxis(x, y, axis)", [f"dim{r}_axis{n}" for r in (3, 2, 1) for n in range(r)]),
         (

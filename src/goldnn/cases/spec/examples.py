@@ -97,7 +97,7 @@ class Example:
         rank, axis, ranks = _rank(operands), _working_axis(operands), _several(dims)
         if not all(1 <= kept <= rank for kept in ranks):
             raise ModelError(f"the ranks {ranks} are not all between 1 and {rank}")
-        others = [other for other in range(rank) if other != axis % rank]
+        others = [other for other in range(rank) if other != axis]
         return self._add_axes(operands, [(axis, others[: rank - kept]) for kept in ranks], **default)
 
     def AddAllDims(self, *operands: Operand) -> Self:
@@ -157,4 +157,4 @@ def _working_axis(operands: Sequence[Operand]) -> int:
     named = (
         operand.value for operand in operands if isinstance(operand, Parameter) and operand.encoding.type == "INT32"
     )
-    return int(np.ravel(next(named, _rank(operands) - 1))[0])
+    return int(np.ravel(next(named, -1))[0]) % _rank(operands)

@@ -68,9 +68,9 @@ class _AsInternal(Variation):
         if len(operations) != 1 or not chosen:
             return None
         for number in chosen:
-            inner = members[number]
-            members[number] = inner._replace(lifetime="TEMPORARY_VARIABLE", data=None)
-            outer = inner._replace(name=f"{inner.name}_new")
+            given = members[number]
+            inner = members[number] = given._replace(lifetime="TEMPORARY_VARIABLE", ignored=False, data=None)
+            outer = given._replace(name=f"{given.name}_new")
             zero = inner._replace(
                 name=scope.operand_names.take(PLACEHOLDER),
                 dims=(1,),
@@ -93,7 +93,6 @@ class _AsInternal(Variation):
             and operand.type in _ADDABLE
             and len(operand.dims) <= 4
             and (math.prod(operand.dims) if operand.data is None else operand.data.size) > 0
-            and not operand.ignored
             and operand.name not in SCOPE.get().never_internal
         )
 

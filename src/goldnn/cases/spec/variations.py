@@ -167,8 +167,9 @@ class DataLayoutConverter(_OperandVariation):
         order = self.ORDERS[self.layout]
         if len(operand.dims) == 4:
             return _rearranged(operand, order)
-        if operand.dims == (4,) and operand.data is not None and operand.data.size == 4:
-            return operand._replace(data=operand.data[list(order)])
+        if operand.dims == (4,):
+            is_full = operand.data is not None and operand.data.size == 4
+            return operand._replace(data=operand.array[list(order)]) if is_full else operand
         if operand.type == "BOOL":
             return _set_to(operand, self.layout == "nchw")
         raise ModelError("a layout applies only to a 4-D tensor, a vector of 4 values or the BOOL that selects it")
