@@ -1,10 +1,12 @@
 """Inputs in, outputs out, on either engine."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -114,15 +116,16 @@ class Session:
             raise InputError(f"there is no engine {engine!r}", fix="use native or reference")
         if threads is not None and threads < 1:
             raise InputError(f"{threads} threads cannot run anything", fix="ask for 1 or more")
+        if deadline is not None and not deadline >= 0:
+            raise InputError(f"the deadline is {deadline}", fix="give a number of seconds")
         self._whole = as_graph(model)
         self.graph, input_names, output_names = _entry_point(self._whole, signature)
         validate(self.graph)
         self.engine, self.threads, self.signature, self.deadline = engine, threads, signature, deadline
         self.profile = Profile.of(arithmetic or self.graph.profile)
-        self.runner = Runner(
-            self._compiler(), self.profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline
-        )
+        self.runner = Runner(self._compiler(), self.profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline)
         self._state_lock = threading.Lock()
+        _SESSIONS.add(self)
         self.reset()
 
         shapes = [_usual_shape(tensor) for tensor in self.graph.inputs]
@@ -221,6 +224,19 @@ class Session:
             (self._whole,),
             (None, {"state": self.state}),
         )
+
+
+_SESSIONS: WeakSet[Session] = WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    """The thread that may have held a lock is not in the child. Its run had not yet changed the state."""
+    for session in _SESSIONS:
+        session._state_lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_after_fork)
 
 
 def _entry_point(graph: Graph, signature: str | None) -> tuple[Graph, list[str], list[str]]:

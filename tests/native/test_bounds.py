@@ -7,7 +7,6 @@ import sys
 import numpy as np
 import pytest
 
-from goldnn.native.code import library
 from native_layers import HOST_TARGETS, KINDS, assert_equals_definition, compiled, layer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -51,7 +50,7 @@ def test_kernels_stay_inside_their_buffers(kind, target):
             buffers += [*(fenced(array, at_end, False) for array in inputs), *outputs]
             slots = np.array([buffer.ctypes.data for buffer in buffers])
             for step, offset in zip(image.steps, image.argument_offsets, strict=True):
-                kernel = KERNEL(library(target).address(step.kernel.text))
+                kernel = KERNEL(stretch.kernels[step.kernel].address)
                 for unit in reversed(range(step.units)):
                     kernel(slots.ctypes.data, int(slots[0]) + offset, unit, unit + 1)
             assert_equals_definition(graph, inputs, outputs, what=f"seed {seed}")

@@ -142,7 +142,7 @@ def test_the_inner_loop_multiplies_without_spilling(name, instruction, shape):
     (size, inputs, outputs), layers = shape, Layers(0, "int8")
     layers.weighted("conv", layers.input(1, size, size, inputs), (outputs, 1, 1, inputs), 0, inputs)
     (plan,) = partition(specialized(layers.graph()), TARGETS[name], 1).parts
-    (kernel,) = {step.kernel for step in plan.steps if step.kernel.dot}
+    (kernel,) = (step.kernel for step in plan.steps if step.kernel.dot)
     blocks = assembly(kernel.text, TARGETS[name]).split("\n.LBB")
     (block,) = (block for block in blocks if instruction in block)
     label = block.partition(":")[0]

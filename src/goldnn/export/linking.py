@@ -37,8 +37,8 @@ def link(symbol: str, plan: Plan, image: Image) -> bytes:
     constants, slots = f.table(image.constants), f.stack(8 * (FIRST_CALLER_SLOT + len(callers)))
     for slot, base in ((CONSTANTS_SLOT, constants), (ARENA_SLOT, arena), *enumerate(callers, FIRST_CALLER_SLOT)):
         (slots + 8 * slot).store(base)
-    names = {kernel: f"{symbol}_kernel{n}" for n, kernel in enumerate(dict.fromkeys(s.kernel for s in image.steps))}
+    names = {text: f"{symbol}_kernel{n}" for n, text in enumerate(dict.fromkeys(s.kernel.text for s in image.steps))}
     for step, offset in zip(image.steps, image.argument_offsets, strict=True):
-        f.perform(names[step.kernel], slots, constants + offset, "i64 0", f"i64 {step.units}")
-    kernels = {name: kernel.text.replace(SYMBOL, name) for kernel, name in names.items()}
+        f.perform(names[step.kernel.text], slots, constants + offset, "i64 0", f"i64 {step.units}")
+    kernels = {name: text.replace(SYMBOL, name) for text, name in names.items()}
     return object_file(f.text(), kernels, plan.target)

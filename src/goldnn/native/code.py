@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
@@ -13,6 +14,8 @@ from goldnn import __version__
 from goldnn.native import cache as disk
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.targets import Target, triple_of
+
+FUNCTIONS_PER_LIBRARY = 256
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of another thread's work
@@ -27,62 +30,71 @@ def _new_machine(target: Target, jit: bool) -> llvm.TargetMachine:
     return family.create_target_machine(features=features, opt=2, reloc="pic", codemodel="small", jit=jit)
 
 
-machine = cache(_new_machine)
+_machine = cache(_new_machine)
 
 
-def parse(text: str, target: Target) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(text)
+def _parse(text: str, target: Target, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
+    # LLVM's global context would keep every constant that it has ever seen.
+    module = llvm.parse_assembly(text, context or llvm.create_context())
     module.triple = triple_of(target)
-    module.data_layout = str(machine(target, False).target_data)
+    module.data_layout = str(_machine(target, False).target_data)
     return module
 
 
 def assembly(text: str, target: Target) -> str:
     with _lock:
-        return str(machine(target, False).emit_assembly(parse(text, target)))
+        return str(_machine(target, False).emit_assembly(_parse(text, target)))
 
 
 def object_file(text: str, helpers: Mapping[str, str], target: Target) -> bytes:
     """A relocatable object of the function in `text`. The named functions that it calls are private to it."""
     with _lock:
-        module = parse(text, target)
+        context = llvm.create_context()
+        module = _parse(text, target, context)
         for name, helper in helpers.items():
-            module.link_in(parse(helper, target))
+            module.link_in(_parse(helper, target, context))
             module.get_function(name).linkage = "internal"
-        return bytes(machine(target, False).emit_object(module))
+        return bytes(_machine(target, False).emit_object(module))
 
 
-class Library:
-    """The code that one target has in this process. Models share it, so it stays until the process ends."""
+class Code(NamedTuple):
+    """A function in this process. It stays there for as long as something refers to its `owner`."""
 
+    address: int
+    owner: object
+
+
+class _Library:
     def __init__(self, target: Target) -> None:
-        self._target = target
-        self._salt = f"{__version__} {llvm.llvm_version_info} {triple_of(target)} {target.features} {target.tuning}\n"
-        self._addresses: dict[str, int] = {}
-        self._engine = llvm.create_mcjit_compiler(parse("", target), _new_machine(target, True))
-        # Never freed: idle workers may still be spinning in its code when the interpreter exits.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))
-
-    def address(self, text: str) -> int:
-        """Where the function that `text` defines has been loaded."""
-        key = hashlib.sha256((self._salt + text).encode()).hexdigest()
-        with _lock:
-            if key not in self._addresses:
-                symbol = f"goldnn_{key[:24]}"
-                if (code := disk.fetch(key)) is None:
-                    code = machine(self._target, True).emit_object(parse(text.replace(SYMBOL, symbol), self._target))
-                    disk.keep(key, code)
-                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-                self._engine.finalize_object()
-                self._addresses[key] = self._engine.get_function_address(symbol)
-            return self._addresses[key]
+        self.addresses: dict[str, int] = {}
+        self.engine = llvm.create_mcjit_compiler(_parse("", target), _new_machine(target, True))
 
 
-_libraries: dict[Target, Library] = {}
+_libraries: dict[Target, _Library] = {}
 
 
-def library(target: Target) -> Library:
+def load(text: str, target: Target) -> Code:
+    """The function that `text` defines: from this process, or else from the disk cache, or else from LLVM."""
+    shaping = f"{__version__} {llvm.llvm_version_info} {triple_of(target)} {target.features} {target.tuning}\n{text}"
+    key = hashlib.sha256(shaping.encode()).hexdigest()
     with _lock:
-        if target not in _libraries:
-            _libraries[target] = Library(target)
-        return _libraries[target]
+        library = _libraries.get(target)
+        # Models share a library. A full one is left to those that use it, and is freed with the last of them.
+        if library is None or (key not in library.addresses and len(library.addresses) >= FUNCTIONS_PER_LIBRARY):
+            library = _libraries[target] = _Library(target)
+        if key not in library.addresses:
+            symbol = f"goldnn_{key[:24]}"
+            if (code := disk.fetch(key)) is None:
+                code = _machine(target, True).emit_object(_parse(text.replace(SYMBOL, symbol), target))
+                disk.keep(key, code)
+            library.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            library.engine.finalize_object()
+            library.addresses[key] = library.engine.get_function_address(symbol)
+        return Code(library.addresses[key], library)
+
+
+def load_for_good(text: str, target: Target) -> int:
+    """The address of a function that is never freed: idle workers may be in theirs while the interpreter exits."""
+    code = load(text, target)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(code.owner))
+    return code.address

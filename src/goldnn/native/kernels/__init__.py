@@ -16,7 +16,7 @@ SLOT_SHIFT = 48
 SYMBOL = "KERNEL"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kernel:
     """void kernel(void **slots, int64_t *arguments, int64_t first, int64_t stop) does units first to stop - 1.
 

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from goldnn.arithmetic import Array
 from goldnn.graph import Shape
 from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
@@ -28,6 +29,17 @@ class Tiling:
     stride: Shape
     dilation: Shape
     depth: int
+    pixels: int
+    """The results in one column: 2 if a block has half as many channels as a vector has lanes, or else 1."""
+
+    @property
+    def width(self) -> int:
+        return self.columns * self.pixels
+
+    @property
+    def taps(self) -> Array:
+        """[pixel of the column][tap]: where each lies from the start of a strip."""
+        return np.add.outer(self.stride[1] * np.arange(self.pixels), self.dilation[1] * np.arange(self.depth))
 
     @property
     def strips_across(self) -> int:
@@ -38,7 +50,7 @@ class Tiling:
         """For each column of results: by how many taps its weights are shifted, and where its strips start."""
         dilation, plans = self.dilation[1], []
         for column in range(self.columns):
-            start = column * self.stride[1]
+            start = column * self.pixels * self.stride[1]
             shift = start // dilation % 2 if self.kernel[1] % self.depth else 0
             plans.append((shift, [start + (n * self.depth - shift) * dilation for n in range(self.strips_across)]))
         return plans
@@ -61,7 +73,7 @@ class Tiling:
     @property
     def reach(self) -> int:
         """Pixels that may be read from each input row."""
-        return self.strip_starts[-1] + 2 * self.depth * self.dilation[1]
+        return self.strip_starts[-1] + 2 * (int(self.taps.max()) + self.depth * self.pixels)
 
 
 @dataclass(frozen=True)
@@ -135,17 +147,18 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
                     (place + first * lanes * d.stage.result.itemsize).store(output.results(sums, parameters, limits))
                     place += dst_pitch
     window = "x".join(map(str, t.kernel))
-    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.columns}_{d.stage.name}", dot)
+    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.width}_{d.stage.name}", dot)
 
 
 def _gather_taps(d: Depthwise, row: Pointer, start: int) -> Value:
-    lanes, depth, dtype, dilation = d.target.lanes, d.dot.depth, d.dot.inputs, d.tiling.dilation[1]
-    first = row + start * lanes * dtype.itemsize
-    if depth == 1:
-        return first.load(dtype, lanes)
-    if dilation <= 2:
-        pixels, step = first.load(dtype, lanes * depth * dilation), lanes * dilation
-    else:
-        pixels = concatenate([(first + n * dilation * lanes * dtype.itemsize).load(dtype, lanes) for n in range(depth)])
-        step = lanes
-    return pixels.shuffle(tap * step + lane for lane in range(lanes) for tap in range(depth))
+    taps, dtype = d.tiling.taps, d.dot.inputs
+    block = d.target.lanes // d.tiling.pixels
+    first, span = row + start * block * dtype.itemsize, 1 << int(taps.max()).bit_length()
+    if span <= 2 * taps.size:
+        pixels = first.load(dtype, span * block)
+    else:  # too far apart to load at once
+        pixels = concatenate(
+            [(first + tap * block * dtype.itemsize).load(dtype, block) for tap in taps.reshape(-1).tolist()]
+        )
+        taps = np.arange(taps.size).reshape(taps.shape)
+    return pixels.shuffle((taps[:, None] * block + np.arange(block)[:, None]).reshape(-1).tolist())

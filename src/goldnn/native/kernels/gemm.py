@@ -22,11 +22,19 @@ class Gemm:
     dot: Dot
     pixels: int
     vectors: int
+    split: int
+    """1, or 2 if each channel takes two lanes and twice the depth. That suits channels that would leave lanes idle."""
     input_stride: int
     """Bytes between the inputs of neighbouring pixels of a tile."""
     output_stride: int
     """The same for results, in pixels: more than 1 in a phase of a transposed convolution."""
+    block: int
+    """Channels in a block of the results: a vector's lanes or, for a split tile of one vector, half of them."""
     stage: Stage
+
+    @property
+    def channels(self) -> int:
+        return self.vectors * self.target.lanes // self.split
 
     @property
     def vector_bytes(self) -> int:
@@ -49,27 +57,32 @@ def gemm_kernel(g: Gemm) -> Kernel:
         src, tiles, steps, plane = k.address("src"), k.address("tiles"), k.address("steps"), k.number("plane")
         with k.loop(first_tile, stop_tile) as tile:
             src_offset, dst_offset = tiles.row(tile.index, 2)
-            corner = src + src_offset
-            starts = [output.starting_sums(tables + v * table_bytes) for v in range(g.vectors)]
+            corner, zero = src + src_offset, k.constant(0, g.dot.sums, lanes)
+            starts = [
+                output.starting_sums(tables + v * table_bytes) if g.split == 1 else zero for v in range(g.vectors)
+            ]
             with k.loop(
                 first_step, stop_step, carried=[weights, *(s for s in starts for _ in range(g.pixels))]
             ) as step:
                 row, *sums = step.carried
                 inputs = corner + steps.row(step.index, 1)[0]
                 step.carried = [row + g.vectors * g.vector_bytes, *_multiply(g, sums, inputs, row)]
-            sums, results, limits = step.carried[1:], dst + dst_offset, output.limits()
-            for v in range(g.vectors):
-                parameters = output.parameters(tables + v * table_bytes)
-                for p in range(0, g.pixels, output.group):
-                    group = sums[v * g.pixels :][p : min(p + output.group, g.pixels)]
-                    _store(g, results, p, output.results(group, parameters, limits))
+            columns = [step.carried[1 + v * g.pixels :][: g.pixels] for v in range(g.vectors)]
+            results, limits = dst + dst_offset, output.limits()
+            for block, first in enumerate(range(0, g.vectors, g.split)):
+                parameters = output.parameters(tables + block * table_bytes)
+                sums = columns[first] if g.split == 1 else _joined(g, columns[first : first + 2], parameters["start"])
+                for n in range(0, len(sums), output.group):
+                    _store(
+                        g, results, n * lanes // g.block, output.results(sums[n : n + output.group], parameters, limits)
+                    )
                 results += plane
-    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.vectors * lanes}_{g.stage.name}", g.dot)
+    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.channels}{'_split' * (g.split > 1)}_{g.stage.name}", g.dot)
 
 
 def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list[Value]:
     lanes, dot = g.target.lanes, g.dot
-    cluster = dot.inputs if dot.depth == 1 else np.dtype(np.int32)
+    cluster = np.dtype(f"{dot.inputs.kind}{g.split * dot.depth * dot.inputs.itemsize}")
     xs: dict[int, Value] = {}
     ws: dict[int, Value] = {}
     # The shorter side of the tile is held in registers while the longer one streams past.
@@ -78,14 +91,24 @@ def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list
         if v not in ws:
             ws[v] = (row + v * g.vector_bytes).load(dot.weights, lanes * dot.depth)
         if p not in xs:
-            xs[p] = (inputs + p * g.input_stride).load(cluster).splat(lanes).view(dot.inputs)
+            xs[p] = (inputs + p * g.input_stride).load(cluster).splat(lanes // g.split).view(dot.inputs)
         sums[v * g.pixels + p] = g.target.dot(sums[v * g.pixels + p], xs[p], ws[v])
     return sums
 
 
-def _store(g: Gemm, results: Pointer, first_pixel: int, packed: Value) -> None:
+def _joined(g: Gemm, columns: list[list[Value]], start: Value) -> list[Value]:
+    """Add each channel's two lanes. Two vectors make one: of a pixel's neighbouring channels, or of two pixels."""
     lanes = g.target.lanes
-    stride = g.output_stride * lanes * packed.dtype.itemsize
-    piece = packed.lanes if g.output_stride == 1 else lanes
-    for start in range(0, packed.lanes, piece):
-        (results + (first_pixel + start // lanes) * stride).store(packed.part(start, piece))
+    firsts, seconds = columns[0], columns[-1]
+    if g.block < lanes:
+        firsts, seconds = firsts[::2], [*firsts[1::2], firsts[-1]]
+    pairs = zip(firsts, seconds, strict=False)
+    return [a.shuffle(range(0, 2 * lanes, 2), b) + a.shuffle(range(1, 2 * lanes, 2), b) + start for a, b in pairs]
+
+
+def _store(g: Gemm, results: Pointer, first_pixel: int, packed: Value) -> None:
+    count = min(packed.lanes // g.block, g.pixels - first_pixel)
+    together = count if g.output_stride == 1 else 1
+    for pixel in range(0, count, together):
+        place = results + (first_pixel + pixel) * g.output_stride * g.block * packed.dtype.itemsize
+        place.store(packed.part(pixel * g.block, together * g.block))

@@ -31,7 +31,7 @@ def input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
     found = plan.find(x).layout
     if found.in_order or found.channels != shape[-1]:
         return Layout.plain(shape, layer.input)
-    is_usable = found.block % layer.dot.depth == 0 or found.channels <= 4
+    is_usable = found.block % layer.dot.depth == 0 or found.channels <= 4 or found.blocks == 1
     return Layout.blocked(shape, layer.input, found.block if is_usable else plan.target.lanes)
 
 
@@ -56,8 +56,14 @@ def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer) -> Placed:
     return plan.copies[x, (layout, pads)]
 
 
+def block_for(plan: Plan, tensor: Tensor) -> int:
+    """A vector's lanes, or half of them where two pixels of a wide enough image fit in one vector."""
+    half = plan.target.lanes // 2
+    return half if tensor.shape[-1] <= half and tensor.rank == 4 and tensor.shape[2] >= 8 else plan.target.lanes
+
+
 def result_of(plan: Plan, out: Tensor, layer: Layer) -> Placed:
-    return plan.allocate(Layout.blocked(out.shape, layer.output, plan.target.lanes), out)
+    return plan.allocate(Layout.blocked(out.shape, layer.output, block_for(plan, out)), out)
 
 
 def slide(plan: Plan, node: Node, layer: Layer) -> None:

@@ -24,36 +24,32 @@ MAX_TAPS = 256
 
 
 @lru_cache(256)
-def _best_tiling(window: Window, depth: int, group: int, registers: int) -> Tiling:
+def _best_tiling(window: Window, depth: int, pixels: int, group: int, registers: int) -> Tiling:
     height, width = window.output
-    single = Tiling(1, 1, window.kernel, window.stride, window.dilation, depth)
+    single = Tiling(1, 1, window.kernel, window.stride, window.dilation, depth, pixels)
     products = window.kernel[0] * single.strips_across
 
     def cycles(t: Tiling) -> float:
-        shuffles, stores = len(t.input_rows) * len(t.strip_starts), t.rows * -(-t.columns // group)
-        return (
-            -(-height // t.rows)
-            * -(-width // t.columns)
-            * (t.rows * t.columns * (products + 4) / 2 + shuffles / 2 + stores + 6)
-        )
+        loads, stores = len(t.input_rows) * len(t.strip_starts), t.rows * -(-t.columns // group)
+        tile = t.rows * t.columns * (products + 4) / 2 + loads / 2 + stores + 6
+        return -(-height // t.rows) * -(-width // t.width) * tile
 
     most = max(MAX_PRODUCTS * registers // 32 // products, min(group, 2))
-    sizes = [(r, c) for r in range(1, min(height, 8) + 1) for c in range(1, min(width, 8) + 1) if r * c <= most]
+    sizes = [
+        (r, c) for r in range(1, min(height, 8) + 1) for c in range(1, min(width // pixels, 8) + 1) if r * c <= most
+    ]
     return min((replace(single, rows=rows, columns=columns) for rows, columns in sizes), key=cycles)
 
 
 def _pack(layer: Layer, t: Tiling, lanes: int) -> Array:
     """[block][shift][kernel row][strip][term][lane][tap of the strip]"""
-    channels, height, width, _ = layer.weights.shape
-    shifted = np.zeros(
-        (-(-channels // lanes) * lanes, t.shifts, height, t.strips_across * t.depth), layer.weights.dtype
-    )
+    (channels, height, width, _), block = layer.weights.shape, lanes // t.pixels
+    blocks, row = -(-channels // block), t.strips_across * t.depth
+    shifted = np.zeros((blocks * block, t.shifts, height, row), layer.weights.dtype)
     for shift in range(t.shifts):
         shifted[:channels, shift, :, shift : shift + width] = layer.weights[..., 0]
-    terms = np.stack(layer.terms(shifted)).reshape(
-        -1, len(shifted) // lanes, lanes, t.shifts, height, t.strips_across, t.depth
-    )
-    return terms.transpose(1, 3, 4, 5, 0, 2, 6)
+    terms = np.stack(layer.terms(shifted)).reshape(-1, blocks, block, t.shifts, height, t.strips_across, t.depth)
+    return np.tile(terms.transpose(1, 3, 4, 5, 0, 2, 6), (t.pixels, 1))
 
 
 def depthwise_conv(plan: Plan, node: Node) -> None:
@@ -63,26 +59,29 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
     if x.rank != 4 or x.shape[-1] != out.shape[-1] or np.prod(window.kernel) > MAX_TAPS:
         return slide(plan, node, layer)
 
-    src, dst = in_layout(plan, x, Layout.blocked(x.shape, layer.input, lanes)), result_of(plan, out, layer)
-    t = _best_tiling(window, layer.dot.depth, 4 // dst.layout.itemsize, target.registers)
+    dst = result_of(plan, out, layer)
+    block = dst.layout.block
+    src = in_layout(plan, x, Layout.blocked(x.shape, layer.input, block))
+    t = _best_tiling(window, layer.dot.depth, lanes // block, 4 // dst.layout.itemsize, target.registers)
     (height, width), (out_height, out_width) = window.size, window.output
-    rows, columns = covering(out_height, t.rows)[:, None], covering(out_width, t.columns)
+    rows, columns = covering(out_height, t.rows)[:, None], covering(out_width, t.width)
     tops, lefts = rows * window.stride[0] - window.pads[0][0], columns * window.stride[1] - window.pads[1][0]
     images = np.arange(x.shape[0])[:, None, None]
     plan.margin = max(plan.margin, (sum(window.pads[1]) + t.reach) * src.layout.pixel_bytes)
 
-    taps = lefts[:, None, None] + np.array(t.strip_starts)[:, None] + window.dilation[1] * np.arange(t.depth)
-    is_weighted = (
-        taps < (lefts + (t.columns - 1) * window.stride[1] + window.kernel[1] * window.dilation[1])[:, None, None]
-    )
-    outside = ((taps < 0) | (taps >= width)) & is_weighted
-    needs_mask = outside.any(axis=(0, 2))
-    patterns, pattern_of = np.unique(outside[:, needs_mask], axis=0, return_inverse=True)
-    masks = -np.tile(patterns, lanes).astype(f"i{src.layout.itemsize}")
+    taps = np.add.outer(np.array(t.strip_starts), t.taps[:, None])
+    is_weighted = taps < (t.width - 1) * window.stride[1] + window.kernel[1] * window.dilation[1]
+    at = np.add.outer(lefts, taps)
+    outside = ((at < 0) | (at >= width)) & is_weighted
+    needs_mask = outside.any(axis=(0, 2, 3, 4))
+    patterns: dict[bytes, int] = {}
+    pattern_of = np.array([patterns.setdefault(pattern.tobytes(), len(patterns)) for pattern in outside])
+    distinct = outside[np.unique(pattern_of, return_index=True)[1]][:, needs_mask]
+    masks = -distinct.repeat(block, axis=3).astype(f"i{src.layout.itemsize}")
     tiles = plan.table(
         ((images * height + tops) * width + lefts) * src.layout.pixel_bytes,
         ((images * out_height + rows) * out_width + columns) * dst.layout.pixel_bytes,
-        pattern_of.reshape(-1) * masks[0].nbytes,
+        pattern_of * masks[0].nbytes,
         tops,
     )
     tile_count = len(images) * len(rows) * len(columns)
@@ -91,7 +90,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
         tile_count, -(-tile_count // plan.threads) if by_rows else tile_count, plan.threads
     )
 
-    packed, tables = _pack(layer, t, lanes), layer.tables(plan, layer.weights)
+    packed, tables = _pack(layer, t, lanes), layer.tables(plan, layer.weights, block)
     term_counts = np.maximum(packed.any(axis=(1, 2, 3, 5, 6)).sum(axis=1), 1)
     for terms in np.unique(term_counts).tolist():
         blocks = np.flatnonzero(term_counts == terms)

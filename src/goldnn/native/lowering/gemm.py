@@ -50,16 +50,19 @@ def chunks(tiles: int, most: int, threads: int) -> tuple[Array, Array]:
 
 
 @lru_cache(1024)
-def _best_tile(length: int, blocks: int, steps: int, registers: int, group: int, widest: int) -> tuple[int, int]:
-    def cycles(tile: tuple[int, int]) -> float:
-        pixels, vectors = tile
+def _best_tile(
+    length: int, widths: range, total: int, steps: int, registers: int, group: int, joining: float
+) -> tuple[float, int, int]:
+    """Cycles, pixels and vectors of the best tile for a row of pixels by `total` vectors."""
+
+    def cycles(pixels: int, vectors: int) -> float:
         # Two multiply-adds and two loads start in a cycle, and a sum is ready for its next product after four.
         step = max(pixels * vectors / 2, (pixels + vectors + 1) / 2 * 1.15, 4) + (pixels + 2 * vectors) / 40
-        finish = vectors * (pixels + -(-pixels // group) * (1.5 if pixels % group == 0 else 2.5)) + 8
-        return -(-length // pixels) * -(-blocks // vectors) * (steps * step + finish)
+        finish = vectors * (pixels * joining + -(-pixels // group) * (1.5 if pixels % group == 0 else 2.5)) + 8
+        return -(-length // pixels) * -(-total // vectors) * (steps * step + finish)
 
-    tiles = [(p, v) for p in range(1, min(length, 16) + 1) for v in range(1, min(blocks, widest) + 1)]
-    return min((tile for tile in tiles if math.prod(tile) + min(tile) + 1 <= registers), key=cycles)
+    tiles = [(p, v) for p in range(1, min(length, 16) + 1) for v in widths if p * v + min(p, v) + 1 <= registers]
+    return min(((cycles(*tile), *tile) for tile in tiles), default=(math.inf, 0, 0))
 
 
 def _clusters(offsets: Array, depth: int) -> tuple[Array, Array]:
@@ -73,22 +76,22 @@ def _clusters(offsets: Array, depth: int) -> tuple[Array, Array]:
     return ordered[place == 0], members
 
 
-def _pack(layer: Layer, weights: Array, offsets: Array, firsts: Array, width: int) -> tuple[Array, Array, Array]:
-    """Weights [outputs, elements] for blocks of `width` outputs from `firsts`: packed rows, offsets, steps per block."""
-    starts, members = _clusters(offsets, layer.dot.depth)
-    padded = np.zeros((firsts.max() + width, weights.shape[1] + 1), weights.dtype)
-    padded[: len(weights), :-1] = weights[: len(padded)]
-    in_order = members.size == len(offsets) and (members.reshape(-1) == np.arange(members.size)).all()
-    blocks = (padded[:, :-1] if in_order else padded.take(members.reshape(-1), axis=1))[
-        firsts[:, None] + np.arange(width)
-    ]
+def _pack(layer: Layer, gemm: Gemm, weights: Array, offsets: Array, firsts: Array) -> tuple[Array, Array, Array]:
+    """Weights [outputs, elements] for tiles whose outputs begin at `firsts`: packed rows, offsets, steps per tile."""
+    depth, width = layer.dot.depth * gemm.split, gemm.channels
+    starts, members = _clusters(offsets, depth)
+    if members.size != len(offsets) or (members.reshape(-1) != np.arange(members.size)).any():
+        weights = np.pad(weights, [(0, 0), (0, 1)]).take(members.reshape(-1), axis=1)
+    if (missing := firsts[-1] + width - len(weights)) > 0:
+        weights = np.concatenate([weights, np.zeros((missing, weights.shape[1]), weights.dtype)])
     # A step's cluster of weights moves as one word.
-    word = np.dtype(f"u{layer.dot.depth * layer.dot.weights.itemsize}")
-    terms = layer.terms(blocks)
-    rows = np.concatenate([term.view(word).transpose(0, 2, 1) for term in terms], axis=1)
-    used = rows.any(axis=2) if layer.dot != FLOATS else np.ones(rows.shape[:2], bool)  # 0 * inf is not 0
+    word, outputs = np.dtype(f"u{depth * layer.dot.weights.itemsize}"), firsts[:, None] + np.arange(width)
+    terms = [np.ascontiguousarray(term).view(word)[outputs].transpose(0, 2, 1) for term in layer.terms(weights)]
+    rows = np.concatenate(terms, axis=1)
+    used = rows.max(axis=2) > 0 if layer.dot != FLOATS else np.ones(rows.shape[:2], bool)  # 0 * inf is not 0
     used[:, 0] |= ~used.any(axis=1)
-    return rows[used], np.broadcast_to(np.tile(starts, len(terms)), used.shape)[used], used.sum(axis=1)
+    offsets = np.broadcast_to(np.tile(starts, len(terms)), used.shape)[used]
+    return rows.reshape(-1, width) if used.all() else rows[used], offsets, used.sum(axis=1)
 
 
 def _bands(weights: Array, offsets: Array, firsts: Array, width: int) -> Sequence[tuple[Array, Array, Array]]:
@@ -107,12 +110,28 @@ def _bands(weights: Array, offsets: Array, firsts: Array, width: int) -> Sequenc
     return bands
 
 
-def _choose(plan: Plan, layer: Layer, elements: int, src: Layout, dst: Layout, rows: Rows, widest: int = 16) -> Gemm:
-    group = max(4 // dst.itemsize, 1) if rows.result_step == 1 else 1
-    steps = -(-elements // layer.dot.depth)
-    pixels, vectors = _best_tile(rows.length, dst.blocks, steps, plan.target.registers, group, widest)
+def _choose(plan: Plan, layer: Layer, offsets: Array, src: Layout, dst: Layout, rows: Rows, widest: int = 16) -> Gemm:
+    """`offsets` are those of the elements that one result reads."""
+    target, lanes, choices = plan.target, plan.target.lanes, []
+    group = max(4 // dst.itemsize, 1) * lanes // dst.block if rows.result_step == 1 else 1
+    for split in (1, 2):
+        total = -(-layer.channels * split // lanes)
+        if split == 1 and dst.block == lanes:
+            widths, joining = range(1, min(total, widest) + 1), 1.0
+        elif split == 2 and (dst.block < lanes or total <= min(widest, 8)):
+            widths, joining = range(total, total + 1), 1.1 * (total + total % 2) / total if total > 1 else 1.1
+        else:
+            continue
+        steps = len(_clusters(offsets, layer.dot.depth * split)[0])
+        choices.append((*_best_tile(rows.length, widths, total, steps, target.registers, group, joining), split))
+    _, pixels, vectors, split = min(choices)
     input_stride = rows.input_step * src.pixel_bytes if pixels > 1 else 0
-    return Gemm(plan.target, layer.dot, pixels, vectors, input_stride, rows.result_step, layer.stage)
+    return Gemm(target, layer.dot, pixels, vectors, split, input_stride, rows.result_step, dst.block, layer.stage)
+
+
+def _first_blocks(gemm: Gemm, dst: Layout) -> Array:
+    """The block of results at which each tile begins."""
+    return covering(dst.blocks, -(-gemm.vectors // gemm.split))
 
 
 class _Weights(NamedTuple):
@@ -125,17 +144,20 @@ class _Weights(NamedTuple):
     elements: int
 
 
+def _joined(arrays: Sequence[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
 def add_gemm(plan: Plan, layer: Layer, weights: Array, taps: Array, src: Placed, dst: Placed, rows: Rows) -> None:
     """Weights are [outputs, taps, inputs per group]; `taps` are their positions from a result's input pixel."""
     lanes, groups = plan.target.lanes, src.layout.channels // weights.shape[2]
     widest = max(len(weights) // groups // lanes, 1) if groups > 1 else 16
-    gemm = _choose(plan, layer, weights[0].size, src.layout, dst.layout, rows, widest)
     offsets = taps[:, None] * src.layout.block + src.layout.channel_offsets()
-    bands = _bands(weights, offsets, covering(dst.layout.blocks, gemm.vectors) * lanes, gemm.vectors * lanes)
-    packed, steps, counts = map(
-        np.concatenate, zip(*(_pack(layer, *band, gemm.vectors * lanes) for band in bands), strict=True)
-    )
-    ready = _Weights(plan.constant(packed), steps, counts[None], layer.tables(plan, weights), weights[0].size)
+    gemm = _choose(plan, layer, offsets[:, : weights.shape[2]].reshape(-1), src.layout, dst.layout, rows, widest)
+    bands = _bands(weights, offsets, _first_blocks(gemm, dst.layout) * lanes, gemm.channels)
+    packed, steps, counts = map(_joined, zip(*(_pack(layer, gemm, *band) for band in bands), strict=True))
+    tables = layer.tables(plan, weights, dst.layout.block)
+    ready = _Weights(plan.constant(packed), steps, counts[None], tables, weights[0].size)
     _add_step(plan, gemm, layer, ready, src, dst, rows)
 
 
@@ -155,9 +177,9 @@ def add_late_gemm(
     """
     (source, positions), lanes = weights, plan.target.lanes
     rows = Rows(firsts, np.arange(len(firsts)) * length, length)
-    gemm = _choose(plan, layer, positions.shape[2], src.layout, dst.layout, rows)
-    starts, members = _clusters(src.layout.channel_offsets(), layer.dot.depth)
-    outputs = covering(dst.layout.blocks, gemm.vectors)[:, None] * lanes + np.arange(gemm.vectors * lanes)
+    gemm = _choose(plan, layer, src.layout.channel_offsets(), src.layout, dst.layout, rows)
+    starts, members = _clusters(src.layout.channel_offsets(), layer.dot.depth * gemm.split)
+    outputs = _first_blocks(gemm, dst.layout)[:, None] * lanes + np.arange(gemm.channels)
     padded = np.pad(positions, [(0, 0), (0, -positions.shape[1] % lanes), (0, 1)], constant_values=-1)
     origins = padded[:, outputs[:, None, :, None], members[:, None]].reshape(-1)
     packed = plan.allocate(Layout.plain(origins.shape, encoding))
@@ -165,13 +187,17 @@ def add_late_gemm(
     copy_elements(plan, packed, source, np.flatnonzero(origins >= 0), origins[origins >= 0])
     counts = np.full((len(firsts), len(outputs)), len(starts))
     ready = _Weights(
-        packed.buffer, np.tile(starts, counts.size), counts, layer.tables(plan, layer.weights), positions.shape[2]
+        packed.buffer,
+        np.tile(starts, counts.size),
+        counts,
+        layer.tables(plan, layer.weights, dst.layout.block),
+        positions.shape[2],
     )
     _add_step(plan, gemm, layer, ready, src, dst, rows)
 
 
 def _add_step(plan: Plan, gemm: Gemm, layer: Layer, weights: _Weights, src: Placed, dst: Placed, rows: Rows) -> None:
-    blocks, columns = covering(dst.layout.blocks, gemm.vectors), covering(rows.length, gemm.pixels)
+    blocks, columns = _first_blocks(gemm, dst.layout), covering(rows.length, gemm.pixels)
     tile_inputs = (rows.inputs[:, None] + columns * rows.input_step) * src.layout.pixel_bytes
     tile_results = (rows.results[:, None] + columns * rows.result_step) * dst.layout.pixel_bytes
     matrices, counts = len(weights.counts), weights.counts[:, None]

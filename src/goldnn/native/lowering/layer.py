@@ -32,16 +32,17 @@ class Layer:
     """One value for each output channel, as the stage lists them."""
     limits: Array
 
-    def tables(self, plan: Plan, weights: Array) -> Buffer:
+    def tables(self, plan: Plan, weights: Array, block: int) -> Buffer:
         """The stage's table for each block of channels, when these of the weights are in use."""
         lanes, parameters = plan.target.lanes, dict(self.parameters)
         if self.dot != FLOATS and (stored_zero := int(self.blank) + self.input.offset):
             # Inputs are multiplied as they are stored, so the sums start without the zero point's share.
             parameters["start"] = parameters["start"] - stored_zero * _row_sums(weights)
-        blocks, columns = -(-self.channels // lanes), []
+        blocks, columns = -(-self.channels // block), []
         for name, dtype in self.stage.parameters:
-            column = np.zeros((blocks, lanes), dtype)
+            column = np.zeros((blocks, block), dtype)
             column.reshape(-1)[: self.channels] = parameters[name]
+            column = np.tile(column, lanes // block) if block < lanes else column
             if self.stage.method == "high" and dtype == np.int64:
                 column = np.ascontiguousarray(column[:, plan.target.addend_order()])
             columns.append(column.view(np.uint8))

@@ -14,7 +14,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
-from goldnn.native.code import library
+from goldnn.native.code import load_for_good
 from goldnn.native.ir import Function, Pointer
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
@@ -114,7 +114,7 @@ class _MethodDef(ctypes.Structure):
 
 @cache
 def _method(target: Target) -> _MethodDef:
-    return _MethodDef(b"run_stretch", library(target).address(_entry_text(target)), _METH_FASTCALL, None)
+    return _MethodDef(b"run_stretch", load_for_good(_entry_text(target), target), _METH_FASTCALL, None)
 
 
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)(
@@ -125,6 +125,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), c
 def entry_point(
     target: Target,
     steps: Array,
+    kernels: object,
     constants: Array,
     pool: int,
     inputs: Sequence[Tensor],
@@ -134,7 +135,8 @@ def entry_point(
 ) -> Callable[..., list[Array] | None]:
     """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.
 
-    While one thread is using the arena, others' calls are passed on to `elsewhere`.
+    It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are passed
+    on to `elsewhere`.
     """
     shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
     recipes = [(tensor.shape, tensor.dtype) for tensor in outputs]
@@ -152,6 +154,6 @@ def entry_point(
     for tensor, shape in zip(inputs, shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
     control = np.array([*words, *map(id, recipes)], np.int64).view(_ControlBlock)
-    control.keeps = (steps, constants, arena, shapes, recipes, elsewhere)
+    control.keeps = (steps, kernels, constants, arena, shapes, recipes, elsewhere)
     function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
     return function

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.native.code import library
+from goldnn.native.code import load
 from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.memory import aligned_bytes
@@ -30,9 +30,13 @@ def _clock(target: Target) -> str:
 
 def time_steps(stretch: Stretch, inputs: Sequence[Array], runs: int) -> Array:
     """Each step's median seconds within whole runs, so that the caches are as they really are."""
-    ticks, clock = np.zeros(len(stretch.steps) + 1, np.int64), library(stretch.target).address(_clock(stretch.target))
+    ticks, clock = np.zeros(len(stretch.steps) + 1, np.int64), load(_clock(stretch.target), stretch.target)
     steps = np.ones((2 * len(ticks) - 1, 4), np.int64)
-    steps[1::2], steps[::2, 0], steps[::2, 1] = stretch.steps, clock, ticks.ctypes.data + 8 * np.arange(len(ticks))
+    steps[1::2], steps[::2, 0], steps[::2, 1] = (
+        stretch.steps,
+        clock.address,
+        ticks.ctypes.data + 8 * np.arange(len(ticks)),
+    )
     run, readings, moments = stretch.runner(steps), [], []
     for _ in range(runs + 1):
         run(*inputs)
@@ -55,7 +59,8 @@ def peak_rate(target: Target, dot: Dot) -> float:
         turn.carried = [target.dot(sums, x, w) for sums, (x, w) in zip(turn.carried, product(xs, ws), strict=True)]
     for n, sums in enumerate(turn.carried):
         (memory + 64 * n).store(sums)
-    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library(target).address(f.text()))
+    code = load(f.text(), target)
+    loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
     zeros = aligned_bytes(64 * chains)
     return (
         _TURNS * chains * lanes * dot.depth / min(timeit.repeat(lambda: loop(zeros.ctypes.data), number=1, repeat=30))

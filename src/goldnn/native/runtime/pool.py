@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from goldnn.native.code import library
+from goldnn.native.code import load_for_good
 from goldnn.native.memory import aligned_bytes
 from goldnn.native.runtime.driver import MAILBOX_BYTES, Header, worker_loop
 from goldnn.native.targets import Target
@@ -44,7 +44,7 @@ class Pool:
                 self._alarms[worker].put(None)
 
     def _hire(self, workers: int, target: Target) -> None:
-        loop = library(target).address(worker_loop(target))
+        loop = load_for_good(worker_loop(target), target)
         with self._hiring:
             for worker in range(len(self._alarms), workers):
                 self._alarms.append(queue.SimpleQueue())

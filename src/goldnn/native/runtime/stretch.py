@@ -7,7 +7,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
-from goldnn.native.code import library
+from goldnn.native.code import load
 from goldnn.native.memory import aligned_bytes, lay_out
 from goldnn.native.plan import Plan, Step
 from goldnn.native.runtime.entry import entry_point
@@ -47,10 +47,12 @@ class Stretch:
     def __init__(self, plan: Plan) -> None:
         self.inputs, self.outputs, self.target = [*plan.inputs], [*plan.outputs], plan.target
         self.image = image = lay_out(plan)
-        code, constants = library(plan.target), image.constants.ctypes.data
-        kernels = {kernel: code.address(kernel.text) for kernel in {step.kernel for step in image.steps}}
+        self.kernels = {
+            kernel: load(kernel.text, plan.target) for kernel in dict.fromkeys(s.kernel for s in image.steps)
+        }
+        constants = image.constants.ctypes.data
         rows = [
-            (kernels[step.kernel], constants + offset, step.units, _shares(step, plan.threads))
+            (self.kernels[step.kernel].address, constants + offset, step.units, _shares(step, plan.threads))
             for step, offset in zip(image.steps, image.argument_offsets, strict=True)
         ]
         self.steps = np.array(rows, np.int64)
@@ -60,7 +62,9 @@ class Stretch:
         """The function from the inputs to the outputs. Each of several simultaneous calls gets an arena."""
         workers, arena_bytes = int(steps[:, 3].max()) - 1, self.image.arena_bytes
         pool = POOL.address if workers else 0
-        bind = partial(entry_point, self.target, steps, self.image.constants, pool, self.inputs, self.outputs)
+        bind = partial(
+            entry_point, self.target, steps, self.kernels, self.image.constants, pool, self.inputs, self.outputs
+        )
 
         def make(elsewhere: Shortcut = _never) -> Shortcut:
             return bind(aligned_bytes(arena_bytes), elsewhere)

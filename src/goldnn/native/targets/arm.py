@@ -32,7 +32,7 @@ class Neon(Target):
 
 
 class NeonDot(Neon):
-    registers = 31
+    registers = 29
     byte_dot = Dot(np.dtype(np.int8), np.dtype(np.int8), 4)
 
     def dot(self, sums: Value, x: Value, w: Value) -> Value:

@@ -1,0 +1,122 @@
+"""What surrounds a run: starting up, tracing, the LiteRT-style interface, and memory.
+
+python benchmarks/overheads.py MODELS_FOLDER
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+import goldnn
+from goldnn import litert
+from goldnn.bench import medians
+from goldnn.data import random_input
+
+GOLDNN = """
+import goldnn, goldnn.native, goldnn.session, goldnn.tflite
+def start(path):
+    session = goldnn.Session(path, threads=1)
+    session.run(np.ones(session.inputs[0].shape, session.inputs[0].dtype))
+    return session
+"""
+OPENVINO = """
+import openvino
+def start(path):
+    return openvino.Core().compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": 1})
+"""
+XNNPACK = """
+from ai_edge_litert.interpreter import Interpreter
+def start(path):
+    interpreter = Interpreter(path, num_threads=1)
+    interpreter.allocate_tensors()
+    interpreter.invoke()
+    return interpreter
+"""
+SECONDS = """
+import time
+before = time.perf_counter()
+start(sys.argv[1])
+print(time.perf_counter() - before)
+"""
+SECOND_SESSION_BYTES = """
+import ctypes, gc, mmap
+def resident():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESIZE
+first, before = start(sys.argv[1]), resident()
+second = start(sys.argv[1])
+print(resident() - before)
+"""
+
+
+def in_new_process(contender, measure, model, cache):
+    command = [sys.executable, "-c", f"import sys, numpy as np{contender}{measure}", model]
+    return float(
+        subprocess.run(command, env={**os.environ, "GOLDNN_CACHE": cache}, capture_output=True, check=True).stdout
+    )
+
+
+def row(what, ours, theirs, peer, unit="ms", factor=1e3):
+    print(
+        f"| {what} | {ours * factor:.3g} {unit} | {theirs * factor:.3g} {unit} ({peer}) | {ours / theirs:.2f} |",
+        flush=True,
+    )
+
+
+def invoker(interpreter, x, fetched=None):
+    interpreter.allocate_tensors()
+    (given,), outputs = (
+        interpreter.get_input_details(),
+        fetched or [port["index"] for port in interpreter.get_output_details()],
+    )
+
+    def run():
+        interpreter.set_tensor(given["index"], x)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in outputs]
+
+    return run
+
+
+def main(folder):
+    mobilenet, deeplab = (str(folder / f"{name}.tflite") for name in ("mobilenet_v2_int8", "deeplabv3_uint8"))
+    print("| Measure | goldnn | Peer | goldnn / peer |\n|---|--:|--:|--:|")
+    starts = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as cache:
+            starts.append([in_new_process(each, SECONDS, mobilenet, cache) for each in (GOLDNN, GOLDNN, OPENVINO)])
+    cold, warm, openvino = map(statistics.median, zip(*starts, strict=True))
+    row("`Session` and first run, empty cache", cold, openvino, "OpenVINO's `Core()` and `compile_model`")
+    row("The same, warm cache", warm, openvino, "the same")
+
+    session = goldnn.Session(mobilenet, threads=1)
+    x = random_input(session.inputs[0], np.random.default_rng(0))
+    keeping = Interpreter(
+        mobilenet, experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
+    )
+    times = medians({"ours": lambda: dict(session.trace(x)), "theirs": invoker(keeping, x, list(session.trace(x)))})
+    row("`trace`, every tensor as an array", *times.values(), "BUILTIN_REF, all tensors kept and fetched")
+    by_definition = goldnn.Session(mobilenet, engine="reference")
+    plain = Interpreter(mobilenet, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    row(
+        "The reference engine",
+        *medians({"ours": lambda: by_definition.run(x), "theirs": invoker(plain, x)}).values(),
+        "BUILTIN_REF",
+    )
+    times = medians({"ours": invoker(litert.Interpreter(mobilenet, num_threads=1), x), "run": lambda: session.run(x)})
+    row("`goldnn.litert.Interpreter`", *times.values(), "`Session.run`")
+
+    with tempfile.TemporaryDirectory() as cache:
+        added = [in_new_process(each, SECOND_SESSION_BYTES, deeplab, cache) for each in (GOLDNN, XNNPACK)]
+    row("Memory that a second session of deeplabv3_uint8 adds", *added, "XNNPACK", "MB", 1e-6)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,31 @@
+"""What the benchmarks share: OpenVINO as a contender, and the check that our results are right."""
+
+import importlib.util
+
+import numpy as np
+
+
+def openvino_call(path, inputs, threads, in_float32=False):
+    """None if OpenVINO is missing or refuses the model.
+
+    Where a CPU has bfloat16, OpenVINO uses it for float models unless told otherwise, and is then right to two digits.
+    """
+    if not importlib.util.find_spec("openvino"):
+        return None
+    import openvino
+
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    if in_float32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
+    try:
+        request = openvino.Core().compile_model(str(path), "CPU", settings).create_infer_request()
+    except RuntimeError:
+        return None
+    return lambda: request.infer(inputs)
+
+
+def verify(outputs, references, what):
+    """Integers must equal the reference's, and floats lie within 1e-4 of their range."""
+    for actual, expected in zip(outputs, references, strict=True):
+        slack = 1e-4 * np.ptp(expected) if expected.dtype.kind == "f" else 0
+        np.testing.assert_allclose(actual, expected, 0, slack, err_msg=what, strict=True)

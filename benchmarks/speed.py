@@ -1,0 +1,67 @@
+"""goldnn against XNNPACK and OpenVINO on public models, with exactness checked in the same run.
+
+    python benchmarks/speed.py MODELS_FOLDER [--threads 1 2] [--sets quantized float other]
+
+Needs LiteRT. OpenVINO takes part if it is installed; uninstall openvino-telemetry, which it brings along.
+"""
+
+import argparse
+import statistics
+from pathlib import Path
+
+import numpy as np
+from peers import openvino_call, verify
+
+import goldnn
+from goldnn.bench import litert_call, medians
+from goldnn.data import random_input
+from goldnn.native.targets import host_target
+
+SETS = {
+    "quantized": """
+        mobilenet_v2_int8 mobilenet_v2_uint8 mobilenet_v1_025_uint8 deeplabv3_uint8 movenet_int8 ssd_mobilenet_v1_uint8
+        person_detector_int8 portrait_unet_int8 resnet8_int8 resnet_large_int8 kws_int8 vww_int8 anomaly_int8
+    """,
+    "float": "palm_detector_float16 resnet8_float vww_float kwt_transformer_float",
+    "other": """
+        dtln_dynamic dtln_lstm_int8 keyword_svdf_int8 kws_dynamic resnet8_int4 rnnoise_gru_int8 vww_int16x8
+        wakeword_stream_int8
+    """,
+}
+
+
+def race(path, threads, seconds, with_openvino):
+    content = path.read_bytes()
+    session, generator = goldnn.Session(content, threads=threads), np.random.default_rng(0)
+    inputs = [random_input(port, generator) for port in session.inputs]
+    verify(session.run(*inputs), litert_call(content, inputs, 1, "BUILTIN_REF")(), path.name)
+    contenders = {"goldnn": lambda: session.run(*inputs), "XNNPACK": litert_call(content, inputs, threads)}
+    if with_openvino and (call := openvino_call(path, inputs, threads, in_float32="float" in path.stem)):
+        contenders["OpenVINO"] = call
+    return medians(contenders, seconds, threads)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--seconds", type=float, default=0.6, help="for each contender on each model")
+    options = parser.parse_args()
+    for threads in options.threads:
+        for name in options.sets:
+            print(f"\nThe {name} set, threads: {threads}, target: {host_target().name}. Times are in milliseconds.\n")
+            print("| Model | goldnn | XNNPACK | OpenVINO | Over XNNPACK | Over the faster |\n|---|--:|--:|--:|--:|--:|")
+            ratios = []
+            for model in SETS[name].split():
+                times = race(options.folder / f"{model}.tflite", threads, options.seconds, name != "other")
+                ours, xnnpack, openvino = (times.get(each) for each in ("goldnn", "XNNPACK", "OpenVINO"))
+                ratios.append((xnnpack / ours, min(xnnpack, openvino or xnnpack) / ours))
+                cells = [f"{time * 1e3:.3g}" if time else "-" for time in (ours, xnnpack, openvino)]
+                print("|", " | ".join([model, *cells, *(f"{ratio:.2f}x" for ratio in ratios[-1])]), "|", flush=True)
+            means = (f"**{statistics.geometric_mean(column):.2f}x**" for column in zip(*ratios, strict=True))
+            print("| **geometric mean** | | | |", " | ".join(means), "|")
+
+
+if __name__ == "__main__":
+    main()

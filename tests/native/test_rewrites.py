@@ -1,0 +1,76 @@
+"""Rewrites keep every result, and do what they are there for."""
+
+import numpy as np
+
+from goldnn.graph import Quantization, Tensor
+from goldnn.native.rewrites import originals, rewrite
+from goldnn.native.targets import host_target
+from native_layers import Layers, assert_equals_definition, compiled, specialized
+
+
+def ints(*values):
+    return Tensor.constant(np.array(values, np.int32))
+
+
+def rewritten(layers, *outputs):
+    """The operators of each remaining node, and the names of the kernels."""
+    graph, inputs = layers.graph(outputs), list(layers.feeds.values())
+    program = compiled(graph, host_target())
+    assert_equals_definition(graph, inputs, program(inputs, None))
+    groups = ["+".join(node.op for node in originals(group)) for group in rewrite(specialized(graph)).nodes]
+    return groups, [step.kernel.name for step in program.parts[0].image.steps]
+
+
+def test_transposes_cancel_across_elementwise_nodes_and_concatenation():
+    layers = Layers(0, "int8")
+    first = layers.apply("transpose", layers.input(1, 5, 6, 7), ints(0, 3, 1, 2))
+    slopes = Tensor.constant(layers.values((7, 1, 1), layers.dtype), Quantization(0.01))
+    joined = layers.apply("concat", first, layers.apply("prelu", first, slopes), axis=-3)
+    groups, _ = rewritten(layers, layers.apply("transpose", joined, ints(0, 2, 3, 1)))
+    assert groups == ["prelu", "concat", "identity"]
+
+
+def test_a_pad_moves_into_the_convolution():
+    layers = Layers(0, "uint8")
+    padded = layers.apply("pad", layers.input(1, 9, 9, 20), ints([0, 0], [1, 2], [0, 1], [0, 0]))
+    groups, _ = rewritten(
+        layers, layers.weighted("depthwise_conv", padded, (1, 3, 3, 20), 3, 9, padding="same", stride=2)
+    )
+    assert groups == ["depthwise_conv"]
+
+
+def test_a_chain_from_bytes_to_bytes_is_one_table():
+    layers = Layers(0, "int8")
+    real = layers.apply("convert", layers.input(300), out=Tensor(np.float32))
+    stored = layers.apply("convert", layers.apply("sin", real), out=layers.tensor(0.01))
+    groups, kernels = rewritten(layers, layers.apply("tanh", stored))
+    assert groups == ["convert+sin+convert+tanh"]
+    assert all(name.startswith("table") for name in kernels)
+
+
+def test_a_tensor_that_is_a_result_is_not_fused_away():
+    layers = Layers(0, "float32")
+    inner = layers.apply("tanh", layers.input(30))
+    assert rewritten(layers, inner, layers.apply("abs", inner))[0] == ["tanh", "abs"]
+
+
+def test_layers_write_straight_into_a_concatenation():
+    layers = Layers(0, "int8")
+    x, out = layers.input(1, 7, 7, 8), layers.tensor(0.1)
+    parts = [layers.weighted("conv", x, (32, 1, 1, 8), 0, 8) for _ in range(2)]
+    for part in parts:
+        part.quantization = out.quantization
+    joined = layers.apply("concat", *parts, axis=3)
+    _, kernels = rewritten(layers, layers.weighted("conv", joined, (32, 1, 1, 64), 0, 64))
+    first = next(n for n, name in enumerate(kernels) if name.startswith("gemm"))
+    assert all(name.startswith("gemm") for name in kernels[first : first + 3])
+
+
+def test_an_input_or_a_repeated_tensor_as_output_gets_its_own_array():
+    layers = Layers(0, "int8")
+    x = layers.input(10)
+    y = layers.apply("tanh", x)
+    arrays = [layers.feeds[x], *compiled(layers.graph([x, y, y]), host_target())([layers.feeds[x]], None)]
+    assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+    np.testing.assert_array_equal(arrays[0], arrays[1])
+    np.testing.assert_array_equal(arrays[2], arrays[3])
