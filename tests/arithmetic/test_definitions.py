@@ -86,6 +86,14 @@ def test_results_beyond_the_type_saturate():
     assert run("convert", tensor([np.nan, np.inf, -1e30]), out=typed(np.int8, 1, 5)).tolist() == [5, 127, -128]
 
 
+@pytest.mark.parametrize("scale", [0.01, 0.3, 5.0])
+def test_every_quantized_quotient_is_near_the_true_one(scale):
+    """That includes small dividends, on which the reference shifts by more bits than it has."""
+    a, b = np.arange(-128, 128)[:, None], np.delete(np.arange(-128, 128), 128)
+    result = run("div", tensor(a, np.int8, 0.1), tensor(b, np.int8, 0.1), out=typed(np.int8, scale))
+    assert np.abs(result - np.clip(a / b / scale, -128, 127)).max() < 0.76  # a half, and a quarter from rounding twice
+
+
 def test_integer_division():
     a, b = tensor([7, -7, 7, -7, 3], np.int32), tensor([2, 2, -2, -2, 0], np.int32)
     assert run("div", a, b).tolist() == [3, -3, -3, 3, 0]
@@ -93,6 +101,11 @@ def test_integer_division():
     assert run("floor_mod", a, b).tolist() == [1, 1, -1, -1, 0]
     assert run("fmod", a, b).tolist() == [1, -1, 1, -1, 0]
     assert run("pow", tensor([3, -1, 2], np.int32), tensor([4, -3, -1], np.int32)).tolist() == [81, -1, 0]
+
+
+def test_matmul_of_plain_integers_wraps():
+    a, b = tensor([[2**30, 3]], np.int32), tensor([[4, 1], [5, -1]], np.int32)
+    assert run("matmul", a, b).tolist() == [[15, 2**30 - 3]]
 
 
 def test_cast():

@@ -37,7 +37,7 @@ def published(rounding, x, multiplier):
 
 
 multipliers = st.one_of(
-    st.builds(math.ldexp, st.floats(0.5, 1), st.integers(-34, 12)),
+    st.builds(math.ldexp, st.floats(0.5, 1), st.integers(-34, 30)),
     st.builds(lambda a, b: a / b, st.integers(1, 9), st.sampled_from([2, 4, 5, 8, 10, 64])),
 )
 
@@ -48,6 +48,11 @@ def test_fixed_point_roundings(rounding, multiplier, large):
     values = [*range(-20, 21), *large]
     rescaled = Rescale.by(multiplier, Rule.named(rounding))(np.array(values))
     assert rescaled.tolist() == [published(rounding, x, multiplier) for x in values]
+
+
+def test_the_largest_exponent_is_exact():
+    rescale = Rescale.exactly(np.array(2**30 + 1), np.array(31), Rule.named("two-step"))
+    assert rescale(np.array([-1, 0, 1])).tolist() == [-(2**30) - 1, 0, 2**30 + 1]
 
 
 def test_sums_past_int32_are_rescaled_exactly():

@@ -37,7 +37,7 @@ NOT_FOLLOWED = {
     ],
 }
 # How many kinds each runtime accepts, so that a fault that makes it refuse them cannot pass for agreement.
-ACCEPTED = {"litert": 0, "litert-2.3": 0, "tflite-2.14": 0, "tflm": 0, "xnnpack": 0}
+ACCEPTED = {"litert": 258, "litert-2.3": 252, "tflite-2.14": 224, "tflm": 151, "xnnpack": 232}
 
 
 def differences(actual, expected):
@@ -56,7 +56,6 @@ def test_one_operator_models(profile):
             (actual,) = goldnn.Session(graph, engine="reference", arithmetic=profile).run(*inputs)
             assert (actual.shape, actual.dtype) == (expected[0].shape, expected[0].dtype), key
             found[key] = differences(actual, expected[0])
-    print("ACC", profile, len({kind for kind, _ in found}), len(found))
     assert {key: count for key, count in found.items() if count} == {}
     assert len({kind for kind, _ in found}) >= ACCEPTED[profile]
 

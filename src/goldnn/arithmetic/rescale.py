@@ -32,9 +32,9 @@ class Line(NamedTuple):
         if rounding == "short":
             mantissa, exponent = shorten(mantissa), exponent + 16
         # A multiplier of 2^30 saturates whatever a larger one would.
-        whole_bits = np.clip(exponent - 30, 0, 16 if rounding == "short" else 0)
-        shift = np.maximum(31 - exponent, 1)
-        half = np.int64(1) << (shift - 1)
+        whole_bits = np.clip(exponent - 31, 0, 16 if rounding == "short" else 0)
+        shift = np.maximum(31 - exponent, 0)
+        half = (np.int64(1) << shift) >> 1
         first_half = (shift > 31) * 2**30 if rounding.startswith("two-step") else 0
         nudge = half + first_half
         return Line(mantissa << whole_bits, shift, nudge, half - first_half if rounding == "two-step" else nudge)

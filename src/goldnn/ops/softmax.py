@@ -55,9 +55,7 @@ class Softmax8:
         return (31 << 26) >> int(self.multiplier[1])
 
     def arguments(self, differences: Array) -> Array:
-        mantissa, exponent = self.multiplier
-        # At the largest multiplier the radius is 0, so the exponent no longer matters.
-        return Rescale.exactly(mantissa, np.minimum(exponent, 30), self.rule)(np.maximum(differences, -self.radius))
+        return Rescale.exactly(*self.multiplier, self.rule)(np.maximum(differences, -self.radius))
 
     def exponentials(self, differences: Array) -> Array:
         steps = np.arange(256)
