@@ -33,11 +33,11 @@ NOT_FOLLOWED = {
     ],
     "xnnpack": [
         "(.*conv|dense|matmul).*:float32",  # dynamic range
-        "resize-bilinear:u?int8|prod:int.*|log_softmax:u?int8|(add|tanh|logistic|leaky_relu-negative):int16",
+        "prod:int.*|log_softmax:u?int8|(add|tanh|logistic|leaky_relu-negative):int16",
     ],
 }
 # How many kinds each runtime accepts, so that a fault that makes it refuse them cannot pass for agreement.
-ACCEPTED = {"litert": 258, "litert-2.3": 252, "tflite-2.14": 224, "tflm": 151, "xnnpack": 232}
+ACCEPTED = {"litert": 258, "litert-2.3": 252, "tflite-2.14": 224, "tflm": 151, "xnnpack": 234}
 
 
 def differences(actual, expected):
@@ -83,7 +83,7 @@ MODELS = {
     "litert-2.3": [*INT8_MODELS, *UINT8_MODELS, "movenet_int8", "resnet8_int4"],
     "tflite-2.14": [*INT8_MODELS, *UINT8_MODELS, "movenet_int8"],
     "tflm": INT8_MODELS,
-    "xnnpack": [*INT8_MODELS[:6], *UINT8_MODELS[:2]],
+    "xnnpack": [*INT8_MODELS, *UINT8_MODELS, "movenet_int8", "resnet8_int4"],
 }
 
 

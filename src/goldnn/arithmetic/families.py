@@ -45,7 +45,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     "mean": (*ROUNDINGS, "raw", "affine"),
     "sum": (*ROUNDINGS, "affine"),
     "prod": (*ROUNDINGS,),
-    "resize": (*FLOAT_ROUNDINGS, "raw", "fixed10-away", "fixed10-up"),
+    "resize": (*FLOAT_ROUNDINGS, "raw", "fixed10-away", "fixed10-up", "fixed11-up"),
     "lstm": (*ROUNDINGS, "micro"),
     "svdf": (*ROUNDINGS,),
 }

@@ -74,6 +74,7 @@ _XNNPACK = {
     **_each("float32-offset-even/reciprocal", *_keys(("logistic", "tanh", "elu"), _BYTES)),
     "quantize": "float32-even/reciprocal",
     "local_response": "float32-away",
+    **_each("fixed11-up", *_keys(("resize",), _BYTES)),
     **_each("float-table", *_keys(("softmax",), _BYTES)),
     **_each("two-step-up", *_keys(("conv", "transpose_conv", "dense"), ("int16",))),
     **_each("two-step-up", *_keys(("conv", "depthwise"), ("int8.weights4",))),
@@ -84,11 +85,10 @@ _XNNPACK = {
 }
 
 _SINGLE_ROUNDING = {
-    key: rule.replace("two-step-up", "two-step")
-    .replace("two-step", "one-step")
-    .replace("/peephole16", "")
-    .replace("10-away", "10-up")
-    for key, rule in _LITERT.items()
+    **{key: rule.replace("two-step", "one-step") for key, rule in _LITERT.items()},
+    **_each("fixed10-up", "resize.int8", "resize.int16"),
+    "lstm": "one-step/scales32",
+    "lstm.uint8": "one-step",
 }
 
 _NNAPI = {

@@ -14,6 +14,8 @@ from goldnn.ops.values import carried, real, saturate, store
 
 Method: TypeAlias = Literal["bilinear", "nearest", "area"]
 
+_WEIGHT_BITS = {"fixed10-away": 10, "fixed10-up": 10, "fixed11-up": 11}
+
 
 def resized_shape(x: Tensor, size: Tensor) -> Shape:
     require(x.rank == 4, f"the input has rank {x.rank}, not 4")
@@ -49,37 +51,41 @@ class Neighbours(NamedTuple):
     first: Array
     second: Array
     weight: Array
-    """float32, or a whole number of 1024ths."""
+    """float32, or a whole number with `bits` bits of fraction."""
 
     @staticmethod
-    def of(size: int, count: int, align_corners: bool, half_pixel_centers: bool, fixed_point: bool) -> "Neighbours":
+    def of(size: int, count: int, align_corners: bool, half_pixel_centers: bool, bits: int) -> "Neighbours":
+        before, after = _spans(size, count, align_corners)
         positions: Array
-        if fixed_point:
-            before, after = _spans(size, count, align_corners)
-            one, step = 1024, (1024 * before + after // 2) // after
+        if bits == 10:  # LiteRT rounds the step, and so drifts along the axis
+            step = (1024 * before + after // 2) // after
             positions = np.arange(count) * step + (step // 2 - 512) * half_pixel_centers
+        elif bits:  # XNNPACK rounds each position
+            ratio = np.float32(before) / np.float32(after)
+            exact = np.arange(count, dtype=np.float32) * ratio + (ratio / 2 - 0.5) * half_pixel_centers
+            positions = np.rint(exact * 2**bits).astype(np.int64)
         else:
-            one, positions = 1, _positions(size, count, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
-        first, second = (np.clip(rounder(positions / one), 0, size - 1) for rounder in (np.floor, np.ceil))
-        weight = positions - (one * first).astype(positions.dtype)
+            positions = _positions(size, count, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
+        first, second = (np.clip(rounder(positions / 2**bits), 0, size - 1) for rounder in (np.floor, np.ceil))
+        weight = positions - (first * 2**bits).astype(positions.dtype)
         return Neighbours(first.astype(np.int64), second.astype(np.int64), weight)
 
 
-def is_fixed_point(x: Tensor, out: Tensor, rule: Rule) -> bool:
-    return rule.formula.startswith("fixed10") and x.dtype == out.dtype and not x.is_float
+def weight_bits(x: Tensor, out: Tensor, rule: Rule) -> int:
+    """The bits of fraction in a blend's weights, or 0 if they are floats."""
+    return _WEIGHT_BITS.get(rule.formula, 0) if x.dtype == out.dtype and not x.is_float else 0
 
 
 def blend(corners: Sequence[Array], down: Array, across: Array, x: Tensor, out: Tensor, rule: Rule) -> Array:
     """The result from four stored values, ordered top left, bottom left, top right, bottom right, and two weights."""
-    fixed_point = is_fixed_point(x, out, rule)
-    raw = fixed_point or (rule.formula == "raw" and x.dtype == out.dtype and not x.is_float)
-    one = 1024 if fixed_point else 1
+    bits = weight_bits(x, out, rule)
+    raw = bits > 0 or (rule.formula == "raw" and x.dtype == out.dtype and not x.is_float)
     a, b, c, d = (values.astype(down.dtype) if raw else real(x.holding(values)) for values in corners)
-    up, back = one - down, one - across
+    up, back = 2**bits - down, 2**bits - across
     # In float32, the order of these products and sums shows in the result.
     total: Array = a * up * back + b * down * back + c * up * across + d * down * across
-    if fixed_point:
-        return (shift_up if rule.formula == "fixed10-up" else shift_away)(total, 20).astype(out.dtype)
+    if bits:
+        return (shift_up if rule.formula.endswith("-up") else shift_away)(total, 2 * bits).astype(out.dtype)
     return saturate(total + 0.5, out) if raw else store(total, out, rule=rule)
 
 
@@ -112,6 +118,6 @@ def resize(
     if method == "nearest":
         picked = x.data.take(nearest_sources(*axes[0]), 1).take(nearest_sources(*axes[1]), 2)
         return carried(x.holding(picked), out, rule if rule.in_float else Rule.named("raw"))
-    rows, columns = (Neighbours.of(*axis, is_fixed_point(x, out, rule)) for axis in axes)
+    rows, columns = (Neighbours.of(*axis, weight_bits(x, out, rule)) for axis in axes)
     corners = [x.data.take(row, 1).take(column, 2) for column in columns[:2] for row in rows[:2]]
     return blend(corners, rows.weight[:, None, None], columns.weight[:, None], x, out, rule)

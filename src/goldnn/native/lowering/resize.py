@@ -14,7 +14,7 @@ from goldnn.native.lowering.elementwise import traced
 from goldnn.native.lowering.movement import rearrange
 from goldnn.native.plan import Placed, Plan, decline_unless
 from goldnn.native.rewrites import originals
-from goldnn.ops.resize import Neighbours, blend, is_fixed_point
+from goldnn.ops.resize import Neighbours, blend, weight_bits
 
 Blender = Callable[[int | Value], Any]
 """Gives one pixel's results for the block of channels at this number."""
@@ -26,7 +26,7 @@ def _add_bilinear(
     """A unit is a row of results. A row of `rows` or `columns` has the offsets of two neighbours and the second's weight."""
     x, out, rule, lanes = node.operands[0], node.outputs[0], node.rule, plan.target.lanes
     assert rule is not None
-    fixed_point = is_fixed_point(x, out, rule)
+    fixed_point = weight_bits(x, out, rule) > 0
     weight_type = np.dtype(np.int32 if fixed_point else np.float32)
     # Enlarging reads each input many times, so it is worth widening them beforehand.
     widens = (
@@ -36,7 +36,7 @@ def _add_bilinear(
     )
     encoding = Encoding(weight_type) if widens else Encoding.for_dot(x, plan.target)
     src = in_layout(plan, x, Layout.blocked(x.shape, encoding, lanes))
-    modes = node.attributes["align_corners"], node.attributes["half_pixel_centers"], fixed_point
+    modes = node.attributes["align_corners"], node.attributes["half_pixel_centers"], weight_bits(x, out, rule)
     down, across = (Neighbours.of(x.shape[axis], out.shape[axis], *modes) for axis in (1, 2))
 
     k = KernelBuilder()
