@@ -1,6 +1,7 @@
 """Spreading work over the local cores, any executor, or a Dask cluster."""
 
 import os
+import signal
 import threading
 import uuid
 from collections import deque
@@ -9,7 +10,6 @@ from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExec
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import islice
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -54,24 +54,28 @@ def distribute(
         if executor is None and jobs == 1:
             yield from map(start(), items)
             return
-        executor = executor or stack.enter_context(ProcessPoolExecutor(jobs))
+        pending: deque[Future[Result]] = deque()
+        if executor is None:
+            # Ctrl-C then ends the workers at once, with no traceback from each.
+            executor = ProcessPoolExecutor(jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
+            stack.callback(executor.shutdown, cancel_futures=True)
+        else:
+            stack.callback(_cancel, pending)
         job = (uuid.uuid4().hex, cloudpickle.dumps(start))
-        yield from _in_order((executor.submit(_work, *job, item) for item in items), jobs * _TASKS_PER_WORKER)
+        try:
+            for item in items:
+                pending.append(executor.submit(_work, *job, item))
+                if len(pending) > jobs * _TASKS_PER_WORKER:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        except BrokenExecutor as error:
+            raise RunError("a worker process died", fix="if memory ran out, use fewer jobs") from error
 
 
-def _in_order(futures: Iterator[Future[Result]], ahead: int) -> Iterator[Result]:
-    pending: deque[Future[Result]] = deque()
-    try:
-        pending.extend(islice(futures, ahead))
-        while pending:
-            result = pending.popleft().result()
-            pending.extend(islice(futures, 1))
-            yield result
-    except BrokenExecutor as error:
-        raise RunError("a worker process died", fix="if memory ran out, use fewer jobs") from error
-    finally:
-        for future in pending:
-            future.cancel()
+def _cancel(futures: Iterable[Future[Result]]) -> None:
+    for future in futures:
+        future.cancel()
 
 
 def _work(job_id: str, pickled_start: bytes, item: object) -> Any:

@@ -119,7 +119,7 @@ class Hangs:
 Device(Hangs()).load(b"")
 """
     assert subprocess.run([sys.executable, "-c", program], env={**os.environ, "TMPDIR": str(tmp_path)}).returncode == -9
-    assert has_ended((tmp_path / "pid").read_text())
+    assert has_ended((tmp_path / "pid").read_text()) and [path.name for path in tmp_path.iterdir()] == ["pid"]
 
 
 def test_a_command_is_given_files_and_no_shell(tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
@@ -20,7 +19,12 @@ from goldnn.backends.command import ending
 from goldnn.backends.protocol import Backend, DeviceError, Mishap
 from goldnn.errors import InputError
 
-_START = "import sys; sys.path[:] = sys.argv[2:]; from goldnn.backends.child import serve; serve(int(sys.argv[1]))"
+_START = """
+import sys
+_, descriptor, folder, *sys.path[:] = sys.argv
+from goldnn.backends.child import serve
+serve(int(descriptor), folder)
+"""
 _START_SECONDS = 120.0
 _QUOTED_LINES = 3
 
@@ -34,7 +38,7 @@ class Child:
         self._connection, theirs = Pipe()
         with theirs, self._log.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
+                [sys.executable, "-c", _START, str(theirs.fileno()), folder, *sys.path],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -86,14 +90,18 @@ def _stop(owner: int, process: "subprocess.Popen[bytes]", folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _end_with_parent(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _watch_parent(folder: str) -> None:
+    """Stdin closes when the parent ends, however it does. A process waits for that, as a hung runtime stops threads."""
+    os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
     os.killpg(0, signal.SIGKILL)
 
 
-def serve(descriptor: int) -> None:
-    """The child's side. Its stdin closes when the parent dies, however that happens."""
-    threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
+def serve(descriptor: int, folder: str) -> None:
+    """The child's side."""
+    if os.fork() == 0:
+        os.close(descriptor)
+        _watch_parent(folder)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.set_inheritable(descriptor, False)
     connection = Connection(descriptor)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from goldnn.backends import Backend, Device
 from goldnn.cases import Case
+from goldnn.cases.generator import GRAPH
 from goldnn.fuzz.examiner import REFUSED, Examiner, Finding, Outcome
 from goldnn.fuzz.plan import Plan, Trial
 from goldnn.parallel import distribute
@@ -65,7 +66,8 @@ def fuzz(
                 culprit = trial.operator if outcome.symptom == REFUSED else outcome.operators
                 group = (culprit, trial.type, outcome.symptom)
                 counts[group] += 1
-                first.setdefault(group, (trial, outcome))
+                if group not in first or first[group][0].operator == GRAPH != trial.operator:
+                    first[group] = trial, outcome
         advance(len(batch))
 
     groups = [(trial, outcome, counts[group]) for group, (trial, outcome) in first.items()]

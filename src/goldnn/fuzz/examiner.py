@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Finding:
     trial: Trial
-    """The first that showed it."""
+    """The first that showed it, and no graph if one operator did."""
     count: int
     symptom: str
     operators: tuple[str, ...]
