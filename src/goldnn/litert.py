@@ -20,6 +20,7 @@ from goldnn.tflite.reader import ModelFile
 from goldnn.tflite.shapes import inferred_shapes
 
 _KEPT_SESSIONS = 8
+_NOT_ALLOCATED = "the tensors are not allocated", "call allocate_tensors() first"
 
 
 class OpResolverType(enum.Enum):
@@ -47,11 +48,17 @@ class _Entry:
         self.reader, self.graph, self.preserve = model.entries[index], model.graphs[index], preserve
         self.shapes = {index: self.tensor(index).nominal_shape or () for index in _indexes(self.graph.inputs)}
         self.inputs: dict[int, Array] = {}
-        self.results: Mapping[Any, Array] = {}
         self.session: Session | None = None
         self.is_allocated = False
         self._inferred: dict[int | None, Shape] = {}
-        self._outputs = _indexes(self.graph.outputs)
+        self._recurrent = set(self.reader.state_tensors.values())
+        self._results: list[Array] = []
+        self._trace: Mapping[Any, Array] = {}
+        self._positions = {
+            index: position
+            for position, index in enumerate(_indexes(self.graph.outputs))
+            if index not in self.shapes and self.tensor(index) not in self.reader.state_tensors
+        }
         self._session_for = lru_cache(_KEPT_SESSIONS)(lambda *shapes: Session(self.graph.resized(*shapes), **options))
 
     def tensor(self, index: int) -> Tensor:
@@ -66,7 +73,8 @@ class _Entry:
         if strict and not tensor.admits(shape):
             raise RunError(f"{tensor.label} is {format_dims(tensor.dims)}, and only open sizes may change if strict")
         if shape != self.shapes[index]:
-            self.shapes[index], self.is_allocated, self.results = checked_shape(shape), False, {}
+            self.shapes[index], self.is_allocated = checked_shape(shape), False
+            self.inputs, self._results, self._trace, self._inferred = {}, [], {}, {}
 
     def allocate(self) -> None:
         if self.is_allocated:
@@ -75,41 +83,41 @@ class _Entry:
             before, self.session = self.session, self._session_for(*self.shapes.values())
         except ModelError as error:  # in LiteRT, what cannot be prepared or run is a RuntimeError
             raise RunError(str(error)) from error
-        self._inferred = {}
-        self.take_state(before)
+        if before:
+            self.session.state = before.state
         self.clear_recurrent_state()
         self.inputs = {index: np.zeros(shape, self.tensor(index).dtype) for index, shape in self.shapes.items()}
         self.is_allocated = True
 
     def allocated(self) -> Session:
         if self.session is None or not self.is_allocated:
-            raise InputError("the tensors are not allocated", "call allocate_tensors() first")
+            raise InputError(*_NOT_ALLOCATED)
         return self.session
 
-    def take_state(self, other: Session | None) -> None:
-        if self.session and other and other is not self.session:
-            self.session.state = {**self.session.state, **other.state}
+    def resource_variables(self) -> dict[str, Array]:
+        state = self.session.state if self.session else {}
+        return {name: array for name, array in state.items() if name not in self._recurrent}
 
     def clear_recurrent_state(self) -> None:
         """Resource variables stay, as they do in LiteRT."""
         if self.session:
-            recurrent = set(self.reader.state_tensors.values())
-            initial = {state.name: state.initial for state in self.graph.state if state.name in recurrent}
+            initial = {state.name: state.initial for state in self.graph.state if state.name in self._recurrent}
             self.session.state = {**self.session.state, **initial}
 
     def invoke(self) -> None:
         if self.session is None or not self.is_allocated:
-            raise RunError("the tensors are not allocated", "call allocate_tensors() first")
+            raise RunError(*_NOT_ALLOCATED)
         try:
             if self.preserve:
-                self.results = self.session.trace(*self.inputs.values())
+                self._trace = self.session.trace(*self.inputs.values())
+                self._results = [self._trace[index] for index in _indexes(self.graph.outputs)]
             else:
-                self.results = dict(zip(self._outputs, self.session.run(*self.inputs.values()), strict=True))
+                self._results = self.session.run(*self.inputs.values())
         except ModelError as error:
             raise RunError(str(error)) from error
 
     def set(self, index: int, value: ArrayLike) -> None:
-        array, buffer = np.asarray(value), self.inputs.get(index) if self.is_allocated else None
+        array, buffer = np.asarray(value), self.inputs.get(index)
         if buffer is not None and array.dtype == buffer.dtype and array.shape == buffer.shape:
             buffer[...] = array
             return
@@ -124,35 +132,35 @@ class _Entry:
         session.state = {**session.state, str(name): array}
 
     def view(self, index: int) -> Array:
-        if self.is_allocated and index in self.inputs:
+        if self._results and index in self._positions:
+            return self._results[self._positions[index]]
+        if index in self.inputs:
             return self.inputs[index]
         tensor = self.tensor(index)
-        if (name := self.reader.state_tensors.get(tensor)) and name in (state := self.allocated().state):
-            return state[name]
-        if index in self.results:
-            return self.results[index]
         if tensor.value is not None:
             return tensor.value
-        self.allocated()
-        if index in self._outputs:
-            return np.zeros(self.known_shapes([index])[index], tensor.dtype)
+        session = self.allocated()
+        if (name := self.reader.state_tensors.get(tensor)) and name in session.state:
+            return session.state[name]
+        if index in self._trace:
+            return self._trace[index]
+        if index in self._positions:
+            return np.zeros(self.shape_of(index), tensor.dtype)
         fix = "call invoke() first" if self.preserve else "pass experimental_preserve_all_tensors=True"
         raise InputError(f"{tensor.label} has no value that is kept", fix)
 
-    def known_shapes(self, indexes: Sequence[int]) -> dict[int, Shape]:
-        """As the last run left them, or else as the inputs' shapes imply them, or else as the file has them."""
-        shapes = {index: self.tensor(index).nominal_shape or () for index in indexes}
-        if self.session and self.is_allocated and not shapes.keys() <= self.shapes.keys():
-            self._inferred = self._inferred or {t.index: s for t, s in inferred_shapes(self.session.graph).items()}
-            shapes = {index: self._inferred.get(index, shape) for index, shape in shapes.items()}
-        return {
-            index: self.results[index].shape if index in self.results else self.shapes.get(index, shape)
-            for index, shape in shapes.items()
-        }
+    def shape_of(self, index: int) -> Shape:
+        """As the last run left it, or else as the inputs' shapes imply it, or else as the file has it."""
+        if index in self.shapes:
+            return self.shapes[index]
+        if index in self._trace or (self._results and index in self._positions):
+            return self.view(index).shape
+        if self.session and self.is_allocated and not self._inferred:
+            self._inferred = {tensor.index: shape for tensor, shape in inferred_shapes(self.session.graph).items()}
+        return self._inferred.get(index, self.tensor(index).nominal_shape or ())
 
     def details(self, indexes: Sequence[int]) -> list[Details]:
-        shapes = self.known_shapes(indexes)
-        return [tensor_details(self.reader, index, shapes[index]) for index in indexes]
+        return [tensor_details(self.reader, index, self.shape_of(index)) for index in indexes]
 
 
 class Interpreter:
@@ -194,6 +202,7 @@ class Interpreter:
             index: _Entry(self._model, index, experimental_preserve_all_tensors, options)
             for index in self._model.entries
         }
+        self._variables: dict[str, Array] = {}
         self._main = self._current = self._entries[0]
 
     def allocate_tensors(self) -> None:
@@ -207,7 +216,9 @@ class Interpreter:
         self._main.set(tensor_index, value)
 
     def invoke(self) -> None:
-        self._invoke(self._main)
+        if self._current is not self._main:
+            self._switch_to(self._main)
+        self._main.invoke()
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of an input, output, constant or state, or with `experimental_preserve_all_tensors` of any tensor."""
@@ -255,15 +266,12 @@ class Interpreter:
         """Private in LiteRT too, but many scripts list the operators with it."""
         return operator_details(self._main.reader)
 
-    def _invoke(self, entry: _Entry) -> None:
-        if entry is not self._current:
-            # Signatures share resource variables by name.
-            for other in self._entries.values():
-                if other.graph.state:
-                    other.allocate()
-                    other.take_state(self._current.session)
+    def _switch_to(self, entry: _Entry) -> None:
+        """Hand the resource variables, which signatures share by name, to the one that runs next."""
+        if entry.session and entry is not self._current:
+            self._variables.update(self._current.resource_variables())
+            entry.session.state = {**entry.session.state, **self._variables}
             self._current = entry
-        entry.invoke()
 
 
 class SignatureRunner:
@@ -287,7 +295,8 @@ class SignatureRunner:
         self._entry.allocate()
         for index, array in arrays.items():
             self._entry.set(index, array)
-        self._interpreter._invoke(self._entry)
+        self._interpreter._switch_to(self._entry)
+        self._entry.invoke()
         return {name: self._entry.view(index).copy() for name, index in self._outputs.items()}
 
     def get_input_details(self) -> dict[str, Details]:

@@ -1,5 +1,7 @@
 """Graphs of every front end, saved and then run by LiteRT."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tflite_files as files
@@ -10,7 +12,7 @@ from goldnn.backends import Device
 from goldnn.cases.android.vectors import read_vectors
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.ops.values import RELU6
-from goldnn.tflite import RoundingWarning, rounding_differences, to_bytes, writer
+from goldnn.tflite import RoundingWarning, records, rounding_differences, to_bytes
 
 RANDOM = np.random.default_rng(0)
 
@@ -60,16 +62,16 @@ def test_form_that_tflite_lacks_is_spelled_out(op, shape, operands, attributes):
 
 def test_android_vectors_keep_their_results(shared):
     """Every eleventh of one release. An integer may move by one step, and only with a warning."""
-    records = [*read_vectors(shared / "nnapi" / "vectors" / "V1_3.jsonl.xz")][::11]
+    sample = [r for r in read_vectors(shared / "nnapi" / "vectors" / "V1_3.jsonl.xz") if not r.expect_failure][::11]
     compared = 0
     with Device("litert-reference") as device:
-        for record in records:
+        for record in sample:
             try:
                 graph = record.to_graph()
                 content, differences = to_bytes(graph), rounding_differences(graph)
             except goldnn.UnsupportedError:
                 continue
-            if not record.must_fail and "by_zero" not in record.name:
+            if "by_zero" not in record.name:  # LiteRT refuses to divide by zero
                 outputs = goldnn.Session(graph, engine="reference").run(*record.main.feed)
                 for actual, expected in zip(device.run(content, record.main.feed), outputs, strict=True):
                     if expected.dtype.kind == "f":
@@ -78,7 +80,7 @@ def test_android_vectors_keep_their_results(shared):
                     else:
                         assert np.abs(actual.astype(int) - expected).max() <= bool(differences), record.name
                 compared += 1
-    assert compared > 0.85 * len(records)
+    assert compared > 0.85 * len(sample)
 
 
 def test_other_rounding_is_named_in_a_warning(tmp_path):
@@ -98,7 +100,7 @@ def test_operator_that_tflite_lacks_is_an_error_and_keeps_the_old_file(tmp_path)
 
 
 def test_large_weights_go_after_the_flatbuffer(monkeypatch):
-    monkeypatch.setattr(writer, "MAX_INLINE_BYTES", 0)
+    monkeypatch.setattr(records, "MAX_INLINE_BYTES", 0)
     content, x = files.classifier(), RANDOM.integers(-128, 128, (1, 6, 6, 3), np.int8)
     saved = to_bytes(goldnn.load(content))
     assert all(buffer.offset and buffer.data is None for buffer in files.unpack(saved).buffers[1:])
@@ -111,3 +113,9 @@ def test_tensors_keep_their_numbers_names_and_open_sizes():
     )
     assert [(t.name, t.shape.tolist()) for t in after] == [(t.name, t.shape.tolist()) for t in before]
     assert after[0].shapeSignature.tolist() == [-1, 6, 6, 3]
+
+
+def test_part_of_a_model_is_saved_without_the_rest():
+    graph = goldnn.load(files.classifier())
+    part = files.unpack(to_bytes(replace(graph, outputs=graph.nodes[0].outputs).pruned()))
+    assert [len(subgraph.operators) for subgraph in part.subgraphs] == [1]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from goldnn.arithmetic import Profile
-from goldnn.errors import ModelError, UnsupportedError
+from goldnn.errors import UnsupportedError
 from goldnn.graph import Graph, Node, Tensor, Unknown
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.ops.registry import OPERATORS, require
@@ -71,10 +71,11 @@ def _like(tensor: Tensor) -> Tensor:
 
 
 def _call(
-    reader: Reader, operation: Operation, arguments: Sequence[Tensor | None], indexes: Sequence[int]
-) -> tuple[list[Tensor | None], list[Tensor], list[Graph]]:
-    """The operands and results of a node that calls these subgraphs, and the subgraphs. The last gives the results."""
-    handles = tuple(reader.handles.get(tensor) if tensor else None for tensor in arguments)
+    reader: Reader, operation: Operation, first: int, indexes: Sequence[int]
+) -> tuple[list[Tensor], list[Tensor], list[Graph]]:
+    """Operands, results and subgraphs of a call on the inputs from `first` on. The last subgraph gives the results."""
+    arguments = [*map(operation.input, range(first, len(operation.inputs)))]
+    handles = tuple(map(reader.handles.get, arguments))
     callees = [reader.model.reader(index, handles) for index in indexes]
     for result, given in zip(operation.outputs, callees[-1].outputs, strict=False):
         if given in callees[-1].handles:
@@ -84,22 +85,25 @@ def _call(
     operands = [tensor for tensor in arguments if tensor not in reader.handles]
     results = [tensor for tensor in operation.outputs if tensor not in reader.handles]
     graphs = [_function(callee, variables) for callee in callees]
+    for graph in graphs:
+        require(len(graph.inputs) == len(operands) + len(values), f"its inputs are not those of {graph.name}")
+    require(len(graphs[-1].outputs) == len(results) + len(values), f"its outputs are not those of {graphs[-1].name}")
     return [*operands, *values], [*results, *map(reader.successor, values)], graphs
 
 
 @reads("IF", "IfOptions")
 def _if(reader: Reader, operation: Operation) -> None:
     indexes = [operation.options[f"{branch}_subgraph_index"] for branch in ("then", "else")]
-    operands, results, (then, otherwise) = _call(reader, operation, operation.inputs[1:], indexes)
+    operands, results, (then, otherwise) = _call(reader, operation, 1, indexes)
     reader.node("if", [operation.input(0), *operands], results, then=then, otherwise=otherwise)
 
 
 @reads("WHILE", "WhileOptions")
 def _while(reader: Reader, operation: Operation) -> None:
     indexes = [operation.options[f"{part}_subgraph_index"] for part in ("cond", "body")]
-    operands, results, (condition, body) = _call(reader, operation, operation.inputs, indexes)
-    if len(body.outputs) != len(operands) or not condition.outputs:
-        raise ModelError(f"its body gives {len(body.outputs)} values for {len(operands)}, or its condition none")
+    operands, results, (condition, body) = _call(reader, operation, 0, indexes)
+    require(len(results) == len(operands), f"it has {len(operands)} inputs, but {len(results)} outputs")
+    require(condition.outputs, "its condition has no output")
     if not set(condition.outputs[1:]) <= set(condition.inputs):
         raise UnsupportedError("a condition that changes variables")
     reader.node("while", operands, results, condition=replace(condition, outputs=condition.outputs[:1]), body=body)
@@ -108,14 +112,10 @@ def _while(reader: Reader, operation: Operation) -> None:
 @reads("STABLEHLO_COMPOSITE", "StableHLOCompositeOptions")
 def _composite(reader: Reader, operation: Operation) -> None:
     """Its decomposition takes its place, under tensors of no number."""
-    operands, results, (graph,) = _call(
-        reader, operation, operation.inputs, [operation.options["decomposition_subgraph_index"]]
-    )
-    fits = (len(operands), len(results)) == (len(graph.inputs), len(graph.outputs)) and all(operands)
-    require(fits, "its inputs and outputs are not those of its decomposition")
+    operands, results, (graph,) = _call(reader, operation, 0, [operation.options["decomposition_subgraph_index"]])
     reader.model.count_operators(len(graph.nodes))
     tensors = {tensor: replace(tensor, index=None) for tensor in graph.tensors}
-    tensors.update({inner: outer for inner, outer in zip(graph.inputs, operands, strict=True) if outer})
+    tensors.update(zip(graph.inputs, operands, strict=True))
     for node in graph.nodes:
         origin = reader.origin if node.op in OPERATORS else node.origin  # what is missing keeps its own name
         reader.nodes.append(replace(node.rewired(tensors), origin=origin))

@@ -1,5 +1,6 @@
 """From a .tflite file to a graph."""
 
+import os
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,13 +16,12 @@ from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
 from goldnn.ops.custom import custom_op
 from goldnn.ops.registry import require
 from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
-from goldnn.tflite.table import OPTIONS_TABLES, READERS, Operation, Options
+from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
 
 _COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
 _UNSUPPORTED = "unsupported"
 _NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
-_VECTOR_OPTIONS = {"new_shape": "<i4", "squeeze_dims": "<i4", "boundaries": "<f4"}
 
 
 def load(source: files.PathLike | bytes) -> Graph:
@@ -109,11 +109,13 @@ class ModelFile:
             }
             for side in ("inputs", "outputs")
         )
+        if {*inputs.values()} != {*graph.inputs} or not {*outputs.values()} <= {*graph.outputs}:
+            raise damaged(f"the signature {table.text('signature_key')!r} does not fit its subgraph")
         return Signature(graph, inputs, outputs)
 
 
 def _read_file(path: object) -> bytes:
-    if not isinstance(path, str | Path) and not hasattr(path, "__fspath__"):
+    if not isinstance(path, str | os.PathLike):
         raise InputError(f"a model cannot be read from a {type(path).__name__}", "give a path, bytes or a Graph")
     location = Path(path)
     with files.naming(location):
@@ -144,7 +146,7 @@ def _options(operator: Table, name: str | None) -> Options:
         raise UnsupportedError("an option newer than the schema package")
 
     def vector(key: str) -> Any:
-        return tuple(table.array(key, _VECTOR_OPTIONS[key]).tolist()) if key in _VECTOR_OPTIONS else table.text(key)
+        return tuple(table.array(key, VECTOR_OPTIONS[key]).tolist()) if key in VECTOR_OPTIONS else table.text(key)
 
     return {key: vector(key) if entry.is_offset else table[key] for key, entry in layout(name).items()}
 
@@ -208,8 +210,8 @@ class Reader(Builder):
             raise UnsupportedError(f"its inputs or outputs have {needs[0]}, which goldnn lacks")
         for tensor in self.inputs:
             assert tensor.index is not None and tensor.nominal_shape is not None
-            signature = self.tensor_tables[tensor.index].integers("shape_signature")
-            free = signature if len(signature) == len(tensor.nominal_shape) else tensor.nominal_shape
+            shape, signature = map(self.tensor_tables[tensor.index].integers, ("shape", "shape_signature"))
+            free = signature if len(signature) == len(shape) else shape
             tensor.dims = tuple(None if mark < 0 else n for n, mark in zip(tensor.nominal_shape, free, strict=True))
             tensor.value = None
         # A trace shows a state tensor as the run leaves it.

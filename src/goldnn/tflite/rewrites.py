@@ -18,7 +18,7 @@ from goldnn.tflite.writer import Writer
 @writes("identity")
 def _identity(writer: Writer, node: Node) -> None:
     (x,) = node.operands
-    if x.has_shape and not writer.model.has_open_sizes:
+    if x.has_shape and writer.has_fixed_shapes:
         shape = int32(x.shape)
     else:
         shape = writer.apply("shape", x, out=Tensor(np.dtype(np.int32)))

@@ -14,12 +14,14 @@ def usual_shape(tensor: Tensor) -> Shape:
     return tensor.nominal_shape
 
 
-def inferred_shapes(graph: Graph, inputs: Sequence[Shape] | None = None) -> dict[Tensor, Shape]:
-    """The shape of each tensor that does not depend on data, nor on an operator without a definition."""
-    shapes = [*(map(usual_shape, graph.inputs) if inputs is None else inputs), *(s.initial.shape for s in graph.state)]
-    tensors = found = graph.tensors
-    if not missing_operators(graph):
-        validate(graph)
-        found = [*specialize(bind(replace(graph, outputs=tensors), Profile.of(graph.profile)), shapes).outputs]
-    known = {tensor: shaped.shape for tensor, shaped in zip(tensors, found, strict=True) if shaped.has_shape}
-    return known | dict(zip(graph.arguments, shapes, strict=True))
+def inferred_shapes(graph: Graph, inputs: Sequence[Tensor] | None = None) -> dict[Tensor, Shape]:
+    """The shapes that follow from the usual ones of its inputs, or of the tensors that a caller passes as those."""
+    inputs = graph.inputs if inputs is None else inputs
+    if missing_operators(graph):
+        return {}
+    validate(graph)
+    if not all(tensor.has_shape or tensor.nominal_shape is not None for tensor in inputs):
+        return {}
+    shapes, tensors = [*map(usual_shape, inputs), *(state.initial.shape for state in graph.state)], graph.tensors
+    found = specialize(bind(replace(graph, outputs=tensors), Profile.of(graph.profile)), shapes).outputs
+    return {tensor: shaped.shape for tensor, shaped in zip(tensors, found, strict=True) if shaped.has_shape}

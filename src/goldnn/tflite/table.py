@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Options: TypeAlias = dict[str, Any]
 """The fields of an options table, by their names in the schema. Enumerations are numbers."""
 
+VECTOR_OPTIONS = {"new_shape": "<i4", "squeeze_dims": "<i4", "boundaries": "<f4"}
+"""The element type of each option that is a vector, and not a string."""
+
 
 @dataclass(slots=True)
 class Operation:

@@ -46,7 +46,8 @@ def read_tensor(file: File, table: Table, index: int, buffers: Sequence[Array]) 
     tensor.bits = 4 if type_name == "INT4" else None
     parameters = table.table("quantization", "QuantizationParameters")
     try:
-        shape = tensor.nominal_shape = checked_shape(tuple(table.integers("shape")))
+        sizes = tuple(table.integers("shape"))
+        shape = tensor.nominal_shape = checked_shape(tuple(1 if size == -1 else size for size in sizes))
         if type_name not in _DTYPES:
             return tensor, f"{type_name} tensors"
         if table.has_newer_field():
@@ -58,7 +59,7 @@ def read_tensor(file: File, table: Table, index: int, buffers: Sequence[Array]) 
         stored = pick(buffers, table["buffer"], "buffer") if table["buffer"] else None
         sparsity = table.table("sparsity", "SparsityParameters")
         if stored is not None and (stored.size or sparsity) and not table["is_variable"]:
-            tensor.dims, tensor.value = shape, _read_value(file, tensor, stored, shape, sparsity)
+            tensor.dims, tensor.value = checked_shape(sizes), _read_value(file, tensor, stored, shape, sparsity)
     except (ModelError, UnsupportedError) as error:
         error.at(tensor.label)
         raise

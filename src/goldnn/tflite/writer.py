@@ -1,29 +1,22 @@
 """From a graph to a .tflite file."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
-import numpy as np
-
 from goldnn import files
-from goldnn.arithmetic import Array, Profile, Rule
+from goldnn.arithmetic import Profile, Rule
 from goldnn.errors import Error, UnsupportedError
-from goldnn.graph import Builder, Graph, Node, Shape, Tensor, Unknown
+from goldnn.graph import Builder, Graph, Node, Signature, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
 from goldnn.passes import rule_key
-from goldnn.tflite.flat import Record, number, serialize
 from goldnn.tflite.kernels import has_kernel, in_float32
+from goldnn.tflite.records import EntryPoint, Layout, Subgraph
 from goldnn.tflite.shapes import inferred_shapes, usual_shape
-from goldnn.tflite.table import OPTIONS_TABLES, ROWS, WRITERS, Operation
-from goldnn.tflite.tensors import OPAQUE, stored_bytes, tensor_record
-
-MAX_INLINE_BYTES = 2**30
-"""With more weights than this, they are stored after the flatbuffer, whose offsets have 31 bits."""
-
-_LEAST_VERSIONS = {"BROADCAST_TO": 2}
+from goldnn.tflite.table import ROWS, WRITERS, Operation
+from goldnn.tflite.tensors import OPAQUE
 
 
 class HasGraph(Protocol):
@@ -39,11 +32,11 @@ def save(model: HasGraph, path: files.PathLike) -> None:
     writer = ModelWriter(model.to_graph())
     for difference in writer.rounding_differences:
         warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
-    files.write(path, writer.serialize())
+    files.write(path, writer.layout.to_bytes())
 
 
 def to_bytes(model: HasGraph) -> bytes:
-    return ModelWriter(model.to_graph()).serialize()
+    return ModelWriter(model.to_graph()).layout.to_bytes()
 
 
 def rounding_differences(model: HasGraph) -> list[str]:
@@ -58,83 +51,25 @@ class ModelWriter:
         self.profile = Profile.of(graph.profile)
         self.is_foreign = self.profile.base in ("nnapi", "vx")
         """Whether its types may be ones that TFLite has no kernels for. Other graphs are written node for node."""
-        self.has_open_sizes = not all(tensor.has_shape for tensor in graph.inputs)
+        # A changed copy of a graph still has the original's signatures, which would bring the whole original along.
+        is_copy = any(entry.graph.signatures and entry.graph is not graph for entry in graph.signatures.values())
+        signatures = {} if is_copy else graph.signatures
+        entries = [*dict.fromkeys([graph, *(entry.graph for entry in signatures.values())])]
         self.rounding_differences: dict[str, None] = {}
-        self.subgraphs: list[Record | None] = []
+        self.subgraphs = [Subgraph() for _ in entries]
         self.called: dict[Graph, int] = {}
-        self._codes: dict[tuple[str, bool], int] = {}
-        self._buffers: dict[int, tuple[int, Tensor]] = {}
-        entries = dict.fromkeys([graph, *(signature.graph for signature in graph.signatures.values())])
-        indexes = {entry: self.reserve() for entry in entries}
         try:
-            writers = {entry: Writer(self, entry, index) for entry, index in indexes.items()}
+            writers = {entry: Writer(self, entry, index) for index, entry in enumerate(entries)}
+            self.layout = Layout(
+                self.subgraphs, {key: writers[s.graph].entry_point(s) for key, s in signatures.items()}
+            )
         except Error as error:
             error.at(graph.name)
             raise
-        self._signatures = [
-            Record(
-                "SignatureDef",
-                {
-                    "signature_key": key,
-                    "subgraph_index": writers[signature.graph].index,
-                    "inputs": writers[signature.graph].tensor_maps(signature.inputs),
-                    "outputs": writers[signature.graph].tensor_maps(signature.outputs),
-                },
-            )
-            for key, signature in graph.signatures.items()
-        ]
 
-    def reserve(self) -> int:
-        """The index of a subgraph that is yet to be written."""
-        self.subgraphs.append(None)
+    def add(self, subgraph: Subgraph) -> int:
+        self.subgraphs.append(subgraph)
         return len(self.subgraphs) - 1
-
-    def code(self, operation: Operation) -> int:
-        return self._codes.setdefault((operation.kind, operation.custom_options is not None), len(self._codes))
-
-    def buffer(self, tensor: Tensor) -> int:
-        """Buffer 0 is empty. Tensors that hold one array share a buffer."""
-        if tensor.value is None:
-            return 0
-        return self._buffers.setdefault(id(tensor.value), (len(self._buffers) + 1, tensor))[0]
-
-    def serialize(self) -> bytes:
-        contents = [stored_bytes(tensor) for _, tensor in self._buffers.values()]
-        if sum(content.size for content in contents) <= MAX_INLINE_BYTES:
-            return self._flatbuffer([{"data": content} for content in contents])
-        # The flatbuffer's length does not depend on the offsets in it.
-        start = len(self._flatbuffer([{"offset": 2, "size": content.size} for content in contents]))
-        places, parts = [], []
-        for content in contents:
-            padding = -start % 64
-            places.append({"offset": start + padding, "size": content.size})
-            parts += [bytes(padding), content.tobytes()]
-            start += padding + content.size
-        return b"".join([self._flatbuffer(places), *parts])
-
-    def _flatbuffer(self, buffers: list[dict[str, Any]]) -> bytes:
-        fields = {
-            "version": 3,
-            "description": "goldnn",
-            "buffers": [Record("Buffer", buffer) for buffer in [{}, *buffers]],
-            "operator_codes": [_code_record(*code) for code in self._codes],
-            "subgraphs": self.subgraphs,
-            "signature_defs": self._signatures or None,
-        }
-        return serialize(Record("Model", fields))
-
-
-def _code_record(kind: str, is_custom: bool) -> Record:
-    code = number("BuiltinOperator", "CUSTOM" if is_custom else kind)
-    return Record(
-        "OperatorCode",
-        {
-            "builtin_code": code,
-            "deprecated_builtin_code": min(code, 127),
-            "custom_code": kind if is_custom else None,
-            "version": _LEAST_VERSIONS.get(kind, 1),
-        },
-    )
 
 
 class Writer(Builder):
@@ -143,15 +78,20 @@ class Writer(Builder):
     `apply` and `node` write a node of the graph's own terms, so one operator can be written as several others.
     """
 
-    def __init__(self, model: ModelWriter, graph: Graph, index: int, shapes: Sequence[Shape] | None = None) -> None:
+    def __init__(self, model: ModelWriter, graph: Graph, index: int, arguments: Sequence[Tensor] | None = None) -> None:
         super().__init__()
         self.model, self.index = model, index
         self.operations: list[Operation] = []
         self._variables: dict[Tensor, Tensor] = {}
-        self._declared = graph.inputs
-        known = inferred_shapes(graph, shapes)
+        known = inferred_shapes(graph, arguments)
         self._shaped = {tensor: replace(tensor, dims=known.get(tensor, tensor.dims)) for tensor in graph.tensors}
         self.source = graph.rewired(self._shaped)
+        self.has_fixed_shapes = (
+            arguments is None
+            and all(tensor.has_shape for tensor in graph.inputs)
+            and all(state.read.dims == state.write.dims for state in self.source.state)
+        )
+        """Whether every run has the usual shapes."""
         self._results = set(self.source.results)
         for node in self.source.nodes:
             self.origin = node.origin
@@ -163,7 +103,9 @@ class Writer(Builder):
                 error.at(node)
                 raise
         self._keep_state()
-        model.subgraphs[index] = self._record()
+        for declared, tensor in zip(graph.inputs, self.source.inputs, strict=True):
+            tensor.dims, tensor.nominal_shape = declared.dims, usual_shape(tensor)  # open sizes stay open
+        model.subgraphs[index] = Subgraph(self.source.inputs, self.source.outputs, self.operations, self._variables)
 
     def node(
         self,
@@ -217,16 +159,13 @@ class Writer(Builder):
     def subgraph(self, graph: Graph, arguments: Sequence[Tensor]) -> int:
         """Write a subgraph that is called on these arguments, and give its index."""
         if graph not in self.model.called:
-            self.model.called[graph] = Writer(
-                self.model, graph, self.model.reserve(), [*map(usual_shape, arguments)]
-            ).index
+            self.model.called[graph] = index = self.model.add(Subgraph())
+            Writer(self.model, graph, index, arguments)
         return self.model.called[graph]
 
-    def tensor_maps(self, tensors: Mapping[str, Tensor]) -> list[Record]:
-        return [
-            Record("TensorMap", {"name": name, "tensor_index": self._numbers[self._shaped[tensor]]})
-            for name, tensor in tensors.items()
-        ]
+    def entry_point(self, signature: Signature) -> EntryPoint:
+        sides = signature.inputs, signature.outputs
+        return EntryPoint(self.index, *({name: self._shaped[t] for name, t in side.items()} for side in sides))
 
     def _bound(self, node: Node) -> Node:
         key = rule_key(node)
@@ -235,7 +174,7 @@ class Writer(Builder):
     def _write(self, node: Node) -> None:
         if (name := custom_name(node.op)) is not None:
             self.operations.append(
-                Operation(name, node.inputs, node.outputs, custom_options=node.attributes["options"])
+                Operation(name, node.inputs, node.outputs, custom_options=node.attributes.get("options", b""))
             )
         elif node.op not in OPERATORS:
             raise UnsupportedError("goldnn does not support it, and so cannot write it")
@@ -247,7 +186,7 @@ class Writer(Builder):
             WRITERS.get(node.op, Writer.by_table)(self, replace(node, attributes=attributes_of(node)))
 
     def _folds(self, node: Node) -> bool:
-        """Whether it only rearranges constants, for a tensor that the user does not know."""
+        """Whether it only turns constants into tensors that the user does not know."""
         is_hidden = all(tensor.index is None and tensor not in self._results for tensor in node.outputs)
         return is_hidden and not node.subgraphs and all(tensor.value is not None for tensor in node.operands)
 
@@ -256,6 +195,7 @@ class Writer(Builder):
         before: list[Operation] = []
         initial = []
         for state in self.source.state:
+            state.read.dims = state.initial.shape
             if state.read in self._variables:
                 if self._variables.get(state.write) is not state.read or (state.initial != state.read.zero_point).any():
                     raise UnsupportedError(
@@ -268,49 +208,5 @@ class Writer(Builder):
             self.operations.append(Operation("ASSIGN_VARIABLE", [handle, state.write], []))
             initial += [find, Operation("ASSIGN_VARIABLE", [handle, state.read.holding(state.initial)], [])]
         if initial:
-            initializer = Writer(self.model, Graph([], [], []), self.model.reserve())
-            initializer.operations = initial
-            self.model.subgraphs[initializer.index] = initializer._record()
-            self.operations[:0] = [Operation("CALL_ONCE", [], [], {"init_subgraph_index": initializer.index}), *before]
-
-    def _record(self) -> Record:
-        graph = self.source
-        touched = (t for op in self.operations for t in (*op.inputs, *op.outputs, *op.intermediates) if t is not None)
-        found = dict.fromkeys(self._variables.get(t, t) for t in (*graph.inputs, *touched, *graph.outputs))
-        # In the user's order, so that a model that was read keeps its tensors' numbers.
-        tensors = sorted(found, key=lambda tensor: (tensor.index is None, tensor.index))
-        self._numbers = {tensor: position for position, tensor in enumerate(tensors)}
-        self._numbers.update({tensor: self._numbers[variable] for tensor, variable in self._variables.items()})
-        declared = dict(zip(graph.inputs, self._declared, strict=True))
-        records = [
-            tensor_record(
-                replace(tensor, dims=declared[tensor].dims) if tensor in declared else tensor,
-                usual_shape(tensor),
-                name=tensor.name or f"t{position}",
-                buffer=self.model.buffer(tensor),
-                is_variable=tensor in self._variables,
-            )
-            for position, tensor in enumerate(tensors)
-        ]
-        fields = {"inputs": self._indexes(graph.inputs), "outputs": self._indexes(graph.outputs), "tensors": records}
-        return Record("SubGraph", {**fields, "operators": [*map(self._operator_record, self.operations)]})
-
-    def _indexes(self, tensors: Sequence[Tensor | None]) -> Array:
-        return np.array([-1 if tensor is None else self._numbers[tensor] for tensor in tensors], np.int32)
-
-    def _operator_record(self, operation: Operation) -> Record:
-        fields: dict[str, Any] = {
-            "opcode_index": self.model.code(operation),
-            "inputs": self._indexes(operation.inputs),
-            "outputs": self._indexes(operation.outputs),
-            "intermediates": self._indexes(operation.intermediates) if operation.intermediates else None,
-        }
-        if operation.custom_options is not None:
-            fields["custom_options"] = np.frombuffer(operation.custom_options, np.uint8)
-        elif name := OPTIONS_TABLES.get(operation.kind):
-            options = {
-                key: np.array(value, np.float32 if key == "boundaries" else np.int32) if type(value) is tuple else value
-                for key, value in operation.options.items()
-            }
-            fields.update(builtin_options_type=number("BuiltinOptions", name), builtin_options=Record(name, options))
-        return Record("Operator", fields)
+            options = {"init_subgraph_index": self.model.add(Subgraph(operations=initial))}
+            self.operations[:0] = [Operation("CALL_ONCE", [], [], options), *before]
