@@ -1,0 +1,191 @@
+"""What an operation uses to turn itself into graph nodes.
+
+Every tensor here has its shape, in NumPy's order, which is the reverse of TIM-VX's.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic import Profile, Rule
+from goldnn.errors import ModelError
+from goldnn.graph import Builder, Quantization, Shape, Tensor
+from goldnn.ops import infer
+from goldnn.ops.registry import require
+from goldnn.passes import rule_key
+from goldnn.vx.types import DataLayout
+
+FLOAT32 = Tensor(np.dtype(np.float32))
+INT32 = Tensor(np.dtype(np.int32))
+UINT8 = Tensor(np.dtype(np.uint8))
+
+
+def ints(values: ArrayLike) -> Tensor:
+    """A constant operand of sizes or axes."""
+    return Tensor.constant(np.array(values, np.int64))
+
+
+def flipped(axis: int, rank: int) -> int:
+    """NumPy's number for one of TIM-VX's axes."""
+    require(-rank <= axis < rank, f"the axis {axis} is outside a tensor of rank {rank}")
+    return rank - 1 - axis % rank
+
+
+def flipped_axes(axes: Sequence[int], rank: int) -> Tensor:
+    return ints([flipped(axis, rank) for axis in axes])
+
+
+def is_movable(x: Tensor) -> bool:
+    """Whether the type stays true when elements move, as a scale for each channel does not."""
+    return _channel_axis(x) is None
+
+
+def scaled_type(x: Tensor) -> Tensor:
+    """The type of `x`, where a narrow integer with no quantization has a scale of 1, so that results saturate."""
+    is_plain = x.dtype.kind in "iu" and x.dtype.itemsize <= 2 and not x.is_quantized
+    return replace(x, quantization=Quantization(1.0)) if is_plain else x
+
+
+def require_count(name: str, count: int, tensors: Sequence[Tensor]) -> None:
+    require(count == len(tensors), f"its {name} is {count}, but {len(tensors)} tensors are bound")
+
+
+def _axes(layout: str) -> list[str]:
+    """The names of a layout's axes, slowest first."""
+    return re.findall("[A-Z]c?", layout)[::-1]
+
+
+def _with_channel_axis(x: Tensor, axis: int) -> Tensor:
+    assert x.quantization is not None
+    return replace(x, quantization=Quantization(x.quantization.scales, x.quantization.zero_points, axis))
+
+
+def _channel_axis(x: Tensor) -> int | None:
+    return x.quantization.axis if x.quantization and x.quantization.per_channel else None
+
+
+class Lowering:
+    """Adds the nodes of one operation, working out each result's shape at once."""
+
+    def __init__(
+        self,
+        builder: Builder,
+        profile: Profile,
+        outs: Sequence[Tensor],
+        *,
+        truncates: bool,
+        wraps: bool,
+        honours_layouts: bool,
+    ) -> None:
+        self.outs = outs
+        """The outputs as the user declared them. A TRANSIENT one has no dims."""
+        self.out = outs[0]
+        self._builder, self._profile = builder, profile
+        self._truncates, self._wraps, self._honours_layouts = truncates, wraps, honours_layouts
+
+    def apply(self, op: str, *operands: Tensor | None, to: Tensor | None = None, **attributes: Any) -> Tensor:
+        """Add a node whose result has the type of `to`, or else of its first operand."""
+        if to is None:
+            assert operands[0] is not None
+            to = self.movable(operands[0])
+            operands = (to, *operands[1:])
+        return self.apply_many(op, *operands, to=[to], **attributes)[0]
+
+    def apply_many(self, op: str, *operands: Tensor | None, to: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
+        """Add a node with one result for each type in `to`."""
+        results = [Tensor(like.dtype, None, like.quantization, bits=like.bits) for like in to]
+        self._builder.node(op, operands, results, **attributes)
+        node = self._builder.nodes[-1]
+        rule = self._profile.rule(key) if (key := rule_key(node)) else None
+        if rule and (self._truncates or self._wraps):
+            formula = "float32-offset-truncate" if self._truncates else rule.formula
+            node.rule = Rule(formula, rule.modifiers | {"wrap"} if self._wraps else rule.modifiers)
+        try:
+            shapes = infer(replace(node, rule=node.rule or rule))
+        except ModelError as error:
+            if "[" in error.problem:
+                error.problem += " (shapes and axes here are in NumPy's order, slowest first)"
+            raise
+        assert shapes is not None, "no shape in TIM-VX depends on data"
+        for result, shape in zip(results, shapes, strict=True):
+            result.dims = shape
+        return results
+
+    def convert(self, x: Tensor, to: Tensor = FLOAT32) -> Tensor:
+        """The same real values in the type of `to`."""
+        if (x.type_name, x.quantization) == (to.type_name, to.quantization):
+            return x
+        are_plain_integers = all(each.dtype.kind in "iu" and not each.is_quantized for each in (x, to))
+        return self.apply("cast" if are_plain_integers else "convert", x, to=to)
+
+    def in_steps(self, x: Tensor) -> Tensor:
+        return x if scaled_type(x) is x else self.apply("identity", x, to=scaled_type(x))
+
+    def movable(self, x: Tensor) -> Tensor:
+        return x if is_movable(x) else self.convert(x)
+
+    def summable(self, x: Tensor) -> Tensor:
+        """The same real values in a type whose stored values can be added up."""
+        return self.convert(x) if x.is_quantized or x.is_float else x
+
+    def positions(self, indices: Tensor, out: Tensor, size: int) -> Tensor:
+        """Indices into an axis of this size, stored as they are in the type of `out`."""
+        if out.dtype.kind in "iu":
+            require(size - 1 <= out.limits[1], f"{out.label} is {out.type_name}, which cannot count to {size - 1}")
+        return (
+            indices if (out.dtype, out.quantization) == (indices.dtype, None) else self.apply("cast", indices, to=out)
+        )
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        if list(order) == list(range(x.rank)):
+            return x
+        axis = _channel_axis(x)
+        return self.apply(
+            "transpose", x, ints(order), to=x if axis is None else _with_channel_axis(x, order.index(axis))
+        )
+
+    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        if x.shape == shape:
+            return x
+        if (axis := _channel_axis(x)) is None:
+            return self.apply("reshape", x, ints(shape))
+        before = np.prod(x.shape[:axis])
+        places = [at for at, size in enumerate(shape) if (size, np.prod(shape[:at])) == (x.shape[axis], before)]
+        require(places, f"the channels of {x.label}, which each have a scale, do not stay on one axis")
+        return self.apply("reshape", x, ints(shape), to=_with_channel_axis(x, places[0]))
+
+    def layout(self, given: DataLayout, usual: str) -> str:
+        """How a tensor is read. A layout argument counts only once `LayoutInference` has seen it."""
+        if not self._honours_layouts or given is DataLayout.ANY:
+            return usual
+        require(sorted(_axes(usual)) == sorted(_axes(given.name)), f"the layout {given.name} is no order of {usual}")
+        return given.name
+
+    def arrange(self, x: Tensor, layout: str, wanted: str) -> Tensor:
+        """Go from one layout to another. As in TIM-VX, the slowest axes may be left out where they have size 1."""
+        have, want = _axes(layout), _axes(wanted)
+        require(x.rank <= len(have), f"{x.label} has rank {x.rank}, which is too many axes for {layout}")
+        return self.transpose(self.with_rank(x, len(have)), [have.index(axis) for axis in want])
+
+    def with_rank(self, x: Tensor, rank: int) -> Tensor:
+        """Add or drop slowest axes of size 1, to come as near to this rank as that allows."""
+        shape = (1,) * (rank - x.rank) + x.shape
+        while len(shape) > rank and shape[0] == 1:
+            shape = shape[1:]
+        return self.reshape(x, shape)
+
+    def channels_last(self, x: Tensor, layout: DataLayout, usual: str = "WHCN") -> Tensor:
+        """An image as the graph's operators take it: [batch, *spatial, channels]."""
+        return self.arrange(x, self.layout(layout, usual), "C" + usual.replace("C", ""))
+
+    def along(self, vector: Tensor, axis: int, rank: int) -> Tensor:
+        """A vector, shaped to broadcast along one of NumPy's axes. A tensor of higher rank has its place already."""
+        return self.reshape(vector, (vector.size,) + (1,) * (rank - 1 - axis)) if vector.rank == 1 else vector
+
+    def restored(self, y: Tensor, like: Tensor, layout: DataLayout, usual: str = "WHCN") -> Tensor:
+        """A channels-last result in the layout and rank of the input `like`."""
+        return self.with_rank(self.arrange(y, "C" + usual.replace("C", ""), self.layout(layout, usual)), like.rank)

@@ -1,0 +1,150 @@
+"""From a vx graph's operations to a `goldnn.Graph`."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from typing import Any
+
+from goldnn import graph as core
+from goldnn.arithmetic import Profile
+from goldnn.errors import Error, ModelError
+from goldnn.ops.registry import require
+from goldnn.vx.lowering import FLOAT32, Lowering
+from goldnn.vx.operation import Operation
+from goldnn.vx.tensor import Tensor
+from goldnn.vx.types import OverflowPolicy, RoundingPolicy, TensorAttribute
+
+_FED = TensorAttribute.INPUT | TensorAttribute.VARIABLE
+_KEPT = TensorAttribute.OUTPUT | TensorAttribute.VARIABLE
+
+
+@dataclass(frozen=True)
+class Translation:
+    graph: core.Graph
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    tensors: Mapping[Tensor, core.Tensor]
+
+
+def _producers(operations: Sequence[Operation]) -> dict[Tensor, Operation]:
+    producers: dict[Tensor, Operation] = {}
+    for operation in operations:
+        for tensor in (each for each in operation.outputs if not each.IsPlaceHolder()):
+            if tensor in producers:
+                raise ModelError(f"it writes {tensor}, as {producers[tensor]} does").at(operation)
+            if tensor.IsConstTensor() or not (tensor.is_transient or tensor.attribute & _KEPT):
+                raise ModelError(f"it writes {tensor}", fix="make that a TRANSIENT or an OUTPUT").at(operation)
+            producers[tensor] = operation
+    return producers
+
+
+def _in_order(operations: Sequence[Operation], producers: Mapping[Tensor, Operation]) -> list[Operation]:
+    """As they were created, but each after those that it reads from."""
+    sorter = TopologicalSorter(
+        {op.uid(): [producers[t].uid() for t in op.inputs if t in producers] for op in operations}
+    )
+    by_uid = {operation.uid(): operation for operation in operations}
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = " -> ".join(str(by_uid[uid]) for uid in error.args[1][:8])
+        raise ModelError(f"its operations form a cycle: {cycle}") from None
+    ready: list[int] = []
+    order = []
+    while sorter.is_active():
+        for uid in sorter.get_ready():
+            heappush(ready, uid)
+        order.append(by_uid[heappop(ready)])
+        sorter.done(order[-1].uid())
+    return order
+
+
+@cache
+def _input_parameters(lower: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(lower).parameters.values())[2:]
+
+
+def _operands(operation: Operation, bound: list[core.Tensor | None]) -> list[core.Tensor | None]:
+    """The inputs, checked against what the class's `lower` takes. Spare placeholders at the end are dropped."""
+    parameters = _input_parameters(type(operation).lower)
+    names = ", ".join(parameter.name for parameter in parameters)
+    least = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters)
+    while len(bound) > least and bound[-1] is None:
+        bound = bound[:-1]
+    most = len(bound) if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(parameters)
+    require(max(least, 1) <= len(bound) <= most, f"it has {len(bound)} inputs bound, where it takes {names}")
+    for position, tensor in enumerate(bound):
+        parameter = parameters[min(position, len(parameters) - 1)]
+        require(tensor or "None" in str(parameter.annotation), f"its input {parameter.name} cannot be a placeholder")
+    return bound
+
+
+def _as_declared(g: Lowering, result: core.Tensor, declared: core.Tensor, any_shape: bool) -> core.Tensor:
+    require(result.size, f"it gives the empty shape {[*result.shape[::-1]]}")
+    if declared.has_shape:
+        # Slowest axes of size 1 make no difference in TIM-VX.
+        rank = max(result.rank, declared.rank)
+        same = (1,) * (rank - result.rank) + result.shape == (1,) * (rank - declared.rank) + declared.shape
+        require(
+            same or (any_shape and result.size == declared.size),
+            f"it gives the shape {[*result.shape[::-1]]}, but {declared.label} is declared {[*declared.shape[::-1]]}",
+        )
+        result = g.reshape(result, declared.shape)
+    return g.convert(result, declared)
+
+
+def _declared(tensor: Tensor) -> core.Tensor:
+    if tensor.IsPlaceHolder():
+        return FLOAT32
+    return replace(tensor.typed, dims=None if tensor.is_transient else () if tensor.IsScalar() else tensor.typed.dims)
+
+
+def _lower(operation: Operation, builder: core.Builder, profile: Profile, known: dict[Tensor, core.Tensor]) -> None:
+    for tensor in operation.inputs:
+        if tensor.IsConstTensor() and tensor not in known:
+            declared = _declared(tensor)
+            known[tensor] = declared.holding(tensor.load().reshape(declared.shape))
+        require(tensor in known or tensor.IsPlaceHolder(), f"it reads {tensor}, which no operation writes")
+    require(operation.outputs, "it has no output bound")
+    builder.origin = operation.origin
+    g = Lowering(
+        builder,
+        profile,
+        [*map(_declared, operation.outputs)],
+        truncates=operation.follows_policy and operation.rounding_policy is RoundingPolicy.TO_ZERO,
+        wraps=operation.follows_policy and operation.overflow_policy is OverflowPolicy.WRAP,
+        honours_layouts=operation.honours_layouts,
+    )
+    lowered = type(operation).lower(operation, g, *_operands(operation, [*map(known.get, operation.inputs)]))
+    results = [lowered] if isinstance(lowered, core.Tensor) else lowered
+    require(
+        len(results) - operation.optional_outputs <= len(g.outs) <= len(results),
+        f"it has {len(g.outs)} outputs bound, where it gives {len(results)}",
+    )
+    for tensor, declared, result in zip(operation.outputs, g.outs, results, strict=False):
+        if not tensor.IsPlaceHolder():
+            result = _as_declared(g, result, declared, operation.takes_any_output_shape)
+            if result.index is not None or result.value is not None:
+                result = g.apply("identity", result, to=result)
+            result.index = tensor.GetId()
+            known[tensor] = result
+
+
+def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profile: Profile) -> Translation:
+    """`profile` has the rules that a rounding or overflow policy alters."""
+    producers = _producers(operations)
+    inputs = [t for t in tensors if t.attribute & _FED and not (t.is_transient or t.IsConstTensor() or t in producers)]
+    outputs = [t for t in tensors if t.attribute & _KEPT and not t.is_transient and t in producers]
+    known = {tensor: _declared(tensor) for tensor in inputs}
+    builder = core.Builder()
+    for operation in _in_order(operations, producers):
+        try:
+            _lower(operation, builder, profile, known)
+        except Error as error:
+            error.at(operation)
+            raise
+    graph = builder.graph([known[t] for t in inputs], [known[t] for t in outputs], profile="vx")
+    return Translation(graph, inputs, outputs, known)
