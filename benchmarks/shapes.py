@@ -52,6 +52,13 @@ def one_layer(op, shape, weights_shape, attributes):
     )
 
 
+def for_any_batch(path):
+    """The classifiers end in a reshape to a batch of one."""
+    graph = goldnn.load(path)
+    shapes = [node.inputs[1] for node in graph.nodes if node.op == "reshape"]
+    return to_bytes(graph.rewired({shape: shape.holding(np.int32([-1, *shape.data[1:]])) for shape in shapes}))
+
+
 def race(title, content, shape, threads):
     session = goldnn.Session(goldnn.load(content).resized(shape), threads=threads)
     inputs = [random_input(session.inputs[0], np.random.default_rng(0))]
@@ -67,7 +74,7 @@ def race(title, content, shape, threads):
 def main(folder, threads=1):
     print("| Model | Input | goldnn | XNNPACK | Over XNNPACK |\n|---|---|--:|--:|--:|")
     for name, shape in RESIZED:
-        race(name, (folder / f"{name}.tflite").read_bytes(), shape, threads)
+        race(name, for_any_batch(folder / f"{name}.tflite"), shape, threads)
     for op, shape, weights, attributes in LAYERS:
         title = ", ".join(
             [f"{op} {'x'.join(map(str, weights))}", *(f"{key} {value}" for key, value in attributes.items())]

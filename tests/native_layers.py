@@ -1,12 +1,11 @@
 """Seeded graphs for the native kernels, wider and larger than the generator's, and ways to run them on any target."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from goldnn import Profile, Session
 from goldnn.graph import Builder, Graph, Quantization, Tensor
 from goldnn.native.partition import partition
+from goldnn.native.rewrites import rewrite
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.targets import TARGETS, runs_here
 from goldnn.ops.values import NO_CLAMP, RELU, RELU6
@@ -61,7 +60,8 @@ class Layers:
         """Multipliers fit the sums, except in a few channels where they are above 1 or near 0."""
         channels, out = shape[axis], self.tensor(self.scale())
         if self.dtype.kind == "f":
-            weights, bias = (Tensor.constant(self.values(each, self.dtype)) for each in (shape, channels))
+            weights = Tensor.constant(self.values(shape, self.dtype) / float(depth) ** 0.5)
+            bias = Tensor.constant(self.values(channels, self.dtype))
         else:
             fitting = out.scale / x.scale / (100 * depth**0.5)
             if self.dtype == np.uint8:
@@ -101,6 +101,18 @@ class Layers:
         multiplier = 1 if x else self.pick(1, 1, 1, 1, 3)
         x, (kernel, window) = x or self.image(), self.window()
         return self.weighted("depthwise_conv", x, (1, *kernel, x.dims[-1] * multiplier), 3, np.prod(kernel), **window)
+
+    def wide_conv(self):
+        """3x3 layers large enough for Winograd's transforms, and for a second kernel at the ends of rows."""
+        x = self.input(self.pick(1, 2), self.size(35, 10), self.size(35, 10), self.size(70, 16))
+        shape = (self.size(70, 16), 3, 3, x.dims[-1])
+        return self.weighted("conv", x, shape, 0, 9 * x.dims[-1], padding=self.pick("same", "valid"))
+
+    def narrow_layers(self):
+        """So few channels that two pixels share a vector."""
+        x = self.input(1, self.size(9), self.size(40, 8), self.size(8))
+        self.depthwise_conv(x)
+        self.conv(x, self.size(8))
 
     def transpose_conv(self):
         x, kernel = self.image(self.size(20)), (self.size(5), self.size(5))
@@ -202,7 +214,10 @@ class Layers:
         return self.builder.graph(self.feeds, outputs or self.outputs)
 
 
-KINDS = "conv depthwise_conv transpose_conv dense matmul binary unary quantize pool reduce arg_max softmax resize network".split()
+KINDS = [
+    *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
+    *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "network"),
+]
 
 
 def layer(kind, seed, dtype=None):
@@ -223,8 +238,8 @@ def specialized(graph, arithmetic="litert"):
 
 
 def compiled(graph, target, arithmetic="litert", threads=1):
-    ready = specialized(replace(graph), arithmetic)
-    return NativeProgram(ready, partition(ready, target, threads))
+    ready = specialized(graph, arithmetic)
+    return NativeProgram(ready, partition(rewrite(ready), target, threads))
 
 
 def assert_equals_definition(graph, inputs, outputs, arithmetic="litert", what=""):

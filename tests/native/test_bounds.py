@@ -1,4 +1,4 @@
-"""No kernel touches a byte outside its buffers: each lies against an unreadable page, first at one end, then the other."""
+"""No kernel touches a byte outside its buffers: each lies against an unreadable page, at either end in turn."""
 
 import ctypes
 import mmap
@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-
 from native_layers import HOST_TARGETS, KINDS, assert_equals_definition, compiled, layer
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -49,8 +48,8 @@ def test_kernels_stay_inside_their_buffers(kind, target):
             buffers = [fenced(image.constants, at_end, False), fenced(arena, at_end, True)]
             buffers += [*(fenced(array, at_end, False) for array in inputs), *outputs]
             slots = np.array([buffer.ctypes.data for buffer in buffers])
-            for step, offset in zip(image.steps, image.argument_offsets, strict=True):
+            for step in image.calls:
                 kernel = KERNEL(stretch.kernels[step.kernel].address)
                 for unit in reversed(range(step.units)):
-                    kernel(slots.ctypes.data, int(slots[0]) + offset, unit, unit + 1)
+                    kernel(slots.ctypes.data, int(slots[0]) + step.offset, unit, unit + 1)
             assert_equals_definition(graph, inputs, outputs, what=f"seed {seed}")

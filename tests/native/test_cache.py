@@ -5,9 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from native_layers import Layers, assert_equals_definition
 
-from goldnn.native import cache, code
+from goldnn import Session
+from goldnn.graph import Quantization, Tensor
+from goldnn.native import cache, code, stored_plans
 from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.targets import Target
@@ -89,3 +93,55 @@ def test_code_for_another_cpu_llvm_or_version_is_never_served(folder, monkeypatc
     monkeypatch.setattr(code.llvm, "llvm_version_info", (0, 0, 0))
     code.load(text, Target("one"))
     assert len(stamps(folder)) == 4
+
+
+def test_it_can_be_turned_off(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GOLDNN_CACHE", "off")
+    cache.keep("key", b"code")
+    assert cache.fetch("key") is None and not [*tmp_path.iterdir()]
+
+
+def long_chain():
+    """Two stretches, with a node between them that runs by its definition."""
+    layers = Layers(3, "int8")
+    x = layers.input(1, 6, 6, 8)
+    for n in range(14):
+        x = layers.weighted("conv", x, (8, 1, 1, 8), 0, 8)
+        x = layers.apply("cumsum", x, Tensor.constant(np.int32(1))) if n == 7 else x
+    return layers.graph(layers.outputs), list(layers.feeds.values())
+
+
+def test_a_stored_plan_is_used_again(folder, monkeypatch):
+    Session(long_chain()[0])
+    monkeypatch.delattr(stored_plans, "partition")
+    graph, inputs = long_chain()
+    session = Session(graph)
+    assert_equals_definition(graph, inputs, session.run(*inputs))
+    assert [node.op for node in session.program().declined] == ["cumsum"]
+
+
+@pytest.mark.parametrize("change", ["weight", "bias", "scale", "zero point", "attribute", "outputs", "arithmetic"])
+def test_a_stored_plan_serves_no_other_model(folder, change):
+    Session(long_chain()[0])
+    graph, inputs = long_chain()
+    node = next(node for node in graph.nodes if len(node.operands) == 3)
+    (_, weights, bias), out, arithmetic = node.inputs, node.outputs[0], "litert"
+    match change:
+        case "weight":
+            weights.value[...] = weights.value[::-1]
+        case "bias":
+            bias.value[...] += 5000
+        case "scale":
+            out.quantization = Quantization(out.scale * 2, out.zero_point)
+        case "zero point":
+            out.quantization = Quantization(out.scale, out.zero_point // 2 + 9)
+        case "attribute":
+            node.attributes["clamp"] = (0.1, 0.2)
+        case "outputs":
+            graph.outputs = graph.outputs[::-1]
+        case "arithmetic":
+            arithmetic = "xnnpack"
+    before = len(stamps(folder))
+    assert_equals_definition(graph, inputs, Session(graph, arithmetic=arithmetic).run(*inputs), arithmetic)
+    assert len(stamps(folder)) > before

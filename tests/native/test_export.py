@@ -5,13 +5,13 @@ import subprocess
 
 import numpy as np
 import pytest
+from command_line import goldnn_command
+from native_layers import KINDS, layer, side_by_side
 
 import goldnn
-from command_line import goldnn_command
 from goldnn.export import export_model
 from goldnn.graph import Builder, Tensor
 from goldnn.native.targets import TARGETS, runs_here
-from native_layers import KINDS, layer, side_by_side
 
 MODELS = """
     mobilenet_v2_int8 mobilenet_v2_uint8 mobilenet_v1_025_uint8 resnet8_int8 resnet_large_int8 kws_int8 vww_int8

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
+from native_layers import HOST_TARGETS, KINDS, Layers, assert_equals_definition, compiled, layer, specialized
 
 from goldnn.arithmetic import PROFILES, Profile
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.native.code import assembly
 from goldnn.native.partition import partition
+from goldnn.native.rewrites import rewrite
 from goldnn.native.targets import TARGETS, Target
 from goldnn.native.targets.x86 import Avx512Vnni, AvxVnni
 from goldnn.ops.values import NO_CLAMP, RELU
-from native_layers import HOST_TARGETS, KINDS, Layers, assert_equals_definition, compiled, layer, specialized
 
 every_target = pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
 
@@ -19,7 +20,7 @@ def check(graph, inputs, target, arithmetic="litert", what=""):
     program = compiled(graph, target, arithmetic)
     assert not program.declined, what
     assert_equals_definition(graph, inputs, program(inputs, None), arithmetic, what)
-    return [step.kernel for step in program.parts[0].image.steps]
+    return [step.kernel for step in program.parts[0].image.calls]
 
 
 @every_target
@@ -49,6 +50,17 @@ def test_every_profile_runs_natively(profile):
     ):
         graph, inputs = layer(kind, seed, ["int8", "uint8"][seed // 8])
         check(graph, inputs, HOST_TARGETS[seed % 2 * -1], profile, f"{kind} {seed}")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "float32"])
+def test_winograd_is_used_where_it_pays_and_survives_extreme_sums(dtype):
+    target, layers = TARGETS["generic"], Layers(0, dtype)
+    x = layers.input(1, 9, 11, 512)
+    layers.weighted("conv", x, (16, 3, 3, 512), 0, 9 * 512 * (1 if dtype == "float32" else 10**4), padding="same")
+    if dtype != "float32":
+        layers.feeds[x][...] = x.limits[1]
+        layers.builder.nodes[0].inputs[1].value[:8] = x.limits[0]
+    assert "winograd_input" in [kernel.name for kernel in check(layers.graph(), list(layers.feeds.values()), target)]
 
 
 def every_sum(multipliers, bias, zero_point, clamp):
@@ -141,8 +153,8 @@ def test_vnni_kernels_are_exact_on_a_cpu_without_it(emulated):
 def test_the_inner_loop_multiplies_without_spilling(name, instruction, shape):
     (size, inputs, outputs), layers = shape, Layers(0, "int8")
     layers.weighted("conv", layers.input(1, size, size, inputs), (outputs, 1, 1, inputs), 0, inputs)
-    (plan,) = partition(specialized(layers.graph()), TARGETS[name], 1).parts
-    (kernel,) = (step.kernel for step in plan.steps if step.kernel.dot)
+    (image,) = partition(rewrite(specialized(layers.graph())), TARGETS[name], 1).parts
+    kernel = next(step.kernel for step in image.calls if step.kernel.dot)
     blocks = assembly(kernel.text, TARGETS[name]).split("\n.LBB")
     (block,) = (block for block in blocks if instruction in block)
     label = block.partition(":")[0]

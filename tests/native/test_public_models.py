@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-
-import goldnn
 from command_line import goldnn_command
-from goldnn.data import random_input, read_input
 from native_layers import HOST_TARGETS
 from tflite_files import invoke, reference
+
+import goldnn
+from goldnn.data import random_input, read_input
 
 MODELS = """
     mobilenet_v2_int8 mobilenet_v2_uint8 mobilenet_v1_025_uint8 resnet8_int8 resnet_large_int8 kws_int8 vww_int8

@@ -1,11 +1,11 @@
 """Rewrites keep every result, and do what they are there for."""
 
 import numpy as np
+from native_layers import Layers, assert_equals_definition, compiled, specialized
 
 from goldnn.graph import Quantization, Tensor
 from goldnn.native.rewrites import originals, rewrite
 from goldnn.native.targets import host_target
-from native_layers import Layers, assert_equals_definition, compiled, specialized
 
 
 def ints(*values):
@@ -18,7 +18,7 @@ def rewritten(layers, *outputs):
     program = compiled(graph, host_target())
     assert_equals_definition(graph, inputs, program(inputs, None))
     groups = ["+".join(node.op for node in originals(group)) for group in rewrite(specialized(graph)).nodes]
-    return groups, [step.kernel.name for step in program.parts[0].image.steps]
+    return groups, [step.kernel.name for step in program.parts[0].image.calls]
 
 
 def test_transposes_cancel_across_elementwise_nodes_and_concatenation():

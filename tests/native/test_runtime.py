@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from native_layers import KINDS, Layers, assert_equals_definition, compiled, layer
 
 import goldnn
 from goldnn.native import code
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import host_target
-from native_layers import KINDS, Layers, assert_equals_definition, compiled, layer
 
 
 @pytest.fixture(scope="module")

@@ -45,8 +45,6 @@ def command(
         facts = {"name": export.name, "target": export.target, "profile": export.profile}
         print_json({**facts, "arena_bytes": export.arena_bytes, "files": paths})
     else:
-        say(
-            f"{export.name}_run, for {export.target} under {export.profile}, needs an arena of {export.arena_bytes:,} bytes."
-        )
+        say(f"{export.name}_run ({export.target}, {export.profile}) needs an arena of {export.arena_bytes:,} bytes.")
         say(f"Wrote {', '.join(map(str, paths))}.")
         say("To test it, build them with the target's compiler: cc main.c *.o -lm && ./a.out")

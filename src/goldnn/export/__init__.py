@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from goldnn import __version__, files
+from goldnn import __version__
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.formats.literals import identifier, template
 from goldnn.data import random_input
 from goldnn.errors import Error, UnsupportedError
-from goldnn.export.linking import link, single_plan
+from goldnn.export.linking import link, single_image
+from goldnn.files import PathLike, write
 from goldnn.graph import Tensor
-from goldnn.native.memory import lay_out
 from goldnn.native.targets import host_target, named_target
 from goldnn.session import Model, Session
 
@@ -31,9 +31,9 @@ class Export:
     arena_bytes: int
     files: dict[str, bytes]
 
-    def write(self, folder: files.PathLike) -> None:
+    def write(self, folder: PathLike) -> None:
         for name, content in self.files.items():
-            files.write(Path(folder, name), content)
+            write(Path(folder, name), content)
 
 
 def c_name(text: str) -> str:
@@ -74,8 +74,7 @@ def export_model(
     expected = [*session.run(*inputs), *session.state.values()]
     graph = session.resized(*(array.shape for array in inputs)).program().graph
     try:
-        plan = single_plan(graph, cpu)
-        image = lay_out(plan)
+        image = single_image(graph, cpu)
         facts = {
             "name": prefix,
             "macro": prefix.upper(),
@@ -94,5 +93,5 @@ def export_model(
     except Error as error:
         error.at(graph.name)
         raise
-    content = {f"{prefix}.o": link(f"{prefix}_run", plan, image), f"{prefix}.h": header, "main.c": test}
+    content = {f"{prefix}.o": link(f"{prefix}_run", image, cpu), f"{prefix}.h": header, "main.c": test}
     return Export(prefix, cpu.name, session.profile.name, image.arena_bytes, content)

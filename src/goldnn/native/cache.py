@@ -1,4 +1,4 @@
-"""The on-disk store of object code. It only saves time: whatever goes wrong with it, the code is compiled again."""
+"""The on-disk store of object code and plans. It only saves time: if anything is amiss, the work is done again."""
 
 import hashlib
 import os
@@ -11,12 +11,14 @@ import platformdirs
 from goldnn import files
 from goldnn.errors import Error
 
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def _folder() -> Path | None:
-    """The cache's folder, unless another user could plant code in it."""
+    """The cache's folder, unless it is turned off or another user could plant code in it."""
+    if os.environ.get("GOLDNN_CACHE") == "off":
+        return None
     folder = Path(os.environ.get("GOLDNN_CACHE") or platformdirs.user_cache_dir("goldnn"), "code")
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -28,24 +30,27 @@ def _folder() -> Path | None:
     return folder
 
 
-def _seal(key: str, code: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + code).digest()
+def _seal(key: str, content: bytes | memoryview) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    digest.update(content)
+    return digest.digest()
 
 
-def fetch(key: str) -> bytes | None:
+def fetch(key: str) -> memoryview | None:
     with suppress(OSError):
         if folder := _folder():
-            entry = (folder / key).read_bytes()
-            if entry[:_DIGEST_BYTES] == _seal(key, code := entry[_DIGEST_BYTES:]):
-                return code
+            entry = memoryview((folder / key).read_bytes())
+            if entry[:_DIGEST_BYTES] == _seal(key, entry[_DIGEST_BYTES:]):
+                return entry[_DIGEST_BYTES:]
     return None
 
 
-def keep(key: str, code: bytes) -> None:
+def keep(key: str, content: bytes) -> None:
     with suppress(OSError, Error):
-        if folder := _folder():
-            files.write(folder / key, _seal(key, code) + code)
-            if key.endswith("00"):  # keys are hashes, so the folder is measured once in 256 writes
+        if len(content) <= MAX_BYTES // 4 and (folder := _folder()):
+            files.write(folder / key, _seal(key, content) + content)
+            # By the luck of a hash, the folder is measured about once for every 4 MiB written.
+            if _seal(key, b"")[0] * 2**14 < len(content):
                 trim(folder)
 
 

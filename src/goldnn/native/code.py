@@ -84,7 +84,7 @@ def load(text: str, target: Target) -> Code:
             library = _libraries[target] = _Library(target)
         if key not in library.addresses:
             symbol = f"goldnn_{key[:24]}"
-            if (code := disk.fetch(key)) is None:
+            if not (code := bytes(disk.fetch(key) or b"")):
                 code = _machine(target, True).emit_object(_parse(text.replace(SYMBOL, symbol), target))
                 disk.keep(key, code)
             library.engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -3,11 +3,13 @@
 from bisect import insort
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.native.kernels import SLOT_SHIFT
+from goldnn.graph import Node, Tensor
+from goldnn.native.kernels import SLOT_SHIFT, Kernel
 from goldnn.native.layout import LINE, round_up
 from goldnn.native.plan import Address, Buffer, Plan, Step
 
@@ -22,7 +24,8 @@ def aligned_bytes(size: int) -> Array:
 def _outermost(buffer: Buffer) -> Address:
     offset = 0
     while buffer.within is not None:
-        buffer, offset = buffer.within.buffer, offset + buffer.within.offset
+        offset += buffer.within.offset
+        buffer = buffer.within.buffer
     return Address(buffer, offset)
 
 
@@ -52,13 +55,24 @@ def _pack_arena(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
     return offsets
 
 
+class Call(NamedTuple):
+    """A step whose arguments lie at an offset in the constants."""
+
+    kernel: Kernel
+    offset: int
+    units: int
+    cycles: float
+    multiply_adds: int
+    node: Node | None
+
+
 @dataclass(frozen=True)
 class Image:
     """A plan with its addresses resolved. Its slots are the constants, the arena, the inputs, and the outputs."""
 
-    steps: list[Step]
-    argument_offsets: list[int]
-    """Where in the constants each step's arguments are."""
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    calls: list[Call]
     constants: Array
     arena_bytes: int
 
@@ -94,6 +108,9 @@ def lay_out(plan: Plan) -> Image:
     for buffer in lifetimes["constants"]:
         assert buffer.data is not None
         constants[addresses[buffer] :][: buffer.size] = buffer.data.reshape(-1).view(np.uint8)
-        buffer.data = None
     used = max((offset + buffer.size for buffer, offset in arena.items()), default=0)
-    return Image(steps, argument_offsets, constants, round_up(used, LINE) + 2 * margin)
+    calls = [
+        Call(step.kernel, offset, step.units, step.cycles, step.multiply_adds, step.node)
+        for step, offset in zip(steps, argument_offsets, strict=True)
+    ]
+    return Image([*plan.inputs], [*plan.outputs], calls, constants, round_up(used, LINE) + 2 * margin)

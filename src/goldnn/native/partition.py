@@ -6,8 +6,9 @@ from goldnn.graph import Graph, Node, Tensor
 from goldnn.native.ir import Untraceable
 from goldnn.native.lowering import lower
 from goldnn.native.lowering.copies import deliver
+from goldnn.native.memory import Image, lay_out
 from goldnn.native.plan import MAX_BUFFER_BYTES, Declined, Plan
-from goldnn.native.rewrites import consumers_of, originals, rewrite
+from goldnn.native.rewrites import consumers_of, originals
 from goldnn.native.targets import Target
 
 
@@ -15,16 +16,17 @@ from goldnn.native.targets import Target
 class Partition:
     graph: Graph
     """The rewritten graph, whose tensors the parts speak of."""
-    parts: list[Plan | Node]
+    target: Target
+    threads: int
+    parts: list[Image | Node]
     declined: dict[Node, str]
     """Why each node among the parts has no kernel."""
 
 
 def partition(graph: Graph, target: Target, threads: int) -> Partition:
-    """`graph` must be bound and specialized."""
-    graph = rewrite(graph)
+    """`graph` must be bound, specialized and rewritten."""
     consumers = consumers_of(graph)
-    result = Partition(graph, [], {})
+    result = Partition(graph, target, threads, [], {})
     plan, made = Plan(target, threads, consumers), list[Tensor]()
     for tensor in graph.arguments:
         if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:
@@ -38,7 +40,7 @@ def partition(graph: Graph, target: Target, threads: int) -> Partition:
         for tensor in sorted(needed, key=lambda tensor: order.get(tensor, len(order))):
             deliver(plan, tensor)
         if needed:
-            result.parts.append(plan)
+            result.parts.append(lay_out(plan))
 
     for position, node in enumerate(graph.nodes):
         try:

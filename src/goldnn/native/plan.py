@@ -109,12 +109,19 @@ class Plan:
         return self.places[tensor]
 
     def origin(self, tensor: Tensor) -> tuple[Placed, Array]:
-        """Where to copy each element from. This skips the copies in between, which are dropped if nothing else needs them."""
+        """Where to copy each element from. The copies in between are dropped if nothing else needs them."""
         return self.origins.get(tensor) or (self.find(tensor), self.find(tensor).layout.offsets())
 
     def add(
         self, kernel: Kernel, units: int, cycles: float, multiply_adds: int = 0, /, **arguments: int | Buffer | Address
     ) -> None:
         self.steps.append(
-            Step(kernel, {name: arguments[name] for name in kernel.arguments}, units, cycles, multiply_adds, self.node)
+            Step(
+                kernel,
+                {name: arguments[name] for name in kernel.arguments},
+                units,
+                float(cycles),
+                multiply_adds,
+                self.node,
+            )
         )

@@ -34,7 +34,8 @@ def _logical(name: str) -> Emitter:
 def where(function: Function, condition: Any, a: Any, b: Any) -> Value:
     dtype = np.result_type(*(x if type(x) in (int, float, bool) else x.dtype for x in (a, b)))
     condition, a, b = function.aligned((condition, a, b), (bool, dtype, dtype))
-    return untyped(a.derive(f"select {condition}, {a}, {b}"))  # type: ignore[no-any-return]
+    chosen: Value = a.derive(f"select {condition}, {a}, {b}")
+    return chosen
 
 
 def _extreme(name: str, beats: np.ufunc) -> Emitter:
@@ -102,7 +103,8 @@ def _clip(_: Function, x: Any, low: Any, high: Any) -> Any:
 def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
     """table[index] in every lane. The table must have three spare bytes at its end."""
     word = np.dtype(np.int32) if dtype.itemsize < 4 else dtype
-    offsets, function = index.astype(np.int32) * dtype.itemsize, table.function
+    offsets: Value = index.astype(np.int32) * dtype.itemsize
+    function = table.function
     if not index.lanes:
         return (table + offsets).load(dtype)
     addresses = function.pointer(f"getelementptr i8, {table}, {offsets}")

@@ -45,7 +45,8 @@ class KernelBuilder(Function):
     def address(self, name: str) -> Pointer:
         word = self.number(name)
         base: Pointer = (self._slots + (word >> SLOT_SHIFT) * 8).load_pointer()
-        return base + (word & (2**SLOT_SHIFT - 1))
+        offset: Value = word & (2**SLOT_SHIFT - 1)
+        return base + offset
 
     def finish(self, name: str, dot: Dot | None = None) -> Kernel:
         return Kernel(name, self.text(), tuple(self._names), dot)

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from goldnn.arithmetic import Rescale, Rule
+from goldnn.arithmetic import Rescale, Rule, round_away
 from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
 
-Method = Literal["none", "floats", "high", "even", "rule"]
+Method = Literal["none", "floats", "high", "even", "away", "rule"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Stage:
     floats  floor(x * high + (x * low + nudge)), with the multiply-adds rounded down; `low` may be absent
     high    ((x << boost) * multiplier + nudge) >> 32 >> shift
     even    x * factor + offset in float32, to the nearest whole number, ties to even
+    away    x * factor in the factor's precision, ties away from zero
     rule    the definition's own formula
     """
 
@@ -99,6 +100,8 @@ class Output:
             real = x.astype(np.float32) * p["factor"]
             real = real + p["offset"] if "offset" in p else real
             return real.function.call(f"llvm.lrint.{x.suffix}.{real.suffix}", np.int32, x.lanes, real)
+        if self.stage.method == "away":
+            return round_away(x.astype(p["factor"].dtype) * p["factor"]).astype(np.int32)
         if self.stage.rule is not None:
             scaled = Rescale(self.stage.rule, untyped([*p.values()][1:]))(x, self.stage.zero_point)
             return np.clip(scaled, -(2**31), 2**31 - 1).astype(np.int32)

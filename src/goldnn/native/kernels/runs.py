@@ -27,8 +27,8 @@ class Width(NamedTuple):
 def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: np.dtype[Any], width: Width) -> Kernel:
     """A unit is a row of the table `runs`: count, length, then each buffer's offset, then each one's stride.
 
-    It makes `count` runs of `length` elements, which is at least a vector. Offsets and strides are in bytes, the result's
-    first. The last vector of a run overlaps the one before it, so no byte outside the runs is touched.
+    It makes `count` runs of `length` elements, which is at least a vector. Offsets and strides are in bytes, the
+    result's first. The last vector of a run overlaps the one before it, so no byte outside the runs is touched.
     """
     k = KernelBuilder()
     buffers = [k.address("dst"), *(k.address(f"src{n}") for n in range(len(sources)))]

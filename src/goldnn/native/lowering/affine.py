@@ -29,7 +29,7 @@ class Affine(NamedTuple):
     high: int
 
     def words(self, dtype: np.dtype[Any]) -> Array:
-        """What `affine_formula` reads, for results of this type: each number in halves that 16-bit multiplies can take."""
+        """What `affine_formula` reads for results of this type: each number in halves that fit 16-bit multiplies."""
         (a_high, a_low), (b_high, b_low), (c_high, c_low) = (divmod(n, 2**_LOW_BITS) for n in self[:3])
         pairs = np.array([a_low, b_low, a_high, b_high], np.int16).view(np.int32)
         bounds = np.repeat(np.array([self.low, self.high], dtype), 4 // dtype.itemsize).view(np.int32)

@@ -8,6 +8,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.layout import Layout
+from goldnn.native.lowering import winograd
 from goldnn.native.lowering.copies import copy_elements, fill, in_layout
 from goldnn.native.lowering.gemm import Rows, add_gemm
 from goldnn.native.lowering.layer import Layer, analyze
@@ -35,11 +36,11 @@ def input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
     return Layout.blocked(shape, layer.input, found.block if is_usable else plan.target.lanes)
 
 
-def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer) -> Placed:
+def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = False) -> Placed:
     """`x` with a border of real zeros, which costs little beside a window's multiplications."""
     widths = ((0, 0), *pads, (0, 0))
     shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths, strict=True))
-    layout = input_layout(plan, x, shape, layer)
+    layout = Layout.blocked(shape, layer.input, plan.target.lanes) if blocked else input_layout(plan, x, shape, layer)
     if shape == x.shape:
         return in_layout(plan, x, layout)
     if (x, (layout, pads)) not in plan.copies:
@@ -69,7 +70,11 @@ def result_of(plan: Plan, out: Tensor, layer: Layer) -> Placed:
 def slide(plan: Plan, node: Node, layer: Layer) -> None:
     """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
     window, x = call(conv_window, node, node.inputs[:2]), node.operands[0]
-    src, dst = _padded(plan, x, window.pads, layer), result_of(plan, node.outputs[0], layer)
+    transforms = winograd.suits(layer, window, x.shape[0], x.shape[-1])
+    src, dst = _padded(plan, x, window.pads, layer, transforms), result_of(plan, node.outputs[0], layer)
+    if transforms:
+        winograd.add_winograd(plan, layer, src, dst)
+        return
     size, width = src.layout.shape[:-1], window.output[-1]
     if size == dst.layout.shape[:-1] and max(window.stride) == 1:
         rows = Rows.single(math.prod(size))
@@ -101,7 +106,7 @@ def transpose_conv(plan: Plan, node: Node) -> None:
         corner = (0, *(cell + before for (cell, _), (before, _) in zip(firsts, pads, strict=True)))
         taps = -_grid(padded[1:], own.shape[1:-1], (1,) * len(size))
         if not taps.size:  # nothing but the bias reaches this phase
-            own, taps = np.zeros_like(layer.weights[:, *[0] * len(size)]), np.zeros(1, np.int64)
+            own, taps = np.zeros((layer.channels, own.shape[-1]), own.dtype), np.zeros(1, np.int64)
         row_counts = (full[0], *counts[:-1], 1)
         inputs = _grid(padded, row_counts, (1,) * len(full), corner)
         rows = Rows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])

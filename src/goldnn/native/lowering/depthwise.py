@@ -92,7 +92,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
 
     packed, tables = _pack(layer, t, lanes), layer.tables(plan, layer.weights, block)
     term_counts = np.maximum(packed.any(axis=(1, 2, 3, 5, 6)).sum(axis=1), 1)
-    for terms in np.unique(term_counts).tolist():
+    for terms in sorted(set(term_counts.tolist())):
         blocks = np.flatnonzero(term_counts == terms)
         weights = packed[blocks, :, :, :, :terms]
         kernel = Depthwise(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,11 +13,13 @@ from goldnn.native.kernels.gemm import Gemm, gemm_kernel
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.layer import Layer
-from goldnn.native.plan import Buffer, Placed, Plan
+from goldnn.native.plan import Buffer, Placed, Plan, Step
 from goldnn.native.targets import FLOATS
 
 L1_BYTES, L2_BYTES = 24 * 1024, 256 * 1024
 """The parts of typical caches that one operand may fill."""
+MIN_PRODUCTS_SAVED = 8000
+"""What one more kernel must save to be worth compiling."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +160,7 @@ def add_gemm(plan: Plan, layer: Layer, weights: Array, taps: Array, src: Placed,
     packed, steps, counts = map(_joined, zip(*(_pack(layer, gemm, *band) for band in bands), strict=True))
     tables = layer.tables(plan, weights, dst.layout.block)
     ready = _Weights(plan.constant(packed), steps, counts[None], tables, weights[0].size)
-    _add_step(plan, gemm, layer, ready, src, dst, rows)
+    _add_steps(plan, gemm, layer, ready, src, dst, rows)
 
 
 def add_late_gemm(
@@ -193,7 +195,38 @@ def add_late_gemm(
         layer.tables(plan, layer.weights, dst.layout.block),
         positions.shape[2],
     )
-    _add_step(plan, gemm, layer, ready, src, dst, rows)
+    _add_steps(plan, gemm, layer, ready, src, dst, rows)
+
+
+def stacked_gemm(
+    plan: Plan, layer: Layer, weights: Array, src: Placed, dst: Placed, length: int, spacing: int
+) -> list[Step]:
+    """Steps, not yet in the plan, in which weights[n], [outputs, depth], meet `length` pixels from n * spacing."""
+    firsts, offsets, start = np.arange(len(weights)) * spacing, src.layout.channel_offsets(), len(plan.steps)
+    rows = Rows(firsts, firsts, length)
+    gemm = _choose(plan, layer, offsets, src.layout, dst.layout, rows)
+    outputs = _first_blocks(gemm, dst.layout) * plan.target.lanes
+    packed, steps, counts = zip(*(_pack(layer, gemm, matrix, offsets, outputs) for matrix in weights), strict=True)
+    tables = layer.tables(plan, weights[0], dst.layout.block)
+    ready = _Weights(
+        plan.constant(np.concatenate(packed)), np.concatenate(steps), np.array(counts), tables, len(offsets)
+    )
+    _add_steps(plan, gemm, layer, ready, src, dst, rows)
+    added, plan.steps[start:] = plan.steps[start:], []
+    return added
+
+
+def _add_steps(plan: Plan, gemm: Gemm, layer: Layer, weights: _Weights, src: Placed, dst: Placed, rows: Rows) -> None:
+    """A last tile that would repeat much of its neighbour's work gets a narrower kernel instead."""
+    rest = rows.length % gemm.pixels
+    repeated = (gemm.pixels - rest) * len(rows.inputs) * len(weights.steps) * gemm.vectors / len(weights.counts)
+    if rest * gemm.vectors < 8 or repeated < MIN_PRODUCTS_SAVED or (gemm.pixels - rest) / rows.length < 0.02:
+        return _add_step(plan, gemm, layer, weights, src, dst, rows)
+    whole = rows.length - rest
+    _add_step(plan, gemm, layer, weights, src, dst, replace(rows, length=whole))
+    inputs, results = rows.inputs + whole * rows.input_step, rows.results + whole * rows.result_step
+    tail = replace(rows, inputs=inputs, results=results, length=rest)
+    return _add_step(plan, replace(gemm, pixels=rest), layer, weights, src, dst, tail)
 
 
 def _add_step(plan: Plan, gemm: Gemm, layer: Layer, weights: _Weights, src: Placed, dst: Placed, rows: Rows) -> None:

@@ -58,7 +58,7 @@ def _add_fold(
 
 def _zero_for_sums(x: Tensor, count: int) -> np.generic:
     if x.is_float:
-        return x.dtype.type(0)
+        return np.float64(0) if x.dtype == np.float64 else np.float32(0)
     decline_unless(
         x.dtype.kind in "iu" and (x.dtype.itemsize > 2 or count * 2 ** (8 * x.dtype.itemsize) < 2**31),
         "its sums may pass 32 bits",

@@ -63,6 +63,8 @@ def choose_method(
                 "factor": factor,
                 **({"offset": np.array(out.zero_point, np.float32)} if adds_first else {}),
             }
+        if rescale.rule.formula in ("float64", "float32-away"):
+            return "away", {**start, "factor": factor}
         if not rescale.rule.in_float and np.abs(line.nudge >> line.shift).max() < 2**29:
             if target.rounds_down and (parameters := _in_floats(line, sums, low, high)):
                 return "floats", parameters
@@ -131,7 +133,7 @@ def _in_one_float(numbers: Array, low: int, high: int) -> Parameters | None:
     live = numbers[0] > 0
     distinct, which = np.unique(slopes[live] + 1j * nudges[live], return_inverse=True)
     slope, nudge, levels = distinct.real[:, None], distinct.imag[:, None], np.arange(low + 1.0, high + 1)
-    if not (live.any() and levels.size and 2**-14 < slope.min() and slope.max() < 1):
+    if not (live.any() and levels.size and slope.min() > 2**-14 and slope.max() < 1):
         return None
     # Every product here has at most 53 bits, so double is exact, and so is the ceiling of the quotient.
     firsts = np.ceil((levels - nudge) / slope)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from goldnn.graph import Node
-from goldnn.native.ir import Pointer, Value
+from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
@@ -23,7 +23,7 @@ Blender = Callable[[int | Value], Any]
 def _add_bilinear(
     plan: Plan, node: Node, dst: Placed, pixel_bytes: int, write: Callable[[KernelBuilder, Blender, Pointer], None]
 ) -> None:
-    """A unit is a row of results. A row of `rows` or `columns` has the offsets of two neighbours and the second's weight."""
+    """A unit is a row of results. `rows` and `columns` list the offsets of two neighbours, and the second's weight."""
     x, out, rule, lanes = node.operands[0], node.outputs[0], node.rule, plan.target.lanes
     assert rule is not None
     fixed_point = weight_bits(x, out, rule) > 0
@@ -108,7 +108,7 @@ def resized_arg_max(plan: Plan, group: Node) -> None:
         whole, best = (channels - 1) // lanes, keys((channels - 1) // lanes)
         best = np.where(lane < channels - whole * lanes, best, -(2**31))
         if whole:
-            with k.loop(0, whole, carried=[best]) as block:
+            with k.loop(0, whole, carried=[untyped(best)]) as block:
                 block.carried = [np.maximum(block.carried[0], keys(block.index))]
             (best,) = block.carried
         pixel.store((-best.fold(np.maximum) & 0xFFFF).astype(out.dtype))

@@ -19,7 +19,7 @@ from goldnn.ops.softmax import integer_softmax
 def add_rows(
     plan: Plan, node: Node, length: int, body: Callable[[KernelBuilder, Row, Pointer], None], cycles: float
 ) -> None:
-    """A step that cuts the first operand into rows of `length`, and gives each to `body` with the place for its results."""
+    """Cut the first operand into rows of `length`, and give each to `body` with the place for its results."""
     x, out, k = node.operands[0], node.outputs[0], KernelBuilder()
     rows = x.size // length
     with k.loop(k.first, k.stop) as row:

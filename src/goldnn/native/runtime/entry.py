@@ -135,8 +135,8 @@ def entry_point(
 ) -> Callable[..., list[Array] | None]:
     """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.
 
-    It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are passed
-    on to `elsewhere`.
+    It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are
+    passed on to `elsewhere`.
     """
     shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
     recipes = [(tensor.shape, tensor.dtype) for tensor in outputs]

@@ -1,4 +1,4 @@
-"""A plan, loaded: one foreign call from the caller's arrays to new ones."""
+"""An image, loaded: one foreign call from the caller's arrays to new ones."""
 
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
@@ -8,8 +8,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.code import load
-from goldnn.native.memory import aligned_bytes, lay_out
-from goldnn.native.plan import Plan, Step
+from goldnn.native.memory import Call, Image, aligned_bytes
 from goldnn.native.runtime.entry import entry_point
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import Target
@@ -19,8 +18,8 @@ CYCLES_PER_SHARE = 4000
 """A thread must get this much work to make up for being told of it, and for fetching another core's results."""
 
 
-def _shares(step: Step, threads: int) -> int:
-    return max(min(threads, step.units, int(step.cycles / CYCLES_PER_SHARE)), 1)
+def _shares(call: Call, threads: int) -> int:
+    return max(min(threads, call.units, int(call.cycles / CYCLES_PER_SHARE)), 1)
 
 
 def _never(*_: Array) -> None:
@@ -44,16 +43,17 @@ def _with_workers(run: Shortcut, workers: int, target: Target, *inputs: Array) -
 
 
 class Stretch:
-    def __init__(self, plan: Plan) -> None:
-        self.inputs, self.outputs, self.target = [*plan.inputs], [*plan.outputs], plan.target
-        self.image = image = lay_out(plan)
+    """`steps` has a row for each call, in the form that the driver reads."""
+
+    def __init__(self, image: Image, target: Target, threads: int) -> None:
+        self.image, self.inputs, self.outputs, self.target = image, image.inputs, image.outputs, target
         self.kernels = {
-            kernel: load(kernel.text, plan.target) for kernel in dict.fromkeys(s.kernel for s in image.steps)
+            kernel: load(kernel.text, target) for kernel in dict.fromkeys(call.kernel for call in image.calls)
         }
         constants = image.constants.ctypes.data
         rows = [
-            (self.kernels[step.kernel].address, constants + offset, step.units, _shares(step, plan.threads))
-            for step, offset in zip(image.steps, image.argument_offsets, strict=True)
+            (self.kernels[call.kernel].address, constants + call.offset, call.units, _shares(call, threads))
+            for call in image.calls
         ]
         self.steps = np.array(rows, np.int64)
         self.run = self.runner(self.steps)

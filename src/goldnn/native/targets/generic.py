@@ -60,7 +60,10 @@ class Target:
         return total
 
     def narrow(self, vectors: Sequence[Value], offset: Value | None, dtype: np.dtype[Any]) -> Value:
-        """Up to 4 / itemsize int32 vectors as one: saturated to int16, plus a vector of equal int16s, saturated to `dtype`."""
+        """Up to 4 / itemsize int32 vectors as one of `dtype`.
+
+        They are saturated to int16, `offset`, a vector of equal int16s, is added, and they are saturated again.
+        """
         words = np.clip(untyped(concatenate(vectors)), -(2**15), 2**15 - 1).astype(np.int16)
         if offset is not None:
             words = words.intrinsic("sadd.sat", offset.shuffle([0] * words.lanes))

@@ -1,0 +1,76 @@
+"""The transforms of Winograd's F(2x2, 3x3), which needs 16 products for four results instead of 36.
+
+Along one axis, inputs d and weights g give the two results m0 + m1 + m2 and m1 - m2 - m3, where
+m = (d0 - d2, d1 + d2, d2 - d1, d1 - d3) * (2 g0, g0 + g1 + g2, g0 - g1 + g2, 2 g2) / 2.
+The halvings of both axes wait until the end, where they are exact, so integers stay integers throughout.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.targets import Target
+
+
+def on_both_axes(transform: Callable[..., Sequence[Any]], grid: Iterable[Iterable[Any]]) -> list[Any]:
+    """The transform of every column and then of every row, flat."""
+    columns = [transform(*column) for column in zip(*grid, strict=True)]
+    return [value for row in zip(*columns, strict=True) for value in transform(*row)]
+
+
+def of_weights(g0: Any, g1: Any, g2: Any) -> list[Any]:
+    return [2 * g0, g0 + g1 + g2, g0 - g1 + g2, 2 * g2]
+
+
+def _of_inputs(d0: Any, d1: Any, d2: Any, d3: Any) -> list[Any]:
+    return [d0 - d2, d1 + d2, d2 - d1, d1 - d3]
+
+
+def _of_products(m0: Any, m1: Any, m2: Any, m3: Any) -> list[Any]:
+    return [m0 + m1 + m2, m1 - m2 - m3]
+
+
+# In both kernels a unit is a row of `units`: a range of `tiles`, and the offsets of a block's input, results and table.
+# A row of `tiles` is a tile's offset in the image. A transformed tensor has 16 planes of tiles, `spacing` apart.
+
+
+@lru_cache(16)
+def input_kernel(dtype: np.dtype[Any], lanes: int) -> Kernel:
+    k, size = KernelBuilder(), lanes * dtype.itemsize
+    tiles, pitch, spacing = k.address("tiles"), k.number("pitch"), k.number("spacing")
+    with k.loop(k.first, k.stop) as unit:
+        first, stop, src_block, dst_block, _ = k.address("units").row(unit.index, 5)
+        src, dst = k.address("src") + src_block, k.address("dst") + dst_block
+        with k.loop(first, stop) as tile:
+            corner, place = src + tiles.row(tile.index, 1)[0], dst + tile.index * size
+            grid = [[(corner + pitch * y + size * x).load(dtype, lanes) for x in range(4)] for y in range(4)]
+            for value in on_both_axes(_of_inputs, grid):
+                place.store(value)
+                place += spacing
+    return k.finish("winograd_input")
+
+
+@lru_cache(64)
+def output_kernel(target: Target, stage: Stage, sums: np.dtype[Any]) -> Kernel:
+    k, size = KernelBuilder(), target.lanes * sums.itemsize
+    output, tiles, pitch, spacing = Output(k, stage, target), k.address("tiles"), k.number("pitch"), k.number("spacing")
+    with k.loop(k.first, k.stop) as unit:
+        first, stop, src_block, dst_block, table_offset = k.address("units").row(unit.index, 5)
+        src, dst = k.address("src") + src_block, k.address("dst") + dst_block
+        parameters, limits = output.parameters(k.address("tables") + table_offset), output.limits()
+        with k.loop(first, stop) as tile:
+            place, corner = src + tile.index * size, dst + tiles.row(tile.index, 1)[0]
+            grid = [[(place + spacing * (4 * y + x)).load(sums, target.lanes) for x in range(4)] for y in range(4)]
+            # Float weights were divided by 4 beforehand.
+            totals = [
+                (x if sums.kind == "f" else x >> 2) + parameters["start"] for x in on_both_axes(_of_products, grid)
+            ]
+            step = min(output.group, 2)
+            for n in range(0, 4, step):
+                results = output.results(totals[n : n + step], parameters, limits)
+                (corner + pitch * (n // 2) + n % 2 * target.lanes * stage.result.itemsize).store(results)
+    return k.finish(f"winograd_output_{stage.name}")

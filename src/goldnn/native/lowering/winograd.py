@@ -1,0 +1,82 @@
+"""3x3 convolutions as 16 matrix products between transforms, a band of tiles at a time so that all stays in cache."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from goldnn.native.kernels.output import Stage
+from goldnn.native.kernels.winograd import input_kernel, of_weights, on_both_axes, output_kernel
+from goldnn.native.layout import Encoding, Layout
+from goldnn.native.lowering.gemm import L2_BYTES, chunks, covering, stacked_gemm
+from goldnn.native.lowering.layer import Layer
+from goldnn.native.plan import Placed, Plan
+from goldnn.native.targets import FLOATS
+from goldnn.ops.window import Window
+
+MIN_CHANNELS, MIN_TILES, MIN_BAND = 16, 16, 48
+"""Below these, the transforms or the 16/9 times larger weights cost more than is saved."""
+
+
+def suits(layer: Layer, window: Window, images: int, channels: int) -> bool:
+    if (window.kernel, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)) or min(window.output) < 4:
+        return False
+    if layer.weights.shape[-1] != channels or min(channels, layer.channels) < MIN_CHANNELS:
+        return False
+    if images * window.output[0] * window.output[1] < 4 * MIN_TILES:
+        return False
+    if layer.dot == FLOATS:
+        return bool(np.isfinite(layer.weights).all())
+    # Transformed bytes need 16 bits, which forfeits the gain where bytes multiply twice as fast. Sums may wrap on the
+    # way, as long as four times the result fits in 32 bits.
+    mass = int(np.abs(layer.weights, dtype=np.int64).sum(axis=(1, 2, 3)).max())
+    return layer.blank.itemsize == 1 and layer.dot.inputs == np.int16 and 255 * mass < 2**29
+
+
+def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
+    """`src` is padded, and both are blocked by a vector's lanes."""
+    target, lanes, dot = plan.target, plan.target.lanes, layer.dot
+    images, height, width, _ = dst.layout.shape
+    corners = np.broadcast_arrays(*np.ix_(np.arange(images), covering(height, 2), covering(width, 2)))
+    inputs, results = (
+        np.ravel_multi_index(corners, a.shape[:3]).reshape(-1) * a.pixel_bytes for a in (src.layout, dst.layout)
+    )
+    tile_bytes = 16 * (src.layout.channels * dot.inputs.itemsize + layer.channels * 4)
+    bands = -(-len(inputs) // max(L2_BYTES * plan.threads // tile_bytes, MIN_BAND))
+    band = -(-len(inputs) // bands)
+
+    taps = layer.weights.astype(float if dot == FLOATS else np.int16).transpose(1, 2, 0, 3)
+    weights = np.array(on_both_axes(of_weights, taps))
+    weights = (weights / 4).astype(np.float32) if dot == FLOATS else weights
+    raw, sums = Stage("none", (("start", dot.sums),), dot.sums, False, (False, False)), Encoding(dot.sums)
+    inner = replace(
+        layer, output=sums, input=Encoding(dot.inputs), blank=np.zeros(()), stage=raw, parameters={"start": np.zeros(1)}
+    )
+    spacing = band | 1  # so that the 16 planes do not compete for cache sets
+    factors = plan.allocate(Layout.blocked((16 * spacing, src.layout.channels), inner.input, lanes))
+    products = plan.allocate(Layout.blocked((16 * spacing, layer.channels), sums, lanes))
+    multiply = stacked_gemm(plan, inner, weights, factors, products, band, spacing)
+    tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.limits)
+    first, stop = chunks(band, -(-band // plan.threads), plan.threads)
+    transforms = [
+        (input_kernel(dot.inputs, lanes), src, factors, src.layout, factors.layout, inputs),
+        (output_kernel(target, layer.stage, dot.sums), products, dst, dst.layout, products.layout, results),
+    ]
+    for start in covering(len(inputs), band).tolist():
+        for kernel, source, result, image, transformed, offsets in transforms:
+            blocks = np.arange(image.blocks)
+            planes = (blocks * source.layout.plane_bytes, blocks * result.layout.plane_bytes)
+            plan.add(
+                kernel,
+                len(first) * len(blocks),
+                25 * band * len(blocks),
+                src=source.buffer,
+                dst=result.buffer,
+                pitch=image.shape[2] * image.pixel_bytes,
+                spacing=spacing * transformed.pixel_bytes,
+                units=plan.table(first, stop, *planes, blocks * layer.stage.table_bytes(lanes)),
+                tiles=plan.table(offsets[start : start + band]),
+                tables=tables,
+                limits=limits,
+            )
+            if result is factors:
+                plan.steps.extend(multiply)
