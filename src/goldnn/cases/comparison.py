@@ -95,6 +95,6 @@ def compare(actual: Array, expected: Array, criterion: Criterion = EXACT) -> Mis
     return criterion.mismatch(actual, expected)
 
 
-def _plain(value: np.generic) -> float:
+def _plain(value: np.generic | Array) -> float:
     """A Python number with the fewest digits that identify the stored value."""
     return float(str(value)) if value.dtype.kind == "f" else int(value.item())

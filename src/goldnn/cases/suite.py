@@ -71,8 +71,10 @@ class Tester:
 def _native_share(session: Session, case: Case) -> tuple[int, int]:
     from goldnn.native import native_nodes
 
-    graph = session.resized(*(array.shape for array in case.inputs)).program().graph
-    return len({node.origin for node in native_nodes(graph)}), len({node.origin for node in session.graph.nodes})
+    if not all(port.tensor.has_shape for port in session.inputs):
+        session = session.resized(*(array.shape for array in case.inputs))
+    native = native_nodes(session.program().graph)
+    return len({node.origin for node in native}), len({node.origin for node in session.graph.nodes})
 
 
 def _on_device(case: Case, device: Device) -> Verdict:

@@ -34,7 +34,6 @@ Keywords = Annotated[
     str, Option("-k", metavar="WORDS", help="Only the examples whose names fit, as in 'conv and not relaxed'.")
 ]
 Signed = Annotated[bool, Option("--signed", help="Only unsigned models of one operation, turned into signed ones.")]
-Jobs = Annotated[int | None, Option("--jobs", "-j", min=1, metavar="N", help="The default is the usable cores.")]
 
 
 @command.command()
@@ -47,7 +46,7 @@ def run(
     timeout: options.Timeout = 60.0,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")] = None,
     verbose: Annotated[bool, Option("--verbose", "-v", help="List every example.")] = False,
-    jobs: Jobs = None,
+    jobs: options.Jobs = None,
     engine: options.Engine = "reference",
     arithmetic: options.Arithmetic = None,
     seed: options.Seed = 0,
@@ -110,7 +109,7 @@ def export(
     record: Annotated[bool, Option("--record", help="Compute the expected outputs, in place of any given.")] = False,
     keywords: Keywords = "",
     signed: Signed = False,
-    jobs: Jobs = None,
+    jobs: options.Jobs = None,
     engine: options.Engine = "reference",
     arithmetic: options.Arithmetic = None,
     seed: options.Seed = 0,

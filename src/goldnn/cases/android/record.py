@@ -65,8 +65,8 @@ class Operand(NamedTuple):
     @property
     def referenced(self) -> int:
         """The position among the record's subgraphs of the one that it refers to."""
-        if self.array.size != 1:
-            raise ModelError(f"the operand {self.name!r} must hold one subgraph's number")
+        if self.type != "SUBGRAPH" or self.array.size != 1:
+            raise ModelError(f"the operand {self.name!r} must be of type SUBGRAPH, and hold one subgraph's number")
         return int(self.array.item()) + 1
 
 
@@ -137,7 +137,7 @@ class Record(NamedTuple):
         position = path[-1]
         if position in built:
             return built[position]
-        if position >= len(self.subgraphs) or position in path[:-1] or len(path) > MAX_NESTING:
+        if position not in range(len(self.subgraphs)) or position in path[:-1] or len(path) > MAX_NESTING:
             raise ModelError(f"the references {list(path)} leave the model, run in a circle or nest too deep")
         subgraph, model = self.subgraphs[position], nnapi.Model(f"subgraph {position}" if position else "")
         for operand in subgraph.operands:

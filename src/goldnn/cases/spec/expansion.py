@@ -25,7 +25,7 @@ MAX_EXAMPLES_PER_FILE = 200_000
 def expand(scope: Scope, path: Path, *, needs_outputs: bool) -> list[Record]:
     folder = path.absolute().parent.name
     names = Names("_", first=2)
-    records = []
+    records: list[Record] = []
     for example in _merged(scope.examples):
         with blaming(example.place):
             groups = [*example.groups, *_implicit_groups(example)]

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,9 +79,10 @@ def parse_type(description: Sequence[Any], channels: SymmPerChannelQuantParams |
         case [[str(name), dims, *quantization]] | [[str(name), dims, *quantization], list()] if (
             len(quantization) <= 2 and np.ndim(dims) == 1
         ):
-            if not all(isinstance(size, Integral) and size >= 0 for size in dims):
+            if not all(isinstance(size, int | np.integer) and size >= 0 for size in dims):
                 raise ModelError(f"the shape {list(dims)} must have whole numbers that are not negative")
-            return Encoding.checked(name, *quantization, channels=channels), tuple(map(int, dims))
+            scale, zero_point = [*quantization, 0, 0][:2]
+            return Encoding.checked(name, scale, zero_point, channels), tuple(map(int, dims))
     raise ModelError(
         f"{', '.join(map(repr, description))[:80] or 'nothing'} is not a type",
         fix='write ("TENSOR_FLOAT32", [2, 3]), or the two arguments "TENSOR_FLOAT32", "{2, 3}"',

@@ -1,0 +1,125 @@
+"""What an evaluation finds, sample by sample and in all."""
+
+import csv
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from goldnn.files import PathLike, naming
+
+_COLUMNS = (
+    *("sample", "name", "label"),
+    *("prediction", "prediction_name", "score", "top1", "top5"),
+    *("against", "identical", "error"),
+)
+# What a spreadsheet would take for a formula, a number, a date or a truth value.
+_NOT_TEXT = re.compile(r"\s*([=+\-@'].*|[\d\s.,:/%$()e+\-]+|true|false)|[\t\r].*", re.DOTALL | re.IGNORECASE)
+
+
+class Sample(NamedTuple):
+    number: int
+    name: str
+    """The image's path in its folder. A row of an array has none."""
+    label: int | None
+    top: tuple[int, ...]
+    """The five best classes. Among equal scores, the lower class comes first."""
+    score: float
+    """The best class's, as a real number."""
+    other: int | None = None
+    """The best class of what the model is held against."""
+    identical: bool | None = None
+    """Whether all the outputs of the two are equal."""
+
+
+class Unreadable(NamedTuple):
+    number: int
+    name: str
+    reason: str
+
+
+@dataclass
+class Report:
+    """Shares are fractions, and None where nothing was counted. Unreadable samples count toward none of them."""
+
+    samples: int = 0
+    labelled: int = 0
+    top1_hits: int = 0
+    top5_hits: int = 0
+    compared: int = 0
+    identical: int = 0
+    other_top1_hits: int = 0
+    flips: list[Sample] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)
+    seconds: float = field(default=0.0, compare=False)
+
+    def add(self, sample: Sample | Unreadable) -> None:
+        if isinstance(sample, Unreadable):
+            self.unreadable.append(sample)
+            return
+        self.samples += 1
+        self.labelled += sample.label is not None
+        self.top1_hits += sample.label == sample.top[0]
+        self.top5_hits += sample.label in sample.top
+        if sample.other is not None:
+            self.compared += 1
+            self.identical += bool(sample.identical)
+            self.other_top1_hits += sample.label == sample.other
+            if sample.other != sample.top[0]:
+                self.flips.append(sample)
+
+    @property
+    def top1(self) -> float | None:
+        return self.top1_hits / self.labelled if self.labelled else None
+
+    @property
+    def top5(self) -> float | None:
+        return self.top5_hits / self.labelled if self.labelled else None
+
+    @property
+    def other_top1(self) -> float | None:
+        return self.other_top1_hits / self.labelled if self.labelled and self.compared else None
+
+    @property
+    def agreement(self) -> float | None:
+        """The share of samples to which the two give the same best class."""
+        return (self.compared - len(self.flips)) / self.compared if self.compared else None
+
+
+class ResultFile:
+    """A CSV that grows by whole rows. An earlier file stays until there are results to put in its place."""
+
+    def __init__(self, path: PathLike, class_names: Sequence[str] | None) -> None:
+        self._path, self._class_names = Path(path), class_names
+        self._mode = "w"
+
+    def append(self, samples: Sequence[Sample | Unreadable]) -> None:
+        with naming(self._path, "write"):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open(self._mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
+                writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
+                if self._mode == "w":
+                    writer.writeheader()
+                writer.writerows(map(self._row, samples))
+        self._mode = "a"
+
+    def _row(self, sample: Sample | Unreadable) -> dict[str, object]:
+        shared: dict[str, object] = {"sample": sample.number, "name": _text(sample.name)}
+        if isinstance(sample, Unreadable):
+            return shared | {"error": _text(sample.reason)}
+        best, known = sample.top[0], sample.label is not None
+        return shared | {
+            "label": sample.label,
+            "prediction": best,
+            "prediction_name": self._class_names and _text(self._class_names[best]),
+            "score": sample.score,
+            "top1": int(sample.label == best) if known else None,
+            "top5": int(sample.label in sample.top) if known else None,
+            "against": sample.other,
+            "identical": None if sample.identical is None else int(sample.identical),
+        }
+
+
+def _text(name: str) -> str:
+    return f"'{name}" if _NOT_TEXT.fullmatch(name) else name

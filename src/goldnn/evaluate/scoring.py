@@ -1,0 +1,164 @@
+"""What a worker does with a batch: make the inputs, run the models, and rank the classes."""
+
+import math
+import threading
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
+
+import cloudpickle
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.backends import Device
+from goldnn.cases.comparison import compare
+from goldnn.data import Preprocessing
+from goldnn.errors import Error, InputError, RunError
+from goldnn.evaluate.datasets import Arrays, Batch
+from goldnn.evaluate.results import Sample, Unreadable
+from goldnn.graph import Shape
+from goldnn.session import Port, Session
+
+TOP = 5
+
+
+@dataclass(frozen=True)
+class RowReader:
+    """From a row of an array to a model's input."""
+
+    port: Port
+    shape: Shape
+    source: Port | None
+    """The input that the rows are stored for. With none, they are real numbers."""
+
+    @staticmethod
+    def of(arrays: Arrays, port: Port, source: Port | None) -> "RowReader":
+        held = f"its samples are {arrays.dtype.name} {list(arrays.shape)}"
+        shape = next(filter(port.tensor.admits, [arrays.shape, (1, *arrays.shape)]), None)
+        if shape is None:
+            raise InputError(f"{held}, but the input is {port}", fix="stack the samples on a first axis").at(
+                arrays.path
+            )
+        if source is None and arrays.dtype.kind != "f":
+            raise InputError(f"{held}, but only real numbers can be quantized").at(arrays.path)
+        if source and source.dtype.name != arrays.dtype.name:
+            fix = "--quantize converts real numbers" if arrays.dtype.kind == "f" else "nothing is cast silently"
+            raise InputError(f"{held}, but the input is {port}", fix).at(arrays.path)
+        return RowReader(port, shape, source)
+
+    @property
+    def converts(self) -> bool:
+        return not self.source or (self.source.dtype, self.source.quantization) != (
+            self.port.dtype,
+            self.port.quantization,
+        )
+
+    def read(self, row: Array) -> Array:
+        row = row.reshape(self.shape)
+        if not self.converts:
+            return row
+        return self.port.quantize(self.source.dequantize(row) if self.source else row)
+
+    def __str__(self) -> str:
+        return f"real values, converted to {self.port.tensor.type_name}" if self.converts else "as stored"
+
+
+class Contestant:
+    """A model on an engine or a device, with its way of reading a sample. Each sample starts from a fresh state."""
+
+    def __init__(
+        self, session: Session, reader: Preprocessing | RowReader, output: int, device: Device | None = None
+    ) -> None:
+        self.session, self.reader, self.output, self.device = session, reader, output, device
+        self.takes_turns = bool(device or session.graph.state)
+        self._lock = threading.Lock()
+        self._is_loaded = False
+
+    def run(self, x: Array) -> list[Array]:
+        if not self.takes_turns:
+            return self.session.run(x)
+        with self._lock:
+            if not self.device:
+                self.session.reset()
+                return self.session.run(x)
+            if self.session.graph.state or not self._is_loaded:
+                self.device.load(self.session.graph)
+                self._is_loaded = True
+            return self.device.invoke([x])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Contestant, (self.session, self.reader, self.output, self.device)
+
+
+def class_count(session: Session, output: int) -> int:
+    if len(session.inputs) != 1:
+        raise InputError(f"it has {len(session.inputs)} inputs, and a sample is only one").at(session.graph.name)
+    if not 0 <= output < len(session.outputs):
+        raise InputError(f"it has no output {output}, only {session.outputs}").at(session.graph.name)
+    port = session.outputs[output]
+    sizes = [size or 1 for size in port.shape or ()]
+    if sum(size > 1 for size in sizes) != 1 or port.dtype.kind not in "iuf":
+        raise InputError(f"its output {port} is not one row of scores for two or more classes").at(session.graph.name)
+    return math.prod(sizes)
+
+
+class Scorer:
+    """Scores batches. Each process has one copy, and so compiles once, however many threads and tasks ask for it."""
+
+    _living: ClassVar[WeakValueDictionary[str, "Scorer"]] = WeakValueDictionary()
+    _reviving: ClassVar[threading.Lock] = threading.Lock()
+
+    def __init__(self, model: Contestant, other: Contestant | None, classes: int, token: str = "") -> None:
+        self.model, self.other, self.classes = model, other, classes
+        self._token = token or uuid.uuid4().hex
+        self._living[self._token] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorer._revived, (self._token, cloudpickle.dumps((self.model, self.other, self.classes)))
+
+    @classmethod
+    def _revived(cls, token: str, parts: bytes) -> "Scorer":
+        with cls._reviving:
+            if (scorer := cls._living.get(token)) is None:
+                model, other, classes = cloudpickle.loads(parts)
+                scorer = Scorer(model, other, classes, token)
+            return scorer
+
+    def __call__(self, batch: Batch) -> list[Sample | Unreadable]:
+        numbers = range(batch.first, batch.first + len(batch.names))
+        return [*map(self._score, numbers, batch.names, batch.labels, batch.contents)]
+
+    def _score(self, number: int, name: str, label: int | None, content: Any) -> Sample | Unreadable:
+        model, other = self.model, self.other
+        try:
+            x = model.reader.read(content)
+            other_x = x if other is None or other.reader is model.reader else other.reader.read(content)
+        except InputError as error:
+            return Unreadable(number, name, error.problem)
+        try:
+            outputs = model.run(x)
+            top = self._ranked(outputs[model.output])
+            scores = model.session.outputs[model.output].tensor
+            score = float(np.float32(scores.scale * (outputs[model.output].item(top[0]) - scores.zero_point)))
+            if other is None:
+                return Sample(number, name, label, top, score)
+            others = other.run(other_x)
+            return Sample(
+                number, name, label, top, score, self._ranked(others[other.output])[0], _same(outputs, others)
+            )
+        except Error as error:
+            error.at(name or f"sample {number}")
+            raise
+
+    def _ranked(self, scores: Array) -> tuple[int, ...]:
+        if scores.size != self.classes:
+            raise RunError(f"it gave {scores.size} scores, not {self.classes}")
+        # An integer's complement turns the order round, and cannot overflow as its negation can.
+        falling = -scores if scores.dtype.kind == "f" else ~scores
+        return tuple(falling.ravel().argsort(kind="stable")[:TOP].tolist())
+
+
+def _same(outputs: Sequence[Array], others: Sequence[Array]) -> bool:
+    return len(outputs) == len(others) and not any(map(compare, outputs, others))
