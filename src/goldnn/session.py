@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Literal, TypeAlias
 from weakref import WeakSet
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike
-from goldnn.graph import Graph, Quantization, Shape, Tensor
+from goldnn.graph import Graph, HasGraph, Quantization, Shape, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.ops.values import real, store
@@ -23,11 +23,6 @@ from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Program, Runner
 
 Engine: TypeAlias = Literal["native", "reference"]
-
-
-@runtime_checkable
-class HasGraph(Protocol):
-    def to_graph(self) -> Graph: ...
 
 
 Model: TypeAlias = PathLike | bytes | HasGraph

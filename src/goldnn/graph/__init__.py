@@ -1,7 +1,19 @@
 """The graph, as data. It knows nothing of what its operators compute."""
 
 from goldnn.graph.builder import Builder
-from goldnn.graph.graph import Graph, Node, Origin, Signature, State
+from goldnn.graph.graph import Graph, HasGraph, Node, Origin, Signature, State
 from goldnn.graph.tensor import Quantization, Shape, Tensor, Unknown
 
-__all__ = ["Builder", "Graph", "Node", "Origin", "Quantization", "Shape", "Signature", "State", "Tensor", "Unknown"]
+__all__ = [
+    "Builder",
+    "Graph",
+    "HasGraph",
+    "Node",
+    "Origin",
+    "Quantization",
+    "Shape",
+    "Signature",
+    "State",
+    "Tensor",
+    "Unknown",
+]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.graph.tensor import Shape, Tensor
@@ -157,3 +157,10 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} of {len(self.nodes)} nodes>"
+
+
+@runtime_checkable
+class HasGraph(Protocol):
+    """A model of any front end."""
+
+    def to_graph(self) -> Graph: ...

@@ -20,7 +20,9 @@ def conv_window(x: Tensor, weights: Tensor, *, stride: Steps, dilation: Steps, p
         x.rank == weights.rank >= 3,
         f"the input has rank {x.rank} and the weights rank {weights.rank}, where both need the same rank of 3 or more",
     )
-    return Window.over(x.shape[1:-1], weights.shape[1:-1], stride, dilation, padding)
+    window = Window.over(x.shape[1:-1], weights.shape[1:-1], stride, dilation, padding)
+    checked_shape((x.shape[0], *window.padded_size, x.shape[-1]))
+    return window
 
 
 def _check_groups(x: Tensor, weights: Tensor) -> None:

@@ -1,6 +1,7 @@
 """Pooling over any number of spatial axes. Tensors are [batch, *spatial, channels]."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +21,14 @@ def _pool_shape(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> S
     return (x.shape[0], *pool_window(x, size=size, stride=stride, padding=padding).output, x.shape[-1])
 
 
-def _taps(window: Window) -> Shape:
-    return tuple(range(-1 - len(window.kernel), -1))
+def _reduce(function: np.ufunc, window: Window, values: Array, fill: float, **options: Any) -> Array:
+    taps = tuple(range(-1 - len(window.kernel), -1))
+    reduced: Array = function.reduce(window.trimmed().patches(values, fill), taps, **options)
+    return reduced
 
 
 def _sums(window: Window, values: Array) -> Array:
-    sums: Array = window.patches(values).sum(_taps(window), dtype=values.dtype)
-    return sums
+    return _reduce(np.add, window, values, 0)
 
 
 def cell_counts(window: Window, count_padding: bool = False) -> Array:
@@ -60,7 +62,7 @@ def max_pool(
     clamp: Clamp = NO_CLAMP,
 ) -> Array:
     window = pool_window(x, size=size, stride=stride, padding=padding)
-    return largest_of(window.patches(x.data, lowest(x)).max(_taps(window), initial=lowest(x)), x, out, rule, clamp)
+    return largest_of(_reduce(np.maximum, window, x.data, lowest(x), initial=lowest(x)), x, out, rule, clamp)
 
 
 def average_of(sums: Array, counts: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
@@ -87,8 +89,9 @@ def average_pool(
 ) -> Array:
     """Padding is left out of the average, unless `count_padding` makes it count as real zeros."""
     window = pool_window(x, size=size, stride=stride, padding=padding)
-    patches = window.patches(x.data, x.zero_point if count_padding else 0)
-    sums = patches.sum(_taps(window), dtype=np.float32 if x.is_float else np.int64)
+    sums = _reduce(np.add, window, x.data, 0, dtype=np.float32 if x.is_float else np.int64)
+    if count_padding and x.is_quantized:
+        sums += x.zero_point * (math.prod(window.kernel) - _sums(window, np.ones((1, *window.size, 1), np.int64)))
     return average_of(sums, cell_counts(window, count_padding), x, out, rule, clamp)
 
 

@@ -1,6 +1,6 @@
 """The geometry of a window that slides over the spatial axes of a channels-last tensor."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -55,9 +55,18 @@ class Window:
                 require(count >= 0, f"a window of {span} does not fit in a padded size of {n + before + after}")
             pads.append((before, max((count - 1) * s + span - n - before, 0)))
             output.append(count)
-        window = Window(size, kernel, stride, dilation, tuple(pads), tuple(output))
-        checked_shape(window.padded_size)
-        return window
+        return Window(size, kernel, stride, dilation, tuple(pads), tuple(output))
+
+    def trimmed(self) -> "Window":
+        """Without the outer taps that fall in the padding at every position. Its dilation must be 1."""
+        kernel, pads = [], []
+        for k, stride, count, (before, after) in zip(self.kernel, self.stride, self.output, self.pads, strict=True):
+            travel = max(count - 1, 0) * stride
+            first = min(max(before - travel, 0), k - 1)
+            last = min(max(after - travel, 0), k - 1 - first)
+            kernel.append(k - first - last)
+            pads.append((before - first, after - last))
+        return replace(self, kernel=tuple(kernel), pads=tuple(pads))
 
     @property
     def padded_size(self) -> Shape:

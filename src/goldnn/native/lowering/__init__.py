@@ -5,13 +5,12 @@ A lowering takes the plan and a node, adds steps and places the node's results, 
 
 from collections.abc import Callable
 
-import numpy as np
-
 from goldnn.graph import Node
 from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, rows
 from goldnn.native.plan import Plan, decline_unless
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS
+from goldnn.ops.registry import blaming
 
 MAX_ELEMENTS = 2**27
 
@@ -46,5 +45,5 @@ def lower(plan: Plan, node: Node) -> None:
     decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
     decline_unless(has_lowering(node), "it has no kernel")
     plan.node = node
-    with np.errstate(all="ignore"):
+    with blaming(node):
         LOWERINGS.get(node.op, movement.move)(plan, node)

@@ -9,10 +9,9 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.layout import Layout
 from goldnn.native.lowering import winograd
-from goldnn.native.lowering.copies import copy_elements, fill, in_layout
+from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
 from goldnn.native.lowering.gemm import Rows, add_gemm
 from goldnn.native.lowering.layer import Layer, analyze
-from goldnn.native.lowering.runs import memory_order
 from goldnn.native.plan import Placed, Plan
 from goldnn.ops.convolution import conv_window, transposed_geometry
 from goldnn.ops.registry import call
@@ -45,15 +44,10 @@ def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = Fal
         return in_layout(plan, x, layout)
     if (x, (layout, pads)) not in plan.copies:
         src, dst = plan.find(x), plan.allocate(layout)
-        if (src.layout.block, src.layout.in_order) == (layout.block, False):
-            # Unused lanes are copied too, so that whole rows are single runs.
-            src, dst = (Placed(buffer, old.widened()) for buffer, old in (src, dst))
-        origins = np.pad(src.layout.offsets(), widths, constant_values=-1)
-        to, from_ = memory_order(dst.layout, dst.layout.offsets()), memory_order(dst.layout, origins)
-        inside = from_ >= 0
-        fill(plan, dst, to[~inside], layer.blank)
-        copy_elements(plan, dst, src, to[inside], from_[inside])
-        plan.copies[x, (layout, pads)] = Placed(dst.buffer, layout)
+        is_inside = np.pad(np.ones(x.shape[:-1], bool), widths[:-1])
+        fill_pixels(plan, dst, np.flatnonzero(~is_inside), layer.blank)
+        copy_pixels(plan, dst, src, np.flatnonzero(is_inside), np.arange(src.layout.pixels))
+        plan.copies[x, (layout, pads)] = dst
     return plan.copies[x, (layout, pads)]
 
 

@@ -11,7 +11,7 @@ from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.runs import Runs, add_runs, memory_order
+from goldnn.native.lowering.runs import Runs, add_runs
 from goldnn.native.plan import Placed, Plan
 
 
@@ -41,10 +41,38 @@ def copy_elements(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array)
     copy_runs(plan, dst, src, Runs.along([to, from_], [False, repeats]), bool(repeats))
 
 
+def _single(plan: Plan, value: Array, encoding: Encoding) -> Placed:
+    layout = Layout.plain((), encoding)
+    return Placed(plan.constant(layout.arrange(value)), layout)
+
+
 def fill(plan: Plan, dst: Placed, to: Array, value: Array) -> None:
     if to.size:
-        layout = Layout.plain((), dst.layout.encoding)
-        copy_elements(plan, dst, Placed(plan.constant(layout.arrange(value)), layout), to, np.zeros_like(to))
+        copy_elements(plan, dst, _single(plan, value, dst.layout.encoding), to, np.zeros_like(to))
+
+
+def copy_pixels(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
+    """Copy whole pixels, listed by their numbers, between layouts with the same channels."""
+    a, b = dst.layout, src.layout
+    if a.block == b.block:  # neighbouring pixels make one run in each block, unused lanes included
+        (pixels, lengths), blocks = Runs.along([to, from_], [False, False]), np.arange(a.blocks)
+        channels, lengths = np.array([blocks * a.plane, blocks * b.plane]), np.tile(lengths * a.block, a.blocks)
+    else:
+        channels, lengths = Runs.along([a.channel_offsets(), b.channel_offsets()], [False, False])
+        pixels, lengths = np.array([to, from_]), lengths.repeat(len(to))
+    starts = (channels[:, :, None] + (pixels * [[a.block], [b.block]])[:, None]).reshape(2, -1)
+    # All channels of a few hundred pixels at a time, which stay in cache meanwhile.
+    order = (
+        np.argsort(np.tile(pixels[0] // 256, channels.shape[1]), kind="stable") if a.block != b.block else slice(None)
+    )
+    copy_runs(plan, dst, src, Runs(starts[:, order], lengths[order]))
+
+
+def fill_pixels(plan: Plan, dst: Placed, pixels: Array, value: Array) -> None:
+    layout, (starts, lengths) = dst.layout, Runs.along([pixels], [False])
+    starts = np.add.outer(np.arange(layout.blocks) * layout.plane, starts[0] * layout.block).reshape(-1)
+    runs = Runs(np.array([starts, 0 * starts]), np.tile(lengths * layout.block, layout.blocks))
+    copy_runs(plan, dst, _single(plan, value, layout.encoding), runs, repeats=True)
 
 
 def same_positions(a: Layout, b: Layout) -> bool:
@@ -57,8 +85,7 @@ def relaid(plan: Plan, src: Placed, layout: Layout) -> Placed:
     if same_positions(layout, src.layout):
         copy_runs(plan, dst, src, Runs.whole(2, min(layout.extent, src.layout.extent)))
     else:
-        order = partial(memory_order, src.layout if layout.in_order else layout)
-        copy_elements(plan, dst, src, order(layout.offsets()), order(src.layout.offsets()))
+        copy_pixels(plan, dst, src, np.arange(layout.pixels), np.arange(layout.pixels))
     return dst
 
 

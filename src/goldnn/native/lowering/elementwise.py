@@ -16,7 +16,7 @@ from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.affine import affine_formula, fit_affine
 from goldnn.native.lowering.copies import same_positions
-from goldnn.native.lowering.runs import Runs, add_runs, memory_order
+from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
 from goldnn.native.plan import Buffer, Placed, Plan, decline_unless
 from goldnn.native.rewrites.fusion import is_byte, originals, variables
 from goldnn.native.targets import Target
@@ -80,6 +80,7 @@ def _runs(result: Layout, layouts: Sequence[Layout]) -> tuple[Runs, list[bool]]:
     if all(a.channels == 1 or (a.block, a.channels) == (result.block, result.channels) for a in layouts):
         # Unused lanes are computed too, so that they do not break the runs.
         result, *layouts = (a.widened() if a.channels > 1 else a for a in (result, *layouts))
+    decline_if_too_many([result])
     guide = next((a for a in (result, *layouts) if a.shape == result.shape and not a.in_order), result)
     if 4 * guide.channels <= guide.block:
         guide = result

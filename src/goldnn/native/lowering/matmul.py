@@ -11,7 +11,8 @@ from goldnn.native.lowering.contraction import input_layout, result_of
 from goldnn.native.lowering.copies import copy_elements, in_layout
 from goldnn.native.lowering.gemm import Rows, add_gemm, add_late_gemm
 from goldnn.native.lowering.layer import Layer, analyze
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.lowering.runs import MAX_POSITIONS
+from goldnn.native.plan import Placed, Plan, decline_unless
 
 
 def _rows_of(plan: Plan, x: Tensor, depth: int, layer: Layer) -> Placed:
@@ -27,6 +28,7 @@ def _by_constant(plan: Plan, node: Node, layer: Layer) -> None:
 def _by_variable(plan: Plan, node: Node, layer: Layer, src: Placed, transposed: bool, firsts: Array, rows: int) -> None:
     """Each matrix of results takes `rows` rows of `src` from its entry in `firsts`, and a matrix of the weights."""
     weights = node.operands[1]
+    decline_unless(firsts.size * math.prod(weights.shape[-2:]) <= MAX_POSITIONS, "it has too many weights to list")
     source, positions = plan.origin(weights)
     positions = positions if transposed else positions.mT
     matrices = np.broadcast_to(positions, firsts.shape + positions.shape[-2:]).reshape(-1, *positions.shape[-2:])

@@ -9,10 +9,10 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
-from goldnn.native.lowering.runs import memory_order
+from goldnn.native.lowering.runs import decline_if_too_many, memory_order
 from goldnn.native.plan import Address, Placed, Plan, decline_unless
 from goldnn.ops import OPERATORS
-from goldnn.ops.registry import blaming, call
+from goldnn.ops.registry import call
 
 _KEEPS_ORDER = ("identity", "reshape", "squeeze", "expand_dims")
 
@@ -44,6 +44,7 @@ def gather(plan: Plan, node: Node) -> None:
 
 def rearrange(plan: Plan, node: Node, payload: Sequence[int]) -> None:
     """`payload` are the positions of the operands whose elements are moved."""
+    decline_if_too_many([*node.operands, *node.outputs])
     operands, sources, bases = [*node.inputs], list[Placed](), [1]
     for position in payload:
         # Each source has its own range of numbers. Zero is left for cells that the definition fills.
@@ -58,8 +59,7 @@ def rearrange(plan: Plan, node: Node, payload: Sequence[int]) -> None:
             bases.append(bases[-1] + source.layout.extent)
         operands[position] = Tensor.constant(numbers)
     stand_in = replace(node, outputs=tuple(Tensor(np.dtype(np.int64), out.dims) for out in node.outputs))
-    with blaming(node):
-        results = call(OPERATORS[node.op].definition, stand_in, operands)
+    results = call(OPERATORS[node.op].definition, stand_in, operands)
     for out, origins in zip(node.outputs, results if isinstance(results, list) else [results], strict=True):
         _assemble(plan, out, np.asarray(origins), sources, np.array(bases))
 

@@ -1,18 +1,25 @@
 """Turning lists of element positions into the compact tables that the runs kernel walks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.graph import Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Width
 from goldnn.native.layout import Layout
-from goldnn.native.plan import Buffer, Plan
+from goldnn.native.plan import Buffer, Plan, decline_unless
 
+MAX_POSITIONS = 2**24
+"""Listing an element's position costs some 50 bytes and nanoseconds, if only while compiling."""
 UNIT_ELEMENTS = 8192
 """Runs are cut to about this much work, so that threads can share them."""
+
+
+def decline_if_too_many(tensors: Iterable[Tensor | Layout]) -> None:
+    decline_unless(all(tensor.size <= MAX_POSITIONS for tensor in tensors), "it has too many elements to list")
 
 
 class Runs(NamedTuple):
