@@ -174,3 +174,12 @@ def test_quantized_basic_lstm(seed):
         inputs = random_inputs(session, rng)
         for actual, expected in zip(session.run(*inputs), invoke(reference(content), *inputs), strict=True):
             np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("zero_point", [-128, 127])
+def test_a_projection_takes_any_zero_point(zero_point):
+    graphs = (generate("LSTM", "int8", seed).to_graph() for seed in range(100))
+    graph = next(graph for graph in graphs if graph.nodes[0].inputs[16])
+    graph.nodes[0].attributes["unprojected"] = Quantization(1 / 200, zero_point)
+    for engine in ENGINES:
+        assert_every_tensor_equal(to_bytes(graph), engine, runs=5)

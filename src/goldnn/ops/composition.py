@@ -38,7 +38,7 @@ class Composer:
         """One step. Its result has the type of `like` or of the first operand, and it follows `rule` or LiteRT's."""
         like = like or inputs[0]
         assert like is not None
-        out = Tensor(like.dtype, None, like.quantization)
+        out = Tensor(like.dtype, None, like.quantization, bits=like.bits)
         node = Node(op, inputs, (out,), attributes, rule=rule, proven=True)
         node.attributes = attributes_of(node)
         if rule is None and (family := OPERATORS[op].family):

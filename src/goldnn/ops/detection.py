@@ -10,6 +10,7 @@ from goldnn.graph import Shape, Tensor
 from goldnn.ops.boxes import ranked, suppress, suppress_softly
 from goldnn.ops.checks import require_shape
 from goldnn.ops.registry import operator, require
+from goldnn.ops.shaping import integer
 from goldnn.ops.values import real
 
 
@@ -126,8 +127,8 @@ def detect(
 def _selection_shapes(boxes: Tensor, scores: Tensor, limit: Tensor, *thresholds: Tensor | None) -> list[Shape]:
     require_shape(boxes, "boxes", None, 4)
     require_shape(scores, "scores", boxes.shape[0])
-    require(all(tensor.size == 1 for tensor in (limit, *thresholds) if tensor), "a limit or threshold is not a scalar")
-    return [(limit.data.item(),), (limit.data.item(),), ()]
+    require(all(tensor.size == 1 for tensor in thresholds if tensor), "a threshold is not a single number")
+    return [(integer(limit),), (integer(limit),), ()]
 
 
 @operator(_selection_shapes)
@@ -143,7 +144,7 @@ def non_max_suppression(
 
     With a positive `sigma`, an overlap under the threshold lowers a score by the factor exp(-overlap^2 / 2 sigma).
     """
-    most, least_score, most_overlap = limit.data.item(), score_threshold.data.item(), float(iou_threshold.data.item())
+    most, least_score, most_overlap = integer(limit), score_threshold.data.item(), float(iou_threshold.data.item())
     spread = 0.0 if sigma is None else sigma.data.item()
     require(spread >= 0, f"its sigma {spread:g} is negative")
 

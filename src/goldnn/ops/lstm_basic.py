@@ -3,11 +3,11 @@
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
-from goldnn.arithmetic.fixed_point import high_product, shift_away
+from goldnn.arithmetic.fixed_point import clip_to, high_product, shift_away
 from goldnn.graph import Quantization, Shape, Tensor
 from goldnn.ops.checks import require_shape
 from goldnn.ops.composition import Composer, composite
-from goldnn.ops.lstm_integer import GATE_BITS, clip16, fixed_point, squash
+from goldnn.ops.lstm_integer import GATE_BITS, fixed_point, squash
 from goldnn.ops.recurrence import FloatSteps
 from goldnn.ops.registry import broadcast, operator, require
 from goldnn.ops.values import saturate
@@ -19,12 +19,12 @@ _CELL_BITS = 11
 def basic_lstm_remember(cell: Tensor, admit: Tensor, candidate: Tensor, forget: Tensor) -> Array:
     fresh = high_product(squash(admit.data, "sigmoid", GATE_BITS), squash(candidate.data, "tanh", GATE_BITS), bits=15)
     kept = high_product(squash(forget.data, "sigmoid", GATE_BITS), cell.data, bits=15)
-    return clip16(shift_away(fresh, 15 - _CELL_BITS) + kept).astype(np.int16)
+    return clip_to(shift_away(fresh, 15 - _CELL_BITS) + kept, 15).astype(np.int16)
 
 
 @operator(broadcast, elementwise=True)
 def basic_lstm_emit(cell: Tensor, gate: Tensor, *, out: Tensor) -> Array:
-    squashed = squash(clip16(cell.data.astype(np.int32) << (GATE_BITS - _CELL_BITS)), "tanh", GATE_BITS)
+    squashed = squash(clip_to(cell.data.astype(np.int32) << (GATE_BITS - _CELL_BITS), 15), "tanh", GATE_BITS)
     product = high_product(squash(gate.data, "sigmoid", GATE_BITS), squashed, bits=15)
     return saturate(shift_away(product, 8) + out.zero_point, out)
 

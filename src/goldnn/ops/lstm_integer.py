@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule, tables, transcendental
-from goldnn.arithmetic.fixed_point import high_product, shift_away
+from goldnn.arithmetic.fixed_point import clip_to, divide_toward_zero, high_product, shift_away
 from goldnn.arithmetic.lookup import look_up
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Quantization, Tensor
@@ -36,10 +36,6 @@ def fraction_bits(x: Tensor) -> int:
     return -round(math.log2(x.scale))
 
 
-def clip16(x: Array) -> Array:
-    return np.clip(x, -(2**15), 2**15 - 1)
-
-
 @cache
 def _curve_table(curve: Curve, bits: int, interpolated: bool) -> Array:
     x = np.arange(-(2**15), 2**15)
@@ -59,7 +55,7 @@ def _saturated_sum(first: Tensor, *others: Tensor) -> Array:
     total = first.data.astype(np.int32)
     for term in others:
         # A term past 17 bits decides the sum alone, and must not overflow it.
-        total = clip16(total + np.clip(term.data.astype(np.int32), -(2**16), 2**16))
+        total = clip_to(total + np.clip(term.data.astype(np.int32), -(2**16), 2**16), 15)
     return total
 
 
@@ -91,7 +87,7 @@ def lstm_remember(
 
     admitted = admit.data if admit else 2**15 - 1 - forget.data
     total = product(forget.data, cell, 15) + product(admitted, candidate, 30 - fraction_bits(cell))
-    return (np.clip(total, -bound, bound) if bound else clip16(total)).astype(np.int16)
+    return (np.clip(total, -bound, bound) if bound else clip_to(total, 15)).astype(np.int16)
 
 
 @operator(broadcast, family="lstm", elementwise=True)
@@ -101,22 +97,17 @@ def lstm_emit(cell: Tensor, gate: Tensor, *, out: Tensor, rule: Rule, interpolat
     return saturate(Rescale.by(rule.multiplier(2.0**-30, over=out.scale), rule)(product, out.zero_point), out)
 
 
-def _toward_zero(x: Array, divisor: int) -> Array:
-    quotient: Array = np.sign(x) * (np.abs(x) // divisor)
-    return quotient
-
-
 @operator(like_first, family="lstm")
 def lstm_normalize(x: Tensor, gains: Tensor, bias: Tensor | None = None, *, rule: Rule) -> Array:
     """Layer normalization of each row. The mean, the standardized values and the bias have 10 bits of fraction."""
     values, count = x.data.astype(np.int64), x.shape[1]
-    mean = _toward_zero(values.sum(axis=1, keepdims=True) << 10, count)
-    variance = _toward_zero((values * values).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean, 2**20)
+    mean = divide_toward_zero(values.sum(axis=1, keepdims=True) << 10, count)
+    variance = divide_toward_zero((values * values).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean, 2**20)
     floor = max(1, int(10000 * np.float32(gains.scale)))
     inverse_deviation = transcendental.inverse_sqrt(np.where(variance < 1, floor, variance))
     standard = Rescale.exactly(*inverse_deviation, rule)((values << 10) - mean).astype(np.int64)
     scaled = shift_away(standard * gains.data + (bias.data if bias else 0), 10)
-    return clip16(Rescale.by(gains.scale * 2**GATE_BITS, rule)(scaled)).astype(np.int16)
+    return clip_to(Rescale.by(gains.scale * 2**GATE_BITS, rule)(scaled), 15).astype(np.int16)
 
 
 def check_integer_operands(layer: LstmOperands, gate_scales: tuple[float, ...] | None) -> None:
@@ -159,7 +150,7 @@ class IntegerCell:
         return _TWO_STEP if self._is_micro else self.rule
 
     def _linear(self, x: Tensor, weights: Tensor, bias: Tensor | None, like: Tensor) -> Tensor:
-        rule = Rule.named("short/product32" if x.dtype == np.int16 else "two-step/product32")
+        rule = Rule.named("short/product32" if self.state.dtype == np.int16 else "two-step/product32")
         return self.net.apply("dense", x, weights, bias, like=like, rule=rule if self._is_micro else self.rule)
 
     def _sum_type(self, gate: Gate, dtype: type[np.integer]) -> Tensor:
@@ -201,6 +192,8 @@ class IntegerCell:
         elif self._is_micro:
             quantization = self.state.quantization
         like = Tensor(self.state.dtype, None, quantization)
+        if like.dtype == np.int8 and like.zero_point == 128:  # the values fit in int8, but their zero point does not
+            like = Tensor(np.dtype(np.int16), None, quantization, bits=8)
         hidden = self.net.apply("lstm_emit", cell, gate, like=like, rule=self._rounding, interpolated=self._is_micro)
         if not layer.projection:
             return hidden

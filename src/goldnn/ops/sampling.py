@@ -6,6 +6,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_shape
 from goldnn.ops.registry import operator, require
+from goldnn.ops.shaping import integer
 
 _LOW = 2**32 - 1
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -27,9 +28,8 @@ def philox(key: int, stream: int, first: int, count: int) -> Array:
 def _sample_shapes(logits: Tensor, count: Tensor, seeds: Tensor, position: Tensor) -> list[Shape]:
     require_shape(logits, "logits", None, None)
     require(logits.shape[1], "the logits have no class")
-    require(count.size == 1, f"the number of samples has {count.size} values")
     require_shape(seeds, "seeds", 2)
-    return [(logits.shape[0], count.data.item()), ()]
+    return [(logits.shape[0], integer(count)), ()]
 
 
 @operator(_sample_shapes)
@@ -40,7 +40,7 @@ def multinomial(
 
     A logit that is not finite is never drawn.
     """
-    rows, samples = logits.shape[0], count.data.item()
+    rows, samples = logits.shape[0], integer(count)
     key, stream = seeds.data.tolist()
     words = philox(key, stream, position.data.item(), -(-rows * samples // 2)).reshape(-1, 2)[: rows * samples]
     uniform = ((words[:, 0] & 0xFFFFF) << 32 | words[:, 1]).reshape(rows, samples) * 2.0**-52

@@ -134,22 +134,18 @@ class UnidirectionalSequenceRnnExt(_Activations, Operation):
     """ONNX's RNN. Inputs: x, weights, recurrent weights, biases, state. Outputs: the final state, the sequence."""
 
     act_type: _Activations.ActivationType
+    _directions = 1
 
     def lower(
         self, g: Lowering, x: Tensor, weights: Tensor, recurrent: Tensor, biases: Tensor, state: Tensor
     ) -> list[Tensor]:
-        return _onnx_rnn(g, x, [weights, recurrent, biases, state], self.act_type, directions=1)
+        return _onnx_rnn(g, x, [weights, recurrent, biases, state], self.act_type, self._directions)
 
 
-class BidirectionalSequenceRnnExt(_Activations, Operation):
+class BidirectionalSequenceRnnExt(UnidirectionalSequenceRnnExt):
     """`UnidirectionalSequenceRnnExt` with two directions."""
 
-    act_type: _Activations.ActivationType
-
-    def lower(
-        self, g: Lowering, x: Tensor, weights: Tensor, recurrent: Tensor, biases: Tensor, state: Tensor
-    ) -> list[Tensor]:
-        return _onnx_rnn(g, x, [weights, recurrent, biases, state], self.act_type, directions=2)
+    _directions = 2
 
 
 def _lstm(
