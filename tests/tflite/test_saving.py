@@ -83,6 +83,11 @@ def test_android_vectors_keep_their_results(shared):
     assert compared > 0.85 * len(sample)
 
 
+def test_parameters_in_int64_are_narrowed():
+    graph, x = one_node("transpose", (2, 3, 4), Tensor.constant(np.int64([1, 2, 0]))), weights(2, 3, 4).value
+    np.testing.assert_array_equal(invoke(reference(to_bytes(graph)), x)[0], x.transpose(1, 2, 0))
+
+
 def test_other_rounding_is_named_in_a_warning(tmp_path):
     scales = Quantization(0.5, 3), Quantization(0.3, 9)
     graph = one_node("mul", (4,), Tensor.constant(np.uint8([7]), scales[0]), dtype=np.uint8, scales=scales)

@@ -1,5 +1,7 @@
 """Which element types and scales LiteRT has kernels for. NNAPI and TIM-VX allow many more."""
 
+from dataclasses import replace
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,10 +31,26 @@ _INTEGER_KERNELS = """
     abs add add_n arg_max arg_min concat cumsum div equal floor_div floor_mod greater greater_equal less less_equal
     maximum minimum mul neg not_equal pack pow reduce select select_rows sign squared_difference sub
 """
+_LAYERS = ("conv", "depthwise_conv", "transpose_conv", "dense")
 _KEEP_SCALES = ("average_pool", "max_pool", "resize", "concat", "pack", "minimum", "maximum", "select", "select_rows")
 _RESULT_RANGES = {"logistic": (0, 1), "softmax": (0, 1), "tanh": (-1, 1), "l2_normalize": (-1, 1)}
 ORDERS = ("less", "less_equal", "greater", "greater_equal")
 _ANY_TYPE = ("convert", "cast", "reshape", "shape", "rank")
+_INT32_FROM = {
+    **dict.fromkeys(("reshape", "transpose", "reverse", "strided_slice", "batch_to_space", "space_to_batch"), 1),
+    **dict.fromkeys(("reduce", "cumsum", "resize", "top_k"), 1),
+    "transpose_conv": 3,
+}
+"""From this position on, the kernel reads its operands as int32, and does not always check that they are."""
+
+
+def with_int32_parameters(writer: "Writer", node: Node) -> Node:
+    def narrowed(position: int, tensor: Tensor | None) -> Tensor | None:
+        if tensor and tensor.dtype != np.int32 and position >= _INT32_FROM.get(node.op, len(node.inputs)):
+            return writer.apply("cast", tensor, out=Tensor(np.dtype(np.int32)))
+        return tensor
+
+    return replace(node, inputs=tuple(starmap(narrowed, enumerate(node.inputs))))
 
 
 def float32() -> Tensor:
@@ -71,7 +89,10 @@ def has_kernel(node: Node) -> bool:
         return OPERATORS[op].family is None
     if x.type_name not in _QUANTIZED_KERNELS[op] or any(tensor.is_float for tensor in (*node.operands, out)):
         return False
-    if not all(tensor.is_quantized and tensor.dtype == x.dtype for tensor in narrow):
+    types = [x.dtype] * len(narrow)
+    if op in _LAYERS:  # weights have 8 bits and a bias more, so only the input, weights and result are narrow
+        types = [x.dtype, np.dtype(np.int8) if x.dtype == np.int16 else x.dtype, x.dtype]
+    if [tensor.dtype for tensor in narrow] != types or not all(tensor.is_quantized for tensor in narrow):
         return False
     if x.dtype == np.int16 and any(tensor.quantization.zero_points.any() for tensor in narrow if tensor.quantization):
         return False

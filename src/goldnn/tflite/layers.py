@@ -109,7 +109,7 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
         bias = Tensor.constant(np.zeros(weights.shape[0 if node.op == "conv" else -1], dtype))
     elif not writer.model.is_foreign:
         return bias
-    if bias and is_integer and weights.quantization and not bias.is_float:
+    if bias and is_integer and weights.quantization and bias.dtype in (np.int32, np.int64):
         bias = bias if bias.value is None else bias.holding(bias.value.reshape(-1))
         bias.quantization = Quantization(x.scale * weights.quantization.scales.astype(np.float64), 0, 0)
     return bias
@@ -150,6 +150,8 @@ def _layer(writer: Writer, node: Node) -> None:
     rest = [*node.inputs[2:], None, None][: 2 if node.op == "transpose_conv" else 1]
     padding = node.attributes.get("padding", "valid")
     needed = _needed_type(x, weights, out) if writer.model.is_foreign else None
+    if node.op == "transpose_conv" and x.has_shape and x.shape[-1] != weights.shape[-1]:
+        raise UnsupportedError("TFLite has no transposed convolution in groups")
     if node.op != "dense" and _is_1d(node):
         _as_2d(writer, node)
     elif needed and any(tensor.dtype != needed for tensor in (x, weights, out)):

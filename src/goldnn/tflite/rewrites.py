@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
@@ -53,6 +54,27 @@ def _pad(writer: Writer, node: Node) -> None:
 def _batch_to_space(writer: Writer, node: Node) -> None:
     x, block, *crops = node.operands
     writer.by_table(replace(node, inputs=(x, block, *(crops or [int32(np.zeros((block.size, 2)))]))))
+
+
+@writes("split", "one_hot", "scatter_nd")
+def _with_matching_integers(writer: Writer, node: Node) -> None:
+    """A split's axis and a depth are int32, and a scatter's shape has the type of its indices."""
+    position, dtype = (2, node.operands[0].dtype) if node.op == "scatter_nd" else (1, np.dtype(np.int32))
+    inputs = node.operands
+    if inputs[position].dtype != dtype:
+        inputs[position] = writer.apply("cast", inputs[position], out=Tensor(dtype))
+    writer.by_table(replace(node, inputs=tuple(inputs)))
+
+
+@writes("add_n")
+def _add_n(writer: Writer, node: Node) -> None:
+    """TFLite's takes two or more operands of one shape."""
+    if len(node.inputs) > 1 and len({tensor.dims for tensor in node.operands if tensor.has_shape}) <= 1:
+        writer.by_table(node)
+    elif any(tensor.is_quantized for tensor in node.operands):
+        in_float32(writer, node)
+    else:
+        writer.apply("convert", reduce(partial(writer.apply, "add"), node.operands), out=node.outputs[0])
 
 
 @writes(*ORDERS)

@@ -3,24 +3,20 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 from goldnn import files
 from goldnn.arithmetic import Profile, Rule
 from goldnn.errors import Error, UnsupportedError
-from goldnn.graph import Builder, Graph, Node, Signature, Tensor, Unknown
+from goldnn.graph import Builder, Graph, HasGraph, Node, Signature, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
 from goldnn.passes import rule_key
-from goldnn.tflite.kernels import has_kernel, in_float32
+from goldnn.tflite.kernels import has_kernel, in_float32, with_int32_parameters
 from goldnn.tflite.records import EntryPoint, Layout, Subgraph
 from goldnn.tflite.shapes import inferred_shapes, usual_shape
 from goldnn.tflite.table import ROWS, WRITERS, Operation
 from goldnn.tflite.tensors import OPAQUE
-
-
-class HasGraph(Protocol):
-    def to_graph(self) -> Graph: ...
 
 
 class RoundingWarning(UserWarning):
@@ -123,6 +119,7 @@ class Writer(Builder):
 
     def by_table(self, node: Node) -> None:
         """Write a node as the first row that fits it."""
+        node = with_int32_parameters(self, node)
         operation = next(filter(None, (row.write(node) for row in ROWS.get(node.op, ()))), None)
         if operation is None:
             settings = ", ".join(f"{name}={value!r}" for name, value in node.attributes.items())
