@@ -1,8 +1,6 @@
 """A device with faults of known kinds, and the ways in which devices dump their tensors."""
 
-import os
 import re
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -152,23 +150,16 @@ def small_network(seed=0):
 
 @dataclass(frozen=True)
 class BuggyBackend:
-    """XNNPACK's rounding, with a bug in depthwise convolutions of more than `channels` channels."""
+    """XNNPACK's rounding, but a depthwise convolution of more than 8 channels gives its first in place of its last."""
 
-    bug: str = "tail"
-    channels: int = 8
     shows_inner_tensors: bool = True
 
     def load(self, model):
         graph = goldnn.load(model)
 
         def spoil(node, tensor, array):
-            if node.op != "depthwise_conv" or array.shape[-1] <= self.channels:
-                return array
-            if self.bug == "crash":
-                os.abort()
-            if self.bug == "hang":
-                time.sleep(600)
-            return np.concatenate([array[..., :-1], array[..., :1]], axis=-1)
+            is_hit = node.op == "depthwise_conv" and array.shape[-1] > 8
+            return np.concatenate([array[..., :-1], array[..., :1]], axis=-1) if is_hit else array
 
         def run(inputs):
             known = dict(zip(graph.inputs, inputs, strict=True))
@@ -176,3 +167,11 @@ class BuggyBackend:
             return [values[tensor] for tensor in graph.outputs]
 
         return run
+
+
+class FusesWrongly:
+    """Its bug shows only where a model has a single output."""
+
+    def load(self, model):
+        session = goldnn.Session(model, engine="reference")
+        return lambda inputs: [output // (1 if len(session.outputs) > 1 else 2) for output in session.run(*inputs)]

@@ -7,7 +7,6 @@ import NumPy and the rest of goldnn inside their functions, so that `--help` sta
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -45,8 +44,6 @@ def _application(names: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for name in names:
-        if not find_spec(f"{__name__}.{name}"):
-            continue
         command = import_module(f"{__name__}.{name}").command
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, no_args_is_help=True)

@@ -1,6 +1,7 @@
 """goldnn inspect"""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,6 +12,7 @@ from goldnn.cli.describing import counted, tensor_facts
 from goldnn.cli.printing import print_json, say, table
 
 if TYPE_CHECKING:
+    from goldnn.arithmetic import Profile
     from goldnn.graph import Graph, Origin, Tensor
     from goldnn.session import Session
 
@@ -32,7 +34,8 @@ def command(
 
     whole = graph = load(model)
     profile, missing = Profile.of(arithmetic or graph.profile), missing_operators(graph)
-    shaped, places = {}, {}
+    shaped: dict[int | None, Tensor] = {}
+    places: dict[Origin | None, str] = {}
     if not missing:
         session = Session(graph, engine="reference", arithmetic=profile, signature=signature)
         graph, (shaped, places) = session.graph, _specialized(session, engine)
@@ -83,7 +86,7 @@ def _specialized(session: "Session", engine: str) -> tuple[dict[int | None, "Ten
     return {tensor.index: tensor for tensor in graph.tensors}, places
 
 
-def _operator_facts(graph: "Graph", profile: Any, places: dict["Origin | None", str]) -> list[dict[str, Any]]:
+def _operator_facts(graph: "Graph", profile: "Profile", places: dict["Origin | None", str]) -> list[dict[str, Any]]:
     from goldnn.diagnose.replay import rounding_key
     from goldnn.diagnose.steps import steps_of
     from goldnn.ops import OPERATORS
@@ -112,7 +115,7 @@ def _show_tensors(tensors: list[tuple[str, "Tensor"]]) -> None:
 
 
 def _show_operators(rows: list[dict[str, Any]], each: bool) -> None:
-    def joined(items: Any) -> str:
+    def joined(items: Iterable[object]) -> str:
         return ", ".join(map(str, dict.fromkeys(items)))
 
     if each:

@@ -1,5 +1,6 @@
 """The arguments and options that commands share."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
@@ -67,5 +68,5 @@ def _identity(path: Path) -> object:
     try:
         status = path.stat()
     except OSError:
-        return path.absolute()
+        return os.path.realpath(path)
     return status.st_dev, status.st_ino

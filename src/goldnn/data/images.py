@@ -122,16 +122,17 @@ def _numbers(option: str, text: str, channels: int) -> tuple[float, ...]:
 
 def _pixels(path: PathLike, mode: str, width: int | None, height: int | None) -> Array:
     """uint8 [height, width, channels]."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     with naming(path), Path(path).open("rb") as file:
         try:
             image = _converted(ImageOps.exif_transpose(Image.open(file)), mode)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise InputError("it is no image of a known format").at(path) from None
         except (ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot read the image: {error}").at(path) from error
-    return np.atleast_3d(image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR))
+    resized = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(resized))
 
 
 def _converted(image: "Image", mode: str) -> "Image":

@@ -10,7 +10,7 @@ from goldnn.files import PathLike, read_text
 
 TEXT_SUFFIXES = frozenset({".txt", ".tensor", ".csv", ".tsv"})
 
-_SEPARATORS = str.maketrans(',;"', "   ")
+_SEPARATORS = str.maketrans(',;"\N{MINUS SIGN}', "   -")
 _COMMENT = re.compile(r"(#|//).*")
 _FIRST_ROW = re.compile(r'^[ \t,;"]*[-+\N{MINUS SIGN}]?(\.?\d|(nan|inf)\b)', re.MULTILINE | re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r'(?:^|;)[ \t"]*([-+]?\d+,\d+(?:e[-+]?\d+)?)[ \t"]*(?:$|;)', re.MULTILINE | re.IGNORECASE)
@@ -28,13 +28,13 @@ def read_numbers(path: PathLike) -> Array:
             .at(_line(text, doubt.start(1)))
             .at(path)
         )
-    body = text[first.start() :]
-    words = body.translate(_SEPARATORS).split()
+    body = text[first.start() :].translate(_SEPARATORS)
+    words = body.split()
     try:
         return np.array(words, np.float64 if re.search("[.eEnN]", body) else np.int64)
     except (ValueError, OverflowError):
         word = next(word for word in words if not _is_number(word))
-        place = _line(text, text.index(word, first.start()))
+        place = _line(text, first.start() + body.index(word))
         raise InputError(f"{word[:40]!r} is no decimal number of 64 bits").at(place).at(path) from None
 
 

@@ -17,7 +17,8 @@ from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.report import Report
 from goldnn.diagnose.steps import numbered
 from goldnn.errors import InputError
-from goldnn.session import Engine, HasGraph, Model, Session, as_graph
+from goldnn.graph import HasGraph
+from goldnn.session import Engine, Model, Session, as_graph
 
 
 def open_session(

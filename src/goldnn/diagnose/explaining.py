@@ -73,7 +73,7 @@ def explain(
     profiles = {}
     for profile in {session.profile.name: session.profile, **PROFILES}.values():
         rule = rule_under(profile)
-        profiles[profile.name] = run_nodes(nodes, known, profile)[out][at].item(), rule and str(rule)
+        profiles[profile.name] = run_nodes(nodes, known, profile)[out][at].item(), str(rule) if rule else None
     value, rule_name = profiles[session.profile.name]
     lines = [*derivation(node, values, inner_at, rule_under(session.profile)), Line("result", value)]
     if out.is_quantized:

@@ -88,7 +88,8 @@ def _best(stretches: Sequence[Stretch], tiers: Sequence[Tier], explaining: dict[
     """The guesses that reproduce most stretches. Each stretch narrows a group of survivors, or starts another."""
     groups: list[Sequence[Profile]] = []
     for stretch in stretches:
-        for position, attempt in enumerate([*(partial(_fitting, group) for group in groups), *tiers]):
+        attempts: list[Tier] = [partial(_fitting, group) for group in groups]
+        for position, attempt in enumerate([*attempts, *tiers]):
             if survivors := attempt(stretch):
                 groups[position : position + 1] = [survivors]
                 explaining[stretch] = survivors[0]

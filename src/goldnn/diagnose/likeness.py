@@ -84,6 +84,13 @@ class Matching:
     def finish(self) -> None:
         """Match the rest by size, so that no fault goes unseen for being unlike its tensor."""
         self._set_aside(self.replay.graph.inputs, ALIKE)
+        for dump in list(self._free):  # a device may write a tensor twice, as integers and dequantized
+            if any(
+                _distance(self._seen(dump, t), _sample(self.shown[t])) == 0
+                for t in self._candidates[dump]
+                if t in self.shown
+            ):
+                del self._free[dump]
         if guesses := sorted(self._open_pairs(), key=lambda entry: entry[0]):
             self._pair_in_turn(guesses, "size")
             self._follow()

@@ -26,7 +26,9 @@ def match(
 ) -> tuple[Matching, list[Match]]:
     """Names are believed as far as sizes and content bear them out. There is a replay for each possible input."""
     told, unwanted = naming.as_told(replays[0].graph, dumps, mapping)
-    wanted = [dump for dump in dumps if dump not in unwanted]
+    unused = _copies([dump for dump in dumps if dump not in told and dump not in unwanted])
+    unused |= dict.fromkeys(unwanted, "--map")
+    wanted = [dump for dump in dumps if dump not in unused]
     _require_fit(replays[0], told)
     best: Matching | None = None
     for pairs in _schemes(replays[0], wanted, told):
@@ -43,7 +45,15 @@ def match(
     if not best.shown:
         problem = next((dump.error for dump in wanted if dump.error), None)
         raise problem or InputError("no dump has the size of an operator's result, so nothing can be compared")
-    return best, [_described(best, dump, dump in unwanted) for dump in dumps]
+    return best, [_described(best, dump, unused.get(dump)) for dump in dumps]
+
+
+def _copies(dumps: Sequence[Dump]) -> dict[Dump, str]:
+    """Of one name saved in several formats, the format that says most is used. Gives the others."""
+    kept: dict[str, Dump] = {}
+    for dump in sorted(dumps, key=lambda dump: ("array", "raw", "text", "unreadable").index(dump.form)):
+        kept.setdefault(dump.stem, dump)
+    return {dump: f"it is named like {kept[dump.stem].name}" for dump in dumps if kept[dump.stem] is not dump}
 
 
 def _fitting(replay: Replay, pairs: Pairs) -> Pairs:
@@ -134,10 +144,10 @@ def _require_same_inputs(matching: Matching) -> None:
                 ).at(dump.name)
 
 
-def _described(matching: Matching, dump: Dump, is_unwanted: bool) -> Match:
+def _described(matching: Matching, dump: Dump, why_unused: str | None) -> Match:
     if dump not in matching.pairs:
-        reason = dump.error.problem if dump.error else "no tensor that is left has its size"
-        return Match(dump.name, None, f"not used: {'--map' if is_unwanted else reason}")
+        reason = dump.error.problem if dump.error else "it fits no tensor that is left"
+        return Match(dump.name, None, f"not used: {why_unused or reason}")
     (tensor, how), rivals = matching.pairs[dump], matching.rivals(dump)
     reading = dump.reading(tensor, matching.replay.golden[tensor].shape, matching.convention)
     if tensor not in matching.shown:

@@ -47,13 +47,13 @@ def by_name(graph: Graph, dumps: Sequence[Dump]) -> Pairs:
             continue  # it may as well be an index
         if found := named.get(dump.stem) or named.get(plain):
             if len(found) == 1:
-                pairs[dump] = *found.values(), "name"
+                pairs[dump] = found[min(found)], "name"
         elif port := _PORT.fullmatch(plain):
             ports = graph.inputs if port[1] == "in" else graph.outputs
             if (port[2] and int(port[2]) < len(ports)) or (not port[2] and len(ports) == 1):
                 pairs[dump] = ports[int(port[2] or 0)], "position"
         elif len(found := next((named[part] for part in _parts(plain) if part in named), {})) == 1:
-            pairs[dump] = *found.values(), "part of the name"
+            pairs[dump] = found[min(found)], "part of the name"
     return pairs
 
 

@@ -22,7 +22,7 @@ _PALE, _DEEP = np.array([244, 246, 248]), np.array([165, 15, 21])
 
 class Bar(NamedTuple):
     label: str
-    count: int
+    values: int
     height: float
 
 

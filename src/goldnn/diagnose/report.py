@@ -36,6 +36,12 @@ class Comparison:
         at = tuple(map(int, np.unravel_index(off.argmax(), off.shape)))
         return {"at": list(at), "device": self.actual[at].item(), "expected": self.expected[at].item()}
 
+    @property
+    def worst_in_words(self) -> str:
+        name = self.tensor.name
+        label = replace(self.tensor, name=name if len(name) <= _NAME_LENGTH else f"{name[:_NAME_LENGTH]}...").label
+        return "At {at} of {label}, the device has {device}, not {expected}.".format(label=label, **self.worst or {})
+
 
 @dataclass(frozen=True, eq=False)
 class Finding:
@@ -67,8 +73,7 @@ class Finding:
 
     @property
     def place(self) -> str:
-        name = self.operator.name
-        brief = replace(self.operator, name=name if len(name) <= _NAME_LENGTH else f"{name[:_NAME_LENGTH]}...")
+        brief = replace(self.operator, name="")
         return str(brief) if len(self.suspects) < 2 else f"the operators {spans(self.suspects)}, seen at {brief}"
 
     def to_json(self) -> dict[str, Any]:
@@ -155,6 +160,7 @@ class Report:
         """The verdict in a line, then what qualifies it."""
         if faults := self.faults:
             yield f"fault in {faults[0].place}: {faults[0].reason}"
+            yield from (seen.worst_in_words for seen in faults[0].comparisons[:1] if seen.worst)
             if faults[1:]:
                 yield f"More faults are seen at the operators {spans([f.operator.index for f in faults[1:]])}."
         elif differences := self.differences:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device, DeviceError
+from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
 from goldnn.backends import expose as with_outputs
 from goldnn.cases import shrink as shrinking
 from goldnn.data import write_array
@@ -18,10 +18,10 @@ from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.report import Finding, Report
 from goldnn.diagnose.scrambling import scrambled
 from goldnn.diagnose.steps import steps_of, tensor_named
-from goldnn.errors import InputError, RunError
+from goldnn.errors import Error, InputError, RunError
 from goldnn.files import PathLike, read_bytes, write
-from goldnn.graph import Graph, Origin
-from goldnn.session import Engine, HasGraph, Model, Session
+from goldnn.graph import Graph, HasGraph, Origin
+from goldnn.session import Engine, Model, Session
 from goldnn.tflite import to_bytes
 
 _SCRAMBLES = 32
@@ -133,7 +133,7 @@ def _keeper(
     def keeps_failure(variant: Graph, arrays: Sequence[Array]) -> bool:
         try:
             report = examined(variant, arrays)
-        except DeviceError:
+        except Error:
             return False
         return any(
             (finding.verdict, finding.operator.kind) == (original.verdict, original.operator.kind)

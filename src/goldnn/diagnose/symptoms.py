@@ -117,7 +117,7 @@ def _channel(seen: Evidence) -> str | None:
 def _border(seen: Evidence) -> str | None:
     if seen.wrong.ndim != 4:
         return None
-    places = np.moveaxis(seen.wrong, seen.channel_axis, -1).any(axis=(0, 3))
+    places = np.count_nonzero(np.moveaxis(seen.wrong, seen.channel_axis, -1), axis=(0, 3))
     for width in range(1, min(places.shape) // 6 + 2):
         inside = places[width:-width, width:-width]
         if inside.size and not inside.any() and np.count_nonzero(seen.wrong) > 1:

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import goldnn
+from goldnn.data import Preprocessing
+from goldnn.graph import Builder, Quantization, Tensor
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+GREY = PIXELS[..., :1].repeat(3, axis=-1)
+
+
+def reader(dtype=np.uint8, shape=(1, 5, 7, 3), quantization=None, then=None, **options):
+    builder, x = Builder(), Tensor(dtype, shape, quantization)
+    out = builder.apply("convert", x, out=then) if then else builder.apply("identity", x)
+    session = goldnn.Session(builder.graph([x], [out]), engine="reference")
+    return Preprocessing.of(session.graph, session.inputs[0], **options)
+
+
+@pytest.fixture
+def path(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "image.png")
+    return tmp_path / "image.png"
+
+
+def paletted():
+    image = Image.frombytes("P", (7, 5), bytes(range(35)))
+    image.putpalette(PIXELS.tobytes())
+    return image
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"),
+    [
+        (Image.fromarray(PIXELS).convert("RGBA"), PIXELS),
+        (Image.fromarray(np.dstack([PIXELS, np.zeros((5, 7), np.uint8)])), np.full_like(PIXELS, 255)),
+        (paletted(), PIXELS),
+        (Image.fromarray(PIXELS[..., 0]), GREY),
+        (Image.fromarray(PIXELS[..., 0]).convert("LA"), GREY),
+        (Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257), GREY),
+    ],
+    ids=["opaque", "transparent", "palette", "grey", "grey with alpha", "16-bit grey"],
+)
+def test_every_mode_gives_what_a_viewer_shows(image, expected, path):
+    image.save(path)
+    np.testing.assert_array_equal(reader().read(path), expected[None], strict=True)
+
+
+def test_exif_rotation_is_applied(path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned clockwise
+    Image.fromarray(np.rot90(PIXELS)).save(path, exif=exif)
+    np.testing.assert_array_equal(reader().read(path)[0], PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected", "words"),
+    [
+        ({"quantization": Quantization(1 / 127.5, 127)}, PIXELS, "as they are"),
+        ({"dtype": np.int8, "quantization": Quantization(1 / 255, -128)}, PIXELS - 128.0, "pixel - 128"),
+        ({"dtype": np.int16, "quantization": Quantization(1 / 32767)}, np.rint(PIXELS / 255 * 32767), "/ 255, then"),
+        ({"dtype": np.float32}, PIXELS, "as they are"),
+        ({"dtype": np.float32, "then": Tensor(np.int8, None, Quantization(1 / 128))}, PIXELS / 128 - 1, "- 128) / 128"),
+        ({"dtype": np.float32, "mean": "1,2,3", "std": "4"}, (PIXELS - np.array([1, 2, 3])) / 4, "- 1,2,3) / 4"),
+        ({"shape": (1, 3, 5, 7)}, PIXELS.transpose(2, 0, 1), "NCHW"),
+        ({"shape": (1, None, None, 3)}, PIXELS, "its own size"),
+    ],
+)
+def test_preprocessing_is_what_it_says(options, expected, words, path):
+    preprocessing = reader(**options)
+    np.testing.assert_array_equal(preprocessing.read(path), expected[None])
+    assert words in str(preprocessing)
+
+
+def test_resizes_and_greys(path):
+    Image.new("RGB", (40, 30), (255, 0, 0)).save(path)
+    np.testing.assert_array_equal(reader(shape=(1, 4, 6, 1)).read(path), np.full((1, 4, 6, 1), round(0.299 * 255)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"shape": (1, 640)}, {"mean": "1"}, *({"dtype": np.float32, "std": std} for std in ("0", "1,2", "nan", "x"))],
+)
+def test_refusals(options):
+    with pytest.raises(goldnn.InputError):
+        reader(**options)
