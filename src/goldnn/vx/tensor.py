@@ -36,9 +36,8 @@ class Tensor:
         # Memory that the user may touch at any time. Once there is any, it takes the place of `_data`.
         self._handle: Array | None = None
         with self._named():
-            self.typed = replace(
-                (spec.to_core() if number != PLACEHOLDER_ID else core.Tensor(np.dtype(bool))), index=number
-            )
+            typed = core.Tensor(np.dtype(bool)) if self.IsPlaceHolder() else spec.to_core()
+        self.typed = replace(typed, index=number)
         """Its type and shape in the graph's terms. `Compile` fills in a TRANSIENT one's shape."""
 
     def GetSpec(self) -> TensorSpec:
@@ -116,10 +115,9 @@ class Tensor:
     def map(self, invalidate_cpu_cache: bool = False) -> Array:
         """An input's or output's own memory: every later run reads or writes it."""
         if self._handle is None:
-            self.SwapHandle(
-                np.zeros(self.typed.dims or (), self.typed.dtype) if self._data is None else self._data.copy()
-            )
-        assert self._handle is not None
+            with self._named():
+                self._require_role(TensorAttribute.INPUT | TensorAttribute.OUTPUT)
+            self._handle = np.zeros(self.typed.shape, self.typed.dtype) if self._data is None else self._data.copy()
         return self._handle
 
     def unmap(self) -> None:

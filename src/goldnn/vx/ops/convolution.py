@@ -259,4 +259,5 @@ class GroupedConv2d(_Convolution):
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, **named)
         given = vars(self)
-        self.stride, self.group = given["strides"], given.get("grouped_number", given.get("group_number"))
+        self.stride = given["strides"]
+        self.group = given["grouped_number" if "grouped_number" in given else "group_number"]

@@ -1,6 +1,7 @@
 """Cutting boxes out of a tensor, and padding it. Each list has one entry for each dimension."""
 
 from enum import Enum
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ class StridedSlice(Operation):
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         count = x.rank + self.new_axis_mask.bit_count()
         lists = _reversed_lists(count, begin_dims=self.begin_dims, end_dims=self.end_dims, stride_dims=self.stride_dims)
-        masks = {
+        masks: dict[str, Any] = {
             name: sum((getattr(self, name) >> bit & 1) << (count - 1 - bit) for bit in range(count))
             for name in ("begin_mask", "end_mask", "shrink_axis_mask", "new_axis_mask")
         }
