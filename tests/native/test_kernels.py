@@ -89,6 +89,13 @@ def test_rescaling_steps_at_the_very_same_sums(rule, target):
 
 
 @every_target
+def test_a_range_of_one_step_keeps_its_threshold(target):
+    multipliers = np.geomspace(0.01, 0.99, 32)
+    for clamp in ((-1.0, 0.0), (0.0, 1.0), (-2.0, -1.0)):
+        check(*every_sum(multipliers, np.zeros(32), 0, clamp), target)
+
+
+@every_target
 def test_a_bias_beyond_32_bits_stays_native(target):
     x = Tensor(np.int16, (40, 1), Quantization(1.0))
     weights = Tensor.constant(np.int8([[127], [-127], [5]]), Quantization([1e-7, 3e-8, 0.01], 0, 0))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import goldnn
+from goldnn import __version__
 from goldnn.graph import Graph, Node
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
@@ -25,8 +25,8 @@ MIN_NODES = 12
 @cache
 def _program() -> str:
     """Changes whenever any of our source does, even between two releases."""
-    stamps = ((path.name, path.stat()) for path in sorted(Path(goldnn.__file__).parent.rglob("*.py")))
-    return repr([goldnn.__version__, np.__version__, *((name, s.st_size, s.st_mtime_ns) for name, s in stamps)])
+    stamps = ((path.name, path.stat()) for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    return repr([__version__, np.__version__, *((name, s.st_size, s.st_mtime_ns) for name, s in stamps)])
 
 
 def _fingerprint(graph: Graph, target: Target, threads: int) -> str:

@@ -31,6 +31,8 @@ class Tiling:
     depth: int
     pixels: int
     """The results in one column: 2 if a block has half as many channels as a vector has lanes, or else 1."""
+    together: int
+    """The columns whose sums grow side by side."""
 
     @property
     def width(self) -> int:
@@ -135,16 +137,20 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
                 return strips[y, start]
 
             # Down each group of columns, so that a strip serves all its rows while it is in a register.
-            for first in range(0, t.columns, output.group):
-                plans, place = t.column_plans[first : first + output.group], results
+            for first in range(0, t.columns, t.together):
+                plans, place = t.column_plans[first : first + t.together], results
                 for row in range(t.rows):
                     sums = [parameters["start"]] * len(plans)
                     for tap, n, term in np.ndindex(t.kernel[0], t.strips_across, d.terms):
-                        for column, (shift, starts) in enumerate(plans):
-                            at = ((shift * t.kernel[0] + tap) * t.strips_across + n) * d.terms + term
-                            x = strip(t.input_row(row, tap), starts[n])
-                            sums[column] = d.target.dot(sums[column], x, held[at] if held else weight(at))
-                    (place + first * lanes * d.stage.result.itemsize).store(output.results(sums, parameters, limits))
+                        numbers = [
+                            ((shift * t.kernel[0] + tap) * t.strips_across + n) * d.terms + term for shift, _ in plans
+                        ]
+                        ws = {at: held[at] if held else weight(at) for at in dict.fromkeys(numbers)}
+                        xs = [strip(t.input_row(row, tap), starts[n]) for _, starts in plans]
+                        sums = [d.target.dot(total, x, ws[at]) for total, x, at in zip(sums, xs, numbers, strict=True)]
+                    for n in range(0, len(sums), output.group):
+                        packed = output.results(sums[n : n + output.group], parameters, limits)
+                        (place + (first + n) * lanes * d.stage.result.itemsize).store(packed)
                     place += dst_pitch
     window = "x".join(map(str, t.kernel))
     return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.width}_{d.stage.name}", dot)

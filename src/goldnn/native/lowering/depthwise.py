@@ -1,5 +1,6 @@
 """Tiles, masks and packed weights for the depthwise kernel."""
 
+import math
 from dataclasses import replace
 from functools import lru_cache
 
@@ -18,7 +19,7 @@ from goldnn.ops.convolution import conv_window
 from goldnn.ops.registry import call
 from goldnn.ops.window import Window
 
-MAX_PRODUCTS = 96
+MAX_PRODUCTS = 200
 """Dot products in one tile, which is unrolled."""
 MAX_TAPS = 256
 
@@ -26,19 +27,32 @@ MAX_TAPS = 256
 @lru_cache(256)
 def _best_tiling(window: Window, depth: int, pixels: int, group: int, registers: int) -> Tiling:
     height, width = window.output
-    single = Tiling(1, 1, window.kernel, window.stride, window.dilation, depth, pixels)
+    single = Tiling(1, 1, window.kernel, window.stride, window.dilation, depth, pixels, group)
     products = window.kernel[0] * single.strips_across
 
     def cycles(t: Tiling) -> float:
-        loads, stores = len(t.input_rows) * len(t.strip_starts), t.rows * -(-t.columns // group)
-        tile = t.rows * t.columns * (products + 4) / 2 + loads / 2 + stores + 6
+        groups, stores = -(-t.columns // t.together), t.rows * -(-t.columns // group)
+        strips = len({start for _, starts in t.column_plans[: t.together] for start in starts})
+        if t.rows > 1 and strips * window.kernel[0] + t.together > registers * 3 // 4:
+            return math.inf  # the strips that rows share would not stay in registers
+        loads = groups * (
+            len(t.input_rows) * strips + t.rows * products * t.shifts * (products * t.shifts > registers * 3 // 8)
+        )
+        waiting = groups * t.rows * products  # a sum is ready for its next product only after some cycles
+        tile = max(t.rows * t.columns * (products + 4) / 2, loads / 2, waiting) + loads / 4 + stores + 6
         return -(-height // t.rows) * -(-width // t.width) * tile
 
-    most = max(MAX_PRODUCTS * registers // 32 // products, min(group, 2))
+    most = max(MAX_PRODUCTS // products, min(group, 2))
     sizes = [
-        (r, c) for r in range(1, min(height, 8) + 1) for c in range(1, min(width // pixels, 8) + 1) if r * c <= most
+        (r, c)
+        for r in range(1, min(height, 8) + 1)
+        for c in range(1, min(width // pixels, 8) + 1)
+        if r * c <= min(most, registers)
     ]
-    return min((replace(single, rows=rows, columns=columns) for rows, columns in sizes), key=cycles)
+    tilings = (
+        replace(single, rows=r, columns=c, together=n) for r, c in sizes for n in {group, c if group == 1 else group}
+    )
+    return min(tilings, key=cycles)
 
 
 def _pack(layer: Layer, t: Tiling, lanes: int) -> Array:

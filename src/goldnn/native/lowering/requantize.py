@@ -105,16 +105,16 @@ def _in_floats(line: Line, sums: Sums, low: int, high: int) -> Parameters | None
         & (line.shift < 53)
         & (np.abs(numbers[2:]) < 1).all(axis=0)
     )
-    start = sums.start
-    if not holds.all():
-        # Dead channels have tiny multipliers, and results that are constant or step up once, at some threshold.
-        bottom, top = (np.clip(line(sums.start + side * sums.spread), low, high) for side in (-1, 1))
-        steps_up = ~holds & (top > bottom)
-        nudges = np.where(line(np.full_like(top, -1)) >= top, line.negative_nudge, line.nudge)
-        start = start + steps_up * ((nudges - (top << line.shift)) // np.maximum(line.multiplier, 1))
-        if (top - bottom)[~holds].max() > 1 or sums._replace(start=start).peak.max() >= 2**31:
-            return None
-        numbers = np.where(holds, numbers, [0 * top, 2.0**-32 * steps_up, top, top])
+    bottom, top = (np.clip(line(sums.start + side * sums.spread), low, high) for side in (-1, 1))
+    # Dead channels have tiny multipliers, and results that are constant or step up once, at some threshold.
+    dead, steps_up = top - bottom <= 1, top - bottom == 1
+    for_negative, otherwise = (
+        -((n - (top << line.shift)) // np.maximum(line.multiplier, 1)) for n in (line.negative_nudge, line.nudge)
+    )
+    start = sums.start - steps_up * np.where(for_negative < 0, for_negative, np.maximum(otherwise, 0))
+    if not (holds | dead).all() or sums._replace(start=start).peak.max() >= 2**31:
+        return None
+    numbers = np.where(dead, [0 * top, 2.0**-32 * steps_up, top, top], numbers)
     if sums.pixels >= MIN_PIXELS_TO_SEARCH and (single := _in_one_float(numbers, low, high)):
         return {"start": start, **single}
     upper, lower, nudge, negative = numbers.astype(np.float32)
@@ -127,28 +127,30 @@ def _in_one_float(numbers: Array, low: int, high: int) -> Parameters | None:
     Both lines only rise, so it is enough that they agree on both sides of each step. A multiplier cut to 24 bits
     usually leaves room for that while it is above 2^-8 or so, as it is in shallow layers, where the saving counts.
     """
-    if high - low > 255 or (numbers[2] != numbers[3]).any():
+    live, found = numbers[0] > 0, np.array([numbers[0] + numbers[1], *numbers[2:]])
+    _, each, which = np.unique(found[0, live] + 1j * found[1, live], return_index=True, return_inverse=True)
+    slopes, *nudges = found[:, live][:, each, None]
+    if not (live.any() and 0 < high - low < 256 and slopes.min() > 2**-14 and slopes.max() < 1):
         return None
-    slopes, nudges = numbers[0] + numbers[1], numbers[2]
-    live = numbers[0] > 0
-    distinct, which = np.unique(slopes[live] + 1j * nudges[live], return_inverse=True)
-    slope, nudge, levels = distinct.real[:, None], distinct.imag[:, None], np.arange(low + 1.0, high + 1)
-    if not (live.any() and levels.size and slope.min() > 2**-14 and slope.max() < 1):
-        return None
-    # Every product here has at most 53 bits, so double is exact, and so is the ceiling of the quotient.
-    firsts = np.ceil((levels - nudge) / slope)
-    chosen, pending = np.zeros((2, len(distinct)), np.float32), np.arange(len(distinct))
-    for ulps in (0, 1, -1):
-        candidate = (slope[pending].astype(np.float32).view(np.int32) + ulps).view(np.float32)
-        needs = levels - firsts[pending] * candidate
-        least, beyond = needs.max(axis=1), needs.min(axis=1) + candidate[:, 0]
-        chosen[:, pending] = candidate[:, 0], (least + beyond) / 2
-        pending = pending[~((least <= chosen[1, pending]) & (chosen[1, pending] < beyond))]
-    if pending.size:
-        return None
-    found = np.array([slopes, nudges], np.float32)
-    found[:, live] = chosen[:, which]
-    return {"high": found[0], "nudge": found[1]}
+    # The steps up to 0 are taken by negative sums, which may have a nudge of their own.
+    levels = np.arange(low + 1.0, high + 1)
+    sides = [levels] if (nudges[0] == nudges[1]).all() else [levels[levels > 0], levels[levels <= 0]]
+    chosen, pending = np.array([slopes, *nudges], np.float32)[..., 0], np.arange(len(each))
+    for ulps in (0, 1, -1, 2, -2):
+        slope, fits = (slopes[pending].astype(np.float32).view(np.int32) + ulps).view(np.float32), True
+        chosen[0, pending] = slope[:, 0]
+        for row, (steps, nudge) in enumerate(zip(sides, nudges, strict=False), 1):
+            if steps.size:
+                # Every product here has at most 53 bits, so double is exact, and so is the quotient's ceiling.
+                needs = steps - np.ceil((steps - nudge[pending]) / slopes[pending]) * slope
+                least, beyond = needs.max(axis=1), needs.min(axis=1) + slope[:, 0]
+                chosen[row:, pending] = middle = ((least + beyond) / 2).astype(np.float32)
+                fits = fits & (least <= middle) & (middle < beyond) & (0 <= middle) & (middle < 1)
+        if not (pending := pending[~np.asarray(fits)]).size:
+            found[:, live] = chosen[:, which]
+            slope, nudge, negative = found.astype(np.float32)
+            return {"high": slope, **_nudges(nudge, negative)}
+    return None
 
 
 def _in_high_half(line: Line, sums: Sums) -> Parameters | None:
