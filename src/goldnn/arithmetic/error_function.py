@@ -33,7 +33,8 @@ def erfc(x: Array) -> Array:
     for coefficient in others:
         polynomial = polynomial * u + coefficient
     tail = t * polynomial * np.exp(-x * x)
-    return np.where(x < 0, 2 - tail, tail)
+    result: Array = np.where(x < 0, 2 - tail, tail)
+    return result
 
 
 def erf(x: Array) -> Array:

@@ -9,4 +9,5 @@ from goldnn.arithmetic.fixed_point import Array
 @singledispatch
 def look_up(index: Any, table: Array) -> Array:
     """table[index]. Unlike `np.take`, it lets the index's type decide how, and a kernel's vectors register theirs."""
-    return table.take(index)
+    entries: Array = table.take(index)
+    return entries

@@ -68,10 +68,12 @@ def _sigmoid(x: Array, multiplier: int, shift: int, bits: int, limit: int) -> tu
 def interpolated_logistic(x: Array, multiplier: int, shift: int) -> Array:
     """The logistic function of (x * multiplier >> shift) / (3 * 4096), in units of 2^-15."""
     negative, value = _sigmoid(x, multiplier, shift, 9, limit=32767 << 10)
-    return np.where(negative, (2**25 - value + 511) >> 10, (value + 512) >> 10)
+    result: Array = np.where(negative, (2**25 - value + 511) >> 10, (value + 512) >> 10)
+    return result
 
 
 def interpolated_tanh(x: Array, multiplier: int, shift: int) -> Array:
     """tanh of the same argument, as 2 * sigmoid(2 * argument) - 1."""
     negative, value = _sigmoid(x, multiplier, shift, 8, limit=65535 << 8)
-    return np.where(negative, (2**23 - value + 127) >> 8, (value - 2**23 + 128) >> 8)
+    result: Array = np.where(negative, (2**23 - value + 127) >> 8, (value - 2**23 + 128) >> 8)
+    return result

@@ -147,7 +147,8 @@ def gelu(x: Tensor, *, out: Tensor, rule: Rule, approximate: bool = False) -> Ar
         return result
 
     def by_tanh(v: Array) -> Array:
-        return 0.5 * v * (1 + _tanh(x)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
+        result: Array = 0.5 * v * (1 + _tanh(x)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
+        return result
 
     return apply(by_tanh if approximate else exact, x, out, rule)
 

@@ -96,7 +96,8 @@ def _area_means(values: Array, axis: int, count: int) -> Array:
     edges = np.arange(count + 1) * size / count
     inside = np.minimum(edges.astype(np.int64), size - 1)
     integral = np.cumsum(cells, -1)[..., inside] - cells[..., inside] * (inside + 1 - edges)
-    return np.moveaxis(np.diff(integral) * (count / size), -1, axis)
+    means: Array = np.moveaxis(np.diff(integral) * (count / size), -1, axis)
+    return means
 
 
 @operator(resized_shape, family="resize")
