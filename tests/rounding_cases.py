@@ -216,14 +216,14 @@ def layer(op, d, bias=np.int32, per_channel=True, bits=None, **attributes):
     return d.finish(op, x, weights, offsets, *extra, out=d.tensor(24), clamp=d.clamp(), **attributes)
 
 
-def matmul(d):
+def matmul(d, symmetric=False):
     a_flipped, b_flipped = d.pick(True, False), d.pick(True, False)
     a = d.input((2, 8, 40) if a_flipped else (2, 40, 8))
     shape = (30, 8) if b_flipped else (8, 30)
     if a.is_float:
         b, extra = weights_for(d, shape, 0, False, None), {"asymmetric_inputs": d.pick(True, False)}
     else:
-        b, extra = d.input(shape, 1.0), {}
+        b, extra = d.input(shape, 1.0, like=d.fixed(d.near(0.01), 0) if symmetric else None), {}
     return d.finish("matmul", a, b, out=d.tensor(16), transpose_a=a_flipped, transpose_b=b_flipped, **extra)
 
 
@@ -238,6 +238,7 @@ RECIPES = {
     "dense-per-tensor-no-bias": partial(layer, "dense", bias=None, per_channel=False),
     "dense-asymmetric": partial(layer, "dense", asymmetric_inputs=True),
     "matmul": matmul,
+    "matmul-symmetric": partial(matmul, symmetric=True),
     **{op: lambda d, op=op: binary(op, d, clamp=d.clamp()) for op in ("add", "sub")},
     **{f"{op}-by-shifts": partial(shifted_sum, op) for op in ("add", "sub")},
     "mul": lambda d: binary("mul", d, 40, clamp=d.clamp()),
@@ -285,6 +286,8 @@ def _types_for(name):
         return ["int16"]
     if name in ("dense-asymmetric", "local_response", "floor", "ceil", "round", "sign", "sin", "cos", "square"):
         return ["float32"]
+    if name == "matmul-symmetric":
+        return ["int8"]
     if name == "softmax-to-int16":
         return ["uint8", "int8"]
     quantized = ["int8", "int16"] if "int4" in name else ["uint8", "int8", "int16"]

@@ -37,7 +37,7 @@ NOT_FOLLOWED = {
     ],
 }
 # How many kinds each runtime accepts, so that a fault that makes it refuse them cannot pass for agreement.
-ACCEPTED = {"litert": 258, "litert-2.3": 252, "tflite-2.14": 224, "tflm": 151, "xnnpack": 234}
+ACCEPTED = {"litert": 259, "litert-2.3": 253, "tflite-2.14": 225, "tflm": 152, "xnnpack": 235}
 
 
 def differences(actual, expected):

@@ -54,4 +54,4 @@ ELEMENT_TYPES = (
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)),
     *("float16", "float32", "float64", "bool"),
 )
-VARIANTS = ("bias64", "no-bias", "weights4", "retype", "per-channel")
+VARIANTS = ("bias64", "no-bias", "weights4", "retype", "symmetric", "per-channel")

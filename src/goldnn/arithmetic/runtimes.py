@@ -67,6 +67,7 @@ _TFLM = {
 # LiteRT's default on x86: XNNPACK, and LiteRT's optimized kernels for what XNNPACK declines.
 _XNNPACK = {
     **_each("float32-even/scales32/even-clamp", *_keys((*_CONVOLUTIONS, "dense", "mul"), _BYTES)),
+    "matmul.int8.symmetric": "float32-even/scales32",
     **_each("weighted/even-clamp", *_keys(("add", "sub"), _BYTES)),
     **_each("affine", *_keys(("mean", "sum"), _BYTES)),
     **_each("coarse/scales32", *_keys(("requantize",), _BYTES)),

@@ -16,11 +16,13 @@ def rule_key(node: Node) -> str | None:
     element = next((tensor for tensor in tensors if tensor.is_quantized), tensors[0])
     name = family if isinstance(family, str) else family(node)
     has_no_bias = "bias" in OPERATORS[node.op].signature.parameters and not any(node.inputs[2:3])
+    second = tensors[1].quantization
     variants = {
         ".bias64": any(tensor.dtype == np.int64 for tensor in node.operands),
         ".no-bias": has_no_bias and element.dtype == np.int16,
         ".weights4": element.dtype == np.int8 and not element.bits and any(tensor.bits for tensor in node.operands),
         ".retype": name == "requantize" and node.outputs[0].dtype != element.dtype,
+        ".symmetric": name == "matmul" and second is not None and not second.zero_points.any(),
         ".per-channel": any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors),
     }
     return f"{name}.{element.type_name}" + next((variant for variant, applies in variants.items() if applies), "")
