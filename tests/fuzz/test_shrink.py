@@ -3,6 +3,7 @@ import numpy as np
 import goldnn
 from goldnn.cases.generator import GRAPH, generate
 from goldnn.cases.shrink import shrink
+from goldnn.tflite import to_bytes
 
 
 def has(kind):
@@ -40,6 +41,13 @@ def test_a_real_layer_shrinks(shared):
     graph = goldnn.load(shared / "models/vww_int8.tflite")
     graph, inputs = shrink(graph, [np.zeros((1, 96, 96, 3), np.int8)], has("DEPTHWISE_CONV_2D"))
     assert len(graph.nodes) == 1 and inputs[0].shape == (1, 1, 1, 1)
+
+
+def test_what_cannot_be_written_is_passed_over():
+    for seed in range(10):
+        case = generate("TRANSPOSE_CONV", "int8", seed)
+        graph, _ = shrink(case.to_graph(), case.inputs, lambda graph, _: to_bytes(graph) and graph.inputs[0].size > 3)
+        assert to_bytes(graph) and graph.inputs[0].size <= case.inputs[0].size
 
 
 def test_attempts_are_limited():

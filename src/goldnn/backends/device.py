@@ -11,7 +11,8 @@ from goldnn.backends.names import backend_named
 from goldnn.backends.protocol import Backend, DeviceError
 from goldnn.errors import InputError
 from goldnn.files import read_bytes
-from goldnn.session import HasGraph, Model, as_graph
+from goldnn.graph import HasGraph
+from goldnn.session import Model, as_graph
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, groupby
 from typing import TypeAlias
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.errors import Error
+from goldnn.errors import Error, UnsupportedError
 from goldnn.graph import Graph, Node, Quantization, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.session import Session
@@ -66,9 +67,10 @@ class _Search:
                 # A file states its outputs' shapes even where they depend on data, and some runtimes rely on that.
                 shapes = zip(graph.outputs, outputs, strict=True)
                 example = graph.rewired({t: replace(t, nominal_shape=array.shape) for t, array in shapes}), inputs
-                if self.fails(*example):
-                    self.best = example
-                    return True
+                with suppress(UnsupportedError):  # a crop may leave something that a .tflite file cannot hold
+                    if self.fails(*example):
+                        self.best = example
+                        return True
         return False
 
     def crop(self) -> bool:
