@@ -158,6 +158,14 @@ def test_nothing_leaks_from_file_to_file(tmp_path):
     assert random.getstate() == state
 
 
+@pytest.mark.parametrize("form", ["{}", "__import__('json').loads('''{}''')"])
+def test_long_lists_keep_their_values_and_lines(tmp_path, form):
+    literal = form.format("[" + ",\n".join(["1, -2.5e-3, 7.0"] * 2000) + "]")
+    source = f"x = {literal}\nassert repr(x) == repr([1, -0.0025, 7.0] * 2000)\n1 / 0"
+    with pytest.raises(goldnn.Error, match="line 2002: ZeroDivisionError"):
+        goldnn.load_spec(saved(tmp_path, source))
+
+
 def test_a_spec_saved_on_windows(tmp_path):
     (tmp_path / "sum.mod.py").write_bytes(("# größe" + ADD).replace("\n", "\r\n").encode("utf-8-sig"))
     all_pass(tmp_path)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from goldnn.arithmetic import Array
 from goldnn.cases.comparison import EXACT, Criterion, Mismatch, compare
-from goldnn.graph import Graph
-from goldnn.session import HasGraph
+from goldnn.graph import Graph, HasGraph
 
 
 @dataclass(frozen=True, eq=False, repr=False)

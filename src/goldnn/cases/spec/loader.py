@@ -12,6 +12,7 @@ import numpy as np
 from goldnn.cases.android import Record, case_of
 from goldnn.cases.case import Case
 from goldnn.cases.spec import lifetimes, operands, variations
+from goldnn.cases.spec.compiling import compiled
 from goldnn.cases.spec.examples import Example
 from goldnn.cases.spec.expansion import expand
 from goldnn.cases.spec.models import Model
@@ -64,7 +65,8 @@ def read_spec(path: PathLike, seed: int = 0, *, needs_outputs: bool = True) -> l
     }
     try:
         with _isolated(scope, seed):
-            exec(compile(source, scope.filename, "exec", dont_inherit=True), namespace)
+            code, long_lists = compiled(source, scope.filename)
+            exec(code, namespace | long_lists)
             records = expand(scope, Path(path), needs_outputs=needs_outputs)
     except (Exception, SystemExit) as error:
         raise _located(error, scope).at(path) from error
