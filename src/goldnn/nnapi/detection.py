@@ -37,13 +37,7 @@ def _named(read: Callable[[str], float], *names: str) -> dict[str, Any]:
     return {name: read(name) for name in names}
 
 
-def _member(op: Operation, name: str, members: dict[int, str]) -> str:
-    code = op.integer(name)
-    require(code in members, f"its {name} is {code}, not one of {', '.join(map(str, members))}")
-    return members[code]
-
-
-@operation(Op.ROI_POOLING, f"{_REGIONS} nchw:BOOL", "output:T", types=_BOXES)
+@operation(Op.ROI_POOLING, f"{_REGIONS} nchw:BOOL", "output:T=", types=_BOXES)
 @operation(Op.ROI_ALIGN, f"{_REGIONS} height_samples:INT32 width_samples:INT32 nchw:BOOL", "output:T", types=_BOXES)
 def _regions(op: Operation) -> None:
     _check_coordinates(op)
@@ -77,7 +71,7 @@ def _move_boxes(op: Operation) -> None:
     Op.GENERATE_PROPOSALS,
     "scores:T[4] deltas:T[4] anchors:A[2] image_sizes:B[2] height_stride:F width_stride:F "
     "max_candidates:INT32 max_boxes:INT32 iou_threshold:F min_size:F nchw:BOOL",
-    "kept_scores:T kept_boxes:B kept_batches:TENSOR_INT32",
+    "kept_scores:T= kept_boxes:B kept_batches:TENSOR_INT32",
     types=_BOXES,
 )
 def _propose_boxes(op: Operation) -> None:
@@ -96,7 +90,7 @@ def _propose_boxes(op: Operation) -> None:
     Op.BOX_WITH_NMS_LIMIT,
     "scores:T[2] boxes:B[2] batches:TENSOR_INT32[1] score_threshold:F max_boxes:INT32 kernel:INT32 "
     "iou_threshold:F sigma:F decayed_threshold:F",
-    "kept_scores:T kept_boxes:B kept_classes:TENSOR_INT32 kept_batches:TENSOR_INT32",
+    "kept_scores:T= kept_boxes:B kept_classes:TENSOR_INT32 kept_batches:TENSOR_INT32",
     types=_BOXES,
 )
 def _limit_boxes(op: Operation) -> None:
@@ -106,7 +100,7 @@ def _limit_boxes(op: Operation) -> None:
         op.inputs[:3],
         op.outputs,
         max_boxes=op.integer("max_boxes"),
-        decay=_member(op, "kernel", {0: "hard", 1: "linear", 2: "gaussian"}),
+        decay=op.choice("kernel", {0: "hard", 1: "linear", 2: "gaussian"}),
         **_named(op.number, "score_threshold", "iou_threshold", "sigma", "decayed_threshold"),
     )
 
@@ -143,7 +137,7 @@ def _detect(op: Operation) -> None:
     types=[{**row, "X": hashed} for row in FLOATS for hashed in _HASHED],
 )
 def _lsh_projection(op: Operation) -> None:
-    packing = _member(op, "type", {1: "words", 2: "bits", 3: "offset words"})
+    packing = op.choice("type", {1: "words", 2: "bits", 3: "offset words"})
     op.builder.node("lsh_projection", [op["seeds"], op["x"], op.get("weights")], op.outputs, packing=packing)
 
 

@@ -24,6 +24,8 @@ _WEIGHTED: Types = [
     *({"T": row["T"], "W": Type.TENSOR_QUANT8_SYMM_PER_CHANNEL, "B": Type.TENSOR_INT32} for row in QUANT8),
 ]
 
+_PADDINGS: dict[int, Padding] = {PaddingCode.SAME: "same", PaddingCode.VALID: "valid"}
+
 _FILTERED = "input:T[4] weights:W[4] bias:B[1]"
 _EXPLICIT = "pad_left:INT32 pad_right:INT32 pad_top:INT32 pad_bottom:INT32"
 _STRIDES = "stride_width:INT32 stride_height:INT32"
@@ -52,9 +54,7 @@ def _padding(op: Operation, least_after: int | None = 0) -> Padding:
     if op.get("padding") is None:
         sides = (("pad_top", "pad_bottom"), ("pad_left", "pad_right"))
         return tuple((op.integer(before, least=0), op.integer(after, least=least_after)) for before, after in sides)
-    if (code := op.integer("padding")) not in (PaddingCode.SAME, PaddingCode.VALID):
-        raise op.refusal("padding", f"is {code}, which is no PaddingCode", fix="use 1 (SAME) or 2 (VALID)")
-    return "same" if code == PaddingCode.SAME else "valid"
+    return op.choice("padding", _PADDINGS)
 
 
 def _check_quantization(op: Operation, channel_axis: int) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goldnn.graph import Tensor
+from goldnn.graph import Quantization, Tensor
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation, direct, int32
@@ -30,12 +30,17 @@ operation(Op.RANK, "input:T", "output:INT32", _TENSORS)(direct("rank"))
 operation(Op.FILL, "shape:TENSOR_INT32[1] value:F", "output:T", [*FLOATS, {"T": Type.TENSOR_INT32, "F": Type.INT32}])(
     direct("fill")
 )
-operation(
+
+
+@operation(
     Op.HASHTABLE_LOOKUP,
     "lookups:TENSOR_INT32[1] keys:TENSOR_INT32[1] values:T",
     "output:T= hits:TENSOR_QUANT8_ASYMM",
     [{"T": Type.TENSOR_FLOAT32}, {"T": Type.TENSOR_QUANT8_ASYMM}, *INT32],
-)(direct("hashtable_lookup"))
+)
+def _hashtable_lookup(op: Operation) -> None:
+    op.require_quantization("hits", Quantization(1))
+    op.builder.node("hashtable_lookup", op.inputs, op.outputs)
 
 
 @operation(Op.SQUEEZE, "input:T[1-4] axes:TENSOR_INT32[1]?!", "output:T=", _REAL)
@@ -59,9 +64,7 @@ def _pad_v2(op: Operation) -> None:
 
 @operation(Op.MIRROR_PAD, "input:T paddings:TENSOR_INT32[2] mode:INT32", "output:T=", _NUMBERS)
 def _mirror_pad(op: Operation) -> None:
-    if (mode := op.integer("mode")) not in (0, 1):
-        raise op.refusal("mode", f"is {mode}", fix="use 0 (reflect) or 1 (symmetric)")
-    op.apply("pad", op["input"], op["paddings"], out=op.out, mode="symmetric" if mode else "reflect")
+    op.apply("pad", op["input"], op["paddings"], out=op.out, mode=op.choice("mode", {0: "reflect", 1: "symmetric"}))
 
 
 @operation(

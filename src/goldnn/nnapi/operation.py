@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.signatures import Form, Lowering, role
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp
 
-_CLAMPS = {FuseCode.NONE: NO_CLAMP, FuseCode.RELU: RELU, FuseCode.RELU1: RELU1, FuseCode.RELU6: RELU6}
+Meaning = TypeVar("Meaning")
+
+_FUSED = {code.value: code.name.lower() for code in FuseCode}
+_CLAMPS = {"none": NO_CLAMP, "relu": RELU, "relu1": RELU1, "relu6": RELU6}
 
 
 def int32(values: object) -> Tensor:
@@ -110,10 +113,15 @@ class Operation:
     def flag(self, name: str) -> bool:
         return bool(self.integer(name))
 
+    def choice(self, name: str, meanings: Mapping[int, Meaning]) -> Meaning:
+        """What a code stands for."""
+        if (code := self.integer(name)) not in meanings:
+            listed = ", ".join(f"{number} ({meaning})" for number, meaning in meanings.items())
+            raise self.refusal(name, f"is {code}, where it must be one of {listed}")
+        return meanings[code]
+
     def clamp(self) -> Clamp:
-        if (code := self.integer("activation")) not in _CLAMPS:
-            raise self.refusal("activation", f"is {code}, which is no FuseCode", fix="use 0 (none), 1, 2 or 3")
-        return _CLAMPS[FuseCode(code)]
+        return _CLAMPS[self.choice("activation", _FUSED)]
 
     def channels_last(self, image: Tensor) -> Tensor:
         return self.apply("transpose", image, int32([0, 2, 3, 1])) if self.flag("nchw") else image
@@ -138,9 +146,11 @@ class Operation:
     def require_output_steps(self, steps: int, zero_point: int) -> None:
         """Operations of a fixed range fix their quantization. The zero point is that of the unsigned type."""
         if self.out.is_quantized:
-            wanted = Quantization(1 / steps, zero_point + self.out.limits[0])
-            if self.out.quantization != wanted:
-                raise self.refusal("output", f"has {self.out.quantization}, where it must have {wanted}")
+            self.require_quantization("output", Quantization(1 / steps, zero_point + self.out.limits[0]))
+
+    def require_quantization(self, name: str, wanted: Quantization | None) -> None:
+        if self[name].quantization != wanted:
+            raise self.refusal(name, f"has {self[name].quantization}, where it must have {wanted}")
 
     def like_output(self) -> Tensor:
         """A new tensor of the output's type, and of any shape."""

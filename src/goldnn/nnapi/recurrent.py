@@ -47,9 +47,7 @@ _NORMS = _optional("{}_layer_norm_weights", "T[1]")
 
 
 def _activation(op: Operation) -> Activation:
-    code = op.integer("activation")
-    require(code in _ACTIVATIONS, f"its activation is {code}, not one of {', '.join(map(str, _ACTIVATIONS))}")
-    return _ACTIVATIONS[code]
+    return op.choice("activation", _ACTIVATIONS)
 
 
 def _clips(op: Operation) -> dict[str, Any]:
@@ -173,6 +171,8 @@ def _bidirectional_lstm(op: Operation) -> None:
     f"final_output:{_INT8} final_cell:{_INT16} output:{_INT8}",
 )
 def _quantized_lstm(op: Operation) -> None:
+    for result, state in (("final_output", "output_state"), ("final_cell", "cell_state"), ("output", "output_state")):
+        op.require_quantization(result, op[state].quantization)
     scale, zero_point = op.number("hidden_scale"), op.integer("hidden_zero_point")
     require(scale > 0 and -128 <= zero_point < 128, f"its hidden state has scale {scale:g} and zero point {zero_point}")
     op.builder.node(
@@ -190,7 +190,7 @@ def _quantized_lstm(op: Operation) -> None:
     f"x:{_UINT8}[2] {_per_gate('input_to_{}_weights', _UINT8 + '[2]', ())} "
     f"{_per_gate('recurrent_to_{}_weights', _UINT8 + '[2]', ())} {_per_gate('{}_gate_bias', 'TENSOR_INT32[1]', ())} "
     f"cell_state:{_INT16}[2] output_state:{_UINT8}[2]",
-    f"final_cell:{_INT16} output:{_UINT8}",
+    f"final_cell:{_INT16}= output:{_UINT8}=",
 )
 def _basic_lstm(op: Operation) -> None:
     def stacked(name: str) -> Tensor:

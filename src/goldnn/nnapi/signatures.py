@@ -140,7 +140,7 @@ def match(code: OperationCode, inputs: Sequence[Operand], outputs: Sequence[Oper
     takes = _counts([signature.inputs for signature in SIGNATURES[code]])
     gives = _counts([signature.outputs for signature in SIGNATURES[code]])
     raise ModelError(
-        f"it has {len(inputs)} in and {len(outputs)} out, where it takes {takes} operands and gives {gives}"
+        f"its inputs and outputs number {len(inputs)} and {len(outputs)}, where it takes {takes} and gives {gives}"
     )
 
 
