@@ -1,11 +1,9 @@
 """The uint8 MobileNetV2, built through `goldnn.vx` in WHCN, against `Session.run` on its .tflite file.
 
-python benchmarks/vx_mobilenet.py [MODEL] [--threads N] [--rounds N]
+python benchmarks/vx_mobilenet.py [MODEL] [--threads N] [--seconds S]
 """
 
 import argparse
-import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import numpy as np
 
 import goldnn
 from goldnn import vx
+from goldnn.bench import medians
 from goldnn.graph import Node, Tensor
 from goldnn.ops.values import NO_CLAMP, clamp_bounds
 
@@ -67,24 +66,11 @@ def build(model: Path = MODEL) -> tuple[vx.Graph, vx.Tensor, vx.Tensor]:
     return graph, tensors[first], tensors[last]
 
 
-def _medians(runs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Seconds for a call. The candidates take turns, a few calls at a time, so that each finds its weights in cache."""
-    times: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, run in runs.items():
-            run()
-            for _ in range(5):
-                start = time.perf_counter()
-                run()
-                times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", type=Path, default=MODEL)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--seconds", type=float, default=2)
     options = parser.parse_args()
 
     session = goldnn.Session(options.model, threads=options.threads)
@@ -105,9 +91,9 @@ def main() -> None:
     runs = {".tflite": lambda: session.run(image)[0], **{f"vx, {name}": through_vx(name) for name in ("litert", "vx")}}
     if not np.array_equal(runs["vx, litert"](), runs[".tflite"]()):
         raise SystemExit("under the same arithmetic, the two give other bytes")
-    medians = _medians(runs, options.rounds)
-    for name, seconds in medians.items():
-        print(f"{name:12} {seconds * 1e3:7.3f} ms  {seconds / medians['.tflite']:.3f} times the .tflite")
+    times = medians(runs, options.seconds, options.threads)
+    for name, seconds in times.items():
+        print(f"{name:12} {seconds * 1e3:7.3f} ms  {seconds / times['.tflite']:.3f} times the .tflite")
 
 
 if __name__ == "__main__":

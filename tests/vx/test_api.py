@@ -191,6 +191,19 @@ def test_contradictions_are_refused(kind, args, shapes, message):
         run(kind, args, inputs, [output])
 
 
+@pytest.mark.parametrize(
+    ("quantization", "message"),
+    [
+        (affine(-1), "scale -1.0 is not a positive number"),
+        (affine(1, 256), "zero point 256 is outside the range of uint8"),
+        (vx.Quantization("SYMMETRIC_PER_CHANNEL", 1, [1, 2, 3], [0, 0, 0]), r"3 scales for dimension 1 of \[3, 2\]"),
+    ],
+)
+def test_a_wrong_quantization_is_refused_at_once(quantization, message):
+    with pytest.raises(ModelError, match=f"tensor 0: .*{message}"):
+        tensor(new_graph(), "UINT8", [3, 2], "INPUT", quantization)
+
+
 def test_a_bias_in_another_unit_is_refused():
     x = (np.int8([[1]]), affine(0.5))
     with pytest.raises(ModelError, match=r"quantize it with the scale 0\.25"):
@@ -201,6 +214,8 @@ def test_bad_wiring_is_refused(chain):
     graph, _, _, between, y = chain
     with pytest.raises(InputError, match="not a tensor of this graph"):
         new_graph().CreateOperation(vx.ops.Abs).BindInput(y)
+    with pytest.raises(InputError, match="belongs to no graph"):
+        vx.ops.Abs().BindInput(y)
     graph.OpVector()[1].BindInput(y)
     with pytest.raises(ModelError, match="cycle"):
         graph.Compile()

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from enum import Enum, Flag
 from inspect import Parameter, Signature, signature
 from numbers import Integral, Real
@@ -47,11 +48,12 @@ def _converted(kind: Any, value: Any) -> Any:
     if isinstance(value, Flag) and not issubclass(kind, Flag):
         return None
     if kind is int:
+        value = int(value) if isinstance(value, float) and value.is_integer() else value
         return int(value) if isinstance(value, Integral) and -(2**31) <= int(value) < 2**32 else None
     if kind is bool:
         return bool(value) if isinstance(value, Integral) and value in (0, 1) else None
     if kind is float and isinstance(value, Real):
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore"), suppress(OverflowError):
             return float(np.float32(value))  # C++ takes a float
     return value if isinstance(value, kind) else None
 

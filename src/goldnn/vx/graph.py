@@ -151,10 +151,10 @@ class Graph:
     def traced(self, tensor: Tensor) -> Array:
         """What a TRANSIENT tensor held in the last run. Runs keep none of them, so the first read repeats that run."""
         compiled = self._compiled
+        if tensor.IsPlaceHolder() or tensor not in self._producers:
+            raise InputError(f"no operation writes {tensor}")
         if compiled is None or compiled.last_inputs is None:
             raise InputError(f"{tensor} has no data yet", fix="call Run first")
-        if tensor not in compiled.translation.tensors:
-            raise InputError(f"no operation writes {tensor}")
         compiled.trace = compiled.trace or compiled.session.trace(*compiled.last_inputs)
         return compiled.trace[tensor.GetId()]
 

@@ -62,9 +62,18 @@ class Operation:
         self.outputs: list[Tensor] = []
         self.overflow_policy, self.rounding_policy = OverflowPolicy.SATURATE, RoundingPolicy.RTNE
         self.honours_layouts = False
+        self._owner: Graph | None = None
+        self._uid = -1
 
     def attach(self, graph: "Graph", uid: int) -> None:
-        self._graph, self._uid = graph, uid
+        self._owner, self._uid = graph, uid
+
+    @property
+    def _graph(self) -> "Graph":
+        if self._owner is None:
+            name = type(self).__name__
+            raise InputError(f"this {name} belongs to no graph", fix=f"use graph.CreateOperation(vx.ops.{name}, ...)")
+        return self._owner
 
     def uid(self) -> int:
         return self._uid

@@ -13,6 +13,7 @@ from goldnn import graph as core
 from goldnn.arithmetic import Array
 from goldnn.errors import Error, InputError
 from goldnn.ops.values import real
+from goldnn.passes import validate
 from goldnn.vx.elements import elements, memory
 from goldnn.vx.spec import Quantization, TensorSpec
 from goldnn.vx.types import DataType, TensorAttribute
@@ -21,6 +22,13 @@ if TYPE_CHECKING:
     from goldnn.vx.graph import Graph
 
 PLACEHOLDER_ID = 2**32 - 1
+
+
+def _check_quantization(typed: core.Tensor, is_constant: bool) -> None:
+    """A constant is checked with a value, as weights may have the scale 0."""
+    if is_constant and typed.has_shape:
+        typed = typed.holding(np.broadcast_to(np.zeros((), typed.dtype), typed.shape))
+    validate(core.Graph([typed], [], []))
 
 
 class Tensor:
@@ -39,6 +47,7 @@ class Tensor:
             typed = core.Tensor(np.dtype(bool)) if self.IsPlaceHolder() else spec.to_core()
         self.typed = replace(typed, index=number)
         """Its type and shape in the graph's terms. `Compile` fills in a TRANSIENT one's shape."""
+        _check_quantization(self.typed, self.IsConstTensor())
 
     def GetSpec(self) -> TensorSpec:
         """A copy: a tensor's spec is fixed when it is created."""

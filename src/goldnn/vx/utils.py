@@ -33,7 +33,8 @@ def Float32ToDtype(tensor: Tensor, fval: ArrayLike) -> Array: ...
 def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Array) -> bool: ...
 def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Array | None = None) -> Array | bool:
     """Real values as the tensor stores them. Unlike the operations, it rounds to even before adding the zero point."""
-    values = elements(fval, FLOAT32.shaped(_shape(tensor)))
+    is_float_array = isinstance(fval, np.ndarray) and fval.dtype.kind == "f"
+    values = elements(np.asarray(fval, np.float32) if is_float_array else fval, FLOAT32.shaped(_shape(tensor)))
     return _returned(np.asarray(store(values, tensor.typed, rule=Rule("float32-even"))), tensorData)
 
 
