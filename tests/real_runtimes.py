@@ -16,6 +16,7 @@ OLDER_RELEASES = {"litert-2.3": "GOLDNN_PYTHON_LITERT_2_3", "tflite-2.14": "GOLD
 
 
 def python_for(profile):
+    """The interpreter that has the runtime. Without one, the test is skipped."""
     if profile not in OLDER_RELEASES:
         pytest.importorskip("tflite_micro" if profile == "tflm" else "ai_edge_litert")
         return sys.executable

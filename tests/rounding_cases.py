@@ -104,6 +104,11 @@ def binary(op, d, result=12.0, adjust=None, **attributes):
     return d.finish(op, a, b, out=d.tensor(result), **attributes)
 
 
+def with_infinities(op, d):
+    a = d.input((100,), adjust=lambda values, _: np.where(abs(values) > 1, values * np.inf, values))
+    return d.finish(op, a, d.input((100,)), out=same(a))
+
+
 def div(d):
     """The reference shifts by more than 31 bits, which C leaves undefined, for dividends near zero."""
     a = d.input(
@@ -243,6 +248,7 @@ RECIPES = {
     **{f"{op}-by-shifts": partial(shifted_sum, op) for op in ("add", "sub")},
     "mul": lambda d: binary("mul", d, 40, clamp=d.clamp()),
     "div": div,
+    **{f"{op}-infinite": partial(with_infinities, op) for op in ("add", "sub", "mul", "div")},
     "squared_difference": partial(binary, "squared_difference", result=150),
     **{op: partial(binary, op, adjust=not_zero) for op in ("floor_div", "floor_mod")},
     **{op: partial(comparison, op) for op in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")},
@@ -285,6 +291,8 @@ def _types_for(name):
     if "bias64" in name or "by-shifts" in name:
         return ["int16"]
     if name in ("dense-asymmetric", "local_response", "floor", "ceil", "round", "sign", "sin", "cos", "square"):
+        return ["float32"]
+    if name.endswith("-infinite"):
         return ["float32"]
     if name == "matmul-symmetric":
         return ["int8"]

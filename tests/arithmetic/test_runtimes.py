@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from real_runtimes import real_outputs
+from real_runtimes import python_for, real_outputs
 from rounding_cases import KINDS, make
 
 import goldnn
@@ -37,7 +37,7 @@ NOT_FOLLOWED = {
     ],
 }
 # How many kinds each runtime accepts, so that a fault that makes it refuse them cannot pass for agreement.
-ACCEPTED = {"litert": 259, "litert-2.3": 253, "tflite-2.14": 225, "tflm": 152, "xnnpack": 235}
+ACCEPTED = {"litert": 263, "litert-2.3": 257, "tflite-2.14": 229, "tflm": 156, "xnnpack": 239}
 
 
 def differences(actual, expected):
@@ -89,6 +89,7 @@ MODELS = {
 
 @pytest.mark.parametrize("profile", MODELS)
 def test_public_models(profile, shared):
+    python_for(profile)
     rng, jobs, results = np.random.default_rng(0), [], []
     for name in MODELS[profile]:
         path = shared / "models" / f"{name}.tflite"

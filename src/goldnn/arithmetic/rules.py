@@ -39,6 +39,7 @@ MODIFIERS = {
     "even-clamp": "a fused activation's bounds are rounded with their zero point added, ties to even",
     "peephole16": "an LSTM's peephole terms send ties upward in each whole group of 16 units, as on x86",
     "open-window": "a local response's window leaves out its last element",
+    "finite": "an infinite float32 result becomes the largest finite one",
     "wrap": "a result outside the type's range wraps around instead of saturating",
 }
 

@@ -16,11 +16,14 @@ def _keys(families: tuple[str, ...], types: tuple[str, ...]) -> list[str]:
     return [f"{family}.{element}" for family in families for element in types]
 
 
+_FLOAT_ARITHMETIC = _keys(("add", "sub", "mul", "div"), ("float32",))
+
 _LITERT = {
     **_each("two-step", *FAMILIES),
     **_each("short", *_keys(_CONVOLUTIONS, _WIDE_SUMS), "matmul.int16", "prod"),
     "dense": "float64",
     "dynamic_range": "quantize-inputs",
+    **_each("two-step/finite", *_FLOAT_ARITHMETIC),
     **_each("two-step/shifts", "add.int16", "sub.int16"),
     **_each("raw", "neg", "floor_div", "order.int16", "select", "concat.int16", "average_pool", "resize"),
     **_each("fixed10-away", "resize.int8", "resize.int16"),
@@ -39,6 +42,7 @@ _LITERT = {
 
 _LITERT_2_3 = {
     **_each("two-step/product32", *_keys(_CONVOLUTIONS, ("uint8",)), "softmax.int16"),
+    **_each("two-step/finite", *_FLOAT_ARITHMETIC),
     "matmul": "two-step/tensor-product32",
     "matmul.int16": "short/tensor-product32",
     **_each("two-step/scales32", "mul", "div", "relu", "relu6", "leaky_relu", "prelu", "abs", "rsqrt.int8", "svdf"),
@@ -58,6 +62,7 @@ _TFLITE_2_14 = {
 _TFLM = {
     **_each("two-step", "dense", "add", "sub", "logistic.int8", "tanh.int8", "rsqrt"),
     **_each("short", *_keys(("dense",), _WIDE_SUMS)),
+    **_each("two-step/finite", *_FLOAT_ARITHMETIC),
     "relu6": "raw",
     "softmax": "two-step/tables32",
     "lstm": "micro",
@@ -82,6 +87,7 @@ _XNNPACK = {
     **_each("two-step-up", *_keys(("requantize",), ("int8.retype", "uint8.retype"))),
     **_each("short", *_keys(("conv", "transpose_conv"), _WIDE_SUMS)),
     "dense.int16.bias64": "float64",
+    **_each("two-step", *_FLOAT_ARITHMETIC),
     "sum.int16": "float32-away/scales32",
 }
 
@@ -96,6 +102,7 @@ _NNAPI = {
     **_each("two-step/product32", *_CONVOLUTIONS, "dense", "matmul", "mul"),
     "dynamic_range": "dequantize-weights",
     "sub": "two-step/negated",
+    **_each("two-step/finite", *_FLOAT_ARITHMETIC),
     "div.int32": "floor",
     "local_response": "float32-away",
     "lstm": "two-step/scales32",

@@ -18,8 +18,9 @@ def l2_normalize(x: Tensor, *, out: Tensor, rule: Rule, axis: int = -1, epsilon:
     if rule.in_fixed_point and are_narrow(x, out) and x.dtype.itemsize == 1 and out.scale == 1 / 128:
         steps = centered(x, np.int64)
         mantissa, exponent = inverse_sqrt(np.square(steps).sum(axis, keepdims=True))
-        # The result's 7 bits of fraction come from the values for uint8, and from the exponent for int8.
-        early = 7 if x.dtype == np.uint8 else 0
+        # The result's 7 bits of fraction come from the exponent in TFLite's int8 kernel, which knows only the last
+        # axis, and from the values in all the others.
+        early = 0 if x.dtype == np.int8 and axis % x.rank == x.rank - 1 else 7
         return saturate(Rescale.exactly(mantissa, exponent + 7 - early, rule)(steps << early, out.zero_point), out)
     values = real(x)
     return store(values / np.maximum(np.sqrt(np.square(values).sum(axis, keepdims=True)), epsilon), out, rule=rule)

@@ -115,8 +115,31 @@ class Softmax16:
         return saturate(shift_up(exponentials * factor, shift), self.out)
 
 
-def integer_softmax(x: Tensor, out: Tensor, rule: Rule, beta: float) -> Softmax8 | Softmax16 | None:
-    """The integer form that applies, if any. Like the reference, it assumes the result's usual quantization."""
+@dataclass(frozen=True)
+class SoftmaxByTable:
+    """For 8-bit inputs under a float rounding. The exponentials are in Q30, so that their sum is exact in any order."""
+
+    gain: float
+    out: Tensor
+    rule: Rule
+
+    def exponentials(self, differences: Array) -> Array:
+        return look_up(-differences, np.rint(np.exp(-self.gain * np.arange(256)) * 2**30).astype(np.int32))
+
+    def summands(self, exponentials: Array) -> Array:
+        return exponentials
+
+    def reciprocal(self, sums: Array) -> tuple[Array, Array]:
+        return 1 / sums.astype(np.float32), np.array(0)
+
+    def probabilities(self, exponentials: Array, factor: Array, _: Array) -> Array:
+        return store(exponentials.astype(np.float32) * factor, self.out, rule=self.rule)
+
+
+def integer_softmax(x: Tensor, out: Tensor, rule: Rule, beta: float) -> Softmax8 | Softmax16 | SoftmaxByTable | None:
+    """The integer form that applies, if any. The fixed-point ones assume the result's usual quantization."""
+    if rule.in_float and are_narrow(x, out) and x.dtype.itemsize == 1 and beta >= 0:
+        return SoftmaxByTable(x.scale * beta, out, rule)
     if not (rule.in_fixed_point and are_narrow(x, out)) or x.bits or out.bits:
         return None
     if are_symmetric_int16(x, out) and math.isclose(out.scale, 2**-15, rel_tol=1e-3) and beta > 0:

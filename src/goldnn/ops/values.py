@@ -19,6 +19,7 @@ RELU1: Clamp = (-1.0, 1.0)
 RELU6: Clamp = (0.0, 6.0)
 
 NEAREST = Rule.named("float32-away")
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def centered(x: Tensor, dtype: type[np.number] = np.int32) -> Array:
@@ -83,6 +84,8 @@ def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None
         return saturate(round_real(rule, steps, zero_points), out, clamp, rule)
     if values.dtype.kind == "f" and out.dtype.kind in "iu":
         return saturate(round_real(rule if rule and rule.in_float else NEAREST, values), out, clamp, rule)
+    if rule and "finite" in rule.modifiers and out.dtype == np.float32:
+        clamp = (max(clamp[0], -_LARGEST_FLOAT), min(clamp[1], _LARGEST_FLOAT))
     if clamp != NO_CLAMP:
         values = np.clip(values, *(clamp if values.dtype.kind == "f" else clamp_bounds(out, clamp)))
     return values.astype(out.dtype, copy=False)
