@@ -29,16 +29,17 @@ def test_model_equals_the_reference_on_both_engines_and_once_saved(shared, name)
     content = (shared / "models" / f"{name}.tflite").read_bytes()
     graph = goldnn.load(content)
     original, saved = reference(content, experimental_preserve_all_tensors=True), reference(to_bytes(graph))
-    traced, native = goldnn.Session(graph, engine="reference"), goldnn.Session(graph, engine="native", threads=1)
+    native, *traced = (goldnn.Session(graph, engine=e, threads=1) for e in ("native", "native", "reference"))
     assert not rounding_differences(graph)
 
     random = np.random.default_rng(0)
     for _ in range(6 if graph.state else 1):
-        inputs = [random_input(port, random) for port in traced.inputs]
-        outputs, trace = invoke(original, *inputs), traced.trace(*inputs)
-        for index, array in trace.items():
-            if trace.tensors[index].value is None:
-                assert_agrees(array, original.get_tensor(index), trace.tensors[index].label)
+        inputs = [random_input(port, random) for port in native.inputs]
+        outputs = invoke(original, *inputs)
+        for session in traced:
+            trace = session.trace(*inputs)
+            for index in (index for index, tensor in trace.tensors.items() if tensor.value is None):
+                assert_agrees(trace[index], original.get_tensor(index), f"{session.engine}, tensor {index}")
         for expected, actual, kept in zip(outputs, native.run(*inputs), invoke(saved, *inputs), strict=True):
             assert_agrees(actual, expected, "native")
             np.testing.assert_array_equal(kept, expected, "saved", strict=True)

@@ -14,10 +14,18 @@ def usual_shape(tensor: Tensor) -> Shape:
     return tensor.nominal_shape
 
 
+def _defined_part(graph: Graph) -> Graph:
+    """The graph without the nodes that need a missing operator. Their results become inputs."""
+    undefined = {node for node in graph.nodes if missing_operators(Graph([], [], [node]))}
+    results = (tensor for node in undefined for tensor in node.outputs)
+    return replace(graph, inputs=[*graph.inputs, *results], nodes=[n for n in graph.nodes if n not in undefined])
+
+
 def inferred_shapes(graph: Graph, inputs: Sequence[Tensor] | None = None) -> dict[Tensor, Shape]:
     """The shapes that follow from the usual ones of its inputs, or of the tensors that a caller passes as those."""
     inputs = graph.inputs if inputs is None else inputs
     if missing_operators(graph):
+        validate(_defined_part(graph))
         return {}
     validate(graph)
     if not all(tensor.has_shape or tensor.nominal_shape is not None for tensor in inputs):

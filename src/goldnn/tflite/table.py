@@ -138,6 +138,7 @@ class Row:
     def read(self, reader: "Reader", operation: Operation) -> None:
         if operation.options.get("fused_activation_function") and "clamp" not in self.attributes:
             raise UnsupportedError("a fused activation")
+        require(operation.inputs, "it has no inputs")
         inputs = operation.inputs if self.order is None else [*map(operation.optional, self.order)]
         reader.node(self.op, inputs, operation.outputs, **self.attributes_from(operation.options))
 
