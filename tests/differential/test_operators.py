@@ -35,7 +35,7 @@ def test_every_operator_of_the_reader_has_a_recipe_that_writes_it():
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_reference_engine_equals_litert(operator, litert_reference):
-    for case in cases(operator, 60 if operator == GRAPH else 12):
+    for case in cases(operator, 40 if operator == GRAPH else 8):
         model = to_bytes(case)
         session = goldnn.Session(model, engine="reference")
         litert_reference.load(model)

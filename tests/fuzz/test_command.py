@@ -7,7 +7,7 @@ from command_line import goldnn_command
 
 import goldnn
 
-SOME = ["--operators", "conv_2d, add", "--types", "int8", "--threads", "1"]
+SOME = ["--operators", "conv_2d, add", "--types", "int8", "--jobs", "1"]
 
 
 def test_without_a_back_end_the_cases_are_written(tmp_path):
@@ -32,7 +32,7 @@ def test_a_finding_is_saved_with_a_command_that_finds_it_again(tmp_path, monkeyp
     assert result.status == 1 and result.json["passed"] + result.json["failed"] == 40
     finding = next(entry for entry in result.json["findings"] if entry["operators"] == ["CONV_2D"])
     assert json.loads((tmp_path / finding["files"][-1]).read_text())["seed"] == finding["seed"]
-    again = goldnn_command(*shlex.split(finding["command"])[1:], "--threads", 1)
+    again = goldnn_command(*shlex.split(finding["command"])[1:], "--jobs", 1)
     assert again.status == 1 and finding["details"].splitlines()[-1] in again.out and "off by one" in again.out
     assert goldnn_command("fuzz", "--backend", "litert", *SOME, "--count", 40, "--tolerance", 1).status == 0
 

@@ -24,6 +24,6 @@ def test_python_examples_run(page):
 def test_commands_do_what_the_page_says(tmp_path, monkeypatch):
     pytest.importorskip("ai_edge_litert")
     monkeypatch.chdir(tmp_path)
-    finding, writing = (goldnn_command(*shlex.split(line)[1:], "--threads", 1) for line in blocks("fuzz.md", "sh"))
+    finding, writing = (goldnn_command(*shlex.split(line)[1:], "--jobs", 1) for line in blocks("fuzz.md", "sh"))
     assert finding.status == 1 and "CONV_2D int8: off by one" in finding.out
     assert writing.status == 0 and len([*tmp_path.glob("cases/*.h")]) == 20

@@ -41,10 +41,7 @@ def command(
     listing: Annotated[bool, Option("--list", help="Only show the operators and types.")] = False,
     timeout: Annotated[float, Option(metavar="SECONDS", help="The back end's time for one model.")] = 60.0,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")] = None,
-    threads: Annotated[
-        int | None,
-        Option(min=1, metavar="N", help="How many cases run at once: one a core, but one in all on a board."),
-    ] = None,
+    jobs: options.Jobs = None,
     engine: options.Engine = "reference",
     arithmetic: options.Arithmetic = None,
     seed: options.Seed = 0,
@@ -71,12 +68,12 @@ def command(
         raise InputError("it is not a folder").at(folder)
     setting = {"backend": backend, "arithmetic": plan.profile.name, "seed": seed, "count": plan.count}
     if backend is None:
-        _write_all(cases(plan, jobs=threads, scheduler=scheduler), format_, folder, setting, as_json)
+        _write_all(cases(plan, jobs=jobs, scheduler=scheduler), format_, folder, setting, as_json)
         return
 
     with progress("fuzzing", plan.count) as advance:
         device = Device(backend, timeout)
-        report = fuzz(device, plan, jobs=threads, scheduler=scheduler, advance=advance)
+        report = fuzz(device, plan, jobs=jobs, scheduler=scheduler, advance=advance)
     given = {
         "backend": backend,
         "arithmetic": arithmetic,

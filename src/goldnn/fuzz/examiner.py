@@ -1,15 +1,15 @@
 """A worker's part: trying cases on the device, and shrinking those that fail."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
-from goldnn.cases import Case, Tolerance, judge
+from goldnn.cases import Case, judge
 from goldnn.cases.generator import golden_case
 from goldnn.cases.shrink import DEFAULT_ATTEMPTS, shrink
-from goldnn.fuzz.plan import Plan, Trial
+from goldnn.fuzz.plan import Plan, Trial, tolerant
 from goldnn.graph import Graph
 
 REFUSED = "refused"
@@ -65,13 +65,14 @@ class Examiner:
 
     def _reduced(self, trial: Trial, crops: bool) -> tuple[Case, Outcome | None]:
         """The smallest case that shows the trial's symptom."""
-        case = self._tolerant(self.plan.case(trial))
+        case = self.plan.case(trial)
         if (first := self._outcome(case)) is None or first.symptom == REFUSED:
             return case, first
         smallest = [(case, first)]
 
         def fails(graph: Graph, inputs: Sequence[Array]) -> bool:
-            candidate = self._tolerant(golden_case(case.name, graph, inputs, self.plan.profile, self.plan.engine))
+            golden = golden_case(case.name, graph, inputs, self.plan.profile, self.plan.engine)
+            candidate = tolerant(golden, self.plan.tolerance)
             if (outcome := self._outcome(candidate)) is None or not outcome.is_like(smallest[-1][1]):
                 return False
             smallest.append((candidate, outcome))
@@ -80,14 +81,6 @@ class Examiner:
         attempts = _ATTEMPTS_ON_A_HANG if first.symptom == "hung" else DEFAULT_ATTEMPTS
         shrink(case.to_graph(), case.inputs, fails, arithmetic=self.plan.profile, attempts=attempts, crops=crops)
         return smallest[-1]
-
-    def _tolerant(self, case: Case, steps: int | None = None) -> Case:
-        """The tolerance is for quantized results. An index or a count is right or wrong."""
-        criteria = [
-            Tolerance(self.plan.tolerance if steps is None else steps) if tensor.is_quantized else criterion
-            for tensor, criterion in zip(case.to_graph().outputs, case.criteria, strict=True)
-        ]
-        return replace(case, tolerance=criteria)
 
     def _outcome(self, case: Case) -> Outcome | None:
         operators = tuple(node.origin.kind for node in case.to_graph().nodes if node.origin)
@@ -99,7 +92,7 @@ class Examiner:
             return None
         if verdict.reason or not all(mismatch.elements for mismatch in verdict.mismatches.values()):
             return Outcome("wrong outputs", operators, verdict.details)
-        symptom = "wrong values" if self._tolerant(case, steps=1).mismatches(outputs) else "off by one"
+        symptom = "wrong values" if tolerant(case, 1).mismatches(outputs) else "off by one"
         results = case.to_graph().outputs
         is_saturated = all(
             results[position].is_quantized and element.expected in results[position].limits

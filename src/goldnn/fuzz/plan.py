@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Profile
-from goldnn.cases import Case
+from goldnn.cases import Case, Tolerance
 from goldnn.cases.generator import GRAPH, catalogue, generate, operator_named
 from goldnn.errors import InputError
 from goldnn.session import Engine
@@ -84,4 +84,11 @@ class Plan:
             yield batch
 
     def case(self, trial: Trial) -> Case:
-        return generate(*trial, arithmetic=self.profile, engine=self.engine, among=self.operators)
+        case = generate(*trial, arithmetic=self.profile, engine=self.engine, among=self.operators)
+        return tolerant(case, self.tolerance)
+
+
+def tolerant(case: Case, steps: int) -> Case:
+    """A copy whose quantized results may be so many steps off. An index or a count is still right or wrong."""
+    pairs = zip(case.to_graph().outputs, case.criteria, strict=True)
+    return replace(case, tolerance=[Tolerance(steps) if tensor.is_quantized else usual for tensor, usual in pairs])

@@ -42,7 +42,7 @@ def catalogue(operators: Collection[str] = (), types: Collection[str] = ()) -> l
     if unknown := [type_ for type_ in types if type_ not in TYPES]:
         raise InputError(f"there is no type {unknown[0]!r}", fix=f"use one of {', '.join(TYPES)}")
     pairs = [(name, type_) for name in sorted(RECIPES) for type_ in RECIPES[name].types]
-    pairs += [(GRAPH, type_) for type_ in _GRAPH_TYPES if _links(type_, operators)]
+    pairs += [(GRAPH, type_) for type_ in TYPES if _links(type_, operators)]
     chosen = [(name, type_) for name, type_ in pairs if name in (operators or [name]) and type_ in (types or [type_])]
     if not chosen:
         raise InputError(f"TFLite has no {' or '.join(operators)} in {' or '.join(types) or 'any type'}")
@@ -63,8 +63,9 @@ def generate(
     `operator` is a TFLite operator's name, or GRAPH for a graph of the operators `among` (by default, of any).
     """
     operator = operator_named(operator)
-    if operator == GRAPH or type_ not in RECIPES[operator].types:
-        catalogue([operator, *(among if operator == GRAPH else ())], [type_])  # refuses what does not exist
+    is_known = _links(type_, among) if operator == GRAPH else type_ in RECIPES[operator].types
+    if not is_known:
+        raise InputError(f"no {operator} can be generated in {type_}", fix="goldnn fuzz --list shows what can")
     for attempt in range(_ATTEMPTS):
         draft = Draft(type_, seed, operator, attempt)
         result = _chain(draft, _links(type_, among)) if operator == GRAPH else RECIPES[operator].start(draft)
@@ -109,8 +110,10 @@ def _reach(values: Array) -> float:
 
 
 def _links(type_: str, among: Collection[str]) -> list[str]:
+    """The operators of which a graph of this type can be made."""
     named = {*map(operator_named, among)} - {GRAPH} or RECIPES
-    return sorted(name for name in named if RECIPES[name].links and type_ in RECIPES[name].types)
+    links = sorted(name for name in named if RECIPES[name].links and type_ in RECIPES[name].types)
+    return links if type_ in _GRAPH_TYPES else []
 
 
 def _chain(d: Draft, links: Sequence[str]) -> list[Tensor]:
