@@ -41,11 +41,12 @@ class Classes:
             return named, "class names"
         if len(numbers) == len(words):
             return {word: self.checked(number) for word, number in numbers.items()}, "class numbers"
-        if len(words) + self.offset != self.count:
-            raise InputError(
-                f"it has {len(words)} labels, such as {min(set(words) - numbers.keys())!r}, for {self.count} classes",
-                fix="give the model's class names with --labels, or use class numbers",
-            )
+        example = min(set(words) - numbers.keys())
+        fix = "give the model's class names with --labels, or use class numbers throughout"
+        if numbers:
+            raise InputError(f"some labels are class numbers, but {example!r} is not", fix)
+        if not len(words) == len(set(map(_folded, words))) == self.count - self.offset:
+            raise InputError(f"its labels, such as {example!r}, are not one name for each of {self.count} classes", fix)
         return {word: self.offset + number for number, word in enumerate(sorted(words))}, "names in sorted order"
 
     def _by_name(self, words: Collection[str], required: bool) -> dict[str, int] | None:
