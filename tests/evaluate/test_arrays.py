@@ -88,9 +88,8 @@ def test_a_dask_cluster_that_loses_a_worker(model):
     distributed = pytest.importorskip("distributed")
     saved_samples("data.npz", 6000)
     evaluation, batches = Evaluation(model, "data.npz"), []
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
 
         def kill_one_midway(count):
             batches.append(count)
