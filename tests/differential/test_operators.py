@@ -11,8 +11,15 @@ from goldnn.cases.generator import GRAPH, RECIPES, catalogue, generate, toleranc
 from goldnn.tflite import to_bytes
 from goldnn.tflite.table import READERS
 
-# The writer never emits these. The reader's own tests build their files and compare them with LiteRT.
-NEVER_WRITTEN = {"DENSIFY", "STABLEHLO_COMPOSITE", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN"}
+# The writer gives these as other operators, so the reader's own tests build their files.
+NEVER_WRITTEN = {
+    "BIDIRECTIONAL_SEQUENCE_LSTM",
+    "BIDIRECTIONAL_SEQUENCE_RNN",
+    "Convolution2DTransposeBias",
+    "DENSIFY",
+    "FAKE_QUANT",
+    "STABLEHLO_COMPOSITE",
+}
 OPERATORS = sorted({operator for operator, _ in catalogue()})
 RUNS_WITH_STATE = 3
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from goldnn.arithmetic import Array
 from goldnn.cases.generator.dice import Dice
-from goldnn.graph import Builder, Graph, Node, Origin, Quantization, Shape, State, Tensor
+from goldnn.graph import Graph, Node, Origin, Quantization, Shape, State, Tensor
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, real
 from goldnn.session import Session
 
@@ -27,8 +27,6 @@ TYPES = {
 # Results are seldom so much finer than their operands, and LiteRT refuses, aborts or overflows not far beyond.
 _MAX_GAIN = 50
 _FINEST = 2.0**-26  # in smaller steps, the 6 of RELU6 overflows 32 bits
-# Runtimes fill these operators' tables from the platform's C library, whose last bit decides a near tie.
-_FROM_LIBM = ("gelu", "elu", "exp", "log")
 
 
 class Draft(Dice):
@@ -110,17 +108,15 @@ class Draft(Dice):
         if not self.quantized:
             return self.apply(op, *inputs, **attributes)
         finest = max((t.scale for t in inputs if t and t.is_quantized), default=0) / _MAX_GAIN
-        out = self.fitted(self.preview(op, *inputs, **attributes), finest, onto_tie=op not in _FROM_LIBM)
+        out = self.fitted(self.preview(op, *inputs, **attributes), finest)
         return self.apply(op, *inputs, out=out, **attributes)
 
     def preview(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Array:
         """What the operator gives in real numbers."""
         reals = [t and (Tensor.constant(real(self.held(t))) if t.is_quantized else self.held(t)) for t in inputs]
-        builder = Builder()
-        builder.apply(op, *reals, out=Tensor(np.dtype(np.float32)), **attributes)
-        return _run(builder.nodes[0])[0]
+        return result_of(op, *reals, out=Tensor(np.dtype(np.float32)), **attributes)
 
-    def fitted(self, values: Array, finest: float = 0, onto_tie: bool = True) -> Tensor:
+    def fitted(self, values: Array, finest: float = 0) -> Tensor:
         """A tensor whose range is about that of these real values: a little saturation, or a little room."""
         out = Tensor(self.dtype)
         low, high = out.limits
@@ -128,7 +124,7 @@ class Draft(Dice):
         least, greatest = values.min(initial=0), values.max(initial=0)
         width = 2 * max(-least, greatest) if self.dtype == np.int16 else greatest - least
         scale = self.scale(max((width or 1) * self.magnitude(0.8, 1.8) / (high - low), finest, _FINEST))
-        if onto_tie and not self.dyadic and values.size and (steps := abs(self.rng.choice(values)) / scale) > 4:
+        if not self.dyadic and values.size and (steps := abs(self.rng.choice(values)) / scale) > 4:
             scale *= steps / (math.floor(steps) + 0.5)  # one element within float32's precision of a tie
         zero = np.clip(round((low + high - (least + greatest) / scale) / 2), low, high)
         out.quantization = Quantization(scale, 0 if self.dtype == np.int16 else zero)
@@ -146,6 +142,10 @@ class Draft(Dice):
 def like(x: Tensor) -> Tensor:
     """A new tensor with the same type and quantization."""
     return Tensor(x.dtype, None, x.quantization)
+
+
+def result_of(op: str, *constants: Tensor | None, out: Tensor, **attributes: Any) -> Array:
+    return _run(Node(op, constants, (out,), attributes))[0]
 
 
 def _run(node: Node) -> list[Array]:

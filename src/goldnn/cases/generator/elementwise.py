@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from goldnn.cases.generator.draft import Draft, Span, like
+from goldnn.cases.generator.draft import Draft, Span, like, result_of
 from goldnn.cases.generator.recipes import ANY, EIGHT_BIT, NUMERIC, QUANTIZED, REAL, recipe
 from goldnn.graph import Quantization, Tensor
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, centered, real
@@ -27,8 +27,23 @@ def _unary(op: str, d: Draft, x: Tensor) -> Tensor:
     return d.compute(op, x)
 
 
-for _name, _types in {"ABS": f"{SIGNED} int32", "HARD_SWISH": f"{EIGHT_BIT} float32", "ELU": "int8 float32"}.items():
-    recipe(_name, _types, links=True)(partial(_unary, _name.lower()))
+def _from_c_library(op: str, d: Draft, x: Tensor, **attributes: bool) -> Tensor:
+    """Runtimes fill a table from their platform's C library. Inputs whose result hangs on its last bits are replaced."""
+    if not d.quantized:
+        return d.apply(op, x, out=like(x), **attributes)
+    out = d.fitted(d.preview(op, x, **attributes))
+    nudged = (Quantization(out.scale * (1 + nudge), out.zero_point) for nudge in (-(2**-21), 2**-21))
+    above, below = (result_of(op, d.held(x), out=Tensor(d.dtype, None, each), **attributes) for each in nudged)
+    if (steady := d.values[x][above == below]).size:
+        d.values[x] = np.where(above == below, d.values[x], steady[0])
+    return d.apply(op, x, out=out, **attributes)
+
+
+recipe("ELU", "int8 float32")(partial(_from_c_library, "elu"))
+recipe("EXP", SIGNED, span=(-6, 3))(partial(_from_c_library, "exp"))
+recipe("LOG", SIGNED, span=POSITIVE)(partial(_from_c_library, "log"))
+recipe("ABS", f"{SIGNED} int32", links=True)(partial(_unary, "abs"))
+recipe("HARD_SWISH", f"{EIGHT_BIT} float32", links=True)(partial(_unary, "hard_swish"))
 for _name, _types, _span in [
     ("NEG", f"{SIGNED} int32 int64", None),
     ("SIGN", "float32 int32", None),
@@ -38,8 +53,6 @@ for _name, _types, _span in [
     ("SQUARE", "float32", None),
     ("SIN", "float32", None),
     ("COS", "float32", None),
-    ("EXP", SIGNED, (-6, 3)),
-    ("LOG", SIGNED, POSITIVE),
     ("SQRT", SIGNED, POSITIVE),
     ("RSQRT", SIGNED, POSITIVE),
     ("LOGICAL_NOT", "bool", None),
@@ -67,9 +80,9 @@ def tanh(d: Draft, x: Tensor) -> Tensor:
     return d.apply("tanh", x, out=with_range(d, -1, 1))
 
 
-@recipe("GELU", REAL, links=True)
+@recipe("GELU", REAL)
 def gelu(d: Draft, x: Tensor) -> Tensor:
-    return d.compute("gelu", x, approximate=d.chance())
+    return _from_c_library("gelu", d, x, approximate=d.chance())
 
 
 @recipe("LEAKY_RELU", REAL, links=True)

@@ -59,6 +59,17 @@ def segment_sum(d: Draft, x: Tensor) -> Tensor:
     return d.apply("segment_sum", x, d.either(d.ints(np.cumsum([0, *d.rng.integers(0, 2, x.shape[0] - 1)]))))
 
 
+def _segments(combine: str, d: Draft, x: Tensor) -> Tensor:
+    """An empty float segment would hold the type's limit, beside which any tolerance is too wide."""
+    count = -(-x.shape[0] // 4)
+    segments = d.rng.permutation(x.shape[0]) % count - (not x.is_float and d.chance())
+    return d.apply("segment_reduce", x, d.either(d.ints(segments)), d.ints(count), combine=combine)
+
+
+for _name, _combine in {"SUM": "add", "PROD": "multiply", "MAX": "maximum", "MIN": "minimum"}.items():
+    recipe(f"UNSORTED_SEGMENT_{_name}", "float32 int32", span=(-9, 9))(partial(_segments, _combine))
+
+
 @recipe("REVERSE_SEQUENCE", "uint8 int16 float32 int32 int64", (2, 4))
 def reverse_sequence(d: Draft, x: Tensor) -> Tensor:
     axis, batch_axis = d.sample(range(x.rank), 2)

@@ -129,6 +129,11 @@ def mirror_pad(d: Draft, x: Tensor) -> Tensor:
     return d.apply("pad", x, _pads(d, tuple(size - (mode == "reflect") for size in x.shape)), mode=mode)
 
 
+@recipe("DILATE", NUMERIC)
+def dilate(d: Draft, x: Tensor) -> Tensor:
+    return d.apply("dilate", x, d.ints([d.pick(1, 1, 2, 3) for _ in x.shape]), d.random((), like=x))
+
+
 @recipe("SLICE", ANY, (1, 5), links=True)
 def slice_(d: Draft, x: Tensor) -> Tensor:
     begin = [d.pick(0, d.between(0, size - 1)) for size in x.shape]
