@@ -135,7 +135,7 @@ class EmulatedAvxVnni(AvxVnni):
 class EmulatedAvx512Vnni(Avx512Vnni):
     """A CPU without AVX-512 also lacks its packing and rounding, so those take their plain forms too."""
 
-    dot, narrow, rounds_down = Target.dot, Target.narrow, False
+    dot, narrow, narrow_floats, rounds_down = Target.dot, Target.narrow, Target.narrow_floats, False
 
 
 @pytest.mark.skipif(TARGETS["avx2"] not in HOST_TARGETS, reason="needs AVX2")

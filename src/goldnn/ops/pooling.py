@@ -22,9 +22,12 @@ def _pool_shape(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> S
 
 
 def _reduce(function: np.ufunc, window: Window, values: Array, fill: float, **options: Any) -> Array:
-    taps = tuple(range(-1 - len(window.kernel), -1))
-    reduced: Array = function.reduce(window.trimmed().patches(values, fill), taps, **options)
-    return reduced
+    """One axis at a time, which takes the sum of the window's sides in place of their product."""
+    window = window.trimmed()
+    for axis in range(len(window.size)):
+        patches = window.along(axis, values.shape[1:-1]).patches(values, fill)
+        values = function.reduce(patches, tuple(range(-1 - len(window.size), -1)), **options)
+    return values
 
 
 def _sums(window: Window, values: Array) -> Array:

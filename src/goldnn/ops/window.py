@@ -1,7 +1,7 @@
 """The geometry of a window that slides over the spatial axes of a channels-last tensor."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -56,6 +56,15 @@ class Window:
             pads.append((before, max((count - 1) * s + span - n - before, 0)))
             output.append(count)
         return Window(size, kernel, stride, dilation, tuple(pads), tuple(output))
+
+    def along(self, axis: int, size: Shape) -> "Window":
+        """Over a tensor of this size: the same on one axis, and a single cell on the others."""
+
+        def only(own: tuple[Any, ...], others: tuple[Any, ...]) -> tuple[Any, ...]:
+            return (*others[:axis], own[axis], *others[axis + 1 :])
+
+        kernel, stride, dilation = (only(own, (1,) * len(size)) for own in (self.kernel, self.stride, self.dilation))
+        return Window(size, kernel, stride, dilation, only(self.pads, ((0, 0),) * len(size)), only(self.output, size))
 
     def trimmed(self) -> "Window":
         """Without the outer taps that fall in the padding at every position. Its dilation must be 1."""

@@ -74,6 +74,7 @@ def _check_arity(node: Node) -> None:
     if len(named) == len(op.operand_parameters):
         require(len(node.inputs) <= len(named), f"it has {len(node.inputs)} inputs, where it takes {len(named)}")
     require(node.outputs, "it has no output")
+    require(node.operands or op.family is None, "it has no input")
     for position, tensor in enumerate(node.inputs):
         if tensor is None and "None" not in str(op.operand(position).annotation):
             raise ModelError(f"its input {op.operand(position).name!r} cannot be omitted")

@@ -121,7 +121,7 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
         with k.loop(first_tile, stop_tile) as tile:
             src_offset, dst_offset, mask_offset, top = tiles.row(tile.index, 4)
             corner, results, tile_masks = src + src_offset, dst + dst_offset, masks + mask_offset
-            outside = {
+            inside = {
                 start: (tile_masks + n * width * mask_type.itemsize).load(mask_type, width) < 0
                 for n, start in enumerate(d.masked)
             }
@@ -133,7 +133,7 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
                     rows[y] = (corner + src_pitch * y).unless((top + y).astype(np.uint64) >= height, blank_row)
                 if (y, start) not in strips:
                     taps = _gather_taps(d, rows[y], start)
-                    strips[y, start] = untyped(np.where(outside[start], blank, taps)) if start in outside else taps
+                    strips[y, start] = untyped(np.where(inside[start], taps, blank)) if start in inside else taps
                 return strips[y, start]
 
             # Down each group of columns, so that a strip serves all its rows while it is in a register.
@@ -153,7 +153,7 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
                         (place + (first + n) * lanes * d.stage.result.itemsize).store(packed)
                     place += dst_pitch
     window = "x".join(map(str, t.kernel))
-    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.width}_{d.stage.name}", dot)
+    return k.finish(f"depthwise_{dot.name}_{window}s{t.stride[1]}_{t.rows}x{t.width}_{d.stage.method}", dot)
 
 
 def _gather_taps(d: Depthwise, row: Pointer, start: int) -> Value:

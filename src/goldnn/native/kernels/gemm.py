@@ -77,7 +77,7 @@ def gemm_kernel(g: Gemm) -> Kernel:
                         g, results, n * lanes // g.block, output.results(sums[n : n + output.group], parameters, limits)
                     )
                 results += plane
-    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.channels}{'_split' * (g.split > 1)}_{g.stage.name}", g.dot)
+    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.channels}{'_split' * (g.split > 1)}_{g.stage.method}", g.dot)
 
 
 def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list[Value]:

@@ -12,7 +12,7 @@ from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
 
-Method = Literal["none", "floats", "high", "even", "away", "rule"]
+Method = Literal["none", "fma", "fma16", "floats", "high", "even", "away", "rule"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,9 @@ class Stage:
     """How sums are rescaled; lowering/requantize.py chooses the method and proves it exact.
 
     none    they are the results
-    floats  floor(x * high + (x * low + nudge)), with the multiply-adds rounded down; `low` may be absent
+    fma     the low bits of x * slope + addend, with the bits of x read as a float; below `edge`, x first jumps
+    fma16   the same, where it is known to fit in 16 bits
+    floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
     high    ((x << boost) * multiplier + nudge) >> 32 >> shift
     even    x * factor + offset in float32, to the nearest whole number, ties to even
     away    x * factor in the factor's precision, ties away from zero
@@ -37,10 +39,6 @@ class Stage:
     rule: Rule | None = None
     zero_point: int = 0
     """Both only for the method `rule`."""
-
-    @property
-    def name(self) -> str:
-        return "float" if self.method == "floats" and "low" not in dict(self.parameters) else self.method
 
     def table_bytes(self, lanes: int) -> int:
         return lanes * sum(dtype.itemsize for _, dtype in self.parameters)
@@ -73,7 +71,9 @@ class Output:
         """At most `group` vectors of sums of the same channels, as one vector of stored results."""
         stage, (zero_point, *bounds) = self.stage, limits
         scaled = [self._rescale(x, parameters) for x in sums]
-        if stage.result.itemsize < 4:
+        if stage.method.startswith("fma"):
+            packed = self.target.narrow_floats(scaled, stage.result, fit_in_words=stage.method == "fma16")
+        elif stage.result.itemsize < 4:
             offset = zero_point.view(np.int16) if stage.offsets else None
             packed = self.target.narrow(scaled, offset, stage.result)
         else:
@@ -86,10 +86,16 @@ class Output:
 
     def _rescale(self, x: Any, p: dict[str, Value]) -> Any:
         target = self.target
+        if self.stage.method.startswith("fma"):
+            addend: Any = p["addend"]
+            if "edge" in p:
+                negative = x < p["edge"]
+                x, addend = np.where(negative, x + p["jump"], x), np.where(negative, p["negative"], addend)
+            return x.view(np.float32).intrinsic("fma", p["slope"], addend).view(np.int32)
         if self.stage.method == "floats":
             nudge: Any = np.where(x < 0, p["negative"], p["nudge"]) if "negative" in p else p["nudge"]
             real = x.astype(np.float32)
-            fraction = target.multiply_add_down(real, p["low"], nudge) if "low" in p else nudge
+            fraction = target.multiply_add_down(real, p["low"], nudge)
             return target.floor_to_int(target.multiply_add_down(real, p["high"], fraction))
         if self.stage.method == "high":
             boosted = x * p["boost"] if "boost" in p else x

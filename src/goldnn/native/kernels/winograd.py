@@ -73,4 +73,4 @@ def output_kernel(target: Target, stage: Stage, sums: np.dtype[Any]) -> Kernel:
             for n in range(0, 4, step):
                 results = output.results(totals[n : n + step], parameters, limits)
                 (corner + pitch * (n // 2) + n % 2 * target.lanes * stage.result.itemsize).store(results)
-    return k.finish(f"winograd_output_{stage.name}")
+    return k.finish(f"winograd_output_{stage.method}")

@@ -91,7 +91,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
     patterns: dict[bytes, int] = {}
     pattern_of = np.array([patterns.setdefault(pattern.tobytes(), len(patterns)) for pattern in outside])
     distinct = outside[np.unique(pattern_of, return_index=True)[1]][:, needs_mask]
-    masks = -distinct.repeat(block, axis=3).astype(f"i{src.layout.itemsize}")
+    masks = distinct.repeat(block, axis=3).astype(f"i{src.layout.itemsize}") - 1
     tiles = plan.table(
         ((images * height + tops) * width + lefts) * src.layout.pixel_bytes,
         ((images * out_height + rows) * out_width + columns) * dst.layout.pixel_bytes,

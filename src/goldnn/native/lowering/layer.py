@@ -112,8 +112,9 @@ def _integer_stage(target: Target, node: Node, sums: Sums, output: Encoding) -> 
     decline_unless(not rule.wraps, "its results wrap around")
     bounds = clamp_bounds(out, node.attributes.get("clamp", NO_CLAMP), node.rule)
     method, parameters = choose_method(target, output_rescale(x, weights, out, rule), sums, out, bounds)
-    # What is left to add. A rule that rounds after adding the zero point has done that already.
+    # What is left to add. Some methods have added the zero point already, or the encoding's offset too.
     zero_point = output.offset + (0 if method == "rule" or "offset" in parameters else out.zero_point)
+    zero_point *= not method.startswith("fma")
     (low, high), full = (bound + output.offset for bound in bounds), np.iinfo(output.dtype)
     types = tuple((name, np.dtype(np.int32) if name == "start" else value.dtype) for name, value in parameters.items())
     traced = (rule, out.zero_point) if method == "rule" else ()

@@ -8,13 +8,15 @@ from goldnn.arithmetic import Array, Rescale
 from goldnn.arithmetic.rescale import Line
 from goldnn.graph import Tensor
 from goldnn.native.kernels.output import Method
+from goldnn.native.layout import Encoding
+from goldnn.native.lowering.single_fma import find_constants
 from goldnn.native.plan import decline_unless
 from goldnn.native.targets import Target
 
 Parameters = dict[str, Array]
 
-MIN_PIXELS_TO_SEARCH = 100
-"""With fewer, saving an instruction for each vector would not repay the search."""
+CHANNELS_PER_PIXEL = 8
+"""With more, the search for each channel's constants would not be repaid."""
 
 
 class Sums(NamedTuple):
@@ -66,6 +68,10 @@ def choose_method(
         if rescale.rule.formula in ("float64", "float32-away"):
             return "away", {**start, "factor": factor}
         if not rescale.rule.in_float and np.abs(line.nudge >> line.shift).max() < 2**29:
+            if target.fuses and (sums.peak * factor).max() < 2**21 and CHANNELS_PER_PIXEL * sums.pixels >= len(factor):
+                offset = out.zero_point + Encoding.for_dot(out, target).offset
+                if parameters := find_constants(line, sums.start, sums.spread, low, high, offset):
+                    return "fma16" if (sums.peak * factor).max() < 2**15 - 2**10 else "fma", parameters
             if target.rounds_down and (parameters := _in_floats(line, sums, low, high)):
                 return "floats", parameters
             if parameters := _in_high_half(line, sums):
@@ -115,42 +121,8 @@ def _in_floats(line: Line, sums: Sums, low: int, high: int) -> Parameters | None
     if not (holds | dead).all() or sums._replace(start=start).peak.max() >= 2**31:
         return None
     numbers = np.where(dead, [0 * top, 2.0**-32 * steps_up, top, top], numbers)
-    if sums.pixels >= MIN_PIXELS_TO_SEARCH and (single := _in_one_float(numbers, low, high)):
-        return {"start": start, **single}
     upper, lower, nudge, negative = numbers.astype(np.float32)
     return {"start": start, "high": upper, "low": lower, **_nudges(nudge, negative)}
-
-
-def _in_one_float(numbers: Array, low: int, high: int) -> Parameters | None:
-    """The same with one multiply-add, if some float32 line steps up at the very same sums in every channel.
-
-    Both lines only rise, so it is enough that they agree on both sides of each step. A multiplier cut to 24 bits
-    usually leaves room for that while it is above 2^-8 or so, as it is in shallow layers, where the saving counts.
-    """
-    live, found = numbers[0] > 0, np.array([numbers[0] + numbers[1], *numbers[2:]])
-    _, each, which = np.unique(found[0, live] + 1j * found[1, live], return_index=True, return_inverse=True)
-    slopes, *nudges = found[:, live][:, each, None]
-    if not (live.any() and 0 < high - low < 256 and slopes.min() > 2**-14 and slopes.max() < 1):
-        return None
-    # The steps up to 0 are taken by negative sums, which may have a nudge of their own.
-    levels = np.arange(low + 1.0, high + 1)
-    sides = [levels] if (nudges[0] == nudges[1]).all() else [levels[levels > 0], levels[levels <= 0]]
-    chosen, pending = np.array([slopes, *nudges], np.float32)[..., 0], np.arange(len(each))
-    for ulps in (0, 1, -1, 2, -2):
-        slope, fits = (slopes[pending].astype(np.float32).view(np.int32) + ulps).view(np.float32), True
-        chosen[0, pending] = slope[:, 0]
-        for row, (steps, nudge) in enumerate(zip(sides, nudges, strict=False), 1):
-            if steps.size:
-                # Every product here has at most 53 bits, so double is exact, and so is the quotient's ceiling.
-                needs = steps - np.ceil((steps - nudge[pending]) / slopes[pending]) * slope
-                least, beyond = needs.max(axis=1), needs.min(axis=1) + slope[:, 0]
-                chosen[row:, pending] = middle = ((least + beyond) / 2).astype(np.float32)
-                fits = fits & (least <= middle) & (middle < beyond) & (0 <= middle) & (middle < 1)
-        if not (pending := pending[~np.asarray(fits)]).size:
-            found[:, live] = chosen[:, which]
-            slope, nudge, negative = found.astype(np.float32)
-            return {"high": slope, **_nudges(nudge, negative)}
-    return None
 
 
 def _in_high_half(line: Line, sums: Sums) -> Parameters | None:

@@ -49,7 +49,10 @@ def softmax(plan: Plan, node: Node) -> None:
     axis = node.attributes["axis"] % x.rank
     decline_unless(set(x.shape[axis + 1 :]) <= {1}, "it does not work along the last axis")
     form, length = integer_softmax(x, out, node.rule, beta), x.shape[axis]
-    decline_unless(form or (x.dtype == out.dtype == np.float32 and beta >= 0), "it has no kernel for these types")
+    decline_unless(
+        form or (x.dtype == out.dtype == node.rule.precision == np.float32 and beta >= 0),
+        "it has no kernel for these types",
+    )
 
     def in_integers(_: KernelBuilder, row: Row, results: Pointer) -> None:
         assert form is not None

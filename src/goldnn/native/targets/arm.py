@@ -12,6 +12,7 @@ class Neon(Target):
     """LLVM finds SMLAL, SQXTN and the rest in the plain forms."""
 
     architecture = "aarch64"
+    fuses = True
     registers = 26  # LLVM loads well ahead of SMLAL, and would spill a larger tile
     byte_dot = word_dot = _WORDS
 

@@ -27,6 +27,9 @@ class Dot(NamedTuple):
         return "f32" if self.inputs.kind == "f" else "".join(f"{t.kind}{8 * t.itemsize}" for t in self[:2])
 
 
+WHOLE_FLOAT = 3 * 2**22
+"""Floats near this are whole numbers, and their low bits are their distance from it."""
+
 FLOATS = Dot(np.dtype(np.float32), np.dtype(np.float32), 1)
 WORD_PAIRS = Dot(np.dtype(np.int16), np.dtype(np.int16), 2)
 
@@ -48,6 +51,8 @@ class Target:
     byte_dot: ClassVar[Dot] = WORD_PAIRS
     """For 8-bit tensors, which are kept in its input type between layers."""
     word_dot: ClassVar[Dot] = WORD_PAIRS
+    fuses: ClassVar[bool] = False
+    """Whether it has a fused multiply-add."""
     rounds_down: ClassVar[bool] = False
     """Whether it has `multiply_add_down` and `floor_to_int`."""
 
@@ -69,6 +74,11 @@ class Target:
             words = words.intrinsic("sadd.sat", offset.shuffle([0] * words.lanes))
         narrowed: Value = np.clip(words, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
         return narrowed
+
+    def narrow_floats(self, vectors: Sequence[Value], dtype: np.dtype[Any], fit_in_words: bool) -> Value:
+        """The same with no offset, for lanes that hold their numbers as floats, with WHOLE_FLOAT added."""
+        bits = int(np.float32(WHOLE_FLOAT).view(np.int32))
+        return self.narrow([vector - bits for vector in vectors], None, dtype)
 
     def multiply_high(self, x: Value, m: Value, addend: Value, negative_addend: Value | None) -> Value:
         """(x * m + addend) >> 32 for int32 factors, with another int64 addend where the product is negative."""

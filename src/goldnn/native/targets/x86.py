@@ -19,6 +19,7 @@ class Avx2(Target):
     architecture = "x86_64"
     tuning = ("+fast-dpwssd", "+fast-variable-crosslane-shuffle", "+fast-variable-perlane-shuffle", "+fast-gather")
     lanes = 8
+    fuses = True
 
     def _pack(self, name: str, a: Value, b: Value, dtype: DTypeLike) -> Value:
         callee = f"llvm.x86.avx2.{name}" if self.lanes == 8 else f"llvm.x86.avx512.{name}.512"
@@ -76,6 +77,19 @@ class Avx512Vnni(AvxVnni):
     lanes = 16
     registers = 32
     rounds_down = True
+
+    def narrow_floats(self, vectors: Sequence[Value], dtype: np.dtype[Any], fit_in_words: bool) -> Value:
+        if not fit_in_words:
+            return super().narrow_floats(vectors, dtype, fit_in_words)
+        function, words = vectors[0].function, []
+        even = function.constant(range(0, 64, 2), np.int16)
+        for start in range(0, len(vectors), 2):
+            a, b = (vector.view(np.int16) for vector in (vectors[start], vectors[start : start + 2][-1]))
+            words.append(function.call("llvm.x86.avx512.vpermi2var.hi.512", np.int16, 32, a, even, b))
+        if dtype.itemsize == 2:
+            return words[0].part(0, 16 * len(vectors))
+        packed = self._pack("packuswb", words[0], words[-1], dtype).view(np.int64)
+        return packed.shuffle([0, 2, 4, 6, 1, 3, 5, 7]).view(dtype).part(0, 16 * len(vectors))
 
     def multiply_add_down(self, a: Value, b: Value, c: Value) -> Value:
         return a.function.call("llvm.x86.avx512.vfmadd.ps.512", np.float32, 16, a, b, c, _ROUND_DOWN)
