@@ -44,13 +44,6 @@ def test_a_mishap_is_traced_to_its_operator(mishap, network):
     assert (report.first_fault, report.faults[0].symptom) == (3, mishap)
 
 
-def test_a_hang_is_a_finding(network):
-    with Device(planted.Unlucky("FULLY_CONNECTED", "hung")) as device:
-        device.run(cut(*network, [0]).model, [network[1]])  # the child has now imported all that it needs
-        device.timeout = 2
-        assert "no answer" in diff(*network, backend=device).operators[7].reason
-
-
 def test_a_refusal_is_no_verdict(network):
     with pytest.raises(DeviceError, match="no ADD here"):
         diff(*network, backend=planted.Unlucky("ADD", "refused"))

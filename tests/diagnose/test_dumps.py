@@ -7,6 +7,7 @@ from planted_faults import FAULTS, FORMATS, Format, can_have, device_tensors
 import goldnn
 from goldnn.data import random_input
 from goldnn.diagnose import assert_matches, diff
+from goldnn.graph import Builder, Tensor
 
 
 def by_index(shown, only=None):
@@ -117,6 +118,17 @@ def test_bytes_printed_without_their_sign_and_stray_files(network, tmp_path):
     (folder / "log.txt").write_text("All is well.")
     report = diff(graph, x, dumps=folder)
     assert (report.verdict, len(report.compared), report.notes) == ("identical", 8, ["Not used: log.txt."])
+
+
+def test_a_tensor_and_its_dequantized_twin_each_get_their_dump(network):
+    graph, x = network
+    builder = Builder()
+    builder.nodes = [*graph.nodes]
+    floats = builder.apply("convert", graph.outputs[0], out=Tensor(np.float32, index=99))
+    graph = builder.graph(graph.inputs, [floats])
+    *_, stored, real = device_tensors(graph, [x], arithmetic="litert").values()
+    report = diff(graph, x, dumps={"a": real, "b": stored})
+    assert (report.verdict, [match.tensor.dtype for match in report.matches]) == ("identical", [np.float32, np.int8])
 
 
 def test_a_tensor_that_is_dumped_twice_counts_once(network, tmp_path):

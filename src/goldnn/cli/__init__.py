@@ -4,6 +4,7 @@ Each command is a module whose `command` is a function, or a `typer.Typer` if it
 import NumPy and the rest of goldnn inside their functions, so that `--help` stays quick.
 """
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -55,6 +56,8 @@ def _application(names: Sequence[str]) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command line and give its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may have letters that the terminal lacks
     try:
         _application([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)(arguments, prog_name="goldnn")
     except goldnn.Error as error:

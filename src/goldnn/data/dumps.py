@@ -52,6 +52,11 @@ class Dump:
     def is_whole(self) -> bool:
         return self.values.dtype.kind != "f" or bool((self.values == np.rint(self.values)).all())
 
+    @cached_property
+    def _reach_as_int32(self) -> int:
+        integers = self.values.view("<i4")
+        return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
+
     def fits(self, tensor: Tensor, shape: Shape) -> bool:
         """Whether it has the right size. Raw values have the tensor's own type, or 32 bits."""
         widths = (tensor.dtype.itemsize, 4) if self.form == "raw" else (1,)
@@ -86,6 +91,18 @@ class Dump:
         moved = [axis for axis in orders[chosen] if shape[axis] > 1]
         return "model" if moved == sorted(moved) else chosen
 
+    def is_real(self, tensor: Tensor, shape: Shape, convention: Convention) -> bool:
+        """Whether it is taken as dequantized."""
+        return self._numbers(tensor, shape, convention)[1]
+
+    def strain(self, tensor: Tensor, shape: Shape, convention: Convention) -> float:
+        """0 if it holds the tensor's stored values; else 1, plus how far its real ones lie from whole steps."""
+        numbers, is_real = self._numbers(tensor, shape, convention)
+        if not (is_real and tensor.quantization) or tensor.quantization.per_channel:
+            return float(is_real)
+        steps = np.nan_to_num(numbers.astype(np.float64), posinf=0, neginf=0).clip(-1e30, 1e30) / tensor.scale
+        return 1 + float(abs(steps - np.rint(steps)).mean())
+
     def reading(self, tensor: Tensor, shape: Shape, convention: Convention) -> str:
         """In words, how `read` takes it."""
         numbers, is_real = self._numbers(tensor, shape, convention)
@@ -104,10 +121,9 @@ class Dump:
         if self.values.size == math.prod(shape) * tensor.dtype.itemsize:
             return self.values.view(tensor.dtype), False
         # The bits of a float32 that is not zero are those of an integer beyond 2^23.
-        integers = self.values.view("<i4")
-        is_small = integers.min() > -(2**23) and integers.max() < 2**23
-        if is_small and not tensor.is_float and (integers.any() or not convention.dequantized):
-            return integers, False
+        reach = self._reach_as_int32
+        if not tensor.is_float and reach < 2**23 and (reach or not convention.dequantized):
+            return self.values.view("<i4"), False
         return self.values.view("<f4"), tensor.is_quantized
 
 

@@ -12,7 +12,7 @@ from goldnn.diagnose.measures import Allowance
 from goldnn.diagnose.naming import Pairs
 from goldnn.diagnose.replay import Replay, as_stored, run_nodes
 from goldnn.errors import Error
-from goldnn.graph import Tensor
+from goldnn.graph import Tensor, Unknown
 
 ALIKE = 0.35
 NEARLY_SAME = 0.1
@@ -53,7 +53,7 @@ class Matching:
         self.pairs: Pairs = {}
         self.shown: dict[Tensor, Array] = {}
         self._free = dict.fromkeys(dumps)
-        self._samples: dict[tuple[Dump, Tensor], Array] = {}
+        self._samples: dict[tuple[object, ...], Array] = {}
         for dump, (tensor, how) in named.items():
             self._pair(dump, tensor, how)
         self._candidates = {dump: self._fitting(dump, replay.writers) for dump in self._free}
@@ -84,13 +84,7 @@ class Matching:
     def finish(self) -> None:
         """Match the rest by size, so that no fault goes unseen for being unlike its tensor."""
         self._set_aside(self.replay.graph.inputs, ALIKE)
-        for dump in list(self._free):  # a device may write a tensor twice, as integers and dequantized
-            if any(
-                _distance(self._seen(dump, t), _sample(self.shown[t])) == 0
-                for t in self._candidates[dump]
-                if t in self.shown
-            ):
-                del self._free[dump]
+        self._free = dict.fromkeys(dump for dump in self._free if not self._is_second_copy(dump))
         if guesses := sorted(self._open_pairs(), key=lambda entry: entry[0]):
             self._pair_in_turn(guesses, "size")
             self._follow()
@@ -109,10 +103,9 @@ class Matching:
         return dump.read(tensor, self.replay.golden[tensor].shape, self.convention)
 
     def _fitting(self, dump: Dump, tensors: Iterable[Tensor]) -> list[Tensor]:
-        sized = [
-            tensor for tensor in tensors if dump.values.size and dump.fits(tensor, self.replay.golden[tensor].shape)
-        ]
-        return [tensor for tensor in sized if dump.states(self.replay.golden[tensor].shape)] or sized
+        golden = self.replay.golden
+        sized = [tensor for tensor in tensors if dump.values.size and dump.fits(tensor, golden[tensor].shape)]
+        return [tensor for tensor in sized if dump.states(golden[tensor].shape)] or sized
 
     def _pair(self, dump: Dump, tensor: Tensor, how: str) -> None:
         self.pairs[dump] = tensor, how
@@ -121,9 +114,11 @@ class Matching:
             self.shown[tensor] = self.read(dump, tensor)
 
     def _seen(self, dump: Dump, tensor: Tensor) -> Array:
-        if (dump, tensor) not in self._samples:
-            self._samples[dump, tensor] = _sample(self.read(dump, tensor))
-        return self._samples[dump, tensor]
+        shape = self.replay.golden[tensor].shape
+        scaling = tensor.quantization if dump.is_real(tensor, shape, self.convention) else None
+        if (key := (dump, tensor.dtype, shape, scaling)) not in self._samples:
+            self._samples[key] = _sample(self.read(dump, tensor))
+        return self._samples[key]
 
     def _gap(self, dump: Dump, tensor: Tensor) -> float:
         return _distance(self._seen(dump, tensor), self._expected[tensor]) if tensor in self._expected else 1.0
@@ -145,14 +140,28 @@ class Matching:
                     self._pair(dump, tensor, "content")
                     break
 
+    def _is_second_copy(self, dump: Dump) -> bool:
+        """A device may write a tensor in two forms. The same form twice may be an operator that did nothing."""
+        return any(
+            tensor in self._candidates[dump]
+            and (first.form, first.values.dtype, first.values.size) != (dump.form, dump.values.dtype, dump.values.size)
+            and np.array_equal(self._seen(dump, tensor), self._seen(first, tensor))
+            for first, (tensor, _) in self.pairs.items()
+        )
+
     def _follow(self) -> None:
         """Run the model on what is matched, and match on the way what is right but for rounding."""
 
         def claim(tensor: Tensor, expected: Array) -> None:
-            self._expected[tensor] = _sample(expected)
-            if dump := min(self._offered(tensor), key=lambda dump: self._gap(dump, tensor), default=None):
-                actual, allowance = self.read(dump, tensor), Allowance.of_rounding(tensor, [], None)
-                if actual.shape == expected.shape and not allowance.exceeded(actual, expected).any():
+            sample = self._expected[tensor] = _sample(expected)
+            if (offered := self._offered(tensor)) and expected.shape == self.replay.golden[tensor].shape:
+                gaps = abs(np.array([self._seen(dump, tensor) for dump in offered]) - sample)
+                largest = gaps.max(axis=1)
+                near = np.flatnonzero(largest <= max(largest.min(), tensor.is_quantized))
+                # A tensor that converts this one has the same content, and needs its own dump.
+                strains = [round(offered[n].strain(tensor, expected.shape, self.convention), 1) for n in near]
+                dump = offered[near[np.lexsort([gaps[near].sum(axis=1), strains])[0]]]
+                if not Allowance.of_rounding(tensor, [], None).exceeded(self.read(dump, tensor), expected).any():
                     self._pair(dump, tensor, "content")
 
         self._expected: dict[Tensor, Array] = {}
@@ -209,7 +218,7 @@ class Matching:
         start = steps.index(self.replay.writers[tensor]) + 1
         changed, nearest = {tensor: as_stored(self.read(dump, tensor), tensor)}, np.inf
         readers = (step for step in steps[start:] if not changed.keys().isdisjoint(step.inputs))
-        with suppress(Error, LookupError):
+        with suppress(Error, Unknown):  # the run may have ended before these operands
             for step in islice(readers, lookahead):
                 values = run_nodes(step.nodes, self._known | changed, self.replay.profile)
                 for result in step.outputs:

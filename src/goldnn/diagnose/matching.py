@@ -35,7 +35,7 @@ def match(
         tried = _under_best_convention(replays, wanted, pairs, layout)
         if best is None or tried.score > best.score + 0.5:
             best, named = tried, pairs
-        if best.is_perfect or best.score > len(best.shown) / 2:
+        if _fitting(best.replay, named) == named and (best.is_perfect or best.score > len(best.shown) / 2):
             break
     assert best is not None
     _require_fit(best.replay, named)
