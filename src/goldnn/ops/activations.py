@@ -74,10 +74,15 @@ def _squashed(
     interpolated: Callable[[Array, int, int], Array],
     fixed_point: Callable[[Array, int], Array],
     bits: int,
+    powers: tuple[int, ...],
 ) -> Array:
-    """An S-shaped function in one of its three forms. The fixed-point one gives `bits` bits of fraction."""
+    """An S-shaped function in one of its three forms. The fixed-point one gives `bits` bits of fraction.
+
+    The interpolated one takes a scale that is close to 2^-n, for n among `powers`, to be exactly that.
+    """
     if rule.formula == "interpolated" and are_symmetric_int16(x, out) and math.isclose(out.scale, 2**-15, rel_tol=1e-3):
-        return interpolated(x.data, *tables.sigmoid_argument(x.scale)).astype(out.dtype)
+        scale = next((2.0**-n for n in powers if abs(math.log2(x.scale) + n) < 1e-3), x.scale)
+        return interpolated(x.data, *tables.sigmoid_argument(scale)).astype(out.dtype)
     if not (rule.in_fixed_point and are_narrow(x, out) and out.dtype.itemsize == 1):
         return apply(function, x, out, rule)
     mantissa, exponent = split_multiplier(x.scale * 2**27)
@@ -113,12 +118,14 @@ def _tanh(x: Tensor) -> Function:
 
 @operator(like_first, family="logistic", elementwise=True)
 def logistic(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return _squashed(x, out, rule, _logistic(x), tables.interpolated_logistic, transcendental.logistic, bits=8)
+    return _squashed(
+        x, out, rule, _logistic(x), tables.interpolated_logistic, transcendental.logistic, bits=8, powers=(12,)
+    )
 
 
 @operator(like_first, family="tanh", elementwise=True)
 def tanh(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return _squashed(x, out, rule, _tanh(x), tables.interpolated_tanh, transcendental.tanh, bits=7)
+    return _squashed(x, out, rule, _tanh(x), tables.interpolated_tanh, transcendental.tanh, bits=7, powers=(11, 12))
 
 
 def _hard_swish_in_16_bits(x: Tensor, out: Tensor) -> Array:
