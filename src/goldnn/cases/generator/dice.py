@@ -23,6 +23,7 @@ class Dice:
         self.rng = np.random.default_rng([seed, zlib.crc32(subject.encode()), attempt])
         self.dyadic = self.chance(0.4)
         """Scales are powers of two, or three times one, so that results often land exactly on a tie."""
+        self._nearly_dyadic = self.chance(0.15)
 
     def chance(self, probability: float = 0.5) -> bool:
         return bool(self.rng.random() < probability)
@@ -66,7 +67,11 @@ class Dice:
         return tuple(self.pick(size, size, 1) for size in shape[self.between(0, len(shape)) :])
 
     def scale(self, near: float) -> float:
-        return 2.0 ** round(math.log2(near)) * self.pick(1, 1, 1, 0.75) if self.dyadic else near
+        power = 2.0 ** round(math.log2(near))
+        if self.dyadic:
+            return power * self.pick(1, 1, 1, 0.75)
+        # Runtimes have shortcuts for powers of two, and take a scale that is close to one for the real thing.
+        return power * (1 + self.rng.uniform(-1e-3, 1e-3)) if self._nearly_dyadic else near
 
     def zero_point(self, low: int, high: int) -> int:
         return self.pick(low, high, (low + high + 1) // 2, *(self.between(low, high) for _ in range(4)))

@@ -24,9 +24,9 @@ TYPES = {
     "float16": "float32",
 }
 
-# Results are seldom so much finer than their operands, and LiteRT refuses, aborts or overflows not far beyond.
+# Results are seldom so much finer than their operands, or so fine at all, and LiteRT aborts or overflows not far beyond.
 _MAX_GAIN = 50
-_FINEST = 2.0**-26  # in smaller steps, the 6 of RELU6 overflows 32 bits
+_FINEST = 2.0**-21
 
 
 class Draft(Dice):

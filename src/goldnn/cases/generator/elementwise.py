@@ -28,7 +28,7 @@ def _unary(op: str, d: Draft, x: Tensor) -> Tensor:
 
 
 def _from_c_library(op: str, d: Draft, x: Tensor, **attributes: bool) -> Tensor:
-    """Runtimes fill a table from their platform's C library. Inputs whose result hangs on its last bits are replaced."""
+    """A table comes from the platform's C library, so inputs whose result hangs on its last bits are replaced."""
     if not d.quantized:
         return d.apply(op, x, out=like(x), **attributes)
     out = d.fitted(d.preview(op, x, **attributes))
