@@ -88,7 +88,7 @@ def main():
     start = time.perf_counter()
     for _ in range(1000):
         session.run(inputs[0])
-    print(f"One run takes {1000 * (time.perf_counter() - start):.0f} microseconds.")
+    print(f"One run takes {1000 * (time.perf_counter() - start):.1f} microseconds.")
     return 0 if is_exact else 1
 
 

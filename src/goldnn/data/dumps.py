@@ -100,8 +100,9 @@ class Dump:
         numbers, is_real = self._numbers(tensor, shape, convention)
         if not (is_real and tensor.quantization) or tensor.quantization.per_channel:
             return float(is_real)
-        steps = np.nan_to_num(numbers.astype(np.float64), posinf=0, neginf=0).clip(-1e30, 1e30) / tensor.scale
-        return 1 + float(abs(steps - np.rint(steps)).mean())
+        with np.errstate(all="ignore"):
+            steps = numbers.astype(np.float64) / tensor.scale
+            return 1 + float(np.nan_to_num(abs(steps - np.rint(steps)), nan=0.5).mean())
 
     def reading(self, tensor: Tensor, shape: Shape, convention: Convention) -> str:
         """In words, how `read` takes it."""
