@@ -92,6 +92,7 @@ def profile(session: Session, inputs: Sequence[Array], runs: int = 30) -> Iterat
         else:
             part.run_on(values)
             each = time_steps(part, part.operands(values), runs).tolist()
-            for step, took, shares in zip(part.image.calls, each, part.steps[:, 3].tolist(), strict=True):
+            for step, took in zip(part.image.calls, each, strict=True):
+                shares = part.pace.threads if step.is_shared else 1
                 peak = peak_rate(part.target, step.kernel.dot) * shares if step.kernel.dot else None
                 yield Timing(step.node.origin if step.node else None, step.kernel.name, took, step.multiply_adds, peak)

@@ -15,6 +15,7 @@ from native_layers import KINDS, Layers, assert_equals_definition, compiled, lay
 
 import goldnn
 from goldnn.native import code
+from goldnn.native.runtime.pace import Pace
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import host_target
 
@@ -34,7 +35,8 @@ def network():
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("threads", [2, 5])
 def test_any_number_of_threads_gives_the_same_bytes(kind, threads, monkeypatch):
-    monkeypatch.setattr("goldnn.native.runtime.stretch.CYCLES_PER_SHARE", 1)
+    monkeypatch.setattr("goldnn.native.runtime.stretch.CYCLES_PER_MEETING", 1e-9)
+    monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 0)
     for seed in range(3):
         graph, inputs = layer(kind, seed)
         program = compiled(graph, host_target(), threads=threads)
@@ -145,3 +147,18 @@ def test_an_unknown_or_foreign_target_is_refused(monkeypatch):
         monkeypatch.setenv("GOLDNN_TARGET", name)
         with pytest.raises(goldnn.InputError, match=problem):
             goldnn.Session(layer("dense", 0)[0])
+
+
+def test_the_number_of_threads_follows_what_is_quickest():
+    pace = Pace(4)
+
+    def spend(seconds, runs):
+        used = []
+        for _ in range(runs):
+            used.append(pace.threads)
+            pace.record(seconds[pace.threads])
+        return used
+
+    assert spend({4: 1, 2: 1.8, 1: 3}, 2000).count(4) > 1900
+    assert spend({4: 9, 2: 6, 1: 3}, 2000).count(1) > 1900  # other programs have taken the cores
+    assert spend({4: 1, 2: 1.8, 1: 3}, 2000)[1000:].count(4) > 950

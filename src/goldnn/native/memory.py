@@ -2,6 +2,7 @@
 
 from bisect import insort
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -55,15 +56,41 @@ def _pack_arena(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
     return offsets
 
 
+def _pack_by_size(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
+    """Only a buffer of the same size takes another's place. Threads divide both alike, so no line changes core."""
+    offsets: dict[Buffer, int] = {}
+    places: defaultdict[int, dict[int, int]] = defaultdict(dict)
+    end = 0
+    for buffer, (birth, death) in lifetimes.items():
+        deaths = places[buffer.size]
+        offset = offsets[buffer] = next((offset for offset, last in deaths.items() if last < birth), end)
+        deaths[offset], end = death, max(end, offset + round_up(buffer.size, LINE))
+    return offsets
+
+
+def _extent(offsets: dict[Buffer, int]) -> int:
+    return max((offset + round_up(buffer.size, LINE) for buffer, offset in offsets.items()), default=0)
+
+
 class Call(NamedTuple):
     """A step whose arguments lie at an offset in the constants."""
 
     kernel: Kernel
     offset: int
-    units: int
+    bounds: Sequence[int]
+    continues: bool
+    """It writes other elements of the previous call's result, and so need not wait for it."""
     cycles: float
     multiply_adds: int
     node: Node | None
+
+    @property
+    def units(self) -> int:
+        return self.bounds[-1]
+
+    @property
+    def is_shared(self) -> bool:
+        return self.bounds[1] < self.units
 
 
 @dataclass(frozen=True)
@@ -87,6 +114,8 @@ def lay_out(plan: Plan) -> Image:
             lives[buffer] = (lives.get(buffer, (position,))[0], position)
 
     margin, arena = round_up(plan.margin, LINE), _pack_arena(lifetimes["arena"])
+    if plan.threads > 1 and _extent(spread := _pack_by_size(lifetimes["arena"])) <= 2 * _extent(arena) + 2**23:
+        arena = spread
     addresses = {buffer: (ARENA_SLOT << SLOT_SHIFT) + margin + offset for buffer, offset in arena.items()}
     callers = [*plan.inputs.values(), *plan.outputs.values()]
     addresses.update({buffer: slot << SLOT_SHIFT for slot, buffer in enumerate(callers, FIRST_CALLER_SLOT)})
@@ -108,9 +137,11 @@ def lay_out(plan: Plan) -> Image:
     for buffer in lifetimes["constants"]:
         assert buffer.data is not None
         constants[addresses[buffer] :][: buffer.size] = buffer.data.reshape(-1).view(np.uint8)
-    used = max((offset + buffer.size for buffer, offset in arena.items()), default=0)
+    results = [None, *(step.buffers["dst"] for step in steps)]
     calls = [
-        Call(step.kernel, offset, step.units, step.cycles, step.multiply_adds, step.node)
-        for step, offset in zip(steps, argument_offsets, strict=True)
+        Call(
+            step.kernel, offset, step.bounds, step.buffers["dst"] is before, step.cycles, step.multiply_adds, step.node
+        )
+        for step, offset, before in zip(steps, argument_offsets, results, strict=False)
     ]
-    return Image([*plan.inputs], [*plan.outputs], calls, constants, round_up(used, LINE) + 2 * margin)
+    return Image([*plan.inputs], [*plan.outputs], calls, constants, _extent(arena) + 2 * margin)

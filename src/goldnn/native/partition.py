@@ -17,7 +17,6 @@ class Partition:
     graph: Graph
     """The rewritten graph, whose tensors the parts speak of."""
     target: Target
-    threads: int
     parts: list[Image | Node]
     declined: dict[Node, str]
     """Why each node among the parts has no kernel."""
@@ -26,7 +25,7 @@ class Partition:
 def partition(graph: Graph, target: Target, threads: int) -> Partition:
     """`graph` must be bound, specialized and rewritten."""
     consumers = consumers_of(graph)
-    result = Partition(graph, target, threads, [], {})
+    result = Partition(graph, target, [], {})
     plan, made = Plan(target, threads, consumers), list[Tensor]()
     for tensor in graph.arguments:
         if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:

@@ -1,6 +1,6 @@
 """A plan: the kernel calls that compute a stretch of nodes, and the buffers that they work on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,6 +15,9 @@ from goldnn.native.targets import Target
 
 MAX_BUFFER_BYTES = 2**31 - 2**20
 """Tables hold 32-bit offsets."""
+MIN_PIXELS_PER_THREAD = 32
+MIN_SHARED_CYCLES, MIN_SHARED_BYTES = 4000, 8192
+"""A step is shared if it takes this long, or if its result is too large to be moved between cores cheaply."""
 
 
 class Declined(Exception):
@@ -53,7 +56,8 @@ class Step:
 
     kernel: Kernel
     arguments: Mapping[str, int | Buffer | Address]
-    units: int
+    bounds: Sequence[int]
+    """The first unit of each thread's part, and then the number of units."""
     cycles: float
     """A rough estimate, to decide whether threads are worth their cost."""
     multiply_adds: int
@@ -112,16 +116,25 @@ class Plan:
         """Where to copy each element from. The copies in between are dropped if nothing else needs them."""
         return self.origins.get(tensor) or (self.find(tensor), self.find(tensor).layout.offsets())
 
+    def divides_pixels(self, layout: Layout) -> bool:
+        """Whether each thread has its own pixels of such a tensor, in every layer, or else its own channels."""
+        return layout.pixels >= MIN_PIXELS_PER_THREAD * self.threads
+
     def add(
-        self, kernel: Kernel, units: int, cycles: float, multiply_adds: int = 0, /, **arguments: int | Buffer | Address
+        self,
+        kernel: Kernel,
+        units: int | Sequence[int],
+        cycles: float,
+        multiply_adds: int = 0,
+        /,
+        **arguments: int | Buffer | Address,
     ) -> None:
-        self.steps.append(
-            Step(
-                kernel,
-                {name: arguments[name] for name in kernel.arguments},
-                units,
-                float(cycles),
-                multiply_adds,
-                self.node,
-            )
-        )
+        """`units` is their number, to be divided evenly, or the bounds of the threads' parts."""
+        dst, count = arguments["dst"], units if isinstance(units, int) else units[-1]
+        assert isinstance(dst, Buffer)
+        if cycles < MIN_SHARED_CYCLES and dst.size < MIN_SHARED_BYTES:
+            units = [0, *[count] * self.threads]
+        elif isinstance(units, int):
+            units = [-(-count * part // self.threads) for part in range(self.threads + 1)]
+        ordered = {name: arguments[name] for name in kernel.arguments}
+        self.steps.append(Step(kernel, ordered, units, float(cycles), multiply_adds, self.node))

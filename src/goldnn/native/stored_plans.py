@@ -86,13 +86,13 @@ def _dump(parts: Partition) -> bytes:
     return b"".join([header, b"\n", *(image.constants.data for image in images)])
 
 
-def _restore(content: memoryview, graph: Graph, target: Target, threads: int) -> Partition:
+def _restore(content: memoryview, graph: Graph, target: Target) -> Partition:
     data = np.frombuffer(content, np.uint8)
     end = int(np.argmax(data == ord("\n")))
     (listed, records), data = json.loads(bytes(content[:end])), data[end + 1 :]
     dots: dict[Any, Any] = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
     kernels = [Kernel(name, text, tuple(arguments), dots.get(dot)) for name, text, arguments, dot in listed]
-    nodes, tensors, parts = _all_nodes(graph), graph.tensors, Partition(graph, target, threads, [], {})
+    nodes, tensors, parts = _all_nodes(graph), graph.tensors, Partition(graph, target, [], {})
     for record in records:
         if "node" in record:
             parts.parts.append(nodes[record["node"]])
@@ -112,7 +112,7 @@ def cached_partition(graph: Graph, target: Target, threads: int) -> Partition:
         return partition(graph, target, threads)
     key = _fingerprint(graph, target, threads)
     if content := disk.fetch(key):
-        return _restore(content, graph, target, threads)
+        return _restore(content, graph, target)
     parts = partition(graph, target, threads)
     disk.keep(key, _dump(parts))
     return parts

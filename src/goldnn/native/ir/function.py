@@ -171,7 +171,7 @@ class Function:
 
     @contextmanager
     def loop(
-        self, start: int | Value, stop: int | Value, step: int = 1, carried: Sequence[Value | Pointer] = ()
+        self, start: int | Value, stop: int | Value, step: int | Value = 1, carried: Sequence[Value | Pointer] = ()
     ) -> Iterator[Loop]:
         """Count from `start` to below `stop`. The body runs at least once."""
         first = [start if isinstance(start, Value) else self.constant(start, np.int64), *carried]

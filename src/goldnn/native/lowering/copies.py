@@ -31,8 +31,7 @@ def copy_runs(plan: Plan, dst: Placed, src: Placed, runs: Runs, repeats: bool = 
     if old.dtype.itemsize == new.dtype.itemsize and not change.offset:
         old = change = Encoding(np.dtype(f"u{old.dtype.itemsize}"))  # any type can be copied as bits
     kernel = partial(_copy_kernel, Source(old.dtype, repeats), change)
-    buffers = [(dst.buffer, dst.layout.itemsize, False), (src.buffer, src.layout.itemsize, repeats)]
-    add_runs(plan, kernel, 4 * plan.target.lanes // dst.layout.itemsize, runs, buffers)
+    add_runs(plan, kernel, 4 * plan.target.lanes // dst.layout.itemsize, runs, [dst, src], [repeats])
 
 
 def copy_elements(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:

@@ -76,9 +76,19 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
     dst = result_of(plan, out, layer)
     block = dst.layout.block
     src = in_layout(plan, x, Layout.blocked(x.shape, layer.input, block))
-    t = _best_tiling(window, layer.dot.depth, lanes // block, 4 // dst.layout.itemsize, target.registers)
+    by_rows = plan.divides_pixels(dst.layout)
+    bands = plan.threads if by_rows and x.shape[0] % plan.threads and window.output[0] >= plan.threads else 1
+    band = -(-window.output[0] // bands)
+    t = _best_tiling(
+        replace(window, output=(band, window.output[1])),
+        layer.dot.depth,
+        lanes // block,
+        4 // dst.layout.itemsize,
+        target.registers,
+    )
     (height, width), (out_height, out_width) = window.size, window.output
-    rows, columns = covering(out_height, t.rows)[:, None], covering(out_width, t.width)
+    band_starts = np.minimum(out_height * np.arange(bands) // bands, out_height - band)
+    rows, columns = np.add.outer(band_starts, covering(band, t.rows)).reshape(-1, 1), covering(out_width, t.width)
     tops, lefts = rows * window.stride[0] - window.pads[0][0], columns * window.stride[1] - window.pads[1][0]
     images = np.arange(x.shape[0])[:, None, None]
     plan.margin = max(plan.margin, (sum(window.pads[1]) + t.reach) * src.layout.pixel_bytes)
@@ -99,7 +109,6 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
         tops,
     )
     tile_count = len(images) * len(rows) * len(columns)
-    by_rows = plan.threads > 1 and out_height * len(images) >= 8 * plan.threads
     first_tiles, stop_tiles = chunks(
         tile_count, -(-tile_count // plan.threads) if by_rows else tile_count, plan.threads
     )

@@ -156,6 +156,4 @@ def elementwise(plan: Plan, group: Node) -> None:
         kernel = partial(_affine_kernel, target, sources, result.dtype)
     else:
         kernel, widest = partial(_formula_kernel, group, encodings, sources, result), target.lanes
-    dst = plan.allocate(layout, out)
-    buffers = [(p.buffer, p.layout.itemsize, stays) for p, stays in zip((dst, *placed), (False, *repeats), strict=True)]
-    add_runs(plan, kernel, widest, runs, buffers, cycles, **arguments)
+    add_runs(plan, kernel, widest, runs, [plan.allocate(layout, out), *placed], repeats, cycles, **arguments)

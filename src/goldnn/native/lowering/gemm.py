@@ -239,8 +239,10 @@ def _add_step(plan: Plan, gemm: Gemm, layer: Layer, weights: _Weights, src: Plac
     # A chunk of tiles meets every block of weights in turn, so its inputs should stay in cache meanwhile.
     tile_bytes = gemm.pixels * rows.input_step * src.layout.channels * src.layout.itemsize
     most = (L1_BYTES if weight_bytes < L2_BYTES else L2_BYTES) // tile_bytes
-    if plan.threads > 1 and (tiles * tile_bytes > weight_bytes / 4 or len(blocks) % plan.threads):
-        most = min(most, tiles // (4 * plan.threads))  # each thread keeps to its own rows
+    if plan.threads > 1 and (plan.divides_pixels(dst.layout) or len(blocks) % plan.threads):
+        most = min(
+            most, tiles // (plan.threads * (1 if tiles % plan.threads == 0 or tiles > 16 * plan.threads else 16))
+        )
     first_tiles, stop_tiles = (
         edge + tiles * np.arange(matrices)[:, None, None] for edge in chunks(tiles, most, plan.threads)
     )

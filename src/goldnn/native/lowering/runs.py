@@ -9,13 +9,11 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Width
-from goldnn.native.layout import Layout
-from goldnn.native.plan import Buffer, Plan, decline_unless
+from goldnn.native.layout import LINE, Layout
+from goldnn.native.plan import Buffer, Placed, Plan, decline_unless
 
 MAX_POSITIONS = 2**24
 """Listing an element's position costs some 50 bytes and nanoseconds, if only while compiling."""
-UNIT_ELEMENTS = 8192
-"""Runs are cut to about this much work, so that threads can share them."""
 
 
 def decline_if_too_many(tensors: Iterable[Tensor | Layout]) -> None:
@@ -54,27 +52,38 @@ def memory_order(layout: Layout, array: Array) -> Array:
     return np.concatenate([blocks.reshape(-1), rows[:, whole:].reshape(-1)])
 
 
-def _cut(runs: Runs, advances: Array) -> Runs:
-    """Long runs become several, the last of which takes the remainder."""
-    pieces = np.maximum(runs.lengths // UNIT_ELEMENTS, 1)
-    if pieces.max() == 1:
-        return runs
+def _territories(plan: Plan, layout: Layout) -> tuple[Array, Array]:
+    """The positions at which one thread's elements of a tensor give way to another's, and whose they are from there."""
+    parts = np.arange(plan.threads)
+    if not plan.divides_pixels(layout):
+        return layout.extent * parts // plan.threads // LINE * LINE, parts
+    edges = np.add.outer(np.arange(layout.blocks) * layout.plane, layout.pixels * parts // plan.threads * layout.block)
+    return edges.reshape(-1), np.tile(parts, layout.blocks)
+
+
+def _cut(runs: Runs, advances: Array, edges: Array, least: int) -> Runs:
+    """Cut runs at the edges that leave at least `least` elements on either side."""
+    starts = runs.starts[0]
+    first = np.searchsorted(edges, starts + least)
+    pieces = np.maximum(np.searchsorted(edges, starts + runs.lengths - least, "right") - first, 0) + 1
     run = np.repeat(np.arange(len(pieces)), pieces)
-    skipped = (np.arange(len(run)) - (np.cumsum(pieces) - pieces)[run]) * UNIT_ELEMENTS
-    left = runs.lengths[run] - skipped
-    return Runs(runs.starts[:, run] + advances * skipped, np.where(left < 2 * UNIT_ELEMENTS, left, UNIT_ELEMENTS))
+    piece = np.arange(len(run)) - (np.cumsum(pieces) - pieces)[run]
+    skipped = np.where(piece > 0, edges[first[run] + piece - 1] - starts[run], 0)
+    ends = np.where(piece + 1 < pieces[run], np.roll(skipped, -1), runs.lengths[run])
+    return Runs(runs.starts[:, run] + advances * skipped, ends - skipped)
 
 
-def _rows(starts: Array, lengths: Array) -> list[Array]:
-    """The table's columns, with evenly spaced runs of one length merged into one row."""
+def _merged(starts: Array, lengths: Array, owners: Array) -> tuple[list[Array], Array]:
+    """The table's columns and its rows' owners. A thread's evenly spaced runs of one length make one row."""
     strides = np.diff(starts, append=starts[:, -1:])
     steady = np.zeros(len(lengths) + 2, bool)  # at n + 1: whether link n has the strides of link n - 1
     steady[2:-1] = (strides[:, 1:] == strides[:, :-1]).all(axis=0)
     # A link that changes the strides is cut, unless it opens a steady series and follows a link that is cut.
     cut = ~steady[1:-1] & (steady[:-2] | ~steady[2:])
-    cut[:-1] |= (np.diff(lengths) != 0) | (np.diff(np.cumsum(lengths) // UNIT_ELEMENTS) != 0)
+    cut[:-1] |= (np.diff(lengths) != 0) | (np.diff(owners) != 0)
     firsts = np.flatnonzero(np.concatenate([[True], cut[:-1]]))
-    return [np.diff(firsts, append=len(lengths)), lengths[firsts], *starts[:, firsts], *strides[:, firsts]]
+    counts = np.diff(firsts, append=len(lengths))
+    return [counts, lengths[firsts], *starts[:, firsts], *strides[:, firsts]], owners[firsts]
 
 
 def add_runs(
@@ -82,18 +91,27 @@ def add_runs(
     kernel_of_width: Callable[[Width], Kernel],
     widest: int,
     runs: Runs,
-    buffers: Sequence[tuple[Buffer, int, bool]],
+    places: Sequence[Placed],
+    repeats: Sequence[bool],
     cycles_per_vector: float = 2,
     **arguments: Buffer,
 ) -> None:
-    """One step for each vector width that the runs need. A buffer comes with its item size and whether it repeats."""
-    _, itemsizes, repeats = (np.array(column)[:, None] for column in zip(*buffers, strict=True))
-    starts, lengths = _cut(runs, ~repeats)
+    """One step for each vector width that the runs need. `places` are the result and the sources, which may repeat."""
+    owners = np.zeros(len(runs.lengths), np.int8)
+    if plan.threads > 1:
+        edges, whose = _territories(plan, places[0].layout)
+        runs = _cut(runs, ~np.array([False, *repeats])[:, None], np.unique(edges, return_index=True)[0], widest)
+        owners = whose[np.searchsorted(edges, runs.starts[0] + runs.lengths // 2, "right") - 1].astype(np.int8)
+    order = np.argsort(owners, kind="stable")
+    starts = runs.starts[:, order] * [[place.layout.itemsize] for place in places]
+    lengths, owners = runs.lengths[order], owners[order]
     widths = np.minimum(1 << (np.frexp(lengths)[1] - 1), widest)
-    arguments.update({f"src{n}" if n >= 0 else "dst": buffer for n, (buffer, *_) in enumerate(buffers, -1)})
+    arguments.update({f"src{n}" if n >= 0 else "dst": place.buffer for n, place in enumerate(places, -1)})
     for width in np.flatnonzero(np.bincount(widths)).tolist():
         chosen = widths == width
-        columns = _rows(starts[:, chosen] * itemsizes, lengths[chosen])
-        cycles = cycles_per_vector * float(lengths[chosen].sum()) / width
+        columns, row_owners = _merged(starts[:, chosen], lengths[chosen], owners[chosen])
+        bounds = np.searchsorted(row_owners, np.arange(plan.threads + 1)).tolist()
         kernel = kernel_of_width(Width(width, exact=bool(lengths[chosen].max() == width and chosen.sum() > 8)))
-        plan.add(kernel, len(columns[0]), cycles, runs=plan.table(*columns), **arguments)
+        plan.add(
+            kernel, bounds, cycles_per_vector * lengths[chosen].sum() / width, runs=plan.table(*columns), **arguments
+        )

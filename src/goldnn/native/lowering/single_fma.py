@@ -91,16 +91,17 @@ def find_constants(line: Line, bias: Array, spread: Array, low: int, high: int, 
             (line.nudge, np.minimum(zero, spread), spread),
             (line.negative_nudge, -spread, np.maximum(zero - 1, -spread)),
         ]
-    steps = [_Steps.of(Line(line.multiplier, line.shift, n, n), bias, *ends, low, high) for n, *ends in sides]
+    steps = [_Steps.of(line._replace(nudge=n, negative_nudge=n), bias, a, b, low, high) for n, a, b in sides]
 
-    mantissas, places, pending = nearest.copy(), np.zeros((len(bias), len(sides), 2), np.int64), list(range(len(bias)))
+    mantissas, places = nearest.copy(), np.zeros((len(bias), len(sides), 2), np.int64)
+    pending = list(range(len(bias)))
     for change in (0, -1, 1, -2, 2):
         mantissas[pending] = np.minimum(nearest[pending] + change, 2**24)
         problems = [np.array([mantissas, bits, *each.interval(mantissas, bits), spread]).T.tolist() for each in steps]
         found = {channel: [_place(*side[channel]) for side in problems] for channel in pending}
         pending = [channel for channel, each in found.items() if None in each]
         if solved := [channel for channel, each in found.items() if None not in each]:
-            places[solved] = [found[channel] for channel in solved]
+            places[solved] = np.array([found[channel] for channel in solved])
         if not pending:
             break
     else:

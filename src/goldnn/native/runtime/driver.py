@@ -1,8 +1,8 @@
-"""The generated code that walks a plan's steps and shares them with the worker threads.
+"""The generated code that walks a stretch's steps, alone or together with worker threads.
 
-The caller does the first share of a step itself and posts each other share, cut into pieces, in a worker's mailbox.
-Whoever decrements the mailbox's count from above zero owns a piece, and reads the rest of the mailbox only then. The
-caller takes whatever pieces are left, so a late or sleeping worker costs nothing, and returns once all are done.
+Between distant cores a message takes longer than a small layer, so nobody hands out work. Every thread walks all the
+steps, does its own part of each, and then meets the others, which costs one message. The caller starts alone and takes
+on the workers once they are awake, so it never waits for one to wake up.
 """
 
 from enum import IntEnum
@@ -10,31 +10,36 @@ from functools import cache
 
 import numpy as np
 
-from goldnn.native.ir import Function, Pointer, Value, untyped
+from goldnn.native.ir import Function, Pointer, Value
 from goldnn.native.kernels import SYMBOL
-from goldnn.native.targets import Target
+from goldnn.native.targets import Target, triple_of
 
-MAILBOX_BYTES = 128
-PIECES = 4
+DESK_BYTES = 256
 IDLE_SPINS = 30_000
 """About half a millisecond: enough to bridge the Python between two runs."""
-STALL_SPINS = 60_000
+SPINS_BEFORE_YIELDING = 2_000
 
 
-class Header(IntEnum):
-    """The words of the pool before its mailboxes."""
+class Row(IntEnum):
+    """The words of a step. From BOUNDS on come the first unit of each part, and then the number of units."""
 
-    OWNED = 0
-    CROWDED = 8
-    """Set when a worker kept the caller waiting, as it does when it has no core to itself."""
+    KERNEL, ARGUMENTS, MEETS, BOUNDS = range(4)
 
 
-class _Mail(IntEnum):
-    UNCLAIMED, DONE, PIECES, KERNEL, SLOTS, ARGUMENTS, FIRST, UNITS = range(8)
+class _Desk(IntEnum):
+    """The words that each thread has in the pool. The caller's desk is the first, and its STATE locks the pool."""
+
+    STATE, STEP, END, SLOTS, PARTS, TEAM, TICKET = range(7)
+    ARRIVED = 16
+    """The ticket of the last meeting that it has come to, in a cache line of its own."""
 
 
-def word(base: Pointer, index: int) -> Pointer:
-    return base + 8 * index
+class _State(IntEnum):
+    AWAY, READY, BUSY = range(3)
+
+
+def word(base: Pointer, index: int | Value) -> Pointer:
+    return base + index * 8
 
 
 def _acquire(address: Pointer) -> Value:
@@ -42,85 +47,108 @@ def _acquire(address: Pointer) -> Value:
 
 
 def _release(address: Pointer, value: Value | int) -> None:
-    address.function.do(
-        f"store atomic {value if isinstance(value, Value) else f'i64 {value}'}, {address} release, align 8"
-    )
+    operand = value if isinstance(value, Value) else f"i64 {value}"
+    address.function.do(f"store atomic {operand}, {address} release, align 8")
 
 
-def _exchange(operation: str, address: Pointer, operand: int) -> Value:
-    return address.function.emit(f"atomicrmw {operation} {address}, i64 {operand} acq_rel", np.int64)
+def _change(desk: Pointer, old: _State, new: _State) -> Value:
+    """Whether the state was `old`, and is now `new`."""
+    pair = desk.function.pointer(f"cmpxchg {word(desk, _Desk.STATE)}, i64 {old}, i64 {new} acq_rel acquire")
+    return desk.function.emit(f"extractvalue {{i64, i1}} {pair.name}, 1", bool)
 
 
-def _drain(f: Function, box: Pointer) -> None:
-    """Do pieces until none is left."""
-    again = f.mark(f.label())
-    with f.when(_acquire(word(box, _Mail.UNCLAIMED)) > 0):
-        piece = _exchange("sub", word(box, _Mail.UNCLAIMED), 1)
-        with f.when(piece > 0):
-            kernel, slots, arguments = (
-                word(box, n).load_pointer() for n in (_Mail.KERNEL, _Mail.SLOTS, _Mail.ARGUMENTS)
-            )
-            pieces, first, units = (word(box, n).load(np.int64) for n in (_Mail.PIECES, _Mail.FIRST, _Mail.UNITS))
-            f.perform(kernel, slots, arguments, *(first + units * (pieces - piece + n) // pieces for n in (0, 1)))
-            _exchange("add", word(box, _Mail.DONE), 1)
-            f.go(again)
+def _do_parts(row: Pointer, slots: Pointer, first: int | Value, stop: int | Value) -> None:
+    f, bounds = row.function, word(row, Row.BOUNDS)
+    units = word(bounds, first).load(np.int64), word(bounds, stop).load(np.int64)
+    with f.when(units[0] < units[1]):
+        f.perform(word(row, Row.KERNEL).load_pointer(), slots, word(row, Row.ARGUMENTS).load_pointer(), *units)
 
 
-def _share_step(f: Function, target: Target, pool: Pointer, call: list[Pointer], units: Value, shares: Value) -> None:
-    with f.loop(1, shares) as share:
-        box, first = pool + share.index * MAILBOX_BYTES, units * share.index // shares
-        count = units * (share.index + 1) // shares - first
-        pieces = untyped(np.minimum(count, PIECES))
-        for field, value in enumerate([f.constant(0, np.int64), pieces, *call, first, count], _Mail.DONE):
-            word(box, field).store(value)
-        _release(word(box, _Mail.UNCLAIMED), pieces)
-    f.perform(*call, "i64 0", units // shares)
-    with f.loop(1, shares) as share:
-        _drain(f, pool + share.index * MAILBOX_BYTES)
-    with f.loop(1, shares) as share:
-        box, finished = pool + share.index * MAILBOX_BYTES, f.label()
+def _wait_for_all(target: Target, pool: Pointer, team: Value, ticket: Value) -> None:
+    f = pool.function
+    with f.loop(0, team) as member:
+        arrived = f.label()
         with f.loop(0, 2**62) as spin:
-            with f.when(_acquire(word(box, _Mail.DONE)) == word(box, _Mail.PIECES).load(np.int64)):
-                f.go(finished)
-            with f.when(spin.index == STALL_SPINS):
-                _release(word(pool, Header.CROWDED), 1)
+            with f.when(_acquire(word(pool + member.index * DESK_BYTES, _Desk.ARRIVED)) >= ticket):
+                f.go(arrived)
+            with f.when(spin.index > SPINS_BEFORE_YIELDING):  # it may be waiting for this very core
+                f.call("SwitchToThread" if "windows" in triple_of(target) else "sched_yield", np.int32, 0)
             target.pause(f)
-        f.mark(finished)
+        f.mark(arrived)
+
+
+def _walk_together(target: Target, pool: Pointer, rank: Value) -> Value:
+    """Do one thread's parts of the steps on its desk. Gives the ticket of the last meeting, which is still to come."""
+    f, desk = pool.function, pool + rank * DESK_BYTES
+    first, end, parts, team, ticket = (
+        word(desk, field).load(np.int64) for field in (_Desk.STEP, _Desk.END, _Desk.PARTS, _Desk.TEAM, _Desk.TICKET)
+    )
+    slots, own = word(desk, _Desk.SLOTS).load_pointer(), [-(-parts * (rank + n) // team) for n in (0, 1)]
+    with f.loop(first, end, (parts + 1 + Row.BOUNDS.value) * 8, [ticket + 1]) as step:
+        row, (ticket,) = f.pointer(f"inttoptr {step.index} to ptr"), step.carried
+        _do_parts(row, slots, *own)
+        meets = word(row, Row.MEETS).load(np.int64)
+        with f.when(meets != 0):
+            _release(word(desk, _Desk.ARRIVED), ticket)
+            _wait_for_all(target, pool, team, ticket)
+        step.carried = [ticket + meets]
+    last: Value = step.carried[0]
+    return last
+
+
+def _lead(target: Target, pool: Pointer, step: Value, job: list[Value | Pointer], wanted: Value) -> None:
+    """Take on the workers that are ready, and do the steps from `step` on with them. The pool must be locked."""
+    f, hired = pool.function, pool.function.label()
+    team, ticket = word(pool, _Desk.TEAM), word(pool, _Desk.ARRIVED).load(np.int64)
+    team.store(f.constant(1, np.int64))
+    with f.loop(1, wanted) as rank:
+        with f.when(~_change(pool + rank.index * DESK_BYTES, _State.READY, _State.BUSY)):
+            f.go(hired)
+        team.store(rank.index + 1)
+    f.mark(hired)
+    size = team.load(np.int64)
+    with f.loop(0, size) as rank:
+        desk = pool + rank.index * DESK_BYTES
+        for field, value in enumerate([*job, size, ticket], _Desk.END):
+            word(desk, field).store(value)
+        _release(word(desk, _Desk.STEP), step)
+    last = _walk_together(target, pool, f.constant(0, np.int64))
+    _release(word(pool, _Desk.ARRIVED), last)
+    _wait_for_all(target, pool, size, last)
 
 
 def run_steps(
-    f: Function, target: Target, steps: Pointer, count: Value, slots: Pointer, pool: Pointer, shared: Value
+    target: Target, steps: tuple[Value, Value], slots: Pointer, parts: Value, pool: Pointer, threads: Value
 ) -> None:
-    """A step is four words: its kernel, its arguments, its units, and among how many threads to share them."""
-    # One run at a time has the workers. Any other runs alone.
-    owns = f.stack(1)
-    owns.store(f.constant(False, bool))
-    with f.when(shared):
-        owns.store(_exchange("xchg", word(pool, Header.OWNED), 1) == 0)
-    with f.loop(0, count * 32, 32) as step:
-        row = steps + step.index
-        call = [row.load_pointer(), slots, word(row, 1).load_pointer()]
-        units, shares = word(row, 2).load(np.int64), word(row, 3).load(np.int64)
-        together = owns.load(bool) & (shares > 1)
-        with f.when(together):
-            _share_step(f, target, pool, call, units, shares)
-        with f.when(~together):
-            f.perform(*call, "i64 0", units)
-    with f.when(owns.load(bool)):
-        _release(word(pool, Header.OWNED), 0)
+    """`steps` are the addresses of the table's start and end. One run at a time has the workers; others go alone."""
+    f, done = slots.function, slots.function.label()
+    with f.loop(*steps, (parts + 1 + Row.BOUNDS.value) * 8) as step:
+        with f.when(threads > 1):
+            is_ready = _acquire(word(pool + (threads - 1) * DESK_BYTES, _Desk.STATE)) == _State.READY.value
+            with f.when(is_ready), f.when(_change(pool, _State.AWAY, _State.BUSY)):
+                _lead(target, pool, step.index, [steps[1], slots, parts], threads)
+                _release(word(pool, _Desk.STATE), _State.AWAY)
+                f.go(done)
+        _do_parts(f.pointer(f"inttoptr {step.index} to ptr"), slots, 0, parts)
+    f.mark(done)
 
 
 @cache
 def worker_loop(target: Target) -> str:
-    """void work(pool, mailbox) serves the mailbox until it has been empty for a while, or the cores are crowded."""
-    f = Function(SYMBOL, ["ptr", "ptr"])
-    pool, box = f.parameters
+    """void work(pool, rank) takes part in runs until there has been none for a while."""
+    f = Function(SYMBOL, ["ptr", "int64"])
+    pool, rank = f.parameters
+    desk = pool + rank * DESK_BYTES
+    _release(word(desk, _Desk.STATE), _State.READY)
     again = f.mark(f.label())
     with f.loop(0, IDLE_SPINS):
-        with f.when(_acquire(word(pool, Header.CROWDED)) != 0):
-            f.leave()
-        with f.when(_acquire(word(box, _Mail.UNCLAIMED)) > 0):
-            _drain(f, box)
+        with f.when(_acquire(word(desk, _Desk.STEP)) != 0):
+            last = _walk_together(target, pool, rank)
+            _release(word(desk, _Desk.STEP), 0)
+            _release(word(desk, _Desk.STATE), _State.READY)
+            _release(word(desk, _Desk.ARRIVED), last)  # from here on, the run's memory may be gone
             f.go(again)
         target.pause(f)
+    with f.when(~_change(desk, _State.READY, _State.AWAY)):
+        f.go(again)
     return f.text()

@@ -18,7 +18,8 @@ from goldnn.native.code import load_for_good
 from goldnn.native.ir import Function, Pointer
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
-from goldnn.native.runtime.driver import run_steps, word
+from goldnn.native.runtime.driver import Row, run_steps, word
+from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import Target
 
 # The leading fields of NumPy's array structure, and its flag for C order: parts of its stable binary interface.
@@ -31,7 +32,8 @@ _METH_FASTCALL = 0x80
 class _Control(IntEnum):
     """The words of the function's `self`. Then come three for each input, and one for each output."""
 
-    STEPS, STEP_COUNT, CONSTANTS, ARENA, POOL, INPUTS, OUTPUTS, BUSY, NDARRAY, EMPTY, NONE, ELSEWHERE, PORTS = range(13)
+    STEPS, END, PARTS, CONSTANTS, ARENA, POOL, THREADS, INPUTS, OUTPUTS, BUSY = range(10)
+    NDARRAY, EMPTY, NONE, ELSEWHERE, PORTS = range(10, 15)
 
 
 class _ControlBlock(np.ndarray[Any, Any]):
@@ -95,8 +97,8 @@ def _entry_text(target: Target) -> str:
         f.perform("Py_DecRef", results)
         f.leave(_python(f, "PyObject_Vectorcall", pointer(_Control.ELSEWHERE), arguments, given, "ptr null"))
     thread_state = _python(f, "PyEval_SaveThread")
-    shared = number(_Control.POOL) != 0
-    run_steps(f, target, pointer(_Control.STEPS), number(_Control.STEP_COUNT), slots, pointer(_Control.POOL), shared)
+    steps, threads = (number(_Control.STEPS), number(_Control.END)), pointer(_Control.THREADS).load(np.int64)
+    run_steps(target, steps, slots, number(_Control.PARTS), pointer(_Control.POOL), threads)
     f.do(f"store atomic i64 0, {word(control, _Control.BUSY)} release, align 8")
     f.perform("PyEval_RestoreThread", thread_state)
     f.leave(results)
@@ -127,7 +129,7 @@ def entry_point(
     steps: Array,
     kernels: object,
     constants: Array,
-    pool: int,
+    threads: Array,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     arena: Array,
@@ -136,24 +138,16 @@ def entry_point(
     """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.
 
     It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are
-    passed on to `elsewhere`.
+    passed on to `elsewhere`. `threads` holds the number to use, which may change between calls.
     """
     shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
     recipes = [(tensor.shape, tensor.dtype) for tensor in outputs]
-    words = [
-        steps.ctypes.data,
-        len(steps),
-        constants.ctypes.data,
-        arena.ctypes.data,
-        pool,
-        len(inputs),
-        len(outputs),
-        0,
-    ]
+    words = [steps.ctypes.data, steps.ctypes.data + steps.nbytes, steps.shape[1] - Row.BOUNDS - 1]
+    words += [constants.ctypes.data, arena.ctypes.data, POOL.address, threads.ctypes.data, len(inputs), len(outputs), 0]
     words += map(id, (np.ndarray, np.empty, None, elsewhere))
     for tensor, shape in zip(inputs, shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
     control = np.array([*words, *map(id, recipes)], np.int64).view(_ControlBlock)
-    control.keeps = (steps, kernels, constants, arena, shapes, recipes, elsewhere)
+    control.keeps = (steps, kernels, constants, threads, arena, shapes, recipes, elsewhere)
     function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
     return function

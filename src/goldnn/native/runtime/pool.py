@@ -4,17 +4,13 @@ import ctypes
 import os
 import queue
 import threading
-import time
-
-import numpy as np
 
 from goldnn.native.code import load_for_good
 from goldnn.native.memory import aligned_bytes
-from goldnn.native.runtime.driver import MAILBOX_BYTES, Header, worker_loop
+from goldnn.native.runtime.driver import DESK_BYTES, worker_loop
 from goldnn.native.targets import Target
 
 MAX_THREADS = 64
-_REST_SECONDS = 0.05
 
 
 def usable_cores() -> int:
@@ -25,7 +21,7 @@ class Pool:
     """One for the process. It grows to the most threads that any session has used."""
 
     def __init__(self) -> None:
-        self._memory = aligned_bytes(MAX_THREADS * MAILBOX_BYTES).view(np.int64)
+        self._memory = aligned_bytes(MAX_THREADS * DESK_BYTES)
         self.address: int = self._memory.ctypes.data
         self.forget_workers()
 
@@ -51,12 +47,9 @@ class Pool:
                 threading.Thread(target=self._serve, args=(worker, loop), name="goldnn worker", daemon=True).start()
 
     def _serve(self, worker: int, loop: int) -> None:
-        work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(loop)
+        work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loop)
         while True:
-            work(self.address, self.address + (1 + worker) * MAILBOX_BYTES)
-            if self._memory[Header.CROWDED]:
-                time.sleep(_REST_SECONDS)
-                self._memory[Header.CROWDED] = 0
+            work(self.address, 1 + worker)
             self._asleep.add(worker)
             self._alarms[worker].get()
 

@@ -15,10 +15,7 @@ class NativeProgram:
     def __init__(self, graph: Graph, partition: Partition) -> None:
         self.graph = graph
         self.declined = partition.declined
-        self.parts = [
-            part if isinstance(part, Node) else Stretch(part, partition.target, partition.threads)
-            for part in partition.parts
-        ]
+        self.parts = [part if isinstance(part, Node) else Stretch(part, partition.target) for part in partition.parts]
         self._arguments, self._results = partition.graph.arguments, Results(partition.graph)
         touched = [[*filter(None, part.inputs), *part.outputs] for part in self.parts]
         self._dying = last_uses(touched, partition.graph.results)

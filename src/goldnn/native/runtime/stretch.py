@@ -1,7 +1,9 @@
 """An image, loaded: one foreign call from the caller's arrays to new ones."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
+from itertools import pairwise, takewhile
+from time import perf_counter
 
 import numpy as np
 
@@ -10,16 +12,29 @@ from goldnn.graph import Tensor
 from goldnn.native.code import load
 from goldnn.native.memory import Call, Image, aligned_bytes
 from goldnn.native.runtime.entry import entry_point
+from goldnn.native.runtime.pace import Pace
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import Target
 from goldnn.reference.runner import Shortcut
 
-CYCLES_PER_SHARE = 4000
-"""A thread must get this much work to make up for being told of it, and for fetching another core's results."""
+CYCLES_PER_MEETING = 2500
+"""A thread is worth taking on if it gets at least this much work between two meetings."""
 
 
-def _shares(call: Call, threads: int) -> int:
-    return max(min(threads, call.units, int(call.cycles / CYCLES_PER_SHARE)), 1)
+def _meetings(calls: Sequence[Call]) -> list[bool]:
+    """After which calls the threads must wait for each other. The end of the run is a meeting anyway."""
+    meets, any_shared = list[bool](), False
+    for call, following in pairwise(calls):
+        any_shared |= call.is_shared
+        meets.append(not following.continues and (any_shared or _shared_soon(calls, len(meets) + 1)))
+        any_shared &= not meets[-1]
+    return [*meets, False]
+
+
+def _shared_soon(calls: Sequence[Call], start: int) -> bool:
+    """Whether any of the calls that make up one result, from `start`, is shared."""
+    rest = takewhile(lambda n: calls[n].continues, range(start + 1, len(calls)))
+    return any(calls[n].is_shared for n in (start, *rest))
 
 
 def _never(*_: Array) -> None:
@@ -37,40 +52,48 @@ def _in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *input
         spares.append(run)
 
 
-def _with_workers(run: Shortcut, workers: int, target: Target, *inputs: Array) -> list[Array] | None:
-    POOL.wake(workers, target)
-    return run(*inputs)
+def _with_workers(run: Shortcut, pace: Pace, threads: Array, target: Target, *inputs: Array) -> list[Array] | None:
+    threads[0] = pace.threads
+    POOL.wake(pace.threads - 1, target)
+    start = perf_counter()
+    results = run(*inputs)
+    if results:
+        pace.record(perf_counter() - start)
+    return results
 
 
 class Stretch:
     """`steps` has a row for each call, in the form that the driver reads."""
 
-    def __init__(self, image: Image, target: Target, threads: int) -> None:
+    def __init__(self, image: Image, target: Target) -> None:
         self.image, self.inputs, self.outputs, self.target = image, image.inputs, image.outputs, target
         self.kernels = {
             kernel: load(kernel.text, target) for kernel in dict.fromkeys(call.kernel for call in image.calls)
         }
-        constants = image.constants.ctypes.data
+        constants, meetings = image.constants.ctypes.data, _meetings(image.calls)
         rows = [
-            (self.kernels[call.kernel].address, constants + call.offset, call.units, _shares(call, threads))
-            for call in image.calls
+            (self.kernels[call.kernel].address, constants + call.offset, meets, *call.bounds)
+            for call, meets in zip(image.calls, meetings, strict=True)
         ]
         self.steps = np.array(rows, np.int64)
-        self.run = self.runner(self.steps)
+        shared = sum(call.cycles for call in image.calls if call.is_shared)
+        self.pace = Pace(
+            max(min(len(image.calls[0].bounds) - 1, int(shared / (sum(meetings) + 2) / CYCLES_PER_MEETING)), 1)
+        )
+        self.run = self.runner(self.steps, self.pace)
 
-    def runner(self, steps: Array) -> Shortcut:
+    def runner(self, steps: Array, pace: Pace) -> Shortcut:
         """The function from the inputs to the outputs. Each of several simultaneous calls gets an arena."""
-        workers, arena_bytes = int(steps[:, 3].max()) - 1, self.image.arena_bytes
-        pool = POOL.address if workers else 0
+        threads, arena_bytes = np.ones(1, np.int64), self.image.arena_bytes
         bind = partial(
-            entry_point, self.target, steps, self.kernels, self.image.constants, pool, self.inputs, self.outputs
+            entry_point, self.target, steps, self.kernels, self.image.constants, threads, self.inputs, self.outputs
         )
 
         def make(elsewhere: Shortcut = _never) -> Shortcut:
             return bind(aligned_bytes(arena_bytes), elsewhere)
 
         run = make(partial(_in_spare_arena, [], make))
-        return partial(_with_workers, run, workers, self.target) if workers else run
+        return partial(_with_workers, run, pace, threads, self.target) if pace.threads > 1 else run
 
     def operands(self, values: Mapping[Tensor, Array]) -> list[Array]:
         """The inputs, in C order and with NumPy's own object for their type, as `run` insists."""
