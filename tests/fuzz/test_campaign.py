@@ -74,10 +74,11 @@ def test_refusals_are_not_passes():
 
 
 def test_results_do_not_depend_on_the_workers():
-    alone = summary(fuzz(WrongTies(), LAYERS, jobs=1))
-    assert summary(fuzz(WrongTies(), LAYERS, jobs=2)) == alone
+    plan = Plan(count=60, operators=["CONV_2D"], types=["int8"])
+    alone = summary(fuzz(WrongTies(), plan, jobs=1))
+    assert summary(fuzz(WrongTies(), plan, jobs=2)) == alone
     with ThreadPoolExecutor(3) as threads:
-        assert summary(fuzz(WrongTies(), LAYERS, executor=threads)) == alone
+        assert summary(fuzz(WrongTies(), plan, executor=threads)) == alone
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_results(tmp_path):

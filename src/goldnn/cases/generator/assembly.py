@@ -70,7 +70,8 @@ def generate(
         draft = Draft(type_, seed, operator, attempt)
         result = _chain(draft, _links(type_, among)) if operator == GRAPH else RECIPES[operator].start(draft)
         outputs = [result] if isinstance(result, Tensor) else result
-        if not all(_is_dull(draft.values[tensor]) for tensor in outputs):
+        is_cut_short = operator == GRAPH and len(draft.nodes) < 2
+        if not (is_cut_short or all(_is_dull(draft.values[tensor]) for tensor in outputs)):
             break
     graph = draft.finished(outputs)
     inputs = [draft.values[tensor] for tensor in draft.inputs]

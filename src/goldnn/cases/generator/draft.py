@@ -24,7 +24,7 @@ TYPES = {
     "float16": "float32",
 }
 
-# Results are seldom so much finer than their operands, or so fine at all, and LiteRT aborts or overflows not far beyond.
+# Real results are seldom this fine, beside their operands or at all, and LiteRT aborts or overflows not far beyond.
 _MAX_GAIN = 50
 _FINEST = 2.0**-21
 
