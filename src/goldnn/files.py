@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,17 +36,30 @@ def read_text(path: PathLike) -> str:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """Open a file that takes the place of `path` only once it is whole."""
-    final = Path(path).resolve()
-    partial = final.parent / f".{secrets.token_hex(8)}.partial"
+    """Open a file that takes the place of `path`, and its permissions, only once it is whole."""
     with naming(path, "write"):
-        final.parent.mkdir(parents=True, exist_ok=True)
+        if Path(path).exists() and not Path(path).is_file():
+            with Path(path).open("wb") as file:  # a pipe or a device, such as /dev/null, must stay what it is
+                yield file
+            return
+        final = Path(os.path.realpath(path))
+        partial = final.parent / f".{secrets.token_hex(8)}.partial"
+        make_folder(final.parent)
         try:
             with partial.open("xb") as file:
+                if final.exists():
+                    shutil.copymode(final, partial)
                 yield file
             partial.replace(final)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise InputError("it is not a folder").at(error.filename) from error
 
 
 def write(path: PathLike, content: bytes | str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from goldnn.files import PathLike, naming
+from goldnn.files import PathLike, make_folder, naming
 
 _COLUMNS = (
     *("sample", "name", "label"),
@@ -96,7 +96,7 @@ class ResultFile:
 
     def append(self, samples: Sequence[Sample | Unreadable]) -> None:
         with naming(self._path, "write"):
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self._path.parent)
             with self._path.open(self._mode, encoding="utf-8", errors="backslashreplace", newline="") as file:
                 writer = csv.DictWriter(file, _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
                 if self._mode == "w":
