@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import goldnn
-from goldnn.graph import Builder, Graph, Quantization, State, Tensor
+from goldnn.graph import Builder, Graph, Quantization, Signature, State, Tensor
 
 
 @pytest.fixture(params=["native", "reference"])
@@ -103,11 +103,43 @@ def test_an_endless_loop_misses_its_deadline(engine):
 
 @pytest.mark.parametrize(
     "options",
-    [{"engine": "gpu"}, {"threads": 0}, {"arithmetic": "mine"}, {"signature": "serve"}, {"deadline": float("nan")}],
+    [{"engine": "gpu"}, {"arithmetic": "mine"}, {"signature": "serve"}]
+    + [{"threads": threads} for threads in (0, 1.5, "2")]
+    + [{"deadline": deadline} for deadline in (float("nan"), "2")],
 )
 def test_a_bad_option_is_named(options):
     with pytest.raises(goldnn.InputError, match=str(*options.values())):
         goldnn.Session(difference(), **options)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda session: session.inputs[0].quantize(["1"]), "not real numbers"),
+        (lambda session: session.inputs[0].quantize([1j]), "not real numbers"),
+        (lambda session: session.inputs[0].dequantize([0.5]), "float64 values are not stored values"),
+        (lambda session: session.inputs[0].dequantize(np.uint8([200])), "uint8 values are not stored values"),
+        (lambda session: session.resized((3,)), "a shape for each"),
+        (lambda session: session.resized(3, 3), "a shape for each"),
+    ],
+)
+def test_misuse_is_named(mistake, message):
+    with pytest.raises(goldnn.InputError, match=message):
+        mistake(goldnn.Session(difference(), engine="reference"))
+
+
+def test_a_state_must_be_whole():
+    with pytest.raises(goldnn.InputError, match="lacks 'total'"):
+        goldnn.Session(counter(), engine="reference").state = {}
+
+
+def test_resizing_keeps_a_signatures_names():
+    graph = difference()
+    graph.signatures = {
+        "minus": Signature(graph, {"y": graph.inputs[1], "x": graph.inputs[0]}, {"z": graph.outputs[0]})
+    }
+    session = goldnn.Session(graph, engine="reference", signature="minus").resized((1,), (2,))
+    assert (session.outputs[0].name, session.run(x=A, y=B[:1])[0].tolist()) == ("z", [3.5, -0.5])
 
 
 def test_limits_are_refused_by_name():

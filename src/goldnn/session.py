@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias
 from weakref import WeakSet
 
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike
-from goldnn.graph import Graph, HasGraph, Quantization, Shape, Tensor
+from goldnn.graph import Graph, HasGraph, Quantization, Shape, Signature, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.ops.values import real, store
@@ -23,8 +24,6 @@ from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Program, Runner
 
 Engine: TypeAlias = Literal["native", "reference"]
-
-
 Model: TypeAlias = PathLike | bytes | HasGraph
 
 
@@ -55,11 +54,19 @@ class Port:
 
     def quantize(self, x: ArrayLike) -> Array:
         """Real numbers as this tensor stores them."""
-        return store(np.asarray(x), self.tensor)
+        values = np.asarray(x)
+        if not np.can_cast(values.dtype, complex if self.dtype.kind == "c" else float, "same_kind"):
+            raise InputError(f"{values.dtype} values are not real numbers").at(self.name)
+        return np.asarray(store(values, self.tensor))
 
     def dequantize(self, q: ArrayLike) -> Array:
         """The real numbers that stored values stand for."""
-        return real(self.tensor.holding(np.asarray(q)))
+        stored = np.asarray(q)
+        if self.tensor.is_quantized and stored.dtype != self.dtype and stored.size:
+            low, high = self.tensor.limits
+            if stored.dtype.kind not in "iu" or stored.min() < low or stored.max() > high:
+                raise InputError(f"these {stored.dtype} values are not stored values of {self}")
+        return real(self.tensor.holding(stored))
 
     def __repr__(self) -> str:
         return f"<{self.name!r}: {self.tensor.shaped(self.shape)}>"
@@ -109,10 +116,10 @@ class Session:
     ) -> None:
         if engine not in ("native", "reference"):
             raise InputError(f"there is no engine {engine!r}", fix="use native or reference")
-        if threads is not None and threads < 1:
-            raise InputError(f"{threads} threads cannot run anything", fix="ask for 1 or more")
-        if deadline is not None and not deadline >= 0:
-            raise InputError(f"the deadline is {deadline}", fix="give a number of seconds")
+        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+            raise InputError(f"{threads!r} is no number of threads", fix="ask for 1 or more")
+        if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
+            raise InputError(f"the deadline is {deadline!r}", fix="give a number of seconds")
         self._whole = as_graph(model)
         self.graph, input_names, output_names = _entry_point(self._whole, signature)
         validate(self.graph)
@@ -175,12 +182,22 @@ class Session:
 
     @state.setter
     def state(self, arrays: Mapping[str, Array]) -> None:
+        if missing := [state.name for state in self.graph.state if state.name not in arrays]:
+            raise InputError(f"the state lacks {', '.join(map(repr, missing))}").at(self.graph.name)
         with self._state_lock:
             self._state = [_checked(state.name, state.read, arrays[state.name]).copy() for state in self.graph.state]
 
     def resized(self, *shapes: Shape) -> "Session":
         """A new session whose inputs have these shapes, whatever the model declares."""
-        return Session(self.graph.resized(*shapes), **self._options())
+        if len(shapes) != len(self.inputs) or not all(np.ndim(shape) == 1 for shape in shapes):
+            raise InputError(f"it takes a shape for each of the inputs {self.inputs}, but got {shapes}")
+        resized = self.graph.resized(*shapes)
+        if self.signature is None:
+            return Session(resized, **self._options())
+        ends = ((self.inputs, resized.inputs), (self.outputs, resized.outputs))
+        named = ({port.name: tensor for port, tensor in zip(*end, strict=True)} for end in ends)
+        entry = {self.signature: Signature(resized, *named)}
+        return Session(replace(resized, signatures=entry), signature=self.signature, **self._options())
 
     @cached_property
     def _traced(self) -> Graph:
@@ -212,6 +229,10 @@ class Session:
 
     def _options(self) -> dict[str, Any]:
         return {"engine": self.engine, "threads": self.threads, "arithmetic": self.profile, "deadline": self.deadline}
+
+    def __repr__(self) -> str:
+        setting = f"{self.engine} engine, {self.profile.name} arithmetic"
+        return f"<Session {self.graph.name!r} ({setting}): {self.inputs} -> {self.outputs}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (
