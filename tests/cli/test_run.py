@@ -67,7 +67,8 @@ BAD = {
     "model.tflite --labels labels": "labels: it has 2 labels, but the model has 40 scores",
     "model.tflite --arithmetic mine": "there is no profile 'mine'",
     "model.tflite --trace model.tflite": "destroy an input",
-    "model.tflite -o model.tflite": "cannot write it",
+    "model.tflite -o model.tflite": "model.tflite: it is not a folder",
+    "model.tflite --trace all.npy": "must end in .npz",
 }
 
 

@@ -1,5 +1,8 @@
+import random
+
 import numpy as np
 import pytest
+from damage import damaged, mutation_count
 from PIL import Image
 
 import goldnn
@@ -79,8 +82,33 @@ def test_resizes_and_greys(path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"shape": (1, 640)}, {"mean": "1"}, *({"dtype": np.float32, "std": std} for std in ("0", "1,2", "nan", "x"))],
+    [
+        {"shape": (1, 640)},
+        {"mean": "1"},
+        *({"dtype": np.float32, "std": std} for std in ("0", "1e-50", "1,2", "nan", "x")),
+    ],
 )
 def test_refusals(options):
     with pytest.raises(goldnn.InputError):
         reader(**options)
+
+
+def test_numbers_meant_for_pixels_up_to_1_are_refused_with_the_right_ones():
+    with pytest.raises(goldnn.InputError, match=r"give --mean 123\.675,116\.28,103\.53 --std 127\.5$"):
+        reader(np.float32, mean="0.485,0.456,0.406", std="0.5")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "bmp", "tiff", "webp", "ppm"])
+def test_a_damaged_image_is_read_or_refused(kind, path):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
+    Image.fromarray(PIXELS).save(path, kind, exif=exif)
+    content, preprocessing, ends = path.read_bytes(), reader(), set()
+    for seed in range(mutation_count(700) // 7):
+        path.write_bytes(damaged(content, random.Random(seed)))
+        try:
+            ends.add(preprocessing.read(path).shape)
+        except goldnn.InputError:
+            ends.add("refused")
+    assert ends == {(1, 5, 7, 3), "refused"}

@@ -44,6 +44,8 @@ def command(
     names = data.read_labels(labels) if labels else None
     files = [folder / f"output_{position}.npy" for position in range(len(session.outputs))] if folder else []
     options.protect([model, labels, arithmetic, *(feed.path for feed in feeds)], [trace, *files])
+    if trace and trace.suffix.lower() != ".npz":
+        raise InputError("a trace's name must end in .npz, for other commands to know it").at(trace)
 
     arguments = [feed.array for feed in feeds]
     traced = session.trace(*arguments) if trace else {}

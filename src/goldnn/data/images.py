@@ -1,6 +1,7 @@
 """From an image file to a model's input."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 
+_LEAST_STD = 1e-30  # so that the quotients fit float32
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LAYOUTS = {2: ["HW"], 3: ["HWC", "NHW", "CHW"], 4: ["NHWC", "NCHW"]}
 
@@ -44,8 +46,14 @@ class Preprocessing:
         chosen = Preprocessing(
             port, layout, _numbers("mean", mean or "0", channels), _numbers("std", std or "1", channels)
         )
-        if 0 in chosen.std:
-            raise InputError("--std is 0, and pixels are divided by it")
+        if min(map(abs, chosen.std)) < _LEAST_STD:
+            raise InputError(f"--std is {std}, and pixels are divided by it")
+        if all(0 < number < 1 for number in (*chosen.mean, *chosen.std)):
+            means, stds = (_listed(255 * number for number in numbers) for numbers in (chosen.mean, chosen.std))
+            raise InputError(
+                "--mean and --std look meant for pixels in 0..1, but they are in 0..255",
+                fix=f"give --mean {means} --std {stds}",
+            )
         return chosen
 
     def read(self, path: PathLike) -> Array:
@@ -72,8 +80,12 @@ class Preprocessing:
         for offset, words in ((0, "pixels as they are (0..255)"), (128, "stored as pixel - 128")):
             if (self._tables.astype(np.float64) + offset == np.arange(256)).all():
                 return words
-        mean, std = (",".join(f"{number:g}" for number in numbers) for numbers in (self.mean, self.std))
+        mean, std = _listed(self.mean), _listed(self.std)
         return f"(pixel - {mean}) / {std}" + (", then quantized" if self.port.tensor.is_quantized else "")
+
+
+def _listed(numbers: Iterable[float]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)
 
 
 def _quantized_form(graph: Graph, tensor: Tensor) -> Tensor:
