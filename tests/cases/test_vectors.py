@@ -3,6 +3,7 @@ import lzma
 import random
 
 import pytest
+from damage import damaged, mutation_count
 from spec_files import QUANTIZED_ADD, saved
 
 import goldnn
@@ -51,13 +52,18 @@ def places(node):
             yield from places(node[key])
 
 
-def test_any_damaged_field_runs_or_gives_an_error(vectors):
+def test_a_damaged_field_or_byte_runs_or_gives_an_error(vectors):
     lines, generator, ends = vectors.read_text().splitlines(), random.Random(0), set()
-    for _ in range(600):
+    for _ in range(mutation_count(600)):
         fields = json.loads(generator.choice(lines))
-        owner, key = generator.choice(list(places(fields)))
-        owner[key] = generator.choice(ODD_VALUES)
-        vectors.write_text(json.dumps(fields))
+        if generator.random() < 0.3:
+            content = json.dumps(fields).encode()
+            content = damaged(generator.choice([content, lzma.compress(content, preset=0)]), generator)
+        else:
+            owner, key = generator.choice(list(places(fields)))
+            owner[key] = generator.choice(ODD_VALUES)
+            content = json.dumps(fields).encode()
+        vectors.write_bytes(content)
         try:
             (record,) = read_vectors(vectors)
             cpp_examples("any", [record])

@@ -1,7 +1,10 @@
+import math
+import random
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from damage import damaged, mutation_count
 from planted_faults import FAULTS, FORMATS, Format, can_have, device_tensors
 
 import goldnn
@@ -151,17 +154,25 @@ def test_a_dump_that_is_cut_short_is_an_error(form, network, tmp_path):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("form", FORMATS, ids=str)
 def test_damaged_dumps_give_a_report_or_an_error(form, network, tmp_path):
-    (graph, x), generator = network, np.random.default_rng(1)
+    (graph, x), generator = network, random.Random(str(form))
     dumps = form.write(device_tensors(graph, [x]), tmp_path)
-    for _ in range(3):
+    for _ in range(math.ceil(mutation_count(40) / len(FORMATS))):
         victim = generator.choice(sorted(tmp_path.iterdir()))
-        content = np.frombuffer(victim.read_bytes(), np.uint8).copy()
-        content[generator.integers(len(content), size=20)] = generator.choice([255, 127, *b"e9-\n"], 20)
-        victim.write_bytes(content)
+        victim.write_bytes(damaged(whole := victim.read_bytes(), generator))
         with suppress(goldnn.Error):
             report = diff(graph, x, dumps=dumps)
             report.save_html(tmp_path.parent / "report.html")
             assert report.verdict != "identical"
+        victim.write_bytes(whole)
+
+
+def test_hidden_folders_are_passed_over_and_linked_ones_are_read(network, tmp_path):
+    graph, x = network
+    Format("bin", "index").write(device_tensors(graph, [x]), tmp_path / "board")
+    Format("bin", "index").write(device_tensors(graph, [x], "scale", 2), tmp_path / "dumps" / ".backup")
+    (tmp_path / "dumps" / "latest").symlink_to(tmp_path / "board")
+    report = diff(graph, x, dumps=tmp_path / "dumps")
+    assert (report.verdict, len(report.matches)) == ("rounding", 8)
 
 
 def test_the_assertion_says_where_and_why(network):

@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
 from goldnn.data.arrays import read_archive, read_array
+from goldnn.data.folders import files_under
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
 from goldnn.errors import InputError
-from goldnn.files import PathLike, naming, read_bytes
+from goldnn.files import PathLike, read_bytes
 from goldnn.graph import Shape, Tensor
 
 RAW_SUFFIXES = frozenset({".bin", ".raw", ".dat"})
@@ -157,9 +158,7 @@ def dump_files(path: Path) -> list[Path]:
     """The file itself, or those in a folder and below it that are named like dumps and not hidden."""
     if not path.is_dir():
         return [path]
-    with naming(path):
-        files = [file for file in path.rglob("[!.]*") if file.suffix.lower() in DUMP_SUFFIXES and file.is_file()]
-    if not files:
+    if not (files := files_under(path, DUMP_SUFFIXES)):
         raise InputError(f"it holds no {', '.join(sorted(DUMP_SUFFIXES))} files").at(path)
     return files
 
