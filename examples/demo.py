@@ -11,7 +11,7 @@ import goldnn
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.ops.values import RELU
 
-SIZE, DIRECTIONS = 24, 8
+SIZE, DIRECTIONS, TIMED_RUNS = 24, 8, 10_000
 SHAPES = {  # each gives the distance from the centre, such that the shape is where that is under 1
     "circle": np.hypot,
     "square": lambda x, y: 1.15 * np.maximum(abs(x), abs(y)),
@@ -86,9 +86,9 @@ def main():
     is_exact = all(np.array_equal(reference.run(x)[0], y) for x, y in zip(inputs, outputs, strict=True))
     print(f"\nThe native engine's bytes {'equal' if is_exact else 'DIFFER FROM'} the reference engine's.")
     start = time.perf_counter()
-    for _ in range(1000):
+    for _ in range(TIMED_RUNS):
         session.run(inputs[0])
-    print(f"One run takes {1000 * (time.perf_counter() - start):.1f} microseconds.")
+    print(f"One run takes {1e6 * (time.perf_counter() - start) / TIMED_RUNS:.1f} microseconds.")
     return 0 if is_exact else 1
 
 

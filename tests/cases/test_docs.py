@@ -1,16 +1,12 @@
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 from classifiers import saved_classifier, saved_image, saved_samples
-from command_line import goldnn_command
+from manual import Page
 
 from goldnn.cases.spec.examples import Example
 from goldnn.cases.spec.loader import LANGUAGE
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.fixture(autouse=True)
@@ -18,19 +14,11 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-def run_commands(page):
-    for line in "".join(blocks(page, "sh")).splitlines():
-        assert goldnn_command(*shlex.split(line)[1:]).status == 0, line
-
-
 def test_the_examples_of_specs():
-    spec, script = blocks("specs.md", "python")
+    page = Page("specs.md")
+    spec, script = page.blocks("python")
     Path("sum.mod.py").write_text(spec)
-    run_commands("specs.md")
+    assert not page.failing_commands()
     exec(script, scope := {})
     cases = scope["test_example"].pytestmark[0].args[1]
     assert len(cases) == 8
@@ -39,7 +27,7 @@ def test_the_examples_of_specs():
 
 def test_the_whole_language_is_described():
     words = [word.__name__ for word in LANGUAGE] + [name for name in vars(Example) if name[0].isupper()]
-    text = (DOCS / "specs.md").read_text()
+    text = Page("specs.md").text
     assert [word for word in words if word not in text] == []
 
 
@@ -48,6 +36,5 @@ def test_the_examples_of_eval():
     saved_image(Path("photos/red/a.png"), "red")
     saved_samples("samples.npz", 10, classes=3)
     Path("classes.txt").write_text("red\ngreen\nblue\n")
-    run_commands("eval.md")
-    exec(*blocks("eval.md", "python"), scope := {})
-    assert scope["report"].agreement == 1
+    assert not Page("eval.md").failing_commands()
+    assert Page("eval.md").run_python()["report"].agreement == 1

@@ -1,17 +1,12 @@
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tflite_files as files
 from command_line import goldnn_command
-from PIL import Image
 from planted_faults import Format, device_tensors
 
 import goldnn
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def dump(network, folder, **options):
@@ -95,18 +90,3 @@ def test_bad_usage(network, arguments):
     finished = goldnn_command(*arguments.split())
     assert (finished.status, finished.out) == (2, "")
     assert BAD[arguments] in finished.err
-
-
-@pytest.mark.parametrize("page", ["cli.md", "diagnosis.md"])
-def test_the_manuals_examples_run(network, page):
-    pytest.importorskip("ai_edge_litert")
-    dump(network, "dumps", fault="channel", at=5)
-    Image.fromarray((network[1][0].astype(int) + 128).astype(np.uint8)).save("photo.png")
-    Path("labels.txt").write_text("".join(f"class {n}\n" for n in range(40)))
-    text = (DOCS / page).read_text()
-    commands = [line for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
-    assert commands
-    for command in commands:
-        finished = goldnn_command(*shlex.split(command, comments=True)[1:])
-        assert finished.status == ("--dumps dumps" in command), (command, finished.err)
-    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

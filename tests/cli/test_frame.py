@@ -1,5 +1,4 @@
 import os
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -56,9 +55,3 @@ def test_an_input_is_protected_under_any_name(link, tmp_path):
         protect([tmp_path / "a"], [tmp_path / "b"])
     with pytest.raises(goldnn.InputError, match="two outputs"):
         protect([], [tmp_path / "c", tmp_path / "d" / ".." / "c"])
-
-
-def test_the_demo_names_its_four_drawings(capsys):
-    assert runpy.run_path(str(Path(__file__).parents[2] / "examples" / "demo.py"))["main"]() == 0
-    verdicts = next(line for line in capsys.readouterr().out.splitlines() if "%" in line)
-    assert verdicts.split()[::2] == ["circle", "square", "triangle", "cross"]

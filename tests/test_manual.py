@@ -1,0 +1,72 @@
+"""The README and the general pages. Each other page's examples are run beside the tests of its subject."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from manual import ROOT, Page
+from PIL import Image
+from planted_faults import Format, device_tensors, small_network
+
+import goldnn
+
+PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """The files that the examples name. The dumps are those of a device with a fault."""
+    monkeypatch.chdir(tmp_path)
+    model, x = small_network()
+    Path("model.tflite").write_bytes(model)
+    Path("labels.txt").write_text("".join(f"class {n}\n" for n in range(40)))
+    np.save("input.npy", x)
+    Image.fromarray((x[0].astype(int) + 128).astype(np.uint8)).save("photo.png")
+    Format("bin", "index").write(device_tensors(goldnn.load(model), [x], "channel", 5), Path("dumps"))
+
+
+@pytest.mark.parametrize("page", ["README.md", "cli.md", "diagnosis.md"])
+def test_commands_fail_only_on_the_faulty_dumps(workplace, page):
+    pytest.importorskip("ai_edge_litert")
+    for line, finished in Page(page).run_commands().items():
+        assert finished.status == ("--dumps dumps" in line), (line, finished.err)
+
+
+def test_the_python_of_the_readme(workplace):
+    scope = Page("README.md").run_python()
+    np.testing.assert_array_equal(scope["outputs"][0], scope["trace"]["net/dense_7"], strict=True)
+
+
+def test_the_page_on_python(workplace):
+    assert Page("python.md").run_python()["scores"].shape == (1, 40)
+
+
+def test_the_python_of_diagnosis(workplace):
+    pytest.importorskip("ai_edge_litert")
+    assert Page("diagnosis.md").run_python()["report"].verdict == "rounding"
+
+
+def test_the_demo_names_its_four_drawings(capsys):
+    assert runpy.run_path(str(ROOT / "examples" / "demo.py"))["main"]() == 0
+    verdicts = next(line for line in capsys.readouterr().out.splitlines() if "%" in line)
+    assert verdicts.split()[::2] == ["circle", "square", "triangle", "cross"]
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    page = Page(name)
+    for file, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.text):
+        target = page.path.parent / file if file else page.path
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), (file, anchor)
+
+
+def test_the_readme_lists_every_page():
+    assert [name for name in PAGES[1:] if f"(docs/{name})" not in Page("README.md").text] == []
