@@ -179,3 +179,15 @@ def test_spectrum():
 def test_contradictions_are_named(op, others, attributes, cause):
     with pytest.raises(goldnn.Error, match=cause):
         run(op, tensor(np.ones((1, 2, 2, 1))), *others, **attributes)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize("scale", [None, 1.0])
+def test_floats_reach_the_whole_range_of_a_wide_integer(dtype, scale):
+    values, limits = [2**31 - 128, 2**31, 2**40, 2**70, -(2**31), -(2**40)], np.iinfo(dtype)
+    result = run("convert", tensor([*map(float, values), math.nan]), out=typed(dtype, scale), profile="vx")
+    assert result.tolist() == [*(min(max(value, limits.min), limits.max) for value in values), 0]
+
+
+def test_a_quantized_int64_is_not_cut_to_32_bits():
+    assert run("convert", tensor([2**33], np.int64, 2.0**-30), out=typed(np.int8, 1.0)).tolist() == [8]

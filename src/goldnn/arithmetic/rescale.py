@@ -47,13 +47,19 @@ class Line(NamedTuple):
         return scaled
 
 
-def round_real(rule: Rule, x: Array, zero_point: Array | int = 0) -> Array:
-    """Round floats by one of the float roundings and add the zero point, giving int32. NaN counts as zero."""
-    x = np.where(np.isnan(x), 0, np.clip(x, -_FAR, _FAR))
+def round_in_float(rule: Rule, x: Array, zero_point: Array | int) -> tuple[Array, Array | int]:
+    """Round floats by one of the float roundings, with NaN as zero. Also gives the zero point still to add."""
+    x = np.where(np.isnan(x), 0, x)
     if "offset" in rule.formula:
         x, zero_point = x + np.asarray(zero_point, x.dtype), 0
     rounder = {"even": np.rint, "truncate": np.trunc}.get(rule.formula.rpartition("-")[2], round_away)
-    rounded: Array = rounder(x).astype(np.int32) + np.asarray(zero_point, np.int32)
+    return rounder(x), zero_point
+
+
+def round_real(rule: Rule, x: Array, zero_point: Array | int = 0) -> Array:
+    """The rounded floats plus the zero point, as int32."""
+    whole, zero_point = round_in_float(rule, np.clip(x, -_FAR, _FAR), zero_point)
+    rounded: Array = whole.astype(np.int32) + np.asarray(zero_point, np.int32)
     return rounded
 
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule, round_away
-from goldnn.arithmetic.rescale import round_real
+from goldnn.arithmetic.rescale import round_in_float, round_real
 from goldnn.graph import Tensor
 
 Clamp: TypeAlias = tuple[float, float]
@@ -46,11 +46,13 @@ def real(x: Tensor) -> Array:
     return x.data.astype(np.float32) if x.dtype == np.float16 else x.data
 
 
+def has_one_scale(x: Tensor) -> bool:
+    return x.quantization is not None and x.is_quantized and not x.quantization.per_channel
+
+
 def are_narrow(*tensors: Tensor) -> bool:
     """Whether integer formulas apply: all are quantized, with one scale, in 16 bits or fewer."""
-    return all(
-        t.is_quantized and t.dtype.itemsize <= 2 and t.quantization and not t.quantization.per_channel for t in tensors
-    )
+    return all(has_one_scale(tensor) and tensor.dtype.itemsize <= 2 for tensor in tensors)
 
 
 def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> tuple[int, int]:
@@ -74,16 +76,35 @@ def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | N
     return values.astype(out.dtype)
 
 
+def truncated(values: Array, out: Tensor) -> Array:
+    """Floats without their fraction, saturated to the result's integer type. NaN becomes the greatest value."""
+    (low, high), wide = out.limits, values.astype(np.float64)
+    fits = wide < float(high + 1)  # a power of two, and so exact
+    return np.where(fits, np.maximum(np.where(fits, wide, 0), low).astype(out.dtype), out.dtype.type(high))
+
+
+def _float_rule(rule: Rule | None) -> Rule:
+    return rule if rule and rule.in_float else NEAREST
+
+
+def _rounded(steps: Array, zero_points: Array | int, out: Tensor, clamp: Clamp, rule: Rule) -> Array:
+    if out.dtype.itemsize < 4:
+        return saturate(round_real(rule, steps, zero_points), out, clamp, rule)
+    # `round_real` stops short of the ends of int32.
+    whole, zero_points = round_in_float(rule, steps, zero_points)
+    return saturate(truncated(whole.astype(np.float64) + zero_points, out), out, clamp, rule)
+
+
 def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
     """Real numbers as the result's type: quantized by a float rule, or merely clamped and converted."""
     if out.quantization is not None and out.is_quantized:
-        rule = rule if rule and rule.in_float else NEAREST
+        rule = _float_rule(rule)
         scales, zero_points = out.quantization.broadcast(values.ndim)
         values = values.astype(rule.precision)
         steps = values * (1 / scales.astype(rule.precision)) if "reciprocal" in rule.modifiers else values / scales
-        return saturate(round_real(rule, steps, zero_points), out, clamp, rule)
+        return _rounded(steps, zero_points, out, clamp, rule)
     if values.dtype.kind == "f" and out.dtype.kind in "iu":
-        return saturate(round_real(rule if rule and rule.in_float else NEAREST, values), out, clamp, rule)
+        return _rounded(values, 0, out, clamp, _float_rule(rule))
     if rule and "finite" in rule.modifiers and out.dtype == np.float32:
         clamp = (max(clamp[0], -_LARGEST_FLOAT), min(clamp[1], _LARGEST_FLOAT))
     if clamp != NO_CLAMP:
