@@ -2,10 +2,12 @@
 
     python run_in_runtime.py PROFILE FOLDER
 
+The inputs of several runs may follow one another, and then so do their outputs.
 It imports nothing of goldnn, so it works in the environment of any release. A model that the runtime refuses, or
 aborts on, gets no result; after an abort, a new process takes the rest.
 """
 
+import contextlib
 import importlib
 import multiprocessing
 import sys
@@ -16,17 +18,26 @@ import numpy as np
 MODULES = {"tflite-2.14": "tflite_runtime.interpreter", "tflm": "tflite_micro.python.tflite_micro.runtime"}
 
 
+def listed(item):
+    """item(0), item(1) and so on, as tflite-micro tells no counts."""
+    items = []
+    with contextlib.suppress(IndexError):
+        while True:
+            items.append(item(len(items)))
+    return items
+
+
+def by_run(inputs, count):
+    return [inputs[start : start + count] for start in range(0, len(inputs), count)]
+
+
 def run_micro(runtime, model, inputs):
     interpreter = runtime.Interpreter.from_file(str(model), arena_size=2**26)
-    for position, array in enumerate(inputs):
-        interpreter.set_input(array, position)
-    interpreter.invoke()
-    outputs = []
-    while True:
-        try:
-            outputs.append(interpreter.get_output(len(outputs)))
-        except IndexError:
-            return outputs
+    for arrays in by_run(inputs, len(listed(interpreter.get_input_details))):
+        for position, array in enumerate(arrays):
+            interpreter.set_input(array, position)
+        interpreter.invoke()
+        yield from (array.copy() for array in listed(interpreter.get_output))
 
 
 def run_litert(runtime, model, inputs, resolver):
@@ -36,10 +47,12 @@ def run_litert(runtime, model, inputs, resolver):
         experimental_op_resolver_type=runtime.OpResolverType[resolver],
     )
     interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
+    ports = interpreter.get_input_details()
+    for arrays in by_run(inputs, len(ports)):
+        for details, array in zip(ports, arrays, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+        yield from (interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details())
 
 
 def run_all(runtime, profile, folder):

@@ -95,10 +95,10 @@ def test_public_models(profile, shared):
         path = shared / "models" / f"{name}.tflite"
         session = goldnn.Session(path, arithmetic=profile)
         for _ in SEEDS:
-            inputs = [random_input(port, rng) for port in session.inputs]
+            runs = [[random_input(port, rng) for port in session.inputs] for _ in range(50 if session.state else 1)]
             session.reset()
-            jobs.append((path, inputs))
-            results.append(session.run(*inputs))
+            jobs.append((path, [array for inputs in runs for array in inputs]))
+            results.append([array for inputs in runs for array in session.run(*inputs)])
     wrong = {}
     for (path, _), actual, expected in zip(jobs, results, real_outputs(profile, jobs), strict=True):
         assert expected is not None, path.name
