@@ -1,7 +1,6 @@
 """Operators that combine the elements along some axes."""
 
 import math
-from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -113,15 +112,16 @@ def _index_shape(x: Tensor, axis: Tensor, *, out: Tensor) -> Shape:
     return _reduced_shape(x, axis, keep_dims=False)
 
 
-def _declare_index(name: str, find: Callable[[Array, int], Array]) -> None:
+def _declare_index(name: str, extreme: np.ufunc) -> None:
     @operator(_index_shape, name=name)
     def definition(x: Tensor, axis: Tensor, *, out: Tensor) -> Array:
-        """The first of equal values wins."""
-        return np.asarray(find(x.data, _one_axis(x, axis)), out.dtype)
+        """The first of equal values wins. NaN loses to every number."""
+        along = _one_axis(x, axis)
+        return np.asarray((x.data == extreme.reduce(x.data, along, keepdims=True)).argmax(along), out.dtype)
 
 
-_declare_index("arg_max", np.argmax)
-_declare_index("arg_min", np.argmin)
+_declare_index("arg_max", np.fmax)
+_declare_index("arg_min", np.fmin)
 
 
 def _cumsum_shape(x: Tensor, axis: Tensor) -> Shape:

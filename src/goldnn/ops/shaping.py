@@ -1,5 +1,7 @@
 """Operators that only give the same elements another shape or order. They copy stored values, whatever the scales."""
 
+import math
+
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
@@ -35,11 +37,13 @@ def identity(x: Tensor) -> Array:
 
 @operator(trial("x"), moves=True)
 def reshape(x: Tensor, shape: Tensor) -> Array:
-    """One size may be -1, and is then whatever makes the element counts equal."""
-    sizes = integers(shape)
-    known = int(np.prod([size for size in sizes if size != -1], dtype=object))
-    fits = known == x.size if -1 not in sizes else sizes.count(-1) == 1 and known > 0 and x.size % known == 0
-    require(fits and min(sizes, default=0) >= -1, f"the shape {list(x.shape)} cannot be reshaped to {sizes}")
+    """One size may be -1, and is then whatever makes the element counts equal. Sizes of 0 have no say in it."""
+    asked = integers(shape)
+    rest = math.prod(size or 1 for size in x.shape) // math.prod(size for size in asked if size > 0)
+    rest = rest if x.size or 0 in asked else 0
+    sizes = [rest if size == -1 else size for size in asked]
+    fits = asked.count(-1) <= 1 and min(sizes, default=0) >= 0 and math.prod(sizes) == x.size
+    require(fits, f"the shape {list(x.shape)} cannot be reshaped to {asked}")
     return x.data.reshape(sizes)
 
 

@@ -46,7 +46,7 @@ def pad(
     """
     cells = pairs(pads, x.rank)
     if mode == "constant":
-        return surround(x.data, cells, out.zero_point if value is None else value.data.reshape(()))
+        return surround(x.data, cells, out.zero_point if value is None else alike(value, x).reshape(()))
     padded_shape(x.shape, cells)
     fits = all(max(pair) <= max(size - (mode == "reflect"), 0) for size, pair in zip(x.shape, cells, strict=True))
     require(fits or mode == "edge", f"an input of shape {list(x.shape)} is too small to mirror by {cells}")

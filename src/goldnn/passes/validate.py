@@ -8,7 +8,15 @@ from goldnn.errors import Error, ModelError, UnsupportedError
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.graph.limits import MAX_NESTING, MAX_NODES, checked_shape
 from goldnn.ops import OPERATORS
+from goldnn.ops.custom import custom_name
 from goldnn.ops.registry import require
+
+# Besides the operators that only move elements. NumPy would let any other drop an imaginary part.
+_AMONG_COMPLEX = {"add", "sub", "mul", "concat", "pack"}
+_WITH_COMPLEX = {
+    *("cast", "bitcast", "complex_abs", "real_part", "imaginary_part", "rfft2d"),
+    *("gather", "gather_nd", "rank", "shape", "zeros_like", "if", "while"),
+}
 
 
 def missing_operators(graph: Graph) -> Counter[str]:
@@ -52,6 +60,7 @@ def _check_wiring(graph: Graph) -> None:
     for node in graph.nodes:
         try:
             _check_arity(node)
+            _check_complex(node)
             for tensor in node.operands:
                 if tensor not in written and tensor.value is None:
                     raise ModelError(f"it reads {tensor.label}, which has no value and which nothing before it writes")
@@ -79,6 +88,16 @@ def _check_arity(node: Node) -> None:
         if tensor is None and "None" not in str(op.operand(position).annotation):
             raise ModelError(f"its input {op.operand(position).name!r} cannot be omitted")
     assert node.attributes.keys() <= op.signature.parameters.keys(), f"{node.op} lacks one of {[*node.attributes]}"
+
+
+def _check_complex(node: Node) -> None:
+    are_complex = [tensor.dtype.kind == "c" for tensor in (*node.operands, *node.outputs)]
+    if not any(are_complex):
+        return
+    if node.op in _AMONG_COMPLEX:
+        require(all(are_complex), "only some of its tensors are complex")
+    elif not (node.op in _WITH_COMPLEX or OPERATORS[node.op].moves or custom_name(node.op)):
+        raise UnsupportedError("it is not defined on complex numbers")
 
 
 def _check_tensor(tensor: Tensor) -> None:

@@ -15,6 +15,7 @@ from goldnn.graph import Builder, Graph, Origin, Signature, State, Tensor
 from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
 from goldnn.ops.custom import custom_op
 from goldnn.ops.registry import require
+from goldnn.tflite.dynamic_range import inputs_as_read
 from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
 from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
@@ -266,15 +267,19 @@ class Reader(Builder):
 
     def _add(self, operation: Operation, table: Table) -> None:
         kind = operation.kind
-        if kind not in READERS and operation.custom_options is None:
+        is_custom = operation.custom_options is not None
+        # A custom operator that is named like a built-in is not that built-in.
+        read = None if is_custom and kind in names("BuiltinOperator").values() else READERS.get(kind)
+        if read is None and not is_custom:
             raise UnsupportedError("")
         if self._lacking:
             takes_handles = kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "IF", "WHILE")
             needs = (self._lacking.get(tensor) for tensor in (*operation.inputs, *operation.outputs) if tensor)
             if need := next((n for n in needs if n and not (takes_handles and n == "RESOURCE tensors")), None):
                 raise UnsupportedError(need)
-        if kind in READERS:
+        if read:
+            operation.inputs = inputs_as_read(self, operation)
             operation.options = _options(table, OPTIONS_TABLES.get(kind))
-            READERS[kind](self, operation)
+            read(self, operation)
         else:
             self.node(custom_op(kind), operation.inputs, operation.outputs, options=operation.custom_options)

@@ -51,15 +51,8 @@ _STATES = {"lstm": lstm_operands.STATES, "rnn": slice(4, 5), "svdf": slice(4, 5)
 
 
 def _operands(operation: Operation, count: int) -> list[Tensor | None]:
-    """Early dynamic-range models declare weights as uint8 that the kernels read as symmetric int8."""
-
-    def as_read(tensor: Tensor | None) -> Tensor | None:
-        if tensor and tensor.dtype == np.uint8 and tensor.value is not None and operation.input(0).is_float:
-            return Tensor.constant(tensor.value.view(np.int8), Quantization(tensor.scale), tensor.name)
-        return tensor
-
     require(len(operation.inputs) <= count, f"it has {len(operation.inputs)} inputs, where it takes {count}")
-    return [as_read(operation.optional(position)) for position in range(count)]
+    return [*map(operation.optional, range(count))]
 
 
 def _successors(reader: "Reader", states: Sequence[Tensor | None]) -> list[Tensor]:
