@@ -2,7 +2,7 @@
 
 from goldnn.graph.builder import Builder
 from goldnn.graph.graph import Graph, HasGraph, Node, Origin, Signature, State
-from goldnn.graph.tensor import Quantization, Shape, Tensor, Unknown
+from goldnn.graph.tensor import Quantization, Shape, Tensor, Unknown, int32
 
 __all__ = [
     "Builder",
@@ -16,4 +16,5 @@ __all__ = [
     "State",
     "Tensor",
     "Unknown",
+    "int32",
 ]

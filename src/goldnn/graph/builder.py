@@ -28,9 +28,7 @@ class Builder:
 
     def apply(self, op: str, *inputs: Tensor | None, out: Tensor | None = None, **attributes: Any) -> Tensor:
         """Add a node with one result: `out`, or else a new tensor of the first operand's type."""
-        if out is None:
-            like = next(tensor for tensor in inputs if tensor is not None)
-            out = Tensor(like.dtype, None, like.quantization, bits=like.bits)
+        out = out or next(filter(None, inputs)).blank()
         self.node(op, inputs, [out], **attributes)
         return out
 

@@ -103,6 +103,14 @@ class Tensor:
     def holding(self, value: Array) -> "Tensor":
         return self.shaped(value.shape, value)
 
+    def blank(self) -> "Tensor":
+        """A new tensor of the same type and quantization, with no shape, value, name or index."""
+        return Tensor(self.dtype, None, self.quantization, bits=self.bits)
+
+    def has_type_of(self, other: "Tensor") -> bool:
+        """Whether a stored value means the same in both."""
+        return (self.dtype, self.bits, self.quantization) == (other.dtype, other.bits, other.quantization)
+
     def admits(self, shape: Shape) -> bool:
         if self.dims is None or self.dims == shape:
             return True
@@ -169,6 +177,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"{self.type_name} {format_dims(self.dims)}" + (f" ({self.quantization})" if self.quantization else "")
+
+
+def int32(values: ArrayLike) -> Tensor:
+    """A constant operand of sizes, axes or positions."""
+    return Tensor.constant(np.array(values, np.int32))
 
 
 def format_dims(dims: Dims) -> str:

@@ -20,7 +20,7 @@ def _model(op: Operation, name: str) -> Graph:
 
 def _agree(a: Tensor, b: Tensor) -> bool:
     """In type and quantization, and in all that both know of their shapes."""
-    if (a.dtype, a.quantization) != (b.dtype, b.quantization) and not a.dtype == b.dtype == np.int32:
+    if not (a.has_type_of(b) or a.dtype == b.dtype == np.int32):
         return False
     if a.dims is None or b.dims is None:
         return () not in (a.dims, b.dims)  # an unknown rank is a tensor's, and only scalars have rank 0

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from goldnn.graph import Quantization, Tensor
+from goldnn.graph import Quantization, Tensor, int32
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.codes import OperationCode as Op
-from goldnn.nnapi.operation import Operation, direct, int32
+from goldnn.nnapi.operation import Operation, direct
 from goldnn.nnapi.signatures import FLOATS, INT32, QUANT8, operation
 from goldnn.ops.shaping import integers
 
@@ -85,7 +85,7 @@ def _strided_slice(op: Operation) -> None:
         _check_shrinks(op, axis)
     # Unlike TensorFlow, NNAPI takes the slice first and then drops the axis. It never drops the last that is left.
     if dropped := shrunk[: x.rank - 1]:
-        box = op.apply("strided_slice", *op.inputs[:4], out=op.like_output(), **masks)
+        box = op.apply("strided_slice", *op.inputs[:4], out=op.out.blank(), **masks)
         op.apply("squeeze", box, int32(dropped), out=op.out)
     else:
         op.apply("strided_slice", *op.inputs[:4], out=op.out, **masks)

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from goldnn.errors import ModelError
-from goldnn.graph import Builder, Origin, Quantization, Tensor
+from goldnn.graph import Builder, Origin, Quantization, Tensor, int32
 from goldnn.nnapi.codes import FuseCode, OperationCode
 from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.signatures import Form, Lowering, role
@@ -18,10 +16,6 @@ Meaning = TypeVar("Meaning")
 
 _FUSED = {code.value: code.name.lower() for code in FuseCode}
 _CLAMPS = {"none": NO_CLAMP, "relu": RELU, "relu1": RELU1, "relu6": RELU6}
-
-
-def int32(values: object) -> Tensor:
-    return Tensor.constant(np.array(values, np.int32))
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -129,7 +123,7 @@ class Operation:
     def write_channels_last(self, op: str, *operands: Tensor | None, **attributes: Any) -> None:
         """Make the operation's output from a node whose result has its channels last."""
         if self.flag("nchw"):
-            image = self.apply(op, *operands, out=self.like_output(), **attributes)
+            image = self.apply(op, *operands, out=self.out.blank(), **attributes)
             self.apply("transpose", image, int32([0, 3, 1, 2]), out=self.out)
         else:
             self.apply(op, *operands, out=self.out, **attributes)
@@ -138,7 +132,7 @@ class Operation:
         """NNAPI has no tensors of rank 0: a result that loses all its axes has the shape [1]."""
         if is_scalar:
             self.apply(
-                "reshape", self.apply(op, *operands, out=self.like_output(), **attributes), int32([1]), out=self.out
+                "reshape", self.apply(op, *operands, out=self.out.blank(), **attributes), int32([1]), out=self.out
             )
         else:
             self.apply(op, *operands, out=self.out, **attributes)
@@ -151,10 +145,6 @@ class Operation:
     def require_quantization(self, name: str, wanted: Quantization | None) -> None:
         if self[name].quantization != wanted:
             raise self.refusal(name, f"has {self[name].quantization}, where it must have {wanted}")
-
-    def like_output(self) -> Tensor:
-        """A new tensor of the output's type, and of any shape."""
-        return Tensor(self.out.dtype, None, self.out.quantization)
 
 
 def direct(name: str, **attributes: Any) -> Lowering:

@@ -203,6 +203,6 @@ def _basic_lstm(op: Operation) -> None:
     halves = stacked("recurrent_to_{}_weights"), stacked("input_to_{}_weights")
     require(halves[0].quantization == halves[1].quantization, "its weights differ in quantization")
     weights, x = op.apply("concat", *halves, axis=1), op["x"]
-    inner = [Tensor(x.dtype, None, x.quantization), Tensor(np.dtype(np.int16), None, Quantization(2**-12))]
+    inner = [x.blank(), Tensor(np.dtype(np.int16), None, Quantization(2**-12))]
     operands = [x, op["output_state"], weights, stacked("{}_gate_bias"), op["cell_state"]]
     op.builder.node("basic_lstm", operands, [op["output"], op["final_cell"], *inner])

@@ -65,4 +65,4 @@ class Recurrence:
 
 def _carried(state: Tensor) -> Tensor:
     """Float16 state stays in float32 from chunk to chunk, as it does from step to step."""
-    return Tensor(np.dtype(np.float32) if state.is_float else state.dtype, None, state.quantization)
+    return Tensor(np.dtype(np.float32)) if state.is_float else state.blank()

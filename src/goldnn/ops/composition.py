@@ -14,7 +14,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile, Rule
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Node, Tensor
+from goldnn.graph import Node, Tensor, int32
 from goldnn.ops.chunks import Recurrence
 from goldnn.ops.registry import OPERATORS, ShapeFunction, attributes_of, blaming, call, evaluate, infer, operator
 
@@ -38,7 +38,7 @@ class Composer:
         """One step. Its result has the type of `like` or of the first operand, and it follows `rule` or LiteRT's."""
         like = like or inputs[0]
         assert like is not None
-        out = Tensor(like.dtype, None, like.quantization, bits=like.bits)
+        out = like.blank()
         node = Node(op, inputs, (out,), attributes, rule=rule, proven=True)
         node.attributes = attributes_of(node)
         if rule is None and (family := OPERATORS[op].family):
@@ -54,34 +54,26 @@ class Composer:
         return out
 
     def convert(self, x: Tensor, like: Tensor = FLOAT32) -> Tensor:
-        return x if _same_type(x, like) or x.dtype == like.dtype == np.float32 else self.apply("convert", x, like=like)
+        return x if x.has_type_of(like) or x.dtype == like.dtype == np.float32 else self.apply("convert", x, like=like)
 
     def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        return x if x.shape == shape else self.apply("reshape", x, _vector(shape))
+        return x if x.shape == shape else self.apply("reshape", x, int32(shape))
 
     def swap_leading_axes(self, x: Tensor) -> Tensor:
         first, second, *rest = x.shape
         if 1 in (first, second):
             return self.reshape(x, second, first, *rest)
-        return self.apply("transpose", x, _vector([1, 0, *range(2, x.rank)]))
+        return self.apply("transpose", x, int32([1, 0, *range(2, x.rank)]))
 
     def slice(self, x: Tensor, axis: int, start: int, size: int) -> Tensor:
         if size == x.shape[axis]:
             return x
         begin, sizes = [0] * x.rank, [*x.shape]
         begin[axis], sizes[axis] = start, size
-        return self.apply("slice", x, _vector(begin), _vector(sizes))
+        return self.apply("slice", x, int32(begin), int32(sizes))
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         return parts[0] if len(parts) == 1 else self.apply("concat", *parts, axis=axis)
-
-
-def _vector(values: Sequence[int]) -> Tensor:
-    return Tensor.constant(np.array(values, np.int32))
-
-
-def _same_type(a: Tensor, b: Tensor) -> bool:
-    return (a.dtype, a.quantization) == (b.dtype, b.quantization)
 
 
 def composite(
@@ -110,7 +102,7 @@ def unroll(node: Node) -> list[Node]:
     unclaimed = {step.outputs[0] for step in composer.nodes}
     renamed = {}
     for result, out in zip(results, node.outputs, strict=True):
-        if result in unclaimed and _same_type(result, out):
+        if result in unclaimed and result.has_type_of(out):
             unclaimed.remove(result)
             renamed[result] = out
         else:

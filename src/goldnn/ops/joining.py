@@ -13,7 +13,7 @@ from goldnn.ops.values import real, saturate, store
 
 def _rescaled(x: Tensor, out: Tensor, rule: Rule) -> Array:
     """The stored values of one part, in the result's quantization."""
-    if not (x.is_quantized or out.is_quantized) or (x.dtype, x.quantization) == (out.dtype, out.quantization):
+    if not (x.is_quantized or out.is_quantized) or x.has_type_of(out):
         return x.data
     if rule.in_float or not (x.is_quantized and out.is_quantized):
         return store(real(x), out, rule=rule)

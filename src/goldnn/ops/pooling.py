@@ -48,7 +48,7 @@ def lowest(x: Tensor) -> float:
 
 def largest_of(largest: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
     """The result for each window's largest stored value."""
-    if x.is_quantized and (x.dtype, x.quantization) == (out.dtype, out.quantization):
+    if x.is_quantized and x.has_type_of(out):
         return saturate(largest, out, clamp)
     return store(real(x.holding(largest)), out, clamp, rule)
 

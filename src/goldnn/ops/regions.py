@@ -109,7 +109,7 @@ def roi_pool(
             window = greatest.swapaxes(0, 1)
             filled.append(spans[:, 0] < spans[:, 1])
         pooled[index] = np.where(np.outer(*filled)[..., None], window, x.zero_point)
-    if (x.dtype, x.quantization) == (out.dtype, out.quantization):
+    if x.has_type_of(out):
         return pooled
     return store(real(x.holding(pooled)), out, rule=rule)
 

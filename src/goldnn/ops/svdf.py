@@ -3,7 +3,7 @@
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule
-from goldnn.graph import Shape, Tensor
+from goldnn.graph import Shape, Tensor, int32
 from goldnn.ops.checks import require_shape
 from goldnn.ops.composition import Composer, composite
 from goldnn.ops.recurrence import Activation, FloatSteps, given, initial_state
@@ -11,7 +11,7 @@ from goldnn.ops.registry import broadcast, operator, require
 from goldnn.ops.values import centered, saturate
 
 _INT32 = Tensor(np.dtype(np.int32))
-_LAST_AXIS = Tensor.constant(np.array([2], np.int32))
+_LAST_AXIS = int32([2])
 
 
 @operator(broadcast, elementwise=True)

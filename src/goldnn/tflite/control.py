@@ -60,14 +60,10 @@ def _call_once(reader: Reader, operation: Operation) -> None:
 
 def _function(callee: Reader, variables: Sequence[str]) -> Graph:
     """A subgraph without its handles, which takes and gives back these variables after its own values."""
-    firsts = [callee.first.get(name) or _like(callee.model.variables[name]) for name in variables]
+    firsts = [callee.first.get(name) or callee.model.variables[name].blank() for name in variables]
     lasts = [callee.latest.get(name, first) for name, first in zip(variables, firsts, strict=True)]
     inputs, outputs = ([t for t in side if t not in callee.handles] for side in (callee.inputs, callee.outputs))
     return callee.graph([*inputs, *firsts], [*outputs, *lasts], name=f"subgraph {callee.index}")
-
-
-def _like(tensor: Tensor) -> Tensor:
-    return Tensor(tensor.dtype, None, tensor.quantization)
 
 
 def _call(
@@ -146,5 +142,5 @@ def _write_while(writer: Writer, node: Node) -> None:
         "cond_subgraph_index": writer.subgraph(node.attributes["condition"], values),
         "body_subgraph_index": writer.subgraph(body, values),
     }
-    results = [*node.outputs, *map(_like, values[len(node.outputs) :])]
+    results = [*node.outputs, *map(Tensor.blank, values[len(node.outputs) :])]
     writer.operations.append(Operation("WHILE", values, results, options))

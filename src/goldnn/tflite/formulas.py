@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from goldnn.graph import Node, Tensor
-from goldnn.tflite.irregular import int32
+from goldnn.graph import Node, Tensor, int32
 from goldnn.tflite.kernels import float32, in_float32
 from goldnn.tflite.table import ROWS, writes
 from goldnn.tflite.writer import Writer

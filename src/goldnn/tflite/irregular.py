@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import round_away
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Tensor
+from goldnn.graph import Tensor, int32
 from goldnn.ops.registry import require
 from goldnn.tflite import builtins  # noqa: F401 - the rows that these functions replace must come first
 from goldnn.tflite.reader import Reader
@@ -17,10 +17,6 @@ from goldnn.tflite.table import Operation, reads, row_of
 _RESHAPE, _DENSE, _CONV_3D, _CONV_3D_TRANSPOSE = map(
     row_of, ("RESHAPE", "FULLY_CONNECTED", "CONV_3D", "CONV_3D_TRANSPOSE")
 )
-
-
-def int32(values: ArrayLike) -> Tensor:
-    return Tensor.constant(np.array(values, np.int32))
 
 
 @reads("RESHAPE")

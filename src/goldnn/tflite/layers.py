@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Node, Quantization, Tensor
+from goldnn.graph import Node, Quantization, Tensor, int32
 from goldnn.ops.convolution import transposed_geometry
-from goldnn.ops.pooling import cell_counts
+from goldnn.ops.pooling import cell_counts, lowest
 from goldnn.ops.shaping import integers
 from goldnn.ops.values import NO_CLAMP
 from goldnn.ops.window import Pads, Window, per_axis
-from goldnn.tflite.irregular import int32
 from goldnn.tflite.kernels import in_float32
 from goldnn.tflite.table import writes
 from goldnn.tflite.writer import Writer
@@ -24,7 +23,7 @@ def _again(
     writer: Writer, node: Node, inputs: Sequence[Tensor | None], out: Tensor | None = None, **changes: Any
 ) -> Tensor:
     """Write the node with other inputs and attributes, into `out` or else a new tensor of its result's type."""
-    out = out or Tensor(node.outputs[0].dtype, None, node.outputs[0].quantization)
+    out = out or node.outputs[0].blank()
     writer.node(node.op, inputs, [out], node.rule, **{**node.attributes, **changes})
     return out
 
@@ -73,8 +72,8 @@ def _pool(writer: Writer, node: Node) -> None:
     elif name:
         _again(writer, node, [x], out, padding=name)
     elif node.op == "max_pool":
-        lowest = np.array(np.finfo(x.dtype).min if x.is_float else x.limits[0], x.dtype)
-        _again(writer, node, [_padded(writer, x, pads, Tensor.constant(lowest, x.quantization))], out, padding="valid")
+        floor = Tensor.constant(np.array(lowest(x), x.dtype), x.quantization)
+        _again(writer, node, [_padded(writer, x, pads, floor)], out, padding="valid")
     elif x.dtype == out.dtype == np.float32:
         # The zeros are counted, and a factor for each window makes up for them.
         factors = (cell_counts(window, True) / cell_counts(window)) ** (0.5 if node.op == "l2_pool" else 1)

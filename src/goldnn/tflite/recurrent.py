@@ -58,10 +58,7 @@ def _operands(operation: Operation, count: int) -> list[Tensor | None]:
 def _successors(reader: "Reader", states: Sequence[Tensor | None]) -> list[Tensor]:
     """State that is an input of the model is set anew for each run."""
     require(all(states), "it has no state tensor")
-    return [
-        Tensor(state.dtype, None, state.quantization) if state in reader.inputs else reader.successor(state)
-        for state in filter(None, states)
-    ]
+    return [state.blank() if state in reader.inputs else reader.successor(state) for state in filter(None, states)]
 
 
 def _integer_attributes(operation: Operation) -> dict[str, Any]:

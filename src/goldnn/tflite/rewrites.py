@@ -6,11 +6,10 @@ from functools import partial, reduce
 
 import numpy as np
 
-from goldnn.graph import Node, Tensor
+from goldnn.graph import Node, Tensor, int32
 from goldnn.ops.resize import resized_shape
 from goldnn.ops.shaping import integers
 from goldnn.ops.values import store
-from goldnn.tflite.irregular import int32
 from goldnn.tflite.kernels import ORDERS, float32, in_float32
 from goldnn.tflite.table import ROWS, Operation, writes
 from goldnn.tflite.writer import Writer
@@ -45,8 +44,8 @@ def _pad(writer: Writer, node: Node) -> None:
     x, pads, *value = node.operands
     if pads.dims is not None and pads.rank != 2:
         pads = writer.apply("reshape", pads, int32([-1, 2]))
-    if value and (value[0].dtype, value[0].quantization) != (x.dtype, x.quantization) and writer.model.is_foreign:
-        value = [writer.apply("cast", value[0], out=Tensor(x.dtype, None, x.quantization))]
+    if value and not value[0].has_type_of(x) and writer.model.is_foreign:
+        value = [writer.apply("cast", value[0], out=x.blank())]
     writer.by_table(replace(node, inputs=(x, pads, *value)))
 
 
@@ -114,14 +113,14 @@ def _along_last_axis(writer: Writer, node: Node) -> None:
     is_last = axis == -1 or axis == x.rank - 1
     if is_last and node.op == "local_response_normalize" and x.dims is not None and x.rank != 4:
         rows = writer.apply("reshape", x, int32([1, 1, -1, x.shape[-1]]))
-        result = Tensor(node.outputs[0].dtype, None, node.outputs[0].quantization)
+        result = node.outputs[0].blank()
         writer.node(node.op, [rows], [result], **{**node.attributes, "axis": -1})
         return writer.node("reshape", [result, int32(x.shape)], node.outputs)
     if is_last:
         return writer.by_table(replace(node, attributes={**node.attributes, "axis": -1}))
     swap = [*range(x.rank)]
     swap[axis], swap[-1] = swap[-1], swap[axis]
-    results = [Tensor(out.dtype, None, out.quantization) for out in node.outputs]
+    results = [out.blank() for out in node.outputs]
     inputs = [writer.apply("transpose", x, int32(swap)), *node.inputs[1:]]
     writer.node(node.op, inputs, results, node.rule, **{**node.attributes, "axis": -1})
     for result, out in zip(results, node.outputs, strict=True):
@@ -134,7 +133,7 @@ def _convert(writer: Writer, node: Node) -> None:
     (x,), (out,) = node.operands, node.outputs
     if not writer.model.is_foreign and (out.is_quantized or (out.dtype == np.float32 and x.dtype != np.float32)):
         writer.by_table(node)
-    elif (x.dtype, x.quantization) == (out.dtype, out.quantization):
+    elif x.has_type_of(out):
         writer.apply("identity", x, out=out)
     elif not (x.is_quantized or out.is_quantized):
         writer.apply("cast", x, out=out)
@@ -154,7 +153,7 @@ def _clamp(writer: Writer, node: Node) -> None:
     if any(row.write(node) for row in ROWS["clamp"]):
         return writer.by_table(node)
     (x,), (out,) = node.operands, node.outputs
-    x = writer.apply("convert", x, out=Tensor(out.dtype, None, out.quantization))
+    x = writer.apply("convert", x, out=out.blank())
     bounds = np.array(node.attributes["clamp"]).clip(
         *((-math.inf, math.inf) if out.is_float else (-(2**31), 2**31 - 1))
     )

@@ -97,7 +97,7 @@ class Lowering:
 
     def apply_many(self, op: str, *operands: Tensor | None, to: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
         """Add a node with one result for each type in `to`."""
-        results = [Tensor(like.dtype, None, like.quantization, bits=like.bits) for like in to]
+        results = [like.blank() for like in to]
         self._builder.node(op, operands, results, **attributes)
         node = self._builder.nodes[-1]
         rule = self._profile.rule(key) if (key := rule_key(node)) else None
@@ -117,7 +117,7 @@ class Lowering:
 
     def convert(self, x: Tensor, to: Tensor = FLOAT32) -> Tensor:
         """The same real values in the type of `to`."""
-        if (x.type_name, x.quantization) == (to.type_name, to.quantization):
+        if x.has_type_of(to):
             return x
         are_plain_integers = all(each.dtype.kind in "iu" and not each.is_quantized for each in (x, to))
         return self.apply("cast" if are_plain_integers else "convert", x, to=to)
