@@ -49,10 +49,32 @@ def test_every_mode_gives_what_a_viewer_shows(image, expected, path):
     np.testing.assert_array_equal(reader().read(path), expected[None], strict=True)
 
 
-def test_exif_rotation_is_applied(path):
+STORED_AS = {
+    1: PIXELS,
+    2: PIXELS[:, ::-1],
+    3: PIXELS[::-1, ::-1],
+    4: PIXELS[::-1],
+    5: PIXELS.swapaxes(0, 1),
+    6: np.rot90(PIXELS),
+    7: PIXELS[::-1, ::-1].swapaxes(0, 1),
+    8: np.rot90(PIXELS, -1),
+}
+
+
+@pytest.mark.parametrize("kind", ["png", "tiff"])
+@pytest.mark.parametrize("orientation", STORED_AS)
+def test_exif_orientation_is_applied(orientation, kind, path):
     exif = Image.Exif()
-    exif[0x0112] = 6  # to be turned clockwise
-    Image.fromarray(np.rot90(PIXELS)).save(path, exif=exif)
+    exif[0x0112] = orientation
+    Image.fromarray(STORED_AS[orientation]).save(path, kind, exif=exif)
+    np.testing.assert_array_equal(reader().read(path)[0], PIXELS)
+
+
+def test_another_tag_of_the_wrong_type_does_no_harm(path):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "maker"})
+    with_text_for_width = exif.tobytes().replace(b"\x01\x0f", b"\x01\x00")
+    Image.fromarray(STORED_AS[6]).save(path, exif=with_text_for_width)
     np.testing.assert_array_equal(reader().read(path)[0], PIXELS)
 
 

@@ -22,6 +22,15 @@ IMAGE_SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".p
 
 _LEAST_STD = 1e-30  # so that the quotients fit float32
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _LAYOUTS = {2: ["HW"], 3: ["HWC", "NHW", "CHW"], 4: ["NHWC", "NCHW"]}
 
 
@@ -134,17 +143,27 @@ def _numbers(option: str, text: str, channels: int) -> tuple[float, ...]:
 
 def _pixels(path: PathLike, mode: str, width: int | None, height: int | None) -> Array:
     """uint8 [height, width, channels]."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
     with naming(path), Path(path).open("rb") as file:
         try:
-            image = _converted(ImageOps.exif_transpose(Image.open(file)), mode)
+            image = _converted(_upright(Image.open(file)), mode)
         except UnidentifiedImageError:
             raise InputError("it is no image of a known format").at(path) from None
         except (ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise InputError(f"cannot read the image: {error}").at(path) from error
     resized = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(resized))
+
+
+def _upright(image: "Image") -> "Image":
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on one that a camera got wrong."""
+    from PIL.ExifTags import Base
+    from PIL.Image import Transpose
+
+    image.load()  # which turns a TIFF, and drops its tag
+    turn = _TURNS.get(image.getexif().get(Base.Orientation, 1))
+    return image.transpose(Transpose[turn]) if turn else image
 
 
 def _converted(image: "Image", mode: str) -> "Image":
