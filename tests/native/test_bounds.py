@@ -42,8 +42,8 @@ def test_kernels_stay_inside_their_buffers(kind, target):
         (stretch,) = compiled(graph, target).parts
         image = stretch.image
         for at_end in (False, True):
-            # The arena starts out as noise, and the units run backward, since neither may matter.
-            arena = np.random.default_rng(seed).integers(0, 256, image.arena_bytes, np.uint8)
+            # The arena starts out as noise or as NaNs, and the units run backward, since neither may matter.
+            arena = np.random.default_rng(seed).integers(255 * at_end, 256, image.arena_bytes, np.uint8)
             outputs = [fenced(np.ones(tensor.shape, tensor.dtype), at_end, True) for tensor in stretch.outputs]
             buffers = [fenced(image.constants, at_end, False), fenced(arena, at_end, True)]
             buffers += [*(fenced(array, at_end, False) for array in inputs), *outputs]

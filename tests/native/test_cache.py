@@ -10,7 +10,7 @@ import pytest
 from native_layers import Layers, assert_equals_definition
 
 from goldnn import Session
-from goldnn.graph import Quantization, Tensor
+from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.native import cache, code, stored_plans
 from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
@@ -145,3 +145,14 @@ def test_a_stored_plan_serves_no_other_model(folder, change):
     before = len(stamps(folder))
     assert_equals_definition(graph, inputs, Session(graph, arithmetic=arithmetic).run(*inputs), arithmetic)
     assert len(stamps(folder)) > before
+
+
+def test_a_stored_plan_knows_the_clamps_of_dynamic_range_layers(folder):
+    weights = Tensor.constant(np.eye(4, dtype=np.int8) * 100, Quantization(0.02))
+    for clamp, expected in (((0.0, np.inf), 16.0), ((0.0, 6.0), 6.0), ((0.0, np.inf), 16.0)):
+        builder, x = Builder(), Tensor(np.float32, (1, 4))
+        y = x
+        for _ in range(4):
+            y = builder.apply("dense", y, weights, clamp=clamp)
+        np.testing.assert_allclose(Session(builder.graph([x], [y])).run(np.ones((1, 4), np.float32))[0], expected, 1e-5)
+    assert sum(entry.read_bytes()[32:34] == b"[[" for entry in folder.iterdir()) == 2

@@ -1,7 +1,6 @@
 """The native engine: rewrite the graph, plan its kernels and memory, and emit machine code."""
 
 from goldnn.graph import Graph, Node
-from goldnn.native.rewrites import rewrite
 from goldnn.native.runtime.pool import MAX_THREADS, usable_cores
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.stored_plans import cached_partition
@@ -15,10 +14,10 @@ def thread_count(asked: int | None) -> int:
 
 def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
     """`graph` must be bound and specialized."""
-    return NativeProgram(graph, cached_partition(rewrite(graph), host_target(), thread_count(threads)))
+    return NativeProgram(graph, cached_partition(graph, host_target(), thread_count(threads)))
 
 
 def native_nodes(graph: Graph) -> set[Node]:
     """The nodes of a specialized graph whose operators run wholly as machine code."""
-    declined = {node.origin for node in cached_partition(rewrite(graph), host_target(), 1).declined}
+    declined = {node.origin for node in cached_partition(graph, host_target(), 1).declined}
     return {node for node in graph.nodes if node.origin not in declined}

@@ -120,6 +120,12 @@ class Plan:
         """Whether each thread has its own pixels of such a tensor, in every layer, or else its own channels."""
         return layout.pixels >= MIN_PIXELS_PER_THREAD * self.threads
 
+    def balanced(self, costs: Array) -> list[int]:
+        """The bounds that give each thread an equal share of units with these costs."""
+        middles = np.cumsum(costs) - costs / 2
+        bounds: list[int] = np.searchsorted(middles, costs.sum() * np.arange(self.threads + 1) / self.threads).tolist()
+        return bounds
+
     def add(
         self,
         kernel: Kernel,

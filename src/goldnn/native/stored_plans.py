@@ -13,10 +13,9 @@ from goldnn import __version__
 from goldnn.graph import Graph, Node
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
-from goldnn.native.lowering import has_lowering
 from goldnn.native.memory import Call, Image, aligned_bytes
 from goldnn.native.partition import Partition, partition
-from goldnn.native.rewrites import originals
+from goldnn.native.rewrites import originals, rewrite
 from goldnn.native.targets import FLOATS, Target, triple_of
 
 MIN_NODES = 12
@@ -30,18 +29,13 @@ def _program() -> str:
 
 
 def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
-    """A hash of everything that a lowering can see."""
-    nodes = [(group, node) for group in graph.nodes for node in originals(group)]
-    inner = (tensor for _, node in nodes for tensor in (*node.operands, *node.outputs))
-    numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys([*graph.tensors, *inner]))}
-    facts: list[object] = [_program(), target, triple_of(target), threads]
+    """A hash of all that decides a plan. It is taken before the rewrites, whose nodes may hold functions."""
+    numbers = {tensor: number for number, tensor in enumerate(graph.tensors)}
+    facts: list[object] = [_program(), target, triple_of(target), threads, len(graph.state)]
     facts += [[numbers[tensor] for tensor in tensors] for tensors in (graph.arguments, graph.results)]
-    for group, node in nodes:
-        wiring = [
-            numbers[group.outputs[0]],
-            *([t and numbers[t] for t in side] for side in (node.inputs, node.outputs)),
-        ]
-        facts.append((group.op, node.op, wiring, node.proven, str(node.rule), has_lowering(group) and node.attributes))
+    for node in graph.nodes:
+        wiring = [[tensor and numbers[tensor] for tensor in side] for side in (node.inputs, node.outputs)]
+        facts.append((node.op, wiring, node.proven, str(node.rule), node.proven and node.attributes))
     contents = hashlib.sha256()
     for tensor in numbers:
         scales = tensor.quantization
@@ -108,11 +102,13 @@ def _restore(content: memoryview, graph: Graph, target: Target) -> Partition:
 
 
 def cached_partition(graph: Graph, target: Target, threads: int) -> Partition:
-    if len(graph.nodes) < MIN_NODES:
-        return partition(graph, target, threads)
+    """`graph` must be bound and specialized."""
+    rewritten = rewrite(graph)
+    if len(rewritten.nodes) < MIN_NODES:
+        return partition(rewritten, target, threads)
     key = _fingerprint(graph, target, threads)
     if content := disk.fetch(key):
-        return _restore(content, graph, target)
-    parts = partition(graph, target, threads)
+        return _restore(content, rewritten, target)
+    parts = partition(rewritten, target, threads)
     disk.keep(key, _dump(parts))
     return parts

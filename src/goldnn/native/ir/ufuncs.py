@@ -123,7 +123,7 @@ def _look_up(index: Any, table: Any) -> Any:
 
 Value.UFUNCS.update(
     {
-        np.add: _instruction("add", "add", "fadd"),
+        np.add: lambda a, b: _instruction("add", "or" if a.dtype == bool else "add", "fadd")(a, b),
         np.subtract: _instruction("sub", "sub", "fsub"),
         np.multiply: _instruction("mul", "mul", "fmul"),
         np.true_divide: _instruction("", "", "fdiv"),

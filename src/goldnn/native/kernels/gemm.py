@@ -29,7 +29,7 @@ class Gemm:
     output_stride: int
     """The same for results, in pixels: more than 1 in a phase of a transposed convolution."""
     block: int
-    """Channels in a block of the results: a vector's lanes or, for a split tile of one vector, half of them."""
+    """Channels in a block of the results: a vector's lanes or, if there are no more channels, half of them."""
     stage: Stage
 
     @property
@@ -71,7 +71,7 @@ def gemm_kernel(g: Gemm) -> Kernel:
             results, limits = dst + dst_offset, output.limits()
             for block, first in enumerate(range(0, g.vectors, g.split)):
                 parameters = output.parameters(tables + block * table_bytes)
-                sums = columns[first] if g.split == 1 else _joined(g, columns[first : first + 2], parameters["start"])
+                sums = _joined(g, columns[first : first + g.split], parameters["start"])
                 for n in range(0, len(sums), output.group):
                     _store(
                         g, results, n * lanes // g.block, output.results(sums[n : n + output.group], parameters, limits)
@@ -97,13 +97,18 @@ def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list
 
 
 def _joined(g: Gemm, columns: list[list[Value]], start: Value) -> list[Value]:
-    """Add each channel's two lanes. Two vectors make one: of a pixel's neighbouring channels, or of two pixels."""
-    lanes = g.target.lanes
-    firsts, seconds = columns[0], columns[-1]
+    """The sums as full vectors: of two pixels if blocks are half as wide, and with split lanes added together."""
+    lanes, firsts, seconds = g.target.lanes, columns[0], columns[-1]
     if g.block < lanes:
         firsts, seconds = firsts[::2], [*firsts[1::2], firsts[-1]]
     pairs = zip(firsts, seconds, strict=False)
-    return [a.shuffle(range(0, 2 * lanes, 2), b) + a.shuffle(range(1, 2 * lanes, 2), b) + start for a, b in pairs]
+    if g.split == 2:
+        return [a.shuffle(range(0, 2 * lanes, 2), b) + a.shuffle(range(1, 2 * lanes, 2), b) + start for a, b in pairs]
+    return (
+        firsts
+        if g.block == lanes
+        else [a.shuffle([*range(g.block), *range(lanes, lanes + g.block)], b) for a, b in pairs]
+    )
 
 
 def _store(g: Gemm, results: Pointer, first_pixel: int, packed: Value) -> None:

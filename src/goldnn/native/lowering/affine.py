@@ -15,7 +15,7 @@ from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.targets import Target
 
 _LOW_BITS = 14
-_TILTS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16)
+_TILTS = (0, -1, 1, -2, 2, -4, 4, -8, 8, -16, 16, -32, 32, -64, 64)
 
 
 class Affine(NamedTuple):

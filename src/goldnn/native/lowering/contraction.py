@@ -1,6 +1,7 @@
 """Convolutions as matrix products."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -10,12 +11,12 @@ from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.layout import Layout
 from goldnn.native.lowering import winograd
 from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
-from goldnn.native.lowering.gemm import Rows, add_gemm
+from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.plan import Placed, Plan
 from goldnn.ops.convolution import conv_window, transposed_geometry
 from goldnn.ops.registry import call
-from goldnn.ops.window import Pads
+from goldnn.ops.window import Pads, Window
 
 
 def _grid(shape: Shape, counts: Shape, steps: Shape, starts: Shape | None = None) -> Array:
@@ -70,13 +71,27 @@ def slide(plan: Plan, node: Node, layer: Layer) -> None:
         winograd.add_winograd(plan, layer, src, dst)
         return
     size, width = src.layout.shape[:-1], window.output[-1]
+    taps = _grid(size[1:], window.kernel, window.dilation).reshape(1, -1)
     if size == dst.layout.shape[:-1] and max(window.stride) == 1:
         rows = Rows.single(math.prod(size))
     else:
         inputs = _grid(size, (size[0], *window.output[:-1], 1), (1, *window.stride))
         rows = Rows(inputs, np.arange(len(inputs)) * width, width, window.stride[-1])
-    taps = _grid(size[1:], window.kernel, window.dilation)
-    add_gemm(plan, layer, layer.weights.reshape(len(layer.weights), len(taps), -1), taps, src, dst, rows)
+        if x.rank == 4 and any(window.pads[0]) and layer.stored_zero == 0:
+            # The window's rows that lie in the padding add nothing, so the top and bottom results skip them.
+            taps, rows = (
+                taps.reshape(window.kernel),
+                replace(rows, sections=np.tile(_rows_inside(window), (size[0], 1))),
+            )
+    Product(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
+
+
+def _rows_inside(window: Window) -> Array:
+    """For each row of results, the range of the window's rows that meet the image. It is never empty."""
+    tops = np.arange(window.output[0]) * window.stride[0] - window.pads[0][0]
+    first = np.clip(-(tops // window.dilation[0]), 0, window.kernel[0] - 1)
+    stop = np.clip(-((tops - window.size[0]) // window.dilation[0]), first + 1, window.kernel[0])
+    return np.stack([first, stop], axis=1)
 
 
 def conv(plan: Plan, node: Node) -> None:
@@ -104,4 +119,4 @@ def transpose_conv(plan: Plan, node: Node) -> None:
         row_counts = (full[0], *counts[:-1], 1)
         inputs = _grid(padded, row_counts, (1,) * len(full), corner)
         rows = Rows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])
-        add_gemm(plan, layer, own.reshape(len(own), len(taps), -1), taps, src, dst, rows)
+        Product(plan, layer, src, dst, rows).add(own.reshape(len(own), 1, len(taps), -1), taps[None])

@@ -12,8 +12,8 @@ from goldnn.native.kernels.depthwise import Depthwise, Tiling, depthwise_kernel
 from goldnn.native.layout import Layout
 from goldnn.native.lowering.contraction import result_of, slide
 from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.gemm import chunks, covering
 from goldnn.native.lowering.layer import Layer, analyze
+from goldnn.native.lowering.tiles import chunks, covering
 from goldnn.native.plan import Plan
 from goldnn.ops.convolution import conv_window
 from goldnn.ops.registry import call

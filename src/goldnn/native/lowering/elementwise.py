@@ -111,7 +111,8 @@ def _formula_kernel(
         value = traced(_compute, group, values)
         decline_unless(isinstance(value, Value), "its result does not depend on its operands")
         decline_unless(
-            group.outputs[0].is_float or not value.function.approximates, "an approximation would reach integers"
+            group.outputs[0].dtype == np.float32 or not value.function.approximates,
+            "it needs more than float32 precision",
         )
         encoded: Value = result.encode(value)
         return encoded

@@ -32,12 +32,16 @@ class Layer:
     """One value for each output channel, as the stage lists them."""
     limits: Array
 
+    @property
+    def stored_zero(self) -> int:
+        return int(self.blank) + self.input.offset
+
     def tables(self, plan: Plan, weights: Array, block: int) -> Buffer:
         """The stage's table for each block of channels, when these of the weights are in use."""
         lanes, parameters = plan.target.lanes, dict(self.parameters)
-        if self.dot != FLOATS and (stored_zero := int(self.blank) + self.input.offset):
+        if self.stored_zero:
             # Inputs are multiplied as they are stored, so the sums start without the zero point's share.
-            parameters["start"] = parameters["start"] - stored_zero * _row_sums(weights)
+            parameters["start"] = parameters["start"] - self.stored_zero * _row_sums(weights)
         blocks, columns = -(-self.channels // block), []
         for name, dtype in self.stage.parameters:
             column = np.zeros((blocks, block), dtype)

@@ -9,7 +9,7 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.contraction import input_layout, result_of
 from goldnn.native.lowering.copies import copy_elements, in_layout
-from goldnn.native.lowering.gemm import Rows, add_gemm, add_late_gemm
+from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.lowering.runs import MAX_POSITIONS
 from goldnn.native.plan import Placed, Plan, decline_unless
@@ -20,9 +20,9 @@ def _rows_of(plan: Plan, x: Tensor, depth: int, layer: Layer) -> Placed:
 
 
 def _by_constant(plan: Plan, node: Node, layer: Layer) -> None:
-    weights = layer.weights.reshape(layer.channels, 1, -1)
-    src, dst = _rows_of(plan, node.operands[0], weights.shape[2], layer), result_of(plan, node.outputs[0], layer)
-    add_gemm(plan, layer, weights, np.zeros(1, np.int64), src, dst, Rows.single(src.layout.pixels))
+    weights = layer.weights.reshape(layer.channels, 1, 1, -1)
+    src, dst = _rows_of(plan, node.operands[0], weights.shape[3], layer), result_of(plan, node.outputs[0], layer)
+    Product(plan, layer, src, dst, Rows.single(src.layout.pixels)).add(weights, np.zeros((1, 1), np.int64))
 
 
 def _by_variable(plan: Plan, node: Node, layer: Layer, src: Placed, transposed: bool, firsts: Array, rows: int) -> None:
@@ -34,7 +34,8 @@ def _by_variable(plan: Plan, node: Node, layer: Layer, src: Placed, transposed: 
     matrices = np.broadcast_to(positions, firsts.shape + positions.shape[-2:]).reshape(-1, *positions.shape[-2:])
     zero_point = int(weights.quantization.zero_points[0]) if weights.quantization and weights.is_quantized else 0
     encoding, dst = Encoding(layer.dot.weights, -zero_point), result_of(plan, node.outputs[0], layer)
-    add_late_gemm(plan, layer, (source, matrices), encoding, src, dst, firsts.reshape(-1), rows)
+    each = Rows.one_for_each_matrix(firsts.reshape(-1), np.arange(firsts.size) * rows, rows)
+    Product(plan, layer, src, dst, each).add_late(source, matrices, encoding)
 
 
 def dense(plan: Plan, node: Node) -> None:

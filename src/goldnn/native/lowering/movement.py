@@ -108,7 +108,7 @@ def _embed(dst: Placed, src: Placed, to: Array, from_: Array) -> bool:
     """Let the source's kernel write straight into the result, where all of it lands there just as it lies."""
     buffer, layout = src
     offset = int(to[0] - from_[0])
-    is_whole = to.size == layout.size and (layout.in_order or layout.channels % layout.block == 0)
+    is_whole = to.size == layout.size and layout.channels % layout.block == 0
     is_free = buffer.home == "arena" and buffer.within is None and buffer.size == layout.extent * layout.itemsize
     fits = layout.encoding == dst.layout.encoding and (to.size == layout.extent or layout.plane == dst.layout.plane)
     if not (is_whole and is_free and fits and offset >= 0 and (to - from_ == offset).all()):

@@ -15,8 +15,8 @@ from goldnn.native.kernels.rows import Row
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.elementwise import traced
-from goldnn.native.lowering.gemm import chunks
 from goldnn.native.lowering.rows import add_rows, greatest, least
+from goldnn.native.lowering.tiles import chunks
 from goldnn.native.plan import Plan, decline_unless
 from goldnn.ops.pooling import average_of, largest_of, lowest, pool_window
 from goldnn.ops.reduction import reduced_axes, total_of

@@ -68,10 +68,12 @@ def choose_method(
         if rescale.rule.formula in ("float64", "float32-away"):
             return "away", {**start, "factor": factor}
         if not rescale.rule.in_float and np.abs(line.nudge >> line.shift).max() < 2**29:
-            if target.fuses and (sums.peak * factor).max() < 2**21 and CHANNELS_PER_PIXEL * sums.pixels >= len(factor):
+            # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
+            extent = (2 * sums.spread * factor).max() + max(-low, high) + 2**9
+            if target.fuses and extent < 2**22 and CHANNELS_PER_PIXEL * sums.pixels >= len(factor):
                 offset = out.zero_point + Encoding.for_dot(out, target).offset
                 if parameters := find_constants(line, sums.start, sums.spread, low, high, offset):
-                    return "fma16" if (sums.peak * factor).max() < 2**15 - 2**10 else "fma", parameters
+                    return "fma16" if extent < 2**15 else "fma", parameters
             if target.rounds_down and (parameters := _in_floats(line, sums, low, high)):
                 return "floats", parameters
             if parameters := _in_high_half(line, sums):

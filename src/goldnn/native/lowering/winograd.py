@@ -7,8 +7,9 @@ import numpy as np
 from goldnn.native.kernels.output import Stage
 from goldnn.native.kernels.winograd import input_kernel, of_weights, on_both_axes, output_kernel
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.gemm import L2_BYTES, chunks, covering, stacked_gemm
+from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer
+from goldnn.native.lowering.tiles import L2_BYTES, chunks, covering
 from goldnn.native.plan import Placed, Plan
 from goldnn.native.targets import FLOATS
 from goldnn.ops.window import Window
@@ -29,7 +30,8 @@ def suits(layer: Layer, window: Window, images: int, channels: int) -> bool:
     # Transformed bytes need 16 bits, which forfeits the gain where bytes multiply twice as fast. Sums may wrap on the
     # way, as long as four times the result fits in 32 bits.
     mass = int(np.abs(layer.weights, dtype=np.int64).sum(axis=(1, 2, 3)).max())
-    return layer.blank.itemsize == 1 and layer.dot.inputs == np.int16 and 255 * mass < 2**29
+    fits = 255 * mass < 2**29 and 9 * int(np.abs(layer.weights, dtype=np.int32).max()) < 2**15
+    return layer.blank.itemsize == 1 and layer.dot.inputs == np.int16 and fits
 
 
 def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
@@ -54,7 +56,10 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
     spacing = band | 1  # so that the 16 planes do not compete for cache sets
     factors = plan.allocate(Layout.blocked((16 * spacing, src.layout.channels), inner.input, lanes))
     products = plan.allocate(Layout.blocked((16 * spacing, layer.channels), sums, lanes))
-    multiply = stacked_gemm(plan, inner, weights, factors, products, band, spacing)
+    planes, mark = np.arange(16) * spacing, len(plan.steps)
+    product = Product(plan, inner, factors, products, Rows.one_for_each_matrix(planes, planes, band))
+    product.add(weights.transpose(1, 0, 2)[:, :, None], np.zeros((16, 1), np.int64))
+    multiply, plan.steps[mark:] = plan.steps[mark:], []  # the same steps serve every band
     tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.limits)
     first, stop = chunks(band, -(-band // plan.threads), plan.threads)
     transforms = [
@@ -64,7 +69,7 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
     for start in covering(len(inputs), band).tolist():
         for kernel, source, result, image, transformed, offsets in transforms:
             blocks = np.arange(image.blocks)
-            planes = (blocks * source.layout.plane_bytes, blocks * result.layout.plane_bytes)
+            offsets_of_blocks = (blocks * source.layout.plane_bytes, blocks * result.layout.plane_bytes)
             plan.add(
                 kernel,
                 len(first) * len(blocks),
@@ -73,7 +78,7 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
                 dst=result.buffer,
                 pitch=image.shape[2] * image.pixel_bytes,
                 spacing=spacing * transformed.pixel_bytes,
-                units=plan.table(first, stop, *planes, blocks * layer.stage.table_bytes(lanes)),
+                units=plan.table(first, stop, *offsets_of_blocks, blocks * layer.stage.table_bytes(lanes)),
                 tiles=plan.table(offsets[start : start + band]),
                 tables=tables,
                 limits=limits,
