@@ -6,6 +6,9 @@ import pytest
 from classifiers import COLORS, saved_classifier, saved_image
 from command_line import goldnn_command
 
+import goldnn
+from goldnn.evaluate.truth import Classes
+
 
 @pytest.fixture(autouse=True)
 def workplace(tmp_path, monkeypatch):
@@ -108,3 +111,15 @@ def test_a_float_model_is_not_compared_on_other_values():
     saved_classifier(Path("float.tflite"), np.eye(3, dtype=int), quantized=False)
     assert "--mean and --std" in scored("photos", "--against", "float.tflite").err
     assert scored("photos", "--against", "float.tflite", "--std", "2").json["agreement"] == 1
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{:.1f}", "{:.6f}", "{:.1E}", "{:.18e}"])
+def test_class_numbers_in_any_spelling_are_not_sorted_as_names(spelling):
+    numbers = {spelling.format(number): number for number in range(12)}
+    assert Classes(12).numbered(numbers.keys()) == (numbers, "class numbers")
+
+
+@pytest.mark.parametrize("words", [{"2.000", "10.000"}, {"2.5", "10.5"}])
+def test_other_numbers_are_refused(words):
+    with pytest.raises(goldnn.InputError, match="not plainly whole numbers"):
+        Classes(2).numbered(words)

@@ -16,13 +16,22 @@ from goldnn.data import IMAGE_SUFFIXES
 from goldnn.errors import InputError
 from goldnn.files import read_text
 
-_WHOLE_NUMBER = re.compile(r"\+?(\d{1,18})(?:[.,]0{1,2})?")
+_NUMBER = re.compile(r"\+?\d{1,15}([.,]\d+)?(e\+?\d{1,2})?", re.IGNORECASE)
+_MAYBE_THOUSANDS = re.compile(r"\+?[1-9]\d{0,2}[.,]\d{3}")
 _LABEL_HEADER = re.compile(r"(true |ground truth )?(label|class|target|category|truth|y)s?( ?(id|index|number|name))?")
 _DELIMITERS = ",;\t| "
 
 
 def _folded(name: str) -> str:
     return " ".join(name.replace("_", " ").casefold().split())
+
+
+def _whole_number(word: str) -> int | None:
+    """As people, spreadsheets and `np.savetxt` write one: 2, 2.0 or 2.00e+00."""
+    if not _NUMBER.fullmatch(word) or _MAYBE_THOUSANDS.fullmatch(word):
+        return None
+    number = float(word.replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ class Classes:
 
     def numbered(self, words: Collection[str]) -> tuple[dict[str, int], str]:
         """The class of each word that serves as a label, and how that was decided."""
-        numbers = {word: int(found[1]) for word in words if (found := _WHOLE_NUMBER.fullmatch(word))}
+        numbers = {word: number for word in words if (number := _whole_number(word)) is not None}
         if self.names and (named := self._by_name(words, required=len(numbers) < len(words))):
             return named, "class names"
         if len(numbers) == len(words):
@@ -45,6 +54,8 @@ class Classes:
         fix = "give the model's class names with --labels, or use class numbers throughout"
         if numbers:
             raise InputError(f"some labels are class numbers, but {example!r} is not", fix)
+        if all(map(_NUMBER.fullmatch, words)):
+            raise InputError(f"its labels, such as {example!r}, are not plainly whole numbers", fix)
         if not len(words) == len(set(map(_folded, words))) == self.count - self.offset:
             raise InputError(f"its labels, such as {example!r}, are not one name for each of {self.count} classes", fix)
         return {word: self.offset + number for number, word in enumerate(sorted(words))}, "names in sorted order"
