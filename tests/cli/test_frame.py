@@ -1,3 +1,4 @@
+import errno
 import os
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import pytest
 from command_line import goldnn_command
 
 import goldnn
-from goldnn.cli import COMMANDS, printing
+from goldnn.cli import COMMANDS, main, printing
 from goldnn.cli.options import protect
 
 
@@ -23,6 +24,21 @@ def test_runs_as_a_module():
     finished = subprocess.run([sys.executable, "-m", "goldnn", "run", "absent"], capture_output=True, text=True)
     assert (finished.returncode, finished.stdout) == (2, "")
     assert finished.stderr == "goldnn: absent: cannot read it: No such file or directory\n"
+
+
+def test_a_full_disk_behind_stdout_is_no_failed_comparison(monkeypatch, capsys):
+    def refuse(text):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(sys.stdout, "write", refuse)
+    assert main(["--version"]) == 2
+    assert "No space left" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["run", "inspect", "bench", "diff", "explain", "cut", "spec run", "fuzz", "eval"])
+def test_commands_share_their_options(command):
+    shown = goldnn_command(*command.split(), "--help").out
+    assert [name for name in ("--engine", "--threads", "--arithmetic", "--seed", "--json") if name not in shown] == []
 
 
 def test_version():

@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may have letters that the terminal lacks
     try:
         _application([name for name in COMMANDS if name in arguments[:1]] or COMMANDS)(arguments, prog_name="goldnn")
-    except goldnn.Error as error:
+    except (goldnn.Error, OSError) as error:  # the latter as from a full disk behind stdout
         complain(error)
         return BAD_INPUT
     except MemoryError:

@@ -38,6 +38,7 @@ def command(
     signature: options.Signature = None,
     engine: options.Engine = "native",
     arithmetic: options.Arithmetic = None,
+    seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
     """Score a classifier on a data set: top-1 and top-5, and agreement with another profile, model or back end."""
