@@ -50,7 +50,7 @@ def test_a_graph_keeps_to_the_named_operators():
 
 @pytest.mark.parametrize(
     ("operators", "types", "message"),
-    [(["CONV2D"], [], "use CONV_2D"), ([], ["i8"], "no type 'i8'"), (["SIN"], ["int8"], "no SIN in int8")],
+    [(["CONV2D"], [], "did you mean CONV_2D"), ([], ["i8"], "no type 'i8'"), (["SIN"], ["int8"], "no SIN in int8")],
 )
 def test_what_does_not_exist_is_named(operators, types, message):
     with pytest.raises(InputError, match=message):

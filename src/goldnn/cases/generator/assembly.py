@@ -31,8 +31,9 @@ def operator_named(name: str) -> str:
     """TFLite's spelling of an operator's name, given in any letter case."""
     known = {operator.upper(): operator for operator in (*RECIPES, GRAPH)}
     if name.upper() not in known:
-        near = get_close_matches(name.upper(), known) or sorted(known)
-        raise InputError(f"there is no operator {name!r}", fix=f"use {', '.join(known[key] for key in near)}")
+        near = " or ".join(known[key] for key in get_close_matches(name.upper(), known))
+        fix = f"did you mean {near}?" if near else "goldnn fuzz --list shows them all"
+        raise InputError(f"there is no operator {name!r}", fix)
     return known[name.upper()]
 
 
