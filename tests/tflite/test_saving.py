@@ -124,3 +124,8 @@ def test_part_of_a_model_is_saved_without_the_rest():
     graph = goldnn.load(files.classifier())
     part = files.unpack(to_bytes(replace(graph, outputs=graph.nodes[0].outputs).pruned()))
     assert [len(subgraph.operators) for subgraph in part.subgraphs] == [1]
+
+
+def test_only_a_graph_is_saved(tmp_path):
+    with pytest.raises(goldnn.InputError, match="type bytes is no graph"):
+        goldnn.save(b"TFL3", tmp_path / "copy.tflite")

@@ -103,7 +103,8 @@ class Rescale:
         """
         spread = [np.broadcast_to(p, shape).copy() if p.size > 1 else p for p in self.parameters]
         if rectified and not self.rule.in_float:
-            spread[3] = spread[2]
+            line = Line(*spread)
+            return Rescale(self.rule, line._replace(negative_nudge=line.nudge))
         return Rescale(self.rule, tuple(spread))
 
     def widened(self, x: Array) -> Array:

@@ -83,10 +83,10 @@ class Rule:
 
     def multiplier(self, a: ArrayLike, b: ArrayLike | None = None, *, over: ArrayLike) -> Array:
         """The real multiplier a * b / over, from float32 scales, in this rule's precision."""
-        narrow = "scales32" in self.modifiers or (b is None and "ratio32" in self.modifiers)
-        quotient_type = np.float32 if narrow else np.float64
-        narrow = narrow or "product32" in self.modifiers
-        narrow = narrow or ("tensor-product32" in self.modifiers and b is not None and np.size(b) == 1)
-        product_type = np.float32 if narrow else np.float64
+        all_narrow = "scales32" in self.modifiers or (b is None and "ratio32" in self.modifiers)
+        one_scale = b is not None and np.size(b) == 1
+        narrow_product = "product32" in self.modifiers or ("tensor-product32" in self.modifiers and one_scale)
+        quotient_type = np.float32 if all_narrow else np.float64
+        product_type = np.float32 if all_narrow or narrow_product else np.float64
         product = np.asarray(a, product_type) * np.asarray(1 if b is None else b, product_type)
         return np.asarray(product.astype(quotient_type) / np.asarray(over, quotient_type), np.float64)

@@ -80,9 +80,9 @@ def _conversions(sources: list[Type], targets: list[Type]) -> Types:
     return [{"T": source, "U": target} for source in sources for target in targets]
 
 
-_REAL, _ASYMMETRIC = ([row["T"] for row in rows] for rows in (FLOATS, QUANT8))
+_FLOAT, _ASYMMETRIC = ([row["T"] for row in rows] for rows in (FLOATS, QUANT8))
 _SYMMETRIC = [Type.TENSOR_QUANT8_SYMM, Type.TENSOR_QUANT8_SYMM_PER_CHANNEL]
-_CASTABLE = [*_REAL, Type.TENSOR_INT32, Type.TENSOR_QUANT8_ASYMM]
+_CASTABLE = [*_FLOAT, Type.TENSOR_INT32, Type.TENSOR_QUANT8_ASYMM]
 _COPYABLE = [
     Type.TENSOR_QUANT8_ASYMM_SIGNED,
     Type.TENSOR_QUANT8_SYMM,
@@ -91,7 +91,7 @@ _COPYABLE = [
     Type.TENSOR_BOOL8,
 ]
 
-operation(Op.QUANTIZE, _UNARY, "output:U", _conversions(_REAL, _ASYMMETRIC))(direct("convert"))
-operation(Op.DEQUANTIZE, "input:T[1-4]", "output:U", _conversions(_ASYMMETRIC + _SYMMETRIC, _REAL))(direct("convert"))
+operation(Op.QUANTIZE, _UNARY, "output:U", _conversions(_FLOAT, _ASYMMETRIC))(direct("convert"))
+operation(Op.DEQUANTIZE, "input:T[1-4]", "output:U", _conversions(_ASYMMETRIC + _SYMMETRIC, _FLOAT))(direct("convert"))
 operation(Op.CAST, _UNARY, "output:U", _conversions(_CASTABLE, _CASTABLE))(direct("cast"))
 operation(Op.CAST, _UNARY, "output:T", [{"T": kept} for kept in _COPYABLE])(direct("identity"))

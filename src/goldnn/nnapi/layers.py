@@ -10,8 +10,8 @@ from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.codes import PaddingCode
 from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import FLOATS, INT32, QUANT8, Lowering, Types, operation
+from goldnn.ops.checks import integers
 from goldnn.ops.registry import require
-from goldnn.ops.shaping import integers
 from goldnn.ops.window import Padding, Pads
 
 # W is the type of the weights, and B that of the bias.

@@ -7,7 +7,7 @@ from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation, direct
 from goldnn.nnapi.signatures import FLOATS, INT32, QUANT8, operation
-from goldnn.ops.shaping import integers
+from goldnn.ops.checks import integers
 
 _REAL = FLOATS + QUANT8
 _NUMBERS = FLOATS + QUANT8 + INT32

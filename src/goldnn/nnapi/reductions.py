@@ -30,7 +30,7 @@ def _arg_extreme(op: Operation) -> None:
 
 @operation(Op.TOPK_V2, "input:T k:INT32", "values:T= indices:TENSOR_INT32", FLOATS + QUANT8 + INT32)
 def _top_k(op: Operation) -> None:
-    op.integer("k", least=1)
+    op.integer("k", least=1)  # only to check it
     op.builder.node("top_k", op.inputs, op.outputs, last_first=True)
 
 

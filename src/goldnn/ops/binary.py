@@ -70,10 +70,15 @@ def add_n(*terms: Tensor, out: Tensor, rule: Rule) -> Array:
     return store(reduce(np.add, map(real, terms)), out, rule=rule)
 
 
+def product_rescale(a: Tensor, b: Tensor, out: Tensor, rule: Rule, factor: float) -> Rescale | None:
+    """From the product of the operands' steps to the result's, if it is formed in integers."""
+    is_integer = factor == 1 and are_narrow(a, b, out)
+    return Rescale.by(rule.multiplier(a.scale, b.scale, over=out.scale), rule) if is_integer else None
+
+
 @operator(broadcast, family="mul", elementwise=True)
 def mul(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, factor: float = 1.0) -> Array:
-    if factor == 1 and are_narrow(a, b, out):
-        rescale = Rescale.by(rule.multiplier(a.scale, b.scale, over=out.scale), rule)
+    if rescale := product_rescale(a, b, out, rule, factor):
         return saturate(rescale(centered(a, np.int64) * centered(b, np.int64), out.zero_point), out, clamp, rule)
     products = real(a) * real(b)
     return store(products if factor == 1 else products * factor, out, clamp, rule)

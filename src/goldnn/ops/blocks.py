@@ -6,8 +6,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
+from goldnn.ops.checks import integers
 from goldnn.ops.registry import operator, require, trial
-from goldnn.ops.shaping import integers
 from goldnn.ops.slicing import pairs, surround
 from goldnn.ops.window import Steps, per_axis
 

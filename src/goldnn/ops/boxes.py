@@ -27,9 +27,9 @@ def check_batches(batches: Array, images: int) -> None:
         raise RunError(f"a box belongs to image {outside[0]}, but the batch has {images}")
 
 
-def ranked(scores: Array) -> Array:
-    """Positions along the last axis, by falling score."""
-    return np.argsort(-scores if scores.dtype.kind == "f" else ~scores, kind="stable")
+def ranked(scores: Array, axis: int = -1) -> Array:
+    """Positions along an axis, by falling score. `~` turns integers around where `-` could overflow."""
+    return np.argsort(-scores if scores.dtype.kind == "f" else ~scores, axis, kind="stable")
 
 
 def overlaps(a: Array, b: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.checks import integers
 from goldnn.ops.contraction import check_weights, contract, family_or_dynamic
 from goldnn.ops.dynamic_range import Dynamic
 from goldnn.ops.registry import operator, require
@@ -43,13 +44,12 @@ def _grouped_product(rows: Array, weights: Array) -> Array:
     return sums.transpose(1, 0, 2).reshape(count, outputs)
 
 
-def correlate(window: Window, x: Array, weights: Array) -> Array:
+def _correlate(window: Window, x: Array, weights: Array) -> Array:
     patches, taps = window.patches(x), math.prod(window.kernel)
     positions = (len(x), *window.output)
     rows = patches.reshape(math.prod(positions), taps, x.shape[-1])
-    return _grouped_product(rows, weights.reshape(len(weights), taps, weights.shape[-1])).reshape(
-        *positions, len(weights)
-    )
+    filters = weights.reshape(len(weights), taps, weights.shape[-1])
+    return _grouped_product(rows, filters).reshape(*positions, len(weights))
 
 
 def _conv_shape(
@@ -84,10 +84,10 @@ def conv(
     """Weights are [outputs, *kernel, inputs / groups], so their shape gives the number of groups."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
     depth, dynamic = math.prod(weights.shape[1:]), Dynamic.of("conv", x, weights)
-    return contract(partial(correlate, window), x, weights, bias, out, rule, clamp, depth, dynamic)
+    return contract(partial(_correlate, window), x, weights, bias, out, rule, clamp, depth, dynamic)
 
 
-def correlate_channels(window: Window, x: Array, weights: Array) -> Array:
+def _correlate_channels(window: Window, x: Array, weights: Array) -> Array:
     if (multiplier := weights.shape[-1] // x.shape[-1]) > 1:
         x = x.repeat(multiplier, axis=-1)
     taps = "ijklmnop"[: len(window.kernel)]
@@ -132,7 +132,7 @@ def depthwise_conv(
     """Weights are [1, *kernel, inputs * multiplier]; output c * multiplier + j reads input c."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
     depth, dynamic = math.prod(window.kernel), Dynamic.of("depthwise_conv", x, weights)
-    return contract(partial(correlate_channels, window), x, weights, bias, out, rule, clamp, depth, dynamic)
+    return contract(partial(_correlate_channels, window), x, weights, bias, out, rule, clamp, depth, dynamic)
 
 
 def transposed_geometry(
@@ -143,7 +143,7 @@ def transposed_geometry(
     kernel, stride = weights.shape[1:-1], per_axis(stride, x.rank - 2, "stride")
     full = [(n - 1) * s + k for n, s, k in zip(x.shape[1:-1], stride, kernel, strict=True)]
     if shape is not None:
-        asked = tuple(shape.data.reshape(-1).tolist())
+        asked = tuple(integers(shape))
         require(
             len(asked) == x.rank and (asked[0], asked[-1]) == (x.shape[0], weights.shape[0]),
             f"the output shape {list(asked)} does not fit a batch of {x.shape[0]} and {weights.shape[0]} filters",
@@ -157,7 +157,7 @@ def transposed_geometry(
     return stride, (0,) * len(size) if isinstance(pads, str) else tuple(before for before, _ in pads), size
 
 
-def scatter_products(stride: Shape, crop: Shape, size: Shape, x: Array, weights: Array) -> Array:
+def _scatter_products(stride: Shape, crop: Shape, size: Shape, x: Array, weights: Array) -> Array:
     sums = np.zeros((len(x), *size, len(weights)), x.dtype)
     rows = x.reshape(-1, 1, x.shape[-1])
     for tap in np.ndindex(weights.shape[1:-1]):
@@ -203,6 +203,6 @@ def transpose_conv(
     clamp: Clamp = NO_CLAMP,
 ) -> Array:
     """Weights are [outputs, *kernel, inputs / groups]. Padding crops the result; a negative pad extends it."""
-    products = partial(scatter_products, *transposed_geometry(x, weights, shape, stride, padding))
+    products = partial(_scatter_products, *transposed_geometry(x, weights, shape, stride, padding))
     depth, dynamic = math.prod(weights.shape[1:]), Dynamic.of("transpose_conv", x, weights)
     return contract(products, x, weights, bias, out, rule, clamp, depth, dynamic)

@@ -7,8 +7,8 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.checks import alike, integer, integers
 from goldnn.ops.registry import like_first, operator, require, trial
-from goldnn.ops.shaping import alike, integer, integers
 
 
 @operator(trial("x"), reads_values=False)
@@ -60,12 +60,13 @@ def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: in
 def matrix_diag(x: Tensor) -> Array:
     """Square matrices with the last axis of `x` on their diagonals and stored zeros elsewhere."""
     matrices = np.zeros(checked_shape((*x.shape, x.shape[-1])), x.dtype)
-    matrices[..., *np.diag_indices(x.shape[-1])] = x.data
+    places = np.arange(x.shape[-1])
+    matrices[..., places, places] = x.data
     return matrices
 
 
 @operator(like_first)
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Array:
-    matrices = x.data.copy()
-    matrices[..., *np.diag_indices(min(x.shape[-2:]))] = alike(diagonal, x)
+    matrices, places = x.data.copy(), np.arange(min(x.shape[-2:]))
+    matrices[..., places, places] = alike(diagonal, x)
     return matrices

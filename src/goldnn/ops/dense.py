@@ -45,10 +45,15 @@ def _is_unscaled(a: Tensor, b: Tensor, out: Tensor) -> bool:
     return not (a.is_float or b.is_float or out.is_float or out.is_quantized)
 
 
+def _sides(x: Tensor, transposed: bool) -> tuple[int, int]:
+    rows, columns = x.shape[-2:]
+    return (columns, rows) if transposed else (rows, columns)
+
+
 def _matmul_shape(a: Tensor, b: Tensor, *, out: Tensor, transpose_a: bool, transpose_b: bool) -> Shape:
     require(min(a.rank, b.rank) >= 2, f"the operands have ranks {a.rank} and {b.rank}, where both need 2 or more")
-    rows, depth = a.shape[-2:][:: -1 if transpose_a else 1]
-    other_depth, columns = b.shape[-2:][:: -1 if transpose_b else 1]
+    rows, depth = _sides(a, transpose_a)
+    other_depth, columns = _sides(b, transpose_b)
     require(depth == other_depth, f"rows of {depth} cannot be multiplied with columns of {other_depth}")
     if not _is_unscaled(a, b, out):
         check_weights(a, b, None, out, channel_axis=-2 if transpose_b else -1)
@@ -72,7 +77,8 @@ def matmul(
         sums: Array = left @ (right.mT if transpose_b else right)
         return sums
 
-    rows, dynamic = a.holding(a.data.mT) if transpose_a else a, Dynamic.of("matmul", a, b, asymmetric_inputs)
+    rows = a.holding(a.data.mT) if transpose_a else a
     if _is_unscaled(a, b, out):
         return products(rows.data.astype(np.int64), b.data.astype(np.int64)).astype(out.dtype)
+    dynamic = Dynamic.of("matmul", a, b, asymmetric_inputs)
     return contract(products, rows, b, None, out, rule, NO_CLAMP, rows.shape[-1], dynamic)

@@ -8,9 +8,8 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.boxes import ranked, suppress, suppress_softly
-from goldnn.ops.checks import require_shape
+from goldnn.ops.checks import integer, require_shape
 from goldnn.ops.registry import operator, require
-from goldnn.ops.shaping import integer
 from goldnn.ops.values import real
 
 

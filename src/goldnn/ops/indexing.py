@@ -9,9 +9,8 @@ from goldnn.arithmetic import Array
 from goldnn.errors import RunError
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.checks import alike, integer, integers
 from goldnn.ops.registry import from_data, operator, require, trial
-from goldnn.ops.shaping import alike, integer, integers
-from goldnn.ops.values import real
 
 
 def _positions(indices: Tensor, sizes: Shape | int) -> Array:
@@ -153,8 +152,11 @@ def embedding_lookup(indices: Tensor, table: Tensor, *, out: Tensor) -> Array:
     """Rows of the table, dequantized if the result is float."""
     rows = _positions(indices, table.shape[0])
     taken: Array = table.data[rows]
-    if not out.is_float or table.quantization is None or not table.is_quantized:
-        return real(table.holding(taken)).astype(out.dtype) if out.is_float else taken
+    if not out.is_float:
+        return taken
+    if table.quantization is None or not table.is_quantized:
+        return taken.astype(out.dtype)
+    # The scales may run along the rows, and so are taken with them.
     scales, zeros = (np.broadcast_to(part, table.shape)[rows] for part in table.quantization.broadcast(table.rank))
     return ((taken - zeros).astype(np.float32) * scales).astype(out.dtype)
 

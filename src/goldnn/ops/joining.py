@@ -6,8 +6,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from goldnn.arithmetic import Array, Rule, round_away
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.checks import integer, integers
 from goldnn.ops.registry import operator, require, trial
-from goldnn.ops.shaping import integer, integers
 from goldnn.ops.values import real, saturate, store
 
 

@@ -6,9 +6,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.transcendental import inverse_sqrt
 from goldnn.graph import Shape, Tensor
+from goldnn.ops.checks import along_axis
 from goldnn.ops.pointwise import elementary
 from goldnn.ops.registry import broadcast, operator, require
-from goldnn.ops.softmax import along_axis
 from goldnn.ops.values import are_narrow, centered, real, saturate, store
 
 

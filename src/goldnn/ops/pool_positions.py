@@ -7,13 +7,13 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.pooling import pool_window
-from goldnn.ops.registry import OPERATORS, operator
+from goldnn.ops.pooling import pool_shape, pool_window
+from goldnn.ops.registry import operator
 from goldnn.ops.values import real
 from goldnn.ops.window import Padding, Steps
 
 
-@operator(OPERATORS["max_pool"].shape)
+@operator(pool_shape)
 def arg_max_pool(x: Tensor, *, out: Tensor, size: Steps, stride: Steps = 1, padding: Padding = "valid") -> Array:
     """The position of the first maximum within each window, counted row by row. Padding is never chosen."""
     window = pool_window(x, size=size, stride=stride, padding=padding)

@@ -17,7 +17,7 @@ def pool_window(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> W
     return Window.over(x.shape[1:-1], size, stride, 1, padding)
 
 
-def _pool_shape(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> Shape:
+def pool_shape(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> Shape:
     return (x.shape[0], *pool_window(x, size=size, stride=stride, padding=padding).output, x.shape[-1])
 
 
@@ -34,11 +34,17 @@ def _sums(window: Window, values: Array) -> Array:
     return _reduce(np.add, window, values, 0)
 
 
+def _cells_inside(window: Window) -> Array:
+    """How many cells of each window are not padding, as [*output, 1]."""
+    counts: Array = _sums(window, np.ones((1, *window.size, 1), np.int64))[0]
+    return counts
+
+
 def cell_counts(window: Window, count_padding: bool = False) -> Array:
     """What each sum is divided by, as [*output, 1]. A window of padding alone counts one cell."""
     if count_padding:
         return np.full((*window.output, 1), math.prod(window.kernel))
-    counts: Array = np.maximum(_sums(window, np.ones((1, *window.size, 1), np.int64))[0], 1)
+    counts: Array = np.maximum(_cells_inside(window), 1)
     return counts
 
 
@@ -53,7 +59,7 @@ def largest_of(largest: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp)
     return store(real(x.holding(largest)), out, clamp, rule)
 
 
-@operator(_pool_shape, family="quantize")
+@operator(pool_shape, family="quantize")
 def max_pool(
     x: Tensor,
     *,
@@ -78,7 +84,7 @@ def average_of(sums: Array, counts: Array, x: Tensor, out: Tensor, rule: Rule, c
     return store(sums / counts.astype(np.float32), out, clamp, rule)
 
 
-@operator(_pool_shape, family="average_pool")
+@operator(pool_shape, family="average_pool")
 def average_pool(
     x: Tensor,
     *,
@@ -94,11 +100,11 @@ def average_pool(
     window = pool_window(x, size=size, stride=stride, padding=padding)
     sums = _reduce(np.add, window, x.data, 0, dtype=np.float32 if x.is_float else np.int64)
     if count_padding and x.is_quantized:
-        sums += x.zero_point * (math.prod(window.kernel) - _sums(window, np.ones((1, *window.size, 1), np.int64)))
+        sums += x.zero_point * (math.prod(window.kernel) - _cells_inside(window))
     return average_of(sums, cell_counts(window, count_padding), x, out, rule, clamp)
 
 
-@operator(_pool_shape, family="quantize")
+@operator(pool_shape, family="quantize")
 def l2_pool(
     x: Tensor,
     *,

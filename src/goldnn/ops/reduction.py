@@ -8,6 +8,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.fixed_point import clip_to, divide_toward_zero, split_multiplier
 from goldnn.graph import Node, Shape, Tensor
+from goldnn.ops.checks import integers
 from goldnn.ops.registry import operator, require
 from goldnn.ops.values import are_narrow, carried, centered, real, saturate, store
 
@@ -16,8 +17,7 @@ Kind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "all", "any"]
 
 def reduced_axes(x: Tensor, axes: Tensor) -> Shape:
     """The axes in rising order, each once. A scalar has nothing to reduce, whatever they say."""
-    require(axes.dtype.kind in "iu", f"the axes are {axes.type_name}, not integers")
-    listed = axes.data.reshape(-1).tolist() if x.rank else []
+    listed = integers(axes) if x.rank else []
     require(all(-x.rank <= axis < x.rank for axis in listed), f"the axes {listed} do not fit a tensor of rank {x.rank}")
     return tuple(sorted({axis % x.rank for axis in listed}))
 

@@ -4,9 +4,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.checks import require_shape
+from goldnn.ops.checks import integer, require_shape
 from goldnn.ops.registry import operator, require
-from goldnn.ops.shaping import integer
 
 _LOW = 2**32 - 1
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

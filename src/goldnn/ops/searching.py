@@ -5,8 +5,9 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.boxes import ranked
+from goldnn.ops.checks import integer
 from goldnn.ops.registry import from_data, like_first, operator, require
-from goldnn.ops.shaping import integer
 
 
 def _top_k_shape(x: Tensor, k: Tensor, *, axis: int) -> list[Shape]:
@@ -19,10 +20,7 @@ def _top_k_shape(x: Tensor, k: Tensor, *, axis: int) -> list[Shape]:
 @operator(_top_k_shape)
 def top_k(x: Tensor, k: Tensor, *, outs: tuple[Tensor, ...], axis: int = -1, last_first: bool = False) -> list[Array]:
     """The largest values in falling order, and their indices. Equal values keep their order, unless `last_first`."""
-    if last_first:
-        falling = np.flip(np.argsort(x.data, axis, kind="stable"), axis)
-    else:
-        falling = np.argsort(-x.data if x.is_float else ~x.data, axis, kind="stable")
+    falling = np.flip(np.argsort(x.data, axis, kind="stable"), axis) if last_first else ranked(x.data, axis)
     chosen = np.take(falling, np.arange(integer(k)), axis)
     return [np.take_along_axis(x.data, chosen, axis), chosen.astype(outs[1].dtype)]
 

@@ -8,26 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.checks import integer, integers
 from goldnn.ops.registry import operator, require, trial
-
-
-def integers(tensor: Tensor) -> list[int]:
-    """The elements of an operand that holds sizes, axes or positions."""
-    require(tensor.dtype.kind in "iu", f"{tensor.label} is {tensor.type_name}, where it must hold integers")
-    values: list[int] = tensor.data.reshape(-1).tolist()
-    return values
-
-
-def integer(tensor: Tensor) -> int:
-    values = integers(tensor)
-    require(len(values) == 1, f"{tensor.label} has {len(values)} elements, where it must have one")
-    return values[0]
-
-
-def alike(part: Tensor, whole: Tensor) -> Array:
-    """The elements of an operand that is written into another, where NumPy would cast them silently."""
-    require(part.dtype == whole.dtype, f"{part.label} is {part.type_name}, where it must be {whole.type_name}")
-    return part.data
 
 
 @operator(trial("x"), moves=True)
@@ -67,7 +49,7 @@ def transpose(x: Tensor, permutation: Tensor | None = None) -> Array:
 
 @operator(trial("x"), moves=True)
 def reverse(x: Tensor, axes: Tensor) -> Array:
-    return np.flip(x.data, integers(axes))
+    return np.flip(x.data, tuple(integers(axes)))
 
 
 @operator(trial("x"), moves=True)

@@ -8,8 +8,8 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.ops.checks import alike, integers
 from goldnn.ops.registry import like_first, operator, require, trial
-from goldnn.ops.shaping import alike, integers
 from goldnn.ops.window import per_axis
 
 
@@ -71,7 +71,7 @@ def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Array:
     require(len(starts) == len(sizes) == x.rank, problem)
     box = [slice(at, n if size == -1 else at + size) for at, size, n in zip(starts, sizes, x.shape, strict=True)]
     require(all(0 <= side.start <= side.stop <= n for side, n in zip(box, x.shape, strict=True)), problem)
-    return x.data[*box, ...]
+    return np.asarray(x.data[tuple(box)])
 
 
 @operator(trial("x"), moves=True)

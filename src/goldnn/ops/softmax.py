@@ -23,16 +23,11 @@ from goldnn.arithmetic.fixed_point import (
 )
 from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.tables import interpolate, interpolation_table
-from goldnn.graph import Shape, Tensor
+from goldnn.graph import Tensor
+from goldnn.ops.checks import along_axis
 from goldnn.ops.pointwise import are_symmetric_int16, elementary
-from goldnn.ops.registry import operator, require
+from goldnn.ops.registry import operator
 from goldnn.ops.values import are_narrow, real, saturate, store
-
-
-def along_axis(x: Tensor, *, axis: int) -> Shape:
-    """The shape function of an operator that works along one axis and keeps the shape."""
-    require(-x.rank <= axis < x.rank, f"the axis {axis} is outside a tensor of rank {x.rank}")
-    return x.shape
 
 
 @dataclass(frozen=True)

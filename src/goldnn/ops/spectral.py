@@ -4,12 +4,13 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
+from goldnn.ops.checks import integers
 from goldnn.ops.registry import like_first, operator, require
 
 
 def _spectrum_shape(x: Tensor, lengths: Tensor) -> Shape:
     require(x.rank >= 2 and x.is_float, f"the input is {x}, where it needs floats of rank 2 or more")
-    sizes = lengths.data.reshape(-1).tolist()
+    sizes = integers(lengths)
     require(len(sizes) == 2 and min(sizes) >= 1, f"the lengths {sizes} must be two positive numbers")
     return (*x.shape[:-2], sizes[0], sizes[1] // 2 + 1)
 
@@ -17,7 +18,7 @@ def _spectrum_shape(x: Tensor, lengths: Tensor) -> Shape:
 @operator(_spectrum_shape)
 def rfft2d(x: Tensor, lengths: Tensor, *, out: Tensor) -> Array:
     """The transform of the last two axes, which are first cut, or padded with zeros, to `lengths`."""
-    return np.fft.rfft2(x.data.astype(np.float64), lengths.data.reshape(-1).tolist()).astype(out.dtype)
+    return np.fft.rfft2(x.data.astype(np.float64), integers(lengths)).astype(out.dtype)
 
 
 @operator(like_first)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goldnn.arithmetic import Profile
+from goldnn.arithmetic import Profile, Rule
 from goldnn.graph import Graph, Node
 from goldnn.ops import OPERATORS, attributes_of
 
@@ -28,12 +28,17 @@ def rule_key(node: Node) -> str | None:
     return f"{name}.{element.type_name}" + next((variant for variant, applies in variants.items() if applies), "")
 
 
+def rule_for(node: Node, profile: Profile) -> Rule | None:
+    """The rule that the model has pinned, or else the profile's."""
+    if node.rule is None and (key := rule_key(node)):
+        return profile.rule(key)
+    return node.rule
+
+
 def bind(graph: Graph, profile: Profile) -> Graph:
     """A copy whose nodes have their rules and all their attributes. Subgraphs are bound when they are called."""
 
     def bound(node: Node) -> Node:
-        key = rule_key(node)
-        rule = node.rule or (profile.rule(key) if key else None)
-        return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule)
+        return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule_for(node, profile))
 
     return graph.rewired({}, [*map(bound, graph.nodes)])

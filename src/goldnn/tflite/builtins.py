@@ -6,7 +6,7 @@ import numpy as np
 
 from goldnn.graph import Node
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6
-from goldnn.tflite.table import Codec, Options, Row, add_rows, choice, option, per_axis
+from goldnn.tflite.table import ROWS, Codec, Options, Row, add_rows, choice, option, per_axis
 from goldnn.tflite.tensors import type_code
 
 CLAMP = {"clamp": choice("fused_activation_function", NO_CLAMP, RELU, RELU1, RELU6)}
@@ -156,3 +156,7 @@ add_rows(
         {"axis": option("seq_dim"), "batch_axis": option("batch_dim")},
     ),
 )
+
+
+def row_of(kind: str) -> Row:
+    return next(row for rows in ROWS.values() for row in rows if row.kind == kind)

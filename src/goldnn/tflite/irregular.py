@@ -10,13 +10,11 @@ from goldnn.arithmetic import round_away
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Tensor, int32
 from goldnn.ops.registry import require
-from goldnn.tflite import builtins  # noqa: F401 - the rows that these functions replace must come first
+from goldnn.tflite.builtins import row_of
 from goldnn.tflite.reader import Reader
-from goldnn.tflite.table import Operation, reads, row_of
+from goldnn.tflite.table import Operation, reads
 
-_RESHAPE, _DENSE, _CONV_3D, _CONV_3D_TRANSPOSE = map(
-    row_of, ("RESHAPE", "FULLY_CONNECTED", "CONV_3D", "CONV_3D_TRANSPOSE")
-)
+_DENSE, _CONV_3D, _CONV_3D_TRANSPOSE = map(row_of, ("FULLY_CONNECTED", "CONV_3D", "CONV_3D_TRANSPOSE"))
 
 
 @reads("RESHAPE")

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Quantization, Tensor, int32
+from goldnn.ops.checks import integers
 from goldnn.ops.convolution import transposed_geometry
 from goldnn.ops.pooling import cell_counts, lowest
-from goldnn.ops.shaping import integers
 from goldnn.ops.values import NO_CLAMP
 from goldnn.ops.window import Pads, Window, per_axis
 from goldnn.tflite.kernels import in_float32

@@ -117,7 +117,9 @@ class ModelFile:
 
 def _read_file(path: object) -> bytes:
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"a model cannot be read from a {type(path).__name__}", "give a path, bytes or a Graph")
+        raise InputError(
+            f"a model cannot be read from an object of type {type(path).__name__}", "give a path, bytes or a Graph"
+        )
     location = Path(path)
     with files.naming(location):
         size = location.stat().st_size

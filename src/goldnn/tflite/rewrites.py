@@ -7,8 +7,8 @@ from functools import partial, reduce
 import numpy as np
 
 from goldnn.graph import Node, Tensor, int32
+from goldnn.ops.checks import integers
 from goldnn.ops.resize import resized_shape
-from goldnn.ops.shaping import integers
 from goldnn.ops.values import store
 from goldnn.tflite.kernels import ORDERS, float32, in_float32
 from goldnn.tflite.table import ROWS, Operation, writes

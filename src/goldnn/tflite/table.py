@@ -167,7 +167,3 @@ def add_rows(*rows: Row) -> None:
     for row in rows:
         reads(row.kind, row.options)(row.read)
         ROWS.setdefault(row.op, []).append(row)
-
-
-def row_of(kind: str) -> Row:
-    return next(row for rows in ROWS.values() for row in rows if row.kind == kind)

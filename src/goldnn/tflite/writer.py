@@ -7,11 +7,11 @@ from typing import Any
 
 from goldnn import files
 from goldnn.arithmetic import Profile, Rule
-from goldnn.errors import Error, UnsupportedError
+from goldnn.errors import Error, InputError, UnsupportedError
 from goldnn.graph import Builder, Graph, HasGraph, Node, Signature, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
-from goldnn.passes import rule_key
+from goldnn.passes import rule_for, rule_key
 from goldnn.tflite.kernels import has_kernel, in_float32, with_int32_parameters
 from goldnn.tflite.records import EntryPoint, Layout, Subgraph
 from goldnn.tflite.shapes import inferred_shapes, usual_shape
@@ -25,19 +25,27 @@ class RoundingWarning(UserWarning):
 
 def save(model: HasGraph, path: files.PathLike) -> None:
     """Write a graph as a .tflite file, with a `RoundingWarning` for each rounding that the file cannot carry."""
-    writer = ModelWriter(model.to_graph())
+    writer = ModelWriter(_graph_of(model))
     for difference in writer.rounding_differences:
         warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
     files.write(path, writer.layout.to_bytes())
 
 
 def to_bytes(model: HasGraph) -> bytes:
-    return ModelWriter(model.to_graph()).layout.to_bytes()
+    return ModelWriter(_graph_of(model)).layout.to_bytes()
 
 
 def rounding_differences(model: HasGraph) -> list[str]:
     """One sentence for each kind of operator that LiteRT's reference would round by another rule than the graph."""
-    return [*ModelWriter(model.to_graph()).rounding_differences]
+    return [*ModelWriter(_graph_of(model)).rounding_differences]
+
+
+def _graph_of(model: object) -> Graph:
+    if not isinstance(model, HasGraph):
+        raise InputError(
+            f"an object of type {type(model).__name__} is no graph", "give what goldnn.load returns, or session.graph"
+        )
+    return model.to_graph()
 
 
 class ModelWriter:
@@ -132,7 +140,7 @@ class Writer(Builder):
 
     def compare_rounding(self, node: Node, is_in_float: bool = False) -> None:
         """Note it if LiteRT rounds the node, as a built-in or else between conversions, by another rule."""
-        key, own = rule_key(node), self._bound(node).rule
+        key, own = rule_key(node), rule_for(node, self.model.profile)
         tensors = [tensor for tensor in (*node.operands, *node.outputs) if tensor.is_quantized]
         if key is None or own is None:
             return
@@ -165,8 +173,7 @@ class Writer(Builder):
         return EntryPoint(self.index, *({name: self._shaped[t] for name, t in side.items()} for side in sides))
 
     def _bound(self, node: Node) -> Node:
-        key = rule_key(node)
-        return replace(node, rule=node.rule or (self.model.profile.rule(key) if key else None))
+        return replace(node, rule=rule_for(node, self.model.profile))
 
     def _write(self, node: Node) -> None:
         if (name := custom_name(node.op)) is not None:

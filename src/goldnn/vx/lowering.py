@@ -16,7 +16,7 @@ from goldnn.errors import ModelError
 from goldnn.graph import Builder, Quantization, Shape, Tensor
 from goldnn.ops import infer
 from goldnn.ops.registry import require
-from goldnn.passes import rule_key
+from goldnn.passes import rule_for
 from goldnn.vx.types import DataLayout
 
 FLOAT32 = Tensor(np.dtype(np.float32))
@@ -100,7 +100,7 @@ class Lowering:
         results = [like.blank() for like in to]
         self._builder.node(op, operands, results, **attributes)
         node = self._builder.nodes[-1]
-        rule = self._profile.rule(key) if (key := rule_key(node)) else None
+        rule = rule_for(node, self._profile)
         if rule and (self._truncates or self._wraps):
             formula = "float32-offset-truncate" if self._truncates else rule.formula
             node.rule = Rule(formula, rule.modifiers | {"wrap"} if self._wraps else rule.modifiers)

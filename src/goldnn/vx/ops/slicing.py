@@ -64,7 +64,7 @@ class PadMode(Enum):
     PAD_MODE_REFLECT = 3
 
 
-class Pad(Operation):
+class PadV2(Operation):
     """`const_val` is a real value, even for a quantized tensor."""
 
     pad_mode_type = PadMode
@@ -72,7 +72,7 @@ class Pad(Operation):
 
     front_size: Ints
     back_size: Ints
-    const_val: int
+    const_val: float
     pad_mode: PadMode = PadMode.PAD_MODE_CONSTANT
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
@@ -84,10 +84,10 @@ class Pad(Operation):
         return g.apply("pad", x, ints(np.stack([front.data, back.data], 1)), value, mode=mode)
 
 
-class PadV2(Pad):
-    """`Pad`, whose `const_val` may have a fraction."""
+class Pad(PadV2):
+    """`PadV2`, whose `const_val` is a whole number."""
 
-    const_val: float  # type: ignore[assignment]
+    const_val: int
 
 
 class SignalFrame(Operation):
