@@ -4,11 +4,10 @@ To write the table anew: GOLDNN_WRITE_DOCS=1 pytest tests/nnapi/test_docs.py
 """
 
 import os
-import re
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
+from manual import Page
 from nnapi_models import small_records
 
 import goldnn
@@ -17,9 +16,7 @@ from goldnn.native import native_nodes
 from goldnn.nnapi import OperandCode, OperationCode
 from goldnn.nnapi.signatures import SIGNATURES
 
-DOCS = Path(__file__).parents[2] / "docs"
-MANUAL = (DOCS / "nnapi.md").read_text()
-EXAMPLES = "".join(re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL))
+PAGE = Page("nnapi.md")
 
 HEAD = """\
 # NNAPI operations
@@ -52,13 +49,13 @@ Operands are listed in order, as `name:TYPE`. A one-letter type is a variable: `
 
 
 def test_the_examples_run():
-    exec(EXAMPLES, {})
+    PAGE.run_python()
 
 
 def test_the_error_shown_is_the_one_given():
     with pytest.raises(goldnn.ModelError) as refusal:
-        exec(EXAMPLES.replace("scale=0.125", "scale=0.1"), {})
-    assert f"\n{refusal.value}\n" in MANUAL
+        exec(PAGE.blocks("python")[0].replace("scale=0.125", "scale=0.1"), {})
+    assert f"\n{refusal.value}\n" in PAGE.text
 
 
 def main_position(slots):
@@ -136,7 +133,7 @@ def section(code):
 def test_the_table_of_operations_is_current(shared):
     codes, native = sorted(OperationCode, key=lambda code: code.name), native_types(shared)
     page = "".join([HEAD, *(table_row(code, native[code.name]) for code in codes), LEGEND, *map(section, codes)])
-    path = DOCS / "nnapi-operations.md"
+    path = PAGE.path.with_name("nnapi-operations.md")
     if os.environ.get("GOLDNN_WRITE_DOCS"):
         path.write_text(page)
     assert path.read_text() == page, "write it anew with GOLDNN_WRITE_DOCS=1 pytest tests/nnapi/test_docs.py"

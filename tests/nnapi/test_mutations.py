@@ -1,17 +1,17 @@
 """A damaged model runs or gives a goldnn.Error. GOLDNN_MUTATIONS sets how many are tried."""
 
-import os
 import random
 
 import numpy as np
 import pytest
+from damage import mutation_count
 from nnapi_models import sample_records
 
 import goldnn
 from goldnn.cases.android.record import DTYPES, LIFETIMES, ChannelScales
 from goldnn.nnapi import OperationCode
 
-COUNT = int(os.environ.get("GOLDNN_MUTATIONS", 1500))
+COUNT = mutation_count(1500)
 INTEGERS = (-(2**31), -1000, -2, -1, 0, 1, 2, 3, 4, 7, 255, 1000, 2**31 - 1)
 REALS = (-np.inf, -1, 0, 1e-40, 1e-9, 0.3, 1, 1000, 1e30, np.inf, np.nan)
 

@@ -1,12 +1,12 @@
 """Graphs, tensors and their data."""
 
 import inspect
-import re
 import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import Page
 from vx_graphs import affine, holding, new_graph, run, tensor
 
 import goldnn
@@ -234,7 +234,7 @@ def test_a_tensor_that_was_never_filled_is_an_error(attribute):
 
 
 def test_the_manual_and_the_example_run(capsys):
-    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "vx.md").read_text(), re.DOTALL)), {})
+    Page("vx.md").run_python()
     runpy.run_path(ROOT / "examples" / "vx_edges.py")
     assert capsys.readouterr().out.splitlines() == [
         "vertical: mean edges [248   0], scores [255   0]",

@@ -4,10 +4,10 @@ GOLDNN_MUTATIONS sets how many are tried.
 """
 
 import copy
-import os
 import random
 
 import numpy as np
+from damage import mutation_count
 from vx_records import records, run_record
 
 import goldnn
@@ -77,7 +77,7 @@ def outputs(record, engine):
 def test_damaged_graphs_run_or_are_refused(shared):
     small = [record for record in records().values() if all(np.prod(t["shape"]) < 1000 for t in record["tensors"])]
     ran = 0
-    for seed in range(count := int(os.environ.get("GOLDNN_MUTATIONS", 500))):
+    for seed in range(count := mutation_count(500)):
         rng = random.Random(seed)
         record = mutated(rng.choice(small), rng)
         if (expected := outputs(record, "reference")) is not None:

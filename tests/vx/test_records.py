@@ -1,15 +1,15 @@
 """TIM-VX's own operator tests."""
 
 import re
-from pathlib import Path
 
 import pytest
+from manual import Page
 from vx_records import failures, records, run_record
 
 import goldnn
 
 DOUBTED = {name for name, record in records().items() if "doubt" in record and not record["recomputed"]}
-MANUAL = (Path(__file__).parents[2] / "docs" / "vx.md").read_text()
+MANUAL = Page("vx.md").text
 
 
 @pytest.mark.parametrize("engine", ["reference", "native"])
