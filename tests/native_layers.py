@@ -142,7 +142,7 @@ class Layers:
         b = self.input(*self.pick(a.dims, a.dims, a.dims[-1:], (*a.dims[:-1], 1), (1,)))
         if self.pick(True, False):
             b = b.holding(self.feeds.pop(b))
-        op = self.pick("add", "add", "sub", "mul")
+        op = self.pick("add", "add", "sub", "mul", "mul")
         return self.apply(op, a, b, out=self.tensor(2 * self.scale()), clamp=self.pick(NO_CLAMP, RELU))
 
     def unary(self, x=None):
@@ -173,9 +173,14 @@ class Layers:
         return self.apply(self.pick("arg_max", "arg_min"), self.image(self.size(70, 2), low=2), axis, out=out)
 
     def softmax(self):
-        x = self.input(self.size(3), self.pick(self.size(40), self.size(1100)))
+        x = self.input(*self.pick((self.size(3), self.size(40)), (2, self.size(1100)), (self.size(70), self.size(40))))
         quantization = {"int8": (2**-8, -128), "uint8": (2**-8, 0), "int16": (2**-15, 0)}.get(self.dtype.name)
-        return self.apply("softmax", x, out=Tensor(self.dtype, None, quantization and Quantization(*quantization)))
+        return self.apply(
+            "softmax",
+            x,
+            axis=self.pick(-1, -1, 0),
+            out=Tensor(self.dtype, None, quantization and Quantization(*quantization)),
+        )
 
     def resize(self):
         size = Tensor.constant(np.array([self.size(40), self.size(40)], np.int32))
@@ -184,6 +189,34 @@ class Layers:
         if self.dtype.itemsize == 1 and self.pick(True, False):
             self.outputs.pop()
             self.apply("arg_max", resized, Tensor.constant(np.int32(3)), out=Tensor(np.dtype(np.int64)))
+
+    def transpose(self):
+        x = self.input(self.size(3), self.size(50), self.size(50))
+        return self.apply("transpose", x, Tensor.constant(self.rng.permutation(3)))
+
+    def maze(self):
+        """Moves, relabelings and joins of few sizes, so that tensors often share memory or lie inside each other."""
+        sizes = (1, 4, 8, 12, 16, 32)
+        known = [self.input(*self.pick((1, 1, 1), (1, 2, 2), (1, 1, 9), (2, 3, 4), (1, 4, 4)), self.pick(*sizes))]
+        while len(known) < 9:
+            x, axis = self.pick(known[-1], self.pick(*known)), self.pick(3, 3, 2, 1, 0)
+            if x.size > 3000 or x.dims[-1] > 100:
+                x = known[0]
+            alike = [t for t in known if np.array_equal(np.delete(t.dims, axis), np.delete(x.dims, axis))]
+            starts = [self.pick(0, 0, self.size(n - 1, 0)) for n in x.dims]
+            match self.size(6):
+                case 1 | 2:
+                    y = self.weighted("conv", x, (self.pick(*sizes), 1, 1, x.dims[-1]), 0, x.dims[-1])
+                    y.quantization = x.quantization
+                case 3 | 4:
+                    y = self.apply("concat", *[x, self.pick(*alike), self.pick(*alike)][self.size(1, 0) :], axis=axis)
+                case 5:
+                    y = self.apply("slice", x, *map(Tensor.constant, (starts, np.subtract(x.dims, starts))))
+                case _:
+                    y = self.moved(x)
+            y.dims = specialized(self.graph([y])).outputs[0].shape
+            known.append(y)
+        self.outputs[:-1] = [tensor for tensor in self.outputs[:-1] if self.pick(True, False, False, False)]
 
     def network(self):
         """Layers in a row, so that they meet each other's layouts. Some results are kept, and the others may fuse."""
@@ -216,7 +249,7 @@ class Layers:
 
 KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
-    *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "network"),
+    *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "network"),
 ]
 
 

@@ -27,7 +27,7 @@ def workplace(tmp_path, monkeypatch):
     Format("bin", "index").write(device_tensors(goldnn.load(model), [x], "channel", 5), Path("dumps"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "cli.md", "diagnosis.md"])
+@pytest.mark.parametrize("page", ["README.md", "cli.md", "diagnosis.md", "export.md"])
 def test_commands_fail_only_on_the_faulty_dumps(workplace, page):
     pytest.importorskip("ai_edge_litert")
     for line, finished in Page(page).run_commands().items():

@@ -74,3 +74,21 @@ def test_unusual_types(op, operands, target):
     builder, feeds = Builder(), {Tensor(array.dtype, array.shape): array for array in operands}
     builder.apply(op, *feeds)
     check(builder, feeds, target)
+
+
+def test_parts_are_requantized_into_four_bits(target):
+    builder, x = Builder(), Tensor(np.int8, (20,), Quantization(1.0))
+    builder.apply("concat", x, x, axis=0, out=Tensor(np.int8, None, Quantization(2.0), bits=4))
+    check(builder, {x: np.arange(-100, 100, 10, np.int8)}, target)
+
+
+def test_a_sum_of_forty_tensors(rng, target):
+    builder, feeds = Builder(), {Tensor(np.float32, (5,)): floats(rng, 5).data for _ in range(40)}
+    builder.apply("add_n", *feeds)
+    check(builder, feeds, target)
+
+
+def test_a_long_mean_keeps_its_precision(target):
+    builder, x = Builder(), Tensor(np.float32, (2**22,))
+    builder.apply("reduce", x, Tensor.constant(np.int32([0])), kind="mean")
+    check(builder, {x: np.full(x.dims, 0.1, np.float32)}, target)

@@ -63,6 +63,16 @@ def test_winograd_is_used_where_it_pays_and_survives_extreme_sums(dtype):
     assert "winograd_input" in [kernel.name for kernel in check(layers.graph(), list(layers.feeds.values()), target)]
 
 
+@every_target
+@pytest.mark.parametrize("op", ["add", "sub", "mul"])
+def test_every_pair_of_bytes(op, target):
+    for seed in range(4):
+        layers = Layers(seed, ["int8", "uint8"][seed % 2])
+        a, b = layers.input(256, 256), layers.input(256, 256)
+        layers.apply(op, a, b, out=layers.tensor(layers.scale() * (1 + seed)), clamp=[NO_CLAMP, RELU][seed // 2])
+        check(layers.graph(), [each.astype(layers.dtype) for each in np.indices((256, 256))], target)
+
+
 def every_sum(multipliers, bias, zero_point, clamp):
     """A layer whose sums take every value from bias - 32,000 to bias + 32,000, so that it meets every step."""
     sums = np.arange(-32000, 32000)

@@ -48,6 +48,12 @@ def test_a_chain_from_bytes_to_bytes_is_one_table():
     assert all(name.startswith("table") for name in kernels)
 
 
+def test_swish_is_one_table():
+    layers = Layers(0, "int8")
+    x = layers.input(300)
+    assert rewritten(layers, layers.apply("mul", x, layers.apply("logistic", x)))[0] == ["logistic+mul"]
+
+
 def test_a_tensor_that_is_a_result_is_not_fused_away():
     layers = Layers(0, "float32")
     inner = layers.apply("tanh", layers.input(30))

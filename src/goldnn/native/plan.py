@@ -34,8 +34,8 @@ class Buffer:
     size: int
     home: Literal["arena", "constants", "caller"] = "arena"
     data: Array | None = None
-    overread: bool = False
-    """Some kernel reads past its ends, which only the arena's margins allow."""
+    stays: bool = False
+    """It must lie in the arena: some kernel reads past its ends, or it holds other buffers."""
     within: "Address | None" = None
     """Set when it is a part of another buffer."""
 
@@ -90,7 +90,7 @@ class Plan:
 
     def table(self, *columns: ArrayLike) -> Buffer:
         """An int32 table whose rows are the columns' elements, broadcast against each other."""
-        table = np.empty((*np.broadcast(*columns).shape, len(columns)), np.int32)
+        table = np.empty((*np.broadcast_shapes(*map(np.shape, columns)), len(columns)), np.int32)
         for position, column in enumerate(columns):
             table[..., position] = column
         return self.constant(table)

@@ -1,7 +1,7 @@
 """A function under construction: its instructions, control flow and memory accesses."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +73,8 @@ class Function:
         ]
         self.approximates = False
         """Whether a result may differ from NumPy's in its last bits."""
+        self.select: Callable[[Pointer, int, Value], Value | None] = lambda *_: None
+        """A target's quicker way, if it has one, to look up int32 indexes in a table of so many int32 entries."""
         self._lines = ["entry:"]
         self._block = "entry"
         self._globals: dict[str, str] = {}

@@ -118,7 +118,11 @@ def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
 def _look_up(index: Any, table: Any) -> Any:
     # Unused lanes hold anything, so every index is brought into range.
     inside = np.clip(index.astype(np.int32), 0, table.size - 1)
-    return gather(index.function.table(np.append(table, np.zeros(3, table.dtype))), table.dtype, inside)
+    fits = table.dtype == np.int64 and np.array_equal(table, table.astype(np.int32))
+    entries = table.astype(np.int32) if fits else table
+    memory = index.function.table(np.append(entries, np.zeros(32, entries.dtype)))
+    selected = index.function.select(memory, table.size, inside) if entries.dtype == np.int32 else None
+    return (gather(memory, entries.dtype, inside) if selected is None else selected).astype(table.dtype)
 
 
 Value.UFUNCS.update(

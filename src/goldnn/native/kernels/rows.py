@@ -1,4 +1,4 @@
-"""Kernels that work along the last axis of a plain tensor: reductions and softmax. A unit is a row."""
+"""Walking along one axis of a tensor, for reductions and softmax."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -49,6 +49,10 @@ class Row:
         (lanes,) = self.fold([start], lambda state, values, _: [combine(state[0], term(values))])
         return lanes.fold(combine)
 
+    def reread(self, start: Pointer, dtype: np.dtype[Any]) -> "Row":
+        """The row that `map` has written."""
+        return Row(self._k, start, self._length, dtype, self.lanes)
+
     def map(self, dst: Pointer, formula: Callable[[Any], Any]) -> None:
         def body(values: Value, first: Value, count: int, _: list[Any]) -> list[Any]:
             results: Value = formula(values)
@@ -56,3 +60,30 @@ class Row:
             return []
 
         self._sweep(body, [])
+
+
+class Rows:
+    """As many short rows as a vector has lanes, transposed so that each vector has one element of every row.
+
+    It answers as a `Row` does, with a vector in place of each scalar.
+    """
+
+    def __init__(self, k: KernelBuilder, start: Pointer, length: int, dtype: np.dtype[Any], lanes: int) -> None:
+        self._k, self._start, self._length, self._dtype, self.lanes = k, start, length, dtype, lanes
+
+    def _load(self, position: Value) -> Value:
+        offset: Value = position * (self.lanes * self._dtype.itemsize)
+        return (self._start + offset).load(self._dtype, self.lanes)
+
+    def reduce(self, combine: np.ufunc, start: np.generic, term: Callable[[Any], Any]) -> Any:
+        with self._k.loop(0, self._length, carried=[self._k.constant(start, start.dtype, self.lanes)]) as loop:
+            loop.carried = [combine(loop.carried[0], term(self._load(loop.index)))]
+        return loop.carried[0]
+
+    def reread(self, start: Pointer, dtype: np.dtype[Any]) -> "Rows":
+        return Rows(self._k, start, self._length, dtype, self.lanes)
+
+    def map(self, dst: Pointer, formula: Callable[[Any], Any]) -> None:
+        with self._k.loop(0, self._length) as loop:
+            results: Value = formula(self._load(loop.index))
+            (dst + loop.index * (self.lanes * results.dtype.itemsize)).store(results)

@@ -6,7 +6,7 @@ A lowering takes the plan and a node, adds steps and places the node's results, 
 from collections.abc import Callable
 
 from goldnn.graph import Node
-from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, rows
+from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, softmax
 from goldnn.native.plan import Plan, decline_unless
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS
@@ -27,7 +27,7 @@ LOWERINGS: dict[str, Callable[[Plan, Node], None]] = {
     "reduce": pooling.reduce,
     "arg_max": pooling.arg_extreme,
     "arg_min": pooling.arg_extreme,
-    "softmax": rows.softmax,
+    "softmax": softmax.softmax,
     "resize": resize.resize,
     RESIZED_ARG_MAX: resize.resized_arg_max,
     ELEMENTWISE: elementwise.elementwise,

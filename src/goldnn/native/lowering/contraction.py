@@ -59,13 +59,13 @@ def block_for(plan: Plan, tensor: Tensor) -> int:
 
 
 def result_of(plan: Plan, out: Tensor, layer: Layer) -> Placed:
-    return plan.allocate(Layout.blocked(out.shape, layer.output, block_for(plan, out)), out)
+    return plan.allocate(Layout.blocked(out.shape, layer.finish.encoding, block_for(plan, out)), out)
 
 
 def slide(plan: Plan, node: Node, layer: Layer) -> None:
     """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
     window, x = call(conv_window, node, node.inputs[:2]), node.operands[0]
-    transforms = winograd.suits(layer, window, x.shape[0], x.shape[-1])
+    transforms = winograd.suits(plan, layer, window, x.shape[0], x.shape[-1])
     src, dst = _padded(plan, x, window.pads, layer, transforms), result_of(plan, node.outputs[0], layer)
     if transforms:
         winograd.add_winograd(plan, layer, src, dst)

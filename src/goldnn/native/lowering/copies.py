@@ -96,7 +96,7 @@ def in_layout(plan: Plan, tensor: Tensor, layout: Layout) -> Placed:
     found = Layout.plain(layout.shape, found.encoding) if found.in_order else replace(found, shape=layout.shape)
     if found.encoding != layout.encoding or not same_positions(found, layout) or buffer.home != "arena":
         buffer = relaid(plan, Placed(buffer, found), layout).buffer
-    buffer.overread = True
+    buffer.stays = True
     return plan.copies.setdefault((tensor, layout), Placed(buffer, layout))
 
 
@@ -105,6 +105,6 @@ def deliver(plan: Plan, tensor: Tensor) -> None:
     placed, wanted = plan.find(tensor), Layout.plain(tensor.shape, Encoding(tensor.dtype))
     buffer, layout = placed
     is_plain = layout.in_order and layout.encoding == wanted.encoding and buffer.size == tensor.size * wanted.itemsize
-    if not is_plain or buffer.home != "arena" or buffer.overread or buffer.within:
+    if not is_plain or buffer.home != "arena" or buffer.stays or buffer.within:
         buffer = relaid(plan, placed, wanted).buffer
     buffer.home, plan.outputs[tensor] = "caller", buffer

@@ -119,7 +119,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
         blocks = np.flatnonzero(term_counts == terms)
         weights = packed[blocks, :, :, :, :terms]
         kernel = Depthwise(
-            target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.stage
+            target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.finish.stage
         )
         vectors = len(blocks) * tile_count * t.rows * t.columns
         plan.add(
@@ -136,7 +136,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
                 first_tiles,
                 stop_tiles,
                 np.arange(len(blocks)) * weights[0].nbytes,
-                blocks * layer.stage.table_bytes(lanes),
+                blocks * layer.finish.stage.table_bytes(lanes),
                 blocks * src.layout.plane_bytes,
                 blocks * dst.layout.plane_bytes,
             ),
@@ -145,6 +145,6 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
             blank_row=plan.constant(np.full(t.reach * lanes, layer.input.encode(layer.blank))),
             weights=plan.constant(weights),
             tables=tables,
-            limits=plan.constant(layer.limits),
+            limits=plan.constant(layer.finish.limits),
         )
     return None

@@ -108,7 +108,9 @@ class Product:
             choices.append((*best, split))
         _, pixels, vectors, split = min(choices)
         input_stride = rows.input_step * self.src.layout.pixel_bytes if pixels > 1 else 0
-        return Gemm(target, layer.dot, pixels, vectors, split, input_stride, rows.result_step, dst.block, layer.stage)
+        return Gemm(
+            target, layer.dot, pixels, vectors, split, input_stride, rows.result_step, dst.block, layer.finish.stage
+        )
 
     def _blocks(self, gemm: Gemm) -> Array:
         """The block of results at which each tile begins."""
@@ -169,7 +171,7 @@ class Product:
                 edges[1:, None],
                 first_steps,
                 stop_steps,
-                blocks * self.layer.stage.table_bytes(plan.target.lanes),
+                blocks * self.layer.finish.stage.table_bytes(plan.target.lanes),
                 blocks * dst.plane_bytes,
             ),
             tiles=plan.table(
@@ -179,5 +181,5 @@ class Product:
             steps=plan.table(packed.offsets * src.itemsize),
             weights=packed.rows,
             tables=tables,
-            limits=plan.constant(self.layer.limits),
+            limits=plan.constant(self.layer.finish.limits),
         )

@@ -10,6 +10,7 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.runs import decline_if_too_many, memory_order
+from goldnn.native.lowering.transposing import copy_array
 from goldnn.native.plan import Address, Placed, Plan, decline_unless
 from goldnn.ops import OPERATORS
 from goldnn.ops.registry import call
@@ -72,6 +73,9 @@ def _assemble(plan: Plan, out: Tensor, origins: Array, sources: Sequence[Placed]
         plan.origins[out] = sources[0], origins - bases[0]
     layout = _result_layout(out, origins, sources)
     dst = plan.allocate(layout, out)
+    if out in plan.origins and origins.size > 256:
+        copy_array(plan, dst, sources[0], layout.offsets(), origins - bases[0])
+        return
     to, origins = memory_order(layout, layout.offsets()), memory_order(layout, origins)
     if (blank := origins == 0).any():
         fill(plan, dst, to[blank], np.array(out.zero_point).astype(out.dtype))
@@ -118,5 +122,5 @@ def _embed(dst: Placed, src: Placed, to: Array, from_: Array) -> bool:
     ):  # the gaps between its planes are not gaps there
         return False
     buffer.within = Address(dst.buffer, offset * layout.itemsize)
-    dst.buffer.overread = True
+    dst.buffer.stays = True
     return True

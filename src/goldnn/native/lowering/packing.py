@@ -13,6 +13,7 @@ from goldnn.native.kernels.gemm import Gemm
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.layer import Layer
+from goldnn.native.lowering.transposing import copy_array
 from goldnn.native.plan import Buffer, Placed, Plan
 from goldnn.native.targets import FLOATS
 
@@ -86,11 +87,17 @@ def pack_on_every_run(
 ) -> Packed:
     """For weights that arrive at run time. `positions`, [sections, outputs, elements], are theirs in `source`."""
     starts, members = clusters(offsets, gemm.dot.depth * gemm.split)
-    padded = np.pad(positions, [(0, 0), (0, gemm.channels), (0, 1)], constant_values=-1)
-    outputs, sections = firsts[:, None] + np.arange(gemm.channels), np.arange(len(positions))
-    origins = padded[sections[:, None, None, None], outputs[:, None, None, :, None], members[:, None]].reshape(-1)
-    rows = plan.allocate(Layout.plain(origins.shape, encoding))
-    fill(plan, rows, np.flatnonzero(origins < 0), np.array(-encoding.offset))
-    copy_elements(plan, rows, source, np.flatnonzero(origins >= 0), origins[origins >= 0])
+    padded = np.pad(positions, [(0, 0), (0, 0), (0, 1)], constant_values=-1)
+    outputs = np.minimum(firsts[:, None] + np.arange(gemm.channels), positions.shape[1] - 1)
+    sections = np.arange(len(positions))
+    origins = padded[sections[:, None, None, None], outputs[:, None, None, :, None], members[:, None]]
+    rows = plan.allocate(Layout.plain((origins.size,), encoding))
+    # Outputs past the last repeat it, and are never stored. Elements past the last must be zeros.
+    to, whole = np.arange(origins.size).reshape(origins.shape), members.min(axis=1) >= 0
+    fill(plan, rows, to[origins < 0], np.array(-encoding.offset))
+    if whole.any():
+        copy_array(plan, rows, source, to[:, :, whole], origins[:, :, whole])
+    if (rest := (origins >= 0) & ~whole[:, None, None]).any():
+        copy_elements(plan, rows, source, to[rest], origins[rest])
     counts = np.full((len(firsts), len(sections)), len(starts))
     return Packed(rows.buffer, np.tile(starts, counts.size), counts)

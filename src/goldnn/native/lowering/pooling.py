@@ -14,9 +14,9 @@ from goldnn.native.kernels.fold import Fold, fold_kernel
 from goldnn.native.kernels.rows import Row
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.elementwise import traced
 from goldnn.native.lowering.rows import add_rows, greatest, least
 from goldnn.native.lowering.tiles import chunks
+from goldnn.native.lowering.tracing import traced
 from goldnn.native.plan import Plan, decline_unless
 from goldnn.ops.pooling import average_of, largest_of, lowest, pool_window
 from goldnn.ops.reduction import reduced_axes, total_of
@@ -58,7 +58,8 @@ def _add_fold(
 
 def _zero_for_sums(x: Tensor, count: int) -> np.generic:
     if x.is_float:
-        return np.float64(0) if x.dtype == np.float64 else np.float32(0)
+        # A long running sum in float32 would lose its small terms.
+        return np.float64(0) if x.dtype == np.float64 or count > 2**12 else np.float32(0)
     decline_unless(
         x.dtype.kind in "iu" and (x.dtype.itemsize > 2 or count * 2 ** (8 * x.dtype.itemsize) < 2**31),
         "its sums may pass 32 bits",
@@ -152,11 +153,12 @@ def arg_extreme(plan: Plan, node: Node) -> None:
     x, out = node.operands[0], node.outputs[0]
     decline_unless(x.dtype.kind in "iuf", f"there is no kernel for {x.dtype}")
     beats, start = (np.greater, least(x)) if node.op == "arg_max" else (np.less, greatest(x))
+    start = x.dtype.type(np.nan) if x.is_float else start
 
     def better(best: Sequence[Any], other: Sequence[Any], first_on_ties: Any = False) -> list[Any]:
         wins = beats(other[0], best[0]) | ((other[0] == best[0]) & first_on_ties)
-        if x.is_float:  # as in NumPy, the first NaN wins
-            wins |= np.isnan(other[0]) & (~np.isnan(best[0]) | first_on_ties)
+        if x.is_float:  # NaN loses to every number
+            wins |= np.isnan(best[0]) & ~np.isnan(other[0])
         return [np.where(wins, new, old) for new, old in zip(other, best, strict=True)]
 
     def merge(state: Sequence[Any]) -> list[Any]:

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rescale
+from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.rescale import Line
 from goldnn.graph import Tensor
 from goldnn.native.kernels.output import Method
-from goldnn.native.layout import Encoding
 from goldnn.native.lowering.single_fma import find_constants
 from goldnn.native.plan import decline_unless
 from goldnn.native.targets import Target
@@ -32,53 +31,66 @@ class Sums(NamedTuple):
         return largest
 
 
+class _Range(NamedTuple):
+    """Results are clipped to low..high steps, and then `offset` makes them stored values."""
+
+    low: int
+    high: int
+    offset: int
+
+
 def choose_method(
-    target: Target, rescale: Rescale, sums: Sums, out: Tensor, bounds: tuple[int, int]
+    target: Target, rescale: Rescale, sums: Sums, out: Tensor, bounds: tuple[int, int], offset: int
 ) -> tuple[Method, Parameters]:
+    """`bounds` are the result's least and greatest value, and `offset` is that of its encoding."""
     columns = [np.broadcast_to(parameter, sums.start.shape) for parameter in rescale.parameters]
-    low, high = (bound - out.zero_point for bound in bounds)
-    if rescale.rule.in_float:
-        factor, is_identity = columns[0], False
-    else:
-        line = Line(*columns)
-        if low >= 0:  # negative sums are clamped, whichever way their ties go
+    results = _Range(bounds[0] - out.zero_point, bounds[1] - out.zero_point, out.zero_point + offset)
+    line = None if rescale.rule.in_float else Line(*columns)
+    if line is not None:
+        if results.low >= 0:  # negative sums are clamped, whichever way their ties go
             line = line._replace(negative_nudge=line.nudge)
         line, sums = _without_large_biases(line, sums)
-        columns, factor = [*line], np.ldexp(line.multiplier, -line.shift)
-        is_identity = bool((factor == 1).all() and not (line.nudge >> line.shift).any())
+        columns = [*line]
     decline_unless(sums.peak.max() < 2**31, "its sums may pass 32 bits")
-    start = {"start": sums.start}
+
+    factor, whole = (
+        (columns[0], 0) if line is None else (np.ldexp(line.multiplier, -line.shift), line.nudge >> line.shift)
+    )
     if (
         out.dtype == np.int32
         and not out.zero_point
-        and (is_identity or (factor.dtype == float and rescale.rule.in_float and (factor == 1).all()))
+        and factor.dtype == float
+        and (factor == 1).all()
+        and not np.any(whole)
     ):
-        return "none", start
-
-    # The quick methods saturate to int16 before they add the zero point.
+        return "none", {"start": sums.start}
+    # The quick methods work in int32, and saturate to int16 before they add the zero point.
     is_narrow = out.dtype.itemsize == 1 or (out.dtype.itemsize == 2 and not out.zero_point)
-    if is_narrow and (sums.peak * factor).max() < 2**29:
-        if rescale.rule.formula.endswith("-even"):
-            adds_first = "offset" in rescale.rule.formula and out.zero_point
-            return "even", {
-                **start,
-                "factor": factor,
-                **({"offset": np.array(out.zero_point, np.float32)} if adds_first else {}),
-            }
-        if rescale.rule.formula in ("float64", "float32-away"):
-            return "away", {**start, "factor": factor}
-        if not rescale.rule.in_float and np.abs(line.nudge >> line.shift).max() < 2**29:
-            # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
-            extent = (2 * sums.spread * factor).max() + max(-low, high) + 2**9
-            if target.fuses and extent < 2**22 and CHANNELS_PER_PIXEL * sums.pixels >= len(factor):
-                offset = out.zero_point + Encoding.for_dot(out, target).offset
-                if parameters := find_constants(line, sums.start, sums.spread, low, high, offset):
-                    return "fma16" if extent < 2**15 else "fma", parameters
-            if target.rounds_down and (parameters := _in_floats(line, sums, low, high)):
-                return "floats", parameters
-            if parameters := _in_high_half(line, sums):
-                return "high", {**start, **parameters}
-    return "rule", {**start, **{f"parameter{n}": column for n, column in enumerate(columns)}}
+    quick = None
+    if is_narrow and (sums.peak * factor + np.abs(whole)).max() < 2**30:
+        quick = _for_floats(rescale.rule, factor, out) if line is None else _for_line(target, line, sums, results)
+    method, parameters = quick or ("rule", {f"parameter{n}": column for n, column in enumerate(columns)})
+    return method, {"start": sums.start, **parameters}
+
+
+def _for_floats(rule: Rule, factor: Array, out: Tensor) -> tuple[Method, Parameters] | None:
+    if rule.formula == "float32-offset-even" and out.zero_point:
+        return "even", {"factor": factor, "offset": np.array(out.zero_point, np.float32)}
+    if rule.formula in ("float32-even", "float32-offset-even"):
+        return "even", {"factor": factor}
+    return ("away", {"factor": factor}) if rule.formula in ("float64", "float32-away") else None
+
+
+def _for_line(target: Target, line: Line, sums: Sums, results: _Range) -> tuple[Method, Parameters] | None:
+    """The methods from the quickest down."""
+    # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
+    extent = np.ldexp(2.0 * sums.spread * line.multiplier, -line.shift).max() + max(-results.low, results.high) + 2**9
+    may_search = target.fuses and extent < 2**22 and CHANNELS_PER_PIXEL * sums.pixels >= len(sums.start)
+    if may_search and (parameters := find_constants(line, sums.start, sums.spread, *results)):
+        return "fma16" if extent < 2**15 else "fma", parameters
+    if target.rounds_down and (parameters := _in_floats(line, sums, results.low, results.high)):
+        return "floats", parameters
+    return ("high", parameters) if (parameters := _in_high_half(line, sums)) else None
 
 
 def _without_large_biases(line: Line, sums: Sums) -> tuple[Line, Sums]:

@@ -10,8 +10,8 @@ from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.elementwise import traced
 from goldnn.native.lowering.movement import rearrange
+from goldnn.native.lowering.tracing import traced
 from goldnn.native.plan import Placed, Plan, decline_unless
 from goldnn.native.rewrites import originals
 from goldnn.ops.resize import Neighbours, blend, weight_bits

@@ -1,19 +1,20 @@
-"""Softmax, and reductions along the last axis."""
+"""Steps that work on whole rows of a tensor."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
-from goldnn.native.kernels.rows import Row
+from goldnn.native.kernels.rows import Row, Rows
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.elementwise import traced
-from goldnn.native.plan import Plan, decline_unless
-from goldnn.ops.softmax import integer_softmax
+from goldnn.native.lowering.runs import decline_if_too_many
+from goldnn.native.lowering.tracing import traced
+from goldnn.native.lowering.transposing import copy_array
+from goldnn.native.plan import Plan
 
 
 def add_rows(
@@ -30,7 +31,33 @@ def add_rows(
     dst = plan.allocate(Layout.plain(out.shape, Encoding(out.dtype)), out)
     cost = rows * (20 + cycles * length / plan.target.lanes)
     plan.add(k.finish(f"{node.op}_rows"), rows, cost, src=src.buffer, dst=dst.buffer)
-    dst.buffer.overread = node.op == "softmax" and out.is_float
+    dst.buffer.stays = x.size == out.size  # such a body may read its results back
+
+
+def add_short_rows(
+    plan: Plan, node: Node, axis: int, body: Callable[[KernelBuilder, Rows, Pointer], None], cycles: float
+) -> None:
+    """The same for rows along any axis, which become results of the same shape, a vector of rows at a time."""
+    x, out, lanes, k = node.operands[0], node.outputs[0], plan.target.lanes, KernelBuilder()
+    decline_if_too_many([x])
+    length, groups = x.shape[axis], -(-x.size // x.shape[axis] // lanes)
+    with k.loop(k.first, k.stop) as group:
+        start, results = (
+            k.address(name) + group.index * (length * lanes * tensor.dtype.itemsize)
+            for name, tensor in (("src", x), ("dst", out))
+        )
+        traced(body, k, Rows(k, start, length, x.dtype, lanes), results)
+
+    def by_rows(positions: Array) -> Array:
+        return np.moveaxis(positions, axis, -1).reshape(-1, length)
+
+    src, dst = (plan.allocate(Layout.plain((groups * length * lanes,), Encoding(t.dtype))) for t in (x, out))
+    inner = np.arange(src.layout.size).reshape(groups, length, lanes).mT.reshape(-1, length)[: x.size // length]
+    source, positions = plan.origin(x)
+    copy_array(plan, src, source, inner, by_rows(positions))
+    plan.add(k.finish(f"{node.op}_short_rows"), groups, groups * length * cycles, src=src.buffer, dst=dst.buffer)
+    result = plan.allocate(Layout.plain(out.shape, Encoding(out.dtype)), out)
+    copy_array(plan, result, dst, by_rows(result.layout.offsets()), inner)
 
 
 def least(x: Tensor) -> np.generic:
@@ -41,35 +68,3 @@ def least(x: Tensor) -> np.generic:
 def greatest(x: Tensor) -> np.generic:
     largest: np.generic = x.dtype.type(np.inf if x.is_float else True if x.dtype == bool else x.limits[1])
     return largest
-
-
-def softmax(plan: Plan, node: Node) -> None:
-    x, out, beta = node.operands[0], node.outputs[0], node.attributes["beta"]
-    assert node.rule is not None
-    axis = node.attributes["axis"] % x.rank
-    decline_unless(set(x.shape[axis + 1 :]) <= {1}, "it does not work along the last axis")
-    form, length = integer_softmax(x, out, node.rule, beta), x.shape[axis]
-    decline_unless(
-        form or (x.dtype == out.dtype == node.rule.precision == np.float32 and beta >= 0),
-        "it has no kernel for these types",
-    )
-
-    def in_integers(_: KernelBuilder, row: Row, results: Pointer) -> None:
-        assert form is not None
-        top = row.reduce(np.maximum, least(x), lambda values: values).astype(np.int32)
-
-        def exponentials(values: Any) -> Any:
-            return form.exponentials(values.astype(np.int32) - top)
-
-        total = row.reduce(np.add, np.int64(0), lambda values: form.summands(exponentials(values)).astype(np.int64))
-        factor, shift = form.reciprocal(total)
-        row.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
-
-    def in_floats(k: KernelBuilder, row: Row, results: Pointer) -> None:
-        top = row.reduce(np.maximum, least(x), lambda values: values)
-        row.map(results, lambda values: np.exp((values - top) * beta))
-        exponentials = Row(k, results, length, out.dtype, row.lanes)
-        factor = 1 / exponentials.reduce(np.add, np.float32(0), lambda values: values)
-        exponentials.map(results, lambda values: values * factor)
-
-    add_rows(plan, node, length, in_integers if form else in_floats, 60 if form else 12)

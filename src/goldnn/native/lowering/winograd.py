@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldnn.native.kernels.output import Stage
 from goldnn.native.kernels.winograd import input_kernel, of_weights, on_both_axes, output_kernel
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer
+from goldnn.native.lowering.stages import Finish
 from goldnn.native.lowering.tiles import L2_BYTES, chunks, covering
 from goldnn.native.plan import Placed, Plan
 from goldnn.native.targets import FLOATS
@@ -18,7 +18,7 @@ MIN_CHANNELS, MIN_TILES, MIN_BAND = 16, 16, 48
 """Below these, the transforms or the 16/9 times larger weights cost more than is saved."""
 
 
-def suits(layer: Layer, window: Window, images: int, channels: int) -> bool:
+def suits(plan: Plan, layer: Layer, window: Window, images: int, channels: int) -> bool:
     if (window.kernel, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)) or min(window.output) < 4:
         return False
     if layer.weights.shape[-1] != channels or min(channels, layer.channels) < MIN_CHANNELS:
@@ -26,7 +26,9 @@ def suits(layer: Layer, window: Window, images: int, channels: int) -> bool:
     if images * window.output[0] * window.output[1] < 4 * MIN_TILES:
         return False
     if layer.dot == FLOATS:
-        return bool(np.isfinite(layer.weights).all())
+        # The last tile of an odd size overlaps its neighbour and rounds differently, so two threads must not race there.
+        overlaps = plan.threads > 1 and any(size % 2 for size in window.output)
+        return not overlaps and bool(np.isfinite(layer.weights).all())
     # Transformed bytes need 16 bits, which forfeits the gain where bytes multiply twice as fast. Sums may wrap on the
     # way, as long as four times the result fits in 32 bits.
     mass = int(np.abs(layer.weights, dtype=np.int64).sum(axis=(1, 2, 3)).max())
@@ -49,22 +51,20 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
     taps = layer.weights.astype(float if dot == FLOATS else np.int16).transpose(1, 2, 0, 3)
     weights = np.array(on_both_axes(of_weights, taps))
     weights = (weights / 4).astype(np.float32) if dot == FLOATS else weights
-    raw, sums = Stage("none", (("start", dot.sums),), dot.sums, False, (False, False)), Encoding(dot.sums)
-    inner = replace(
-        layer, output=sums, input=Encoding(dot.inputs), blank=np.zeros(()), stage=raw, parameters={"start": np.zeros(1)}
-    )
+    raw = Finish.unscaled(dot.sums, np.zeros(layer.channels, np.int8))
+    inner = replace(layer, input=Encoding(dot.inputs), blank=np.zeros(()), finish=raw)
     spacing = band | 1  # so that the 16 planes do not compete for cache sets
     factors = plan.allocate(Layout.blocked((16 * spacing, src.layout.channels), inner.input, lanes))
-    products = plan.allocate(Layout.blocked((16 * spacing, layer.channels), sums, lanes))
+    products = plan.allocate(Layout.blocked((16 * spacing, layer.channels), raw.encoding, lanes))
     planes, mark = np.arange(16) * spacing, len(plan.steps)
     product = Product(plan, inner, factors, products, Rows.one_for_each_matrix(planes, planes, band))
     product.add(weights.transpose(1, 0, 2)[:, :, None], np.zeros((16, 1), np.int64))
     multiply, plan.steps[mark:] = plan.steps[mark:], []  # the same steps serve every band
-    tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.limits)
+    tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.finish.limits)
     first, stop = chunks(band, -(-band // plan.threads), plan.threads)
     transforms = [
         (input_kernel(dot.inputs, lanes), src, factors, src.layout, factors.layout, inputs),
-        (output_kernel(target, layer.stage, dot.sums), products, dst, dst.layout, products.layout, results),
+        (output_kernel(target, layer.finish.stage, dot.sums), products, dst, dst.layout, products.layout, results),
     ]
     for start in covering(len(inputs), band).tolist():
         for kernel, source, result, image, transformed, offsets in transforms:
@@ -78,7 +78,7 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
                 dst=result.buffer,
                 pitch=image.shape[2] * image.pixel_bytes,
                 spacing=spacing * transformed.pixel_bytes,
-                units=plan.table(first, stop, *offsets_of_blocks, blocks * layer.stage.table_bytes(lanes)),
+                units=plan.table(first, stop, *offsets_of_blocks, blocks * layer.finish.stage.table_bytes(lanes)),
                 tiles=plan.table(offsets[start : start + band]),
                 tables=tables,
                 limits=limits,

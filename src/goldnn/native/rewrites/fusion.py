@@ -46,11 +46,11 @@ def _through_wide_values(producer: Node, consumer: Node) -> str | None:
 
 
 def _tables(producer: Node, consumer: Node) -> str | None:
-    """A table of a table is a table."""
-    ends = [tensor for node in (producer, consumer) for tensor in (*variables(node), *node.outputs)]
+    """Whatever depends on one byte alone is a table, even by several paths, as x * sigmoid(x) does."""
+    ends = {*variables(producer), *variables(consumer), *consumer.outputs}
     return (
         ELEMENTWISE
-        if producer.op == consumer.op == ELEMENTWISE and len(ends) == 4 and all(map(is_byte, ends))
+        if producer.op == consumer.op == ELEMENTWISE and len(ends) == 3 and all(map(is_byte, ends))
         else None
     )
 

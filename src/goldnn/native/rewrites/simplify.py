@@ -37,7 +37,7 @@ def requantize_before_joining(graph: Graph) -> Graph:
             out, parts = node.outputs[0], {}
             for part in dict.fromkeys(node.operands):
                 if part.quantization != out.quantization and is_byte(part) and is_byte(out) and part.size > 1:
-                    parts[part] = Tensor(out.dtype, part.shape, out.quantization)
+                    parts[part] = out.blank().shaped(part.shape)
                     alone = Node("concat", (part,), (parts[part],), {"axis": 0}, node.origin, node.rule, proven=True)
                     nodes.append(group(ELEMENTWISE, [alone]))
             node = node.rewired(parts)

@@ -95,6 +95,10 @@ class Target:
         """table[index] for uint8 indexes into 256 bytes, which are followed by three spare ones."""
         return gather(table, np.dtype(np.uint8), index)
 
+    def select(self, table: Pointer, size: int, index: Value) -> Value | None:
+        """table[index] for int32 entries, followed by 32 spare ones, if the target can beat a gather."""
+        return None
+
     @property
     def looks_up_quickly(self) -> bool:
         return False

@@ -25,6 +25,9 @@ class Avx2(Target):
         callee = f"llvm.x86.avx2.{name}" if self.lanes == 8 else f"llvm.x86.avx512.{name}.512"
         return a.function.call(callee, dtype, 2 * a.lanes, a, b)
 
+    def _pack_bytes(self, words: Sequence[Value], dtype: np.dtype[Any]) -> Value:
+        return self._pack("packuswb" if dtype == np.uint8 else "packsswb", words[0], words[-1], dtype)
+
     def dot(self, sums: Value, x: Value, w: Value) -> Value:
         if x.dtype != np.int16:
             return super().dot(sums, x, w)
@@ -36,8 +39,7 @@ class Avx2(Target):
         words = [self._pack("packssdw", pair[0], pair[-1], np.int16) for pair in pairs]
         if offset is not None:
             words = [word.intrinsic("sadd.sat", offset) for word in words]
-        to_bytes = "packuswb" if dtype == np.uint8 else "packsswb"
-        packed = words[0] if dtype.itemsize == 2 else self._pack(to_bytes, words[0], words[-1], dtype)
+        packed = words[0] if dtype.itemsize == 2 else self._pack_bytes(words, dtype)
         # Packing works within 128 bits, and so interleaves its sources in runs of four elements.
         sources = 4 // dtype.itemsize
         order = np.arange(packed.lanes).reshape(-1, sources, 4).transpose(1, 0, 2).reshape(-1)
@@ -88,8 +90,22 @@ class Avx512Vnni(AvxVnni):
             words.append(function.call("llvm.x86.avx512.vpermi2var.hi.512", np.int16, 32, a, even, b))
         if dtype.itemsize == 2:
             return words[0].part(0, 16 * len(vectors))
-        packed = self._pack("packuswb", words[0], words[-1], dtype).view(np.int64)
+        packed = self._pack_bytes(words, dtype).view(np.int64)
         return packed.shuffle([0, 2, 4, 6, 1, 3, 5, 7]).view(dtype).part(0, 16 * len(vectors))
+
+    def select(self, table: Pointer, size: int, index: Value) -> Value | None:
+        if size > 256 or index.lanes != 16:
+            return None
+        vectors = [(table + 4 * start).load(np.int32, 16) for start in range(0, size + 16, 16)]
+        found: list[Any] = [
+            index.function.call("llvm.x86.avx512.vpermi2var.d.512", np.int32, 16, low, index, high)
+            for low, high in zip(vectors[: -(-size // 16) : 2], vectors[1::2], strict=False)
+        ]
+        for bit in (32, 64, 128):
+            pairs = (found[n : n + 2] for n in range(0, len(found), 2))
+            found = [np.where(index & bit != 0, pair[-1], pair[0]) for pair in pairs]
+        selected: Value = found[0]
+        return selected
 
     def multiply_add_down(self, a: Value, b: Value, c: Value) -> Value:
         return a.function.call("llvm.x86.avx512.vfmadd.ps.512", np.float32, 16, a, b, c, _ROUND_DOWN)

@@ -1,0 +1,49 @@
+"""Softmax, from the three elementwise steps of its definition."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from goldnn.graph import Node
+from goldnn.native.ir import Pointer
+from goldnn.native.kernels import KernelBuilder
+from goldnn.native.kernels.rows import Row, Rows
+from goldnn.native.lowering.rows import add_rows, add_short_rows, least
+from goldnn.native.plan import Plan, decline_unless
+from goldnn.ops.softmax import integer_softmax
+
+SHORT_ROW = 40
+
+
+def softmax(plan: Plan, node: Node) -> None:
+    x, out, beta = node.operands[0], node.outputs[0], node.attributes["beta"]
+    assert node.rule is not None
+    form, axis = integer_softmax(x, out, node.rule, beta), node.attributes["axis"] % x.rank
+    is_float = x.dtype == out.dtype == node.rule.precision == np.float32 and beta >= 0
+    decline_unless(form or is_float, "it has no kernel for these types")
+
+    def in_integers(k: KernelBuilder, row: Row | Rows, results: Pointer) -> None:
+        assert form is not None
+        k.select = plan.target.select
+        top = row.reduce(np.maximum, least(x), lambda values: values).astype(np.int32)
+
+        def exponentials(values: Any) -> Any:
+            return form.exponentials(values.astype(np.int32) - top)
+
+        total = row.reduce(np.add, np.int64(0), lambda values: form.summands(exponentials(values)).astype(np.int64))
+        factor, shift = form.reciprocal(total)
+        row.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
+
+    def in_floats(_: KernelBuilder, row: Row | Rows, results: Pointer) -> None:
+        top = row.reduce(np.maximum, least(x), lambda values: values)
+        row.map(results, lambda values: np.exp((values - top) * beta))
+        exponentials = row.reread(results, out.dtype)
+        factor = 1 / exponentials.reduce(np.add, np.float32(0), lambda values: values)
+        exponentials.map(results, lambda values: values * factor)
+
+    body, cycles, length = in_integers if form else in_floats, 40 if form else 12, x.shape[axis]
+    if math.prod(x.shape[axis + 1 :]) > 1 or (length <= SHORT_ROW and x.size // length >= plan.target.lanes):
+        add_short_rows(plan, node, axis, body, cycles)
+    else:
+        add_rows(plan, node, length, body, cycles)

@@ -1,0 +1,26 @@
+"""Running the definitions' own formulas, on arrays to make tables or on a kernel's values to make code."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from goldnn.graph import Node, Tensor
+from goldnn.native.ir import Untraceable
+from goldnn.native.rewrites import originals
+from goldnn.ops import OPERATORS
+from goldnn.ops.registry import call
+
+
+def traced(formula: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return formula(*arguments, **keywords)
+    except (AttributeError, TypeError, IndexError) as error:
+        raise Untraceable(f"its definition needs real arrays: {error}") from error
+
+
+def compute(group: Node, values: Mapping[Tensor, Any]) -> Any:
+    """An elementwise group's result. The operands that are not given are single constant numbers."""
+    known = dict(values)
+    for node in originals(group):
+        operands = [t and t.holding(known[t] if t in known else t.data.reshape(())) for t in node.inputs]
+        known[node.outputs[0]] = call(OPERATORS[node.op].definition, node, operands)
+    return known[group.outputs[0]]
