@@ -85,3 +85,14 @@ def test_an_operator_without_a_kernel_is_refused_by_name():
     graph = builder.graph([x], [builder.apply("cumsum", x, Tensor.constant(np.int32(0)))])
     with pytest.raises(goldnn.UnsupportedError, match=r"operator 0 \(cumsum\): it has no kernel"):
         export_model(graph, "neon")
+
+
+@pytest.mark.parametrize("name", ["main.c", "x.h", "x.o"])
+def test_an_export_replaces_an_earlier_one_but_not_the_users_files(name, tmp_path):
+    export = export_model(negation(), "generic")
+    export.write(tmp_path)
+    export.write(tmp_path)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(goldnn.InputError, match=f"{name}: goldnn did not write it"):
+        export.write(tmp_path)
+    assert (tmp_path / name).read_text() == "mine"

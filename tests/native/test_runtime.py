@@ -15,6 +15,7 @@ from native_layers import KINDS, Layers, assert_equals_definition, compiled, lay
 
 import goldnn
 from goldnn.native import code
+from goldnn.native.runtime.driver import Row
 from goldnn.native.runtime.pace import Pace
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import host_target
@@ -162,3 +163,20 @@ def test_the_number_of_threads_follows_what_is_quickest():
     assert spend({4: 1, 2: 1.8, 1: 3}, 2000).count(4) > 1900
     assert spend({4: 9, 2: 6, 1: 3}, 2000).count(1) > 1900  # other programs have taken the cores
     assert spend({4: 1, 2: 1.8, 1: 3}, 2000)[1000:].count(4) > 950
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("kind", ["network", "maze", "wide_conv", "transpose_conv", "matmul"])
+def test_no_thread_needs_another_between_meetings(kind, threads, monkeypatch):
+    """Each thread runs alone from one meeting to the next, first to last and then last to first."""
+    monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 300)
+    for seed in range(3):
+        graph, inputs = layer(kind, seed)
+        (stretch,) = compiled(graph, host_target(), threads=threads).parts
+        phases = np.split(stretch.steps, np.flatnonzero(stretch.steps[:, Row.MEETS]) + 1)
+        for order in (range(threads), range(threads)[::-1]):
+            parts = [
+                phase[:, [*range(Row.BOUNDS), Row.BOUNDS + n, Row.BOUNDS + n + 1]] for phase in phases for n in order
+            ]
+            run = stretch.runner(np.ascontiguousarray(np.concatenate(parts)), Pace(1))
+            assert_equals_definition(graph, inputs, run(*inputs))

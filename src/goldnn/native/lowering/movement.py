@@ -20,7 +20,8 @@ _KEEPS_ORDER = ("identity", "reshape", "squeeze", "expand_dims")
 
 def move(plan: Plan, node: Node) -> None:
     op, first = OPERATORS[node.op], node.outputs[0]
-    payload = [t for position, t in enumerate(node.inputs) if t is not None and op.is_payload(position)]
+    moved = {n: tensor for n, tensor in enumerate(node.inputs) if tensor is not None and op.is_payload(n)}
+    payload = [*moved.values()]
     if node.rule is not None:
         copies = all(tensor.quantization == first.quantization for tensor in payload) or node.rule.formula == "raw"
         decline_unless(
@@ -32,7 +33,7 @@ def move(plan: Plan, node: Node) -> None:
             same = Layout.plain(first.shape, layout.encoding) if layout.in_order else replace(layout, shape=first.shape)
             plan.places[first] = Placed(buffer, same)
             return
-    rearrange(plan, node, [n for n, tensor in enumerate(node.inputs) if tensor is not None and op.is_payload(n)])
+    rearrange(plan, node, [*moved])
 
 
 def gather(plan: Plan, node: Node) -> None:
@@ -110,17 +111,13 @@ def _result_layout(out: Tensor, origins: Array, sources: Sequence[Placed]) -> La
 
 def _embed(dst: Placed, src: Placed, to: Array, from_: Array) -> bool:
     """Let the source's kernel write straight into the result, where all of it lands there just as it lies."""
-    buffer, layout = src
-    offset = int(to[0] - from_[0])
-    is_whole = to.size == layout.size and layout.channels % layout.block == 0
-    is_free = buffer.home == "arena" and buffer.within is None and buffer.size == layout.extent * layout.itemsize
-    fits = layout.encoding == dst.layout.encoding and (to.size == layout.extent or layout.plane == dst.layout.plane)
-    if not (is_whole and is_free and fits and offset >= 0 and (to - from_ == offset).all()):
+    (buffer, layout), offset = src, int(to[0] - from_[0])
+    is_movable = buffer.home == "arena" and buffer.within is None and buffer.size == layout.extent * layout.itemsize
+    lands_whole = to.size == layout.size and offset >= 0 and (to - from_ == offset).all()
+    # Kernels also write unused lanes and the gaps between planes, which must not be another part's elements.
+    has_same_gaps = (layout.plane, layout.pixels) == (dst.layout.plane, dst.layout.pixels)
+    is_harmless = layout.channels % layout.block == 0 and (layout.size == layout.extent or has_same_gaps)
+    if not (is_movable and lands_whole and is_harmless and layout.encoding == dst.layout.encoding):
         return False
-    if (
-        to.size != layout.extent and layout.pixels != dst.layout.pixels
-    ):  # the gaps between its planes are not gaps there
-        return False
-    buffer.within = Address(dst.buffer, offset * layout.itemsize)
-    dst.buffer.stays = True
+    buffer.within, dst.buffer.stays = Address(dst.buffer, offset * layout.itemsize), True
     return True

@@ -125,18 +125,27 @@ def _in_floats(line: Line, sums: Sums, low: int, high: int) -> Parameters | None
         & (line.shift < 53)
         & (np.abs(numbers[2:]) < 1).all(axis=0)
     )
-    bottom, top = (np.clip(line(sums.start + side * sums.spread), low, high) for side in (-1, 1))
-    # Dead channels have tiny multipliers, and results that are constant or step up once, at some threshold.
-    dead, steps_up = top - bottom <= 1, top - bottom == 1
-    for_negative, otherwise = (
-        -((n - (top << line.shift)) // np.maximum(line.multiplier, 1)) for n in (line.negative_nudge, line.nudge)
-    )
-    start = sums.start - steps_up * np.where(for_negative < 0, for_negative, np.maximum(otherwise, 0))
+    dead, start, stepping = _dead_channels(line, sums, low, high)
     if not (holds | dead).all() or sums._replace(start=start).peak.max() >= 2**31:
         return None
-    numbers = np.where(dead, [0 * top, 2.0**-32 * steps_up, top, top], numbers)
+    numbers = np.where(dead, stepping, numbers)
     upper, lower, nudge, negative = numbers.astype(np.float32)
     return {"start": start, "high": upper, "low": lower, **_nudges(nudge, negative)}
+
+
+def _dead_channels(line: Line, sums: Sums, low: int, high: int) -> tuple[Array, Array, list[Array]]:
+    """Channels with tiny multipliers, whose results are constant or step up once.
+
+    Gives which they are, starts that move the step to a sum of zero, and the numbers of floor(x * 2^-32 + top).
+    """
+    bottom, top = (np.clip(line(sums.start + side * sums.spread), low, high) for side in (-1, 1))
+    steps_up = top - bottom == 1
+    for_negative, otherwise = (
+        -((nudge - (top << line.shift)) // np.maximum(line.multiplier, 1))
+        for nudge in (line.negative_nudge, line.nudge)
+    )
+    threshold = np.where(for_negative < 0, for_negative, np.maximum(otherwise, 0))
+    return top - bottom <= 1, sums.start - steps_up * threshold, [0 * top, 2.0**-32 * steps_up, top, top]
 
 
 def _in_high_half(line: Line, sums: Sums) -> Parameters | None:

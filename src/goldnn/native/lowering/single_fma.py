@@ -17,6 +17,8 @@ from goldnn.arithmetic import Array
 from goldnn.arithmetic.rescale import Line
 from goldnn.native.targets.generic import WHOLE_FLOAT
 
+_NEVER = 2**34
+"""A sum so far out that it constrains nothing: that of a level which the clamp guarantees, or forbids."""
 _MAX_SPREAD = 2**21
 _LEAST_SLOPE = 2.0**-22
 """Crosses a whole number within the range of d, yet at most one within that of the sums, as dead channels need."""
@@ -40,9 +42,9 @@ class _Steps(NamedTuple):
         levels = np.arange(len(channel)) + (bottom - firsts)[channel]
         below = (line.nudge + bias * line.multiplier)[channel] - (levels << line.shift[channel])
         reached_at = -(below // np.maximum(line.multiplier, 1)[channel])
-        short_at, lasts, far = reached_at - 1, firsts + counts - 1, 2**34
-        reached_at[firsts], short_at[firsts] = np.where(bottom > low, lowest, far), -far
-        reached_at[lasts], short_at[lasts] = far, np.where(top < high, highest, -far)
+        short_at, lasts = reached_at - 1, firsts + counts - 1
+        reached_at[firsts], short_at[firsts] = np.where(bottom > low, lowest, _NEVER), -_NEVER
+        reached_at[lasts], short_at[lasts] = _NEVER, np.where(top < high, highest, -_NEVER)
         return _Steps(firsts, counts, levels, reached_at, short_at)
 
     def interval(self, mantissa: Array, bits: Array) -> tuple[Array, Array]:
@@ -50,10 +52,10 @@ class _Steps(NamedTuple):
         slope, levels = np.repeat(mantissa, self.counts), self.levels << np.repeat(bits, self.counts)
         least = np.maximum.reduceat(levels - slope * self.reached_at, self.firsts)
         beyond = np.minimum.reduceat(levels - slope * self.short_at, self.firsts)
-        # A channel that is always clamped is bounded on one side only.
-        is_low = self.reached_at[self.firsts + (self.counts > 2)] == 2**34
-        return np.where(is_low, beyond - (1 << bits), least), np.where(
-            is_low, beyond, np.minimum(beyond, least + (1 << bits))
+        # A channel that is always clamped bounds c on one side only, so the interval is closed one step away.
+        never_rises = self.reached_at[self.firsts + (self.counts > 2)] == _NEVER
+        return np.where(never_rises, beyond - (1 << bits), least), np.where(
+            never_rises, beyond, np.minimum(beyond, least + (1 << bits))
         )
 
 

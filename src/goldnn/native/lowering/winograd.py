@@ -26,7 +26,7 @@ def suits(plan: Plan, layer: Layer, window: Window, images: int, channels: int) 
     if images * window.output[0] * window.output[1] < 4 * MIN_TILES:
         return False
     if layer.dot == FLOATS:
-        # The last tile of an odd size overlaps its neighbour and rounds differently, so two threads must not race there.
+        # The last tile of an odd size overlaps its neighbour and rounds differently: threads would race there.
         overlaps = plan.threads > 1 and any(size % 2 for size in window.output)
         return not overlaps and bool(np.isfinite(layer.weights).all())
     # Transformed bytes need 16 bits, which forfeits the gain where bytes multiply twice as fast. Sums may wrap on the

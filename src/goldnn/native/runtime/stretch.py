@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from functools import partial
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
@@ -22,19 +22,11 @@ CYCLES_PER_MEETING = 2500
 
 
 def _meetings(calls: Sequence[Call]) -> list[bool]:
-    """After which calls the threads must wait for each other. The end of the run is a meeting anyway."""
-    meets, any_shared = list[bool](), False
-    for call, following in pairwise(calls):
-        any_shared |= call.is_shared
-        meets.append(not following.continues and (any_shared or _shared_soon(calls, len(meets) + 1)))
-        any_shared &= not meets[-1]
-    return [*meets, False]
-
-
-def _shared_soon(calls: Sequence[Call], start: int) -> bool:
-    """Whether any of the calls that make up one result, from `start`, is shared."""
-    rest = takewhile(lambda n: calls[n].continues, range(start + 1, len(calls)))
-    return any(calls[n].is_shared for n in (start, *rest))
+    """After which calls the threads wait for each other: between two results, unless the caller makes both alone."""
+    starts = [position for position, call in enumerate(calls) if not call.continues]
+    shared = [any(call.is_shared for call in calls[start:stop]) for start, stop in pairwise([*starts, len(calls)])]
+    lasts = {start - 1 for start, pair in zip(starts[1:], pairwise(shared), strict=True) if any(pair)}
+    return [position in lasts for position in range(len(calls))]
 
 
 def _never(*_: Array) -> None:
