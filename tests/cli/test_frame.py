@@ -59,8 +59,18 @@ def test_users_text_stays_text(is_terminal, capsys, monkeypatch):
 
 
 def test_json_is_strict(capsys):
-    printing.print_json({1: np.array([np.nan, -np.inf, 0.5]), "path": Path("a")})
-    assert "".join(capsys.readouterr().out.split()) == '{"1":["nan","-inf",0.5],"path":"a"}'
+    printing.print_json({1: np.array([np.nan, -np.inf, 0.5]), "rows": [{"path": Path("NaN")}, {}]})
+    assert capsys.readouterr().out.splitlines() == [
+        "{",
+        '  "1": ["nan", "-inf", 0.5],',
+        '  "rows": [',
+        "    {",
+        '      "path": "NaN"',
+        "    },",
+        "    {}",
+        "  ]",
+        "}",
+    ]
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])

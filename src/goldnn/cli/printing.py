@@ -1,7 +1,6 @@
 """Tables and progress bars on a terminal, plain text in a pipe. Users' text is never markup or a control code."""
 
 import json
-import math
 import os
 import re
 import sys
@@ -76,19 +75,23 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[..
         yield lambda steps=1: bar.advance(task, steps)
 
 
-def _plain_data(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain_data(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [*map(_plain_data, value)]
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
 def print_json(document: object) -> None:
     """Print strict JSON: arrays become lists, and what JSON lacks (paths, "nan", "inf") becomes a string."""
-    typer.echo(json.dumps(_plain_data(document), indent=2, default=str))
+    typer.echo(_json(document))
+
+
+def _json(value: Any, margin: str = "\n") -> str:
+    """An object has a line for each member. Numbers stay on one line, which for a tensor is also much quicker."""
+    inner = margin + "  "
+    if isinstance(value, Mapping) and value:
+        members = (f"{inner}{json.dumps(str(key))}: {_json(item, inner)}" for key, item in value.items())
+        return "{" + ",".join(members) + margin + "}"
+    if isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value):
+        return "[" + ",".join(inner + _json(item, inner) for item in value) + margin + "]"
+    line = json.dumps(value, default=lambda other: other.tolist() if hasattr(other, "tolist") else str(other))
+    if "NaN" in line or "Infinity" in line:
+        return json.dumps(json.loads(line, parse_constant=lambda name: str(float(name))))
+    return line
 
 
 def fail_if(failed: object) -> None:
