@@ -295,6 +295,32 @@ def test_integers_with_no_quantization_saturate(engine):
     assert run("DataConvert", [], [indices([300, -300, 5])], [a], engine=engine)[0].tolist() == [127, -128, 5]
 
 
+@pytest.mark.parametrize(
+    ("kind", "args", "formula"),
+    [
+        ("Neg", [], np.negative),
+        ("Abs", [], np.abs),
+        ("Square", [], np.square),
+        ("Sigmoid", [], lambda a: (1 + np.tanh(a / 2)) / 2),
+        ("L2Normalization", [0], lambda a: a / np.linalg.norm(a)),
+        ("CumSum", [0], np.cumsum),
+        ("ReduceSum", [[0], True], lambda a: a.sum(keepdims=True)),
+        ("AddN", [2], np.add),
+        ("Pow", [], np.power),
+        ("Maximum", [], np.maximum),
+        ("Div", [], np.divide),
+    ],
+)
+@pytest.mark.parametrize("source", [np.uint8, np.int8, np.int16])
+@pytest.mark.parametrize(("result", "engine"), [(np.int8, "native"), (np.int8, "reference"), (np.float32, "reference")])
+def test_integers_with_no_quantization_do_not_overflow_on_the_way(kind, args, formula, source, result, engine):
+    limits = np.iinfo(source)
+    inputs = [source([limits.min, limits.max, 100, 126]), source([2, 1, 2, 1])][: getattr(formula, "nin", 1)]
+    exact = formula(*(each.astype(float) for each in inputs))
+    expected = (exact if result is np.float32 else np.rint(exact).clip(-128, 127)).astype(result)
+    np.testing.assert_allclose(run(kind, args, inputs, [expected], engine=engine)[0], expected, 1e-6, 1e-6)
+
+
 def test_padding_is_never_a_maximum():
     x, like = np.zeros((1, 1, 2, 2), np.uint8), [np.zeros((1, 1, 2, 2), kind) for kind in (np.uint8, np.int32)]
     _, positions = run("MaxpoolWithArgmax2", ["SAME", [3, 3], [1, 1]], [x], like, engine="reference")

@@ -53,7 +53,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) ->
     shared = batch_dims + indices.rank * (batch_dims < 0)
     if not shared:
         return np.take(x.data, positions, along)
-    taken = np.moveaxis(x.data, along, shared)[*_batch_grid(x.shape[:shared], indices.rank), positions]
+    taken: Array = np.moveaxis(x.data, along, shared)[*_batch_grid(x.shape[:shared], indices.rank), positions]
     return np.moveaxis(taken, range(indices.rank, indices.rank + along - shared), range(shared, along))
 
 
@@ -158,7 +158,8 @@ def embedding_lookup(indices: Tensor, table: Tensor, *, out: Tensor) -> Array:
         return taken.astype(out.dtype)
     # The scales may run along the rows, and so are taken with them.
     scales, zeros = (np.broadcast_to(part, table.shape)[rows] for part in table.quantization.broadcast(table.rank))
-    return ((taken - zeros).astype(np.float32) * scales).astype(out.dtype)
+    reals: Array = (taken - zeros).astype(np.float32) * scales
+    return reals.astype(out.dtype)
 
 
 @operator(trial("queries", "keys", "table"))

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Profile, Rule
 from goldnn.errors import ModelError
 from goldnn.graph import Builder, Quantization, Shape, Tensor
-from goldnn.ops import infer
+from goldnn.ops import OPERATORS, infer
 from goldnn.ops.registry import require
 from goldnn.passes import rule_for
 from goldnn.vx.types import DataLayout
@@ -48,6 +48,11 @@ def scaled_type(x: Tensor) -> Tensor:
     """The type of `x`, where a narrow integer with no quantization has a scale of 1, so that results saturate."""
     is_plain = x.dtype.kind in "iu" and x.dtype.itemsize <= 2 and not x.is_quantized
     return replace(x, quantization=Quantization(1.0)) if is_plain else x
+
+
+def _computes(op: str) -> bool:
+    """Whether it works out new numbers, which must not overflow on the way. A quotient of plain integers cannot."""
+    return OPERATORS[op].family is not None and not OPERATORS[op].moves and op not in ("cast", "convert", "div")
 
 
 def require_count(name: str, count: int, tensors: Sequence[Tensor]) -> None:
@@ -97,6 +102,8 @@ class Lowering:
 
     def apply_many(self, op: str, *operands: Tensor | None, to: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
         """Add a node with one result for each type in `to`."""
+        if _computes(op):
+            operands, to = tuple(x and self.in_steps(x) for x in operands), [*map(scaled_type, to)]
         results = [like.blank() for like in to]
         self._builder.node(op, operands, results, **attributes)
         node = self._builder.nodes[-1]
@@ -123,6 +130,7 @@ class Lowering:
         return self.apply("cast" if are_plain_integers else "convert", x, to=to)
 
     def in_steps(self, x: Tensor) -> Tensor:
+        """The same stored values in their `scaled_type`."""
         return x if scaled_type(x) is x else self.apply("identity", x, to=scaled_type(x))
 
     def movable(self, x: Tensor) -> Tensor:

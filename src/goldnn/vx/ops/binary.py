@@ -62,20 +62,14 @@ class LogicalOr(_Binary):
     operator = "logical_or"
 
 
-class _Arithmetic(Operation):
-    operator: ClassVar[str]
+class Add(_Binary):
+    operator = "add"
     follows_policy = True
 
-    def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply(self.operator, g.in_steps(a), g.in_steps(b), to=scaled_type(g.out))
 
-
-class Add(_Arithmetic):
-    operator = "add"
-
-
-class Sub(_Arithmetic):
+class Sub(_Binary):
     operator = "sub"
+    follows_policy = True
 
 
 class Multiply(Operation):
@@ -85,7 +79,7 @@ class Multiply(Operation):
     scale: float = 1.0
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("mul", g.in_steps(a), g.in_steps(b), to=scaled_type(g.out), factor=self.scale)
+        return g.apply("mul", a, b, to=g.out, factor=self.scale)
 
 
 class Div(Operation):
@@ -95,7 +89,7 @@ class Div(Operation):
     scale: float = 1.0
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("div", a, b, to=g.out, factor=self.scale)
+        return g.apply("div", a, b, to=scaled_type(g.out), factor=self.scale)
 
 
 class Mod(Operation):

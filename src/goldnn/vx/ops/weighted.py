@@ -6,7 +6,7 @@ import numpy as np
 
 from goldnn.graph import Tensor
 from goldnn.ops.registry import require
-from goldnn.vx.lowering import Lowering, scaled_type
+from goldnn.vx.lowering import Lowering
 
 
 def _check_bias(x: Tensor, weights: Tensor, bias: Tensor) -> None:
@@ -25,7 +25,7 @@ def _check_bias(x: Tensor, weights: Tensor, bias: Tensor) -> None:
 def weighted_sum(g: Lowering, op: str, x: Tensor, weights: Tensor, *bias: Tensor | None, **attributes: Any) -> Tensor:
     x, weights = g.in_steps(x), g.in_steps(weights)
     biases = [g.reshape(each, (each.size,)) for each in bias if each]
-    result = g.apply(op, x, weights, *biases, to=scaled_type(g.out), **attributes)
+    result = g.apply(op, x, weights, *biases, to=g.out, **attributes)
     for each in biases:
         _check_bias(x, weights, each)
     return result
