@@ -97,6 +97,13 @@ def test_preprocessing_is_what_it_says(options, expected, words, path):
     assert words in str(preprocessing)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_pixels_of_unknown_range_are_refused(dtype, path):
+    Image.fromarray(PIXELS[..., 0].astype(dtype)).save(path, "tiff")
+    with pytest.raises(goldnn.InputError, match="unknown range"):
+        reader().read(path)
+
+
 def test_resizes_and_greys(path):
     Image.new("RGB", (40, 30), (255, 0, 0)).save(path)
     np.testing.assert_array_equal(reader(shape=(1, 4, 6, 1)).read(path), np.full((1, 4, 6, 1), round(0.299 * 255)))

@@ -7,7 +7,7 @@ from classifiers import COLORS, saved_classifier, saved_image
 from command_line import goldnn_command
 
 import goldnn
-from goldnn.evaluate.truth import Classes
+from goldnn.evaluate.classes import Classes
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from goldnn.cli import options
-from goldnn.cli.describing import counted, show_feeds
-from goldnn.cli.diff import show_summary
+from goldnn.cli.describing import counted, show_feeds, show_summary
 from goldnn.cli.printing import print_json, say
 from goldnn.errors import InputError
 

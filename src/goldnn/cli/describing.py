@@ -1,4 +1,4 @@
-"""How commands describe the model's tensors and the inputs that they ran on."""
+"""How commands describe the model's tensors, the inputs that they ran on, and a device's verdict."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,7 +7,10 @@ from goldnn.cli.printing import say
 
 if TYPE_CHECKING:
     from goldnn.data import Feed
+    from goldnn.diagnose import Report
     from goldnn.graph import Tensor
+
+_COLORS = {"identical": "green", "rounding": "yellow", "fault": "red"}
 
 
 def tensor_facts(tensor: "Tensor") -> dict[str, Any]:
@@ -33,6 +36,13 @@ def feed_facts(feeds: Sequence["Feed"]) -> list[dict[str, Any]]:
 def show_feeds(feeds: Sequence["Feed"]) -> None:
     for feed in feeds:
         say(f"input {feed.port.name!r}: {feed}")
+
+
+def show_summary(report: "Report") -> None:
+    verdict, *details = report.summary()
+    say(verdict, _COLORS[report.verdict], bold=True)
+    for line in details:
+        say(line)
 
 
 def counted(count: int, noun: str) -> str:

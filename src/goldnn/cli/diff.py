@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from goldnn.cli import options
-from goldnn.cli.describing import feed_facts, show_feeds
+from goldnn.cli.describing import feed_facts, show_feeds, show_summary
 from goldnn.cli.printing import fail_if, print_json, say, table
 from goldnn.errors import InputError
 
 if TYPE_CHECKING:
     from goldnn.diagnose import Report
-
-COLORS = {"identical": "green", "rounding": "yellow", "fault": "red"}
 
 
 def command(
@@ -128,10 +126,3 @@ def _show_details(report: "Report") -> None:
             ],
         )
     say()
-
-
-def show_summary(report: "Report") -> None:
-    verdict, *details = report.summary()
-    say(verdict, COLORS[report.verdict], bold=True)
-    for line in details:
-        say(line)

@@ -1,9 +1,10 @@
 """Users' data files: images, tensors, labels and device dumps. Nothing here unpickles."""
 
 from goldnn.data.arrays import read_archive, read_array, write_archive, write_array
-from goldnn.data.images import IMAGE_SUFFIXES, Preprocessing
+from goldnn.data.images import Preprocessing
 from goldnn.data.inputs import Feed, random_input, read_input, read_inputs
 from goldnn.data.labels import read_labels
+from goldnn.data.pixels import IMAGE_SUFFIXES
 
 __all__ = [
     "IMAGE_SUFFIXES",

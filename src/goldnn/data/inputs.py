@@ -9,7 +9,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.data.arrays import read_archive, read_array
-from goldnn.data.images import IMAGE_SUFFIXES, Preprocessing
+from goldnn.data.images import Preprocessing
+from goldnn.data.pixels import IMAGE_SUFFIXES
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike, read_bytes

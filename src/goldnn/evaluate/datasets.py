@@ -15,7 +15,8 @@ from goldnn.data.arrays import parse_array, read_header, reading
 from goldnn.data.folders import files_under
 from goldnn.data.text import read_numbers
 from goldnn.errors import Error, InputError
-from goldnn.evaluate.truth import Classes, read_table
+from goldnn.evaluate.classes import Classes
+from goldnn.evaluate.tables import read_table
 from goldnn.files import naming
 from goldnn.graph.limits import checked_shape
 

@@ -12,10 +12,10 @@ from goldnn.arithmetic.profiles import PROFILES
 from goldnn.backends import Device
 from goldnn.data import Preprocessing, read_labels
 from goldnn.errors import InputError
+from goldnn.evaluate.classes import Classes
 from goldnn.evaluate.datasets import Arrays, open_dataset
 from goldnn.evaluate.results import Report, ResultFile
 from goldnn.evaluate.scoring import Contestant, RowReader, Scorer, class_count
-from goldnn.evaluate.truth import Classes
 from goldnn.files import PathLike
 from goldnn.parallel import distribute, usable_cores
 from goldnn.session import Model, Session
