@@ -13,6 +13,7 @@ from goldnn.graph import Graph, Quantization, Shape, Tensor
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.ops.registry import require
+from goldnn.ops.values import as_stored
 
 Value: TypeAlias = ArrayLike | bytes | bytearray | memoryview
 
@@ -124,12 +125,10 @@ class Operand:
         except ValueError as error:
             raise ModelError("its value has rows of different lengths") from error
         require(given.dtype.kind in "biuf", f"its value must be made of numbers that {dtype} can hold")
-        with np.errstate(all="ignore"):
-            converted = given.astype(dtype)
-        fits = np.isfinite(converted) == np.isfinite(given) if dtype.kind == "f" else converted == given
-        if not fits.all():
-            raise ModelError(f"{self.type.name} cannot hold {given[~fits][0]}")
-        return converted
+        stored, misfits = as_stored(given, Tensor(dtype))
+        if misfits.size:
+            raise ModelError(f"{self.type.name} cannot hold {misfits[0]}")
+        return stored
 
     def tensor(self, is_bias: bool = False) -> Tensor:
         """The scale of a TENSOR_INT32 means something on a bias alone: all other operations ignore it."""

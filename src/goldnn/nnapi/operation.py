@@ -131,9 +131,8 @@ class Operation:
     def write_at_least_1d(self, is_scalar: bool, op: str, *operands: Tensor | None, **attributes: Any) -> None:
         """NNAPI has no tensors of rank 0: a result that loses all its axes has the shape [1]."""
         if is_scalar:
-            self.apply(
-                "reshape", self.apply(op, *operands, out=self.out.blank(), **attributes), int32([1]), out=self.out
-            )
+            scalar = self.apply(op, *operands, out=self.out.blank(), **attributes)
+            self.apply("reshape", scalar, int32([1]), out=self.out)
         else:
             self.apply(op, *operands, out=self.out, **attributes)
 

@@ -57,16 +57,15 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) ->
     return np.moveaxis(taken, range(indices.rank, indices.rank + along - shared), range(shared, along))
 
 
-def _gather_nd_shape(x: Tensor, indices: Tensor, *, batch_dims: int) -> Shape:
-    require(indices.rank > batch_dims, f"indices of rank {indices.rank} have no axis of coordinates")
-    return (*indices.shape[:-1], *x.shape[batch_dims + indices.shape[-1] :])
+def _gather_nd_shape(x: Tensor, indices: Tensor) -> Shape:
+    require(indices.rank, "a scalar index has no axis of coordinates")
+    return (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
 
 
 @operator(_gather_nd_shape)
-def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Array:
-    """The last axis of `indices` gives coordinates in the leading axes of `x`, after the batch axes."""
-    grid = _batch_grid(x.shape[:batch_dims], indices.rank - 1)
-    return np.asarray(x.data[*grid, *_coordinates(indices, x.shape[batch_dims:])])
+def gather_nd(x: Tensor, indices: Tensor) -> Array:
+    """The last axis of `indices` gives coordinates in the leading axes of `x`."""
+    return np.asarray(x.data[_coordinates(indices, x.shape)])
 
 
 @operator(trial("x", "indices"))

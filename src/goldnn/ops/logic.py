@@ -34,17 +34,16 @@ def _declare_comparison(name: str, compare: Callable[[Array, Array], Array]) -> 
         return compare(left, right).astype(out.dtype)
 
 
-def _shift_count(a: Array, count: Array) -> Array:
-    within: Array = np.clip(count, 0, 8 * a.dtype.itemsize - 1)
-    return within
+def _right_shift(a: Array, count: Array) -> Array:
+    shifted: Array = a >> np.clip(count, 0, 8 * a.dtype.itemsize - 1)
+    return shifted
 
 
 _BITS: dict[str, Callable[[Array, Array], Array]] = {
     "logical_and": lambda a, b: (a != 0) & (b != 0),
     "logical_or": lambda a, b: (a != 0) | (b != 0),
     "bitwise_xor": np.bitwise_xor,
-    "left_shift": lambda a, b: a << _shift_count(a, b),
-    "right_shift": lambda a, b: a >> _shift_count(a, b),
+    "right_shift": _right_shift,
 }
 
 

@@ -30,10 +30,15 @@ def _pooled_shape(x: Tensor, boxes: Tensor, batches: Tensor, *, size: Size, stri
     return (boxes.shape[0], *size, x.shape[3])
 
 
+def _floats(x: Tensor) -> Array:
+    """The real values. Float16 stays float16, as in NNAPI."""
+    return x.data if x.is_float else real(x)
+
+
 def _in_cells(x: Tensor, boxes: Tensor, batches: Tensor, strides: Strides) -> Array:
-    """The boxes as [box, corner, (y, x)] in cells of the map. Float16 boxes stay in float16, as in NNAPI."""
+    """The boxes as [box, corner, (y, x)] in cells of the map."""
     check_batches(batches.data, x.shape[0])
-    corners = boxes.data if boxes.is_float else real(boxes)
+    corners = _floats(boxes)
     check_corners(corners)
     factors = (1 / np.array(strides)).astype(np.float32).astype(corners.dtype)
     cells: Array = corners.reshape(-1, 2, 2)[..., ::-1] * factors
@@ -73,7 +78,7 @@ def roi_align(
     """Cut each box into bins, and average bilinear samples in each. 0 samples mean one for each cell of the bin."""
     require(min(samples) >= 0, f"the numbers of samples {list(samples)} are negative")
     in_integers = x.is_quantized and out.is_quantized and not rule.in_float
-    images = centered(x, np.int64) if in_integers else x.data if x.is_float else real(x)
+    images = centered(x, np.int64) if in_integers else _floats(x)
     pooled = np.empty((boxes.shape[0], *size, x.shape[3]), out.dtype)
     for index, box in enumerate(_in_cells(x, boxes, batches, strides)):
         values, weights = _neighbours(images[batches.data[index]], box, size, samples)

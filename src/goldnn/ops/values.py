@@ -112,6 +112,16 @@ def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None
     return values.astype(out.dtype, copy=False)
 
 
+def as_stored(numbers: Array, like: Tensor) -> tuple[Array, Array]:
+    """A user's numbers in the type of `like`, and those of them that it cannot hold. Floats may be rounded."""
+    with np.errstate(all="ignore"):
+        stored = numbers.astype(like.dtype, order="C")
+    fits = np.isfinite(stored) == np.isfinite(numbers) if like.is_float else stored == numbers
+    if like.bits:
+        fits &= (stored >= like.limits[0]) & (stored <= like.limits[1])
+    return stored, numbers[~fits]
+
+
 def plain(tensor: Tensor) -> Tensor:
     """The same stored values, standing for themselves."""
     return replace(tensor, quantization=None)

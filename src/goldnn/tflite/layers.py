@@ -162,13 +162,11 @@ def _layer(writer: Writer, node: Node) -> None:
         _transposed(writer, node, *rest)
     elif not isinstance(padding, str):
         name, window = _padding_name(node, weights.shape[1:-1])
-        _again(
-            writer, node, [x if name else _padded(writer, x, window.pads), weights, *rest], out, padding=name or "valid"
-        )
+        padded = x if name else _padded(writer, x, window.pads)
+        _again(writer, node, [padded, weights, *rest], out, padding=name or "valid")
     else:
-        rest[0] = _bias(writer, node, x, weights, rest[0])
-        node = replace(node, inputs=(x, weights, *rest))
-        (_in_3d if len(weights.dims or ()) == 5 else Writer.by_table)(writer, node)
+        write = _in_3d if len(weights.dims or ()) == 5 else Writer.by_table
+        write(writer, replace(node, inputs=(x, weights, _bias(writer, node, x, weights, rest[0]), *rest[1:])))
 
 
 def _in_3d(writer: Writer, node: Node) -> None:

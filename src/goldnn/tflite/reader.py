@@ -258,7 +258,7 @@ class Reader(Builder):
         try:
             self._add(operation, table)
         except UnsupportedError as error:
-            if error.fix:
+            if error.fix:  # a limit, or a compiled model, which ends the reading
                 raise
             del self.nodes[count:]
             self.origin = replace(origin, kind=f"{kind} with {error.problem}" if error.problem else kind)
@@ -273,7 +273,7 @@ class Reader(Builder):
         # A custom operator that is named like a built-in is not that built-in.
         read = None if is_custom and kind in names("BuiltinOperator").values() else READERS.get(kind)
         if read is None and not is_custom:
-            raise UnsupportedError("")
+            raise UnsupportedError("")  # the whole kind, and not just one form of it
         if self._lacking:
             takes_handles = kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "IF", "WHILE")
             needs = (self._lacking.get(tensor) for tensor in (*operation.inputs, *operation.outputs) if tensor)

@@ -1,6 +1,5 @@
 """Writing the nodes that are no one built-in as they stand."""
 
-import math
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -154,9 +153,7 @@ def _clamp(writer: Writer, node: Node) -> None:
         return writer.by_table(node)
     (x,), (out,) = node.operands, node.outputs
     x = writer.apply("convert", x, out=out.blank())
-    bounds = np.array(node.attributes["clamp"]).clip(
-        *((-math.inf, math.inf) if out.is_float else (-(2**31), 2**31 - 1))
-    )
+    bounds = np.array(node.attributes["clamp"], np.float64)
     low, high = (Tensor.constant(bound, out.quantization) for bound in store(bounds, out))
     writer.apply("minimum", writer.apply("maximum", x, low), high, out=out)
     return None

@@ -5,6 +5,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.errors import InputError
 from goldnn.graph import Tensor
+from goldnn.ops.values import as_stored
 
 
 def leading(array: Array, tensor: Tensor) -> Array:
@@ -54,13 +55,9 @@ def elements(data: object, tensor: Tensor) -> Array:
     given = leading(_typed(data, tensor) if is_array else _listed(data), tensor)
     if given.dtype == tensor.dtype and not tensor.bits:
         return given.copy()
-    with np.errstate(all="ignore"):
-        stored = given.astype(tensor.dtype, order="C")
-    fits = np.isfinite(stored) == np.isfinite(given) if tensor.is_float else stored == given
-    if tensor.bits:
-        fits &= (stored >= tensor.limits[0]) & (stored <= tensor.limits[1])
-    if not fits.all():
-        raise InputError(f"the value {given[~fits][0]} does not fit in {tensor.type_name}")
+    stored, misfits = as_stored(given, tensor)
+    if misfits.size:
+        raise InputError(f"the value {misfits[0]} does not fit in {tensor.type_name}")
     return stored
 
 
