@@ -8,7 +8,7 @@ from pathlib import Path
 
 import cloudpickle
 import numpy as np
-import planted
+import planted_backends
 import pytest
 
 import goldnn
@@ -79,7 +79,7 @@ def test_exposing_changes_one_field_of_the_file():
     ],
 )
 def test_a_mishap_is_named_and_the_device_recovers(mishap, message):
-    with Device(planted.Unlucky("SIN", mishap)) as device:
+    with Device(planted_backends.Unlucky("SIN", mishap)) as device:
         assert passes(device, COSINE)
         device.timeout = 1 if mishap == "hung" else 60
         with pytest.raises(DeviceError, match=f"^back end Unlucky: .*{message}") as caught:
@@ -90,7 +90,7 @@ def test_a_mishap_is_named_and_the_device_recovers(mishap, message):
 
 def test_state_lasts_until_the_next_load():
     case = generate("READ_VARIABLE", "int32", 0)
-    with Device(planted.Faithful()) as device:
+    with Device(planted_backends.Faithful()) as device:
         (first,), (second,) = device.run(case, case.inputs), device.invoke(case.inputs)
         assert np.array_equal(second - first, case.inputs[0]) and passes(device, case)
 
@@ -126,7 +126,9 @@ def test_a_command_is_given_files_and_no_shell(tmp_path, monkeypatch):
     odd = tmp_path / "a b; $(touch hacked) {model}"
     odd.mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(odd))
-    with Device(f"command:{PYTHON} {shlex.quote(planted.__file__)} litert {{model}} {{inputs}} {{outputs}}") as device:
+    with Device(
+        f"command:{PYTHON} {shlex.quote(planted_backends.__file__)} litert {{model}} {{inputs}} {{outputs}}"
+    ) as device:
         assert not device.shows_inner_tensors
         assert passes(device, generate("TOPK_V2", "int8", 1)) and passes(device, generate("ADD_N", "int32", 1))
     assert not list(odd.iterdir()) and not Path("hacked").exists()
@@ -184,7 +186,9 @@ def test_a_delegate_that_cannot_be_loaded_is_the_users_error(tmp_path):
 def test_a_package_can_add_a_back_end(tmp_path, monkeypatch):
     (tmp_path / "vendor-1.dist-info").mkdir()
     (tmp_path / "vendor-1.dist-info/METADATA").write_text("Name: vendor\nVersion: 1\n")
-    (tmp_path / "vendor-1.dist-info/entry_points.txt").write_text("[goldnn.backends]\nnpu = planted:Faithful\n")
+    (tmp_path / "vendor-1.dist-info/entry_points.txt").write_text(
+        "[goldnn.backends]\nnpu = planted_backends:Faithful\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     with Device("npu") as device:
         assert passes(device, SINE)

@@ -1,7 +1,6 @@
 import numpy as np
-import planted
 import pytest
-from planted_faults import BuggyBackend, FusesWrongly
+from planted_backends import FusesWrongly, Unlucky, WrappedTail
 
 import goldnn
 from goldnn.backends import Device, DeviceError
@@ -33,20 +32,20 @@ def test_tflite_micro_is_traced_to_its_dense_rule(shared):
 
 @pytest.mark.parametrize("shows_inner_tensors", [True, False])
 def test_a_bug_is_found_with_or_without_inner_tensors(shows_inner_tensors, network):
-    report = diff(*network, backend=BuggyBackend(shows_inner_tensors))
+    report = diff(*network, backend=WrappedTail(shows_inner_tensors))
     assert [(finding.suspects, finding.reason) for finding in report.faults] == [((5,), "one bad channel: 15 of 16")]
     assert report.first_difference == 0
 
 
 @pytest.mark.parametrize("mishap", ["crashed", "failed"])
 def test_a_mishap_is_traced_to_its_operator(mishap, network):
-    report = diff(*network, backend=planted.Unlucky("ADD", mishap))
+    report = diff(*network, backend=Unlucky("ADD", mishap))
     assert (report.first_fault, report.faults[0].symptom) == (3, mishap)
 
 
 def test_a_refusal_is_no_verdict(network):
     with pytest.raises(DeviceError, match="no ADD here"):
-        diff(*network, backend=planted.Unlucky("ADD", "refused"))
+        diff(*network, backend=Unlucky("ADD", "refused"))
 
 
 def test_a_fault_that_hides_when_tensors_are_shown_is_reported(network):
@@ -57,7 +56,7 @@ def test_a_fault_that_hides_when_tensors_are_shown_is_reported(network):
 
 def test_a_shrunk_scrambled_operator_still_fails(network):
     graph, x = network
-    with Device(BuggyBackend()) as device:
+    with Device(WrappedTail()) as device:
         found = cut(graph, x, backend=device, shrink=True, scramble=True)
         (actual,) = device.run(found.model, found.inputs)
     (node,), (golden,) = goldnn.load(found.model).nodes, found.outputs

@@ -3,7 +3,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from planted import DroppedTail, Faithful, NarrowSums, Unlucky, WrongTies
+from planted_backends import DroppedTail, Faithful, NarrowSums, Unlucky, WrongTies
 
 from goldnn.backends import Device
 from goldnn.cases import judge

@@ -1,29 +1,39 @@
 """The examples of the pages on back ends and fuzzing."""
 
-import re
 import shlex
+import sys
 from pathlib import Path
 
+import planted_backends
 import pytest
-from command_line import goldnn_command
-
-DOCS = Path(__file__).parents[2] / "docs"
+from manual import Page
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-
-
-@pytest.mark.parametrize("page", ["backends.md", "fuzz.md"])
-def test_python_examples_run(page):
-    pytest.importorskip("ai_edge_litert")
-    (example,) = blocks(page, "python")
-    exec(example, {"__name__": "__main__"})
-
-
-def test_commands_do_what_the_page_says(tmp_path, monkeypatch):
-    pytest.importorskip("ai_edge_litert")
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    finding, writing = (goldnn_command(*shlex.split(line)[1:], "--jobs", 1) for line in blocks("fuzz.md", "sh"))
+
+
+def test_the_python_of_back_ends():
+    scope = Page("backends.md").run_python()
+    assert [array.tolist() for array in scope["tensors"].values()] == [scope["outputs"][0].tolist()]
+
+
+def test_the_command_of_back_ends():
+    board = shlex.join([sys.executable, planted_backends.__file__, "litert"])
+    Path("run_on_board.sh").write_text(f'#!/bin/sh\nexec {board} "$@"\n')
+    Path("run_on_board.sh").chmod(0o700)
+    (finished,) = Page("backends.md").run_commands("--count", 2, "--json").values()
+    assert (finished.status, finished.json["failed"]) == (0, 0)
+
+
+def test_the_python_of_fuzzing():
+    pytest.importorskip("ai_edge_litert")
+    assert Page("fuzz.md").run_python()["report"].passed == 20
+
+
+def test_the_commands_of_fuzzing():
+    pytest.importorskip("ai_edge_litert")
+    finding, writing = Page("fuzz.md").run_commands("--jobs", 1).values()
     assert finding.status == 1 and "CONV_2D int8: off by one" in finding.out
-    assert writing.status == 0 and len([*tmp_path.glob("cases/*.h")]) == 20
+    assert writing.status == 0 and len([*Path("cases").glob("*.h")]) == 20

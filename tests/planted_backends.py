@@ -10,6 +10,7 @@ import numpy as np
 
 import goldnn
 from goldnn.arithmetic import Profile, round_away
+from goldnn.diagnose.replay import run_nodes
 from goldnn.ops.values import centered, saturate
 
 
@@ -69,6 +70,35 @@ class NarrowSums:
             return [saturate(steps + out.zero_point, out, node.attributes["clamp"]).reshape(exact.shape)]
 
         return run
+
+
+@dataclass(frozen=True)
+class WrappedTail:
+    """XNNPACK's rounding, but a depthwise convolution of more than 8 channels gives its first in place of its last."""
+
+    shows_inner_tensors: bool = True
+
+    def load(self, model):
+        graph = goldnn.load(model)
+
+        def spoil(node, tensor, array):
+            is_hit = node.op == "depthwise_conv" and array.shape[-1] > 8
+            return np.concatenate([array[..., :-1], array[..., :1]], axis=-1) if is_hit else array
+
+        def run(inputs):
+            known = dict(zip(graph.inputs, inputs, strict=True))
+            values = run_nodes(graph.nodes, known, goldnn.Profile.of("xnnpack"), spoil)
+            return [values[tensor] for tensor in graph.outputs]
+
+        return run
+
+
+class FusesWrongly:
+    """Its bug shows only where a model has a single output."""
+
+    def load(self, model):
+        session = goldnn.Session(model, engine="reference")
+        return lambda inputs: [output // (1 if len(session.outputs) > 1 else 2) for output in session.run(*inputs)]
 
 
 @dataclass
