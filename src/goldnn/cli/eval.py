@@ -34,7 +34,7 @@ def command(
     std: options.Std = None,
     quantize: Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")] = False,
     jobs: options.Jobs = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    scheduler: options.Scheduler = None,
     signature: options.Signature = None,
     engine: options.Engine = "native",
     arithmetic: options.Arithmetic = None,

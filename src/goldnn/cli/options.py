@@ -32,6 +32,7 @@ Jobs = Annotated[
     int | None,
     Option("--jobs", "-j", "--threads", min=1, metavar="N", help="How many workers. The default is the usable cores."),
 ]
+Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")]
 Arithmetic = Annotated[
     str | None,
     Option("--arithmetic", metavar="PROFILE", help="A profile's name or file. The default is the model's own."),
