@@ -166,6 +166,16 @@ def test_damaged_dumps_give_a_report_or_an_error(form, network, tmp_path):
         victim.write_bytes(whole)
 
 
+@pytest.mark.parametrize("form", [Format("npy", "opaque"), Format("tensor", "dims"), Format("bin", "index")], ids=str)
+def test_a_spoiled_dump_among_few_is_not_passed_over(form, network, tmp_path):
+    graph, x = network
+    victim = max(form.write(device_tensors(graph, [x]), tmp_path, only={0, 1}).iterdir())
+    victim.write_bytes(victim.read_bytes()[:150] + b"\xff")
+    with pytest.raises(goldnn.InputError, match=f"{victim.name}.*leaves it out"):
+        diff(graph, x, dumps=tmp_path)
+    assert len(diff(graph, x, dumps=tmp_path, mapping={victim.name: None}).compared) == 1
+
+
 def test_hidden_folders_are_passed_over_and_linked_ones_are_read(network, tmp_path):
     graph, x = network
     Format("bin", "index").write(device_tensors(graph, [x]), tmp_path / "board")

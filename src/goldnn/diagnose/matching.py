@@ -18,6 +18,7 @@ from goldnn.errors import InputError
 from goldnn.graph import Tensor
 from goldnn.session import Session
 
+_NEVER_LOGS = (".npy", ".tensor")
 _WAY_OUT = "--map DUMP=TENSOR names its tensor, and --map DUMP= leaves it out"
 
 
@@ -45,6 +46,7 @@ def match(
     if not best.shown:
         problem = next((dump.error for dump in wanted if dump.error), None)
         raise problem or InputError("no dump has the size of an operator's result, so nothing can be compared")
+    _require_none_lost(best, wanted)
     return best, [_described(best, dump, unused.get(dump)) for dump in dumps]
 
 
@@ -73,6 +75,17 @@ def _require_fit(replay: Replay, pairs: Pairs) -> None:
             golden = tensor.holding(replay.golden[tensor]) if tensor in replay.golden else tensor
             problem = f"it has {dump.values.size:,} {unit}, but it is named for {tensor.label}, which is {golden}"
             raise dump.error or InputError(problem, fix=_WAY_OUT).at(dump.name)
+
+
+def _require_none_lost(matching: Matching, dumps: Sequence[Dump]) -> None:
+    """A folder may hold logs, but to pass over a damaged dump could hide the very fault."""
+    indexed = naming.by_bare_index(matching.replay.graph, dumps)
+    if all(dump in indexed and indexed[dump][0] is tensor for dump, (tensor, _) in matching.pairs.items()):
+        _require_fit(matching.replay, indexed)
+    for dump in dumps:
+        if dump.error and dump.name.lower().endswith(_NEVER_LOGS):
+            dump.error.fix = f"--map {dump.name}= leaves it out"
+            raise dump.error
 
 
 def _schemes(replay: Replay, dumps: Sequence[Dump], told: Pairs) -> Iterator[Pairs]:
