@@ -31,6 +31,8 @@ class Gemm:
     block: int
     """Channels in a block of the results: a vector's lanes or, if there are no more channels, half of them."""
     stage: Stage
+    prefetches: bool = False
+    """While a unit's tiles share its weights, the next ones are fetched, `fetch_step` bytes with every step."""
 
     @property
     def channels(self) -> int:
@@ -55,19 +57,23 @@ def gemm_kernel(g: Gemm) -> Kernel:
         tables, dst = k.address("tables") + table_offset, k.address("dst") + block_offset
         weights = k.address("weights") + first_step * (g.vectors * g.vector_bytes)
         src, tiles, steps, plane = k.address("src"), k.address("tiles"), k.address("steps"), k.number("plane")
-        with k.loop(first_tile, stop_tile) as tile:
+        ahead = weights + (stop_step - first_step) * (g.vectors * g.vector_bytes)
+        fetch_step = k.number("fetch_step") if g.prefetches else 0
+        with k.loop(first_tile, stop_tile, carried=[ahead]) as tile:
             src_offset, dst_offset = tiles.row(tile.index, 2)
             corner, zero = src + src_offset, k.constant(0, g.dot.sums, lanes)
             starts = [
                 output.starting_sums(tables + v * table_bytes) if g.split == 1 else zero for v in range(g.vectors)
             ]
-            with k.loop(
-                first_step, stop_step, carried=[weights, *(s for s in starts for _ in range(g.pixels))]
-            ) as step:
-                row, *sums = step.carried
-                inputs = corner + steps.row(step.index, 1)[0]
-                step.carried = [row + g.vectors * g.vector_bytes, *_multiply(g, sums, inputs, row)]
-            columns = [step.carried[1 + v * g.pixels :][: g.pixels] for v in range(g.vectors)]
+            state = [*tile.carried, weights, *(start for start in starts for _ in range(g.pixels))]
+            with k.loop(first_step, stop_step, carried=state) as step:
+                ahead, row, *sums = step.carried
+                if g.prefetches:
+                    k.perform("llvm.prefetch.p0", ahead, "i32 0", "i32 3", "i32 1")
+                sums = _multiply(g, sums, corner + steps.row(step.index, 1)[0], row)
+                step.carried = [ahead + fetch_step, row + g.vectors * g.vector_bytes, *sums]
+            tile.carried, sums = step.carried[:1], step.carried[2:]
+            columns = [sums[v * g.pixels :][: g.pixels] for v in range(g.vectors)]
             results, limits = dst + dst_offset, output.limits()
             for block, first in enumerate(range(0, g.vectors, g.split)):
                 parameters = output.parameters(tables + block * table_bytes)

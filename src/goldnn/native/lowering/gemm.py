@@ -8,7 +8,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.native.kernels.gemm import Gemm, gemm_kernel
-from goldnn.native.layout import Encoding
+from goldnn.native.layout import LINE, Encoding
 from goldnn.native.lowering.layer import Layer
 from goldnn.native.lowering.packing import Packed, clusters, pack, pack_on_every_run
 from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, chunks, covering
@@ -134,7 +134,7 @@ class Product:
         """Where the ranges of tiles begin. A range meets every block of weights in turn, and should stay in cache."""
         threads, layout = self.plan.threads, self.src.layout
         tile_bytes = gemm.pixels * self.rows.input_step * layout.channels * layout.itemsize
-        most = (L1_BYTES if weight_bytes < L2_BYTES else L2_BYTES) // tile_bytes
+        most = (L1_BYTES if weight_bytes < L1_BYTES else L2_BYTES) // tile_bytes
         if threads > 1 and (self.plan.divides_pixels(self.dst.layout) or len(self._blocks(gemm)) % threads):
             is_even = tiles % threads == 0 or tiles > 16 * threads
             most = min(most, tiles // threads if is_even else 1)
@@ -158,6 +158,9 @@ class Product:
             * gemm.vectors
             * ((stop_steps - first_steps) * max(gemm.pixels, 2) / 2 + 2 * gemm.pixels)
         )
+        # Weights that each thread meets only once or twice come from far away.
+        is_streamed = gemm.pixels > 1 and weight_bytes > L1_BYTES and len(edges) <= 2 * plan.threads + 1
+        gemm = replace(gemm, prefetches=is_streamed)
         plan.add(
             gemm_kernel(gemm),
             plan.balanced(cycles.reshape(-1)),
@@ -166,6 +169,7 @@ class Product:
             src=self.src.buffer,
             dst=self.dst.buffer,
             plane=dst.plane_bytes,
+            fetch_step=min(-(-gemm.vectors * gemm.vector_bytes // int(np.diff(edges).max())), LINE),
             units=plan.table(
                 edges[:-1, None],
                 edges[1:, None],

@@ -14,7 +14,7 @@ from goldnn.native.targets import Target
 
 Parameters = dict[str, Array]
 
-CHANNELS_PER_PIXEL = 8
+CHANNELS_PER_PIXEL = 20
 """With more, the search for each channel's constants would not be repaid."""
 
 
