@@ -228,6 +228,22 @@ class Layers:
             x.dims = specialized(self.graph([x])).outputs[0].shape
         self.outputs[start:-1] = [tensor for tensor in self.outputs[start:-1] if self.pick(True, False, False)]
 
+    def blocks(self):
+        """Residual blocks large enough, and even enough, for threads to keep to their own rows."""
+        x, start = (
+            self.input(self.pick(1, 2), self.pick(12, 14, 21), self.pick(8, 14, 16, 19), self.pick(8, 16, 24)),
+            len(self.outputs),
+        )
+        for _ in range(3):
+            channels, wide = x.dims[-1], self.pick(x.dims[-1], 48)
+            y = self.weighted(
+                "conv", x, (wide, *self.pick((1, 1), (1, 1), (3, 3)), channels), 0, channels, padding="same"
+            )
+            y = self.weighted("depthwise_conv", y, (1, 3, 3, wide), 3, 9, padding="same")
+            y = self.apply("add", self.weighted("conv", y, (channels, 1, 1, wide), 0, wide), x)
+            y.dims, x = x.dims, y
+        del self.outputs[start:-1]
+
     def pointwise(self, x):
         return self.conv(x, self.pick(8, 16, 32, self.size(50)))
 

@@ -166,11 +166,11 @@ def test_the_number_of_threads_follows_what_is_quickest():
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7])
-@pytest.mark.parametrize("kind", ["network", "maze", "wide_conv", "transpose_conv", "matmul"])
+@pytest.mark.parametrize("kind", ["blocks", "network", "maze", "wide_conv", "transpose_conv", "matmul"])
 def test_no_thread_needs_another_between_meetings(kind, threads, monkeypatch):
     """Each thread runs alone from one meeting to the next, first to last and then last to first."""
     monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 300)
-    for seed in range(3):
+    for seed in range(4):
         graph, inputs = layer(kind, seed)
         (stretch,) = compiled(graph, host_target(), threads=threads).parts
         phases = np.split(stretch.steps, np.flatnonzero(stretch.steps[:, Row.MEETS]) + 1)

@@ -12,9 +12,12 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import SLOT_SHIFT, Kernel
 from goldnn.native.layout import LINE, round_up
+from goldnn.native.meetings import meetings
 from goldnn.native.plan import Address, Buffer, Plan, Step
 
 CONSTANTS_SLOT, ARENA_SLOT, FIRST_CALLER_SLOT = range(3)
+_REST_STEPS = 4
+"""With threads, a place rests before it is used again, since a slower thread may still be reading there."""
 
 
 def aligned_bytes(size: int) -> Array:
@@ -63,7 +66,7 @@ def _pack_by_size(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]
     end = 0
     for buffer, (birth, death) in lifetimes.items():
         deaths = places[buffer.size]
-        offset = offsets[buffer] = next((offset for offset, last in deaths.items() if last < birth), end)
+        offset = offsets[buffer] = next((offset for offset, last in deaths.items() if last + _REST_STEPS < birth), end)
         deaths[offset], end = death, max(end, offset + round_up(buffer.size, LINE))
     return offsets
 
@@ -78,8 +81,8 @@ class Call(NamedTuple):
     kernel: Kernel
     offset: int
     bounds: Sequence[int]
-    continues: bool
-    """It writes other elements of the previous call's result, and so need not wait for it."""
+    meets: bool
+    """Whether the threads wait for each other afterwards."""
     cycles: float
     multiply_adds: int
     node: Node | None
@@ -137,11 +140,9 @@ def lay_out(plan: Plan) -> Image:
     for buffer in lifetimes["constants"]:
         assert buffer.data is not None
         constants[addresses[buffer] :][: buffer.size] = buffer.data.reshape(-1).view(np.uint8)
-    results = [None, *(step.buffers["dst"] for step in steps)]
+    meets = meetings(steps, lambda buffer: range(word(buffer), word(buffer) + buffer.size))
     calls = [
-        Call(
-            step.kernel, offset, step.bounds, step.buffers["dst"] is before, step.cycles, step.multiply_adds, step.node
-        )
-        for step, offset, before in zip(steps, argument_offsets, results, strict=False)
+        Call(step.kernel, offset, step.bounds, waits, step.cycles, step.multiply_adds, step.node)
+        for step, offset, waits in zip(steps, argument_offsets, meets, strict=True)
     ]
     return Image([*plan.inputs], [*plan.outputs], calls, constants, _extent(arena) + 2 * margin)

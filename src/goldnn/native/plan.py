@@ -1,7 +1,8 @@
 """A plan: the kernel calls that compute a stretch of nodes, and the buffers that they work on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -62,8 +63,10 @@ class Step:
     """A rough estimate, to decide whether threads are worth their cost."""
     multiply_adds: int
     node: Node | None
+    territories: dict[Buffer, object] = field(default_factory=dict)
+    """The buffers of which each thread touches only its own pixels, with what says where those lie."""
 
-    @property
+    @cached_property
     def buffers(self) -> dict[str, Buffer]:
         addresses = self.arguments.items()
         return {name: x.buffer if isinstance(x, Address) else x for name, x in addresses if not isinstance(x, int)}
@@ -144,3 +147,16 @@ class Plan:
             units = [-(-count * part // self.threads) for part in range(self.threads + 1)]
         ordered = {name: arguments[name] for name in kernel.arguments}
         self.steps.append(Step(kernel, ordered, units, float(cycles), multiply_adds, self.node))
+
+    def note_territory(self, placed: Placed, units: Array, starts: Array, lengths: Array | int) -> None:
+        """Record it if the last step's threads keep to their own pixels of a tensor.
+
+        Each of `units` touches only `lengths` elements from `starts`, which count from the beginning of a plane.
+        """
+        step, layout = self.steps[-1], placed.layout
+        if self.threads == 1 or not self.divides_pixels(layout) or [*step.buffers.values()].count(placed.buffer) > 1:
+            return
+        edges = np.append(layout.pixels * np.arange(self.threads) // self.threads * layout.block, layout.plane)
+        owners = np.searchsorted(step.bounds, units, "right") - 1
+        if ((edges[owners] <= starts) & (starts + lengths <= edges[owners + 1])).all():
+            step.territories[placed.buffer] = tuple((edges * layout.itemsize).tolist())

@@ -13,7 +13,7 @@ from goldnn.native.layout import Layout
 from goldnn.native.lowering.contraction import result_of, slide
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.layer import Layer, analyze
-from goldnn.native.lowering.tiles import chunks, covering
+from goldnn.native.lowering.tiles import chunks, covering, tile_units
 from goldnn.native.plan import Plan
 from goldnn.ops.convolution import conv_window
 from goldnn.ops.registry import call
@@ -102,9 +102,10 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
     pattern_of = np.array([patterns.setdefault(pattern.tobytes(), len(patterns)) for pattern in outside])
     distinct = outside[np.unique(pattern_of, return_index=True)[1]][:, needs_mask]
     masks = distinct.repeat(block, axis=3).astype(f"i{src.layout.itemsize}") - 1
+    corners = ((images * out_height + rows) * out_width + columns) * block
     tiles = plan.table(
         ((images * height + tops) * width + lefts) * src.layout.pixel_bytes,
-        ((images * out_height + rows) * out_width + columns) * dst.layout.pixel_bytes,
+        corners * dst.layout.itemsize,
         pattern_of * masks[0].nbytes,
         tops,
     )
@@ -147,4 +148,6 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
             tables=tables,
             limits=plan.constant(layer.finish.limits),
         )
+        units = tile_units(np.append(first_tiles, tile_count), len(blocks))
+        plan.note_territory(dst, units, corners.reshape(-1, 1), ((t.rows - 1) * out_width + t.width) * block)
     return None

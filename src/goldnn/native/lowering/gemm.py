@@ -11,7 +11,7 @@ from goldnn.native.kernels.gemm import Gemm, gemm_kernel
 from goldnn.native.layout import LINE, Encoding
 from goldnn.native.lowering.layer import Layer
 from goldnn.native.lowering.packing import Packed, clusters, pack, pack_on_every_run
-from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, chunks, covering
+from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, chunks, covering, tile_units
 from goldnn.native.plan import Buffer, Placed, Plan
 from goldnn.native.targets import FLOATS
 
@@ -161,6 +161,8 @@ class Product:
         # Weights that each thread meets only once or twice come from far away.
         is_streamed = gemm.pixels > 1 and weight_bytes > L1_BYTES and len(edges) <= 2 * plan.threads + 1
         gemm = replace(gemm, prefetches=is_streamed)
+        inputs = np.add.outer(rows.inputs, columns * rows.input_step).reshape(-1, 1) * src.block
+        results = np.add.outer(rows.results, columns * rows.result_step).reshape(-1, 1) * dst.block
         plan.add(
             gemm_kernel(gemm),
             plan.balanced(cycles.reshape(-1)),
@@ -178,12 +180,14 @@ class Product:
                 blocks * self.layer.finish.stage.table_bytes(plan.target.lanes),
                 blocks * dst.plane_bytes,
             ),
-            tiles=plan.table(
-                np.add.outer(rows.inputs, columns * rows.input_step) * src.pixel_bytes,
-                np.add.outer(rows.results, columns * rows.result_step) * dst.pixel_bytes,
-            ),
+            tiles=plan.table(inputs * src.itemsize, results * dst.itemsize),
             steps=plan.table(packed.offsets * src.itemsize),
             weights=packed.rows,
             tables=tables,
             limits=plan.constant(self.layer.finish.limits),
         )
+        if plan.threads > 1:
+            units = tile_units(edges, len(blocks))
+            plan.note_territory(self.dst, units, results, ((gemm.pixels - 1) * rows.result_step + 1) * dst.block)
+            if (packed.offsets % src.plane).max() + gemm.dot.depth * gemm.split <= src.block:  # it reads no neighbours
+                plan.note_territory(self.src, units, inputs, ((gemm.pixels - 1) * rows.input_step + 1) * src.block)

@@ -115,3 +115,8 @@ def add_runs(
         plan.add(
             kernel, bounds, cycles_per_vector * lengths[chosen].sum() / width, runs=plan.table(*columns), **arguments
         )
+        units = np.repeat(np.arange(len(row_owners)), columns[0])
+        for place, firsts, stays in zip(places, starts[:, chosen], (False, *repeats), strict=True):
+            plan.note_territory(
+                place, units, firsts // place.layout.itemsize % place.layout.plane, 1 if stays else lengths[chosen]
+            )

@@ -20,3 +20,10 @@ def chunks(tiles: int, most: int, threads: int) -> tuple[Array, Array]:
     count = min(-(-count // threads) * threads if count > 1 else 1, tiles)
     edges = np.arange(count + 1) * tiles // count
     return edges[:-1, None], edges[1:, None]
+
+
+def tile_units(edges: Array, blocks: int) -> Array:
+    """Each tile's first and last unit, where every range of tiles between `edges` makes one unit for each block."""
+    ranges = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    units: Array = ranges[:, None] * blocks + [0, blocks - 1]
+    return units

@@ -1,8 +1,7 @@
 """An image, loaded: one foreign call from the caller's arrays to new ones."""
 
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
-from itertools import pairwise
 from time import perf_counter
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.code import load
-from goldnn.native.memory import Call, Image, aligned_bytes
+from goldnn.native.memory import Image, aligned_bytes
 from goldnn.native.runtime.entry import entry_point
 from goldnn.native.runtime.pace import Pace
 from goldnn.native.runtime.pool import POOL
@@ -19,14 +18,6 @@ from goldnn.reference.runner import Shortcut
 
 CYCLES_PER_MEETING = 2500
 """A thread is worth taking on if it gets at least this much work between two meetings."""
-
-
-def _meetings(calls: Sequence[Call]) -> list[bool]:
-    """After which calls the threads wait for each other: between two results, unless the caller makes both alone."""
-    starts = [position for position, call in enumerate(calls) if not call.continues]
-    shared = [any(call.is_shared for call in calls[start:stop]) for start, stop in pairwise([*starts, len(calls)])]
-    lasts = {start - 1 for start, pair in zip(starts[1:], pairwise(shared), strict=True) if any(pair)}
-    return [position in lasts for position in range(len(calls))]
 
 
 def _never(*_: Array) -> None:
@@ -62,16 +53,14 @@ class Stretch:
         self.kernels = {
             kernel: load(kernel.text, target) for kernel in dict.fromkeys(call.kernel for call in image.calls)
         }
-        constants, meetings = image.constants.ctypes.data, _meetings(image.calls)
+        constants, meetings = image.constants.ctypes.data, sum(call.meets for call in image.calls)
         rows = [
-            (self.kernels[call.kernel].address, constants + call.offset, meets, *call.bounds)
-            for call, meets in zip(image.calls, meetings, strict=True)
+            (self.kernels[call.kernel].address, constants + call.offset, call.meets, *call.bounds)
+            for call in image.calls
         ]
         self.steps = np.array(rows, np.int64)
         shared = sum(call.cycles for call in image.calls if call.is_shared)
-        self.pace = Pace(
-            max(min(len(image.calls[0].bounds) - 1, int(shared / (sum(meetings) + 2) / CYCLES_PER_MEETING)), 1)
-        )
+        self.pace = Pace(max(min(len(image.calls[0].bounds) - 1, int(shared / (meetings + 2) / CYCLES_PER_MEETING)), 1))
         self.run = self.runner(self.steps, self.pace)
 
     def runner(self, steps: Array, pace: Pace) -> Shortcut:
