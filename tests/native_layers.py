@@ -239,7 +239,10 @@ class Layers:
             y = self.weighted(
                 "conv", x, (wide, *self.pick((1, 1), (1, 1), (3, 3)), channels), 0, channels, padding="same"
             )
-            y = self.weighted("depthwise_conv", y, (1, 3, 3, wide), 3, 9, padding="same")
+            if self.pick(True, False):
+                y = self.weighted("depthwise_conv", y, (1, 3, 3, wide), 3, 9, padding="same")
+            else:
+                y = self.weighted("conv", y, (wide, 3, self.pick(1, 3), wide), 0, 9 * wide, padding="same")
             y = self.apply("add", self.weighted("conv", y, (channels, 1, 1, wide), 0, wide), x)
             y.dims, x = x.dims, y
         del self.outputs[start:-1]
@@ -265,7 +268,7 @@ class Layers:
 
 KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
-    *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "network"),
+    *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
 ]
 
 

@@ -1,8 +1,9 @@
 """Convolutions as matrix products."""
 
+import itertools
 import math
-from dataclasses import replace
-from itertools import product
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -36,20 +37,42 @@ def input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
     return Layout.blocked(shape, layer.input, found.block if is_usable else plan.target.lanes)
 
 
+def _border(shape: Shape, pads: Pads) -> tuple[Shape, Array, Array]:
+    """The padded shape, with the numbers of its pixels that lie inside and of those on the border."""
+    is_inside = np.pad(np.ones(shape[:-1], bool), ((0, 0), *pads))
+    return (*is_inside.shape, shape[-1]), np.flatnonzero(is_inside), np.flatnonzero(~is_inside)
+
+
 def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = False) -> Placed:
     """`x` with a border of real zeros, which costs little beside a window's multiplications."""
-    widths = ((0, 0), *pads, (0, 0))
-    shape = tuple(n + before + after for n, (before, after) in zip(x.shape, widths, strict=True))
+    shape, inside, border = _border(x.shape, pads)
     layout = Layout.blocked(shape, layer.input, plan.target.lanes) if blocked else input_layout(plan, x, shape, layer)
-    if shape == x.shape:
+    if not border.size:
         return in_layout(plan, x, layout)
     if (x, (layout, pads)) not in plan.copies:
         src, dst = plan.find(x), plan.allocate(layout)
-        is_inside = np.pad(np.ones(x.shape[:-1], bool), widths[:-1])
-        fill_pixels(plan, dst, np.flatnonzero(~is_inside), layer.blank)
-        copy_pixels(plan, dst, src, np.flatnonzero(is_inside), np.arange(src.layout.pixels))
+        fill_pixels(plan, dst, border, layer.blank)
+        copy_pixels(plan, dst, src, inside, np.arange(src.layout.pixels))
         plan.copies[x, (layout, pads)] = dst
     return plan.copies[x, (layout, pads)]
+
+
+@contextmanager
+def _result_for_next_window(plan: Plan, out: Tensor, layer: Layer) -> Iterator[tuple[Placed, Array]]:
+    """A place for the result, and each pixel's number there. It has a border already if its only reader needs one."""
+    plain, pads = result_of(plan, out, layer), None
+    match plan.consumers.get(out):
+        case [Node(op="conv", proven=True) as reader] if reader.operands[0] is out:
+            pads = call(conv_window, reader, reader.inputs[:2]).pads
+    if pads is None or not np.any(pads):
+        yield plain, np.arange(plain.layout.pixels)
+        return
+    shape, inside, border = _border(out.shape, pads)
+    padded = plan.allocate(plain.layout.with_shape(shape))
+    fill_pixels(plan, padded, border, np.array(out.zero_point).astype(out.dtype))
+    yield padded, inside
+    plan.copies[out, (padded.layout, pads)] = padded
+    copy_pixels(plan, plain, padded, np.arange(len(inside)), inside)  # dropped, unless something else needs it
 
 
 def block_for(plan: Plan, tensor: Tensor) -> int:
@@ -66,24 +89,22 @@ def slide(plan: Plan, node: Node, layer: Layer) -> None:
     """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
     window, x = call(conv_window, node, node.inputs[:2]), node.operands[0]
     transforms = winograd.suits(plan, layer, window, x.shape[0], x.shape[-1])
-    src, dst = _padded(plan, x, window.pads, layer, transforms), result_of(plan, node.outputs[0], layer)
-    if transforms:
-        winograd.add_winograd(plan, layer, src, dst)
-        return
+    src, out = _padded(plan, x, window.pads, layer, transforms), node.outputs[0]
     size, width = src.layout.shape[:-1], window.output[-1]
-    taps = _grid(size[1:], window.kernel, window.dilation).reshape(1, -1)
-    if size == dst.layout.shape[:-1] and max(window.stride) == 1:
-        rows = Rows.single(math.prod(size))
+    taps, sections = _grid(size[1:], window.kernel, window.dilation).reshape(1, -1), None
+    if transforms:
+        winograd.add_winograd(plan, layer, src, result_of(plan, out, layer))
+    elif size == out.shape[:-1] and max(window.stride) == 1:
+        product = Product(plan, layer, src, result_of(plan, out, layer), Rows.single(math.prod(size)))
+        product.add(layer.weights.reshape(layer.channels, 1, 1, -1), taps)
     else:
-        inputs = _grid(size, (size[0], *window.output[:-1], 1), (1, *window.stride))
-        rows = Rows(inputs, np.arange(len(inputs)) * width, width, window.stride[-1])
         if x.rank == 4 and any(window.pads[0]) and layer.stored_zero == 0:
             # The window's rows that lie in the padding add nothing, so the top and bottom results skip them.
-            taps, rows = (
-                taps.reshape(window.kernel),
-                replace(rows, sections=np.tile(_rows_inside(window), (size[0], 1))),
-            )
-    Product(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
+            taps, sections = taps.reshape(window.kernel), np.tile(_rows_inside(window), (size[0], 1))
+        inputs = _grid(size, (size[0], *window.output[:-1], 1), (1, *window.stride))
+        with _result_for_next_window(plan, out, layer) as (dst, pixels):
+            rows = Rows(inputs, pixels[::width], width, window.stride[-1], sections=sections)
+            Product(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
 
 
 def _rows_inside(window: Window) -> Array:
@@ -108,7 +129,7 @@ def transpose_conv(plan: Plan, node: Node) -> None:
     pads = tuple((max(-((c - k + 1) // s), 0), max((m - 1 + c) // s + 1 - n, 0)) for n, k, s, c, m in axes)
     src, dst = _padded(plan, x, pads, layer), result_of(plan, node.outputs[0], layer)
     padded, full = src.layout.shape[:-1], dst.layout.shape[:-1]
-    for phase in product(*(range(min(s, m)) for s, m in zip(stride, size, strict=True))):
+    for phase in itertools.product(*(range(min(s, m)) for s, m in zip(stride, size, strict=True))):
         firsts = [divmod(r + c, s) for r, c, s in zip(phase, crop, stride, strict=True)]
         own = layer.weights[:, *(slice(tap, None, s) for (_, tap), s in zip(firsts, stride, strict=True))]
         counts = [-((r - m) // s) for r, m, s in zip(phase, size, stride, strict=True)]
