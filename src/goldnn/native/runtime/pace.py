@@ -5,8 +5,9 @@ No estimate can know how far apart the cores are, or what else is running on the
 
 import math
 
-SETTLING_RUNS, JUDGED_RUNS = 2, 4
-"""After a change, the first runs wake the workers and move the data. The next ones are the least that is judged."""
+SETTLING_SECONDS = 5e-4
+"""Runs are not judged until the workers have had this long to wake up and take over their data."""
+JUDGED_RUNS = 4
 DOUBT = 0.998
 """Each run shrinks the remembered times of the other choices by this, so that they are tried again some day."""
 HALVING = 2.0
@@ -20,11 +21,16 @@ class Pace:
         self._seconds = [math.inf] * len(self._choices)
         self._chosen = self._runs = 0
         self.threads = most
+        self.settle()
+
+    def settle(self) -> None:
+        self._settling = SETTLING_SECONDS
 
     def record(self, seconds: float) -> None:
-        self._runs += 1
-        if (judged := self._runs - SETTLING_RUNS) <= 0:
+        if self._settling > 0:
+            self._settling -= seconds
             return
+        judged = self._runs = self._runs + 1
         times, chosen = self._seconds, self._chosen
         mean = times[chosen] = seconds if judged == 1 else times[chosen] + (seconds - times[chosen]) / min(judged, 16)
         for other in (chosen - 1, chosen + 1):
@@ -32,3 +38,4 @@ class Pace:
                 times[other] = min(times[other] * DOUBT, seconds * HALVING if other > chosen else math.inf)
                 if times[other] < mean and judged >= JUDGED_RUNS:
                     self._chosen, self._runs, self.threads = other, 0, self._choices[other]
+                    self.settle()

@@ -37,7 +37,8 @@ def _in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *input
 
 def _with_workers(run: Shortcut, pace: Pace, threads: Array, target: Target, *inputs: Array) -> list[Array] | None:
     threads[0] = pace.threads
-    POOL.wake(pace.threads - 1, target)
+    if POOL.wake(pace.threads - 1, target):
+        pace.settle()
     start = perf_counter()
     results = run(*inputs)
     if results:
