@@ -1,6 +1,5 @@
 """Spreading work over the local cores, any executor, or a Dask cluster."""
 
-import os
 import signal
 import threading
 import uuid
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
+from goldnn.cores import usable_cores
 from goldnn.errors import InputError, RunError, UnsupportedError
 
 Item = TypeVar("Item")
@@ -22,10 +22,6 @@ Result = TypeVar("Result")
 _TASKS_PER_WORKER = 4
 _CONNECT_SECONDS = 10
 _worker = threading.local()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def distribute(

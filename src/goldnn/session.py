@@ -130,13 +130,13 @@ class Session:
         _SESSIONS.add(self)
         self.reset()
 
-        shapes = [_usual_shape(tensor) for tensor in self.graph.inputs]
+        shapes = [tensor.usual_dims for tensor in self.graph.inputs]
         self.inputs = [*map(Port, input_names, shapes, self.graph.inputs)]
         outputs, self._shortcut = self.graph.outputs, None
         if all(shape is not None and None not in shape for shape in shapes):
             program = self.program()
             outputs, self._shortcut = program.graph.outputs, program.shortcut
-        self.outputs = [*map(Port, output_names, map(_usual_shape, outputs), self.graph.outputs)]
+        self.outputs = [*map(Port, output_names, (tensor.usual_dims for tensor in outputs), self.graph.outputs)]
 
     def _compiler(self) -> Callable[[Graph], Program]:
         if self.engine == "reference":
@@ -265,10 +265,6 @@ def _entry_point(graph: Graph, signature: str | None) -> tuple[Graph, list[str],
     entry = graph.signatures[signature]
     chosen = replace(entry.graph, inputs=[*entry.inputs.values()], outputs=[*entry.outputs.values()])
     return chosen, [*entry.inputs], [*entry.outputs]
-
-
-def _usual_shape(tensor: Tensor) -> Dims:
-    return tensor.dims if tensor.has_shape or tensor.nominal_shape is None else tensor.nominal_shape
 
 
 def _checked(name: str, tensor: Tensor, given: object) -> Array:

@@ -9,7 +9,7 @@ from goldnn.backends.protocol import Backend
 from goldnn.backends.runtimes import LiteRT, Native, TFLiteMicro
 from goldnn.errors import InputError, UnsupportedError
 
-_RESOLVERS = {
+LITERT_RESOLVERS = {
     "litert": "AUTO",
     "litert-optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
     "litert-reference": "BUILTIN_REF",
@@ -18,9 +18,9 @@ _RESOLVERS = {
 
 def backend_named(name: str) -> Backend:
     kind, colon, argument = name.partition(":")
-    if name in _RESOLVERS or (kind == "litert" and argument):
+    if name in LITERT_RESOLVERS or (kind == "litert" and argument):
         _require_package("ai_edge_litert", "goldnn[litert]")
-        return _with_delegate(argument) if argument else LiteRT(_RESOLVERS[name])
+        return _with_delegate(argument) if argument else LiteRT(LITERT_RESOLVERS[name])
     if name == "tflm":
         _require_package("tflite_micro", "tflite-micro")
         return TFLiteMicro()
@@ -30,7 +30,7 @@ def backend_named(name: str) -> Backend:
         return Command(argument)
     plugins = entry_points(group="goldnn.backends")
     if kind not in plugins.names:
-        known = [*_RESOLVERS, "litert:PATH", "tflm", "native", "command:TEMPLATE", *sorted(plugins.names)]
+        known = [*LITERT_RESOLVERS, "litert:PATH", "tflm", "native", "command:TEMPLATE", *sorted(plugins.names)]
         raise InputError(f"there is no back end {name!r}", fix=f"use one of {', '.join(known)}")
     backend: Backend = plugins[kind].load()(*([argument] if colon else []))
     return backend
@@ -40,7 +40,7 @@ def _with_delegate(argument: str) -> LiteRT:
     path, *settings = argument.split(",")
     if loose := [setting for setting in settings if "=" not in setting]:
         raise InputError(f"the delegate's option {loose[0]!r} has no value", fix="write litert:PATH,KEY=VALUE")
-    return LiteRT(_RESOLVERS["litert-optimized"], path, dict(setting.split("=", 1) for setting in settings))
+    return LiteRT(LITERT_RESOLVERS["litert-optimized"], path, dict(setting.split("=", 1) for setting in settings))
 
 
 def _require_package(module: str, requirement: str) -> None:

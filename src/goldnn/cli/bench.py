@@ -10,12 +10,6 @@ from goldnn.cli.printing import print_json, say, table
 if TYPE_CHECKING:
     from goldnn.bench import Timing
 
-_RESOLVERS = {
-    "litert": "AUTO",
-    "litert-optimized": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
-    "litert-reference": "BUILTIN_REF",
-}
-
 
 def command(
     model: options.Model,
@@ -48,8 +42,10 @@ def command(
     threads, target = thread_count(threads), host_target().name if engine == "native" else None
     contenders = {"goldnn": lambda: session.run(*arrays)}
     if against:
+        from goldnn.backends.names import LITERT_RESOLVERS
+
         content = to_bytes(session.graph) if signature else files.read_bytes(model)
-        contenders[against] = bench.litert_call(content, arrays, threads, _RESOLVERS[against])
+        contenders[against] = bench.litert_call(content, arrays, threads, LITERT_RESOLVERS[against])
     times = bench.medians(contenders, seconds, threads)
     kernels = [*map(_facts, bench.profile(session, arrays))]
     peer = (

@@ -2,7 +2,7 @@
 
 from goldnn.data.arrays import read_archive, read_array, write_archive, write_array
 from goldnn.data.images import Preprocessing
-from goldnn.data.inputs import Feed, random_input, read_input, read_inputs
+from goldnn.data.inputs import Feed, random_input, random_inputs, read_input, read_inputs
 from goldnn.data.labels import read_labels
 from goldnn.data.pixels import IMAGE_SUFFIXES
 
@@ -11,6 +11,7 @@ __all__ = [
     "Feed",
     "Preprocessing",
     "random_input",
+    "random_inputs",
     "read_archive",
     "read_array",
     "read_input",

@@ -47,8 +47,8 @@ def read_inputs(
     if (mean or std) and not any(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
         raise InputError("--mean and --std apply to images, and no input is one")
     if not arguments:
-        generator = np.random.default_rng(seed)
-        return [Feed(port, random_input(port, generator), note=f"random, seed {seed}") for port in ports]
+        arrays = random_inputs(ports, seed)
+        return [Feed(port, array, note=f"random, seed {seed}") for port, array in zip(ports, arrays, strict=True)]
     return [read_input(session.graph, port, path, mean, std) for port, path in zip(ports, paths, strict=True)]
 
 
@@ -139,6 +139,11 @@ def _from_numbers(port: Port, numbers: Array) -> Array:
     if not port.tensor.is_float and (array != numbers).any():
         raise InputError(f"it holds {numbers[array != numbers][0]}, but the input {port.name!r} is {port.dtype}")
     return array.reshape(shape)
+
+
+def random_inputs(ports: Sequence[Port], seed: int) -> list[Array]:
+    generator = np.random.default_rng(seed)
+    return [random_input(port, generator) for port in ports]
 
 
 def random_input(port: Port, generator: np.random.Generator) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
-from goldnn.data import random_input
+from goldnn.data import random_inputs
 from goldnn.data.dumps import Dumps, Layout, read_dumps
 from goldnn.diagnose.devices import examine
 from goldnn.diagnose.judging import judge
@@ -31,8 +31,7 @@ def open_session(
 def listed(session: Session, inputs: Sequence[Array] | Array | None, seed: int = 0) -> list[Array]:
     """One array stands for a list of one, and None for seeded random data."""
     if inputs is None:
-        generator = np.random.default_rng(seed)
-        return [random_input(port, generator) for port in session.inputs]
+        return random_inputs(session.inputs, seed)
     return [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
 
 

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from goldnn.arithmetic import Profile
 from goldnn.arithmetic.profiles import PROFILES
 from goldnn.backends import Device
+from goldnn.cores import usable_cores
 from goldnn.data import Preprocessing, read_labels
 from goldnn.errors import InputError
 from goldnn.evaluate.classes import Classes
@@ -17,7 +18,7 @@ from goldnn.evaluate.datasets import Arrays, open_dataset
 from goldnn.evaluate.results import Report, ResultFile
 from goldnn.evaluate.scoring import Contestant, RowReader, Scorer, class_count
 from goldnn.files import PathLike
-from goldnn.parallel import distribute, usable_cores
+from goldnn.parallel import distribute
 from goldnn.session import Model, Session
 
 Rival: TypeAlias = Model | Session | Profile | Device

@@ -9,7 +9,7 @@ import numpy as np
 from goldnn import __version__
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.formats.literals import identifier, template
-from goldnn.data import random_input
+from goldnn.data import random_inputs
 from goldnn.errors import Error, InputError, UnsupportedError
 from goldnn.export.linking import link, single_image
 from goldnn.files import PathLike, read_bytes, write
@@ -76,8 +76,7 @@ def export_model(
     session = Session(model, engine="reference", arithmetic=arithmetic, signature=signature)
     prefix = c_name(name or Path(session.graph.name).stem or "model")
     if inputs is None:
-        generator = np.random.default_rng(seed)
-        inputs = [random_input(port, generator) for port in session.inputs]
+        inputs = random_inputs(session.inputs, seed)
     arguments = [*inputs, *session.state.values()]
     expected = [*session.run(*inputs), *session.state.values()]
     graph = session.resized(*(array.shape for array in inputs)).program().graph

@@ -121,6 +121,10 @@ class Tensor:
         return self.dims is not None and None not in self.dims
 
     @property
+    def usual_dims(self) -> Dims:
+        return self.dims if self.has_shape or self.nominal_shape is None else self.nominal_shape
+
+    @property
     def shape(self) -> Shape:
         if not self.has_shape:
             raise Unknown

@@ -1,7 +1,8 @@
 """The native engine: rewrite the graph, plan its kernels and memory, and emit machine code."""
 
+from goldnn.cores import usable_cores
 from goldnn.graph import Graph, Node
-from goldnn.native.runtime.pool import MAX_THREADS, usable_cores
+from goldnn.native.runtime.pool import MAX_THREADS
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.stored_plans import cached_partition
 from goldnn.native.targets import host_target

@@ -9,9 +9,7 @@ from goldnn.passes import bind, missing_operators, specialize, validate
 
 
 def usual_shape(tensor: Tensor) -> Shape:
-    if tensor.has_shape or tensor.nominal_shape is None:
-        return tuple(1 if size is None else size for size in tensor.dims or ())
-    return tensor.nominal_shape
+    return tuple(1 if size is None else size for size in tensor.usual_dims or ())
 
 
 def _defined_part(graph: Graph) -> Graph:

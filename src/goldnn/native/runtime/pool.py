@@ -15,11 +15,6 @@ from goldnn.native.targets import Target
 
 MAX_THREADS = 64
 
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 _libc = cache(partial(ctypes.CDLL, None))
 
 
