@@ -77,11 +77,29 @@ def test_it_is_private_and_ignored_once_others_can_write_to_it(folder):
 
 
 def test_the_oldest_entries_make_room(folder):
-    for age, key in enumerate("abcd"):
+    keys = [digit * 64 for digit in "abcd"]
+    for age, key in enumerate(keys):
         cache.keep(key, bytes(1000))
         os.utime(folder / key, (1000 - age, 1000 - age))
     cache.trim(folder, 2500)
-    assert sorted(stamps(folder)) == ["a", "b"]
+    assert sorted(stamps(folder)) == keys[:2]
+
+
+def test_trimming_deletes_nothing_that_is_not_an_entry(folder):
+    cache.keep("a" * 64, b"code")
+    theirs = ["main.c", "b" * 64, "copy of an entry"]
+    for name in theirs:
+        (folder / name).write_bytes((folder / ("a" * 64)).read_bytes())
+    (folder / ("c" * 64)).mkdir()
+    cache.trim(folder, 0)
+    assert set(stamps(folder)) == {*theirs, "c" * 64}
+
+
+def test_files_of_others_take_no_room_from_the_entries(folder):
+    cache.keep("a" * 64, b"code")
+    (folder / "notes.txt").write_bytes(bytes(5000))
+    cache.trim(folder, 1000)
+    assert cache.fetch("a" * 64) == b"code"
 
 
 def test_code_for_another_cpu_llvm_or_version_is_never_served(folder, monkeypatch):
@@ -92,7 +110,9 @@ def test_code_for_another_cpu_llvm_or_version_is_never_served(folder, monkeypatc
     code.load(text, Target("one"))
     monkeypatch.setattr(code.llvm, "llvm_version_info", (0, 0, 0))
     code.load(text, Target("one"))
-    assert len(stamps(folder)) == 4
+    monkeypatch.setitem(code.JIT_CODE_MODEL, "codemodel", "large")
+    code.load(text, Target("one"))
+    assert len(stamps(folder)) == 5
 
 
 def test_it_can_be_turned_off(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from goldnn.errors import Error
 
 MAX_BYTES = 512 * 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_KEY = re.compile("[0-9a-f]{64}")
 
 
 def _folder() -> Path | None:
@@ -36,12 +38,18 @@ def _seal(key: str, content: bytes | memoryview) -> bytes:
     return digest.digest()
 
 
+def _content(entry: Path) -> memoryview | None:
+    """What was kept in a file, if that file is one of ours and is whole."""
+    sealed = memoryview(entry.read_bytes())
+    content = sealed[_DIGEST_BYTES:]
+    return content if sealed[:_DIGEST_BYTES] == _seal(entry.name, content) else None
+
+
 def fetch(key: str) -> memoryview | None:
+    """`key` is a SHA-256 in hexadecimal."""
     with suppress(OSError):
         if folder := _folder():
-            entry = memoryview((folder / key).read_bytes())
-            if entry[:_DIGEST_BYTES] == _seal(key, entry[_DIGEST_BYTES:]):
-                return entry[_DIGEST_BYTES:]
+            return _content(folder / key)
     return None
 
 
@@ -55,8 +63,11 @@ def keep(key: str, content: bytes) -> None:
 
 
 def trim(folder: Path, limit: int = MAX_BYTES) -> None:
-    """Delete the oldest entries that do not fit."""
-    entries = sorted(((entry.stat(), entry) for entry in folder.iterdir()), key=lambda pair: -pair[0].st_mtime)
-    for status, entry in entries:
-        if (limit := limit - status.st_size) < 0:
-            entry.unlink(missing_ok=True)
+    """Delete the oldest entries that do not fit. The folder may hold other files too, so each must prove to be ours."""
+    statuses = {path: path.lstat() for path in folder.iterdir() if _KEY.fullmatch(path.name)}
+    for path in sorted(statuses, key=lambda path: statuses[path].st_mtime, reverse=True):
+        if not stat.S_ISREG(statuses[path].st_mode):
+            continue
+        limit -= statuses[path].st_size
+        if limit < 0 and statuses[path].st_size <= MAX_BYTES and _content(path) is not None:
+            path.unlink(missing_ok=True)

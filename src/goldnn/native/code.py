@@ -17,6 +17,11 @@ from goldnn.native.targets import Target, triple_of
 
 FUNCTIONS_PER_LIBRARY = 256
 
+# In this process, a function, its constants and what it calls may lie any distance apart, which LLVM's own model for
+# JITs allows. An exported object goes through a linker, which keeps them within the small model's 2 GiB.
+JIT_CODE_MODEL = {"reloc": "default", "codemodel": "jitdefault"}
+_LINKED_CODE_MODEL = {"reloc": "pic", "codemodel": "small"}
+
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit LLVM in the middle of another thread's work
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
@@ -27,32 +32,33 @@ def _new_machine(target: Target, jit: bool) -> llvm.TargetMachine:
     llvm.initialize_all_asmprinters()
     features = ",".join([*(f"+{name}" for name in target.features), *target.tuning])
     family = llvm.Target.from_triple(triple_of(target))
-    return family.create_target_machine(features=features, opt=2, reloc="pic", codemodel="small", jit=jit)
+    code_model = JIT_CODE_MODEL if jit else _LINKED_CODE_MODEL
+    return family.create_target_machine(features=features, opt=2, jit=jit, **code_model)
 
 
 _machine = cache(_new_machine)
 
 
-def _parse(text: str, target: Target, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
+def _parse(text: str, target: Target, jit: bool, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
     # LLVM's global context would keep every constant that it has ever seen.
     module = llvm.parse_assembly(text, context or llvm.create_context())
     module.triple = triple_of(target)
-    module.data_layout = str(_machine(target, False).target_data)
+    module.data_layout = str(_machine(target, jit).target_data)  # on Windows, a JIT's objects are ELF and others COFF
     return module
 
 
 def assembly(text: str, target: Target) -> str:
     with _lock:
-        return str(_machine(target, False).emit_assembly(_parse(text, target)))
+        return str(_machine(target, False).emit_assembly(_parse(text, target, False)))
 
 
 def object_file(text: str, helpers: Mapping[str, str], target: Target) -> bytes:
     """A relocatable object of the function in `text`. The named functions that it calls are private to it."""
     with _lock:
         context = llvm.create_context()
-        module = _parse(text, target, context)
+        module = _parse(text, target, False, context)
         for name, helper in helpers.items():
-            module.link_in(_parse(helper, target, context))
+            module.link_in(_parse(helper, target, False, context))
             module.get_function(name).linkage = "internal"
         return bytes(_machine(target, False).emit_object(module))
 
@@ -67,7 +73,7 @@ class Code(NamedTuple):
 class _Library:
     def __init__(self, target: Target) -> None:
         self.addresses: dict[str, int] = {}
-        self.engine = llvm.create_mcjit_compiler(_parse("", target), _new_machine(target, True))
+        self.engine = llvm.create_mcjit_compiler(_parse("", target, True), _new_machine(target, True))
 
 
 _libraries: dict[Target, _Library] = {}
@@ -75,8 +81,8 @@ _libraries: dict[Target, _Library] = {}
 
 def load(text: str, target: Target) -> Code:
     """The function that `text` defines: from this process, or else from the disk cache, or else from LLVM."""
-    shaping = f"{__version__} {llvm.llvm_version_info} {triple_of(target)} {target.features} {target.tuning}\n{text}"
-    key = hashlib.sha256(shaping.encode()).hexdigest()
+    machine = (triple_of(target), target.features, target.tuning, JIT_CODE_MODEL)
+    key = hashlib.sha256(f"{__version__} {llvm.llvm_version_info} {machine}\n{text}".encode()).hexdigest()
     with _lock:
         library = _libraries.get(target)
         # Models share a library. A full one is left to those that use it, and is freed with the last of them.
@@ -85,7 +91,7 @@ def load(text: str, target: Target) -> Code:
         if key not in library.addresses:
             symbol = f"goldnn_{key[:24]}"
             if not (code := bytes(disk.fetch(key) or b"")):
-                code = _machine(target, True).emit_object(_parse(text.replace(SYMBOL, symbol), target))
+                code = _machine(target, True).emit_object(_parse(text.replace(SYMBOL, symbol), target, True))
                 disk.keep(key, code)
             library.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             library.engine.finalize_object()

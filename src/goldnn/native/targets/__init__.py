@@ -1,6 +1,8 @@
 """The CPUs that code is generated for, and the choice among them."""
 
+import ctypes
 import os
+import sys
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -15,6 +17,9 @@ __all__ = ["FLOATS", "TARGETS", "Dot", "Target", "host_target", "named_target", 
 TARGETS = {target.name: target for target in (*X86_TARGETS, *ARM_TARGETS, Target("generic"))}
 """The best of each architecture comes first."""
 
+_AT_HWCAP = 16
+_HWCAP_ASIMDDP = 1 << 20
+
 
 def named_target(name: str) -> Target:
     if name not in TARGETS:
@@ -22,13 +27,19 @@ def named_target(name: str) -> Target:
     return TARGETS[name]
 
 
+def _has_arm_dot_product() -> bool:
+    """LLVM reports it neither on Linux nor on macOS."""
+    if sys.platform == "linux":
+        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
+    return sys.platform == "darwin"  # every Apple Silicon Mac has it
+
+
 @cache
 def _host() -> tuple[str, frozenset[str]]:
     architecture = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if architecture == "aarch64":
-        # LLVM lists no features for Apple's CPUs, all of which have the dot product.
-        features |= {"neon", "dotprod"} if llvm.get_host_cpu_name().startswith("apple-m") else {"neon"}
+        features |= {"neon", "dotprod"} if _has_arm_dot_product() else {"neon"}
     return architecture, frozenset(features)
 
 
