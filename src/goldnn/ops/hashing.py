@@ -3,11 +3,11 @@
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
-from farmhash import Fingerprint64
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_shape
+from goldnn.ops.fingerprint import fingerprints
 from goldnn.ops.registry import operator, require
 
 Packing: TypeAlias = Literal["bits", "words", "offset words"]
@@ -30,10 +30,9 @@ def lsh_projection(seeds: Tensor, x: Tensor, weights: Tensor | None = None, *, p
 
     A word holds the bits of one row of seeds, the first highest. Offset words have their own index above those bits.
     """
-    rows = [row.tobytes() for row in x.data.reshape(x.shape[0], -1)]
-    keys = [seed.tobytes() for seed in seeds.data.astype("<f4").reshape(-1)]
-    fingerprints = np.fromiter((Fingerprint64(key + row) for key in keys for row in rows), np.uint64)
-    terms = fingerprints.view(np.int64).astype(np.float64).reshape(len(keys), len(rows))
+    prefixes = seeds.data.astype("<f4").reshape(-1, 1).view(np.uint8)
+    rows = np.ascontiguousarray(x.data).reshape(x.shape[0], -1).view(np.uint8)
+    terms = fingerprints(prefixes, rows).view(np.int64).astype(np.float64)
     if weights:
         terms *= weights.data
     bits = terms.cumsum(axis=1)[:, -1] > 0
