@@ -128,7 +128,7 @@ def test_numbers_meant_for_pixels_up_to_1_are_refused_with_the_right_ones():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "bmp", "tiff", "webp", "ppm"])
+@pytest.mark.parametrize("kind", ["png", "jpeg", "gif", "bmp", "tiff", "webp", "ppm", "avif", "jpeg2000", "qoi", "dds"])
 def test_a_damaged_image_is_read_or_refused(kind, path):
     exif = Image.Exif()
     exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from classifiers import COLORS, saved_classifier, saved_image
 from command_line import goldnn_command
+from PIL import Image
 
 import goldnn
 from goldnn.evaluate.classes import Classes
@@ -98,6 +99,36 @@ def test_unreadable_samples_are_listed_and_names_stay_text():
     rows = list(csv.DictReader(Path("rows.csv").read_text().splitlines()))
     texts = [(row["name"], row["prediction_name"]) for row in (rows[0], *rows[-2:])]
     assert texts == [("0.png", "'007"), ('\'=1+1,"x".png', "'@red"), ("broken.jpg", "")]
+
+
+NO_PICTURES = {".bufr", ".grib", ".h5", ".hdf", ".mpeg", ".mpg", ".pdf", ".ps"}
+
+
+def test_no_file_leaves_a_data_set_in_silence():
+    endings = {*Image.registered_extensions(), ".heic", ".jxl", ".dng"} - NO_PICTURES
+    for ending in [*endings, ".unheard", ""]:
+        saved_image(Path(f"photos/0/a{ending.upper()}"), "red")
+    Path("photos/0/a.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(64))
+    report = scored("photos").json
+    assert (report["samples"], report["top1"]) == (len(endings) - 1, 1)
+    assert [sample["name"] for sample in report["unreadable"]] == ["0/a.HEIC"]
+    assert report["passed_over"] == {".unheard": 1, "": 1}
+    assert "passed over 2 files" in goldnn_command("eval", "model.tflite", "photos", "-j1").out
+
+
+@pytest.mark.parametrize("ending", [".jfif", ".avif", ".jp2", ".tga", ".rgb"])
+def test_run_and_tables_take_the_same_images(ending):
+    Image.new("RGB", (4, 3), COLORS["blue"]).save(name := f"a{ending}")
+    Path("truth.csv").write_text(f"{name},2")
+    assert scored("truth.csv").json["top1"] == 1
+    result = goldnn_command("run", "model.tflite", name, "--engine", "reference", "--json")
+    np.testing.assert_allclose(result.json["outputs"][0]["values"], [COLORS["blue"]], atol=2)
+
+
+def test_a_raw_frame_may_have_the_ending_of_an_sgi_image():
+    Path("frame.rgb").write_bytes(bytes([1, 218, 3]))
+    result = goldnn_command("run", "model.tflite", "frame.rgb", "--engine", "reference", "--json")
+    assert result.json["outputs"][0]["values"] == [[1, 218, 3]]
 
 
 def test_the_results_do_not_overwrite_the_labels():

@@ -84,6 +84,7 @@ def _facts(evaluation: "Evaluation", report: "Report") -> dict[str, Any]:
         "arithmetic": evaluation.session.profile.name,
         "seconds": report.seconds,
         "unreadable": [{"sample": number, "name": name, "reason": why} for number, name, why in report.unreadable],
+        "passed_over": evaluation.dataset.passed_over,
     }
     if evaluation.other is None:
         return facts
@@ -131,6 +132,9 @@ def _show(evaluation: "Evaluation", report: "Report") -> None:
         say(f"\n{counted(len(report.unreadable), 'unreadable sample')}{_rest(len(report.unreadable))}", "yellow")
         for sample in report.unreadable[:SHOWN_SAMPLES]:
             say(f"  {sample.name}: {sample.reason}")
+    if others := evaluation.dataset.passed_over:
+        endings = ", ".join(ending or "no ending" for ending, _ in others.most_common(SHOWN_SAMPLES))
+        say(f"\npassed over {counted(others.total(), 'file')} not named as an image ({endings})", "yellow")
 
 
 def _rest(count: int) -> str:

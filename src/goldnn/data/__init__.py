@@ -4,10 +4,8 @@ from goldnn.data.arrays import read_archive, read_array, write_archive, write_ar
 from goldnn.data.images import Preprocessing
 from goldnn.data.inputs import Feed, random_input, random_inputs, read_input, read_inputs
 from goldnn.data.labels import read_labels
-from goldnn.data.pixels import IMAGE_SUFFIXES
 
 __all__ = [
-    "IMAGE_SUFFIXES",
     "Feed",
     "Preprocessing",
     "random_input",

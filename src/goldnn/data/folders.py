@@ -7,7 +7,7 @@ from pathlib import Path
 from goldnn.files import naming
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def files_under(folder: Path, suffixes: Collection[str] = ("",)) -> list[Path]:
     """In sorted order and at any depth, through links too. Hidden files and folders are passed over."""
     return list(_walk(folder, tuple(suffixes), frozenset()))
 

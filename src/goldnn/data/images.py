@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.data.pixels import read_pixels
 from goldnn.errors import InputError
 from goldnn.files import PathLike
 from goldnn.graph import Graph, Tensor
@@ -51,6 +50,8 @@ class Preprocessing:
         return chosen
 
     def read(self, path: PathLike) -> Array:
+        from goldnn.data.pixels import read_pixels  # Pillow is slow to import
+
         sizes = _sizes(self.port, self.layout)
         pixels = read_pixels(path, _MODES[sizes["C"] or 1], sizes["W"], sizes["H"])
         values = np.stack([table.take(pixels[..., n]) for n, table in enumerate(self._tables)], axis=-1)

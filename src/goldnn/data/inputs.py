@@ -9,8 +9,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.data.arrays import read_archive, read_array
+from goldnn.data.image_names import is_image
 from goldnn.data.images import Preprocessing
-from goldnn.data.pixels import IMAGE_SUFFIXES
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike, read_bytes
@@ -44,7 +44,7 @@ def read_inputs(
     """Each argument is a file for the next input, or NAME=FILE. One .npz may hold all, and none means random data."""
     ports = session.inputs
     paths = _assign(ports, arguments) if arguments else []
-    if (mean or std) and not any(path.suffix.lower() in IMAGE_SUFFIXES for path in paths):
+    if (mean or std) and not any(map(is_image, paths)):
         raise InputError("--mean and --std apply to images, and no input is one")
     if not arguments:
         arrays = random_inputs(ports, seed)
@@ -78,7 +78,7 @@ def read_input(graph: Graph, port: Port, path: PathLike, mean: str | None = None
     path = Path(path)
     suffix = path.suffix.lower()
     try:
-        if suffix in IMAGE_SUFFIXES:
+        if is_image(path):
             preprocessing = Preprocessing.of(graph, port, mean, std)
             return Feed(port, preprocessing.read(path), path, str(preprocessing))
         if suffix == ".npy":

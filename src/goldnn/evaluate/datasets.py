@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.data import IMAGE_SUFFIXES, read_array
+from goldnn.data import read_array
 from goldnn.data.arrays import parse_array, read_header, reading
 from goldnn.data.folders import files_under
+from goldnn.data.image_names import has_image_name
 from goldnn.data.text import read_numbers
 from goldnn.errors import Error, InputError
 from goldnn.evaluate.classes import Classes
@@ -40,11 +42,15 @@ class Images:
 
     def __init__(self, folder: Path, table: Path | None, classes: Classes) -> None:
         self.folder = folder
-        found = [path.relative_to(folder).as_posix() for path in files_under(folder, IMAGE_SUFFIXES)]
+        members = files_under(folder)
+        found = [path.relative_to(folder).as_posix() for path in members if has_image_name(path)]
         table = table or next((path for path in [folder / "labels.csv"] if path.is_file()), None)
         words = _matched(read_table(table), found) if table else {name: _sub_folder(name) for name in found}
+        # A table names every sample. Without one, an image with an unknown ending must not go unnoticed.
+        self.passed_over = Counter(path.suffix.lower() for path in members if not (table or has_image_name(path)))
+        """How many of the folder's files are not named as images, by their endings."""
         if not words:
-            raise InputError("it has no images").at(folder)
+            raise InputError("it has no images", fix="they are known by their endings, such as .jpg").at(folder)
         try:
             numbers, how = classes.numbered(set(words.values()) - {""})
         except Error as error:
@@ -81,6 +87,7 @@ class Arrays:
 
     def __init__(self, path: Path, truth: Path | None, classes: Classes) -> None:
         self.path = path
+        self.passed_over = Counter[str]()
         with self._opened() as file:
             shape, column_major, self.dtype = read_header(file)
             if not shape or min(shape) < 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from goldnn.data import IMAGE_SUFFIXES
+from goldnn.data.image_names import has_image_name
 from goldnn.errors import InputError
 from goldnn.evaluate.classes import folded
 from goldnn.files import read_text
@@ -22,7 +22,7 @@ class Row(NamedTuple):
 
     @property
     def image_column(self) -> int | None:
-        images = (n for n, cell in enumerate(self.cells) if PurePosixPath(cell).suffix.lower() in IMAGE_SUFFIXES)
+        images = (n for n, cell in enumerate(self.cells) if has_image_name(PurePosixPath(cell)))
         return next(images, None)
 
     def cell(self, column: int) -> str:
