@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from goldnn.arithmetic import Profile
     from goldnn.cases.spec import load_spec
     from goldnn.graph import Graph
-    from goldnn.ops.custom import register
     from goldnn.session import Session
     from goldnn.tflite import load, save
+    from goldnn.tflite.custom import register
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,7 +36,7 @@ _HOMES = {
     "Session": "session",
     "load": "tflite",
     "load_spec": "cases.spec",
-    "register": "ops.custom",
+    "register": "tflite.custom",
     "save": "tflite",
 }
 

@@ -1,8 +1,10 @@
 """Operators that the user defines."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any, TypeAlias
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -10,10 +12,13 @@ from flatbuffers import flexbuffers
 from goldnn.arithmetic import Array
 from goldnn.errors import InputError, ModelError, RunError
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.registry import OPERATORS, Operator, from_data
+from goldnn.ops.registry import OPERATORS, Operator, ShapeFunction, from_data
 
 _PREFIX = "custom "
-_Arrays = Array | Sequence[Array]
+_Arrays: TypeAlias = Array | Sequence[Array]
+
+UserDefinition: TypeAlias = Callable[..., _Arrays]
+UserShapes: TypeAlias = Callable[..., Shape | list[Shape]]
 
 
 def custom_op(name: str) -> str:
@@ -33,19 +38,46 @@ def decode_options(stored: bytes) -> dict[str, Any]:
         raise ModelError("its custom options are not a FlexBuffers map") from error
 
 
-def register(
-    name: str, definition: Callable[..., _Arrays], *, shape: Callable[..., Shape | list[Shape]] | None = None
-) -> None:
-    """Define the custom operator `name` for all sessions that are made from now on.
+@contextmanager
+def _users_code(role: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RunError(f"its registered {role} raised {type(error).__name__}: {error}") from error
 
-    `definition` takes the inputs as read-only arrays, and returns an array or a list of them. It is given those
-    keyword-only parameters that it names: any of the operator's options, `options` for their raw bytes, and `inputs`
-    and `outputs` for the tensors with their quantization. `shape` turns the inputs' shapes into the outputs', which
-    lets the operators after it be compiled.
-    """
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    try:
+        return [*inspect.signature(function).parameters.values()]
+    except ValueError:  # many compiled functions have no signature
+        return []
+
+
+def _is_shape(sizes: object) -> bool:
+    return isinstance(sizes, tuple | list) and all(isinstance(size, Integral) for size in sizes)
+
+
+def _shape_function(shape: UserShapes) -> ShapeFunction:
+    def shapes(*inputs: Tensor | None) -> list[Shape]:
+        arguments = [tensor and tensor.shape for tensor in inputs]
+        with _users_code("shape function"):
+            given = shape(*arguments)
+        listed = given if isinstance(given, list) else [given]
+        if not all(map(_is_shape, listed)):
+            problem = f"its registered shape function gave {given!r}"
+            raise RunError(problem, fix="return a tuple of integers, or a list of such tuples")
+        return listed
+
+    return shapes
+
+
+def define(name: str, definition: UserDefinition, shape: UserShapes | None) -> None:
+    """Make an operator of a user's functions, as `goldnn.register` describes them."""
     if not callable(definition):
         raise InputError(f"the definition of {name} is a {type(definition).__name__}", fix="give a function")
-    parameters = [] if isinstance(definition, np.ufunc) else [*inspect.signature(definition).parameters.values()]
+    if not (shape is None or callable(shape)):
+        raise InputError(f"the shape of {name} is a {type(shape).__name__}", fix="give a function of the input shapes")
+    parameters = [] if isinstance(definition, np.ufunc) else _parameters(definition)
     wanted = {parameter.name for parameter in parameters if parameter.kind is parameter.KEYWORD_ONLY}
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
@@ -56,15 +88,9 @@ def register(
         keywords.update({key: value for key, value in supplied.items() if key in wanted})
         # Broadcasting gives a read-only view.
         arrays = [tensor and np.broadcast_to(tensor.data, tensor.shape) for tensor in inputs]
-        try:
+        with _users_code("definition"):
             results = definition(*arrays, **keywords)
-        except Exception as error:
-            raise RunError(f"its registered definition raised {type(error).__name__}: {error}") from error
-        # Copies, since the function may keep what it returns.
-        return [np.array(result) for result in (results if isinstance(results, list | tuple) else [results])]
+            # Copies, since the function may keep what it returns.
+            return [np.array(result) for result in (results if isinstance(results, list | tuple) else [results])]
 
-    def shapes(*inputs: Tensor | None) -> Shape | list[Shape]:
-        assert shape is not None
-        return shape(*(tensor and tensor.shape for tensor in inputs))
-
-    OPERATORS[custom_op(name)] = Operator(run, from_data if shape is None else shapes)
+    OPERATORS[custom_op(name)] = Operator(run, from_data if shape is None else _shape_function(shape))

@@ -44,12 +44,13 @@ def fingerprints(prefixes: Array, rows: Array) -> Array:
 
 def _rotate(x: Array, bits: int) -> Array:
     """To the right."""
-    return x >> bits | x << (64 - bits)
+    return (x >> bits) | (x << (64 - bits))
 
 
 def _fold(x: Array) -> Array:
     """Bring the high bits down: a product carries only upwards."""
-    return x ^ x >> 47
+    folded: Array = x ^ (x >> 47)
+    return folded
 
 
 def _merge(first: Array, second: Array, multiplier: Array) -> Array:
@@ -112,7 +113,7 @@ def _digest(words: list[Array], first_seed: Array, second_seed: Array) -> tuple[
 def _absorb(state: _State, keys: _Keys, offset: int, multiplier: Array, weight: int) -> _State:
     words = [keys.word(start) for start in range(offset, offset + _BLOCK_BYTES, _WORD_BYTES)]
     x, y, z, front, back = state
-    next_z = _rotate(x + y + front[0] + words[1], 37) * multiplier ^ back[1] * weight
+    next_z = (_rotate(x + y + front[0] + words[1], 37) * multiplier) ^ (back[1] * weight)
     next_y = _rotate(y + front[1] + words[6], 42) * multiplier + front[0] * weight + words[5]
     next_x = _rotate(z + back[0], 33) * multiplier
     next_front = _digest(words[:4], front[1] * multiplier, next_z + back[0])

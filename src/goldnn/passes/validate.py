@@ -32,9 +32,10 @@ def validate(graph: Graph) -> None:
             raise UnsupportedError(f"its {count:,} operators pass the limit of {MAX_NODES:,}")
         if missing := missing_operators(graph):
             listed = ", ".join(name if uses == 1 else f"{name} ({uses} times)" for name, uses in missing.items())
+            lacks_custom = any(custom_name(node.op) and node.op not in OPERATORS for p in parts for node in p.nodes)
             raise UnsupportedError(
                 f"it uses operators that are not supported: {listed}",
-                fix="goldnn.register(name, definition) adds a custom operator",
+                fix="goldnn.register(name, definition) adds a custom operator" if lacks_custom else "",
             )
         _check_nesting(graph)
         for part in parts:

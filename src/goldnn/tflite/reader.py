@@ -20,9 +20,9 @@ from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
 from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
 
-_COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
+COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
 _UNSUPPORTED = "unsupported"
-_NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
+NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
 
 
 def load(source: files.PathLike | bytes) -> Graph:
@@ -132,7 +132,7 @@ def _kind(code: Table) -> tuple[str, bool]:
     """An operator's name, and whether it is a custom one."""
     # Old files set only the narrow field, which the schema package always prefers.
     number = max(code["builtin_code"], code["deprecated_builtin_code"])
-    name = names("BuiltinOperator").get(number) or _NEWER_BUILTINS.get(number, f"built-in {number}")
+    name = names("BuiltinOperator").get(number) or NEWER_BUILTINS.get(number, f"built-in {number}")
     return (code.text("custom_code"), True) if name == "CUSTOM" else (name, False)
 
 
@@ -238,8 +238,8 @@ class Reader(Builder):
 
     def _translate(self, position: int, table: Table) -> None:
         kind, is_custom = pick(self.model.kinds, table["opcode_index"], "operator code")
-        if kind in _COMPILED_FOR:
-            raise UnsupportedError(f"it was compiled for {_COMPILED_FOR[kind]}", "bring the file from before that step")
+        if kind in COMPILED_FOR:
+            raise UnsupportedError(f"it was compiled for {COMPILED_FOR[kind]}", "bring the file from before that step")
         indexes = table.integers("inputs")
         inputs = [None if index == -1 else self._operand(pick(self.tensors, index, "tensor")) for index in indexes]
         listed = self._listed(table, "outputs")
