@@ -168,7 +168,8 @@ class Session:
 
     def trace(self, /, *inputs: Array, **named: Array) -> Trace:
         """Run as `run` does, and keep every tensor."""
-        return Trace(self._traced.outputs, self._run(self._traced, inputs, named))
+        results = self._run(self._traced, inputs, named)
+        return Trace(self._traced.observed, results[len(self.outputs) :])
 
     def reset(self) -> None:
         """Forget recurrent state and variables."""
@@ -201,7 +202,7 @@ class Session:
 
     @cached_property
     def _traced(self) -> Graph:
-        return replace(self.graph, outputs=[tensor for tensor in self.graph.tensors if tensor.index is not None])
+        return replace(self.graph, observed=[tensor for tensor in self.graph.tensors if tensor.index is not None])
 
     def _run(self, graph: Graph, inputs: Sequence[Array], named: Mapping[str, Array]) -> list[Array]:
         try:

@@ -3,6 +3,13 @@
 import subprocess
 import sys
 
+import numpy as np
+import pytest
+from native_layers import layer
+
+import goldnn
+from goldnn.native import stored_plans
+
 FAR_APART = """
 import ctypes
 import mmap
@@ -12,23 +19,62 @@ from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.targets import host_target
 
-held = []
-for number in range(1, 5):
-    # Long code needs new pages, beyond the array. Its short table fits into a page that lies before the array.
-    f = Function(SYMBOL, ["ptr", "int64"])
-    memory, index = f.parameters
-    entry = (f.table(np.int32([0, number])) + index * 4).load(np.int32)
-    for n in range(500 * number):
-        (memory + 8 * n).store(entry)
-    results = np.zeros(1000 * number, np.int32)
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load(f.text(), host_target()).address)
-    function(results.ctypes.data, 1)
-    assert (results[::2] == number).all()
-    held.append(np.empty(3 << 30, np.uint8))
-    held += [mmap.mmap(-1, 4096) for _ in range(5000)]  # these fill the gaps nearby
+f = Function(SYMBOL, ["ptr", "int64"])
+memory, index = f.parameters
+entry = (f.table(np.int32([0, 7])) + index * 4).load(np.int32)
+for n in range(4000):
+    (memory + 8 * n).store(entry)
+
+# The only room on this side of the array is gaps that hold the short table, and not the long code.
+pages = [mmap.mmap(-1, 2 * mmap.PAGESIZE) for _ in range(5000)]
+del pages[::2]
+array = np.empty(3 << 30, np.uint8)
+
+function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(load(f.text(), host_target()).address)
+results = np.zeros(8000, np.int32)
+function(results.ctypes.data, 1)
+assert (results[::2] == 7).all()
+"""
+
+SHORT_OF_MEMORY = """
+import resource
+import numpy as np
+import goldnn
+from goldnn.graph import Builder, Tensor
+
+def dense(size):
+    builder, x = Builder(), Tensor(np.float32, (1, size))
+    return builder.graph([x], [builder.apply("dense", x, Tensor.constant(np.zeros((size, size), np.float32)))])
+
+goldnn.Session(dense(8))
+graph = dense(8192)
+with open("/proc/self/statm") as status:
+    in_use = int(status.read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (in_use + 2**26, resource.RLIM_INFINITY))
+try:
+    goldnn.Session(graph)
+except goldnn.RunError as error:
+    print(error)
 """
 
 
-def test_code_may_lie_gigabytes_from_its_constants():
-    finished = subprocess.run([sys.executable, "-c", FAR_APART], capture_output=True, text=True)
+def python(program):
+    finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def test_code_may_lie_gigabytes_from_its_constants():
+    python(FAR_APART)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+def test_running_out_of_memory_while_weights_are_packed_is_said_so():
+    assert "not enough memory" in python(SHORT_OF_MEMORY)
+
+
+@pytest.mark.parametrize("step", ["rewrite", "partition"])
+def test_so_it_is_at_any_other_step_of_compiling(step, monkeypatch):
+    monkeypatch.setattr(stored_plans, step, lambda *_: np.empty(2**62, np.uint8))
+    with pytest.raises(goldnn.RunError, match="not enough memory to compile"):
+        goldnn.Session(layer("dense", 0)[0])

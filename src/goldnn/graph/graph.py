@@ -84,6 +84,8 @@ class Graph:
     name: str = ""
     state: Sequence[State] = ()
     signatures: Mapping[str, Signature] = field(default_factory=dict)
+    observed: Sequence[Tensor] = ()
+    """What a trace gives back besides the outputs. They have no bearing on how those are computed."""
 
     def to_graph(self) -> "Graph":
         return self
@@ -95,8 +97,8 @@ class Graph:
 
     @property
     def results(self) -> list[Tensor]:
-        """What a run gives back: the outputs, then the new state."""
-        return [*self.outputs, *(state.write for state in self.state)]
+        """What a run gives back: the outputs, the observed tensors, then the new state."""
+        return [*self.outputs, *self.observed, *(state.write for state in self.state)]
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -124,6 +126,7 @@ class Graph:
             self,
             inputs=[*map(new, self.inputs)],
             outputs=[*map(new, self.outputs)],
+            observed=[*map(new, self.observed)],
             nodes=[node.rewired(tensors) for node in self.nodes] if nodes is None else nodes,
             state=[replace(state, read=new(state.read), write=new(state.write)) for state in self.state],
             signatures={},

@@ -31,7 +31,8 @@ def partition(graph: Graph, target: Target, threads: int) -> Partition:
         if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:
             plan.find(tensor)  # so that a graph of one stretch takes its arguments in their order
     order = {tensor: position for position, tensor in enumerate(graph.results)}
-    last_use = {tensor: position for position, node in enumerate(graph.nodes) for tensor in node.operands}
+    members = [member for node in graph.nodes for member in originals(node)]
+    last_use = {tensor: n for n, node in enumerate(members) for tensor in node.operands}
 
     def close(position: int) -> None:
         plan.node = None
@@ -41,14 +42,20 @@ def partition(graph: Graph, target: Target, threads: int) -> Partition:
         if needed:
             result.parts.append(lay_out(plan))
 
-    for position, node in enumerate(graph.nodes):
+    position, pending = 0, [*reversed(graph.nodes)]
+    while pending:
+        node = pending.pop()
         try:
             lower(plan, node)
             made.extend(node.outputs)
         except (Declined, Untraceable) as reason:
+            if len(originals(node)) > 1:  # each member of a group computes what it would if it stood alone
+                pending.extend(reversed(originals(node)))
+                continue
             close(position)
             result.parts.extend(originals(node))
             result.declined.update(dict.fromkeys(originals(node), str(reason)))
             plan, made = Plan(target, threads, consumers), []
-    close(len(graph.nodes))
+        position += len(originals(node))
+    close(len(members))
     return result

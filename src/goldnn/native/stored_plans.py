@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from goldnn import __version__
-from goldnn.graph import Graph, Node
+from goldnn.graph import Graph, Node, Tensor
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
 from goldnn.native.memory import Call, Image, aligned_bytes
@@ -31,7 +31,7 @@ def _program() -> str:
 def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
     """A hash of all that decides a plan. It is taken before the rewrites, whose nodes may hold functions."""
     numbers = {tensor: number for number, tensor in enumerate(graph.tensors)}
-    facts: list[object] = [_program(), target, triple_of(target), threads, len(graph.state)]
+    facts: list[object] = [_program(), target, triple_of(target), threads, len(graph.state), len(graph.observed)]
     facts += [[numbers[tensor] for tensor in tensors] for tensors in (graph.arguments, graph.results)]
     for node in graph.nodes:
         wiring = [[tensor and numbers[tensor] for tensor in side] for side in (node.inputs, node.outputs)]
@@ -59,10 +59,14 @@ def _all_nodes(graph: Graph) -> Sequence[Node]:
     return [*graph.nodes, *(node for group in graph.nodes for node in originals(group))]
 
 
+def _all_tensors(graph: Graph) -> Sequence[Tensor]:
+    return [*graph.tensors, *(tensor for node in _all_nodes(graph) for tensor in node.outputs)]
+
+
 def _dump(parts: Partition) -> bytes:
     """A line of JSON, then each image's constants. Tensors and nodes go by their positions in the graph."""
     nodes: dict[Node | None, int | None] = {None: None, **{node: n for n, node in enumerate(_all_nodes(parts.graph))}}
-    tensors = {tensor: n for n, tensor in enumerate(parts.graph.tensors)}
+    tensors = {tensor: n for n, tensor in enumerate(_all_tensors(parts.graph))}
     images = [part for part in parts.parts if isinstance(part, Image)]
     kernels = {kernel: n for n, kernel in enumerate(dict.fromkeys(c.kernel for image in images for c in image.calls))}
     records = [
@@ -86,7 +90,7 @@ def _restore(content: memoryview, graph: Graph, target: Target) -> Partition:
     (listed, records), data = json.loads(bytes(content[:end])), data[end + 1 :]
     dots: dict[Any, Any] = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
     kernels = [Kernel(name, text, tuple(arguments), dots.get(dot)) for name, text, arguments, dot in listed]
-    nodes, tensors, parts = _all_nodes(graph), graph.tensors, Partition(graph, target, [], {})
+    nodes, tensors, parts = _all_nodes(graph), _all_tensors(graph), Partition(graph, target, [], {})
     for record in records:
         if "node" in record:
             parts.parts.append(nodes[record["node"]])

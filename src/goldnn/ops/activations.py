@@ -16,7 +16,7 @@ from goldnn.arithmetic.fixed_point import (
     split_multiplier,
 )
 from goldnn.graph import Node, Tensor
-from goldnn.ops.pointwise import Function, apply, are_symmetric_int16, elementary, tabulated
+from goldnn.ops.pointwise import Function, apply, are_symmetric_int16, elementary, is_symbolic, tabulated
 from goldnn.ops.registry import broadcast, like_first, operator
 from goldnn.ops.values import RELU, RELU6, Clamp, are_narrow, centered, real, saturate, store
 
@@ -99,33 +99,31 @@ def _squashed(
     return tabulated(formula, x, out) if out.scale == 2**-bits else apply(function, x, out, rule)
 
 
-def _logistic(x: Tensor) -> Function:
-    exp = elementary(np.exp, x)
-    return lambda v: 1 / (1 + exp(-v))
+def _logistic(v: Array) -> Array:
+    result: Array = 1 / (1 + elementary(np.exp)(-v))
+    return result
 
 
-def _tanh(x: Tensor) -> Function:
-    """For tables, tanh comes from expm1 in float32 steps, whose roundings the reference inherits from its C library."""
-
-    def in_steps(v: Array) -> Array:
-        size = np.abs(v)
-        t = elementary(np.expm1, x)(np.where(size >= 1, 2 * size, -2 * size))
-        signed: Array = np.copysign(np.where(size >= 1, 1 - 2 / (t + 2), -t / (t + 2)), v)
-        return signed
-
-    return np.tanh if x.is_float else in_steps
+def _tanh(v: Array) -> Array:
+    """From expm1 in float32 steps, whose roundings the reference inherits from its C library."""
+    if is_symbolic(v):
+        return elementary(np.tanh)(v)
+    size = np.abs(v)
+    t = elementary(np.expm1)(np.where(size >= 1, 2 * size, -2 * size))
+    signed: Array = np.copysign(np.where(size >= 1, 1 - 2 / (t + 2), -t / (t + 2)), v)
+    return signed
 
 
 @operator(like_first, family="logistic", elementwise=True)
 def logistic(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     return _squashed(
-        x, out, rule, _logistic(x), tables.interpolated_logistic, transcendental.logistic, bits=8, powers=(12,)
+        x, out, rule, _logistic, tables.interpolated_logistic, transcendental.logistic, bits=8, powers=(12,)
     )
 
 
 @operator(like_first, family="tanh", elementwise=True)
 def tanh(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return _squashed(x, out, rule, _tanh(x), tables.interpolated_tanh, transcendental.tanh, bits=7, powers=(11, 12))
+    return _squashed(x, out, rule, _tanh, tables.interpolated_tanh, transcendental.tanh, bits=7, powers=(11, 12))
 
 
 def _hard_swish_in_16_bits(x: Tensor, out: Tensor) -> Array:
@@ -150,38 +148,38 @@ def hard_swish(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
 @_real_function
 def gelu(x: Tensor, *, out: Tensor, rule: Rule, approximate: bool = False) -> Array:
     def exact(v: Array) -> Array:
-        result: Array = 0.5 * v * elementary(erfc, x)(v * -math.sqrt(0.5))
+        result: Array = 0.5 * v * elementary(erfc)(v * -math.sqrt(0.5))
         return result
 
     def by_tanh(v: Array) -> Array:
-        result: Array = 0.5 * v * (1 + _tanh(x)(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
+        result: Array = 0.5 * v * (1 + _tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
         return result
 
     return apply(by_tanh if approximate else exact, x, out, rule)
 
 
-def _exponential_unit(x: Tensor, alpha: float, gamma: float = 1.0, width: float = 1.0) -> Function:
-    return lambda v: gamma * np.where(v < 0, alpha * elementary(np.expm1, x)(v / width), v)
+def _exponential_unit(alpha: float, gamma: float = 1.0, width: float = 1.0) -> Function:
+    return lambda v: gamma * np.where(v < 0, alpha * elementary(np.expm1)(v / width), v)
 
 
 @operator(like_first, family="elu", elementwise=True)
 def elu(x: Tensor, *, out: Tensor, rule: Rule, alpha: float = 1.0) -> Array:
-    return apply(_exponential_unit(x, alpha), x, out, rule)
+    return apply(_exponential_unit(alpha), x, out, rule)
 
 
 @_real_function
 def celu(x: Tensor, *, out: Tensor, rule: Rule, alpha: float = 1.0) -> Array:
-    return apply(_exponential_unit(x, alpha, width=alpha), x, out, rule)
+    return apply(_exponential_unit(alpha, width=alpha), x, out, rule)
 
 
 @_real_function
 def selu(x: Tensor, *, out: Tensor, rule: Rule, alpha: float, gamma: float) -> Array:
-    return apply(_exponential_unit(x, alpha, gamma), x, out, rule)
+    return apply(_exponential_unit(alpha, gamma), x, out, rule)
 
 
 @_real_function
 def swish(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0) -> Array:
-    return apply(lambda v: v * _logistic(x)(beta * v), x, out, rule)
+    return apply(lambda v: v * _logistic(beta * v), x, out, rule)
 
 
 def _softplus(v: Array) -> Array:
@@ -192,12 +190,12 @@ def _softplus(v: Array) -> Array:
 
 @_real_function
 def softplus(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return apply(elementary(_softplus, x), x, out, rule)
+    return apply(elementary(_softplus), x, out, rule)
 
 
 @_real_function
 def mish(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return apply(elementary(lambda v: v * np.tanh(_softplus(v)), x), x, out, rule)
+    return apply(elementary(lambda v: v * np.tanh(_softplus(v))), x, out, rule)
 
 
 @_real_function

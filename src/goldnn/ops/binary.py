@@ -10,7 +10,7 @@ from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.fixed_point import bit_length, divide_toward_zero, shift_away, shift_up, split_multiplier
 from goldnn.arithmetic.transcendental import reciprocal
 from goldnn.graph import Tensor
-from goldnn.ops.pointwise import are_symmetric_int16
+from goldnn.ops.pointwise import are_symmetric_int16, elementary
 from goldnn.ops.registry import broadcast, operator
 from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, plain, real, saturate, store
 
@@ -138,8 +138,7 @@ def _remainder(function: Callable[[Array, Array], Array]) -> Callable[[Array, Ar
 
 def _pow(a: Array, b: Array) -> Array:
     if "f" in (a.dtype.kind, b.dtype.kind):
-        powers: Array = np.power(a, b)
-        return powers
+        return elementary(np.power)(a, b)
     # A negative power is a fraction, and so 0, unless the base is 1 or -1.
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
@@ -149,7 +148,7 @@ _REAL_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "floor_mod": _remainder(np.remainder),
     "fmod": _remainder(np.fmod),
     "pow": _pow,
-    "atan2": np.arctan2,
+    "atan2": elementary(np.arctan2),
 }
 
 
@@ -158,7 +157,6 @@ def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
     def definition(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
         if rule.formula == "raw" and a.dtype == b.dtype == out.dtype:
             a, b, out = map(plain, (a, b, out))
-        # NumPy's float32 functions differ by CPU in the last bit, which integer results must not.
         left, right = (real(x).astype(np.float64) if x.is_quantized else real(x) for x in (a, b))
         return store(function(left, right), out, rule=rule)
 

@@ -43,7 +43,7 @@ def local_response_normalize(
     squares = np.pad(np.square(values), [(0, 0)] * (x.rank - 1) + [(reach, reach)])
     length = 2 * reach + 1 - ("open-window" in rule.modifiers and reach == radius)
     sums = sliding_window_view(squares, 2 * reach + 1, -1)[..., :length].sum(-1)
-    factors = elementary(lambda v: v**-beta, x)(bias + alpha * sums)
+    factors = elementary(lambda v: v**-beta)(bias + alpha * sums)
     return store(np.moveaxis(values * factors, -1, axis), out, rule=rule)
 
 

@@ -15,14 +15,25 @@ from goldnn.ops.values import are_narrow, real, store
 Function: TypeAlias = Callable[[Array], Array]
 
 
-def elementary(function: Function, x: Tensor) -> Function:
-    """A function such as exp, made fit for the values of `x`.
+def is_symbolic(values: Array) -> bool:
+    """Whether these are a kernel's vectors, on which a definition emits code, and no array."""
+    return not isinstance(values, np.ndarray | np.generic)
 
-    NumPy's float32 functions differ by CPU in the last bit. Integer results must not, so those come from double.
+
+def elementary(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A function such as exp, computed in double and rounded to its arguments' type.
+
+    NumPy's float32 functions differ by CPU in the last bit, which an integer that follows from them must not. A
+    kernel's vectors get the kernel's own float32 form instead.
     """
-    if x.is_float:
-        return function
-    return lambda values: function(values.astype(np.float64)).astype(np.float32)
+
+    def rounded(*arguments: Array) -> Array:
+        if any(map(is_symbolic, arguments)):
+            return function(*arguments)
+        dtype = np.result_type(*arguments, np.float32)
+        return function(*(values.astype(np.float64) for values in arguments)).astype(dtype)
+
+    return rounded
 
 
 def tabulated(formula: Callable[[Tensor], Array], x: Tensor, out: Tensor) -> Array:

@@ -161,9 +161,7 @@ def _real_arguments(x: Tensor, rule: Rule, beta: float, axis: int) -> Array:
 
 def _by_float_table(x: Tensor, out: Tensor, beta: float, axis: int) -> Array:
     """LiteRT's optimized form: float32 exponentials, added one after another."""
-    exponentials = elementary(np.exp, x)(
-        np.float32(x.scale) * np.float32(beta) * _differences(x, axis).astype(np.float32)
-    )
+    exponentials = elementary(np.exp)(np.float32(x.scale) * np.float32(beta) * _differences(x, axis).astype(np.float32))
     sums = np.take(np.cumsum(exponentials, axis), [-1], axis)
     steps = exponentials * (1 / (sums * np.float32(out.scale)))
     return saturate(np.floor(steps + 0.5) if out.dtype == np.uint8 else round_away(steps) + out.zero_point, out)
@@ -177,7 +175,7 @@ def softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int 
         return form.probabilities(exponentials, *form.reciprocal(sums))
     if rule.formula == "float-table" and are_narrow(x, out) and x.size and beta > 0:
         return _by_float_table(x, out, beta, axis)
-    exponentials = elementary(np.exp, x)(_real_arguments(x, rule, beta, axis))
+    exponentials = elementary(np.exp)(_real_arguments(x, rule, beta, axis))
     return store(exponentials / exponentials.sum(axis, keepdims=True), out, rule=rule)
 
 
@@ -200,5 +198,5 @@ def log_softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: 
         if (out.scale, out.zero_point) == (1 / 16, out.limits[1]) and form.gain * 2**26 > 1:
             return _integer_log_softmax(form, _differences(x, axis), axis)
     arguments = _real_arguments(x, rule, beta, axis)
-    sums = elementary(np.exp, x)(arguments).sum(axis, keepdims=True)
-    return store(arguments - elementary(np.log, x)(sums), out, rule=rule)
+    sums = elementary(np.exp)(arguments).sum(axis, keepdims=True)
+    return store(arguments - elementary(np.log)(sums), out, rule=rule)

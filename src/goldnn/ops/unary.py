@@ -34,7 +34,7 @@ _ELEMENTARY: dict[str, Function] = {
 def _declare(name: str, function: Function) -> None:
     @operator(like_first, name=name, family="function", elementwise=True)
     def definition(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-        return apply(elementary(function, x) if name in _ELEMENTARY else function, x, out, rule)
+        return apply(elementary(function) if name in _ELEMENTARY else function, x, out, rule)
 
 
 for _name, _function in (_EXACT | _ELEMENTARY).items():
@@ -50,7 +50,7 @@ def _for_positive(function: Function, out: Tensor, otherwise: int) -> Function:
 
 @operator(like_first, family="function", elementwise=True)
 def log(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return apply(_for_positive(elementary(np.log, x), out, out.limits[0]), x, out, rule)
+    return apply(_for_positive(elementary(np.log), out, out.limits[0]), x, out, rule)
 
 
 @operator(like_first, family="neg", elementwise=True)

@@ -40,7 +40,10 @@ class Runner:
     def program(self, graph: Graph, shapes: tuple[Shape, ...]) -> Program:
         programs = self._programs.get(graph, {})
         if (program := programs.get(shapes)) is None:
-            program = self._compile(specialize(bind(graph, self._profile), shapes))
+            try:
+                program = self._compile(specialize(bind(graph, self._profile), shapes))
+            except MemoryError as error:
+                raise RunError("there is not enough memory to compile it") from error
             # A new dictionary, so that other threads need no lock.
             self._programs[graph] = dict([*programs.items(), (shapes, program)][-MAX_SHAPES_PER_GRAPH:])
         return program

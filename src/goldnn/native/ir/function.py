@@ -71,13 +71,18 @@ class Function:
             Pointer(self, f"%p{n}") if kind == "ptr" else Value(self, f"%p{n}", kind, 0)
             for n, kind in enumerate(parameters)
         ]
-        self.approximates = False
-        """Whether a result may differ from NumPy's in its last bits."""
+        self.may_approximate = True
+        """Whether the float32 functions that follow may differ from their definitions in the last bits."""
         self.select: Callable[[Pointer, int, Value], Value | None] = lambda *_: None
         """A target's quicker way, if it has one, to look up int32 indexes in a table of so many int32 entries."""
         self._lines = ["entry:"]
         self._block = "entry"
         self._globals: dict[str, str] = {}
+
+    def approximate(self, x: Value) -> None:
+        """Announce a function of `x` that is only close to its definition."""
+        if x.dtype != np.float32 or not self.may_approximate:
+            raise Untraceable("it needs more precision than the kernels' functions have")
 
     def _assign(self, instruction: str) -> str:
         name = f"%v{len(self._lines)}"

@@ -62,9 +62,9 @@ def _log(x: Any) -> Any:
 
 def _approximation(formula: Callable[[Any], Any]) -> Callable[[Value], Value]:
     def emit(x: Value) -> Value:
-        x.function.approximates = True
-        result: Value = formula(x.astype(np.float32))
-        return result.astype(x.dtype)
+        x.function.approximate(x)
+        result: Value = formula(x)
+        return result
 
     return emit
 

@@ -77,7 +77,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
 def _power(x: Any, exponent: Value) -> Any:
     if x.dtype.kind != "f" or exponent.number not in (1, 2, 3, 4):
         raise Untraceable("kernels have powers only of floats, to the constant exponents 1 to 4")
-    x.function.approximates = True
+    x.function.approximate(x)
     return math.prod([x] * int(exponent.number - 1), start=x)
 
 

@@ -127,6 +127,10 @@ class Value(NDArrayOperatorsMixin):
     def lane(self, index: int) -> "Value":
         return self.derive(f"extractelement {self}, i32 {index}", lanes=0)
 
+    def any(self) -> "Value":
+        """Whether any lane of these booleans is true."""
+        return self.function.call(f"llvm.vector.reduce.or.{self.suffix}", bool, 0, self)
+
     def fold(self, combine: Callable[[Any, Any], Any]) -> "Value":
         """Combine all lanes, a power of two of them, into one scalar."""
         rest = self

@@ -7,13 +7,21 @@ and the input's layout are all data, and steps whose weights are zero are simply
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from goldnn.native.ir import Pointer, Value
+from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.output import Output, Stage
 from goldnn.native.targets import Dot, Target
+
+ABSENT = np.float32(-0.0)
+"""In place of a float weight: this input does not reach this output. A plain zero would turn infinity into NaN."""
+
+
+def is_absent(weights: Any) -> Any:
+    return weights.view(np.int32) == ABSENT.view(np.int32)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,8 @@ class Gemm:
     stage: Stage
     prefetches: bool = False
     """While a unit's tiles share its weights, the next ones are fetched, `fetch_step` bytes with every step."""
+    masks: bool = False
+    """Some weights are ABSENT, as where one vector holds the outputs of several groups."""
 
     @property
     def channels(self) -> int:
@@ -98,7 +108,9 @@ def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list
             ws[v] = (row + v * g.vector_bytes).load(dot.weights, lanes * dot.depth)
         if p not in xs:
             xs[p] = (inputs + p * g.input_stride).load(cluster).splat(lanes // g.split).view(dot.inputs)
-        sums[v * g.pixels + p] = g.target.dot(sums[v * g.pixels + p], xs[p], ws[v])
+        before = sums[v * g.pixels + p]
+        after = g.target.dot(before, xs[p], ws[v])
+        sums[v * g.pixels + p] = untyped(np.where(is_absent(ws[v]), before, after)) if g.masks else after
     return sums
 
 

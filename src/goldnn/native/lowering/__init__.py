@@ -34,13 +34,22 @@ LOWERINGS: dict[str, Callable[[Plan, Node], None]] = {
 }
 
 
+def _lowering_for(node: Node) -> Callable[[Plan, Node], None]:
+    if node.op in LOWERINGS:
+        return LOWERINGS[node.op]
+    if OPERATORS[node.op].elementwise:
+        return elementwise.elementwise
+    decline_unless(OPERATORS[node.op].moves, "it has no kernel")
+    return movement.move
+
+
 def lower(plan: Plan, node: Node) -> None:
     decline_unless(node.proven, "its shapes depend on data")
     sizes = [tensor.size for tensor in (*node.outputs, *node.operands) if tensor.size or tensor.value is None]
     decline_unless(min(sizes) > 0, "a tensor is empty")
     decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
     decline_unless(all(t.dtype.itemsize <= 8 for t in (*node.operands, *node.outputs)), "an element has over 64 bits")
-    decline_unless(node.op in LOWERINGS or OPERATORS[node.op].moves, "it has no kernel")
+    lowering = _lowering_for(node)
     plan.node = node
     with blaming(node):
-        LOWERINGS.get(node.op, movement.move)(plan, node)
+        lowering(plan, node)

@@ -9,6 +9,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
+from goldnn.native.kernels.gemm import ABSENT
 from goldnn.native.layout import Layout
 from goldnn.native.lowering import winograd
 from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
@@ -136,7 +137,7 @@ def transpose_conv(plan: Plan, node: Node) -> None:
         corner = (0, *(cell + before for (cell, _), (before, _) in zip(firsts, pads, strict=True)))
         taps = -_grid(padded[1:], own.shape[1:-1], (1,) * len(size))
         if not taps.size:  # nothing but the bias reaches this phase
-            own, taps = np.zeros((layer.channels, own.shape[-1]), own.dtype), np.zeros(1, np.int64)
+            own, taps = np.full((layer.channels, own.shape[-1]), ABSENT, own.dtype), np.zeros(1, np.int64)
         row_counts = (full[0], *counts[:-1], 1)
         inputs = _grid(padded, row_counts, (1,) * len(full), corner)
         rows = Rows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])

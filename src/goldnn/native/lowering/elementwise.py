@@ -67,12 +67,8 @@ def _formula_kernel(
 ) -> Kernel:
     def formula(*stored: Value) -> Value:
         values = {t: encoding.decode(x, t.dtype) for (t, encoding), x in zip(operands.items(), stored, strict=True)}
-        value = traced(compute, group, values)
+        value = traced(compute, group, values, stored[0].function)
         decline_unless(isinstance(value, Value), "its result does not depend on its operands")
-        decline_unless(
-            group.outputs[0].dtype == np.float32 or not value.function.approximates,
-            "it needs more than float32 precision",
-        )
         encoded: Value = result.encode(value)
         return encoded
 

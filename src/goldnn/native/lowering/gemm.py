@@ -160,7 +160,7 @@ class Product:
         )
         # Weights that each thread meets only once or twice come from far away.
         is_streamed = gemm.pixels > 1 and weight_bytes > L1_BYTES and len(edges) <= 2 * plan.threads + 1
-        gemm = replace(gemm, prefetches=is_streamed)
+        gemm = replace(gemm, prefetches=is_streamed, masks=packed.masks)
         inputs = np.add.outer(rows.inputs, columns * rows.input_step).reshape(-1, 1) * src.block
         results = np.add.outer(rows.results, columns * rows.result_step).reshape(-1, 1) * dst.block
         plan.add(

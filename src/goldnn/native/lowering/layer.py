@@ -65,6 +65,7 @@ def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: boo
     taps = np.zeros((channels, 0), weights.dtype) if late_weights else np.moveaxis(weights.data, channel_axis, 0)
     if all(tensor.dtype == np.float32 for tensor in (x, weights, bias or x, out)):
         finish = Finish.unscaled(out.dtype, start, node.attributes.get("clamp", NO_CLAMP))
+        taps = taps + np.float32(0)  # turns -0 into +0, since the kernel takes -0 for an absent weight
         return Layer(FLOATS, channels, taps, Encoding(x.dtype), np.zeros((), np.float32), finish)
 
     decline_unless(is_integer(x, weights, bias, out), "it is neither all quantized nor all float32")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.native.kernels.gemm import Gemm
+from goldnn.native.kernels.gemm import ABSENT, Gemm, is_absent
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.layer import Layer
@@ -25,6 +25,8 @@ class Packed(NamedTuple):
     """Each step's offset from the input pixel, in elements."""
     counts: Array
     """The number of steps, as [tile][section]."""
+    masks: bool = False
+    """Whether any weight is ABSENT."""
 
 
 def clusters(offsets: Array, depth: int) -> tuple[Array, Array]:
@@ -65,7 +67,7 @@ def _bands(weights: Array, offsets: Array, firsts: Array, width: int) -> Iterato
     for first in firsts.tolist():
         own = weights[first : first + width]
         group = (first + np.arange(len(own))) // (outputs * each // offsets.shape[1])
-        spread = np.zeros((len(own), sections, taps, group[-1] - group[0] + 1, each), own.dtype)
+        spread = np.full((len(own), sections, taps, group[-1] - group[0] + 1, each), ABSENT, own.dtype)
         spread[np.arange(len(own)), :, :, group - group[0]] = own
         read = offsets[:, group[0] * each : (group[-1] + 1) * each]
         yield spread.reshape(len(own), sections, -1), read.reshape(-1), np.zeros(1, np.int64)
@@ -79,7 +81,9 @@ def pack(plan: Plan, layer: Layer, gemm: Gemm, weights: Array, offsets: Array, s
     bands = _bands(weights, offsets, firsts, gemm.channels)
     fields = zip(*(_pack(layer, gemm, own, read, shifts, tiles) for own, read, tiles in bands), strict=True)
     rows, steps, counts = map(np.concatenate, fields)
-    return Packed(plan.constant(rows), steps, counts)
+    return Packed(
+        plan.constant(rows), steps, counts, layer.dot == FLOATS and bool(is_absent(np.ascontiguousarray(rows)).any())
+    )
 
 
 def pack_on_every_run(

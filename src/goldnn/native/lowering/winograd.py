@@ -10,7 +10,7 @@ from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer
 from goldnn.native.lowering.stages import Finish
 from goldnn.native.lowering.tiles import L2_BYTES, chunks, covering
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import Buffer, Placed, Plan
 from goldnn.native.targets import FLOATS
 from goldnn.ops.window import Window
 
@@ -36,6 +36,21 @@ def suits(plan: Plan, layer: Layer, window: Window, images: int, channels: int) 
     return layer.blank.itemsize == 1 and layer.dot.inputs == np.int16 and fits
 
 
+def _direct_arguments(plan: Plan, layer: Layer, src: Placed) -> dict[str, int | Buffer]:
+    """What the output kernel needs to compute a tile without the transforms."""
+    lanes, layout = plan.target.lanes, src.layout
+    taps = np.add.outer(np.arange(3) * layout.shape[2], np.arange(3)) * layout.block
+    offsets = np.add.outer(taps, layout.channel_offsets()).reshape(-1) * layout.itemsize
+    weights = np.pad(layer.weights.reshape(layer.channels, -1), [(0, -layer.channels % lanes), (0, 0)])
+    return {
+        "image": src.buffer,
+        "image_pitch": layout.shape[2] * layout.pixel_bytes,
+        "weights": plan.constant(weights.reshape(-1, lanes, len(offsets)).mT),
+        "steps": plan.table(offsets),
+        "step_count": len(offsets),
+    }
+
+
 def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
     """`src` is padded, and both are blocked by a vector's lanes."""
     target, lanes, dot = plan.target, plan.target.lanes, layer.dot
@@ -50,7 +65,7 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
 
     taps = layer.weights.astype(float if dot == FLOATS else np.int16).transpose(1, 2, 0, 3)
     weights = np.array(on_both_axes(of_weights, taps))
-    weights = (weights / 4).astype(np.float32) if dot == FLOATS else weights
+    weights = (weights / 4).astype(np.float32) + np.float32(0) if dot == FLOATS else weights
     raw = Finish.unscaled(dot.sums, np.zeros(layer.channels, np.int8))
     inner = replace(layer, input=Encoding(dot.inputs), blank=np.zeros(()), finish=raw)
     spacing = band | 1  # so that the 16 planes do not compete for cache sets
@@ -62,6 +77,7 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
     multiply, plan.steps[mark:] = plan.steps[mark:], []  # the same steps serve every band
     tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.finish.limits)
     first, stop = chunks(band, -(-band // plan.threads), plan.threads)
+    direct = _direct_arguments(plan, layer, src) if dot == FLOATS else {}
     transforms = [
         (input_kernel(dot.inputs, lanes), src, factors, src.layout, factors.layout, inputs),
         (output_kernel(target, layer.finish.stage, dot.sums), products, dst, dst.layout, products.layout, results),
@@ -78,10 +94,12 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
                 dst=result.buffer,
                 pitch=image.shape[2] * image.pixel_bytes,
                 spacing=spacing * transformed.pixel_bytes,
-                units=plan.table(first, stop, *offsets_of_blocks, blocks * layer.finish.stage.table_bytes(lanes)),
+                units=plan.table(first, stop, *offsets_of_blocks, blocks),
                 tiles=plan.table(offsets[start : start + band]),
                 tables=tables,
                 limits=limits,
+                image_tiles=plan.table(inputs[start : start + band]),
+                **direct,
             )
             if result is factors:
                 plan.steps.extend(multiply)

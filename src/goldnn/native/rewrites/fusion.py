@@ -25,7 +25,7 @@ def group(op: str, nodes: Sequence[Node]) -> Node:
 
 def variables(node: Node) -> list[Tensor]:
     """The operands that are not single constant numbers."""
-    return [tensor for tensor in node.operands if tensor.value is None or tensor.size != 1]
+    return [tensor for tensor in dict.fromkeys(node.operands) if tensor.value is None or tensor.size != 1]
 
 
 def is_byte(tensor: Tensor) -> bool:

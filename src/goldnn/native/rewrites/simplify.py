@@ -22,7 +22,9 @@ def separate_results(graph: Graph) -> Graph:
         return nodes[-1].outputs[0]
 
     outputs = [*map(own, graph.outputs)]
-    return replace(graph, outputs=outputs, state=[replace(s, write=own(s.write)) for s in graph.state], nodes=nodes)
+    states = [replace(state, write=own(state.write)) for state in graph.state]
+    observed = [*map(own, graph.observed)]
+    return replace(graph, outputs=outputs, state=states, observed=observed, nodes=nodes)
 
 
 def expand_compositions(graph: Graph) -> Graph:

@@ -64,7 +64,7 @@ class _Sinker:
         inner = out.shaped(tuple(out.shape[axis] for axis in inverse))
         moved = node.rewired({tensor: untransposed(tensor) for tensor in node.operands} | {out: inner})
         if node.op == "concat":
-            moved.attributes = {"axis": order[node.attributes["axis"]]}
+            moved.attributes = {**node.attributes, "axis": order[node.attributes["axis"]]}
         self.nodes.append(moved)
         self._transpose(node, inner, order)
         return True
