@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array, Profile
+from goldnn.buffers import is_raw
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike
 from goldnn.graph import Graph, HasGraph, Quantization, Shape, Signature, Tensor
@@ -61,6 +62,8 @@ class Port:
 
     def dequantize(self, q: ArrayLike) -> Array:
         """The real numbers that stored values stand for."""
+        if is_raw(q) and self.dtype.itemsize > 1:
+            raise InputError(f"bytes are not stored values of {self}", fix=f"use np.frombuffer(q, '{self.dtype}')")
         stored = np.asarray(q)
         if self.tensor.is_quantized and stored.dtype != self.dtype and stored.size:
             low, high = self.tensor.limits

@@ -1,7 +1,11 @@
 """The model-building calls, and the rules for operands and graphs."""
 
+import array
+import struct
+
 import numpy as np
 import pytest
+from byte_buffers import READABLE
 from nnapi_models import Draft
 
 import goldnn
@@ -112,6 +116,27 @@ def test_values_may_be_arrays_bytes_or_lists(value):
     assert goldnn.Session(plus_constant(value)).run(np.int32([10]))[0].tolist() == [[11, 12], [13, 14]]
 
 
+@pytest.mark.parametrize("kind", READABLE)
+def test_any_buffer_of_bytes_is_raw_memory(kind):
+    model = plus_constant(READABLE[kind](struct.pack("4i", 70000, -1, 2, 3)))
+    assert goldnn.Session(model).run(np.int32([0]))[0].tolist() == [[70000, -1], [2, 3]]
+
+
+@pytest.mark.parametrize("kind", READABLE)
+def test_scales_may_be_raw_memory(kind):
+    draft = Draft()
+    weights = draft.constant("TENSOR_QUANT8_SYMM_PER_CHANNEL", [4, 4])
+    draft.model.set_operand_symm_per_channel_quant_params(weights.index, 0, READABLE[kind](struct.pack("2f", 0.5, 3)))
+    model = draft.finish(draft.apply("DEQUANTIZE", weights, out=draft.operand(FLOAT, [2])))
+    assert goldnn.Session(model).run()[0].tolist() == [2, 12]
+
+
+def test_a_port_does_not_take_bytes_for_wider_values():
+    port = goldnn.Session(plus_constant(MATRIX)).outputs[0]
+    with pytest.raises(goldnn.InputError, match="frombuffer"):
+        port.dequantize(bytearray(MATRIX.tobytes()))
+
+
 def test_a_value_is_copied():
     value = MATRIX.copy()
     model = plus_constant(value)
@@ -128,6 +153,8 @@ def test_a_value_is_copied():
         ((FLOAT, [2]), [1, 2, 3], r"its shape is \[2\], but its value's is \[3\]"),
         ((FLOAT, [2, 3]), np.zeros((3, 2), np.float32), r"its value's is \[3, 2\]"),
         ((FLOAT, [2]), np.zeros(2), "holds float32, not float64"),
+        ((FLOAT, [2]), memoryview(np.int32([1, 2])), "holds float32, not int32"),
+        ((FLOAT, [2]), array.array("B", [1, 2]), "has 2 bytes"),
         ((FLOAT, [0]), [1], "needs a known shape"),
         ((FLOAT,), bytes(4), "needs a known shape"),
         ((FLOAT, [3]), [[1], [2, 3]], "rows of different lengths"),

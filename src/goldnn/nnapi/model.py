@@ -11,7 +11,7 @@ from goldnn.errors import Error, ModelError
 from goldnn.graph import Graph, Origin
 from goldnn.nnapi.codes import OperandCode, OperationCode
 from goldnn.nnapi.lowering import lower
-from goldnn.nnapi.operand import Operand, Value
+from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.operation import Call
 from goldnn.nnapi.signatures import match
 from goldnn.nnapi.wiring import run_order
@@ -50,7 +50,7 @@ class Model:
         self._operands.append(operand)
         return index
 
-    def set_operand_value(self, index: int, value: Value | None) -> None:
+    def set_operand_value(self, index: int, value: ArrayLike | None) -> None:
         """Make it a constant, from bytes, an array of its dtype or Python's numbers. None omits an optional operand."""
         operand = self._operand(index)
         with _Change(self, operand):

@@ -2,20 +2,18 @@
 
 import math
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
+from goldnn.buffers import as_array, is_raw
 from goldnn.errors import ModelError
 from goldnn.graph import Graph, Quantization, Shape, Tensor
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.ops.registry import require
 from goldnn.ops.values import as_stored
-
-Value: TypeAlias = ArrayLike | bytes | bytearray | memoryview
 
 MAX_BYTES = 2**32 - 1
 _FLOAT32 = np.finfo(np.float32)
@@ -84,6 +82,8 @@ class Operand:
     def set_channel_scales(self, axis: int, scales: ArrayLike) -> None:
         require(self.type is Type.TENSOR_QUANT8_SYMM_PER_CHANNEL, f"{self.type.name} takes no per-channel scales")
         require(0 <= axis < len(self.dimensions), f"it has no dimension {axis}: its rank is {len(self.dimensions)}")
+        if is_raw(scales):
+            scales = np.frombuffer(np.ascontiguousarray(as_array(scales)), np.float32)
         with np.errstate(over="ignore"):
             quantization = Quantization(scales, 0, axis)
         count, channels = quantization.scales.size, self.dimensions[axis]
@@ -94,7 +94,7 @@ class Operand:
             )
         self.per_channel = quantization
 
-    def set_value(self, value: Value | None) -> None:
+    def set_value(self, value: ArrayLike | None) -> None:
         require(self.type is not Type.MODEL, "it refers to a model", fix="use set_operand_value_from_model")
         elements = None if value is None else self._elements(value)
         has_shape = self.dims == self.dimensions
@@ -108,18 +108,19 @@ class Operand:
         self.value, self.omitted = elements.reshape(self.dimensions), False
         self.value.flags.writeable = False
 
-    def _elements(self, value: Value) -> Array:
+    def _elements(self, value: ArrayLike) -> Array:
         """A private copy. Arrays are never cast, and Python's numbers only if they fit."""
         dtype = self.type.dtype
-        if isinstance(value, bytes | bytearray | memoryview):
-            raw, needed = bytes(value), math.prod(self.dimensions) * dtype.itemsize
+        array = as_array(value)
+        if array is not None and is_raw(value):
+            raw, needed = array.tobytes(), math.prod(self.dimensions) * dtype.itemsize
             if len(raw) % dtype.itemsize or (needed and self.dims is not None and len(raw) != needed):
                 raise ModelError(f"its value has {len(raw)} bytes, where its type and shape need {needed}")
             return np.frombuffer(raw, np.uint8).astype(bool) if dtype.kind == "b" else np.frombuffer(raw, dtype)
-        if isinstance(value, np.ndarray | np.generic):
-            if value.dtype != dtype:
-                raise ModelError(f"{self.type.name} holds {dtype}, not {value.dtype}", fix="nothing is cast silently")
-            return np.array(value, order="C")
+        if array is not None:
+            if array.dtype != dtype:
+                raise ModelError(f"{self.type.name} holds {dtype}, not {array.dtype}", fix="nothing is cast silently")
+            return np.array(array, order="C")
         try:
             given = np.array(value)
         except ValueError as error:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.buffers import as_array, is_raw
 from goldnn.errors import InputError
 from goldnn.graph import Tensor
 from goldnn.ops.values import as_stored
@@ -25,16 +26,41 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _typed(data: object, tensor: Tensor) -> Array:
-    array = np.asarray(data)
-    # A BOOL8 is a byte, which C++ keeps in a vector of uint8_t or char.
-    if array.dtype != tensor.dtype and not (tensor.dtype == bool and array.dtype.itemsize == 1):
-        quantizable = tensor.is_quantized and array.dtype.kind == "f"
+def _reinterpreted(raw: Array, tensor: Tensor) -> Array:
+    """Bytes as the elements that C++ would find at their address."""
+    if tensor.bits:
         raise InputError(
-            f"the data must be {tensor.dtype}, not {array.dtype}",
-            fix="vx.utils.Float32ToDtype converts real values" if quantizable else "nothing is cast silently",
+            f"bytes do not say whether they hold one {tensor.type_name} each, or two",
+            fix=f"give a NumPy array of {tensor.dtype} with one in each element",
         )
-    return array
+    size = tensor.dtype.itemsize
+    if raw.size < tensor.size * size:
+        raise InputError(
+            f"the data has {raw.size} bytes, where {tensor.size} elements of {tensor.dtype} take {tensor.size * size}",
+            fix="bytes are raw memory; give values as an array or a list",
+        )
+    if size > 1 and not raw.flags.c_contiguous:
+        raise InputError(f"the bytes are not contiguous, so they are no {tensor.dtype} elements")
+    # A BOOL8 stays a byte, to be checked for 0 or 1.
+    return raw if tensor.dtype == bool else raw[: raw.size - raw.size % size].view(tensor.dtype)
+
+
+def _viewed(data: object, tensor: Tensor) -> Array | None:
+    """The memory of `data` as elements of the tensor's type. None if it has none, as a list."""
+    array = as_array(data)
+    if array is None:
+        return None
+    if is_raw(data):
+        return _reinterpreted(array, tensor)
+    # A BOOL8 is a byte, which C++ keeps in a vector of uint8_t or char.
+    if array.dtype == tensor.dtype or (tensor.dtype == bool and array.dtype.itemsize == 1):
+        return array
+    fix = "nothing is cast silently"
+    if tensor.is_quantized and array.dtype.kind == "f":
+        fix = "vx.utils.Float32ToDtype converts real values"
+    elif array.dtype == np.uint8:
+        fix = "if these bytes are raw memory, give a flat memoryview of them"
+    raise InputError(f"the data must be {tensor.dtype}, not {array.dtype}", fix)
 
 
 def _listed(data: object) -> Array:
@@ -51,8 +77,8 @@ def _listed(data: object) -> Array:
 
 def elements(data: object, tensor: Tensor) -> Array:
     """A copy of the data in the tensor's type and shape."""
-    is_array = isinstance(data, np.ndarray | np.generic)
-    given = leading(_typed(data, tensor) if is_array else _listed(data), tensor)
+    array = _viewed(data, tensor)
+    given = leading(_listed(data) if array is None else array, tensor)
     if given.dtype == tensor.dtype and not tensor.bits:
         return given.copy()
     stored, misfits = as_stored(given, tensor)
@@ -62,7 +88,14 @@ def elements(data: object, tensor: Tensor) -> Array:
 
 
 def memory(buffer: object, tensor: Tensor) -> Array:
-    """A view of the user's array, through which the tensor's elements are read and written."""
-    if not isinstance(buffer, np.ndarray) or not buffer.flags.writeable:
-        raise InputError(f"the buffer must be a writable NumPy array of {tensor.dtype}")
-    return leading(_typed(buffer, tensor), tensor)
+    """A view of the user's buffer, through which the tensor's elements are read and written."""
+    array = _viewed(buffer, tensor)
+    if array is None or not array.flags.writeable:
+        raise InputError(f"the buffer must be a writable array of {tensor.dtype}, or writable bytes")
+    return leading(array, tensor)
+
+
+def is_one_element(data: object, tensor: Tensor) -> bool:
+    array = as_array(data)
+    count = _listed(data).size if array is None else array.size
+    return count == (tensor.dtype.itemsize if is_raw(data) else 1)

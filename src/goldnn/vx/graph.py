@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from goldnn import graph as core
 from goldnn.arithmetic import Array, Profile
+from goldnn.buffers import Buffer
 from goldnn.errors import InputError, UnsupportedError
 from goldnn.graph.limits import MAX_NODES
 from goldnn.session import Engine, Session, Trace
@@ -66,8 +67,8 @@ class Graph:
         self.changed()
         return tensor
 
-    def CreateIOTensor(self, spec: TensorSpec, data: Array | None = None) -> Tensor:
-        """An input or output whose memory is the array `data` itself."""
+    def CreateIOTensor(self, spec: TensorSpec, data: Buffer | None = None) -> Tensor:
+        """An input or output whose memory is the buffer `data` itself."""
         tensor = Tensor(self, checked("spec", TensorSpec, spec), len(self.tensors))
         tensor.SwapHandle(tensor.map() if data is None else data)
         self.tensors.append(tensor)

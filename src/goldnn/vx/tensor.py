@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from goldnn import files
 from goldnn import graph as core
 from goldnn.arithmetic import Array
+from goldnn.buffers import Buffer
 from goldnn.errors import Error, InputError
 from goldnn.ops.values import real
 from goldnn.passes import validate
@@ -82,7 +83,7 @@ class Tensor:
         self.graph.changed()
 
     def CopyDataToTensor(self, data: ArrayLike, size_in_bytes: int = 0) -> bool:
-        """Copy an array of the tensor's type, or a list of values that fit it. `size_in_bytes` is ignored."""
+        """Copy raw bytes, an array of the tensor's type, or a list of values that fit. `size_in_bytes` is ignored."""
         with self._named():
             self._require_storage()
             self.store(elements(data, self.typed))
@@ -93,8 +94,8 @@ class Tensor:
     @overload
     def CopyDataFromTensor(self) -> Array: ...
     @overload
-    def CopyDataFromTensor(self, data: Array | list[Any]) -> bool: ...
-    def CopyDataFromTensor(self, data: Array | list[Any] | None = None) -> Array | bool:
+    def CopyDataFromTensor(self, data: Buffer | list[Any]) -> bool: ...
+    def CopyDataFromTensor(self, data: Buffer | list[Any] | None = None) -> Array | bool:
         """Return a new array in the reversed shape, or else fill the start of `data` and return True."""
         held = self.graph.traced(self) if self.is_transient else self.load()
         if data is None:
@@ -132,8 +133,8 @@ class Tensor:
     def unmap(self) -> None:
         """There is no device to hand the memory back to, so the array from `map` stays valid."""
 
-    def SwapHandle(self, new: "Array | Tensor", is_new_ptr_malloc_by_ovxlib: bool = False) -> bool:
-        """Use the array `new` as this tensor's memory from now on, or exchange memories with another tensor."""
+    def SwapHandle(self, new: "Buffer | Tensor", is_new_ptr_malloc_by_ovxlib: bool = False) -> bool:
+        """Use the buffer `new` as this tensor's memory from now on, or exchange memories with another tensor."""
         if isinstance(new, Tensor):
             mine, theirs = self.map(), new.map()
             if (mine.dtype, mine.shape) != (theirs.dtype, theirs.shape):

@@ -7,9 +7,10 @@ from numpy.typing import ArrayLike
 
 from goldnn import graph as core
 from goldnn.arithmetic import Array, Rule
+from goldnn.buffers import Buffer, as_array
 from goldnn.errors import InputError
 from goldnn.ops.values import real, store
-from goldnn.vx.elements import elements, memory
+from goldnn.vx.elements import elements, is_one_element, memory
 from goldnn.vx.lowering import FLOAT32, is_movable
 from goldnn.vx.tensor import Tensor
 
@@ -20,30 +21,32 @@ def _shape(tensor: Tensor) -> tuple[int, ...]:
     return tensor.typed.shape
 
 
-def _returned(values: Array, buffer: Array | None) -> Array | bool:
+def _returned(values: Array, like: core.Tensor, buffer: Buffer | None) -> Array | bool:
     if buffer is None:
         return values
-    memory(buffer, core.Tensor.constant(values))[...] = values
+    memory(buffer, like.shaped(values.shape))[...] = values
     return True
 
 
 @overload
 def Float32ToDtype(tensor: Tensor, fval: ArrayLike) -> Array: ...
 @overload
-def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Array) -> bool: ...
-def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Array | None = None) -> Array | bool:
+def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Buffer) -> bool: ...
+def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Buffer | None = None) -> Array | bool:
     """Real values as the tensor stores them. Unlike the operations, it rounds to even before adding the zero point."""
-    is_float_array = isinstance(fval, np.ndarray) and fval.dtype.kind == "f"
-    values = elements(np.asarray(fval, np.float32) if is_float_array else fval, FLOAT32.shaped(_shape(tensor)))
-    return _returned(np.asarray(store(values, tensor.typed, rule=Rule("float32-even"))), tensorData)
+    array = as_array(fval)
+    if array is not None and array.dtype.kind == "f":
+        fval = array.astype(np.float32, copy=False)
+    values = elements(fval, FLOAT32.shaped(_shape(tensor)))
+    return _returned(np.asarray(store(values, tensor.typed, rule=Rule("float32-even"))), tensor.typed, tensorData)
 
 
 @overload
 def DtypeToFloat32(tensor: Tensor, tensorData: ArrayLike) -> Array: ...
 @overload
-def DtypeToFloat32(tensor: Tensor, tensorData: ArrayLike, data: Array) -> bool: ...
-def DtypeToFloat32(tensor: Tensor, tensorData: ArrayLike, data: Array | None = None) -> Array | bool:
+def DtypeToFloat32(tensor: Tensor, tensorData: ArrayLike, data: Buffer) -> bool: ...
+def DtypeToFloat32(tensor: Tensor, tensorData: ArrayLike, data: Buffer | None = None) -> Array | bool:
     """The real values of one stored element, as upstream, or of a whole tensor's."""
-    is_one = np.asarray(tensorData, object).size == 1 and is_movable(tensor.typed)
+    is_one = is_one_element(tensorData, tensor.typed) and is_movable(tensor.typed)
     stored = elements(tensorData, tensor.typed.shaped(() if is_one else _shape(tensor)))
-    return _returned(np.asarray(real(tensor.typed.holding(stored)), np.float32), data)
+    return _returned(np.asarray(real(tensor.typed.holding(stored)), np.float32), FLOAT32, data)
