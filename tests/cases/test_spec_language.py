@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 from spec_files import ADD, expanded, operands_of, saved
 
@@ -201,3 +202,55 @@ def test_a_mistake_names_its_file_and_line(tmp_path, old, new, place, cause):
         goldnn.load_spec(path)
     assert str(caught.value).startswith(f"{path}, {place}: ")
     assert cause in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "seven",
+    [
+        "math.sqrt(49)",
+        "np.sqrt(49)",
+        "numpy.sqrt(49)",
+        "copy.copy(7)",
+        "next(itertools.count(7))",
+        "collections.deque([7])[0]",
+        "random.choice([7])",
+        "(lambda: math.sqrt(49))()",
+    ],
+)
+def test_a_spec_finds_the_modules_that_androids_generator_leaves_around(tmp_path, seven):
+    record = expanded(tmp_path, ADD.replace("[1, 2, 7, 1]", f"[1, 2, {seven}, 1]"))["sum"]
+    assert operands_of(record)["a"].data.tolist() == [1, 2, 7, 1]
+
+
+NO_BOXES = """
+scores = Input("scores", "TENSOR_FLOAT32", "{1, 2}")
+boxes = Parameter("boxes", "TENSOR_FLOAT32", "{1, 8}", [0, 0, 4, 4, 1, 1, 5, 5])
+kept = [
+    Output("kept_scores", "TENSOR_FLOAT32", "{0}"),
+    Output("kept_boxes", "TENSOR_FLOAT32", "{0, 4}"),
+    Output("classes", "TENSOR_INT32", "{0}"),
+    Output("batches", "TENSOR_INT32", "{0}"),
+]
+threshold = 0.5
+Model().Operation("BOX_WITH_NMS_LIMIT", scores, boxes, [0], threshold, -1, 0, 0.5, 1.0, threshold).To(kept)
+Example({scores: [0.75, 0.25], **{output: [0] for output in kept}}).AddVariations("float16")
+"""
+
+
+def test_a_lone_zero_stands_for_the_values_of_an_empty_output(tmp_path):
+    cases = goldnn.load_spec(saved(tmp_path, NO_BOXES))
+    assert len(cases) == 8
+    for case in cases:
+        assert [array.shape for array in case.expected] == [(0,), (0, 4), (0,), (0,)]
+        assert not case.mismatches(goldnn.Session(case, engine="reference").run(*case.inputs))
+
+
+def test_an_empty_output_with_a_placeholder_is_still_compared(tmp_path):
+    case = goldnn.load_spec(saved(tmp_path, NO_BOXES))[0]
+    assert case.mismatches([np.float32([0]), np.zeros((1, 4), np.float32), np.int32([0]), np.int32([0])])
+
+
+@pytest.mark.parametrize("values", ["[1]", "[0, 0]"])
+def test_other_values_for_an_empty_output_are_a_mistake(tmp_path, values):
+    with pytest.raises(goldnn.ModelError, match=r"'kept_scores' has the shape \[0\], but"):
+        expanded(tmp_path, NO_BOXES.replace("output: [0]", f"output: {values}"))

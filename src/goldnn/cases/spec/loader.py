@@ -1,6 +1,12 @@
 """Executing a spec file. Nothing else in goldnn executes a user's file."""
 
+import collections
+import copy
+import itertools
+import math
+import os
 import random
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -49,6 +55,9 @@ LANGUAGE = (
     lifetimes.ParameterAsInputConverter,
 )
 
+# Android runs all specs among its generator's globals, so they find the modules that it or an earlier spec imported.
+MODULES = {module.__name__: module for module in (collections, copy, itertools, math, np, os, random, re, sys)}
+
 
 def load_spec(path: PathLike) -> list[Case]:
     """Execute a spec file, which is a Python program, and give its examples with all their variations."""
@@ -58,7 +67,10 @@ def load_spec(path: PathLike) -> list[Case]:
 def read_spec(path: PathLike, seed: int = 0, *, needs_outputs: bool = True) -> list[Record]:
     """A spec file's examples as records. Unless `needs_outputs`, they come without expected outputs."""
     source, scope = read_text(path), Scope(str(path))
-    namespace = {word.__name__: word for word in LANGUAGE} | {
+    namespace = {
+        **{word.__name__: word for word in LANGUAGE},
+        **MODULES,
+        "np": np,
         "Configuration": scope.configuration,
         "__name__": "__main__",
         "__file__": scope.filename,

@@ -4,6 +4,7 @@ import math
 from functools import total_ordering
 from typing import Any, ClassVar, Self
 
+from goldnn.arithmetic import Array
 from goldnn.cases.android import record
 from goldnn.cases.spec.scope import SCOPE
 from goldnn.cases.spec.types import SymmPerChannelQuantParams, held, parse_type
@@ -37,10 +38,16 @@ class Operand:
             data = None if values is None else held(values, self.encoding.type)
         except Error as error:
             raise ModelError(f"the operand {self.name!r}: {error.problem}", error.fix) from error
+        if data is not None and self._is_placeholder(data):
+            data = data[:0]
         omitted = data is not None and not data.size and isinstance(self, Input)
         if must_fill and data is not None and data.size != math.prod(self.dims) and not omitted:
             raise ModelError(f"the operand {self.name!r} has the shape {list(self.dims)}, but {data.size} values")
         return self.encoding.applied_to(blank, data)
+
+    def _is_placeholder(self, data: Array) -> bool:
+        """Android 10 writes the expected values of an empty output as `[0]`."""
+        return isinstance(self, Output) and 0 in self.dims and data.size == 1 and data[0] == 0
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Operand) and self.name == other.name
