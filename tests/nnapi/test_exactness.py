@@ -7,14 +7,17 @@ out, because that sort is not stable.
 
 import math
 import random
+import re
 import zlib
 
 import numpy as np
 import pytest
+from manual import Page
 from nnapi_models import small_records
 
 import goldnn
 from goldnn.cases.android.record import DTYPES
+from goldnn.nnapi import OperationCode
 
 CHECKSUMS = {
     "ADD": 0xDAECCC5D,
@@ -131,3 +134,12 @@ def checksum(outputs):
 def test_random_quantized_models_give_androids_bytes(shared, name, engine):
     outputs = (goldnn.Session(record, engine=engine).run(*record.main.feed) for record in models(shared, name))
     assert checksum(outputs) == CHECKSUMS[name]
+
+
+def test_the_manual_claims_these_checksums_and_no_more():
+    manual = " ".join(Page("arithmetic.md").text.split())
+    count, listed = re.search(r"The (\d+) operations are: (.*?)\.", manual).groups()
+    assert re.findall(r"`(\w+)`", listed) == list(CHECKSUMS)
+    assert {count, *re.findall(r"(\d+) (?:CRC-32 )?checksums", manual)} == {str(len(CHECKSUMS))}
+    assert f"{MODELS_EACH} models of one operation" in manual
+    assert f"the other {len(OperationCode) - len(CHECKSUMS)} operations" in manual
