@@ -10,7 +10,7 @@ from goldnn.diagnose.layers import LAYER_OPERATORS, holding, in_doubles
 from goldnn.diagnose.replay import Values, run_nodes
 from goldnn.diagnose.steps import Wiring
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Graph, Node, Origin, Tensor
+from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops.values import NO_CLAMP, clamp_bounds, real, store
 
 _LARGEST_STRUCTURAL_CONSTANT = 32
@@ -45,7 +45,7 @@ def _folded(graph: Graph, profile: Profile) -> Graph:
 
 def _anonymous(graph: Graph) -> Graph:
     copy = graph.rewired({tensor: replace(tensor, name=f"t{n}") for n, tensor in enumerate(graph.tensors)})
-    nodes = [replace(node, origin=node.origin and Origin(node.origin.index, node.origin.kind)) for node in copy.nodes]
+    nodes = [replace(node, origin=node.origin and replace(node.origin, name="")) for node in copy.nodes]
     state = [replace(entry, name=f"state{n}") for n, entry in enumerate(copy.state)]
     return replace(copy, name="", nodes=nodes, state=state)
 

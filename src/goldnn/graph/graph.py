@@ -15,6 +15,8 @@ class Origin:
     index: int
     kind: str
     name: str = ""
+    version: int | None = None
+    """The version of its kind that the model's file asks for."""
 
     def __str__(self) -> str:
         return (

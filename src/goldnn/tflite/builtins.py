@@ -96,7 +96,7 @@ add_rows(
     Row("DEPTHWISE_CONV_2D", "depthwise_conv", "DepthwiseConv2DOptions", _CONV, derived=_depth_multiplier),
     Row("CONV_3D_TRANSPOSE", "transpose_conv", "Conv3DOptions", _WINDOW_3D, order=(2, 1, 3, 0), suits=_is_3d),
     Row("TRANSPOSE_CONV", "transpose_conv", "TransposeConvOptions", _WINDOW, order=(2, 1, 3, 0), derived=_bias_type),
-    Row("FULLY_CONNECTED", "dense", "FullyConnectedOptions", _DENSE, derived=_bias_type),
+    Row("FULLY_CONNECTED", "dense", "FullyConnectedOptions", _DENSE, least_inputs=3, derived=_bias_type),
     Row("BATCH_MATMUL", "matmul", "BatchMatMulOptions", _MATMUL),
     Row("AVERAGE_POOL_2D", "average_pool", "Pool2DOptions", _POOL),
     Row("MAX_POOL_2D", "max_pool", "Pool2DOptions", _POOL),

@@ -47,7 +47,7 @@ def operator_details(reader: Reader) -> list[Details]:
         described.append(
             {
                 "index": position,
-                "op_name": reader.model.kinds[table["opcode_index"]][0],
+                "op_name": reader.model.codes[table["opcode_index"]].kind,
                 "inputs": np.array(inputs, np.int32),
                 "outputs": np.array(outputs, np.int32),
                 "operand_types": [_element_type(reader, index) for index in inputs if index >= 0],

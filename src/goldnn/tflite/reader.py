@@ -17,7 +17,7 @@ from goldnn.ops.custom import custom_op
 from goldnn.ops.registry import require
 from goldnn.tflite.dynamic_range import inputs_as_read
 from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
-from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, Options
+from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, OperatorCode, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
 
 COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
@@ -49,7 +49,7 @@ class ModelFile:
             raise UnsupportedError(
                 "its weights are compressed for tflite-micro", "bring the file from before that step"
             )
-        self.kinds = [*map(_kind, root.tables("operator_codes", "OperatorCode"))]
+        self.codes = [*map(_operator_code, root.tables("operator_codes", "OperatorCode"))]
         self.buffers = [read_buffer(self.file, buffer) for buffer in root.tables("buffers", "Buffer")]
         self.subgraphs = root.tables("subgraphs", "SubGraph")
         self.variables: dict[str, Tensor] = {}
@@ -128,12 +128,12 @@ def _read_file(path: object) -> bytes:
     return files.read_bytes(location)
 
 
-def _kind(code: Table) -> tuple[str, bool]:
-    """An operator's name, and whether it is a custom one."""
+def _operator_code(code: Table) -> OperatorCode:
     # Old files set only the narrow field, which the schema package always prefers.
     number = max(code["builtin_code"], code["deprecated_builtin_code"])
     name = names("BuiltinOperator").get(number) or NEWER_BUILTINS.get(number, f"built-in {number}")
-    return (code.text("custom_code"), True) if name == "CUSTOM" else (name, False)
+    is_custom = name == "CUSTOM"
+    return OperatorCode(code.text("custom_code") if is_custom else name, is_custom, code["version"])
 
 
 def _options(operator: Table, name: str | None) -> Options:
@@ -237,7 +237,7 @@ class Reader(Builder):
         return tensor
 
     def _translate(self, position: int, table: Table) -> None:
-        kind, is_custom = pick(self.model.kinds, table["opcode_index"], "operator code")
+        kind, is_custom, version = pick(self.model.codes, table["opcode_index"], "operator code")
         if kind in COMPILED_FOR:
             raise UnsupportedError(f"it was compiled for {COMPILED_FOR[kind]}", "bring the file from before that step")
         indexes = table.integers("inputs")
@@ -253,7 +253,7 @@ class Reader(Builder):
             stored = self.model.file.array(start, size, np.uint8) if start > 1 else table.array("custom_options", "u1")
             self.model.file.spend(stored.size)
             operation.custom_options = stored.tobytes()
-        origin = self.origin = Origin(position, kind, operation.outputs[0].name if operation.outputs else "")
+        origin = self.origin = Origin(position, kind, operation.outputs[0].name if operation.outputs else "", version)
         count = len(self.nodes)
         try:
             self._add(operation, table)

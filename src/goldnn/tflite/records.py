@@ -10,13 +10,12 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.tflite.flat import Record, number, serialize
 from goldnn.tflite.shapes import usual_shape
-from goldnn.tflite.table import OPTIONS_TABLES, VECTOR_OPTIONS, Operation
+from goldnn.tflite.table import OPTIONS_TABLES, VECTOR_OPTIONS, Operation, OperatorCode
 from goldnn.tflite.tensors import stored_bytes, tensor_record
+from goldnn.tflite.versions import needed_version
 
 MAX_INLINE_BYTES = 2**30
 """With more weights than this, they are stored after the flatbuffer, whose offsets have 31 bits."""
-
-_LEAST_VERSIONS = {"BROADCAST_TO": 2}
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Layout:
     """Numbers the tensors, buffers and operator codes of some subgraphs."""
 
     def __init__(self, subgraphs: Sequence[Subgraph], signatures: Mapping[str, EntryPoint]) -> None:
-        self._codes: dict[tuple[str, bool], int] = {}
+        self._codes: dict[OperatorCode, int] = {}
         self._buffers: dict[int, tuple[int, Tensor]] = {}
         self._numbers: dict[Tensor, int] = {}
         self._subgraphs: list[Record] = []
@@ -69,7 +68,7 @@ class Layout:
             "version": 3,
             "description": "goldnn",
             "buffers": [Record("Buffer", buffer) for buffer in [{}, *buffers]],
-            "operator_codes": [_operator_code(*code) for code in self._codes],
+            "operator_codes": [*map(_operator_code, self._codes)],
             "subgraphs": self._subgraphs,
             "signature_defs": self._signatures or None,
         }
@@ -103,7 +102,8 @@ class Layout:
         return np.array([-1 if tensor is None else self._numbers[tensor] for tensor in tensors], np.int32)
 
     def _operator(self, operation: Operation) -> Record:
-        code = (operation.kind, operation.custom_options is not None)
+        version = operation.version or needed_version(operation)
+        code = OperatorCode(operation.kind, operation.custom_options is not None, version)
         fields: dict[str, Any] = {
             "opcode_index": self._codes.setdefault(code, len(self._codes)),
             "inputs": self._indexes(operation.inputs),
@@ -129,12 +129,12 @@ class Layout:
         return Record("SignatureDef", fields)
 
 
-def _operator_code(kind: str, is_custom: bool) -> Record:
-    code = number("BuiltinOperator", "CUSTOM" if is_custom else kind)
+def _operator_code(code: OperatorCode) -> Record:
+    builtin = number("BuiltinOperator", "CUSTOM" if code.is_custom else code.kind)
     fields = {
-        "builtin_code": code,
-        "deprecated_builtin_code": min(code, 127),
-        "custom_code": kind if is_custom else None,
-        "version": _LEAST_VERSIONS.get(kind, 1),
+        "builtin_code": builtin,
+        "deprecated_builtin_code": min(builtin, 127),
+        "custom_code": code.kind if code.is_custom else None,
+        "version": code.version,
     }
     return Record("OperatorCode", fields)

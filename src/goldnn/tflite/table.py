@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Tensor
@@ -20,6 +20,14 @@ VECTOR_OPTIONS = {"new_shape": "<i4", "squeeze_dims": "<i4", "boundaries": "<f4"
 """The element type of each option that is a vector, and not a string."""
 
 
+class OperatorCode(NamedTuple):
+    """What a runtime finds an operator's kernel by."""
+
+    kind: str
+    is_custom: bool
+    version: int
+
+
 @dataclass(slots=True)
 class Operation:
     """An operator as the file has it."""
@@ -32,6 +40,8 @@ class Operation:
     intermediates: Sequence[Tensor] = ()
     custom_options: bytes | None = None
     """None for a built-in."""
+    version: int | None = None
+    """None for a new operation, which is written with the version that its features need."""
 
     def input(self, position: int) -> Tensor:
         tensor = self.optional(position)
@@ -127,6 +137,8 @@ class Row:
     """Attributes that the kind itself sets."""
     order: Sequence[int] | None = None
     """For each of the node's operands, its position among the built-in's inputs."""
+    least_inputs: int = 0
+    """Up to this count, omitted inputs are written as such, and not left off the end."""
     suits: Callable[[Node], object] = lambda _: True
     """Whether to write a node this way, where its attributes leave a choice."""
     derived: Callable[[Node], Options] = lambda _: {}
@@ -158,7 +170,7 @@ class Row:
         if self.order is not None:
             placed = dict(zip(self.order, inputs, strict=False))
             inputs = [placed.get(position) for position in range(len(self.order))]
-        while inputs and inputs[-1] is None:
+        while len(inputs) > self.least_inputs and inputs[-1] is None:
             inputs.pop()
         return Operation(self.kind, inputs, node.outputs, options | self.derived(node))
 

@@ -98,7 +98,7 @@ class Writer(Builder):
         """Whether every run has the usual shapes."""
         self._results = set(self.source.results)
         for node in self.source.nodes:
-            self.origin = node.origin
+            self.origin, count = node.origin, len(self.operations)
             try:
                 self._write(node)
             except Unknown:
@@ -106,6 +106,9 @@ class Writer(Builder):
             except Error as error:
                 error.at(node)
                 raise
+            for operation in self.operations[count:]:
+                if node.origin and operation.kind == node.origin.kind:
+                    operation.version = node.origin.version
         self._keep_state()
         for declared, tensor in zip(graph.inputs, self.source.inputs, strict=True):
             tensor.dims, tensor.nominal_shape = declared.dims, usual_shape(tensor)  # open sizes stay open
