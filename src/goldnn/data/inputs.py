@@ -11,6 +11,7 @@ from goldnn.arithmetic import Array
 from goldnn.data.arrays import read_archive, read_array
 from goldnn.data.image_names import is_image
 from goldnn.data.images import Preprocessing
+from goldnn.data.normalization import Numbers
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
 from goldnn.errors import Error, InputError
 from goldnn.files import PathLike, read_bytes
@@ -38,13 +39,13 @@ def read_inputs(
     arguments: Sequence[str] | None = None,
     *,
     seed: int = 0,
-    mean: str | None = None,
-    std: str | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
 ) -> list[Feed]:
     """Each argument is a file for the next input, or NAME=FILE. One .npz may hold all, and none means random data."""
     ports = session.inputs
     paths = _assign(ports, arguments) if arguments else []
-    if (mean or std) and not any(map(is_image, paths)):
+    if (mean is not None or std is not None) and not any(map(is_image, paths)):
         raise InputError("--mean and --std apply to images, and no input is one")
     if not arguments:
         arrays = random_inputs(ports, seed)
@@ -73,7 +74,9 @@ def _assign(ports: Sequence[Port], arguments: Sequence[str]) -> list[Path]:
     return [named[position] for position in range(len(ports))]
 
 
-def read_input(graph: Graph, port: Port, path: PathLike, mean: str | None = None, std: str | None = None) -> Feed:
+def read_input(
+    graph: Graph, port: Port, path: PathLike, mean: Numbers | None = None, std: Numbers | None = None
+) -> Feed:
     """Read one input of `graph` from an image, a .npy or .npz file, text, or else raw little-endian bytes."""
     path = Path(path)
     suffix = path.suffix.lower()

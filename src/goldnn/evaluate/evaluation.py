@@ -12,6 +12,7 @@ from goldnn.arithmetic.profiles import PROFILES
 from goldnn.backends import Device
 from goldnn.cores import usable_cores
 from goldnn.data import Preprocessing, read_labels
+from goldnn.data.normalization import Numbers
 from goldnn.errors import InputError
 from goldnn.evaluate.classes import Classes
 from goldnn.evaluate.datasets import Arrays, open_dataset
@@ -42,8 +43,8 @@ class Evaluation:
         offset: int = 0,
         against: Rival | None = None,
         scores: int = 0,
-        mean: str | None = None,
-        std: str | None = None,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
         quantize: bool = False,
     ) -> None:
         self.session = model if isinstance(model, Session) else Session(model, threads=1)
@@ -54,7 +55,8 @@ class Evaluation:
                 fix="give one line for each class; the samples' own labels go to --truth",
             ).at(labels)
         self.dataset = open_dataset(Path(data), Path(truth) if truth else None, self.classes)
-        if (mean or std) if isinstance(self.dataset, Arrays) else quantize:
+        normalizes = mean is not None or std is not None
+        if normalizes if isinstance(self.dataset, Arrays) else quantize:
             raise InputError("--mean and --std apply only to images, and --quantize only to arrays")
         self._mean, self._std, self._quantize = mean, std, quantize
 
@@ -79,13 +81,7 @@ class Evaluation:
         session = against if isinstance(against, Session) else Session(against, engine=own.engine, threads=own.threads)
         if (count := class_count(session, scores)) != self.classes.count:
             raise InputError(f"it has {count} classes, and the first model {self.classes.count}").at(session.graph.name)
-        other_reader = self._reader(session)
-        # A quantized input tells the range that its model expects, but a float one does not.
-        if isinstance(reader, Preprocessing) and isinstance(other_reader, Preprocessing):
-            has_float = reader.port.tensor.is_float or other_reader.port.tensor.is_float
-            if has_float and (reader.mean, reader.std) != (other_reader.mean, other_reader.std):
-                raise InputError("the two models would see different real values", fix="give --mean and --std")
-        return Contestant(session, other_reader, scores), f"model {session.graph.name}".strip()
+        return Contestant(session, self._reader(session), scores), f"model {session.graph.name}".strip()
 
     def run(
         self,

@@ -2,13 +2,14 @@
 
 from goldnn.graph.builder import Builder
 from goldnn.graph.graph import Graph, HasGraph, Node, Origin, Signature, State
-from goldnn.graph.tensor import Quantization, Shape, Tensor, Unknown, int32
+from goldnn.graph.tensor import Normalization, Quantization, Shape, Tensor, Unknown, int32
 
 __all__ = [
     "Builder",
     "Graph",
     "HasGraph",
     "Node",
+    "Normalization",
     "Origin",
     "Quantization",
     "Shape",

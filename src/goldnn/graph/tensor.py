@@ -67,6 +67,16 @@ class Quantization:
         return self.scales.reshape(shape), self.zero_points.reshape(shape)
 
 
+@dataclass(frozen=True)
+class Normalization:
+    """real = (pixel - mean) / std for pixels in 0..255, with one number for the image or one for each channel."""
+
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    damage: str = ""
+    """Why the model's own numbers could not be read. That matters only to whoever feeds it an image."""
+
+
 @dataclass(eq=False, repr=False, slots=True)
 class Tensor:
     """A value in a graph. Two tensors are the same only if they are one object."""
@@ -85,6 +95,8 @@ class Tensor:
     """The shape that the file suggests where `dims` leaves it open."""
     bits: int | None = None
     """The width of a type narrower than its `dtype`: 4 for int4, which is held in int8."""
+    normalization: Normalization | None = None
+    """What the model says of the images that this input takes."""
 
     def __post_init__(self) -> None:
         self.dtype = np.dtype(self.dtype)
@@ -97,7 +109,14 @@ class Tensor:
     def shaped(self, dims: Dims, value: Array | None = None) -> "Tensor":
         """A copy with other dims, and no value but the one given."""
         return Tensor(
-            self.dtype, dims, self.quantization, value=value, name=self.name, index=self.index, bits=self.bits
+            self.dtype,
+            dims,
+            self.quantization,
+            value=value,
+            name=self.name,
+            index=self.index,
+            bits=self.bits,
+            normalization=self.normalization,
         )
 
     def holding(self, value: Array) -> "Tensor":

@@ -43,9 +43,19 @@ class _Spy:
         return lambda slot, _, default: setattr(self, "field", Field(slot, flags, flags.py_type(default)))
 
 
+_DECLARED: dict[str, dict[str, Field]] = {}
+
+
+def declare(table: str, /, **fields: Field) -> None:
+    """Give the layout of a table that the schema package lacks."""
+    _DECLARED[table] = fields
+
+
 @cache
 def layout(table: str) -> dict[str, Field]:
     """The table's fields, by their names in the schema."""
+    if table in _DECLARED:
+        return _DECLARED[table]
     fields, spy = {}, _Spy()
     for name, add in vars(sys.modules[f"tflite.{table}"]).items():
         if name.startswith(f"{table}Add"):
@@ -83,8 +93,8 @@ class File:
         """Lift the allowance once the whole file has been read, so that it can be described again and again."""
         self._allowance = math.inf
 
-    def root(self) -> "Table":
-        return Table(self, _UNSIGNED.unpack_from(self.data)[0], "Model")
+    def root(self, name: str = "Model") -> "Table":
+        return Table(self, _UNSIGNED.unpack_from(self.data)[0], name)
 
     def array(self, start: int, count: int, dtype: DTypeLike) -> Array:
         """A read-only view."""

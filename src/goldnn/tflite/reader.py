@@ -17,6 +17,7 @@ from goldnn.ops.custom import custom_op
 from goldnn.ops.registry import require
 from goldnn.tflite.dynamic_range import inputs_as_read
 from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
+from goldnn.tflite.metadata import note_normalizations
 from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, OperatorCode, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
 
@@ -67,6 +68,7 @@ class ModelFile:
         self.graph = self.graphs[0]
         self.graph.signatures = {table.text("signature_key"): self._signature(table) for table in signatures}
         self.file.trust()
+        note_normalizations(root, self.buffers, self.graph.inputs)
 
     @staticmethod
     def open(source: files.PathLike | bytes) -> "ModelFile":
