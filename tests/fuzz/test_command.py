@@ -22,7 +22,7 @@ def test_without_a_back_end_the_cases_are_written(tmp_path):
 
 def test_cases_can_be_c_headers(tmp_path):
     assert goldnn_command("fuzz", "--case", "add_int8_5", "--format", "c", "-o", tmp_path).status == 0
-    assert [path.name for path in tmp_path.iterdir()] == ["add_int8_5.h"]
+    assert [path.name for path in tmp_path.glob("[!.]*")] == ["add_int8_5.h"]
 
 
 def test_a_finding_is_saved_with_a_command_that_finds_it_again(tmp_path, monkeypatch):
@@ -35,6 +35,16 @@ def test_a_finding_is_saved_with_a_command_that_finds_it_again(tmp_path, monkeyp
     again = goldnn_command(*shlex.split(finding["command"])[1:], "--jobs", 1)
     assert again.status == 1 and finding["details"].splitlines()[-1] in again.out and "off by one" in again.out
     assert goldnn_command("fuzz", "--backend", "litert", *SOME, "--count", 40, "--tolerance", 1).status == 0
+
+
+def test_a_file_in_a_reproducers_way_stays_and_the_report_is_not_lost(tmp_path):
+    pytest.importorskip("ai_edge_litert")
+    command = ["fuzz", "--backend", "litert", *SOME, "--count", 40, "-o", tmp_path]
+    finding = goldnn_command(*command, "--json").json["findings"][0]
+    (note := tmp_path / finding["files"][-1]).write_text("my remarks")
+    again = goldnn_command(*command)
+    assert (again.status, note.read_text()) == (2, "my remarks")
+    assert finding["command"] in again.out and note.name in again.err
 
 
 def test_a_clean_run_writes_nothing(tmp_path):

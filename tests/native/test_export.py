@@ -93,6 +93,6 @@ def test_an_export_replaces_an_earlier_one_but_not_the_users_files(name, tmp_pat
     export.write(tmp_path)
     export.write(tmp_path)
     (tmp_path / name).write_text("mine")
-    with pytest.raises(goldnn.InputError, match=f"{name}: goldnn did not write it"):
+    with pytest.raises(goldnn.InputError, match=f"{name}: it has changed since"):
         export.write(tmp_path)
     assert (tmp_path / name).read_text() == "mine"

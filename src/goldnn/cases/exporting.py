@@ -1,8 +1,8 @@
 """Spec and vector files, written out in another format."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -13,8 +13,8 @@ from goldnn.cases.formats.files import tflite_files
 from goldnn.cases.formats.literals import identifier
 from goldnn.cases.sources import EVERYTHING, Selection, read_records, stem
 from goldnn.cases.spec.scope import Names
+from goldnn.data import write_outputs
 from goldnn.errors import Error, UnsupportedError
-from goldnn.files import write
 from goldnn.parallel import distribute
 from goldnn.session import Engine, Session
 
@@ -32,6 +32,8 @@ class Exported:
     skipped: dict[str, str] = field(default_factory=dict)
     """By name, why the format cannot hold an example."""
     mistake: str = ""
+    contents: dict[Path, bytes] = field(default_factory=dict)
+    """Of the files that are still to be written."""
 
 
 def destinations(paths: Sequence[Path], files: Sequence[Path], form: Format, folder: Path) -> dict[Path, Path]:
@@ -51,19 +53,30 @@ class Exporter:
     engine: Engine = "reference"
     arithmetic: Profile | str | None = None
 
-    def export_all(self, targets: Mapping[Path, Path], jobs: int | None = None) -> Iterator[Exported]:
-        """A mistake in one file does not stop the others."""
-        return distribute(lambda: lambda pair: self.export(*pair), targets.items(), jobs=jobs)
+    def export_all(
+        self, targets: Mapping[Path, Path], jobs: int | None = None, advance: Callable[[], object] = lambda: None
+    ) -> list[Exported]:
+        """A mistake in one source does not stop the others. `advance` is called as each is converted."""
+        results = []
 
-    def export(self, source: Path, target: Path) -> Exported:
+        def files() -> Iterator[tuple[Path, bytes]]:
+            for exported in distribute(lambda: lambda pair: self._export(*pair), targets.items(), jobs=jobs):
+                yield from exported.contents.items()
+                results.append(replace(exported, contents={}))
+                advance()
+
+        write_outputs("spec export", files())
+        return results
+
+    def _export(self, source: Path, target: Path) -> Exported:
         exported = Exported()
         try:
             given = read_records(source, self.selection.seed, needs_outputs=not self.record)
             chosen = filter(None, map(self.selection.record, given))
             if records := [*map(self._recorded, chosen)] if self.record else [*chosen]:
-                self._write(records, target, exported)
+                self._convert(records, target, exported)
         except Error as error:
-            exported.mistake = str(error if str(target) in error.places else error.at(source))
+            exported.mistake = str(error.at(source))
         return exported
 
     def _recorded(self, record: Record) -> Record:
@@ -76,20 +89,21 @@ class Exporter:
             error.at(f"example {record.name}")
             raise
 
-    def _write(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
+    def _convert(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
         name = target.name.removesuffix(_SUFFIXES[self.form])
         if self.form == "tflite":
-            self._write_folders(records, target, exported)
+            self._convert_to_folders(records, target, exported)
             return
         if self.form == "jsonl":
-            vectors.write_vectors(records, target)
+            content = b"".join(map(vectors.vector_line, records))
+        elif self.form == "cpp":
+            content = cpp_examples(name, records).encode()
         else:
-            write(
-                target, cpp_examples(name, records) if self.form == "cpp" else c_header(name, [*map(case_of, records)])
-            )
+            content = c_header(name, [*map(case_of, records)]).encode()
+        exported.contents[target] = content
         exported.examples, exported.written = len(records), [target]
 
-    def _write_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
+    def _convert_to_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
         names = Names("_", first=2)
         for record in records:
             try:
@@ -101,7 +115,6 @@ class Exporter:
                 error.at(f"example {record.name}")
                 raise
             folder = target / names.take(identifier(record.name))
-            for file, content in contents.items():
-                write(folder / file, content)
+            exported.contents.update({folder / file: content for file, content in contents.items()})
             exported.examples += 1
             exported.written.append(folder)

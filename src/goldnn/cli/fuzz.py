@@ -3,13 +3,12 @@
 import json
 import shlex
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from goldnn import files
 from goldnn.cli import options
 from goldnn.cli.describing import counted
 from goldnn.cli.printing import fail_if, print_json, progress, say, table
@@ -81,7 +80,12 @@ def command(
         "operators": ",".join(plan.operators),
     }
     again = ["goldnn", "fuzz", *(word for name, value in given.items() if value for word in (f"--{name}", str(value)))]
-    findings = [_saved(finding, plan, again, format_, folder) for finding in report.findings]
+    findings = [_facts(finding, plan, again) for finding in report.findings]
+    refusal = None
+    try:
+        findings = _saved(report.findings, findings, format_, folder)
+    except InputError as error:
+        refusal = error  # the report comes first, since it may have taken hours, and tells how to get each case again
     if as_json:
         counts = {"passed": report.passed, "failed": report.failed, "refused": report.refused}
         print_json({**setting, "tolerance": tolerance, **counts, "findings": findings, "refusals": _refusals(report)})
@@ -89,6 +93,8 @@ def command(
         _show(
             report, findings, f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
         )
+    if refusal:
+        raise refusal
     fail_if(not report.ok)
 
 
@@ -107,13 +113,20 @@ def _list(plan: "Plan", as_json: bool) -> None:
 
 
 def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: dict[str, Any], as_json: bool) -> None:
-    from goldnn.cases.formats import write_case
+    from goldnn.cases.formats import case_files
+    from goldnn.data import write_outputs
 
     written = []
-    with progress("writing", setting["count"]) as advance:
-        for case in cases:
-            written.append({"name": case.name, "files": write_case(case, format_, folder)})
-            advance()
+
+    def files() -> Iterator[tuple[Path, bytes]]:
+        with progress("generating", setting["count"]) as advance:
+            for case in cases:
+                contents = case_files(case, format_, folder)
+                written.append({"name": case.name, "files": [*contents]})
+                yield from contents.items()
+                advance()
+
+    write_outputs("fuzz", files())
     if as_json:
         print_json({**setting, "cases": written})
     else:
@@ -122,12 +135,10 @@ def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: 
         )
 
 
-def _saved(finding: "Finding", plan: "Plan", again: Sequence[str], format_: Format, folder: Path) -> dict[str, Any]:
-    """Write the reproducer, with a note of what it shows and how to get it again."""
-    from goldnn.cases.formats import write_case
-
+def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, Any]:
+    """What a finding shows, and how to get it again."""
     trial, case = finding.trial, finding.reproducer
-    facts = {
+    return {
         "name": case.name,
         "operators": finding.operators,
         "type": trial.type,
@@ -139,9 +150,23 @@ def _saved(finding: "Finding", plan: "Plan", again: Sequence[str], format_: Form
         "details": finding.details,
         "command": shlex.join([*again, "--case", case.name]),
     }
-    paths = [*write_case(case, format_, folder), folder / f"{case.name}.finding.json"]
-    files.write(paths[-1], json.dumps(facts, indent=2) + "\n")
-    return {**facts, "files": paths}
+
+
+def _saved(
+    findings: Sequence["Finding"], notes: Sequence[dict[str, Any]], format_: Format, folder: Path
+) -> list[dict[str, Any]]:
+    """Write each reproducer with its note. Gives the notes with their `files`."""
+    from goldnn.cases.formats import case_files
+    from goldnn.data import write_outputs
+
+    everything, saved = {}, []
+    for finding, note in zip(findings, notes, strict=True):
+        contents = case_files(finding.reproducer, format_, folder)
+        contents[folder / f"{note['name']}.finding.json"] = json.dumps(note, indent=2).encode() + b"\n"
+        everything.update(contents)
+        saved.append({**note, "files": [*contents]})
+    write_outputs("fuzz", everything.items())
+    return saved
 
 
 def _refusals(report: "Report") -> list[dict[str, Any]]:
@@ -155,7 +180,8 @@ def _show(report: "Report", findings: Sequence[dict[str, Any]], title: str) -> N
     for facts in findings:
         culprit = f"{' + '.join(facts['operators'])} {facts['type']}"
         say(f"{culprit}: {facts['symptom']} in {counted(facts['count'], 'case')}", "red", bold=True)
-        lines = [facts["model"], facts["details"], f"reproducer: {facts['files'][0]}", f"again: {facts['command']}"]
+        reproducer = facts["files"][0] if "files" in facts else "not written"
+        lines = [facts["model"], facts["details"], f"reproducer: {reproducer}", f"again: {facts['command']}"]
         say(textwrap.indent("\n".join(lines), "  ") + "\n")
     if report.refusals:
         refused = sorted({operator for operator, _ in report.refusals})

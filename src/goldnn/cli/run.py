@@ -53,10 +53,9 @@ def command(
     results = [port.tensor.holding(array) for port, array in zip(session.outputs, arrays, strict=True)]
     if labels and names:
         _check_labels(labels, names, results)
+    data.write_outputs("run", zip(files, map(data.npy_bytes, arrays), strict=False))
     if trace:
         data.write_archive(trace, {str(index): array for index, array in traced.items()})
-    for file, array in zip(files, arrays, strict=False):
-        data.write_array(file, array)
 
     if as_json:
         outputs = [

@@ -125,11 +125,8 @@ def export(
     options.protect([*files, arithmetic], targets.values())
     selection = Selection(keywords, signed=signed, seed=seed)
     exporter = Exporter(form, selection, record, engine, Profile.of(arithmetic or "nnapi"))
-    results = []
     with progress("files", len(files)) as advance:
-        for result in exporter.export_all(targets, jobs):
-            results.append(result)
-            advance()
+        results = exporter.export_all(targets, jobs, advance)
     examples = sum(result.examples for result in results)
     skipped = [(name, reason) for result in results for name, reason in result.skipped.items()]
     mistakes = [result.mistake for result in results if result.mistake]

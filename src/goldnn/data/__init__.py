@@ -1,13 +1,15 @@
 """Users' data files: images, tensors, labels and device dumps. Nothing here unpickles."""
 
-from goldnn.data.arrays import read_archive, read_array, write_archive, write_array
+from goldnn.data.arrays import npy_bytes, read_archive, read_array, write_archive
 from goldnn.data.images import Preprocessing
 from goldnn.data.inputs import Feed, random_input, random_inputs, read_input, read_inputs
 from goldnn.data.labels import read_labels
+from goldnn.data.outputs import write_outputs
 
 __all__ = [
     "Feed",
     "Preprocessing",
+    "npy_bytes",
     "random_input",
     "random_inputs",
     "read_archive",
@@ -16,5 +18,5 @@ __all__ = [
     "read_inputs",
     "read_labels",
     "write_archive",
-    "write_array",
+    "write_outputs",
 ]

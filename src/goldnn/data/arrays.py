@@ -1,5 +1,6 @@
 """NumPy's .npy and .npz files."""
 
+import io
 import math
 import zipfile
 import zlib
@@ -64,9 +65,9 @@ def read_archive(path: PathLike) -> dict[str, Array]:
         return {name.removesuffix(".npy"): parse_array(archive.open(name)) for name in archive.namelist()}
 
 
-def write_array(path: PathLike, array: Array) -> None:
-    with replacing(path) as file:
-        np.save(file, array, allow_pickle=False)
+def npy_bytes(array: Array) -> bytes:
+    np.save(content := io.BytesIO(), array, allow_pickle=False)
+    return content.getvalue()
 
 
 def write_archive(path: PathLike, arrays: Mapping[str, Array]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from goldnn.arithmetic import Array, Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
 from goldnn.backends import expose as with_outputs
 from goldnn.cases import shrink as shrinking
-from goldnn.data import write_array
+from goldnn.data import npy_bytes, write_outputs
 from goldnn.diagnose.comparing import connected, diff, listed, open_session
 from goldnn.diagnose.cutting import section
 from goldnn.diagnose.replay import Replay
@@ -19,7 +20,7 @@ from goldnn.diagnose.report import Finding, Report
 from goldnn.diagnose.scrambling import scrambled
 from goldnn.diagnose.steps import steps_of, tensor_named
 from goldnn.errors import Error, InputError, RunError
-from goldnn.files import PathLike, read_bytes, write
+from goldnn.files import PathLike, read_bytes
 from goldnn.graph import Graph, HasGraph, Origin
 from goldnn.session import Engine, Model, Session
 from goldnn.tflite import to_bytes
@@ -51,10 +52,8 @@ class Reproducer:
 
     def save(self, folder: PathLike) -> None:
         """Write model.tflite, and each input_N and output_N as .npy and as raw .bin."""
-        write(Path(folder, "model.tflite"), self.model)
-        for stem, array in self._arrays().items():
-            write_array(Path(folder, f"{stem}.npy"), array)
-            write(Path(folder, f"{stem}.bin"), array.tobytes())
+        tensors = (content for array in self._arrays().values() for content in (npy_bytes(array), array.tobytes()))
+        write_outputs("cut", zip(self.paths(folder), chain([self.model], tensors), strict=True))
 
 
 def cut(

@@ -9,15 +9,14 @@ import numpy as np
 from goldnn import __version__
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.formats.literals import identifier, template
-from goldnn.data import random_inputs
-from goldnn.errors import Error, InputError, UnsupportedError
+from goldnn.data import random_inputs, write_outputs
+from goldnn.errors import Error, UnsupportedError
 from goldnn.export.linking import link, single_image
-from goldnn.files import PathLike, read_bytes, write
+from goldnn.files import PathLike
 from goldnn.graph import Tensor
 from goldnn.native.targets import host_target, named_target
 from goldnn.session import Model, Session
 
-_BANNER = "Written by goldnn"
 _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"} | {
     f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -33,15 +32,7 @@ class Export:
     files: dict[str, bytes]
 
     def write(self, folder: PathLike) -> None:
-        """Only the files of an earlier export are replaced: a main.c or a header may be the user's own."""
-        for path in (Path(folder, name) for name in self.files):
-            mark = f"{self.name}_run_kernel" if path.suffix == ".o" else _BANNER
-            if path.exists() and mark.encode() not in read_bytes(path):
-                raise InputError("goldnn did not write it, and will not replace it", fix="choose another folder").at(
-                    path
-                )
-        for name, content in self.files.items():
-            write(Path(folder, name), content)
+        write_outputs("export", ((Path(folder, name), content) for name, content in self.files.items()))
 
 
 def c_name(text: str) -> str:
@@ -85,7 +76,7 @@ def export_model(
         facts = {
             "name": prefix,
             "macro": prefix.upper(),
-            "banner": f"{_BANNER} {__version__}",
+            "banner": f"Written by goldnn {__version__}",
             "target": cpu.name,
             "profile": session.profile.name,
             "graph": graph,

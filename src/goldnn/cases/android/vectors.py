@@ -148,9 +148,12 @@ def _naturals(fields: dict[str, Any], key: str) -> tuple[int, ...]:
 
 def write_vectors(records: Iterable[Record], path: PathLike) -> None:
     with replacing(path) as file:
-        for record in records:
-            fields = record._asdict() | {"subgraphs": [*map(_subgraph_fields, record.subgraphs)]}
-            file.write(json.dumps(fields, separators=(",", ":")).encode() + b"\n")
+        file.writelines(map(vector_line, records))
+
+
+def vector_line(record: Record) -> bytes:
+    fields = record._asdict() | {"subgraphs": [*map(_subgraph_fields, record.subgraphs)]}
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
 def _subgraph_fields(subgraph: Subgraph) -> dict[str, Any]:

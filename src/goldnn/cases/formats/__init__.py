@@ -2,6 +2,6 @@
 
 from goldnn.cases.formats.c import c_header
 from goldnn.cases.formats.cpp import cpp_examples
-from goldnn.cases.formats.files import write_case
+from goldnn.cases.formats.files import case_files, write_case
 
-__all__ = ["c_header", "cpp_examples", "write_case"]
+__all__ = ["c_header", "case_files", "cpp_examples", "write_case"]

@@ -1,32 +1,31 @@
 """One case, from any source, as files that a board or a delegate's test can read."""
 
-import io
 import json
 from pathlib import Path
 from typing import Any, Literal
-
-import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.cases.case import Case
 from goldnn.cases.comparison import Tolerance
 from goldnn.cases.formats.c import c_header
 from goldnn.cases.formats.literals import identifier
+from goldnn.data import npy_bytes, write_outputs
 from goldnn.errors import UnsupportedError
-from goldnn.files import PathLike, write
+from goldnn.files import PathLike
 from goldnn.tflite import rounding_differences, to_bytes
 
 
-def write_case(case: Case, form: Literal["c", "tflite"], folder: PathLike) -> list[Path]:
-    """Write `NAME.h`, or a folder `NAME` with the model, its tensors and a description. Gives the files' paths."""
+def case_files(case: Case, form: Literal["c", "tflite"], folder: PathLike) -> dict[Path, bytes]:
+    """The contents of `NAME.h`, or of a folder `NAME` with the model, its tensors and a description."""
     name = identifier(case.name)
     if form == "c":
-        contents: dict[Path, bytes] = {Path(folder, f"{name}.h"): c_header(name, [case]).encode()}
-    else:
-        contents = {Path(folder, name, file): content for file, content in tflite_files(case).items()}
-    for path, content in contents.items():
-        write(path, content)
-    return list(contents)
+        return {Path(folder, f"{name}.h"): c_header(name, [case]).encode()}
+    return {Path(folder, name, file): content for file, content in tflite_files(case).items()}
+
+
+def write_case(case: Case, form: Literal["c", "tflite"], folder: PathLike) -> list[Path]:
+    """Write a case as `goldnn fuzz` does. Gives the files' paths."""
+    return write_outputs("fuzz", case_files(case, form, folder).items())
 
 
 def tflite_files(case: Case) -> dict[str, bytes]:
@@ -37,8 +36,7 @@ def tflite_files(case: Case) -> dict[str, bytes]:
     files = {"model.tflite": to_bytes(graph)}
 
     def stored(name: str, array: Array) -> dict[str, Any]:
-        np.save(buffer := io.BytesIO(), array, allow_pickle=False)
-        files[name] = buffer.getvalue()
+        files[name] = npy_bytes(array)
         return {"file": name, "dtype": array.dtype.name, "shape": array.shape}
 
     outputs: list[dict[str, Any] | None] = []

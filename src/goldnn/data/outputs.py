@@ -1,0 +1,166 @@
+"""Writing files whose names goldnn chooses. A command replaces only its own earlier output, unchanged since.
+
+Each folder has a ledger of what was written there. Lines are appended to it before their files are written, so an
+interrupted command leaves no file unaccounted for, and simultaneous commands need no lock.
+"""
+
+import hashlib
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import NamedTuple
+from urllib.parse import quote
+
+from goldnn.data.marks import bears_mark, has_witness
+from goldnn.errors import InputError
+from goldnn.files import make_folder, naming, read_bytes, write
+
+LEDGER = ".goldnn-outputs"
+
+_MOST_BYTES_IN_MEMORY = 2**26
+_MOST_SUPERSEDED_LINES = 1000
+
+
+class _Entry(NamedTuple):
+    """A line of a ledger."""
+
+    sha256: str
+    command: str
+    name: str
+    """Percent-encoded, so that any name fits one line of ASCII."""
+
+
+class _Output(NamedTuple):
+    path: Path
+    size: int
+    entry: _Entry
+
+
+class _Action(Enum):
+    WRITE = auto()
+    SET_ASIDE_AND_WRITE = auto()
+    LEAVE = auto()
+
+
+class _Ledger:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / LEDGER
+        self.entries: defaultdict[str, set[_Entry]] = defaultdict(set)
+        """By name."""
+        self.exists = self._path.is_file()
+        text = read_bytes(self._path).decode(errors="replace") if self.exists else ""
+        for fields in (line.split("\t") for line in text.splitlines()):
+            if len(fields) == len(_Entry._fields):  # a damaged line only costs the right to replace its file
+                entry = _Entry(*fields)
+                self.entries[entry.name].add(entry)
+
+    def add(self, entries: Iterable[_Entry]) -> None:
+        if new := [entry for entry in entries if entry not in self.entries[entry.name]]:
+            with naming(self._path, "write"):
+                make_folder(self._path.parent)
+                with self._path.open("ab") as file:
+                    file.write(_lines(new))
+
+    def compact(self, latest: Iterable[_Entry]) -> None:
+        """Forget what has been replaced, once that is much."""
+        kept = {**self.entries, **{entry.name: {entry} for entry in latest}}
+        if sum(map(len, self.entries.values())) - sum(map(len, kept.values())) > _MOST_SUPERSEDED_LINES:
+            write(self._path, _lines(entry for entries in kept.values() for entry in entries))
+
+
+def write_outputs(command: str, files: Iterable[tuple[Path, bytes]]) -> list[Path]:
+    """Write each path's content, or else nothing at all if a file that is not the command's own is in the way.
+
+    `files` may be a stream of any length. Gives the paths.
+    """
+    with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as spool:
+        outputs = []
+        for path, content in files:
+            entry = _Entry(hashlib.sha256(content).hexdigest(), command, quote(os.fsencode(path.name)))
+            outputs.append(_Output(path, spool.write(content), entry))
+        ledger_of = cache(_Ledger)
+        actions = [_action(output, ledger_of(output.path.parent)) for output in outputs]
+
+        entries = defaultdict(list)
+        for output, action in zip(outputs, actions, strict=True):
+            if action is not _Action.LEAVE:
+                entries[output.path.parent].append(output.entry)
+        for folder in entries:
+            ledger_of(folder).add(entries[folder])
+
+        spool.seek(0)
+        for output, action in zip(outputs, actions, strict=True):
+            _carry_out(action, output.path, spool.read(output.size))
+        for folder in entries:
+            ledger_of(folder).compact(entries[folder])
+    return [output.path for output in outputs]
+
+
+def _action(output: _Output, ledger: _Ledger) -> _Action:
+    path, entry = output.path, output.entry
+    if not os.path.lexists(path):
+        _check_folder(path.parent)
+        return _Action.WRITE
+    recorded = ledger.entries[entry.name]
+    present = _sha256(path) if path.is_file() else ""
+    is_plain_file = path.is_file() and not path.is_symlink()
+    if is_plain_file and entry._replace(sha256=present) in recorded:
+        return _Action.WRITE
+    if is_plain_file and not recorded and _looks_own(output, ledger):
+        # Without a ledger's line, nothing tells whether it has been edited.
+        if present == entry.sha256:
+            return _Action.WRITE
+        if not os.path.lexists(_aside(path)):
+            return _Action.SET_ASIDE_AND_WRITE
+    if present == entry.sha256:
+        return _Action.LEAVE  # it stays the user's, as when an input is copied out under its own name
+    raise _refusal(entry.command, recorded).at(path)
+
+
+def _looks_own(output: _Output, ledger: _Ledger) -> bool:
+    """Beside a ledger, a witness proves nothing: it would be there if the user's file had been left in place."""
+    return bears_mark(output.path) or (not ledger.exists and has_witness(output.path, output.entry.command))
+
+
+def _refusal(command: str, recorded: set[_Entry]) -> InputError:
+    writers = {entry.command for entry in recorded}
+    if command in writers:
+        problem = f"it has changed since goldnn {command} wrote it"
+    elif writers:
+        problem = f"it is an output of goldnn {min(writers)}"
+    else:
+        problem = f"goldnn {command} has no record of writing it"
+    return InputError(f"{problem}, so it is not replaced", fix="move it away, or choose another folder")
+
+
+def _check_folder(folder: Path) -> None:
+    nearest = next(filter(os.path.lexists, [folder, *folder.parents]), None)
+    if nearest and not nearest.is_dir():
+        raise InputError("it is not a folder").at(nearest)
+
+
+def _carry_out(action: _Action, path: Path, content: bytes) -> None:
+    if action is _Action.SET_ASIDE_AND_WRITE:
+        with naming(path, "rename"):
+            path.rename(_aside(path))
+        logging.getLogger(__name__).warning("%r may have been edited, and is kept as %r", str(path), _aside(path).name)
+    if action is not _Action.LEAVE:
+        write(path, content)
+
+
+def _aside(path: Path) -> Path:
+    return path.with_name(f"{path.name}.old")
+
+
+def _sha256(path: Path) -> str:
+    with naming(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _lines(entries: Iterable[_Entry]) -> bytes:
+    return "".join("\t".join(entry) + "\n" for entry in entries).encode()
