@@ -1,7 +1,10 @@
 """LiteRT's `Interpreter`, so that a script moves to goldnn by changing its import."""
 
 import enum
+import operator
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -9,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.errors import InputError, ModelError, RunError
+from goldnn.errors import InputError, ModelError, RunError, UnsupportedError
 from goldnn.files import PathLike
-from goldnn.graph import Shape, Tensor
+from goldnn.graph import Graph, Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
 from goldnn.session import Engine, Session
@@ -32,20 +35,48 @@ class OpResolverType(enum.Enum):
     BUILTIN_WITHOUT_DEFAULT_DELEGATES = 3
 
 
+class DelegateError(InputError, OSError):
+    """LiteRT raises an OSError for a delegate whose library is missing, and a ValueError for one whose device is."""
+
+
+class LoadError(UnsupportedError, ValueError):
+    """LiteRT raises a ValueError for any file that it cannot load, sound or not."""
+
+
 def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoReturn:
-    """Fail as LiteRT does without the delegate's library, so that a script falls back to the CPU."""
-    raise InputError("goldnn computes every result itself, and loads no delegates", "leave it out").at(library)
+    """Fail as LiteRT does without the delegate, so that a script falls back to the CPU."""
+    raise DelegateError("goldnn computes every result itself, and loads no delegates", "leave it out").at(library)
 
 
 def _indexes(tensors: Iterable[Tensor]) -> list[int]:
     return [tensor.index for tensor in tensors if tensor.index is not None]
 
 
+def _open(path: PathLike | None, content: bytes | None) -> ModelFile:
+    if bool(path) == bool(content):
+        raise InputError("give either model_path or model_content")
+    if content and not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(f"model_content must be bytes, not {type(content).__name__}")
+    try:
+        return ModelFile.open(content or os.fsdecode(path or ""))
+    except UnsupportedError as error:
+        raise LoadError(str(error)) from error
+
+
+def _with_signature_outputs(model: ModelFile, subgraph: int) -> Graph:
+    """A subgraph that also gives the inner tensors that its signatures name."""
+    graph = model.graphs[subgraph]
+    signatures = (signature for signature in model.signatures.values() if signature.subgraph == subgraph)
+    inner = {index for signature in signatures for index in signature.outputs.values()} - {*_indexes(graph.outputs)}
+    results = [tensor for node in graph.nodes for tensor in node.outputs if tensor.index in inner]
+    return replace(graph, outputs=[*graph.outputs, *results])
+
+
 class _Entry:
     """A subgraph that can be invoked, with its input buffers and the tensors of its last run."""
 
     def __init__(self, model: ModelFile, index: int, preserve: bool, options: Mapping[str, Any]) -> None:
-        self.reader, self.graph, self.preserve = model.entries[index], model.graphs[index], preserve
+        self.reader, self.graph, self.preserve = model.entries[index], _with_signature_outputs(model, index), preserve
         self.shapes = {index: self.tensor(index).nominal_shape or () for index in _indexes(self.graph.inputs)}
         self.inputs: dict[int, Array] = {}
         self.session: Session | None = None
@@ -67,13 +98,21 @@ class _Entry:
         return self.reader.tensors[index]
 
     def resize(self, index: int, shape: Shape, strict: bool) -> None:
-        tensor = self.tensor(index)
-        if index not in self.shapes:
-            raise InputError(f"{tensor.label} is not an input")
-        if strict and not tensor.admits(shape):
-            raise RunError(f"{tensor.label} is {format_dims(tensor.dims)}, and only open sizes may change if strict")
-        if shape != self.shapes[index]:
-            self.shapes[index], self.is_allocated = checked_shape(shape), False
+        """The shape given to a computed tensor has no effect, since its operator decides."""
+        if shape == self.shapes.get(index) and not strict:
+            return
+        try:
+            tensor, shape = self.tensor(index), checked_shape(shape)
+        except ValueError as error:  # in LiteRT, what cannot be resized is a RuntimeError
+            raise RunError(str(error)) from error
+        if strict and not tensor.shaped(dims := self.reader.declared_dims(tensor)).admits(shape):
+            raise RunError(f"{tensor.label} is {format_dims(dims)}, and only open sizes may change if strict")
+        if shape == self.shape_of(index):
+            return
+        if tensor.value is not None or tensor in self.reader.state_tensors:
+            raise RunError(f"{tensor.label} cannot be resized, since it is a constant or recurrent state")
+        if index in self.shapes:
+            self.shapes[index], self.is_allocated = shape, False
             self.inputs, self._results, self._trace, self._inferred = {}, [], {}, {}
 
     def allocate(self) -> None:
@@ -86,8 +125,14 @@ class _Entry:
         if before:
             self.session.state = before.state
         self.clear_recurrent_state()
-        self.inputs = {index: np.zeros(shape, self.tensor(index).dtype) for index, shape in self.shapes.items()}
+        self.inputs = {index: self._unset_input(index, shape) for index, shape in self.shapes.items()}
         self.is_allocated = True
+
+    def _unset_input(self, index: int, shape: Shape) -> Array:
+        default = self.reader.defaults.get(index)
+        if default is not None and default.shape == shape:
+            return default.copy()
+        return np.zeros(shape, self.tensor(index).dtype)
 
     def allocated(self) -> Session:
         if self.session is None or not self.is_allocated:
@@ -187,16 +232,14 @@ class Interpreter:
         arithmetic: Profile | str | None = None,
         deadline: float | None = None,
     ) -> None:
-        source = model_path or model_content
-        if not source or (model_path and model_content):
-            raise InputError("give either model_path or model_content")
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
             raise InputError(f"{experimental_op_resolver_type!r} is no OpResolverType")
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < 1):
             raise InputError(f"num_threads is {num_threads!r}", "give a whole number of 1 or more")
         if experimental_delegates:
             raise InputError("goldnn computes every result itself, and takes no delegates", "leave them out")
-        self._model = ModelFile.open(source)
+        self._model = _open(model_path, model_content)
+        self.experimental_compress_quantization_zero_points = experimental_compress_quantization_zero_points
         options = {"engine": engine, "threads": num_threads, "arithmetic": arithmetic, "deadline": deadline}
         self._entries = {
             index: _Entry(self._model, index, experimental_preserve_all_tensors, options)
@@ -210,10 +253,13 @@ class Interpreter:
 
     def resize_tensor_input(self, input_index: int, tensor_size: ArrayLike, strict: bool = False) -> None:
         """`input_index` is the tensor's. With `strict`, only the sizes that the model leaves open may change."""
-        self._main.resize(input_index, tuple(np.array(tensor_size, np.int32).reshape(-1).tolist()), strict)
+        sizes = np.array(tensor_size, np.int32)
+        if sizes.ndim != 1:
+            raise InputError(f"{tensor_size!r} is no shape", "give a list of sizes")
+        self._main.resize(operator.index(input_index), tuple(sizes.tolist()), strict)
 
     def set_tensor(self, tensor_index: int, value: ArrayLike) -> None:
-        self._main.set(tensor_index, value)
+        self._main.set(operator.index(tensor_index), value)
 
     def invoke(self) -> None:
         if self._current is not self._main:
@@ -222,24 +268,26 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """A copy of an input, output, constant or state, or with `experimental_preserve_all_tensors` of any tensor."""
-        if subgraph_index not in self._entries:
+        entry = self._entries.get(operator.index(subgraph_index))
+        if entry is None:
             raise InputError(f"subgraph {subgraph_index} is no entry point, so its tensors are not kept")
-        return self._entries[subgraph_index].view(tensor_index).copy()
+        return entry.view(operator.index(tensor_index)).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:
         """A function that gives the tensor without a copy. Writing to an input's array sets the input."""
-        return lambda: self._main.view(tensor_index)
+        return lambda: self._main.view(operator.index(tensor_index))
 
     def reset_all_variables(self) -> None:
         self._main.clear_recurrent_state()
 
     def get_input_details(self) -> list[Details]:
-        return self._main.details(_indexes(self._main.graph.inputs))
+        return self._main.details(_indexes(self._main.reader.inputs))
 
     def get_output_details(self) -> list[Details]:
-        return self._main.details(_indexes(self._main.graph.outputs))
+        return self._main.details(_indexes(self._main.reader.outputs))
 
     def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+        subgraph_index = operator.index(subgraph_index)
         if entry := self._entries.get(subgraph_index):
             return entry.details(range(len(entry.reader.tensors)))
         if not 0 <= subgraph_index < self.num_subgraphs():
@@ -251,15 +299,12 @@ class Interpreter:
         return len(self._model.subgraphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        signatures = self._model.graph.signatures.items()
+        signatures = self._model.signatures.items()
         return {key: {"inputs": sorted(s.inputs), "outputs": sorted(s.outputs)} for key, s in signatures}
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
-        keys = [*self._model.graph.signatures]
-        if signature_key is None and len(keys) == 1:
-            signature_key = keys[0]
-        if signature_key is None or signature_key not in keys:
-            raise InputError(f"{signature_key!r} names no one signature", f"the model has {', '.join(keys) or 'none'}")
+        if signature_key is None and len(self._model.signatures) == 1:
+            (signature_key,) = self._model.signatures
         return SignatureRunner(self, signature_key)
 
     def _get_ops_details(self) -> list[Details]:
@@ -277,14 +322,18 @@ class Interpreter:
 class SignatureRunner:
     """Runs one signature on arrays by name, resizing its inputs to fit them."""
 
-    def __init__(self, interpreter: Interpreter, signature_key: str) -> None:
-        self._interpreter = interpreter
-        signature = interpreter._model.graph.signatures[signature_key]
-        self._entry = next(entry for entry in interpreter._entries.values() if entry.graph is signature.graph)
-        self._inputs, self._outputs = (
-            dict(sorted(zip(side, _indexes(side.values()), strict=True)))
-            for side in (signature.inputs, signature.outputs)
-        )
+    def __init__(self, interpreter: Interpreter | None = None, signature_key: str | None = None) -> None:
+        if interpreter is None:
+            raise InputError("a signature runner needs an interpreter", "call its get_signature_runner()")
+        model = interpreter._model
+        keys = [*model.signatures]
+        if signature_key is None or signature_key not in keys:
+            raise InputError(f"{signature_key!r} names no one signature", f"the model has {', '.join(keys) or 'none'}")
+        signature = model.signatures[signature_key]
+        if signature.subgraph not in interpreter._entries:
+            model.graph.signature(signature_key)  # raises the error that its subgraph was refused with
+        self._interpreter, self._entry = interpreter, interpreter._entries[signature.subgraph]
+        self._inputs, self._outputs = dict(sorted(signature.inputs.items())), dict(sorted(signature.outputs.items()))
 
     def __call__(self, /, **inputs: Array) -> dict[str, Array]:
         if inputs.keys() != self._inputs.keys():

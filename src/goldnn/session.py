@@ -263,12 +263,10 @@ def _entry_point(graph: Graph, signature: str | None) -> tuple[Graph, list[str],
     """The graph to run, with the names of its inputs and outputs."""
     if signature is None:
         return graph, [tensor.name for tensor in graph.inputs], [tensor.name for tensor in graph.outputs]
-    if signature not in graph.signatures:
-        known = f"use one of {', '.join(graph.signatures)}" if graph.signatures else "it has none"
-        raise InputError(f"it has no signature {signature!r}", fix=known).at(graph.name)
-    entry = graph.signatures[signature]
-    chosen = replace(entry.graph, inputs=[*entry.inputs.values()], outputs=[*entry.outputs.values()])
-    return chosen, [*entry.inputs], [*entry.outputs]
+    entry = graph.signature(signature)
+    chosen = entry.to_graph()
+    unnamed = chosen.inputs[len(entry.inputs) :]
+    return chosen, [*entry.inputs, *(tensor.name for tensor in unnamed)], [*entry.outputs]
 
 
 def _checked(name: str, tensor: Tensor, given: object) -> Array:

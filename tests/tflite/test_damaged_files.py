@@ -38,5 +38,5 @@ def test_many_tensors_that_share_one_long_name_are_refused():
 
     tensors = repeated(table("Tensor", Name=builder.CreateString("x" * 100_000)), 10_000)
     builder.Finish(table("Model", Version=3, Subgraphs=repeated(table("SubGraph", Tensors=tensors), 1)), IDENTIFIER)
-    with pytest.raises(goldnn.ModelError, match="far more data than it holds"):
+    with pytest.raises(goldnn.UnsupportedError, match="16 times the data that it holds"):
         goldnn.load(bytes(builder.Output()))

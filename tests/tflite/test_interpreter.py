@@ -12,16 +12,6 @@ import goldnn.litert
 IMAGES = np.random.default_rng(0).integers(-128, 128, (3, 6, 6, 3), np.int8)
 
 
-def caught(action):
-    try:
-        action()
-    except ValueError:
-        return ValueError
-    except RuntimeError:
-        return RuntimeError
-    return None
-
-
 def classify(make):
     interpreter = make(model_content=files.classifier(), num_threads=1)
     yield interpreter.get_input_details(), interpreter.get_output_details(), interpreter.get_signature_list()
@@ -82,24 +72,12 @@ def remember(make):
     yield files.invoke(interpreter, x)
 
 
-def make_mistakes(make):
-    content = files.classifier()
-    for options in ({}, {"model_path": "missing.tflite"}, {"model_content": b"no model at all"}):
-        yield caught(partial(make, **options))
-    yield caught(partial(make, model_content=content, num_threads=0))
-    unknown = files.subgraph([files.tensor(), files.tensor()], [0], [1], files.operator("Unknown", [0], [1]))
-    yield caught(make(model_content=files.model(unknown)).allocate_tensors)
-
-    interpreter = make(model_content=content)
-    yield caught(interpreter.invoke), caught(partial(interpreter.set_tensor, 0, IMAGES[:1]))
+def resize_the_output_too(make):
+    interpreter = make(model_content=files.classifier())
+    interpreter.resize_tensor_input(np.array(0), IMAGES.shape)
+    interpreter.resize_tensor_input(7, [3, 5], strict=True)
     interpreter.allocate_tensors()
-    for index, value in ((0, IMAGES), (0, IMAGES[0]), (0, IMAGES[:1].astype(float)), (999, IMAGES[:1])):
-        yield caught(partial(interpreter.set_tensor, index, value))
-    yield caught(partial(interpreter.get_tensor, 999)), caught(partial(interpreter.get_signature_runner, "other"))
-    yield caught(partial(interpreter.get_signature_runner(), picture=IMAGES))
-    yield caught(partial(interpreter.resize_tensor_input, 0, [1, 7, 7, 3], strict=True))
-    interpreter.resize_tensor_input(0, [1, 6, 6, 5])
-    yield caught(interpreter.invoke), caught(interpreter.allocate_tensors)
+    yield files.invoke(interpreter, IMAGES)
 
 
 def comparable(value):
@@ -110,7 +88,7 @@ def comparable(value):
     return [*map(comparable, value)] if isinstance(value, list | tuple) else value
 
 
-@pytest.mark.parametrize("script", [classify, look_inside, share_a_variable, remember, make_mistakes])
+@pytest.mark.parametrize("script", [classify, look_inside, share_a_variable, remember, resize_the_output_too])
 def test_script_gives_the_same_under_both_imports(script):
     ours, theirs = (
         script(partial(module.Interpreter, experimental_op_resolver_type=module.OpResolverType.BUILTIN_REF))

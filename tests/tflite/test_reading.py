@@ -8,6 +8,7 @@ from tflite_files import constant, invoke, model, operator, pack, record, refere
 
 import goldnn
 from goldnn.ops import OPERATORS
+from goldnn.tflite import flat
 
 X = np.float32([1, 2, 3])
 
@@ -92,9 +93,17 @@ def test_one_message_names_all_that_is_missing():
         "NEG with an external buffer",
         "SHAPE with STRING tensors",
         "ADD with fused_activation_function 4",
-        "FULLY_CONNECTED with an option newer than",
+        "FULLY_CONNECTED with a quant_spec",
     ):
         assert expected in str(caught.value)
+
+
+def test_option_newer_than_the_schema_is_unsupported(monkeypatch):
+    """An older schema, which lacks the option, stands in for a newer file."""
+    monkeypatch.setattr(flat, "layout", lambda name, known=flat.layout: {} if name == "ReducerOptions" else known(name))
+    step = operator("SUM", [0, 1], [2], "ReducerOptions", keepDims=True)
+    with pytest.raises(goldnn.UnsupportedError, match="SUM with an option newer than"):
+        run(model(subgraph([tensor([3]), constant([0], np.int32), tensor([1])], [0], [2], step)), X)
 
 
 @pytest.mark.parametrize(("kind", "device"), [("edgetpu-custom-op", "Edge TPU"), ("ethos-u", "Ethos-U")])

@@ -32,16 +32,18 @@ def command(
     from goldnn import Profile, Session, load
     from goldnn.passes import missing_operators
 
-    whole = graph = load(model)
+    whole = load(model)
+    graph = whole if signature is None else whole.signature(signature).to_graph()
     profile, missing = Profile.of(arithmetic or graph.profile), missing_operators(graph)
     shaped: dict[int | None, Tensor] = {}
     places: dict[Origin | None, str] = {}
     if not missing:
-        session = Session(graph, engine="reference", arithmetic=profile, signature=signature)
+        session = Session(graph, engine="reference", arithmetic=profile)
         graph, (shaped, places) = session.graph, _specialized(session, engine)
     indexed = {tensor.index: shaped.get(tensor.index, tensor) for tensor in graph.tensors if tensor.index is not None}
     inputs, outputs = ([indexed[tensor.index or 0] for tensor in ends] for ends in (graph.inputs, graph.outputs))
     rows = _operator_facts(graph, profile, places)
+    unusable = _unusable_signatures(whole)
     if as_json:
         print_json(
             {
@@ -51,6 +53,7 @@ def command(
                 "outputs": [*map(tensor_facts, outputs)],
                 "state": [{**tensor_facts(state.read), "name": state.name} for state in graph.state],
                 "signatures": [*whole.signatures],
+                "unusable_signatures": unusable,
                 "unsupported": missing,
                 "operators": rows,
                 **({"tensors": [tensor_facts(indexed[index]) for index in sorted(indexed)]} if tensors else {}),
@@ -61,6 +64,8 @@ def command(
     say(f"{model}: {counted(len(rows), 'operator')}, {constants:,} bytes of constants, {profile.name} arithmetic")
     if whole.signatures:
         say(f"signatures: {', '.join(whole.signatures)}")
+    for key, reason in unusable.items():
+        say(f"signature {key!r} cannot run: {reason}", "red")
     say()
     roles = {"input": inputs, "output": outputs, "state": [state.read for state in graph.state]}
     _show_tensors([(role, tensor) for role in roles for tensor in roles[role]])
@@ -71,6 +76,19 @@ def command(
         _show_tensors([("" if t.value is None else "constant", t) for t in map(indexed.__getitem__, sorted(indexed))])
     if missing:
         say(f"\nunsupported: {', '.join(missing)}", "red")
+
+
+def _unusable_signatures(graph: "Graph") -> dict[str, str]:
+    from goldnn.errors import Error
+    from goldnn.passes import missing_operators
+
+    reasons = {}
+    for key, entry in graph.signatures.items():
+        if isinstance(entry, Error):
+            reasons[key] = str(entry)
+        elif missing := missing_operators(entry.to_graph()):
+            reasons[key] = f"goldnn lacks {', '.join(missing)}"
+    return reasons
 
 
 def _specialized(session: "Session", engine: str) -> tuple[dict[int | None, "Tensor"], dict["Origin | None", str]]:

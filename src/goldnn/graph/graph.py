@@ -1,10 +1,12 @@
 """Nodes and graphs. Passes never change them: they make new ones."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, runtime_checkable
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.errors import Error, InputError
 from goldnn.graph.tensor import Shape, Tensor
 
 
@@ -69,11 +71,21 @@ class State:
 
 @dataclass(frozen=True)
 class Signature:
-    """A named entry point, with its own names for the graph's inputs and outputs."""
+    """A named entry point, with its own names for some of the graph's inputs, and for the tensors that it gives."""
 
     graph: "Graph"
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
+
+    def to_graph(self) -> "Graph":
+        """The graph with these inputs and outputs. Any other input that they depend on comes last."""
+        named = [*self.inputs.values()]
+        graph = replace(self.graph, inputs=named, outputs=[*self.outputs.values()])
+        if unnamed := [tensor for tensor in self.graph.inputs if tensor not in named]:
+            graph = graph.pruned()
+            needed = set(graph.tensors)
+            graph.inputs = [*named, *(tensor for tensor in unnamed if tensor in needed)]
+        return graph
 
 
 @dataclass(eq=False, repr=False)
@@ -85,12 +97,22 @@ class Graph:
     profile: str = "litert"
     name: str = ""
     state: Sequence[State] = ()
-    signatures: Mapping[str, Signature] = field(default_factory=dict)
+    signatures: Mapping[str, Signature | Error] = field(default_factory=dict)
+    """One that cannot be used is the error to raise at whoever asks for it."""
     observed: Sequence[Tensor] = ()
     """What a trace gives back besides the outputs. They have no bearing on how those are computed."""
 
     def to_graph(self) -> "Graph":
         return self
+
+    def signature(self, key: str) -> Signature:
+        if key not in self.signatures:
+            known = f"use one of {', '.join(self.signatures)}" if self.signatures else "it has none"
+            raise InputError(f"it has no signature {key!r}", fix=known).at(self.name)
+        found = self.signatures[key]
+        if isinstance(found, Error):
+            raise deepcopy(found).at(f"signature {key!r}").at(self.name)
+        return found
 
     @property
     def arguments(self) -> list[Tensor]:

@@ -17,9 +17,10 @@ import tflite
 from numpy.typing import DTypeLike
 
 from goldnn.arithmetic import Array
-from goldnn.errors import ModelError
+from goldnn.errors import ModelError, UnsupportedError
 
 IDENTIFIER = b"TFL3"
+_MAX_EXPANSION = 16
 _UNSIGNED, _SIGNED, _SHORT = struct.Struct("<I"), struct.Struct("<i"), struct.Struct("<H")
 
 
@@ -32,6 +33,13 @@ class Field(NamedTuple):
     @property
     def is_offset(self) -> bool:
         return self.flags is flatbuffers.number_types.UOffsetTFlags
+
+
+_NEWER_FIELDS = {
+    "FullyConnectedOptions": {"quant_spec": Field(5, flatbuffers.number_types.UOffsetTFlags, 0)},
+    "Tensor": {"external_buffer": Field(10, flatbuffers.number_types.Uint32Flags, 0)},
+}
+"""Fields that the schema package predates. Converters may write them empty, which asks for nothing new."""
 
 
 class _Spy:
@@ -61,7 +69,7 @@ def layout(table: str) -> dict[str, Field]:
         if name.startswith(f"{table}Add"):
             add(spy, 0)
             fields[re.sub("(?<!^)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()] = spy.field
-    return fields
+    return _NEWER_FIELDS.get(table, {}) | fields
 
 
 @cache
@@ -82,12 +90,13 @@ class File:
 
     def __init__(self, data: bytes) -> None:
         self.data = data
-        self._allowance: float = 16 * len(data) + 2**20
+        self._allowance: float = _MAX_EXPANSION * len(data) + 2**20
 
     def spend(self, size: int) -> None:
         self._allowance -= size
         if self._allowance < 0:
-            raise damaged("its tables describe far more data than it holds")
+            problem = f"its tables describe more than {_MAX_EXPANSION} times the data that it holds, which is the limit"
+            raise UnsupportedError(problem, "store its constants dense and unshared")
 
     def trust(self) -> None:
         """Lift the allowance once the whole file has been read, so that it can be described again and again."""
@@ -135,7 +144,7 @@ class Table:
         return self._place(self._fields[field].slot) != 0
 
     def has_newer_field(self) -> bool:
-        """Whether it sets a field that the schema package does not know."""
+        """Whether it sets a field that is not in its layout."""
         return any(self._offsets[max((field.slot for field in self._fields.values()), default=-1) + 1 :])
 
     def array(self, field: str, dtype: DTypeLike) -> Array:

@@ -41,6 +41,8 @@ def _densify(reader: Reader, operation: Operation) -> None:
 def _dense(reader: Reader, operation: Operation) -> None:
     if operation.options["weights_format"]:
         raise UnsupportedError("shuffled weights")
+    if operation.options["quant_spec"]:
+        raise UnsupportedError("a quant_spec")
     _DENSE.read(reader, operation)
 
 

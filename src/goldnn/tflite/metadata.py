@@ -1,15 +1,14 @@
 """How a model's inputs are normalized, from TFLITE_METADATA: a FlatBuffer of its own, in one of the model's buffers."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from flatbuffers.number_types import Uint8Flags, UOffsetTFlags
 
 from goldnn.arithmetic import Array
-from goldnn.errors import ModelError
+from goldnn.errors import Error, ModelError
 from goldnn.graph import Normalization, Tensor
 from goldnn.tflite.flat import Field, File, Table, declare
-from goldnn.tflite.tensors import pick
 
 _NAME = "TFLITE_METADATA"
 _IDENTIFIER = b"M001"
@@ -22,11 +21,11 @@ declare("ProcessUnit", options_type=Field(0, Uint8Flags, 0), options=Field(1, UO
 declare("NormalizationOptions", mean=Field(0, UOffsetTFlags, 0), std=Field(1, UOffsetTFlags, 0))
 
 
-def note_normalizations(model: Table, buffers: Sequence[Array], inputs: Sequence[Tensor]) -> None:
+def note_normalizations(model: Table, buffer: Callable[[int], Array], inputs: Sequence[Tensor]) -> None:
     """Set the `normalization` of the main subgraph's inputs. Runtimes never read it, so damage stops nothing."""
     try:
-        normalizations = [*map(_normalization, _input_tables(model, buffers))]
-    except (ModelError, struct.error):
+        normalizations = [*map(_normalization, _input_tables(model, buffer))]
+    except (Error, struct.error):
         normalizations = [Normalization(damage="it is damaged")] * len(inputs)
     if normalizations and len(normalizations) != len(inputs):
         damage = f"it describes {len(normalizations)} inputs, and the model has {len(inputs)}"
@@ -35,11 +34,11 @@ def note_normalizations(model: Table, buffers: Sequence[Array], inputs: Sequence
         tensor.normalization = normalization
 
 
-def _input_tables(model: Table, buffers: Sequence[Array]) -> list[Table]:
+def _input_tables(model: Table, buffer: Callable[[int], Array]) -> list[Table]:
     entry = next((entry for entry in model.tables("metadata", "Metadata") if entry.text("name") == _NAME), None)
     if entry is None:
         return []
-    content = pick(buffers, entry["buffer"], "buffer").tobytes()
+    content = buffer(entry["buffer"]).tobytes()
     if content[4:8] != _IDENTIFIER:
         raise ModelError("it is no metadata of a known version")
     subgraphs = File(content).root("ModelMetadata").tables("subgraph_metadata", "SubGraphMetadata")

@@ -10,19 +10,23 @@ from typing import Any
 import numpy as np
 
 from goldnn import files
+from goldnn.arithmetic import Array
 from goldnn.errors import Error, InputError, ModelError, UnsupportedError
-from goldnn.graph import Builder, Graph, Origin, Signature, State, Tensor
+from goldnn.graph import Builder, Graph, Node, Origin, State, Tensor
 from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
+from goldnn.graph.tensor import Dims
 from goldnn.ops.custom import custom_op
 from goldnn.ops.registry import require
 from goldnn.tflite.dynamic_range import inputs_as_read
 from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
 from goldnn.tflite.metadata import note_normalizations
+from goldnn.tflite.signatures import read_signatures
 from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, OperatorCode, Options
 from goldnn.tflite.tensors import pick, read_buffer, read_tensor
 
 COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISPATCH_OP": "an NPU"}
 _UNSUPPORTED = "unsupported"
+_OMITTED = -1
 NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
 
 
@@ -51,7 +55,8 @@ class ModelFile:
                 "its weights are compressed for tflite-micro", "bring the file from before that step"
             )
         self.codes = [*map(_operator_code, root.tables("operator_codes", "OperatorCode"))]
-        self.buffers = [read_buffer(self.file, buffer) for buffer in root.tables("buffers", "Buffer")]
+        self._buffer_tables = root.tables("buffers", "Buffer")
+        self._buffers: dict[int, Array] = {}
         self.subgraphs = root.tables("subgraphs", "SubGraph")
         self.variables: dict[str, Tensor] = {}
         """Each variable's type and first value, by name."""
@@ -61,14 +66,10 @@ class ModelFile:
         self._readers: dict[tuple[int, tuple[str | None, ...]], Reader] = {}
         self._callers: list[int] = []
 
-        signatures = root.tables("signature_defs", "SignatureDef")
-        entries = dict.fromkeys([0, *(signature["subgraph_index"] for signature in signatures)])
-        self.entries = {index: self.reader(index) for index in entries}
-        self.graphs = {index: reader.entry_point() for index, reader in self.entries.items()}
-        self.graph = self.graphs[0]
-        self.graph.signatures = {table.text("signature_key"): self._signature(table) for table in signatures}
+        self.signatures = read_signatures(root)
+        self._read_entry_points()
         self.file.trust()
-        note_normalizations(root, self.buffers, self.graph.inputs)
+        note_normalizations(root, self.buffer, self.graph.inputs)
 
     @staticmethod
     def open(source: files.PathLike | bytes) -> "ModelFile":
@@ -102,19 +103,27 @@ class ModelFile:
         if self._operator_count > MAX_NODES:
             raise UnsupportedError(f"its operators pass the limit of {MAX_NODES:,}", "cut it into smaller models")
 
-    def _signature(self, table: Table) -> Signature:
-        index = table["subgraph_index"]
-        graph, tensors = self.graphs[index], self.entries[index].tensors
-        inputs, outputs = (
-            {
-                entry.text("name"): pick(tensors, entry["tensor_index"], "tensor")
-                for entry in table.tables(side, "TensorMap")
-            }
-            for side in ("inputs", "outputs")
-        )
-        if {*inputs.values()} != {*graph.inputs} or not {*outputs.values()} <= {*graph.outputs}:
-            raise damaged(f"the signature {table.text('signature_key')!r} does not fit its subgraph")
-        return Signature(graph, inputs, outputs)
+    def buffer(self, index: int) -> Array:
+        if index not in self._buffers:
+            self._buffers[index] = read_buffer(self.file, pick(self._buffer_tables, index, "buffer"))
+        return self._buffers[index]
+
+    def _read_entry_points(self) -> None:
+        """The first subgraph, and each that a signature names. One that fails concerns its own signatures alone."""
+        self.entries = {0: self.reader(0)}
+        failures: dict[int, Error] = {}
+        for index in dict.fromkeys(signature.subgraph for signature in self.signatures.values()):
+            try:
+                require(index < len(self.subgraphs), f"it names subgraph {index}, which the model does not have")
+                self.entries[index] = self.reader(index)
+            except Error as error:
+                failures[index] = error
+        self.graphs = {index: reader.entry_point() for index, reader in self.entries.items()}
+        self.graph = self.graphs[0]
+        self.graph.signatures = {
+            key: failures.get(signature.subgraph) or signature.resolved(self.graphs[signature.subgraph])
+            for key, signature in self.signatures.items()
+        }
 
 
 def _read_file(path: object) -> bytes:
@@ -167,10 +176,13 @@ class Reader(Builder):
         self.model, self.index = model, index
         self.table = pick(model.subgraphs, index, "subgraph")
         self.tensor_tables = self.table.tables("tensors", "Tensor")
-        read = [read_tensor(model.file, table, n, model.buffers) for n, table in enumerate(self.tensor_tables)]
+        read = [read_tensor(model.file, table, n, model.buffer) for n, table in enumerate(self.tensor_tables)]
         self.tensors = [tensor for tensor, _ in read]
-        self._lacking = {tensor: need for tensor, need in read if need}
-        self.inputs, self.outputs = self._listed(self.table, "inputs"), self._listed(self.table, "outputs")
+        self._lacking = {tensor: need for tensor, need in read if need and isinstance(need, str)}
+        self._faults = {tensor: fault for tensor, fault in read if isinstance(fault, Error)}
+        self.inputs, self.outputs = self._ends("inputs"), self._ends("outputs")
+        self.defaults = {tensor.index: tensor.value for tensor in self.inputs if tensor.value is not None}
+        """What the file holds for an input that is never set."""
         self._written = set(self.inputs)
         self.handles = {tensor: name for tensor, name in zip(self.inputs, handles, strict=False) if name}
         """The variable that each resource tensor stands for."""
@@ -210,15 +222,13 @@ class Reader(Builder):
 
     def entry_point(self) -> Graph:
         """The subgraph as one that a user runs, with its variables as state."""
-        needs = [self._lacking[tensor] for tensor in (*self.inputs, *self.outputs) if tensor in self._lacking]
-        if needs and all(node.op != _UNSUPPORTED for node in self.nodes):
-            raise UnsupportedError(f"its inputs or outputs have {needs[0]}, which goldnn lacks")
-        for tensor in self.inputs:
-            assert tensor.index is not None and tensor.nominal_shape is not None
-            shape, signature = map(self.tensor_tables[tensor.index].integers, ("shape", "shape_signature"))
-            free = signature if len(signature) == len(shape) else shape
-            tensor.dims = tuple(None if mark < 0 else n for n, mark in zip(tensor.nominal_shape, free, strict=True))
-            tensor.value = None
+        inputs, nodes = [*dict.fromkeys(self.inputs)], self.nodes
+        lacking = [tensor for tensor in (*inputs, *self.outputs) if tensor in self._lacking]
+        if lacking and all(node.op != _UNSUPPORTED for node in nodes):
+            origin = Origin(len(self.operator_tables), f"an input or output with {self._lacking[lacking[0]]}")
+            nodes = [*nodes, Node(_UNSUPPORTED, tuple(lacking), (), origin=origin)]
+        for tensor in inputs:
+            tensor.dims, tensor.value = self.declared_dims(tensor), None
         # A trace shows a state tensor as the run leaves it.
         for tensor, name in self.state_tensors.items():
             if name in self.latest:
@@ -226,10 +236,26 @@ class Reader(Builder):
         state = [
             State(name, read, self.latest[name], self.model.variables[name].data) for name, read in self.first.items()
         ]
-        return self.graph(self.inputs, self.outputs, name=self.model.name, state=state)
+        return Graph(inputs, self.outputs, nodes, name=self.model.name, state=state)
+
+    def declared_dims(self, tensor: Tensor) -> Dims:
+        """Its shape in the file, with the sizes that may change left open."""
+        assert tensor.index is not None
+        shape, signature = map(self.tensor_tables[tensor.index].integers, ("shape", "shape_signature"))
+        marks = signature if len(signature) == len(shape) else shape
+        return tuple(None if min(size, mark) < 0 else size for size, mark in zip(shape, marks, strict=True))
+
+    def _used(self, index: int) -> Tensor:
+        tensor = pick(self.tensors, index, "tensor")
+        if tensor in self._faults:
+            raise self._faults[tensor]
+        return tensor
 
     def _listed(self, table: Table, field: str) -> list[Tensor]:
-        return [pick(self.tensors, index, "tensor") for index in table.integers(field)]
+        return [*map(self._used, table.integers(field))]
+
+    def _ends(self, side: str) -> list[Tensor]:
+        return [self._used(index) for index in self.table.integers(side) if index != _OMITTED]
 
     def _operand(self, tensor: Tensor) -> Tensor:
         if tensor in self.state_tensors:
@@ -243,12 +269,11 @@ class Reader(Builder):
         if kind in COMPILED_FOR:
             raise UnsupportedError(f"it was compiled for {COMPILED_FOR[kind]}", "bring the file from before that step")
         indexes = table.integers("inputs")
-        inputs = [None if index == -1 else self._operand(pick(self.tensors, index, "tensor")) for index in indexes]
+        inputs = [None if index == _OMITTED else self._operand(self._used(index)) for index in indexes]
         listed = self._listed(table, "outputs")
         outputs = [self.successor(self._operand(t)) if t in self.state_tensors else t for t in listed]
         operation = Operation(kind, inputs, outputs)
-        self._written.update(operation.outputs)
-        if "intermediates" in table:
+        if kind.endswith("LSTM"):  # no other kernel looks at them
             operation.intermediates = self._listed(table, "intermediates")
         if is_custom:
             start, size = table["large_custom_options_offset"], table["large_custom_options_size"]
@@ -258,9 +283,11 @@ class Reader(Builder):
         origin = self.origin = Origin(position, kind, operation.outputs[0].name if operation.outputs else "", version)
         count = len(self.nodes)
         try:
+            self._note_written(operation.outputs)
             self._add(operation, table)
         except UnsupportedError as error:
-            if error.fix:  # a limit, or a compiled model, which ends the reading
+            if error.fix:  # a limit, or a form that no graph can hold, which ends the reading
+                error.at(origin)
                 raise
             del self.nodes[count:]
             self.origin = replace(origin, kind=f"{kind} with {error.problem}" if error.problem else kind)
@@ -268,6 +295,13 @@ class Reader(Builder):
         except Error as error:
             error.at(origin)
             raise
+
+    def _note_written(self, results: Sequence[Tensor]) -> None:
+        """LiteRT lets an operator overwrite any tensor, but a trace or a diagnosis needs each to have one value."""
+        for tensor in results:
+            if (tensor in self._written or tensor.value is not None) and tensor not in self._lacking:
+                raise UnsupportedError(f"it overwrites {tensor.label}", "give each result a tensor of its own")
+            self._written.add(tensor)
 
     def _add(self, operation: Operation, table: Table) -> None:
         kind = operation.kind

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -44,10 +45,10 @@ class Layout:
         self._subgraphs: list[Record] = []
         self._signatures: list[Record] = []
         for index, subgraph in enumerate(subgraphs):
-            self._subgraphs.append(self._subgraph(subgraph))
-            self._signatures += [
-                self._signature(key, entry) for key, entry in signatures.items() if entry.subgraph == index
-            ]
+            entries = {key: entry for key, entry in signatures.items() if entry.subgraph == index}
+            named = [tensor for entry in entries.values() for tensor in entry.outputs.values()]
+            self._subgraphs.append(self._subgraph(subgraph, named))
+            self._signatures += starmap(self._signature, entries.items())
 
     def to_bytes(self) -> bytes:
         contents = [stored_bytes(tensor) for _, tensor in self._buffers.values()]
@@ -74,10 +75,10 @@ class Layout:
         }
         return serialize(Record("Model", fields))
 
-    def _subgraph(self, subgraph: Subgraph) -> Record:
+    def _subgraph(self, subgraph: Subgraph, named: Sequence[Tensor]) -> Record:
         variables = subgraph.variables
         touched = (t for op in subgraph.operations for t in (*op.inputs, *op.outputs, *op.intermediates) if t)
-        found = dict.fromkeys(variables.get(t, t) for t in (*subgraph.inputs, *touched, *subgraph.outputs))
+        found = dict.fromkeys(variables.get(t, t) for t in (*subgraph.inputs, *touched, *subgraph.outputs, *named))
         # In the user's order, so that a model that was read keeps its tensors' numbers.
         tensors = sorted(found, key=lambda tensor: (tensor.index is None, tensor.index))
         self._numbers = {tensor: position for position, tensor in enumerate(tensors)}

@@ -1,13 +1,13 @@
 """Tensors as the file stores them: element types, quantization, packed and sparse constants."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.errors import ModelError, UnsupportedError
+from goldnn.errors import Error, UnsupportedError
 from goldnn.graph import Quantization, Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.registry import require
@@ -34,13 +34,13 @@ def pick(items: Sequence[Item], index: int, what: str) -> Item:
 
 def read_buffer(file: File, buffer: Table) -> Array:
     """Its bytes, which in a file of over 2 GB lie after the flatbuffer."""
-    if buffer["offset"] > 1:
+    if "data" not in buffer and buffer["offset"] > 1:
         return file.array(buffer["offset"], buffer["size"], np.uint8)
     return buffer.array("data", np.uint8)
 
 
-def read_tensor(file: File, table: Table, index: int, buffers: Sequence[Array]) -> tuple[Tensor, str]:
-    """The tensor, and what it needs that goldnn lacks, if anything."""
+def read_tensor(file: File, table: Table, index: int, buffer: Callable[[int], Array]) -> tuple[Tensor, str | Error]:
+    """The tensor, and what it needs that goldnn lacks or what is wrong with it. Both matter only where it is used."""
     type_name = TYPE_NAMES.get(table["type"]) or f"type {table['type']}"
     tensor = Tensor(_DTYPES.get(type_name, OPAQUE), name=table.text("name"), index=index)
     tensor.bits = 4 if type_name == "INT4" else None
@@ -51,18 +51,19 @@ def read_tensor(file: File, table: Table, index: int, buffers: Sequence[Array]) 
         if type_name not in _DTYPES:
             return tensor, f"{type_name} tensors"
         if table.has_newer_field():
+            return tensor, "a tensor field newer than the schema package"
+        if table["external_buffer"]:
             return tensor, "an external buffer"
         if parameters is not None and (details := parameters["details_type"]):
             return tensor, f"{_QUANTIZATION_DETAILS.get(details, 'an unknown')} quantization"
         if parameters is not None and tensor.dtype.kind in "iu":
             tensor.quantization = _read_quantization(parameters, len(shape))
-        stored = pick(buffers, table["buffer"], "buffer") if table["buffer"] else None
+        stored = buffer(table["buffer"]) if table["buffer"] else None
         sparsity = table.table("sparsity", "SparsityParameters")
         if stored is not None and (stored.size or sparsity) and not table["is_variable"]:
             tensor.dims, tensor.value = checked_shape(sizes), _read_value(file, tensor, stored, shape, sparsity)
-    except (ModelError, UnsupportedError) as error:
-        error.at(tensor.label)
-        raise
+    except Error as error:
+        return tensor, error.at(tensor.label)
     return tensor, ""
 
 

@@ -1,7 +1,7 @@
 """From a graph to a .tflite file."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,10 +24,12 @@ class RoundingWarning(UserWarning):
 
 
 def save(model: HasGraph, path: files.PathLike) -> None:
-    """Write a graph as a .tflite file, with a `RoundingWarning` for each rounding that the file cannot carry."""
+    """Write a graph as a .tflite file, with a warning for each rounding or signature that the file cannot carry."""
     writer = ModelWriter(_graph_of(model))
     for difference in writer.rounding_differences:
         warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
+    for key, error in writer.dropped_signatures.items():
+        warnings.warn(f"{path}: the signature {key!r} is left out: {error}", stacklevel=2)
     files.write(path, writer.layout.to_bytes())
 
 
@@ -48,6 +50,13 @@ def _graph_of(model: object) -> Graph:
     return model.to_graph()
 
 
+def _own_signatures(graph: Graph) -> Mapping[str, Signature | Error]:
+    """A changed copy of a graph still has the original's signatures, which would bring the whole original along."""
+    graphs = (entry.graph for entry in graph.signatures.values() if isinstance(entry, Signature))
+    is_copy = any(other.signatures and other is not graph for other in graphs)
+    return {} if is_copy else graph.signatures
+
+
 class ModelWriter:
     """What the subgraphs of one file share."""
 
@@ -55,21 +64,43 @@ class ModelWriter:
         self.profile = Profile.of(graph.profile)
         self.is_foreign = self.profile.base in ("nnapi", "vx")
         """Whether its types may be ones that TFLite has no kernels for. Other graphs are written node for node."""
-        # A changed copy of a graph still has the original's signatures, which would bring the whole original along.
-        is_copy = any(entry.graph.signatures and entry.graph is not graph for entry in graph.signatures.values())
-        signatures = {} if is_copy else graph.signatures
-        entries = [*dict.fromkeys([graph, *(entry.graph for entry in signatures.values())])]
         self.rounding_differences: dict[str, None] = {}
-        self.subgraphs = [Subgraph() for _ in entries]
+        self.dropped_signatures: dict[str, Error] = {}
+        """Why each is not in the file."""
+        self.subgraphs: list[Subgraph] = []
         self.called: dict[Graph, int] = {}
         try:
-            writers = {entry: Writer(self, entry, index) for index, entry in enumerate(entries)}
-            self.layout = Layout(
-                self.subgraphs, {key: writers[s.graph].entry_point(s) for key, s in signatures.items()}
-            )
+            self.layout = Layout(self.subgraphs, self._write_entry_points(graph))
         except Error as error:
             error.at(graph.name)
             raise
+
+    def _write_entry_points(self, graph: Graph) -> dict[str, EntryPoint]:
+        """Write the graph, and those of its signatures that can be written."""
+        signatures = _own_signatures(graph)
+        others = (entry.graph for entry in signatures.values() if isinstance(entry, Signature))
+        places = {entry: self.add(Subgraph()) for entry in dict.fromkeys([graph, *others])}
+        written: dict[Graph, Writer | Error] = {graph: Writer(self, graph, places.pop(graph))}
+        written.update({entry: self._attempt(entry, index) for entry, index in places.items()})
+        entry_points = {}
+        for key, entry in signatures.items():
+            if isinstance(entry, Error):
+                self.dropped_signatures[key] = entry
+            elif isinstance(outcome := written[entry.graph], Error):
+                self.dropped_signatures[key] = outcome
+            else:
+                entry_points[key] = outcome.entry_point(entry)
+        return entry_points
+
+    def _attempt(self, graph: Graph, index: int) -> "Writer | Error":
+        """A subgraph that fails stays empty, and leaves behind none that it calls."""
+        count, called = len(self.subgraphs), dict(self.called)
+        try:
+            return Writer(self, graph, index)
+        except Error as error:
+            del self.subgraphs[count:]
+            self.called = called
+            return error
 
     def add(self, subgraph: Subgraph) -> int:
         self.subgraphs.append(subgraph)
