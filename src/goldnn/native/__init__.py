@@ -1,6 +1,6 @@
 """The native engine: rewrite the graph, plan its kernels and memory, and emit machine code."""
 
-from goldnn.cores import usable_cores
+from goldnn.cores import allowed_cores, usable_cores
 from goldnn.graph import Graph, Node
 from goldnn.native.runtime.pool import MAX_THREADS
 from goldnn.native.runtime.program import NativeProgram
@@ -10,7 +10,7 @@ from goldnn.native.targets import host_target
 
 def thread_count(asked: int | None) -> int:
     """More threads than cores would only wait for each other."""
-    return min(asked or MAX_THREADS, MAX_THREADS, usable_cores())
+    return min(asked or usable_cores(), MAX_THREADS, allowed_cores())
 
 
 def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
