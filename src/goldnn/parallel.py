@@ -1,20 +1,22 @@
 """Spreading work over the local cores, any executor, or a Dask cluster."""
 
-import signal
+import logging
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from goldnn.cores import usable_cores
 from goldnn.errors import InputError, RunError, UnsupportedError
+from goldnn.workers import worker_processes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -50,13 +52,14 @@ def distribute(
         if executor is None and jobs == 1:
             yield from map(start(), items)
             return
-        pending: deque[Future[Result]] = deque()
         if executor is None:
-            # Ctrl-C then ends the workers at once, with no traceback from each.
-            executor = ProcessPoolExecutor(jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
-            stack.callback(executor.shutdown, cancel_futures=True)
-        else:
-            stack.callback(_cancel, pending)
+            rest = iter(items)
+            if not (first := list(islice(rest, jobs))):
+                return
+            items = chain(first, rest)
+            executor = stack.enter_context(worker_processes(len(first)))
+        pending: deque[Future[Result]] = deque()
+        stack.callback(_cancel, pending)
         job = (uuid.uuid4().hex, cloudpickle.dumps(start))
         try:
             for item in items:
@@ -92,5 +95,26 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler there: {error}").at(address) from error
-    with client:
+
+    def is_connected(_: object = None) -> bool:
+        return bool(client.status == "running")
+
+    logs = [logging.getLogger(name) for name in ("distributed.client", "distributed.batched")]
+    for log in logs:
+        log.addFilter(is_connected)  # a client that has lost its scheduler logs pages of tracebacks
+    try:
         yield client.get_executor(pure=False), sum(client.nthreads().values())
+    except distributed.KilledWorker as error:
+        raise RunError("one worker after another died on the same task", fix="see the cluster's logs").at(
+            address
+        ) from error
+    except Exception as error:
+        if is_connected() and not isinstance(error, CancelledError):
+            raise
+        raise RunError("lost the Dask scheduler", fix="check that it is running, and start again").at(
+            address
+        ) from error
+    finally:
+        client.close()
+        for log in logs:
+            log.removeFilter(is_connected)

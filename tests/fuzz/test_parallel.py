@@ -1,10 +1,13 @@
 import os
 import socket
+import subprocess
+import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
 import pytest
+from processes import has_ended, soon
 
 from goldnn import InputError, RunError
 from goldnn.parallel import distribute
@@ -39,6 +42,39 @@ def test_a_workers_error_arrives_whole():
 def test_a_dead_local_worker_is_an_error():
     with pytest.raises(RunError, match="a worker process died"):
         list(distribute(lambda: os._exit, [1], jobs=2))
+
+
+@pytest.mark.parametrize("forks", {False, sys.platform == "linux"})
+@pytest.mark.parametrize("stop", ["terminate", "kill"])
+def test_workers_end_with_a_script_that_has_no_main_guard(tmp_path, stop, forks):
+    program = f"""
+import os, pathlib, time
+import goldnn.parallel
+goldnn.workers.FORKS = {forks}
+def work(item):
+    pathlib.Path(f"{{os.getpid()}}.pid").touch()
+    time.sleep(600)
+list(goldnn.parallel.distribute(lambda: work, range(9), jobs=2))
+"""
+    (tmp_path / "script.py").write_text(program)
+    parent = subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path)
+    soon(lambda: len([*tmp_path.glob("*.pid")]) == 2)
+    getattr(parent, stop)()
+    parent.wait()
+    assert [has_ended(path.stem) for path in tmp_path.glob("*.pid")] == [True, True]
+
+
+def test_a_lost_scheduler_is_one_line_and_status_2(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        address = cluster.scheduler_address
+        arguments = ["fuzz", "--count", "100000", "--scheduler", address, "-o", tmp_path]
+        command = subprocess.Popen([sys.executable, "-m", "goldnn", *arguments], stderr=subprocess.PIPE, text=True)
+        soon(lambda: any(tmp_path.iterdir()))
+    _, errors = command.communicate(timeout=60)
+    assert errors == f"goldnn: {address}: lost the Dask scheduler; check that it is running, and start again\n"
+    assert command.returncode == 2
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):
