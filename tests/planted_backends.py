@@ -14,6 +14,11 @@ from goldnn.diagnose.replay import run_nodes
 from goldnn.ops.values import centered, saturate
 
 
+def crash():
+    """On Windows, abort() looks like an ordinary failure, so this ends as an access violation does."""
+    os._exit(0xC0000005 - 2**32) if sys.platform == "win32" else os.abort()
+
+
 def runner(model, arithmetic=None):
     session = goldnn.Session(model, engine="reference", arithmetic=arithmetic)
     return lambda inputs: session.run(*inputs)
@@ -118,7 +123,7 @@ class Unlucky:
     def run(self, inputs):
         print("last words", file=sys.stderr, flush=True)
         if self.mishap == "crashed":
-            os.abort()
+            crash()
         if self.mishap == "hung":
             time.sleep(600)
         raise OSError("the bus fell over")

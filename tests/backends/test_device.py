@@ -3,16 +3,17 @@ import pickle
 import shlex
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import planted_backends
 import pytest
+from processes import has_ended, soon
 
 import goldnn
 from goldnn.backends import Device, DeviceError, expose
+from goldnn.backends.command import split_words
 from goldnn.cases import judge
 from goldnn.cases.generator import GRAPH, generate
 from goldnn.tflite import to_bytes
@@ -20,6 +21,8 @@ from goldnn.tflite import to_bytes
 SINE, COSINE = (generate(name, "float32", 0) for name in ("SIN", "COS"))
 LAYERS = generate(GRAPH, "int8", 3, among=["CONV_2D", "DEPTHWISE_CONV_2D"])
 PYTHON = shlex.quote(sys.executable)
+IS_WINDOWS = sys.platform == "win32"
+CRASH = "ended by exception 0xC0000005" if IS_WINDOWS else "ended by SIGABRT"
 
 
 def passes(device, case):
@@ -28,15 +31,6 @@ def passes(device, case):
 
 def script(code, arguments="{outputs}"):
     return f"command:{PYTHON} -c {shlex.quote(f'import os, sys; {code}')} {arguments}"
-
-
-def has_ended(pid):
-    for _ in range(200):
-        state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-        if not state or state.startswith("Z"):
-            return True
-        time.sleep(0.05)
-    return False
 
 
 @pytest.mark.parametrize(
@@ -74,7 +68,7 @@ def test_exposing_changes_one_field_of_the_file():
     [
         ("refused", "refused the model: no SIN here"),
         ("failed", "the bus fell over.*last words"),
-        ("crashed", "SIGABRT.*last words"),
+        ("crashed", f"{CRASH}.*last words"),
         ("hung", "no answer in 1 s.*last words"),
     ],
 )
@@ -107,19 +101,56 @@ def test_a_back_end_may_be_a_local_class_and_one_process_serves_many_runs():
     assert has_ended(pid)
 
 
-def test_a_hung_child_ends_with_its_killed_parent(tmp_path):
-    program = f"""
-import os, pathlib, time
+def test_a_hung_child_and_its_programs_end_with_their_killed_parent(tmp_path):
+    program = """
+import os, pathlib, re, subprocess, sys
 from goldnn.backends import Device
 class Hangs:
     def load(self, model):
-        pathlib.Path({str(tmp_path / "pid")!r}).write_text(str(os.getpid()))
-        os.kill(os.getppid(), 9)
-        time.sleep(600)
+        helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+        pathlib.Path("new").write_text(f"{os.getpid()} {helper.pid}")
+        os.rename("new", "pids")
+        re.match("(a+)+b", "a" * 99)  # it keeps the GIL
 Device(Hangs()).load(b"")
 """
-    assert subprocess.run([sys.executable, "-c", program], env={**os.environ, "TMPDIR": str(tmp_path)}).returncode == -9
-    assert has_ended((tmp_path / "pid").read_text()) and [path.name for path in tmp_path.iterdir()] == ["pid"]
+    (tmp_path / "script.py").write_text(program)
+    parent = subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)})
+    started = soon((tmp_path / "pids").exists)
+    parent.kill()
+    assert started and parent.wait()
+    assert [*map(has_ended, (tmp_path / "pids").read_text().split())] == [True, True]
+    assert IS_WINDOWS or sorted(path.name for path in tmp_path.iterdir()) == ["pids", "script.py"]
+
+
+def test_the_last_lines_are_those_of_the_failed_request_in_any_alphabet():
+    class Talks:
+        def load(self, model):
+            print("an earlier and much longer line")
+            return lambda inputs: print("总线") or os._exit(5)
+
+    with Device(Talks()) as device, pytest.raises(DeviceError, match=r"status 5 \(it printed: 总线\)$"):
+        device.run(b"", [])
+
+
+@pytest.mark.parametrize(
+    ("system", "line", "words"),
+    [
+        ("win32", r'C:\sdk\run.exe "\\host\a b\" #1', [r"C:\sdk\run.exe", "\\\\host\\a b\\", "#1"]),
+        ("linux", r"./run a\ b 'c d' #1", ["./run", "a b", "c d", "#1"]),
+    ],
+)
+def test_a_backslash_escapes_only_where_it_is_no_separator(system, line, words, monkeypatch):
+    monkeypatch.setattr(sys, "platform", system)
+    assert split_words(line) == words
+
+
+def test_a_command_may_be_a_script_of_the_systems_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = Path("board.bat")
+    path.write_text("@exit 77\n" if IS_WINDOWS else "#!/bin/sh\nexit 77\n")
+    path.chmod(0o755)
+    with Device(f"command:./{path} {{folder}}") as device, pytest.raises(DeviceError, match="status 77"):
+        device.run(SINE, SINE.inputs)
 
 
 def test_a_command_is_given_files_and_no_shell(tmp_path, monkeypatch):
@@ -139,7 +170,7 @@ def test_a_command_is_given_files_and_no_shell(tmp_path, monkeypatch):
     [
         (script("sys.exit('no device attached')"), "failed", "status 1.*no device attached"),
         (script("sys.exit(77)"), "refused", "status 77"),
-        (script("os.abort()"), "crashed", "SIGABRT"),
+        (script("os._exit(0xC0000005 - 2**32)" if IS_WINDOWS else "os.abort()"), "crashed", CRASH),
         (script("pass"), "failed", "wrote no output0.bin"),
         (script("open(sys.argv[1][6:], 'w').write('abc')", "--out={output0}"), "failed", "the 3 bytes of output0.bin"),
         (script("pass", "{input1} {outputs}"), "refused", "asks for {input1}"),

@@ -2,15 +2,11 @@
 
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import weakref
-from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
-from pathlib import Path
-from typing import Any
+from multiprocessing.connection import Pipe
+from typing import IO, Any
 
 import cloudpickle
 import numpy as np
@@ -19,11 +15,16 @@ from goldnn.backends.command import ending
 from goldnn.backends.protocol import Backend, DeviceError, Mishap
 from goldnn.errors import InputError
 
+if sys.platform == "win32":
+    from goldnn.backends.child_windows import ProcessTree, join_tree
+else:
+    from goldnn.backends.child_posix import ProcessTree, join_tree
+
 _START = """
 import sys
-_, descriptor, folder, *sys.path[:] = sys.argv
+_, channel, folder, *sys.path[:] = sys.argv
 from goldnn.backends.child import serve
-serve(int(descriptor), folder)
+serve(int(channel), folder)
 """
 _START_SECONDS = 120.0
 _QUOTED_LINES = 3
@@ -34,20 +35,15 @@ class Child:
 
     def __init__(self, backend: Backend) -> None:
         folder = tempfile.mkdtemp(prefix="goldnn-")
-        self._log = Path(folder, "log")
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (_stop closes it)
+        # What a killed child leaves in its temporary folder is removed too.
+        env = {**os.environ, "TMPDIR": folder, "TEMP": folder, "TMP": folder, "PYTHONIOENCODING": "utf-8"}
         self._connection, theirs = Pipe()
-        with theirs, self._log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), folder, *sys.path],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "TMPDIR": folder},  # what a killed child leaves is removed too
-                start_new_session=True,
-            )
+        with theirs:
+            command = [sys.executable, "-u", "-c", _START, str(theirs.fileno()), folder, *sys.path]
+            self._tree = ProcessTree(command, theirs.fileno(), folder, self._log, env)
         self._owner = os.getpid()
-        self.close = weakref.finalize(self, _stop, self._owner, self._process, folder)
+        self.close = weakref.finalize(self, _stop, self._owner, self._tree, self._log, folder)
         self.ask("start", backend, _START_SECONDS)
 
     @property
@@ -55,7 +51,8 @@ class Child:
         return self.close.alive and self._owner == os.getpid()
 
     def ask(self, verb: str, argument: object, timeout: float) -> Any:
-        os.truncate(self._log, 0)
+        self._log.seek(0)  # the child shares this position
+        self._log.truncate()
         try:
             answer = self._exchange(cloudpickle.dumps((verb, argument)), timeout)
         except BaseException:
@@ -74,37 +71,25 @@ class Child:
                 raise self._finding(f"it gave no answer in {timeout:g} s", "hung")
             return self._connection.recv()
         except (EOFError, ConnectionError):
-            raise self._finding(f"its process {ending(self._process.wait())}", "crashed") from None
+            raise self._finding(f"its process {ending(self._tree.root.wait())}", "crashed") from None
 
     def _finding(self, problem: str, kind: Mishap) -> DeviceError:
-        lines = [line.strip() for line in self._log.read_text(errors="replace").splitlines() if line.strip()]
+        self._log.seek(0)
+        lines = [line.strip() for line in self._log.read().decode(errors="replace").splitlines() if line.strip()]
         printed = " | ".join([line for line in lines if not line.startswith("INFO:")][-_QUOTED_LINES:])
         return DeviceError(f"{problem} (it printed: {printed})" if printed else problem, kind=kind)
 
 
-def _stop(owner: int, process: "subprocess.Popen[bytes]", folder: str) -> None:
+def _stop(owner: int, tree: ProcessTree, log: IO[bytes], folder: str) -> None:
     if owner == os.getpid():
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
+        tree.end()
+        log.close()
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _watch_parent(folder: str) -> None:
-    """Stdin closes when the parent ends, however it does. A process waits for that, as a hung runtime stops threads."""
-    os.read(0, 1)
-    shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
-
-
-def serve(descriptor: int, folder: str) -> None:
+def serve(channel: int, folder: str) -> None:
     """The child's side."""
-    if os.fork() == 0:
-        os.close(descriptor)
-        _watch_parent(folder)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.set_inheritable(descriptor, False)
-    connection = Connection(descriptor)
+    connection = join_tree(channel, folder)
     while True:
         verb, argument = connection.recv()
         answer: object = None

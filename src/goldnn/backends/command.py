@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -20,6 +21,7 @@ from goldnn.graph import Tensor
 from goldnn.session import as_graph
 
 _UNSUPPORTED_STATUS = 77  # what test harnesses take for "skipped"
+_WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)  # exit codes such as that of an access violation
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = re.compile(r"model|folder|(in|out)put(s|0|[1-9]\d*)")
 _USAGE = "use {model}, {inputs} or {input0}..., {outputs} or {output0}..., or the {folder} that holds them all"
@@ -33,7 +35,7 @@ class Command:
 
     def __init__(self, template: str) -> None:
         try:
-            self.words = shlex.split(template)
+            self.words = split_words(template)
         except ValueError as error:
             raise InputError(f"cannot split the command {template!r} into words: {error}") from error
         names = _PLACEHOLDER.findall(template)
@@ -50,7 +52,7 @@ class Command:
         def run(inputs: Sequence[Array]) -> list[Array]:
             if next(runs) and graph.state:
                 raise DeviceError("a command cannot carry the model's state from one run to the next", kind="refused")
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
                 return self._run_in(Path(folder), model, inputs, graph.outputs)
 
         return run
@@ -63,15 +65,40 @@ class Command:
         paths["model"][0].write_bytes(model)
         for path, array in zip(paths["inputs"], inputs, strict=True):
             path.write_bytes(array.tobytes())
-        arguments = [argument for word in self.words for argument in _expanded(word, paths)]
-        if status := subprocess.run(arguments, check=False).returncode:
-            mishap: Mishap = "refused" if status == _UNSUPPORTED_STATUS else "crashed" if status < 0 else "failed"
+        program, *arguments = (argument for word in self.words for argument in _expanded(word, paths))
+        # Windows itself would look only for an .exe, and would misread the slash in ./run.bat.
+        program_path = Path(shutil.which(program) or program).absolute()
+        if status := subprocess.run([program_path, *arguments], check=False).returncode:
+            mishap: Mishap = (
+                "refused" if status == _UNSUPPORTED_STATUS else "crashed" if _is_crash(status) else "failed"
+            )
             raise DeviceError(f"the command {ending(status)}", kind=mishap)
         return [*map(_read_output, paths["outputs"], outputs)]
 
 
+def split_words(line: str) -> list[str]:
+    """Split as a shell does, except that on Windows a backslash belongs to a path, and escapes nothing."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    return list(lexer)
+
+
+def join_words(words: Sequence[str]) -> str:
+    """A line to paste into this system's shell."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def _is_crash(status: int) -> bool:
+    return status < 0 or status in _WINDOWS_EXCEPTIONS
+
+
 def ending(status: int) -> str:
     """How a process ended, given its return code."""
+    if status in _WINDOWS_EXCEPTIONS:
+        return f"was ended by exception 0x{status:X}"
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by {next((known.name for known in signal.Signals if known == -status), 'a signal')}"

@@ -1,7 +1,6 @@
 """goldnn fuzz"""
 
 import json
-import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -137,6 +136,8 @@ def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: 
 
 def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, Any]:
     """What a finding shows, and how to get it again."""
+    from goldnn.backends.command import join_words
+
     trial, case = finding.trial, finding.reproducer
     return {
         "name": case.name,
@@ -148,7 +149,7 @@ def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, 
         "arithmetic": plan.profile.name,
         "model": str(case.to_graph()),
         "details": finding.details,
-        "command": shlex.join([*again, "--case", case.name]),
+        "command": join_words([*again, "--case", case.name]),
     }
 
 
