@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-platforms lint
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto
+
+test-platforms: .venv/installed-dev
+	.ci/platforms
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -15,6 +15,8 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Tests compile into a cache of their own, which their workers and child processes share."""
+    if os.environ.get("CI") == "true" and not SHARED.is_dir():
+        raise pytest.UsageError(f"{SHARED} is missing, and CI may not skip the tests that need it")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if "GOLDNN_CACHE" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="goldnn-cache-")

@@ -10,13 +10,14 @@ import numpy as np
 
 from goldnn import vx
 
-VECTORS = Path(__file__).resolve().parents[2] / "shared" / "timvx" / "vectors.jsonl.xz"
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+VECTORS = SHARED / "timvx" / "vectors.jsonl.xz"
 
 
 @cache
 def records():
     """By full name, or none if the shared folder is missing."""
-    lines = lzma.decompress(VECTORS.read_bytes()).splitlines() if VECTORS.exists() else []
+    lines = lzma.decompress(VECTORS.read_bytes()).splitlines() if SHARED.is_dir() else []
     return {f"{record['suite']}.{record['name']}": record for record in map(json.loads, lines)}
 
 

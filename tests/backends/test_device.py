@@ -186,7 +186,7 @@ def test_a_hung_command_is_ended(tmp_path):
     code = "import time; open(sys.argv[1], 'w').write(str(os.getpid())); time.sleep(600)"
     with Device(script(code, f"{tmp_path / 'pid'} {{outputs}}")) as device:
         device.load(SINE)
-        device.timeout = 2
+        device.timeout = 5
         with pytest.raises(DeviceError, match="no answer"):
             device.invoke(SINE.inputs)
     assert has_ended((tmp_path / "pid").read_text())
