@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TypeAlias
 
+from goldnn import workers
 from goldnn.arithmetic import Profile
 from goldnn.arithmetic.profiles import PROFILES
 from goldnn.backends import Device
@@ -19,6 +20,8 @@ from goldnn.evaluate.datasets import Arrays, open_dataset
 from goldnn.evaluate.results import Report, ResultFile
 from goldnn.evaluate.scoring import Contestant, RowReader, Scorer, class_count
 from goldnn.files import PathLike
+from goldnn.ops import OPERATORS
+from goldnn.ops.custom import custom_name
 from goldnn.parallel import distribute
 from goldnn.session import Model, Session
 
@@ -116,6 +119,8 @@ class Evaluation:
 
     def _suits_threads(self) -> bool:
         """Machine code runs without the GIL, and threads spare the arrays a trip through a pipe."""
+        if not workers.FORKS and any(map(custom_name, OPERATORS)):
+            return True  # a new process would lack the operators that the user registered
         contestants = filter(None, (self.model, self.other))
         return isinstance(self.dataset, Arrays) and all(
             each.session.engine == "native" and not each.takes_turns for each in contestants
