@@ -44,7 +44,7 @@ def test_each_command_has_a_test_here(name):
 
 def test_run(golden):
     command("run", MODEL, "input.npy", "--threads", "2", "-o", "结果", "--trace", "tensors.npz")
-    (output,) = Path("结果").iterdir()
+    (output,) = Path("结果").glob("*.npy")
     np.testing.assert_array_equal(np.load(output), golden)
 
 
