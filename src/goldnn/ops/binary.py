@@ -11,7 +11,7 @@ from goldnn.arithmetic.fixed_point import bit_length, divide_toward_zero, shift_
 from goldnn.arithmetic.transcendental import reciprocal
 from goldnn.graph import Tensor
 from goldnn.ops.pointwise import are_symmetric_int16, elementary
-from goldnn.ops.registry import broadcast, operator
+from goldnn.ops.registry import NUMBERS, broadcast, operator
 from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, plain, real, saturate, store
 
 
@@ -60,7 +60,7 @@ def add(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAM
     return _sum(a, b, 1, out, rule, clamp, by_shifts)
 
 
-@operator(broadcast, family="sub", elementwise=True)
+@operator(broadcast, family="sub", elementwise=True, takes=NUMBERS)
 def sub(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, by_shifts: bool = False) -> Array:
     return _sum(a, b, -1, out, rule, clamp, by_shifts)
 
@@ -84,7 +84,7 @@ def mul(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAM
     return store(products if factor == 1 else products * factor, out, clamp, rule)
 
 
-@operator(broadcast, family="squared_difference", elementwise=True)
+@operator(broadcast, family="squared_difference", elementwise=True, takes=NUMBERS)
 def squared_difference(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
     if rule.in_float or not are_narrow(a, b, out):
         differences = real(a) - real(b)
@@ -113,7 +113,7 @@ def _quantized_quotient(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> Array:
     return np.where(divisor == 0, dividend << 32, steps) + out.zero_point
 
 
-@operator(broadcast, family="div", elementwise=True)
+@operator(broadcast, family="div", elementwise=True, takes=NUMBERS)
 def div(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, factor: float = 1.0) -> Array:
     """Plain integers are divided toward zero, unless the rule is `floor`."""
     if factor == 1 and rule.in_fixed_point and are_narrow(a, b, out):
@@ -153,7 +153,9 @@ _REAL_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
-    @operator(broadcast, name=name, family="floor_div" if name.startswith("floor") else "quantize", elementwise=True)
+    family = "floor_div" if name.startswith("floor") else "quantize"
+
+    @operator(broadcast, name=name, family=family, elementwise=True, takes=NUMBERS)
     def definition(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
         if rule.formula == "raw" and a.dtype == b.dtype == out.dtype:
             a, b, out = map(plain, (a, b, out))

@@ -6,7 +6,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.checks import integers
+from goldnn.ops.checks import checked_axis, integers, require_rank
 from goldnn.ops.registry import operator, require, trial
 from goldnn.ops.slicing import pairs, surround
 from goldnn.ops.window import Steps, per_axis
@@ -42,6 +42,7 @@ def _block_of(block: Tensor, x: Tensor) -> Shape:
 @operator(trial("x"), moves=True)
 def space_to_depth(x: Tensor, *, block: Steps) -> Array:
     """Each block's cells become one cell, whose channels are [*block, channels]."""
+    require_rank(x, "input", least=3)
     sides = per_axis(block, x.rank - 2, "block")
     blocks = _cut_blocks(x.data, sides)
     return blocks.reshape(*blocks.shape[: x.rank - 1], math.prod(sides) * x.shape[-1])
@@ -50,6 +51,7 @@ def space_to_depth(x: Tensor, *, block: Steps) -> Array:
 @operator(trial("x"), moves=True)
 def depth_to_space(x: Tensor, *, block: Steps, channels_first: bool = False) -> Array:
     """Each cell becomes a block. Its channels are [*block, channels], or with `channels_first` [channels, *block]."""
+    require_rank(x, "input", least=3)
     sides = per_axis(block, x.rank - 2, "block")
     cells, channels = x.shape[:-1], _share(x.shape[-1], sides, "channels")
     if channels_first:
@@ -83,6 +85,6 @@ def batch_to_space(x: Tensor, block: Tensor, crops: Tensor | None = None) -> Arr
 @operator(trial("x"), moves=True)
 def channel_shuffle(x: Tensor, *, groups: int, axis: int = -1) -> Array:
     """Read the axis as [groups, size / groups] and write it transposed."""
-    last = np.moveaxis(x.data, axis, -1)
+    last = np.moveaxis(x.data, checked_axis(axis, x.rank), -1)
     each = _share(last.shape[-1], per_axis(groups, 1, "group count"), "channels")
     return np.moveaxis(last.reshape(*last.shape[:-1], groups, each).mT.reshape(last.shape), -1, axis)

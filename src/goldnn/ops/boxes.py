@@ -9,6 +9,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.errors import RunError
+from goldnn.graph import Tensor
+from goldnn.ops.checks import require_integers, require_shape
 
 OFFSET_FIRST = Rule.named("float32-offset-away")
 """NNAPI's box operators add the zero point before they round."""
@@ -20,6 +22,11 @@ def check_corners(boxes: Array) -> None:
     sound = (boxes[:, :2] <= boxes[:, 2:]).all(axis=1)
     if not sound.all():
         raise RunError(f"box {sound.argmin()} is {boxes[sound.argmin()].tolist()}, which ends before it starts")
+
+
+def require_batch_indexes(batches: Tensor, boxes: int) -> None:
+    require_shape(batches, "batch indexes", boxes)
+    require_integers(batches)
 
 
 def check_batches(batches: Array, images: int) -> None:

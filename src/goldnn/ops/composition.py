@@ -13,8 +13,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile, Rule
-from goldnn.errors import UnsupportedError
-from goldnn.graph import Node, Tensor, int32
+from goldnn.errors import ModelError, UnsupportedError
+from goldnn.graph import Node, Shape, Tensor, int32
 from goldnn.ops.chunks import Recurrence
 from goldnn.ops.registry import OPERATORS, ShapeFunction, attributes_of, blaming, call, evaluate, infer, operator
 
@@ -76,6 +76,13 @@ class Composer:
         return parts[0] if len(parts) == 1 else self.apply("concat", *parts, axis=axis)
 
 
+def _check_row_scales(operands: Sequence[Tensor | None]) -> None:
+    """A composition's steps are taken as proven, and its dense layers need each output's scale."""
+    for tensor in filter(None, operands):
+        if tensor.quantization and tensor.quantization.per_channel and tensor.quantization.axis != 0:
+            raise ModelError(f"{tensor.label} has {tensor.quantization}, where they must run along axis 0")
+
+
 def composite(
     shape: ShapeFunction, *, family: str | None = None, recurrence: Recurrence | None = None
 ) -> Callable[[_C], _C]:
@@ -86,8 +93,13 @@ def composite(
         def definition(*operands: Tensor | None, **keywords: Any) -> list[Array]:
             return [result.data for result in composition(Composer(), *operands, **keywords)]
 
+        @wraps(shape)
+        def checked_shapes(*operands: Tensor | None, **keywords: Any) -> Shape | list[Shape]:
+            _check_row_scales(operands)
+            return shape(*operands, **keywords)
+
         vars(definition)["__signature__"] = inspect.signature(partial(composition, None))
-        operator(shape, family=family)(definition)
+        operator(checked_shapes, family=family)(definition)
         _COMPOSITIONS[composition.__name__] = composition, recurrence
         return composition
 

@@ -29,6 +29,7 @@ def check_weights(x: Tensor, weights: Tensor, bias: Tensor | None, out: Tensor, 
     channels = weights.shape[channel_axis]
     if bias is not None:
         require(bias.size == channels, f"the bias has {bias.size} values for {channels} output channels")
+        require(bias.is_float or np.can_cast(bias.dtype, np.int64), f"the bias cannot be {bias.type_name}")
     if weights.quantization and weights.quantization.per_channel:
         require(
             weights.quantization.axis == channel_axis % weights.rank,

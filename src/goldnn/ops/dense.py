@@ -6,7 +6,7 @@ from goldnn.arithmetic import Array, Rule
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.contraction import check_weights, contract, family_or_dynamic
 from goldnn.ops.dynamic_range import Dynamic
-from goldnn.ops.registry import operator, require
+from goldnn.ops.registry import common_shape, operator, require
 from goldnn.ops.values import NO_CLAMP, Clamp
 
 
@@ -57,7 +57,7 @@ def _matmul_shape(a: Tensor, b: Tensor, *, out: Tensor, transpose_a: bool, trans
     require(depth == other_depth, f"rows of {depth} cannot be multiplied with columns of {other_depth}")
     if not _is_unscaled(a, b, out):
         check_weights(a, b, None, out, channel_axis=-2 if transpose_b else -1)
-    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), rows, columns)
+    return (*common_shape(a.shape[:-2], b.shape[:-2]), rows, columns)
 
 
 @operator(_matmul_shape, family=family_or_dynamic("matmul"))

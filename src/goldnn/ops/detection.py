@@ -9,7 +9,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.boxes import ranked, suppress, suppress_softly
 from goldnn.ops.checks import integer, require_shape
-from goldnn.ops.registry import operator, require
+from goldnn.ops.registry import NUMBERS, operator, require
 from goldnn.ops.values import real
 
 
@@ -64,7 +64,7 @@ def _row_maxima(table: Array, first: int) -> Array:
     return np.maximum.reduceat(table.reshape(-1), edges[:-1])[::2]
 
 
-@operator(_detection_shapes)
+@operator(_detection_shapes, takes=NUMBERS)
 def detect(
     deltas: Tensor,
     scores: Tensor,
@@ -130,7 +130,7 @@ def _selection_shapes(boxes: Tensor, scores: Tensor, limit: Tensor, *thresholds:
     return [(integer(limit),), (integer(limit),), ()]
 
 
-@operator(_selection_shapes)
+@operator(_selection_shapes, takes=NUMBERS)
 def non_max_suppression(
     boxes: Tensor,
     scores: Tensor,

@@ -1,12 +1,13 @@
 """Joining tensors along an axis, and cutting them apart."""
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from goldnn.arithmetic import Array, Rule, round_away
+from goldnn.errors import ModelError
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.checks import integer, integers
+from goldnn.graph.tensor import format_dims
+from goldnn.ops.checks import checked_axis, integer, integers
 from goldnn.ops.registry import operator, require, trial
 from goldnn.ops.values import real, saturate, store
 
@@ -27,6 +28,14 @@ def _rescaled(x: Tensor, out: Tensor, rule: Rule) -> Array:
 
 
 def _joined(parts: list[Array], axis: int) -> Array:
+    first = parts[0]
+    along = checked_axis(axis, first.ndim)
+    for part in parts:
+        fits = part.ndim == first.ndim and all(part.shape[a] == n for a, n in enumerate(first.shape) if a != along)
+        if not fits:
+            raise ModelError(f"the shapes {list(first.shape)} and {list(part.shape)} cannot be joined on axis {axis}")
+        if part.dtype != first.dtype:
+            raise ModelError(f"{first.dtype} cannot be joined with {part.dtype}")
     checked_shape((sum(part.size for part in parts),))
     return np.concatenate(parts, axis, casting="no")
 
@@ -39,13 +48,16 @@ def concat(*parts: Tensor, out: Tensor, rule: Rule, axis: int) -> Array:
 @operator(trial("parts"), family="concat", moves=True)
 def pack(*parts: Tensor, out: Tensor, rule: Rule, axis: int = 0) -> Array:
     """Join along a new axis."""
-    return _joined([np.expand_dims(_rescaled(part, out, rule), axis) for part in parts], axis)
+    shapes = list(dict.fromkeys(part.shape for part in parts))
+    require(len(shapes) == 1, f"its inputs differ in shape: {' and '.join(map(format_dims, shapes))}")
+    along = checked_axis(axis, parts[0].rank + 1)
+    return _joined([np.expand_dims(_rescaled(part, out, rule), along) for part in parts], along)
 
 
 @operator(trial("x"), moves=True)
 def unpack(x: Tensor, *, outs: tuple[Tensor, ...], axis: int = 0) -> list[Array]:
     """One result for each index along the axis, which the results lack."""
-    rows = np.moveaxis(x.data, axis, 0)
+    rows = np.moveaxis(x.data, checked_axis(axis, x.rank), 0)
     require(len(rows) == len(outs), f"it has {len(outs)} results for an axis of size {len(rows)}")
     return [rows[index, ...] for index in range(len(rows))]
 
@@ -53,7 +65,7 @@ def unpack(x: Tensor, *, outs: tuple[Tensor, ...], axis: int = 0) -> list[Array]
 @operator(trial("x"), moves=True)
 def split(x: Tensor, axis: Tensor, sizes: Tensor | None = None, *, outs: tuple[Tensor, ...]) -> list[Array]:
     """Cut into parts of these sizes, of which one may be -1 for the rest, or else into equal parts."""
-    along = normalize_axis_index(integer(axis), x.rank)
+    along = checked_axis(integer(axis), x.rank)
     total = x.shape[along]
     lengths = integers(sizes) if sizes else [total // len(outs)] * len(outs)
     if lengths.count(-1) == 1:

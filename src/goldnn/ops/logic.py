@@ -6,7 +6,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.registry import broadcast, like_first, operator, require
+from goldnn.ops.checks import require_type_of
+from goldnn.ops.registry import BITS, INTEGERS, broadcast, like_first, operator, require
 from goldnn.ops.values import are_narrow, carried, centered, real
 
 _COMPARISONS = {
@@ -34,29 +35,37 @@ def _declare_comparison(name: str, compare: Callable[[Array, Array], Array]) -> 
         return compare(left, right).astype(out.dtype)
 
 
-def _right_shift(a: Array, count: Array) -> Array:
-    shifted: Array = a >> np.clip(count, 0, 8 * a.dtype.itemsize - 1)
-    return shifted
-
-
-_BITS: dict[str, Callable[[Array, Array], Array]] = {
-    "logical_and": lambda a, b: (a != 0) & (b != 0),
-    "logical_or": lambda a, b: (a != 0) | (b != 0),
-    "bitwise_xor": np.bitwise_xor,
-    "right_shift": _right_shift,
-}
-
-
-def _declare_on_bits(name: str, function: Callable[[Array, Array], Array]) -> None:
-    @operator(broadcast, name=name, elementwise=True)
-    def definition(a: Tensor, b: Tensor, *, out: Tensor) -> Array:
-        return function(a.data, b.data).astype(out.dtype)
-
-
 for _name, _compare in _COMPARISONS.items():
     _declare_comparison(_name, _compare)
-for _name, _function in _BITS.items():
-    _declare_on_bits(_name, _function)
+
+
+def _bitwise_shape(a: Tensor, b: Tensor) -> Shape:
+    require_type_of(b, a)
+    return broadcast(a, b)
+
+
+@operator(_bitwise_shape, elementwise=True, takes=BITS)
+def bitwise_xor(a: Tensor, b: Tensor, *, out: Tensor) -> Array:
+    result: Array = (a.data ^ b.data).astype(out.dtype)
+    return result
+
+
+@operator(_bitwise_shape, elementwise=True, takes=INTEGERS)
+def right_shift(a: Tensor, count: Tensor, *, out: Tensor) -> Array:
+    shifted: Array = a.data >> np.clip(count.data, 0, 8 * a.dtype.itemsize - 1)
+    return shifted.astype(out.dtype)
+
+
+@operator(broadcast, elementwise=True)
+def logical_and(a: Tensor, b: Tensor, *, out: Tensor) -> Array:
+    both: Array = (a.data != 0) & (b.data != 0)
+    return both.astype(out.dtype)
+
+
+@operator(broadcast, elementwise=True)
+def logical_or(a: Tensor, b: Tensor, *, out: Tensor) -> Array:
+    either: Array = (a.data != 0) | (b.data != 0)
+    return either.astype(out.dtype)
 
 
 @operator(like_first, elementwise=True)

@@ -25,6 +25,8 @@ from goldnn.ops.values import saturate
 Curve: TypeAlias = Literal["sigmoid", "tanh"]
 
 GATE_BITS = 12
+_VARIANCE_FLOOR = 10_000
+"""Times the scale of a layer normalization's gains, it stands in for a variance of 0."""
 _TWO_STEP = Rule.named("two-step")
 
 
@@ -103,7 +105,7 @@ def lstm_normalize(x: Tensor, gains: Tensor, bias: Tensor | None = None, *, rule
     values, count = x.data.astype(np.int64), x.shape[1]
     mean = divide_toward_zero(values.sum(axis=1, keepdims=True) << 10, count)
     variance = divide_toward_zero((values * values).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean, 2**20)
-    floor = max(1, int(10000 * np.float32(gains.scale)))
+    floor = max(1, int(_VARIANCE_FLOOR * np.float32(gains.scale)))
     inverse_deviation = transcendental.inverse_sqrt(np.where(variance < 1, floor, variance))
     standard = Rescale.exactly(*inverse_deviation, rule)((values << 10) - mean).astype(np.int64)
     scaled = shift_away(standard * gains.data + (bias.data if bias else 0), 10)
@@ -124,8 +126,10 @@ def check_integer_operands(layer: LstmOperands, gate_scales: tuple[float, ...] |
     for gate in layer.gates.values():
         for weights in filter(None, (gate.weights, gate.recurrent, gate.peephole, gate.norm, layer.projection)):
             require(weights.is_quantized and weights.scale > 0, f"{weights.label} is {weights}, with no scale")
-        require(not (gate.bias and gate.bias.is_float), f"the {gate.name} gate's bias is not an integer")
+        for bias in filter(None, (gate.bias, layer.projection_bias)):
+            require(np.can_cast(bias.dtype, np.int64), f"the bias {bias.label} cannot be {bias.type_name}")
         if gate.norm:
+            require(gate.norm.scale * _VARIANCE_FLOOR < 2**31, f"the {gate.name} gate's layer norm scale is too large")
             scale = gate_scales[GATE_NAMES.index(gate.name)] if gate_scales else 0
             require(scale > 0, f"the {gate.name} gate has no scale for the input of its layer normalization")
 

@@ -90,9 +90,13 @@ class LstmOperands:
         require(len({gate.norm is None for gate in gates}) == 1, "only some gates have layer norm weights")
         require(len({gate.aux_weights is None for gate in gates}) == 1, "only some gates have auxiliary weights")
         require(self.aux or not self.gates["forget"].aux_weights, "it has auxiliary weights, but no auxiliary input")
+        require_shape(self.gates["forget"].weights, "forget gate's weights", None, None)
+        if self.projection:
+            require_shape(self.projection, "projection weights", None, None)
+        if self.aux:
+            require_shape(self.aux, "auxiliary input", *timeline.leading, None)
         units, outputs = self.units, self.outputs
         expected: list[tuple[Tensor | None, str, tuple[int | None, ...]]] = [
-            (self.aux, "auxiliary input", (*timeline.leading, None)),
             (self.projection, "projection weights", (outputs, units)),
             (self.projection_bias, "projection bias", (outputs,)),
         ]

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.transcendental import inverse_sqrt
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.checks import along_axis
+from goldnn.ops.checks import along_axis, distinct_axes
 from goldnn.ops.pointwise import elementary
 from goldnn.ops.registry import broadcast, operator, require
 from goldnn.ops.values import are_narrow, centered, real, saturate, store
@@ -48,8 +48,7 @@ def local_response_normalize(
 
 
 def _normalize_shape(x: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, *, axes: Shape) -> Shape:
-    for axis in axes:
-        along_axis(x, axis=axis)
+    distinct_axes(axes, x.rank)
     require(broadcast(x, gamma, beta) == x.shape, f"its scale or offset is larger than the input, {list(x.shape)}")
     return x.shape
 

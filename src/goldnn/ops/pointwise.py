@@ -49,8 +49,13 @@ def are_symmetric_int16(*tensors: Tensor) -> bool:
     return are_narrow(*tensors) and all(t.dtype == np.int16 and t.zero_point == 0 for t in tensors)
 
 
-def apply(function: Function, x: Tensor, out: Tensor, rule: Rule) -> Array:
-    """`function` of the numbers that `x` stands for, as the result's type."""
+def apply(function: Function, x: Tensor, out: Tensor, rule: Rule, *, keeps_integers: bool = False) -> Array:
+    """`function` of the numbers that `x` stands for, as the result's type.
+
+    Plain integers become doubles, since steps such as -x would wrap in their own type, unless it `keeps_integers`.
+    """
+    if not (x.is_float or x.is_quantized or keeps_integers):
+        return store(function(x.data.astype(np.float64)), out, rule=rule)
     if rule.formula == "interpolated" and are_symmetric_int16(x, out):
         table = interpolation_table(function, np.float32(x.scale), 0, np.float32(out.scale))
         return interpolate(table, x.data.astype(np.int32)).astype(out.dtype)

@@ -7,18 +7,20 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.registry import operator, require
+from goldnn.ops.checks import require_rank
+from goldnn.ops.registry import operator
 from goldnn.ops.values import NO_CLAMP, Clamp, real, saturate, store
 from goldnn.ops.window import Padding, Steps, Window
 
 
 def pool_window(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> Window:
-    require(x.rank >= 3, f"the input has rank {x.rank}, where it needs 3 or more")
+    require_rank(x, "input", least=3)
     return Window.over(x.shape[1:-1], size, stride, 1, padding)
 
 
 def pool_shape(x: Tensor, *, size: Steps, stride: Steps, padding: Padding) -> Shape:
-    return (x.shape[0], *pool_window(x, size=size, stride=stride, padding=padding).output, x.shape[-1])
+    window = pool_window(x, size=size, stride=stride, padding=padding)
+    return (x.shape[0], *window.output, x.shape[-1])
 
 
 def _reduce(function: np.ufunc, window: Window, values: Array, fill: float, **options: Any) -> Array:

@@ -12,11 +12,12 @@ from goldnn.ops.boxes import (
     check_batches,
     check_corners,
     ranked,
+    require_batch_indexes,
     suppress,
     suppress_softly,
 )
-from goldnn.ops.checks import require_shape
-from goldnn.ops.registry import operator, require
+from goldnn.ops.checks import require_results, require_shape
+from goldnn.ops.registry import NUMBERS, operator, require
 from goldnn.ops.values import real, store
 
 
@@ -34,12 +35,12 @@ def _moved_shape(boxes: Tensor, deltas: Tensor, batches: Tensor, image_sizes: Te
     require_shape(boxes, "boxes", None, 4)
     require_shape(deltas, "deltas", boxes.shape[0], None)
     require(deltas.shape[1] and deltas.shape[1] % 4 == 0, f"a box has {deltas.shape[1]} deltas, not 4 for each class")
-    require_shape(batches, "batch indexes", boxes.shape[0])
+    require_batch_indexes(batches, boxes.shape[0])
     require_shape(image_sizes, "image sizes", None, 2)
     return deltas.shape
 
 
-@operator(_moved_shape)
+@operator(_moved_shape, takes=NUMBERS)
 def move_boxes(boxes: Tensor, deltas: Tensor, batches: Tensor, image_sizes: Tensor, *, out: Tensor) -> Array:
     """Apply each class's four deltas to each box."""
     corners = real(boxes)
@@ -60,7 +61,7 @@ def _check_proposals(scores: Tensor, deltas: Tensor, anchors: Tensor, image_size
     raise Unknown
 
 
-@operator(_check_proposals)
+@operator(_check_proposals, takes=NUMBERS)
 def propose_boxes(
     scores: Tensor,
     deltas: Tensor,
@@ -99,6 +100,7 @@ def propose_boxes(
 
 def _joined(found: list[tuple[Array, ...]], outs: tuple[Tensor, ...]) -> list[Array]:
     """The results of each image, one after another."""
+    require_results(outs, len(found[0]))
     columns = zip(*found, strict=True)
     return [store(np.concatenate(parts), out, rule=OFFSET_FIRST) for parts, out in zip(columns, outs, strict=True)]
 
@@ -108,11 +110,11 @@ def _check_scored_boxes(scores: Tensor, boxes: Tensor, batches: Tensor) -> Shape
     count, classes = scores.shape
     require(classes > 1, "the scores have no class but the background")
     require_shape(boxes, "boxes", count, 4 * classes)
-    require_shape(batches, "batch indexes", count)
+    require_batch_indexes(batches, count)
     raise Unknown
 
 
-@operator(_check_scored_boxes)
+@operator(_check_scored_boxes, takes=NUMBERS)
 def limit_boxes(
     scores: Tensor,
     boxes: Tensor,

@@ -8,9 +8,9 @@ from goldnn.arithmetic import Array, Rescale, Rule, round_away
 from goldnn.errors import RunError
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.boxes import OFFSET_FIRST, check_batches, check_corners
+from goldnn.ops.boxes import OFFSET_FIRST, check_batches, check_corners, require_batch_indexes
 from goldnn.ops.checks import require_shape
-from goldnn.ops.registry import operator, require
+from goldnn.ops.registry import NUMBERS, operator, require
 from goldnn.ops.values import centered, real, saturate, store
 
 Size: TypeAlias = tuple[int, int]
@@ -23,7 +23,7 @@ _WEIGHT_STEP = np.float32(1) / np.float32(255)
 def _pooled_shape(x: Tensor, boxes: Tensor, batches: Tensor, *, size: Size, strides: Strides) -> Shape:
     require_shape(x, "feature map", None, None, None, None)
     require_shape(boxes, "boxes", None, 4)
-    require_shape(batches, "batch indexes", boxes.shape[0])
+    require_batch_indexes(batches, boxes.shape[0])
     require(x.size, f"the feature map of shape {list(x.shape)} is empty")
     require(min(size) > 0, f"the output size {list(size)} is not positive")
     require(all(0 < stride < np.inf for stride in strides), f"the strides {list(strides)} are not positive")
@@ -71,7 +71,7 @@ def _neighbours(image: Array, box: Array, size: Size, samples: Size) -> tuple[Ar
     return image[rows[down], columns[across]].reshape(shape), weights.reshape(*shape[:-1], 1)
 
 
-@operator(_pooled_shape, family="requantize")
+@operator(_pooled_shape, family="requantize", takes=NUMBERS)
 def roi_align(
     x: Tensor, boxes: Tensor, batches: Tensor, *, out: Tensor, rule: Rule, size: Size, strides: Strides, samples: Size
 ) -> Array:
@@ -94,7 +94,7 @@ def roi_align(
     return pooled
 
 
-@operator(_pooled_shape, family="requantize")
+@operator(_pooled_shape, family="requantize", takes=NUMBERS)
 def roi_pool(
     x: Tensor, boxes: Tensor, batches: Tensor, *, out: Tensor, rule: Rule, size: Size, strides: Strides
 ) -> Array:
@@ -144,7 +144,7 @@ def _quadratic_peak(grid: Array, tolerance: float) -> tuple[Array, Array]:
     return np.moveaxis(offset, 0, -1), grid[1, 1] + gx * dx + gy * dy + curvature / 2
 
 
-@operator(_keypoint_shapes)
+@operator(_keypoint_shapes, takes=NUMBERS)
 def heatmap_keypoints(heatmaps: Tensor, boxes: Tensor, *, outs: tuple[Tensor, ...]) -> list[Array]:
     """The height of each heat map's peak, and its (x, y) in the image, both refined between cells."""
     count, side, _, keypoints = heatmaps.shape

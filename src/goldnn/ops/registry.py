@@ -10,6 +10,9 @@ It may also name these keywords, which the engine fills in:
 It returns an array, or a list of them, and never writes to an operand. A shape function takes the same operands and
 any of the same keywords. It checks them and returns the result's shape, or a list of shapes. Where it touches a shape
 or value that arrives only at run time, `Unknown` is raised for it, and it is asked again then.
+
+Whatever a model can get wrong is refused by an explicit check (`require`, and those of `ops.checks`). An exception that
+comes from NumPy or Python is a bug in the definition.
 """
 
 import inspect
@@ -17,6 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import zip_longest
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -29,6 +33,10 @@ from goldnn.graph.tensor import format_dims
 
 Definition = TypeVar("Definition", bound=Callable[..., Array | Sequence[Array]])
 ShapeFunction = Callable[..., Shape | list[Shape]]
+
+# The types that an operator is defined on, as NumPy's letters for their kinds.
+ANY_TYPE, NUMBERS, INTEGERS, BITS = "biufc", "iufc", "iu", "biu"
+
 _SUPPLIED = ("out", "outs", "rule", "context")
 
 
@@ -63,12 +71,16 @@ def like_first(x: Tensor, *_: Tensor | None) -> Shape:
     return x.shape
 
 
+def common_shape(*shapes: Shape) -> Shape:
+    """What all these shapes broadcast to."""
+    by_axis = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in by_axis):
+        raise ModelError(f"the shapes {' and '.join(map(format_dims, shapes))} do not broadcast")
+    return tuple(max(sizes, default=1) for sizes in reversed(by_axis))
+
+
 def broadcast(*operands: Tensor | None) -> Shape:
-    shapes = [tensor.shape for tensor in operands if tensor is not None]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        raise ModelError(f"the shapes {' and '.join(map(format_dims, shapes))} do not broadcast") from None
+    return common_shape(*(tensor.shape for tensor in operands if tensor is not None))
 
 
 def require(condition: object, problem: str, fix: str = "") -> None:
@@ -94,6 +106,8 @@ class Operator:
     """
     reads_values: bool = True
     """False if the operands' shapes alone decide the result."""
+    takes: str = ANY_TYPE
+    """The kinds of type that its operands may have."""
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -127,13 +141,14 @@ def operator(
     elementwise: bool = False,
     moves: bool = False,
     reads_values: bool = True,
+    takes: str = ANY_TYPE,
 ) -> Callable[[Definition], Definition]:
     """Declare an operator. It is named after its definition, less a trailing underscore."""
 
     def declare(definition: Definition) -> Definition:
         key = name or definition.__name__.rstrip("_")
         assert key not in OPERATORS, f"{key} is defined twice"
-        OPERATORS[key] = Operator(definition, shape, family, elementwise, moves, reads_values)
+        OPERATORS[key] = Operator(definition, shape, family, elementwise, moves, reads_values, takes)
         return definition
 
     return declare
@@ -164,18 +179,19 @@ def call(
 
 @contextmanager
 def blaming(node: Node) -> Iterator[None]:
-    """Name the node in errors. What NumPy refuses is a contradiction among the node's operands and attributes."""
+    """Name the node in errors. Any other exception is a bug of ours, and keeps its type and traceback."""
     try:
         with np.errstate(all="ignore"):
             yield
     except Error as error:
         error.at(node)
         raise
-    except (ValueError, LookupError, TypeError, ArithmeticError) as error:
-        operands = ", ".join("none" if tensor is None else repr(tensor) for tensor in node.inputs)
-        raise ModelError(f"it cannot take the operands {operands}: {error}").at(node) from error
     except MemoryError as error:
         raise RunError("there is not enough memory for it").at(node) from error
+    except Exception as error:
+        operands = ", ".join("none" if tensor is None else repr(tensor) for tensor in node.inputs)
+        error.add_note(f"in {node}, on the operands {operands}")
+        raise
 
 
 def _checked(node: Node, shapes: Sequence[Shape]) -> list[Shape]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.checks import integer, require_shape
+from goldnn.ops.checks import integer, require_integers, require_shape
 from goldnn.ops.registry import operator, require
 
 _LOW = 2**32 - 1
@@ -28,6 +28,9 @@ def _sample_shapes(logits: Tensor, count: Tensor, seeds: Tensor, position: Tenso
     require_shape(logits, "logits", None, None)
     require(logits.shape[1], "the logits have no class")
     require_shape(seeds, "seeds", 2)
+    require_integers(seeds)
+    require_shape(position, "generator's position")
+    require(position.dtype == np.int64, f"the generator's position is {position.type_name}, not int64")
     return [(logits.shape[0], integer(count)), ()]
 
 
@@ -41,7 +44,7 @@ def multinomial(
     """
     rows, samples = logits.shape[0], integer(count)
     key, stream = seeds.data.tolist()
-    words = philox(key, stream, position.data.item(), -(-rows * samples // 2)).reshape(-1, 2)[: rows * samples]
+    words = philox(key, stream, integer(position) % 2**64, -(-rows * samples // 2)).reshape(-1, 2)[: rows * samples]
     uniform = ((words[:, 0] & 0xFFFFF) << 32 | words[:, 1]).reshape(rows, samples) * 2.0**-52
     values = np.where(np.isfinite(logits.data), logits.data, -np.inf).astype(np.float64)
     totals = np.nan_to_num(np.exp(values - values.max(axis=1, keepdims=True))).cumsum(axis=1)

@@ -6,12 +6,13 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.ops.boxes import ranked
-from goldnn.ops.checks import integer
+from goldnn.ops.checks import checked_axis, integer, require_results
 from goldnn.ops.registry import from_data, like_first, operator, require
 
 
 def _top_k_shape(x: Tensor, k: Tensor, *, axis: int) -> list[Shape]:
     shape, count = list(x.shape), integer(k)
+    axis = checked_axis(axis, x.rank)
     require(0 <= count <= shape[axis], f"an axis of size {shape[axis]} has no {count} largest elements")
     shape[axis] = count
     return [tuple(shape)] * 2
@@ -35,6 +36,7 @@ def where(x: Tensor, *, out: Tensor) -> Array:
 @operator(from_data)
 def unique(x: Tensor, *, outs: tuple[Tensor, ...]) -> list[Array]:
     """The distinct values in order of appearance, and each element's index among them."""
+    require_results(outs, 2)
     values, firsts, groups = np.unique(x.data, return_index=True, return_inverse=True)
     order = np.argsort(firsts)
     return [values[order], np.argsort(order)[groups].astype(outs[1].dtype)]

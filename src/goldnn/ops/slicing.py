@@ -1,16 +1,18 @@
 """Cutting a box out of a tensor, and putting a tensor into a larger box."""
 
 from types import EllipsisType
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
-from goldnn.graph.limits import checked_shape
-from goldnn.ops.checks import alike, integers
+from goldnn.graph.limits import MAX_RANK, checked_shape
+from goldnn.ops.checks import integers, require_type_of, scalar_like
 from goldnn.ops.registry import like_first, operator, require, trial
 from goldnn.ops.window import per_axis
+
+_Entry: TypeAlias = slice | int | EllipsisType | None
 
 
 def pairs(tensor: Tensor, count: int) -> list[tuple[int, int]]:
@@ -46,10 +48,12 @@ def pad(
     """
     cells = pairs(pads, x.rank)
     if mode == "constant":
-        return surround(x.data, cells, out.zero_point if value is None else alike(value, x).reshape(()))
+        return surround(x.data, cells, out.zero_point if value is None else scalar_like(value, x))
     padded_shape(x.shape, cells)
     fits = all(max(pair) <= max(size - (mode == "reflect"), 0) for size, pair in zip(x.shape, cells, strict=True))
     require(fits or mode == "edge", f"an input of shape {list(x.shape)} is too small to mirror by {cells}")
+    extends_nothing = any(size == 0 and max(pair) for size, pair in zip(x.shape, cells, strict=True))
+    require(not extends_nothing, f"an input of shape {list(x.shape)} has no edge to repeat")
     return np.pad(x.data, cells, mode) if x.rank else x.data
 
 
@@ -58,7 +62,7 @@ def dilate(x: Tensor, dilations: Tensor, value: Tensor) -> Array:
     """Move neighbours this far apart along each axis, with `value` between them."""
     steps = per_axis(tuple(integers(dilations)), x.rank, "dilation")
     shape = checked_shape(tuple(max((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)))
-    spread = np.full(shape, alike(value, x).reshape(()), x.dtype)
+    spread = np.full(shape, scalar_like(value, x), x.dtype)
     spread[tuple(slice(None, None, step) for step in steps)] = x.data
     return spread
 
@@ -72,6 +76,19 @@ def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Array:
     box = [slice(at, n if size == -1 else at + size) for at, size, n in zip(starts, sizes, x.shape, strict=True)]
     require(all(0 <= side.start <= side.stop <= n for side, n in zip(box, x.shape, strict=True)), problem)
     return np.asarray(x.data[tuple(box)])
+
+
+def _check_entries(entries: list[_Entry], shape: Shape) -> None:
+    require(entries.count(...) <= 1, "it has more than one ellipsis")
+    consuming = [entry for entry in entries if entry is not None]
+    count = len(consuming) - consuming.count(...)
+    require(count <= len(shape), f"it slices {count} axes of an input of rank {len(shape)}")
+    require(entries.count(None) <= MAX_RANK, f"it adds more axes than the limit of {MAX_RANK}")
+    axis = 0
+    for entry in consuming:
+        if isinstance(entry, int):
+            require(-shape[axis] <= entry < shape[axis], f"the index {entry} is outside an axis of size {shape[axis]}")
+        axis += len(shape) - count if entry is ... else 1
 
 
 @operator(trial("x"), moves=True)
@@ -91,7 +108,7 @@ def strided_slice(
     """Python's indexing. Bit i of a mask changes entry i; with `offset`, `end` counts from `begin`."""
     starts, stops, steps = integers(begin), integers(end), integers(strides)
     require(len(starts) == len(stops) == len(steps), f"{starts}, {stops} and {steps} differ in length")
-    entries: list[slice | int | EllipsisType | None] = []
+    entries: list[_Entry] = []
     for position, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         bit = 1 << position
         if ellipsis_mask & bit:
@@ -101,8 +118,10 @@ def strided_slice(
         elif shrink_axis_mask & bit:
             entries.append((0 if step > 0 else -1) if begin_mask & bit else start)
         else:
+            require(step, f"the strides {steps} hold a 0")
             last = None if end_mask & bit else stop + start * offset
             entries.append(slice(None if begin_mask & bit else start, last, step))
+    _check_entries(entries, x.shape)
     return np.asarray(x.data[tuple(entries)])
 
 
@@ -116,6 +135,7 @@ def update_slice(x: Tensor, update: Tensor, begin: Tensor) -> Array:
         f"an update of shape {list(update.shape)} at {starts} does not fit in {list(x.shape)}",
     )
     corner = [min(max(start, 0), most) for start, most in zip(starts, room, strict=True)]
+    require_type_of(update, x)
     updated = x.data.copy()
-    updated[tuple(slice(at, at + size) for at, size in zip(corner, update.shape, strict=True))] = alike(update, x)
+    updated[tuple(slice(at, at + size) for at, size in zip(corner, update.shape, strict=True))] = update.data
     return updated

@@ -8,7 +8,8 @@ from goldnn.ops.checks import integers
 from goldnn.ops.registry import like_first, operator, require
 
 
-def _spectrum_shape(x: Tensor, lengths: Tensor) -> Shape:
+def _spectrum_shape(x: Tensor, lengths: Tensor, *, out: Tensor) -> Shape:
+    require(out.dtype.kind == "c", f"the result is {out.type_name}, where it must be complex")
     require(x.rank >= 2 and x.is_float, f"the input is {x}, where it needs floats of rank 2 or more")
     sizes = integers(lengths)
     require(len(sizes) == 2 and min(sizes) >= 1, f"the lengths {sizes} must be two positive numbers")

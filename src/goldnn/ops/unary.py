@@ -8,7 +8,7 @@ from goldnn.arithmetic.fixed_point import split_multiplier
 from goldnn.arithmetic.transcendental import inverse_sqrt
 from goldnn.graph import Tensor
 from goldnn.ops.pointwise import Function, apply, elementary, tabulated
-from goldnn.ops.registry import like_first, operator
+from goldnn.ops.registry import NUMBERS, like_first, operator
 from goldnn.ops.values import are_narrow, centered, saturate
 
 _EXACT: dict[str, Function] = {
@@ -32,9 +32,11 @@ _ELEMENTARY: dict[str, Function] = {
 
 
 def _declare(name: str, function: Function) -> None:
-    @operator(like_first, name=name, family="function", elementwise=True)
+    @operator(like_first, name=name, family="function", elementwise=True, takes=NUMBERS)
     def definition(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-        return apply(elementary(function) if name in _ELEMENTARY else function, x, out, rule)
+        if name in _ELEMENTARY:
+            return apply(elementary(function), x, out, rule)
+        return apply(function, x, out, rule, keeps_integers=True)
 
 
 for _name, _function in (_EXACT | _ELEMENTARY).items():
@@ -53,11 +55,11 @@ def log(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     return apply(_for_positive(elementary(np.log), out, out.limits[0]), x, out, rule)
 
 
-@operator(like_first, family="neg", elementwise=True)
+@operator(like_first, family="neg", elementwise=True, takes=NUMBERS)
 def neg(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     if rule.formula == "raw" and x.dtype == out.dtype:
         return -x.data
-    return apply(np.negative, x, out, rule)
+    return apply(np.negative, x, out, rule, keeps_integers=True)
 
 
 @operator(like_first, family="sqrt", elementwise=True)
@@ -65,10 +67,10 @@ def sqrt(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     return apply(np.sqrt, x, out, rule)
 
 
-@operator(like_first, family="abs", elementwise=True)
+@operator(like_first, family="abs", elementwise=True, takes=NUMBERS)
 def abs_(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     if not (rule.in_fixed_point and are_narrow(x, out)):
-        return apply(np.abs, x, out, rule)
+        return apply(np.abs, x, out, rule, keeps_integers=True)
     rescale = Rescale.by(rule.multiplier(x.scale, over=out.scale), rule)
     return saturate(rescale(np.abs(centered(x)), out.zero_point), out, rule=rule)
 

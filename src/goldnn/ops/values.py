@@ -8,7 +8,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule, round_away
 from goldnn.arithmetic.rescale import round_in_float, round_real
-from goldnn.graph import Tensor
+from goldnn.errors import ModelError
+from goldnn.graph import Quantization, Tensor
 
 Clamp: TypeAlias = tuple[float, float]
 """A fused activation: the least and greatest real value of a result."""
@@ -22,12 +23,21 @@ NEAREST = Rule.named("float32-away")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
+def _parameters(quantization: Quantization, values: Array) -> tuple[Array, Array]:
+    """The scales and zero points, to broadcast against these values."""
+    if quantization.per_channel and isinstance(values, np.ndarray | np.generic):
+        axis = quantization.axis or 0
+        if values.shape[axis : axis + 1] != quantization.scales.shape:
+            raise ModelError(f"{quantization} do not fit values of shape {list(values.shape)}")
+    return quantization.broadcast(values.ndim)
+
+
 def centered(x: Tensor, dtype: type[np.number] = np.int32) -> Array:
     """The stored values less their zero point."""
     values = x.data.astype(dtype)
     if x.quantization is None or not x.quantization.zero_points.any():
         return values
-    shifted: Array = values - x.quantization.broadcast(x.rank)[1].astype(dtype)
+    shifted: Array = values - _parameters(x.quantization, x.data)[1].astype(dtype)
     return shifted
 
 
@@ -41,7 +51,7 @@ def reach(x: Tensor) -> int:
 def real(x: Tensor) -> Array:
     """The numbers that `x` stands for. Quantized and float16 tensors give float32; others stay as they are."""
     if x.quantization is not None and x.is_quantized:
-        scaled: Array = centered(x, np.float32) * x.quantization.broadcast(x.rank)[0]
+        scaled: Array = centered(x, np.float32) * _parameters(x.quantization, x.data)[0]
         return scaled
     return x.data.astype(np.float32) if x.dtype == np.float16 else x.data
 
@@ -61,6 +71,8 @@ def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None)
     if clamp == NO_CLAMP:
         return low, high
     steps = np.array(clamp, np.float32) / np.float32(out.scale)
+    if np.isnan(steps).any():
+        raise ModelError(f"the bounds {list(clamp)} have no value in {out}")
     even = rule is not None and "even-clamp" in rule.modifiers
     bounds = np.rint(steps + out.zero_point) if even else round_away(steps) + out.zero_point
     least, greatest = (int(min(max(bound, low), high)) for bound in bounds.tolist())
@@ -99,7 +111,7 @@ def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None
     """Real numbers as the result's type: quantized by a float rule, or merely clamped and converted."""
     if out.quantization is not None and out.is_quantized:
         rule = _float_rule(rule)
-        scales, zero_points = out.quantization.broadcast(values.ndim)
+        scales, zero_points = _parameters(out.quantization, values)
         values = values.astype(rule.precision)
         steps = values * (1 / scales.astype(rule.precision)) if "reciprocal" in rule.modifiers else values / scales
         return _rounded(steps, zero_points, out, clamp, rule)

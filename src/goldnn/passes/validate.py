@@ -61,6 +61,7 @@ def _check_wiring(graph: Graph) -> None:
     for node in graph.nodes:
         try:
             _check_arity(node)
+            _check_types(node)
             _check_complex(node)
             for tensor in node.operands:
                 if tensor not in written and tensor.value is None:
@@ -89,6 +90,12 @@ def _check_arity(node: Node) -> None:
         if tensor is None and "None" not in str(op.operand(position).annotation):
             raise ModelError(f"its input {op.operand(position).name!r} cannot be omitted")
     assert node.attributes.keys() <= op.signature.parameters.keys(), f"{node.op} lacks one of {[*node.attributes]}"
+
+
+def _check_types(node: Node) -> None:
+    for tensor in node.operands:
+        if tensor.dtype.kind not in OPERATORS[node.op].takes:
+            raise UnsupportedError(f"it is not defined on {tensor.type_name}, the type of {tensor.label}")
 
 
 def _check_complex(node: Node) -> None:

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, Flag
-from inspect import Parameter, Signature, signature
+from inspect import BoundArguments, Parameter, Signature, signature
 from numbers import Integral, Real
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_overloads
 
@@ -77,17 +77,28 @@ def _listed(parameter: Parameter) -> str:
     return parameter.name + length + ("" if parameter.default is parameter.empty else f"={default}")
 
 
+class _Unbound(Exception):
+    """The number or the names of the arguments do not fit an overload."""
+
+
+def _bound(overload: Signature, args: Sequence[Any], named: Mapping[str, Any]) -> BoundArguments:
+    try:
+        return overload.bind(*args, **named)
+    except TypeError as error:
+        raise _Unbound(error) from error
+
+
 def matched(name: str, overloads: Sequence[Signature], args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
     """All the arguments, by name, of the first overload that takes these."""
     problem, most = "", -1
     for overload in overloads:
         arguments: dict[str, Any] = {}
         try:
-            call = overload.bind(*args, **named)
+            call = _bound(overload, args, named)
             call.apply_defaults()
             for key, value in call.arguments.items():
                 arguments[key] = checked(key, overload.parameters[key].annotation, value)
-        except (TypeError, InputError) as error:
+        except (_Unbound, InputError) as error:
             # The overload that came furthest is the one that was meant.
             if (progress := len(arguments) + isinstance(error, InputError)) > most:
                 problem, most = str(error), progress

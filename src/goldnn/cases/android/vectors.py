@@ -3,13 +3,15 @@
 import base64
 import json
 import lzma
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from goldnn.arithmetic import Array
 from goldnn.cases.android.record import (
     DTYPES,
     LIFETIMES,
@@ -26,6 +28,7 @@ from goldnn.files import PathLike, naming, replacing
 from goldnn.graph.limits import checked_shape
 
 Field = TypeVar("Field")
+Fields: TypeAlias = dict[str, Any]
 
 MAX_LINE_BYTES = 2**30
 SUFFIXES = (".jsonl", ".jsonl.xz")
@@ -67,20 +70,25 @@ def numbered_lines(path: PathLike) -> Iterator[tuple[int, bytes]]:
 def parse_line(path: PathLike, number: int, line: bytes) -> Record:
     try:
         with naming(path):
-            return _record(json.loads(line.decode("utf-8-sig")))
+            return _record(_decoded(line.decode("utf-8-sig")))
     except Error as error:
-        problem = error.problem
+        raise ModelError(error.problem).at(f"line {number}").at(path) from None
+
+
+def _decoded(text: str) -> Fields:
+    try:
+        fields = json.loads(text)
     except json.JSONDecodeError as error:
-        problem = f"it is not one whole JSON record ({error.msg}, at column {error.pos + 1})"
-    except KeyError as error:
-        problem = f"the key {error} is missing"
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        problem = f"it is not a record of a vector file ({error})"
-    raise ModelError(problem).at(f"line {number}").at(path)
+        raise ModelError(f"it is not one whole JSON record ({error.msg}, at column {error.pos + 1})") from error
+    except (ValueError, RecursionError) as error:  # the decoder's limits on digits and on nesting
+        raise ModelError(f"it is not a record of a vector file ({error})") from error
+    if not isinstance(fields, dict):
+        raise ModelError("it is not a record of a vector file, but another JSON value")
+    return fields
 
 
-def _record(fields: dict[str, Any]) -> Record:
-    if not fields["subgraphs"]:
+def _record(fields: Fields) -> Record:
+    if not (subgraphs := _listed(fields, "subgraphs", dict)):
         raise ModelError("it has no subgraphs")
     return Record(
         _typed(fields, "spec", str),
@@ -88,61 +96,92 @@ def _record(fields: dict[str, Any]) -> Record:
         _typed(fields, "relaxed", bool),
         _typed(fields, "expect_failure", bool),
         _among(fields, "min_version", (*VERSIONS, None)),
-        float(fields["multinomial_tolerance"]),
-        tuple(map(_subgraph, fields["subgraphs"])),
+        _real("multinomial_tolerance", _field(fields, "multinomial_tolerance")),
+        tuple(map(_subgraph, subgraphs)),
     )
 
 
-def _subgraph(fields: dict[str, Any]) -> Subgraph:
-    operands = tuple(map(_operand, fields["operands"]))
+def _subgraph(fields: Fields) -> Subgraph:
+    operands = tuple(map(_operand, _listed(fields, "operands", dict)))
 
-    def sides(owner: dict[str, Any]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    def sides(owner: Fields) -> tuple[tuple[int, ...], tuple[int, ...]]:
         inputs, outputs = _naturals(owner, "inputs"), _naturals(owner, "outputs")
         if (last := max(inputs + outputs, default=-1)) >= len(operands):
             raise ModelError(f"it uses operand {last}, but has only {len(operands)}")
         return inputs, outputs
 
-    operations = (Operation(_among(each, "name", OPERATION_NAMES), *sides(each)) for each in fields["operations"])
+    listed = _listed(fields, "operations", dict)
+    operations = (Operation(_among(each, "name", OPERATION_NAMES), *sides(each)) for each in listed)
     return Subgraph(operands, tuple(operations), *sides(fields))
 
 
-def _operand(fields: dict[str, Any]) -> Operand:
-    type_, channels, data = _among(fields, "type", DTYPES), fields["channel_quant"], fields["data"]
-    if channels is not None:
-        channels = ChannelScales(_typed(channels, "channel_dim", int), tuple(map(float, channels["scales"])))
-    if data is not None:
-        raw, dtype = base64.b64decode(data, validate=True), DTYPES[type_]
-        data = np.frombuffer(raw, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(raw, dtype)
+def _operand(fields: Fields) -> Operand:
+    type_ = _among(fields, "type", DTYPES)
     return Operand(
         _typed(fields, "name", str),
         type_,
         checked_shape(_naturals(fields, "dims")),
-        float(fields["scale"]),
+        _real("scale", _field(fields, "scale")),
         _typed(fields, "zero_point", int),
-        channels,
+        None if _field(fields, "channel_quant") is None else _channel_scales(_typed(fields, "channel_quant", dict)),
         _among(fields, "lifetime", LIFETIMES),
         _typed(fields, "ignored", bool),
-        data,
+        None if _field(fields, "data") is None else _elements(_typed(fields, "data", str), DTYPES[type_]),
     )
 
 
-def _typed(fields: dict[str, Any], key: str, kind: type[Field]) -> Field:
-    if not isinstance(value := fields[key], kind):
+def _channel_scales(fields: Fields) -> ChannelScales:
+    scales = tuple(_real("scales", scale) for scale in _typed(fields, "scales", list))
+    return ChannelScales(_typed(fields, "channel_dim", int), scales)
+
+
+def _elements(encoded: str, dtype: np.dtype[Any]) -> Array:
+    try:
+        raw = base64.b64decode(encoded, validate=True)
+    except ValueError as error:
+        raise ModelError(f"'data' is not base64 ({error})") from error
+    if len(raw) % dtype.itemsize:
+        raise ModelError(f"'data' has {len(raw)} bytes, which are no whole number of {dtype} elements")
+    return np.frombuffer(raw, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(raw, dtype)
+
+
+def _field(fields: Fields, key: str) -> Any:
+    if key not in fields:
+        raise ModelError(f"the key {key!r} is missing")
+    return fields[key]
+
+
+def _typed(fields: Fields, key: str, kind: type[Field]) -> Field:
+    if not isinstance(value := _field(fields, key), kind):
         raise ModelError(f"{key!r} must be of type {kind.__name__}, not {value!r:.60}")
     return value
 
 
-def _among(fields: dict[str, Any], key: str, allowed: Collection[str | None]) -> Any:
-    if fields[key] not in allowed:
-        raise ModelError(f"{key!r} cannot be {fields[key]!r:.60}")
-    return fields[key]
+def _listed(fields: Fields, key: str, kind: type[Field]) -> tuple[Field, ...]:
+    items = tuple(_typed(fields, key, list))
+    for item in items:
+        if type(item) is not kind:
+            raise ModelError(f"{key!r} must hold values of type {kind.__name__}, not {item!r:.60}")
+    return items
 
 
-def _naturals(fields: dict[str, Any], key: str) -> tuple[int, ...]:
-    numbers = tuple(fields[key])
-    for number in numbers:
-        if type(number) is not int or number < 0:
-            raise ModelError(f"{key!r} must hold whole numbers that are not negative, not {number!r:.60}")
+def _real(key: str, value: object) -> float:
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) <= sys.float_info.max):
+        return float(value)
+    raise ModelError(f"{key!r} must be a real number, not {value!r:.60}")
+
+
+def _among(fields: Fields, key: str, allowed: Collection[str | None]) -> Any:
+    value = _field(fields, key)
+    if not isinstance(value, str | None) or value not in allowed:
+        raise ModelError(f"{key!r} cannot be {value!r:.60}")
+    return value
+
+
+def _naturals(fields: Fields, key: str) -> tuple[int, ...]:
+    numbers = _listed(fields, key, int)
+    if min(numbers, default=0) < 0:
+        raise ModelError(f"{key!r} cannot hold the negative number {min(numbers)}")
     return numbers
 
 
@@ -156,14 +195,14 @@ def vector_line(record: Record) -> bytes:
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 
-def _subgraph_fields(subgraph: Subgraph) -> dict[str, Any]:
+def _subgraph_fields(subgraph: Subgraph) -> Fields:
     return subgraph._asdict() | {
         "operands": [*map(_operand_fields, subgraph.operands)],
         "operations": [operation._asdict() for operation in subgraph.operations],
     }
 
 
-def _operand_fields(operand: Operand) -> dict[str, Any]:
+def _operand_fields(operand: Operand) -> Fields:
     return operand._asdict() | {
         "channel_quant": operand.channel_quant and operand.channel_quant._asdict(),
         "data": None if operand.data is None else base64.b64encode(operand.data.tobytes()).decode(),

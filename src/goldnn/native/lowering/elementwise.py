@@ -15,7 +15,7 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import same_positions
 from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
 from goldnn.native.lowering.shortcuts import affine, every_value, product, table
-from goldnn.native.lowering.tracing import compute, traced
+from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Placed, Plan, decline_unless
 from goldnn.native.rewrites.fusion import is_byte, originals, variables
 
@@ -67,7 +67,7 @@ def _formula_kernel(
 ) -> Kernel:
     def formula(*stored: Value) -> Value:
         values = {t: encoding.decode(x, t.dtype) for (t, encoding), x in zip(operands.items(), stored, strict=True)}
-        value = traced(compute, group, values, stored[0].function)
+        value = compute(group, values, stored[0].function)
         decline_unless(isinstance(value, Value), "its result does not depend on its operands")
         encoded: Value = result.encode(value)
         return encoded

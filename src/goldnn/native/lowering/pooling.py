@@ -16,7 +16,6 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.rows import add_rows, greatest, least
 from goldnn.native.lowering.tiles import chunks
-from goldnn.native.lowering.tracing import traced
 from goldnn.native.plan import Plan, decline_unless
 from goldnn.ops.pooling import average_of, largest_of, lowest, pool_window
 from goldnn.ops.reduction import reduced_axes, total_of
@@ -36,9 +35,7 @@ def _add_fold(
         lambda state, values, position: fold.step(state, src.layout.encoding.decode(values, x.dtype), position),
         lambda state, count: layout.encoding.encode(fold.finish(state, count)),
     )
-    kernel = traced(
-        fold_kernel, f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, layout.encoding.dtype, lanes
-    )
+    kernel = fold_kernel(f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, layout.encoding.dtype, lanes)
     firsts, rows, columns = (array.reshape(-1) for array in np.broadcast_arrays(firsts, rows, columns))
     first, stop = chunks(layout.pixels, max(layout.pixels // plan.threads, 8), plan.threads)
     blocks = np.arange(layout.blocks)

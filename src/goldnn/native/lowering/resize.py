@@ -11,7 +11,6 @@ from goldnn.native.kernels import KernelBuilder
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.movement import rearrange
-from goldnn.native.lowering.tracing import traced
 from goldnn.native.plan import Placed, Plan, decline_unless
 from goldnn.native.rewrites import originals
 from goldnn.ops.resize import Neighbours, blend, weight_bits
@@ -56,7 +55,8 @@ def _add_bilinear(
                 plane = image + block * src.layout.plane_bytes
                 corners = [(plane + r + c).load(encoding.dtype, lanes) for c in column_offsets for r in row_offsets]
                 values = corners if widens else [encoding.decode(corner, x.dtype) for corner in corners]
-                return traced(blend, values, row_weight.splat(lanes), column_weight.splat(lanes), x, out, rule)
+                down, across = (untyped(weight.splat(lanes)) for weight in (row_weight, column_weight))
+                return blend(untyped(values), down, across, x, out, rule)
 
             write(k, blender, results + column.index * pixel_bytes)
 

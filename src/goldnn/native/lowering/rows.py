@@ -12,7 +12,6 @@ from goldnn.native.kernels.rows import Row, Rows
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.runs import decline_if_too_many
-from goldnn.native.lowering.tracing import traced
 from goldnn.native.lowering.transposing import copy_array
 from goldnn.native.plan import Plan
 
@@ -26,7 +25,7 @@ def add_rows(
     with k.loop(k.first, k.stop) as row:
         start = k.address("src") + row.index * (length * x.dtype.itemsize)
         results = k.address("dst") + row.index * (out.size // rows * out.dtype.itemsize)
-        traced(body, k, Row(k, start, length, x.dtype, plan.target.lanes), results)
+        body(k, Row(k, start, length, x.dtype, plan.target.lanes), results)
     src = in_layout(plan, x, Layout.plain(x.shape, Encoding(x.dtype)))
     dst = plan.allocate(Layout.plain(out.shape, Encoding(out.dtype)), out)
     cost = rows * (20 + cycles * length / plan.target.lanes)
@@ -46,7 +45,7 @@ def add_short_rows(
             k.address(name) + group.index * (length * lanes * tensor.dtype.itemsize)
             for name, tensor in (("src", x), ("dst", out))
         )
-        traced(body, k, Rows(k, start, length, x.dtype, lanes), results)
+        body(k, Rows(k, start, length, x.dtype, lanes), results)
 
     def by_rows(positions: Array) -> Array:
         return np.moveaxis(positions, axis, -1).reshape(-1, length)

@@ -1,21 +1,14 @@
 """Running the definitions' own formulas, on arrays to make tables or on a kernel's values to make code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from goldnn.graph import Node, Tensor
-from goldnn.native.ir import Function, Untraceable
+from goldnn.native.ir import Function
 from goldnn.native.rewrites import originals
 from goldnn.native.rewrites.exactness import may_approximate
 from goldnn.ops import OPERATORS
 from goldnn.ops.registry import call
-
-
-def traced(formula: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    try:
-        return formula(*arguments, **keywords)
-    except (AttributeError, TypeError, IndexError) as error:
-        raise Untraceable(f"its definition needs real arrays: {error}") from error
 
 
 def compute(group: Node, values: Mapping[Tensor, Any], kernel: Function | None = None) -> Any:
