@@ -8,7 +8,7 @@ import pytest
 
 import goldnn
 from goldnn.cases.android import vectors
-from goldnn.graph import Graph, Node, Origin, Quantization, Tensor
+from goldnn.graph import Graph, Node, Origin, Quantization, Tensor, int32
 from goldnn.native import lowering
 from goldnn.ops import OPERATORS
 
@@ -90,6 +90,11 @@ def test_bad_operands_are_explained(op, constants, attributes, cause):
     with pytest.raises(goldnn.Error, match="operator 7") as caught:
         run(op, X, *constants, **attributes)
     assert cause in str(caught.value)
+
+
+def test_size_that_a_front_end_derives_must_fit_in_32_bits():
+    with pytest.raises(goldnn.ModelError, match="5000000000 does not fit in 32 bits"):
+        int32([1, 5 * 10**9])
 
 
 def test_scales_must_fit_a_result_whose_shape_comes_late():

@@ -204,7 +204,10 @@ class Tensor:
 
 def int32(values: ArrayLike) -> Tensor:
     """A constant operand of sizes, axes or positions."""
-    return Tensor.constant(np.array(values, np.int32))
+    numbers = np.array(values, object)
+    if outside := [number for number in numbers.flat if not -(2**31) <= number < 2**31]:
+        raise ModelError(f"the size or position {outside[0]} does not fit in 32 bits")
+    return Tensor.constant(numbers.astype(np.int32))
 
 
 def format_dims(dims: Dims) -> str:
