@@ -7,7 +7,7 @@ from goldnn.errors import Error, InputError, ModelError, RunError, UnsupportedEr
 
 if TYPE_CHECKING:
     from goldnn.arithmetic import Profile
-    from goldnn.cases.spec import load_spec
+    from goldnn.cases.suites.sources import load_spec
     from goldnn.graph import Graph
     from goldnn.session import Session
     from goldnn.tflite import load, save
@@ -35,7 +35,7 @@ _HOMES = {
     "Profile": "arithmetic",
     "Session": "session",
     "load": "tflite",
-    "load_spec": "cases.spec",
+    "load_spec": "cases.suites.sources",
     "register": "tflite.custom",
     "save": "tflite",
 }

@@ -1,5 +1,6 @@
 """Everything that a user can cause is one of these errors."""
 
+from collections.abc import Collection
 from typing import Self
 
 
@@ -37,3 +38,30 @@ class UnsupportedError(Error, RuntimeError):
 
 class RunError(Error, RuntimeError):
     """A run could not finish, as when an index is out of range or a loop misses its deadline."""
+
+
+class located:
+    """A block whose errors all get an enclosing place, such as an operator or a file."""
+
+    # A class, since a generator would take several times as long, and every operator passes through one.
+    def __init__(self, place: object) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            error.at(self._place)
+
+
+def require(condition: object, problem: str, fix: str = "") -> None:
+    """For what must hold of a model."""
+    if not condition:
+        raise ModelError(problem, fix)
+
+
+def require_among(word: object, known: Collection[str], what: str) -> None:
+    """For a name that the user has chosen."""
+    if not isinstance(word, str) or word not in known:
+        raise InputError(f"there is no {what} {word!r}", fix=f"use one of {', '.join(known)}")

@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.buffers import is_raw
-from goldnn.errors import Error, InputError
+from goldnn.errors import InputError, located
 from goldnn.files import PathLike
 from goldnn.graph import Graph, HasGraph, Quantization, Shape, Signature, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
-from goldnn.ops.values import real, store
+from goldnn.ops.values import dequantize, quantize
 from goldnn.passes import validate
 from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Program, Runner
@@ -58,7 +58,7 @@ class Port:
         values = np.asarray(x)
         if not np.can_cast(values.dtype, complex if self.dtype.kind == "c" else float, "same_kind"):
             raise InputError(f"{values.dtype} values are not real numbers").at(self.name)
-        return np.asarray(store(values, self.tensor))
+        return np.asarray(quantize(values, self.tensor))
 
     def dequantize(self, q: ArrayLike) -> Array:
         """The real numbers that stored values stand for."""
@@ -69,7 +69,7 @@ class Port:
             low, high = self.tensor.limits
             if stored.dtype.kind not in "iu" or stored.min() < low or stored.max() > high:
                 raise InputError(f"these {stored.dtype} values are not stored values of {self}")
-        return real(self.tensor.holding(stored))
+        return dequantize(self.tensor.holding(stored))
 
     def __repr__(self) -> str:
         return f"<{self.name!r}: {self.tensor.shaped(self.shape)}>"
@@ -151,11 +151,8 @@ class Session:
     def program(self) -> Program:
         """What the engine made of the model, for inputs of the usual shapes."""
         shapes = [port.tensor.shaped(port.shape).shape for port in self.inputs]
-        try:
+        with located(self.graph.name):
             return self.runner.program(self.graph, (*shapes, *(array.shape for array in self._state)))
-        except Error as error:
-            error.at(self.graph.name)
-            raise
 
     def run(self, /, *inputs: Array, **named: Array) -> list[Array]:
         """Run on arrays given by position or by name. The outputs come in the model's order."""
@@ -208,15 +205,12 @@ class Session:
         return replace(self.graph, observed=[tensor for tensor in self.graph.tensors if tensor.index is not None])
 
     def _run(self, graph: Graph, inputs: Sequence[Array], named: Mapping[str, Array]) -> list[Array]:
-        try:
+        with located(graph.name):
             arguments = self._arguments(inputs, named)
             if not graph.state:
                 return self.runner.run(graph, arguments)
             with self._state_lock:
                 return self._keep_state(self.runner.run(graph, [*arguments, *self._state]))
-        except Error as error:
-            error.at(graph.name)
-            raise
 
     def _keep_state(self, results: list[Array]) -> list[Array]:
         count = len(results) - len(self._state)

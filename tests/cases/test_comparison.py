@@ -3,7 +3,7 @@ import pytest
 
 from goldnn import nnapi
 from goldnn.cases import EXACT, Case, Tolerance, check, judge
-from goldnn.cases.comparison import Distribution, compare
+from goldnn.comparison import Distribution, compare
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "int64", "uint64"])

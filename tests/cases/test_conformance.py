@@ -6,9 +6,10 @@ import pytest
 
 import goldnn
 from goldnn.cases import check
-from goldnn.cases.android import case_of, read_vectors, write_vectors
 from goldnn.cases.runner import session_for
-from goldnn.cases.sources import Selection, load_cases
+from goldnn.cases.suites.criteria import case_of
+from goldnn.cases.suites.sources import Selection, load_cases
+from goldnn.specs import read_vectors, write_vectors
 
 EXAMPLES = {"AIDL_V2": 75, "AIDL_V3": 172, "V1_0": 378, "V1_1": 575, "V1_2": 5187, "V1_3": 2717, "V1_3_cts_only": 270}
 NATIVE_SHARE = 0.02

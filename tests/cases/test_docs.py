@@ -5,8 +5,8 @@ import pytest
 from classifiers import saved_classifier, saved_image, saved_samples
 from manual import Page
 
-from goldnn.cases.spec.examples import Example
-from goldnn.cases.spec.loader import LANGUAGE
+from goldnn.specs.language.examples import Example
+from goldnn.specs.language.loader import LANGUAGE
 
 
 @pytest.fixture(autouse=True)

@@ -9,8 +9,8 @@ from spec_files import ADD, QUANTIZED_ADD, operands_of, saved
 
 import goldnn
 from goldnn.cases import Case, Tolerance
-from goldnn.cases.android import read_vectors
 from goldnn.cases.formats import write_case
+from goldnn.specs import read_vectors
 from goldnn.tflite import to_bytes
 
 HOSTILE = r"""'*/ "??/\\\n#error \u00e9'"""

@@ -8,9 +8,10 @@ from spec_files import QUANTIZED_ADD, saved
 
 import goldnn
 from goldnn.cases import check
-from goldnn.cases.android import case_of, read_vectors, write_vectors
 from goldnn.cases.formats import c_header, cpp_examples
-from goldnn.cases.spec import read_spec
+from goldnn.cases.suites.criteria import case_of
+from goldnn.specs import read_vectors, write_vectors
+from goldnn.specs.language import read_spec
 
 ODD_VALUES = [None, -1, 0, 1, 7, 2**31, 2**70, 0.5, 1e300, "", "x", "AAAA", [], [0], [[]], [2**40], {}, True]
 ODD_VALUES += ["SUBGRAPH", "TENSOR_INT32", "NO_VALUE", "SUBGRAPH_INPUT", "WHILE", "RANDOM_MULTINOMIAL"]

@@ -6,8 +6,8 @@ from PIL import Image
 
 import goldnn
 from goldnn.graph import Builder, Quantization, Tensor
-from goldnn.ops.boxes import ranked, suppress
-from goldnn.ops.sampling import philox
+from goldnn.ops.detection.boxes import ranked, suppress
+from goldnn.ops.special.sampling import philox
 
 
 def run(op, *arrays, results=(np.float32,), quantization=None, **attributes):

@@ -31,7 +31,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def start(before=""):
-    return subprocess.Popen([sys.executable, "-c", before + RUN], cwd=Path(__file__).parents[1])
+    return subprocess.Popen([sys.executable, "-c", before + RUN], cwd=Path(__file__).parents[1] / "support")
 
 
 def stamps(folder):

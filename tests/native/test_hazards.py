@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, assert_equals_definition, compiled
 
-from goldnn.graph import Builder, Quantization, Tensor
+from goldnn.graph import INT4, Builder, Quantization, Tensor
 
 pytestmark = pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
 
@@ -78,7 +78,7 @@ def test_unusual_types(op, operands, target):
 
 def test_parts_are_requantized_into_four_bits(target):
     builder, x = Builder(), Tensor(np.int8, (20,), Quantization(1.0))
-    builder.apply("concat", x, x, axis=0, out=Tensor(np.int8, None, Quantization(2.0), bits=4))
+    builder.apply("concat", x, x, axis=0, out=Tensor(INT4, None, Quantization(2.0)))
     check(builder, {x: np.arange(-100, 100, 10, np.int8)}, target)
 
 

@@ -11,10 +11,10 @@ from manual import Page
 from nnapi_models import small_records
 
 import goldnn
-from goldnn.cases.android import signed
 from goldnn.native import native_nodes
 from goldnn.nnapi import OperandCode, OperationCode
 from goldnn.nnapi.signatures import SIGNATURES
+from goldnn.specs import signed
 
 PAGE = Page("nnapi.md")
 

@@ -16,8 +16,8 @@ from manual import Page
 from nnapi_models import small_records
 
 import goldnn
-from goldnn.cases.android.record import DTYPES
 from goldnn.nnapi import OperationCode
+from goldnn.specs.record import DTYPES
 
 CHECKSUMS = {
     "ADD": 0xDAECCC5D,

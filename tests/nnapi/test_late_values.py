@@ -11,7 +11,7 @@ from nnapi_models import Draft, sample_records
 
 import goldnn
 from goldnn.cases import check
-from goldnn.cases.android import case_of
+from goldnn.cases.suites.criteria import case_of
 
 
 def constants_as_inputs(record):

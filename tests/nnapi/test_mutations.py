@@ -8,8 +8,8 @@ from damage import mutation_count
 from nnapi_models import sample_records
 
 import goldnn
-from goldnn.cases.android.record import DTYPES, LIFETIMES, ChannelScales
 from goldnn.nnapi import OperationCode
+from goldnn.specs.record import DTYPES, LIFETIMES, ChannelScales
 
 COUNT = mutation_count(1500)
 INTEGERS = (-(2**31), -1000, -2, -1, 0, 1, 2, 3, 4, 7, 255, 1000, 2**31 - 1)

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import goldnn
-from goldnn.cases.android import vectors
 from goldnn.graph import Graph, Node, Origin, Quantization, Tensor, int32
 from goldnn.native import lowering
 from goldnn.ops import OPERATORS
+from goldnn.specs import vectors
 
 ENGINES = ["reference", "native"]
 BUGS = [KeyError, TypeError, ValueError, IndexError, ZeroDivisionError, AttributeError]

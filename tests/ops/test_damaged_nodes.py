@@ -61,7 +61,7 @@ def with_other_value(rng, tensor):
 def with_other_type(rng, tensor):
     dtype = np.dtype(rng.choice(TYPES))
     value = None if tensor.value is None else tensor.value.real.astype(dtype)
-    return replace(tensor, dtype=dtype, value=value, bits=None)
+    return replace(tensor, element=dtype, value=value)
 
 
 def with_other_quantization(rng, tensor):

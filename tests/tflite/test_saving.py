@@ -9,9 +9,9 @@ from tflite_files import invoke, reference
 
 import goldnn
 from goldnn.backends import Device
-from goldnn.cases.android.vectors import read_vectors
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.ops.values import RELU6
+from goldnn.specs.vectors import read_vectors
 from goldnn.tflite import RoundingWarning, records, rounding_differences, to_bytes
 
 RANDOM = np.random.default_rng(0)

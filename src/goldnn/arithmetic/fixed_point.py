@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+MANTISSA_BITS = 31
+"""Those of a multiplier in the reference kernels: all that an int32 has besides its sign."""
+
 
 def round_away(x: Array) -> Array:
     """Round to the nearest whole number, ties away from zero, as C's `round` does."""

@@ -1,92 +1,79 @@
-"""A rule names one way to round an operator's result. Rule names are a stored format."""
+"""A rule is one way to compute an operator's integers: a method, and the details in which runtimes differ."""
 
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import KW_ONLY, dataclass
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from goldnn.arithmetic import names
 from goldnn.arithmetic.fixed_point import Array
-from goldnn.errors import InputError
-
-FIXED_POINT_ROUNDINGS = {
-    "two-step": "round the 31-bit product with ties upward, then the shift with ties away from zero (gemmlowp)",
-    "two-step-up": "the same, but the shift's ties go upward too (ruy, Arm's SRSHL)",
-    "one-step": "round the 31-bit product once, ties upward (TFLITE_SINGLE_ROUNDING)",
-    "short": "round a 15-bit product once, ties upward",
-}
-FLOAT_ROUNDINGS = {
-    "float64": "multiply in double, ties away from zero",
-    "float64-offset-away": "multiply and add the zero point in double, then ties away from zero",
-    "float32-away": "multiply in float32, ties away from zero",
-    "float32-even": "multiply in float32, ties to even (XNNPACK)",
-    "float32-truncate": "multiply in float32, then drop the fraction",
-    "float32-offset-even": "multiply and add the zero point in float32, then ties to even",
-    "float32-offset-away": "multiply and add the zero point in float32, then ties away from zero",
-    "float32-offset-truncate": "multiply and add the zero point in float32, then drop the fraction",
-}
-ROUNDINGS = FIXED_POINT_ROUNDINGS | FLOAT_ROUNDINGS
-
-MODIFIERS = {
-    "product32": "the scales are multiplied in float32, and divided in double",
-    "tensor-product32": "like product32, but only where the weights have a single scale",
-    "scales32": "the scales are multiplied and divided in float32",
-    "ratio32": "a ratio of just two scales is formed in float32",
-    "reciprocal": "a real value is multiplied by 1 / scale, not divided by the scale",
-    "tables32": "the tables of a 16-bit softmax are built in float32",
-    "negated": "a subtrahend, or a value on a negative slope, is negated before it is rescaled, not after",
-    "shifts": "int16 operands whose scales are powers of two are aligned by shifts, if the model allows it",
-    "even-clamp": "a fused activation's bounds are rounded with their zero point added, ties to even",
-    "peephole16": "an LSTM's peephole terms send ties upward in each whole group of 16 units, as on x86",
-    "open-window": "a local response's window leaves out its last element",
-    "finite": "an infinite float32 result becomes the largest finite one",
-    "wrap": "a result outside the type's range wraps around instead of saturating",
-}
+from goldnn.arithmetic.formulas import Formula
+from goldnn.arithmetic.roundings import NEAREST, ONE_STEP, FixedPoint, FloatingPoint, Rounding
+from goldnn.arithmetic.scales import ScalePrecision
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Rule:
-    """A rounding or a family's own formula, with modifiers: `two-step/product32`."""
+    method: names.Method
+    """A rounding, or a formula of the family's own."""
+    _: KW_ONLY
 
-    formula: str
-    modifiers: frozenset[str] = frozenset()
+    # For any family.
+    scales: ScalePrecision = ScalePrecision.DOUBLE
+    by_reciprocal: bool = False
+    """A real value is multiplied by 1 / scale, not divided by the scale."""
+    even_clamp: bool = False
+    """A fused activation's bounds are rounded with their zero point added, ties to even."""
+    finite: bool = False
+    """An infinite float32 result becomes the largest finite one."""
+    wraps: bool = False
+    """A result outside the type's range wraps around instead of saturating."""
+
+    # For the families that list them as their options.
+    negates_first: bool = False
+    """A subtrahend, or a value on a negative slope, is negated before it is rescaled, not after."""
+    aligns_by_shifts: bool = False
+    """int16 terms whose scales are powers of two are aligned by shifts, if the model allows it."""
+    float32_tables: bool = False
+    """The tables of a 16-bit softmax are built in float32."""
+    vector_peepholes: bool = False
+    """An LSTM's peephole terms send ties upward in each whole group of 16 units, as x86's vector code does."""
+    open_window: bool = False
+    """A local response's window leaves out its last element."""
 
     @staticmethod
-    @cache
     def named(name: str) -> "Rule":
-        formula, *modifiers = name.split("/")
-        if unknown := set(modifiers) - set(MODIFIERS):
-            raise InputError(
-                f"the rule {name!r} has the unknown modifier {min(unknown)!r}", fix=f"use {', '.join(MODIFIERS)}"
-            )
-        return Rule(formula, frozenset(modifiers))
+        return Rule(**names.parse(name))
 
     def __str__(self) -> str:
-        return "/".join([self.formula, *sorted(self.modifiers)])
+        return names.spell(vars(self))
+
+    def __repr__(self) -> str:
+        return f"Rule.named({str(self)!r})"
 
     @property
     def in_float(self) -> bool:
-        return self.formula in FLOAT_ROUNDINGS
+        """Whether a family with more to do than one rescaling dequantizes, computes and quantizes."""
+        return isinstance(self.method, FloatingPoint)
 
     @property
     def in_fixed_point(self) -> bool:
-        return self.formula in FIXED_POINT_ROUNDINGS
+        """Whether the family follows its integer formula."""
+        return isinstance(self.method, FixedPoint)
 
     @property
-    def precision(self) -> type[np.floating]:
-        """The type that a float rounding works in."""
-        return np.float64 if self.formula.startswith("float64") else np.float32
+    def is_raw(self) -> bool:
+        return self.method is Formula.RAW
 
     @property
-    def wraps(self) -> bool:
-        return "wrap" in self.modifiers
+    def rounding(self) -> Rounding:
+        """How it rescales an integer. A formula needs that only on types for which it was not made."""
+        return self.method if isinstance(self.method, Rounding) else ONE_STEP
+
+    @property
+    def float_rounding(self) -> FloatingPoint:
+        """How it quantizes a real number."""
+        return self.method if isinstance(self.method, FloatingPoint) else NEAREST
 
     def multiplier(self, a: ArrayLike, b: ArrayLike | None = None, *, over: ArrayLike) -> Array:
-        """The real multiplier a * b / over, from float32 scales, in this rule's precision."""
-        all_narrow = "scales32" in self.modifiers or (b is None and "ratio32" in self.modifiers)
-        one_scale = b is not None and np.size(b) == 1
-        narrow_product = "product32" in self.modifiers or ("tensor-product32" in self.modifiers and one_scale)
-        quotient_type = np.float32 if all_narrow else np.float64
-        product_type = np.float32 if all_narrow or narrow_product else np.float64
-        product = np.asarray(a, product_type) * np.asarray(1 if b is None else b, product_type)
-        return np.asarray(product.astype(quotient_type) / np.asarray(over, quotient_type), np.float64)
+        """The real multiplier a * b / over, from float32 scales."""
+        return self.scales.multiplier(a, b, over)

@@ -1,7 +1,7 @@
 """Tests of a model as data. Specs, vector files, reproducers and generated tests are all one `Case`."""
 
 from goldnn.cases.case import Case
-from goldnn.cases.comparison import EXACT, Criterion, Mismatch, Tolerance
 from goldnn.cases.runner import Verdict, check, judge
+from goldnn.comparison import EXACT, Criterion, Mismatch, Tolerance
 
 __all__ = ["EXACT", "Case", "Criterion", "Mismatch", "Tolerance", "Verdict", "check", "judge"]

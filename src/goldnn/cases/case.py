@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from goldnn.arithmetic import Array
-from goldnn.cases.comparison import EXACT, Criterion, Mismatch, compare
+from goldnn.comparison import EXACT, Criterion, Mismatch, compare
 from goldnn.graph import Graph, HasGraph
 
 

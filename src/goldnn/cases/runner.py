@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.case import Case
-from goldnn.cases.comparison import Mismatch
+from goldnn.comparison import Mismatch
 from goldnn.errors import Error
 from goldnn.session import Engine, Session
 

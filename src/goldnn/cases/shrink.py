@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import Error, UnsupportedError
-from goldnn.graph import Graph, Node, Quantization, Tensor
+from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.session import Session
 
@@ -168,8 +168,7 @@ def _cropped(graph: Graph, inputs: Sequence[Array], axes: Sequence[Axis], kept: 
     for tensor, axis in axes:
         array = arrays[tensor] = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
         new = tensors[tensor] = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)
-        if (old := new.quantization) and old.per_channel and old.axis == axis:
-            new.quantization = Quantization(old.scales[kept], old.zero_points[kept], axis)
+        new.quantization = new.quantization and new.quantization.cropped(axis, kept)
     state = [replace(entry, initial=arrays[entry.read]) for entry in graph.state]
     return _unshaped(replace(graph, state=state).rewired(tensors)), [arrays[tensor] for tensor in graph.inputs]
 

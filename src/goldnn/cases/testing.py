@@ -5,7 +5,7 @@ import pytest
 from goldnn.arithmetic import Profile
 from goldnn.cases.case import Case
 from goldnn.cases.runner import check
-from goldnn.cases.sources import Selection, load_cases
+from goldnn.cases.suites.sources import Selection, load_cases
 from goldnn.files import PathLike
 from goldnn.session import Engine
 

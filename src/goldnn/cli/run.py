@@ -92,12 +92,12 @@ def _check_labels(path: Path, names: Sequence[str], results: Sequence["Tensor"])
 def _ranking(result: "Tensor", names: Sequence[str] | None, top: int) -> list[dict[str, Any]]:
     import numpy as np
 
-    from goldnn.ops.values import real
+    from goldnn.ops.values import dequantize
 
     if not _classes(result):
         return []
     labels = names if names and len(names) == result.size else None
-    scores, stored = real(result).reshape(-1), result.data.reshape(-1)
+    scores, stored = dequantize(result).reshape(-1), result.data.reshape(-1)
     return [
         {"class": best, "label": labels and labels[best], "score": scores[best], "value": stored[best]}
         for best in np.argsort(-scores, kind="stable")[:top].tolist()

@@ -15,7 +15,7 @@ from goldnn.cli.printing import BAD_INPUT, complain, fail_if, print_json, progre
 from goldnn.errors import InputError
 
 if TYPE_CHECKING:
-    from goldnn.cases.suite import Outcome
+    from goldnn.cases.suites.running import Outcome
 
 STATUSES = ("passed", "failed", "skipped")
 SHOWN_FAILURES = 25
@@ -55,9 +55,9 @@ def run(
     """Run each example, and compare its outputs with the expected ones."""
     from goldnn.arithmetic import Profile
     from goldnn.backends import Device
-    from goldnn.cases.junit import junit_xml
-    from goldnn.cases.sources import Selection, find_files
-    from goldnn.cases.suite import Mistake, Outcome, Tester, run_suite
+    from goldnn.cases.suites.junit import junit_xml
+    from goldnn.cases.suites.running import Mistake, Outcome, Tester, run_suite
+    from goldnn.cases.suites.sources import Selection, find_files
     from goldnn.files import write
 
     files, selection = find_files(paths), Selection(keywords, blank_sizes, signed, seed)
@@ -117,8 +117,8 @@ def export(
 ) -> None:
     """Write each example, with all its variations, for another test harness."""
     from goldnn.arithmetic import Profile
-    from goldnn.cases.exporting import Exporter, destinations
-    from goldnn.cases.sources import Selection, find_files
+    from goldnn.cases.suites.exporting import Exporter, destinations
+    from goldnn.cases.suites.sources import Selection, find_files
 
     files = find_files(paths)
     targets = destinations(paths, files, form, output)

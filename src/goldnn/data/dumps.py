@@ -78,7 +78,7 @@ class Dump:
         arranged = numbers.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
         with np.errstate(all="ignore"):
             if is_real and tensor.quantization:
-                scales, zero_points = tensor.quantization.broadcast(len(shape))
+                scales, zero_points = tensor.quantization.spread(shape)
                 return _narrowed(np.rint(arranged.astype(np.float64) / scales) + zero_points, tensor)
             return _narrowed(_as_bytes(arranged, tensor), tensor)
 
@@ -99,7 +99,7 @@ class Dump:
     def strain(self, tensor: Tensor, shape: Shape, convention: Convention) -> float:
         """0 if it holds the tensor's stored values; else 1, plus how far its real ones lie from whole steps."""
         numbers, is_real = self._numbers(tensor, shape, convention)
-        if not (is_real and tensor.quantization) or tensor.quantization.per_channel:
+        if not (is_real and tensor.quantization) or tensor.has_several_scales:
             return float(is_real)
         with np.errstate(all="ignore"):
             steps = numbers.astype(np.float64) / tensor.scale

@@ -7,7 +7,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.data.normalization import Numbers, given_normalization, listed, model_normalization, normalized_pixels
-from goldnn.errors import InputError
+from goldnn.errors import InputError, located
 from goldnn.files import PathLike
 from goldnn.graph import Graph, Normalization
 from goldnn.session import Port
@@ -31,11 +31,8 @@ class Preprocessing:
         layout = _layout(port)
         channels = _sizes(port, layout)["C"] or 1
         if mean is None and std is None:
-            try:
+            with located(graph.name):
                 return Preprocessing(port, layout, *model_normalization(graph, port.tensor, channels))
-            except InputError as error:
-                error.at(graph.name)
-                raise
         if not (port.tensor.is_float or port.tensor.is_quantized):
             raise InputError(f"the input {port} takes plain integers", fix="leave out --mean and --std")
         return Preprocessing(port, layout, given_normalization(mean, std, channels))

@@ -13,7 +13,7 @@ from goldnn.data.image_names import is_image
 from goldnn.data.images import Preprocessing
 from goldnn.data.normalization import Numbers
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
-from goldnn.errors import Error, InputError
+from goldnn.errors import InputError, located
 from goldnn.files import PathLike, read_bytes
 from goldnn.graph import Graph, Shape
 from goldnn.graph.limits import checked_shape
@@ -80,7 +80,7 @@ def read_input(
     """Read one input of `graph` from an image, a .npy or .npz file, text, or else raw little-endian bytes."""
     path = Path(path)
     suffix = path.suffix.lower()
-    try:
+    with located(path):
         if is_image(path):
             preprocessing = Preprocessing.of(graph, port, mean, std)
             return Feed(port, preprocessing.read(path), path, str(preprocessing))
@@ -93,9 +93,6 @@ def read_input(
         if suffix in TEXT_SUFFIXES:
             return Feed(port, _from_numbers(port, read_numbers(path)), path, "text")
         return Feed(port, _from_bytes(port, read_bytes(path)), path, "raw bytes")
-    except Error as error:
-        error.at(path)
-        raise
 
 
 def _key(graph: Graph, port: Port, arrays: Mapping[str, Array]) -> str:

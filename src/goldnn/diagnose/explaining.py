@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from goldnn.arithmetic import PROFILES, Array, Profile, Rule
+from goldnn.arithmetic.roundings import Term
 from goldnn.diagnose.comparing import listed, open_session
-from goldnn.diagnose.derivation import Line, derivation
+from goldnn.diagnose.derivation import derivation
 from goldnn.diagnose.layers import in_doubles
 from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
 from goldnn.diagnose.steps import tensor_named
 from goldnn.errors import InputError
 from goldnn.graph import Node, Origin, Shape, Tensor
-from goldnn.ops.values import real
+from goldnn.ops import OPERATORS
+from goldnn.ops.values import dequantize
 from goldnn.session import Engine, Model
 
 
@@ -26,7 +28,7 @@ class Explanation:
     at: Shape
     value: int | float
     rule: str | None
-    lines: Sequence[Line]
+    lines: Sequence[Term]
     profiles: dict[str, tuple[int | float, str | None]]
     """The value from the same operands under each profile, with its rule."""
 
@@ -75,9 +77,9 @@ def explain(
         rule = rule_under(profile)
         profiles[profile.name] = run_nodes(nodes, known, profile)[out][at].item(), str(rule) if rule else None
     value, rule_name = profiles[session.profile.name]
-    lines = [*derivation(node, values, inner_at, rule_under(session.profile)), Line("result", value)]
+    lines = [*derivation(node, values, inner_at, rule_under(session.profile)), Term("result", value)]
     if out.is_quantized:
-        lines.append(Line("real value", float(real(out.holding(values[out]))[at]), f"{out.quantization}"))
+        lines.append(Term("real value", float(dequantize(out.holding(values[out]))[at]), f"{out.quantization}"))
     return Explanation(replay.writers[out].origin, out.holding(values[out]), at, value, rule_name, lines, profiles)
 
 
@@ -85,7 +87,7 @@ def _source(nodes: Sequence[Node], values: Values, out: Tensor, at: Shape) -> tu
     """The node that computes the value, and its position there, before any closing change of layout."""
     writers = {tensor: node for node in nodes for tensor in node.outputs}
     node = writers[out]
-    while node.op in ("transpose", "reshape", "squeeze", "expand_dims", "identity") and node.operands[0] in writers:
+    while (node.op == "transpose" or OPERATORS[node.op].keeps_order) and node.operands[0] in writers:
         shape = values[node.operands[0]].shape
         places = in_doubles(node, {0: np.arange(math.prod(shape)).reshape(shape)}, values)
         node, at = writers[node.operands[0]], tuple(map(int, np.unravel_index(int(places[at]), shape)))

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import PROFILES, Array, Profile, Rule
-from goldnn.arithmetic.families import FAMILIES
-from goldnn.arithmetic.rules import FLOAT_ROUNDINGS, ROUNDINGS
-from goldnn.diagnose.layers import LAYER_FAMILIES, Layer, holding
+from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
+from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.diagnose.layers import Layer, holding
 from goldnn.diagnose.measures import Allowance
 from goldnn.diagnose.replay import Stretch, run_nodes
 from goldnn.ops import OPERATORS
@@ -63,14 +63,15 @@ def fit(stretches: Sequence[Stretch], base: Profile) -> Fit:
     known.sort(key=lambda profile: sum(profile.rule(key) not in rules for key, rules in settled.items()))
     guesses = [_agreeing(profile, settled) for profile in known]
     mixed = [stretch for stretch in stretches if len(stretch.keys) > 1]
-    uniform = [_agreeing(guesses[0].override(dict.fromkeys(LAYER_FAMILIES, name)), settled) for name in ROUNDINGS]
+    roundings = _candidates("conv", with_modifiers=False)
+    uniform = [_agreeing(guesses[0].override(dict.fromkeys(CONTRACTION_FAMILIES, rule)), settled) for rule in roundings]
     best = _best(mixed, [partial(_fitting, guesses), partial(_fitting, uniform)], explaining) or guesses
     explaining.update({stretch: best[0] for stretch in stretches if stretch.is_reproduced(best[0])})
 
     fits, rules = [], {}
     for key, users in by_key.items():
         usual, count = base.rule(key), sum(stretch.is_reproduced(best[0]) for stretch in users)
-        rules[key] = str(best[0].rule(key) if count else usual)
+        rules[key] = best[0].rule(key) if count else usual
         # A rule is named as another than the golden one only where the values rule the golden one out.
         fitting = [best[0].rule(key), *(settled.get(key) or (profile.rule(key) for profile in best))]
         named, *also = map(str, sorted(dict.fromkeys(fitting), key=usual.__ne__))
@@ -79,8 +80,8 @@ def fit(stretches: Sequence[Stretch], base: Profile) -> Fit:
 
 
 def _agreeing(profile: Profile, settled: dict[str, list[Rule]]) -> Profile:
-    changes = {key: str(rules[0]) for key, rules in settled.items() if profile.rule(key) not in rules}
-    kept = {key: str(profile.rule(key)) for key in settled}
+    changes = {key: rules[0] for key, rules in settled.items() if profile.rule(key) not in rules}
+    kept = {key: profile.rule(key) for key in settled}
     return replace(profile, rules={**profile.rules, **kept, **changes})
 
 
@@ -104,21 +105,22 @@ def _fitting(guesses: Iterable[Profile], stretch: Stretch) -> list[Profile]:
 def _fitting_rules(base: Profile, key: str, stretch: Stretch) -> list[Profile]:
     """Try every formula of the family; with its modifiers too, where a probe makes that cheap."""
     probe = _probe(stretch, key)
-    names = _rule_names(key.partition(".")[0], with_modifiers=probe is not None)
-    guesses = [base.override({key: name}) for name in names]
+    rules = _candidates(family_of(key), with_modifiers=probe is not None)
+    guesses = [base.override({key: rule}) for rule in rules]
     return [guess for guess in guesses if stretch.is_reproduced(guess, probe or (lambda _: True))]
 
 
 @cache
-def _rule_names(family: str, with_modifiers: bool) -> list[str]:
-    names = list(FAMILIES[family])
-    if with_modifiers:
-        names += [
-            f"{name}/{precision}" for name in names if name in ROUNDINGS for precision in ("product32", "scales32")
-        ]
-    if with_modifiers and family not in LAYER_FAMILIES:
-        names += [f"{name}/reciprocal" for name in names if name in FLOAT_ROUNDINGS]
-    return names
+def _candidates(family: str, with_modifiers: bool) -> list[Rule]:
+    rules = [Rule(method) for method in FAMILIES[family].methods.values()]
+    if not with_modifiers:
+        return rules
+    roundings = [rule for rule in rules if rule.in_float or rule.in_fixed_point]
+    precisions = (ScalePrecision.PRODUCT, ScalePrecision.ALL)
+    rules += [replace(rule, scales=precision) for rule in roundings for precision in precisions]
+    if family not in CONTRACTION_FAMILIES:
+        rules += [replace(rule, by_reciprocal=True) for rule in roundings if rule.in_float]
+    return rules
 
 
 def _probe(stretch: Stretch, key: str) -> Probe | None:

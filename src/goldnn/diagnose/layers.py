@@ -7,11 +7,9 @@ import numpy as np
 from goldnn.arithmetic import Array, Profile, Rule
 from goldnn.diagnose.replay import Values, run_nodes
 from goldnn.graph import Node, Tensor
-from goldnn.ops.contraction import is_integer, output_rescale
+from goldnn.ops import contraction_of
+from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, Clamp, centered, saturate
-
-LAYER_FAMILIES = ("conv", "depthwise", "transpose_conv", "dense", "matmul")
-LAYER_OPERATORS = ("conv", "depthwise_conv", "transpose_conv", "dense", "matmul")
 
 
 def in_doubles(node: Node, operands: dict[int, Array | None], values: Values) -> Array:
@@ -40,7 +38,7 @@ class Layer:
 
     @staticmethod
     def of(node: Node, values: Values) -> "Layer | None":
-        if node.op not in LAYER_OPERATORS:
+        if not contraction_of(node):
             return None
         x, weights = (holding(tensor, values) for tensor in node.operands[:2])
         bias = holding(third, values) if len(node.inputs) > 2 and (third := node.inputs[2]) else None

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.diagnose.layers import LAYER_OPERATORS, holding, in_doubles
+from goldnn.diagnose.layers import holding, in_doubles
 from goldnn.diagnose.replay import Values, run_nodes
 from goldnn.diagnose.steps import Wiring
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.ops.values import NO_CLAMP, clamp_bounds, real, store
+from goldnn.ops import channel_axis, contraction_of
+from goldnn.ops.values import NO_CLAMP, clamp_bounds, dequantize, quantize
 
 _LARGEST_STRUCTURAL_CONSTANT = 32
 """Plain integer constants up to this size are shapes, axes and pads. Larger ones may be secret tables."""
@@ -29,7 +30,7 @@ def scrambled(
     values = dict(zip(graph.arguments, [*arrays, *(entry.initial for entry in state)], strict=True))
     nodes = []
     for node in graph.nodes:
-        operands = _layer_operands if node.op in LAYER_OPERATORS and _has_own_weights(node) else _other_operands
+        operands = _layer_operands if contraction_of(node) and _has_own_weights(node) else _other_operands
         nodes.append(node.rewired(operands(node, values, generator)))
         values |= run_nodes(nodes[-1:], values, profile)
     return replace(graph, nodes=nodes, state=state), arrays
@@ -92,18 +93,18 @@ def _layer_operands(node: Node, values: Values, generator: np.random.Generator) 
     low, high = _real_range(node, out)
 
     def sums(with_weights: Array) -> Array:
-        operands = {0: real(x), 1: real(weights.holding(with_weights)), **({2: None} if bias else {})}
+        operands = {0: dequantize(x), 1: dequantize(weights.holding(with_weights)), **({2: None} if bias else {})}
         result = in_doubles(node, operands, values)
         return result.reshape(-1, result.shape[-1])
 
-    zero = weights.quantization.broadcast(weights.rank)[1] if weights.quantization else 0
+    zero = weights.quantization.spread(weights.shape)[1] if weights.quantization else 0
     spread = (weights.limits[1] - weights.limits[0]) / 6 if weights.is_quantized else float(weights.data.std()) or 1.0
     steps = generator.normal(0, spread, weights.shape)
     trial = sums(_stored(steps + zero, weights))
     reach = np.sqrt(np.mean(np.square(trial - trial.mean(axis=0) if bias else trial), axis=0))
     # The scales stay, since a fault may depend on them, so only smaller weights can narrow a channel's results.
     gains = np.clip((high - low) / 6 / np.maximum(reach, 1e-30), 0.02, 1)
-    axis = 0 if node.op in ("conv", "transpose_conv", "dense") else -2 if node.attributes.get("transpose_b") else -1
+    axis = channel_axis(node)
     drawn = _stored(
         steps * np.expand_dims(gains, [a for a in range(weights.rank) if a != axis % weights.rank]) + zero, weights
     )
@@ -113,9 +114,9 @@ def _layer_operands(node: Node, values: Values, generator: np.random.Generator) 
             axis=0
         )
         if bias.is_float or not (x.is_quantized and weights.quantization):
-            new[bias] = bias.holding(store(wanted.reshape(bias.shape), bias))
+            new[bias] = bias.holding(quantize(wanted.reshape(bias.shape), bias))
         else:
-            unit = np.maximum(x.scale * weights.quantization.scales.astype(float), 1e-30)
+            unit = np.maximum(x.scale * weights.channel_scales.astype(float), 1e-30)
             new[bias] = bias.holding(_stored(np.clip(wanted / unit, -(2**30), 2**30), bias).reshape(bias.shape))
     return new
 

@@ -16,7 +16,7 @@ from goldnn.data.arrays import parse_array, read_header, reading
 from goldnn.data.folders import files_under
 from goldnn.data.image_names import has_image_name
 from goldnn.data.text import read_numbers
-from goldnn.errors import Error, InputError
+from goldnn.errors import InputError, located
 from goldnn.evaluate.classes import Classes
 from goldnn.evaluate.tables import read_table
 from goldnn.files import naming
@@ -51,11 +51,8 @@ class Images:
         """How many of the folder's files are not named as images, by their endings."""
         if not words:
             raise InputError("it has no images", fix="they are known by their endings, such as .jpg").at(folder)
-        try:
+        with located(table or folder):
             numbers, how = classes.numbered(set(words.values()) - {""})
-        except Error as error:
-            error.at(table or folder)
-            raise
         self.names, self.labels = list(words), [numbers.get(word) for word in words.values()]
         self.note = f"{how}, from {table or 'the sub-folders'}" if numbers else "none"
         if unlisted := len(set(found) - words.keys()):
@@ -96,11 +93,8 @@ class Arrays:
                 raise InputError("its array is in column-major order", fix="save np.ascontiguousarray(inputs)")
             self._count, self.shape = shape[0], checked_shape(shape[1:])
         labels = self._read_labels(truth)
-        try:
+        with located(truth or path):
             self.labels = None if labels is None else classes.from_array(labels, len(self))
-        except Error as error:
-            error.at(truth or path)
-            raise
         self.note = "none" if labels is None else f"class numbers, from {truth or path}"
         self.files = [path, *filter(None, [truth])]
 

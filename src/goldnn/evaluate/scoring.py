@@ -13,9 +13,9 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.backends import Device
-from goldnn.cases.comparison import compare
+from goldnn.comparison import compare
 from goldnn.data import Preprocessing
-from goldnn.errors import Error, InputError, RunError
+from goldnn.errors import InputError, RunError, located
 from goldnn.evaluate.datasets import Arrays, Batch
 from goldnn.evaluate.results import Sample, Unreadable
 from goldnn.graph import Shape
@@ -137,7 +137,7 @@ class Scorer:
             other_x = x if other is None or other.reader is model.reader else other.reader.read(content)
         except InputError as error:
             return Unreadable(number, name, error.problem)
-        try:
+        with located(name or f"sample {number}"):
             outputs = model.run(x)
             top = self._ranked(outputs[model.output])
             scores = model.session.outputs[model.output].tensor
@@ -148,9 +148,6 @@ class Scorer:
             return Sample(
                 number, name, label, top, score, self._ranked(others[other.output])[0], _same(outputs, others)
             )
-        except Error as error:
-            error.at(name or f"sample {number}")
-            raise
 
     def _ranked(self, scores: Array) -> tuple[int, ...]:
         if scores.size != self.classes:

@@ -8,9 +8,9 @@ import numpy as np
 
 from goldnn import __version__
 from goldnn.arithmetic import Array, Profile
-from goldnn.cases.formats.literals import identifier, template
+from goldnn.c_text import identifier, template
 from goldnn.data import random_inputs, write_outputs
-from goldnn.errors import Error, UnsupportedError
+from goldnn.errors import UnsupportedError, located
 from goldnn.export.linking import link, single_image
 from goldnn.files import PathLike
 from goldnn.graph import Tensor
@@ -71,7 +71,7 @@ def export_model(
     arguments = [*inputs, *session.state.values()]
     expected = [*session.run(*inputs), *session.state.values()]
     graph = session.resized(*(array.shape for array in inputs)).program().graph
-    try:
+    with located(graph.name):
         image = single_image(graph, cpu)
         facts = {
             "name": prefix,
@@ -86,10 +86,7 @@ def export_model(
             "goldens": [(golden, _slack(golden)) for golden in expected],
         }
         header, test = (
-            template(page, "goldnn.export").render(facts).encode() for page in ("model.h.jinja", "main.c.jinja")
+            template(__package__, page).render(facts).encode() for page in ("model.h.jinja", "main.c.jinja")
         )
-    except Error as error:
-        error.at(graph.name)
-        raise
     content = {f"{prefix}.o": link(f"{prefix}_run", image, cpu), f"{prefix}.h": header, "main.c": test}
     return Export(prefix, cpu.name, session.profile.name, image.arena_bytes, content)

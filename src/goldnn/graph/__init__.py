@@ -1,11 +1,17 @@
 """The graph, as data. It knows nothing of what its operators compute."""
 
 from goldnn.graph.builder import Builder
+from goldnn.graph.element import INT2, INT4, UINT4, ElementType
 from goldnn.graph.graph import Graph, HasGraph, Node, Origin, Signature, State
-from goldnn.graph.tensor import Normalization, Quantization, Shape, Tensor, Unknown, int32
+from goldnn.graph.quantization import Quantization
+from goldnn.graph.tensor import Normalization, Shape, Tensor, Unknown, int32
 
 __all__ = [
+    "INT2",
+    "INT4",
+    "UINT4",
     "Builder",
+    "ElementType",
     "Graph",
     "HasGraph",
     "Node",

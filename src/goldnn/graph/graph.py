@@ -40,6 +40,13 @@ class Node:
     """Set by `bind`, unless the model itself has pinned one."""
     proven: bool = False
     """Set by `specialize` once the operands have passed the operator's checks and the results' shapes follow."""
+    absorbed: tuple[Origin, ...] = ()
+    """The other operators whose work a rewrite has merged into this node."""
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        """All the operators that it stands for. Errors name the last."""
+        return (*self.absorbed, self.origin) if self.origin else self.absorbed
 
     @property
     def operands(self) -> list[Tensor]:
@@ -53,7 +60,7 @@ class Node:
         """A copy in which each tensor of the mapping is replaced."""
         inputs = tuple(tensor and tensors.get(tensor, tensor) for tensor in self.inputs)
         outputs = tuple(tensors.get(tensor, tensor) for tensor in self.outputs)
-        return Node(self.op, inputs, outputs, self.attributes, self.origin, self.rule, self.proven)
+        return Node(self.op, inputs, outputs, self.attributes, self.origin, self.rule, self.proven, self.absorbed)
 
     def __str__(self) -> str:
         return str(self.origin or self.op)
@@ -129,6 +136,14 @@ class Graph:
         """Every tensor, once, in order of appearance."""
         inner = (tensor for node in self.nodes for tensor in (*node.operands, *node.outputs))
         return list(dict.fromkeys([*self.arguments, *inner, *self.results]))
+
+    def consumers(self) -> dict[Tensor, list[Node]]:
+        """The nodes that read each tensor, for the tensors that any reads."""
+        consumers: dict[Tensor, list[Node]] = {}
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.operands):
+                consumers.setdefault(tensor, []).append(node)
+        return consumers
 
     def walk(self) -> Iterator["Graph"]:
         """This graph and all that it calls, each once."""

@@ -1,14 +1,16 @@
-"""Tensors and their quantization."""
+"""Tensors: what a graph's nodes read and write."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from goldnn.arithmetic import Array
 from goldnn.errors import ModelError
+from goldnn.graph.element import ElementType
+from goldnn.graph.quantization import Quantization
 
 Shape: TypeAlias = tuple[int, ...]
 Dims: TypeAlias = tuple[int | None, ...] | None
@@ -16,55 +18,6 @@ Dims: TypeAlias = tuple[int | None, ...] | None
 
 class Unknown(Exception):
     """A shape or value was asked for that arrives only at run time."""
-
-
-class Quantization:
-    """real = scale * (stored - zero point), with one pair for the tensor or one for each index along `axis`."""
-
-    __slots__ = ("axis", "scales", "zero_points")
-
-    def __init__(self, scales: ArrayLike, zero_points: ArrayLike = 0, axis: int | None = None) -> None:
-        self.scales = np.array(scales, np.float32).reshape(-1)
-        zeros = np.array(zero_points, np.int64).reshape(-1)
-        self.zero_points = zeros.repeat(self.scales.size) if zeros.size == 1 else zeros
-        self.axis = axis
-
-    def _key(self) -> tuple[bytes, bytes, int | None]:
-        return self.scales.tobytes(), self.zero_points.tobytes(), self.axis if self.per_channel else None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Quantization) and self._key() == other._key()
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __repr__(self) -> str:
-        if self.per_channel:
-            return f"{self.scales.size} scales along axis {self.axis}"
-        return f"scale {self.scales[0]!s}, zero point {self.zero_point}"
-
-    @property
-    def per_channel(self) -> bool:
-        return self.scales.size != 1
-
-    @property
-    def scale(self) -> float:
-        self._require_per_tensor()
-        return float(self.scales[0])
-
-    @property
-    def zero_point(self) -> int:
-        self._require_per_tensor()
-        return int(self.zero_points[0])
-
-    def _require_per_tensor(self) -> None:
-        if self.per_channel:
-            raise ModelError(f"a tensor has {self} where only one scale is allowed")
-
-    def broadcast(self, rank: int) -> tuple[Array, Array]:
-        """The scales and zero points, shaped to broadcast against an array of this rank."""
-        shape = (-1,) + (1,) * (rank - 1 - (self.axis or 0)) if self.per_channel else ()
-        return self.scales.reshape(shape), self.zero_points.reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -77,29 +30,44 @@ class Normalization:
     """Why the model's own numbers could not be read. That matters only to whoever feeds it an image."""
 
 
-@dataclass(eq=False, repr=False, slots=True)
+@dataclass(init=False, eq=False, repr=False, slots=True)
 class Tensor:
     """A value in a graph. Two tensors are the same only if they are one object."""
 
-    dtype: np.dtype[Any]
-    dims: Dims = None
+    element: ElementType
+    dims: Dims
     """What the shape must be: None for a size, or for the rank, that may be anything."""
-    quantization: Quantization | None = None
-    _: KW_ONLY
-    value: Array | None = None
+    quantization: Quantization | None
+    value: Array | None
     """A constant's elements, or an operand's while its definition runs."""
-    name: str = ""
-    index: int | None = None
+    name: str
+    index: int | None
     """Its number in the user's model. A tensor that a front end made up has none."""
-    nominal_shape: Shape | None = None
+    nominal_shape: Shape | None
     """The shape that the file suggests where `dims` leaves it open."""
-    bits: int | None = None
-    """The width of a type narrower than its `dtype`: 4 for int4, which is held in int8."""
-    normalization: Normalization | None = None
+    normalization: Normalization | None
     """What the model says of the images that this input takes."""
 
-    def __post_init__(self) -> None:
-        self.dtype = np.dtype(self.dtype)
+    def __init__(
+        self,
+        element: ElementType | DTypeLike,
+        dims: Dims = None,
+        quantization: Quantization | None = None,
+        *,
+        value: Array | None = None,
+        name: str = "",
+        index: int | None = None,
+        nominal_shape: Shape | None = None,
+        normalization: Normalization | None = None,
+    ) -> None:
+        self.element = ElementType.of(element)
+        self.dims = dims
+        self.quantization = quantization
+        self.value = value
+        self.name = name
+        self.index = index
+        self.nominal_shape = nominal_shape
+        self.normalization = normalization
 
     @staticmethod
     def constant(value: ArrayLike, quantization: Quantization | None = None, name: str = "") -> "Tensor":
@@ -109,13 +77,12 @@ class Tensor:
     def shaped(self, dims: Dims, value: Array | None = None) -> "Tensor":
         """A copy with other dims, and no value but the one given."""
         return Tensor(
-            self.dtype,
+            self.element,
             dims,
             self.quantization,
             value=value,
             name=self.name,
             index=self.index,
-            bits=self.bits,
             normalization=self.normalization,
         )
 
@@ -124,16 +91,21 @@ class Tensor:
 
     def blank(self) -> "Tensor":
         """A new tensor of the same type and quantization, with no shape, value, name or index."""
-        return Tensor(self.dtype, None, self.quantization, bits=self.bits)
+        return Tensor(self.element, None, self.quantization)
 
     def has_type_of(self, other: "Tensor") -> bool:
         """Whether a stored value means the same in both."""
-        return (self.dtype, self.bits, self.quantization) == (other.dtype, other.bits, other.quantization)
+        return self.element == other.element and self.quantization == other.quantization
 
     def admits(self, shape: Shape) -> bool:
         if self.dims is None or self.dims == shape:
             return True
         return len(shape) == len(self.dims) and all(d in (None, n) for d, n in zip(self.dims, shape, strict=True))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """That of an array which holds it."""
+        return self.element.dtype
 
     @property
     def has_shape(self) -> bool:
@@ -174,6 +146,20 @@ class Tensor:
         return self.quantization is not None and self.dtype.kind in "iu"
 
     @property
+    def has_several_scales(self) -> bool:
+        return self.quantization is not None and not self.quantization.per_tensor
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether a stored 0 stands for 0."""
+        return self.quantization is None or self.quantization.is_symmetric
+
+    @property
+    def channel_scales(self) -> Array:
+        """One float32 for each channel, or one for all."""
+        return self.quantization.channel_scales if self.quantization else np.ones(1, np.float32)
+
+    @property
     def scale(self) -> float:
         """The one scale, or 1 if there is no quantization."""
         return self.quantization.scale if self.quantization else 1.0
@@ -185,12 +171,11 @@ class Tensor:
     @property
     def limits(self) -> tuple[int, int]:
         """The least and greatest value of an integer type."""
-        bits = self.bits or 8 * self.dtype.itemsize
-        return (0, 2**bits - 1) if self.dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+        return self.element.limits
 
     @property
     def type_name(self) -> str:
-        return self.dtype.name.replace("8", str(self.bits)) if self.bits else self.dtype.name
+        return self.element.name
 
     @property
     def label(self) -> str:

@@ -20,5 +20,5 @@ def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
 
 def native_nodes(graph: Graph) -> set[Node]:
     """The nodes of a specialized graph whose operators run wholly as machine code."""
-    declined = {node.origin for node in cached_partition(graph, host_target(), 1).declined}
+    declined = {origin for node in cached_partition(graph, host_target(), 1).declined for origin in node.origins}
     return {node for node in graph.nodes if node.origin not in declined}

@@ -9,12 +9,9 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.native.targets import Target
+from goldnn.sizes import round_up
 
 LINE = 64
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import SLOT_SHIFT, Kernel
-from goldnn.native.layout import LINE, round_up
+from goldnn.native.layout import LINE
 from goldnn.native.meetings import meetings
 from goldnn.native.plan import Address, Buffer, Plan, Step
+from goldnn.sizes import round_up
 
 CONSTANTS_SLOT, ARENA_SLOT, FIRST_CALLER_SLOT = range(3)
 _REST_STEPS = 4

@@ -7,9 +7,10 @@ from goldnn.native.ir import Untraceable
 from goldnn.native.lowering import lower
 from goldnn.native.lowering.copies import deliver
 from goldnn.native.memory import Image, lay_out
-from goldnn.native.plan import MAX_BUFFER_BYTES, Declined, Plan
-from goldnn.native.rewrites import consumers_of, originals
+from goldnn.native.plan import MAX_BUFFER_BYTES, Plan
+from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
+from goldnn.passes.matching import Declined
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Partition:
 
 def partition(graph: Graph, target: Target, threads: int) -> Partition:
     """`graph` must be bound, specialized and rewritten."""
-    consumers = consumers_of(graph)
+    consumers = graph.consumers()
     result = Partition(graph, target, [], {})
     plan, made = Plan(target, threads, consumers), list[Tensor]()
     for tensor in graph.arguments:

@@ -13,21 +13,13 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.layout import LINE, Encoding, Layout
 from goldnn.native.targets import Target
+from goldnn.passes.matching import decline_unless
 
 MAX_BUFFER_BYTES = 2**31 - 2**20
 """Tables hold 32-bit offsets."""
 MIN_PIXELS_PER_THREAD = 32
 MIN_SHARED_CYCLES, MIN_SHARED_BYTES = 4000, 8192
 """A step is shared if it takes this long, or if its result is too large to be moved between cores cheaply."""
-
-
-class Declined(Exception):
-    """Says why a node must run by its definition."""
-
-
-def decline_unless(condition: object, reason: str) -> None:
-    if not condition:
-        raise Declined(reason)
 
 
 @dataclass(eq=False)

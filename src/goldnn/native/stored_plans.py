@@ -43,9 +43,9 @@ def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
             (
                 tensor.dtype.str,
                 tensor.dims,
-                tensor.bits,
+                tensor.element.bits,
                 tensor.value is None,
-                scales and (scales.axis, scales.scales.size),
+                scales and (scales.block_shape, scales.scales.size),
             )
         )
         for array in (tensor.value, *((scales.scales, scales.zero_points) if scales else ())):

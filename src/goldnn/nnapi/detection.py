@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Quantization, Tensor
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import FLOATS, QUANT8, operation
-from goldnn.ops.registry import require
 
 # B is the type of boxes, and A that of anchors.
 _BOXES = [

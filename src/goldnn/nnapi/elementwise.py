@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation, direct
 from goldnn.nnapi.signatures import BOOL8, FLOATS, INT32, QUANT8, Types, operation
-from goldnn.ops.registry import require
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6
 
 _UNARY, _BINARY, _FUSED = "input:T", "a:T b:T", "a:T[1-4] b:T[1-4] activation:INT32"

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import FLOATS, QUANT8, operation
-from goldnn.ops.registry import require
 
 _REAL = FLOATS + QUANT8
 _SIZES, _FACTORS = "input:T[4] width:INT32 height:INT32", "input:T[4] width:F height:F"

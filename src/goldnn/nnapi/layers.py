@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Shape
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.codes import OperationCode as Op
@@ -11,7 +12,6 @@ from goldnn.nnapi.codes import PaddingCode
 from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import FLOATS, INT32, QUANT8, Lowering, Types, operation
 from goldnn.ops.checks import integers
-from goldnn.ops.registry import require
 from goldnn.ops.window import Padding, Pads
 
 # W is the type of the weights, and B that of the bias.

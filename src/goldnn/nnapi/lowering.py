@@ -9,7 +9,9 @@ from goldnn.graph import Builder, Graph, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
 from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.operation import Call, Operation
-from goldnn.ops.registry import Context, from_data, operator
+from goldnn.ops import Context
+from goldnn.ops.registry import operator
+from goldnn.ops.shapes import from_data
 from goldnn.passes import bind, specialize
 
 PROFILE = "nnapi"

@@ -7,7 +7,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from goldnn.errors import Error, ModelError
+from goldnn.errors import Error, ModelError, require
 from goldnn.graph import Graph, Origin
 from goldnn.nnapi.codes import OperandCode, OperationCode
 from goldnn.nnapi.lowering import lower
@@ -15,7 +15,6 @@ from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.operation import Call
 from goldnn.nnapi.signatures import match
 from goldnn.nnapi.wiring import run_order
-from goldnn.ops.registry import require
 
 
 class Model:

@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
 from goldnn.buffers import as_array, is_raw
-from goldnn.errors import ModelError
+from goldnn.errors import ModelError, require
 from goldnn.graph import Graph, Quantization, Shape, Tensor
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.nnapi.codes import OperandCode as Type
-from goldnn.ops.registry import require
 from goldnn.ops.values import as_stored
 
 MAX_BYTES = 2**32 - 1

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Quantization, Tensor
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import FLOATS, operation
-from goldnn.ops.bidirectional import Direction, add_bidirectional
-from goldnn.ops.lstm_operands import GATE_NAMES, split_directions
-from goldnn.ops.recurrence import Activation
-from goldnn.ops.registry import require
+from goldnn.ops.recurrent.bidirectional import Direction, add_bidirectional
+from goldnn.ops.recurrent.lstm_operands import GATE_NAMES, split_directions
+from goldnn.ops.recurrent.recurrence import Activation
 
 _ACTIVATIONS: dict[int, Activation] = {0: "none", 1: "relu", 2: "relu1", 3: "relu6", 4: "tanh", 6: "sigmoid"}
 _INT8, _UINT8, _INT16 = "TENSOR_QUANT8_ASYMM_SIGNED", "TENSOR_QUANT8_ASYMM", "TENSOR_QUANT16_SYMM"

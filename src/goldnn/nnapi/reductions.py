@@ -3,7 +3,7 @@
 from goldnn.nnapi.codes import OperationCode as Op
 from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import BOOL8, FLOATS, INT32, QUANT8, operation
-from goldnn.ops.reduction import reduced_axes
+from goldnn.ops.layers.reduction import reduced_axes
 
 _REDUCED = "input:T[1-4] axes:TENSOR_INT32[1]! keep_dims:BOOL"
 

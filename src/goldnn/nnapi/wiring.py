@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from goldnn.errors import ModelError
+from goldnn.errors import ModelError, require
 from goldnn.nnapi.codes import OperandCode as Type
 from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.operation import Call
-from goldnn.ops.registry import require
 
 
 def run_order(

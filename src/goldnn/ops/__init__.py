@@ -1,11 +1,25 @@
-"""The operators, one module for each family. An operator's NumPy definition is its specification."""
+"""The operators. An operator's NumPy definition is its specification; `registry.py` says how one is written."""
 
 from importlib import import_module
-from pkgutil import iter_modules
+from pkgutil import walk_packages
 
-from goldnn.ops.registry import OPERATORS, Context, Operator, attributes_of, evaluate, infer
+from goldnn.ops.calling import Context, blaming, call, evaluate, infer, window_of
+from goldnn.ops.registry import OPERATORS, attributes_of, channel_axis, contraction_of
+from goldnn.ops.traits import Operator
 
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
+for _module in walk_packages(__path__, f"{__name__}."):
+    import_module(_module.name)
 
-__all__ = ["OPERATORS", "Context", "Operator", "attributes_of", "evaluate", "infer"]
+__all__ = [
+    "OPERATORS",
+    "Context",
+    "Operator",
+    "attributes_of",
+    "blaming",
+    "call",
+    "channel_axis",
+    "contraction_of",
+    "evaluate",
+    "infer",
+    "window_of",
+]

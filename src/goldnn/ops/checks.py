@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from goldnn.arithmetic import Array
+from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
-from goldnn.ops.registry import require
 
 
 def require_shape(tensor: Tensor, role: str, *dims: int | None) -> None:

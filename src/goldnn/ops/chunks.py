@@ -6,7 +6,9 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.ops.registry import Context, attributes_of, from_data, operator
+from goldnn.ops.calling import Context
+from goldnn.ops.registry import attributes_of, operator
+from goldnn.ops.shapes import from_data
 
 MAX_UNROLLED_STEPS = 128
 CHUNK_STEPS = 48

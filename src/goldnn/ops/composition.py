@@ -12,11 +12,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Profile, Rule
+from goldnn.arithmetic import Array, Profile
 from goldnn.errors import ModelError, UnsupportedError
-from goldnn.graph import Node, Shape, Tensor, int32
+from goldnn.graph import Builder, Node, Shape, Tensor
+from goldnn.ops.calling import blaming, call, evaluate, infer
 from goldnn.ops.chunks import Recurrence
-from goldnn.ops.registry import OPERATORS, ShapeFunction, attributes_of, blaming, call, evaluate, infer, operator
+from goldnn.ops.registry import OPERATORS, attributes_of, operator
+from goldnn.ops.shapes import ShapeFunction
 
 MAX_UNROLLED_NODES = 20_000
 
@@ -28,52 +30,37 @@ _C = TypeVar("_C", bound=Composition)
 _COMPOSITIONS: dict[str, tuple[Composition, Recurrence | None]] = {}
 
 
-class Composer:
-    def __init__(self) -> None:
-        self.nodes: list[Node] = []
+class Composer(Builder):
+    """Computes a step at once where its operands hold values, and otherwise records it, bound and proven.
 
-    def apply(
-        self, op: str, *inputs: Tensor | None, like: Tensor | None = None, rule: Rule | None = None, **attributes: Any
-    ) -> Tensor:
-        """One step. Its result has the type of `like` or of the first operand, and it follows `rule` or LiteRT's."""
-        like = like or inputs[0]
-        assert like is not None
-        out = like.blank()
-        node = Node(op, inputs, (out,), attributes, rule=rule, proven=True)
+    A step that is given no rule follows LiteRT's.
+    """
+
+    def add(self, node: Node) -> None:
+        (out,) = node.outputs
         node.attributes = attributes_of(node)
-        if rule is None and (family := OPERATORS[op].family):
-            node.rule = Profile.of("litert").rule(family if isinstance(family, str) else family(node))
+        node.proven = True
+        if node.rule is None and (family := OPERATORS[node.op].family_of(node)):
+            node.rule = Profile.of("litert").rule(family)
         if all(tensor.value is not None for tensor in node.operands):
-            return out.holding(*evaluate(node, [None] * len(inputs)))
+            (out.value,) = evaluate(node, [None] * len(node.inputs))
+            out.dims = out.value.shape
+            return
         if len(self.nodes) == MAX_UNROLLED_NODES:
             raise UnsupportedError(f"step by step, it passes the limit of {MAX_UNROLLED_NODES:,} operators")
         shapes = infer(node)
         assert shapes is not None
         out.dims = shapes[0]
         self.nodes.append(node)
-        return out
 
     def convert(self, x: Tensor, like: Tensor = FLOAT32) -> Tensor:
         return x if x.has_type_of(like) or x.dtype == like.dtype == np.float32 else self.apply("convert", x, like=like)
 
-    def reshape(self, x: Tensor, *shape: int) -> Tensor:
-        return x if x.shape == shape else self.apply("reshape", x, int32(shape))
-
     def swap_leading_axes(self, x: Tensor) -> Tensor:
         first, second, *rest = x.shape
         if 1 in (first, second):
-            return self.reshape(x, second, first, *rest)
-        return self.apply("transpose", x, int32([1, 0, *range(2, x.rank)]))
-
-    def slice(self, x: Tensor, axis: int, start: int, size: int) -> Tensor:
-        if size == x.shape[axis]:
-            return x
-        begin, sizes = [0] * x.rank, [*x.shape]
-        begin[axis], sizes[axis] = start, size
-        return self.apply("slice", x, int32(begin), int32(sizes))
-
-    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
-        return parts[0] if len(parts) == 1 else self.apply("concat", *parts, axis=axis)
+            return self.reshape(x, (second, first, *rest))
+        return self.transpose(x, (1, 0, *range(2, x.rank)))
 
 
 def _check_row_scales(operands: Sequence[Tensor | None]) -> None:
@@ -124,10 +111,12 @@ def unroll(node: Node) -> list[Node]:
     return [step.rewired(renamed) for step in composer.nodes]
 
 
-def expand(node: Node) -> list[Node] | None:
-    """What the native engine runs in place of a proven composite node. For any other node, None."""
-    if node.op not in _COMPOSITIONS or not node.proven:
-        return None
+def is_composite(node: Node) -> bool:
+    return node.op in _COMPOSITIONS
+
+
+def expand(node: Node) -> list[Node]:
+    """What the native engine runs in place of a proven composite node."""
     _, recurrence = _COMPOSITIONS[node.op]
     chunked = recurrence and recurrence.chunked(node)
     return [chunked] if chunked else unroll(node)

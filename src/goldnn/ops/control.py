@@ -1,8 +1,12 @@
 """Branches and loops. Their subgraphs see nothing but their arguments."""
 
 from goldnn.arithmetic import Array
+from goldnn.errors import require
 from goldnn.graph import Graph, Tensor
-from goldnn.ops.registry import Context, from_data, operator, require
+from goldnn.ops.calling import Context
+from goldnn.ops.registry import operator
+from goldnn.ops.shapes import from_data
+from goldnn.ops.traits import Complex
 
 
 def _truth(condition: Array) -> bool:
@@ -10,12 +14,12 @@ def _truth(condition: Array) -> bool:
     return bool(condition.item())
 
 
-@operator(from_data)
+@operator(from_data, complex_numbers=Complex.ANYWHERE)
 def if_(condition: Tensor, *arguments: Tensor, context: Context, then: Graph, otherwise: Graph) -> list[Array]:
     return context.call(then if _truth(condition.data) else otherwise, [tensor.data for tensor in arguments])
 
 
-@operator(from_data)
+@operator(from_data, complex_numbers=Complex.ANYWHERE)
 def while_(
     *arguments: Tensor, outs: tuple[Tensor, ...], context: Context, condition: Graph, body: Graph
 ) -> list[Array]:

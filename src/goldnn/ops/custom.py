@@ -12,7 +12,9 @@ from flatbuffers import flexbuffers
 from goldnn.arithmetic import Array
 from goldnn.errors import InputError, ModelError, RunError
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.registry import OPERATORS, Operator, ShapeFunction, from_data
+from goldnn.ops.registry import OPERATORS
+from goldnn.ops.shapes import ShapeFunction, from_data
+from goldnn.ops.traits import Complex, Operator
 
 _PREFIX = "custom "
 _Arrays: TypeAlias = Array | Sequence[Array]
@@ -93,4 +95,6 @@ def define(name: str, definition: UserDefinition, shape: UserShapes | None) -> N
             # Copies, since the function may keep what it returns.
             return [np.array(result) for result in (results if isinstance(results, list | tuple) else [results])]
 
-    OPERATORS[custom_op(name)] = Operator(run, from_data if shape is None else _shape_function(shape))
+    OPERATORS[custom_op(name)] = Operator(
+        run, from_data if shape is None else _shape_function(shape), complex_numbers=Complex.ANYWHERE
+    )

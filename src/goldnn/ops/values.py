@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule, round_away
-from goldnn.arithmetic.rescale import round_in_float, round_real
+from goldnn.arithmetic.roundings import NEAREST
 from goldnn.errors import ModelError
 from goldnn.graph import Quantization, Tensor
 
@@ -19,7 +19,7 @@ RELU: Clamp = (0.0, math.inf)
 RELU1: Clamp = (-1.0, 1.0)
 RELU6: Clamp = (0.0, 6.0)
 
-NEAREST = Rule.named("float32-away")
+_NEAREST = Rule(NEAREST)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -29,13 +29,13 @@ def _parameters(quantization: Quantization, values: Array) -> tuple[Array, Array
         axis = quantization.axis or 0
         if values.shape[axis : axis + 1] != quantization.scales.shape:
             raise ModelError(f"{quantization} do not fit values of shape {list(values.shape)}")
-    return quantization.broadcast(values.ndim)
+    return quantization.spread(values.shape)
 
 
 def centered(x: Tensor, dtype: type[np.number] = np.int32) -> Array:
     """The stored values less their zero point."""
     values = x.data.astype(dtype)
-    if x.quantization is None or not x.quantization.zero_points.any():
+    if x.quantization is None or x.is_symmetric:
         return values
     shifted: Array = values - _parameters(x.quantization, x.data)[1].astype(dtype)
     return shifted
@@ -48,7 +48,7 @@ def reach(x: Tensor) -> int:
     return max(high - int(zero_points.min()), int(zero_points.max()) - low)
 
 
-def real(x: Tensor) -> Array:
+def dequantize(x: Tensor) -> Array:
     """The numbers that `x` stands for. Quantized and float16 tensors give float32; others stay as they are."""
     if x.quantization is not None and x.is_quantized:
         scaled: Array = centered(x, np.float32) * _parameters(x.quantization, x.data)[0]
@@ -57,7 +57,7 @@ def real(x: Tensor) -> Array:
 
 
 def has_one_scale(x: Tensor) -> bool:
-    return x.quantization is not None and x.is_quantized and not x.quantization.per_channel
+    return x.is_quantized and not x.has_several_scales
 
 
 def are_narrow(*tensors: Tensor) -> bool:
@@ -73,7 +73,7 @@ def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None)
     steps = np.array(clamp, np.float32) / np.float32(out.scale)
     if np.isnan(steps).any():
         raise ModelError(f"the bounds {list(clamp)} have no value in {out}")
-    even = rule is not None and "even-clamp" in rule.modifiers
+    even = rule is not None and rule.even_clamp
     bounds = np.rint(steps + out.zero_point) if even else round_away(steps) + out.zero_point
     least, greatest = (int(min(max(bound, low), high)) for bound in bounds.tolist())
     return least, greatest
@@ -83,8 +83,8 @@ def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | N
     """Whole numbers, with the zero point already added, as the result's type."""
     if rule is None or not rule.wraps:
         values = np.clip(values, *clamp_bounds(out, clamp, rule))
-    elif out.bits:
-        values = ((values - out.limits[0]) & (2**out.bits - 1)) + out.limits[0]
+    elif not out.element.fills_dtype:
+        values = ((values - out.limits[0]) & (2**out.element.bits - 1)) + out.limits[0]
     return values.astype(out.dtype)
 
 
@@ -96,28 +96,27 @@ def truncated(values: Array, out: Tensor) -> Array:
 
 
 def _float_rule(rule: Rule | None) -> Rule:
-    return rule if rule and rule.in_float else NEAREST
+    return rule if rule and rule.in_float else _NEAREST
 
 
 def _rounded(steps: Array, zero_points: Array | int, out: Tensor, clamp: Clamp, rule: Rule) -> Array:
     if out.dtype.itemsize < 4:
-        return saturate(round_real(rule, steps, zero_points), out, clamp, rule)
-    # `round_real` stops short of the ends of int32.
-    whole, zero_points = round_in_float(rule, steps, zero_points)
+        return saturate(rule.float_rounding.to_int32(steps, zero_points), out, clamp, rule)
+    whole, zero_points = rule.float_rounding.to_whole(steps, zero_points)
     return saturate(truncated(whole.astype(np.float64) + zero_points, out), out, clamp, rule)
 
 
-def store(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
+def quantize(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
     """Real numbers as the result's type: quantized by a float rule, or merely clamped and converted."""
     if out.quantization is not None and out.is_quantized:
         rule = _float_rule(rule)
         scales, zero_points = _parameters(out.quantization, values)
-        values = values.astype(rule.precision)
-        steps = values * (1 / scales.astype(rule.precision)) if "reciprocal" in rule.modifiers else values / scales
+        values = values.astype(rule.float_rounding.precision)
+        steps = values * (1 / scales.astype(values.dtype)) if rule.by_reciprocal else values / scales
         return _rounded(steps, zero_points, out, clamp, rule)
     if values.dtype.kind == "f" and out.dtype.kind in "iu":
         return _rounded(values, 0, out, clamp, _float_rule(rule))
-    if rule and "finite" in rule.modifiers and out.dtype == np.float32:
+    if rule and rule.finite and out.dtype == np.float32:
         clamp = (max(clamp[0], -_LARGEST_FLOAT), min(clamp[1], _LARGEST_FLOAT))
     if clamp != NO_CLAMP:
         values = np.clip(values, *(clamp if values.dtype.kind == "f" else clamp_bounds(out, clamp)))
@@ -129,7 +128,7 @@ def as_stored(numbers: Array, like: Tensor) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         stored = numbers.astype(like.dtype, order="C")
     fits = np.isfinite(stored) == np.isfinite(numbers) if like.is_float else stored == numbers
-    if like.bits:
+    if not like.element.fills_dtype:
         fits &= (stored >= like.limits[0]) & (stored <= like.limits[1])
     return stored, numbers[~fits]
 
@@ -141,6 +140,6 @@ def plain(tensor: Tensor) -> Tensor:
 
 def carried(x: Tensor, out: Tensor, rule: Rule) -> Array:
     """Values that an operator merely passes on, as the result's type. The `raw` rule ignores a change of scale."""
-    if x.type_name == out.type_name and (rule.formula == "raw" or x.quantization == out.quantization):
+    if x.type_name == out.type_name and (rule.is_raw or x.quantization == out.quantization):
         return x.data
-    return store(real(x), out, rule=rule)
+    return quantize(dequantize(x), out, rule=rule)

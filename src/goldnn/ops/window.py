@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from goldnn.arithmetic import Array
+from goldnn.errors import require
 from goldnn.graph import Shape
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.registry import require
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 Padding: TypeAlias = Literal["same", "valid"] | Pads

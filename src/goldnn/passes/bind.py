@@ -9,21 +9,20 @@ from goldnn.ops import OPERATORS, attributes_of
 
 def rule_key(node: Node) -> str | None:
     """The node's most specific key in a profile, or None if its operator follows no rule."""
-    family = OPERATORS[node.op].family
-    if family is None:
+    name = OPERATORS[node.op].family_of(node)
+    if name is None:
         return None
     tensors = [*node.operands, *node.outputs]
     element = next((tensor for tensor in tensors if tensor.is_quantized), tensors[0])
-    name = family if isinstance(family, str) else family(node)
     has_no_bias = "bias" in OPERATORS[node.op].signature.parameters and not any(node.inputs[2:3])
     second = tensors[1].quantization
     variants = {
         ".bias64": any(tensor.dtype == np.int64 for tensor in node.operands),
         ".no-bias": has_no_bias and element.dtype == np.int16,
-        ".weights4": element.dtype == np.int8 and not element.bits and any(tensor.bits for tensor in node.operands),
+        ".weights4": element.type_name == "int8" and any(tensor.element.bits == 4 for tensor in node.operands),
         ".retype": name == "requantize" and node.outputs[0].dtype != element.dtype,
-        ".symmetric": name == "matmul" and second is not None and not second.zero_points.any(),
-        ".per-channel": any(tensor.quantization and tensor.quantization.per_channel for tensor in tensors),
+        ".symmetric": name == "matmul" and second is not None and second.is_symmetric,
+        ".per-channel": any(tensor.has_several_scales for tensor in tensors),
     }
     return f"{name}.{element.type_name}" + next((variant for variant, applies in variants.items() if applies), "")
 

@@ -2,21 +2,12 @@
 
 from collections import Counter
 
-import numpy as np
-
-from goldnn.errors import Error, ModelError, UnsupportedError
+from goldnn.errors import ModelError, UnsupportedError, located, require
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.graph.limits import MAX_NESTING, MAX_NODES, checked_shape
 from goldnn.ops import OPERATORS
 from goldnn.ops.custom import custom_name
-from goldnn.ops.registry import require
-
-# Besides the operators that only move elements. NumPy would let any other drop an imaginary part.
-_AMONG_COMPLEX = {"add", "sub", "mul", "concat", "pack"}
-_WITH_COMPLEX = {
-    *("cast", "bitcast", "complex_abs", "real_part", "imaginary_part", "rfft2d"),
-    *("gather", "gather_nd", "rank", "shape", "zeros_like", "if", "while"),
-}
+from goldnn.ops.traits import Complex
 
 
 def missing_operators(graph: Graph) -> Counter[str]:
@@ -26,7 +17,7 @@ def missing_operators(graph: Graph) -> Counter[str]:
 
 
 def validate(graph: Graph) -> None:
-    try:
+    with located(graph.name):
         parts = list(graph.walk())
         if (count := sum(len(part.nodes) for part in parts)) > MAX_NODES:
             raise UnsupportedError(f"its {count:,} operators pass the limit of {MAX_NODES:,}")
@@ -42,9 +33,6 @@ def validate(graph: Graph) -> None:
             _check_wiring(part)
             for tensor in part.tensors:
                 _check_tensor(tensor)
-    except Error as error:
-        error.at(graph.name)
-        raise
 
 
 def _check_nesting(graph: Graph) -> None:
@@ -59,7 +47,7 @@ def _check_wiring(graph: Graph) -> None:
     written = set(graph.arguments)
     require(len(written) == len(graph.arguments), "a tensor is listed twice as an input")
     for node in graph.nodes:
-        try:
+        with located(node):
             _check_arity(node)
             _check_types(node)
             _check_complex(node)
@@ -70,9 +58,6 @@ def _check_wiring(graph: Graph) -> None:
                 if tensor in written or tensor.value is not None:
                     raise ModelError(f"it writes {tensor.label}, which already has a value")
                 written.add(tensor)
-        except Error as error:
-            error.at(node)
-            raise
     for tensor in graph.results:
         require(tensor in written or tensor.value is not None, f"nothing writes the output {tensor.label}")
 
@@ -87,7 +72,7 @@ def _check_arity(node: Node) -> None:
     require(node.outputs, "it has no output")
     require(node.operands or op.family is None, "it has no input")
     for position, tensor in enumerate(node.inputs):
-        if tensor is None and "None" not in str(op.operand(position).annotation):
+        if tensor is None and not op.is_optional(position):
             raise ModelError(f"its input {op.operand(position).name!r} cannot be omitted")
     assert node.attributes.keys() <= op.signature.parameters.keys(), f"{node.op} lacks one of {[*node.attributes]}"
 
@@ -102,40 +87,19 @@ def _check_complex(node: Node) -> None:
     are_complex = [tensor.dtype.kind == "c" for tensor in (*node.operands, *node.outputs)]
     if not any(are_complex):
         return
-    if node.op in _AMONG_COMPLEX:
+    op = OPERATORS[node.op]
+    if op.complex_numbers is Complex.THROUGHOUT:
         require(all(are_complex), "only some of its tensors are complex")
-    elif not (node.op in _WITH_COMPLEX or OPERATORS[node.op].moves or custom_name(node.op)):
+    elif op.complex_numbers is Complex.NEVER and not op.moves:
         raise UnsupportedError("it is not defined on complex numbers")
 
 
 def _check_tensor(tensor: Tensor) -> None:
-    try:
+    with located(tensor.label):
         checked_shape(tuple(1 if size is None else size for size in tensor.dims or ()))
         if tensor.value is not None and (tensor.value.dtype, tensor.value.shape) != (tensor.dtype, tensor.dims):
             raise ModelError(f"it is {tensor}, but holds {tensor.value.dtype} {list(tensor.value.shape)}")
-        if tensor.is_quantized:
-            _check_quantization(tensor)
-    except Error as error:
-        error.at(tensor.label)
-        raise
-
-
-def _check_quantization(tensor: Tensor) -> None:
-    assert tensor.quantization is not None
-    scales, zero_points, axis = tensor.quantization.scales, tensor.quantization.zero_points, tensor.quantization.axis
-    require(scales.size == zero_points.size > 0, f"it has {scales.size} scales and {zero_points.size} zero points")
-    # Converters write a scale of 0 for biases and dead channels of weights, which nothing divides by.
-    usable = np.isfinite(scales) & (scales > 0 if tensor.value is None and tensor.dtype.itemsize < 4 else scales >= 0)
-    if not usable.all():
-        raise ModelError(f"its scale {scales[~usable][0]} is not a positive number")
-    low, high = tensor.limits
-    if (outside := zero_points[(zero_points < low) | (zero_points > high)]).size:
-        raise ModelError(f"its zero point {outside[0]} is outside the range of {tensor.type_name}")
-    if tensor.quantization.per_channel and tensor.dims is not None:
-        if axis is None or not 0 <= axis < tensor.rank:
-            raise ModelError(f"its scales run along axis {axis}, but it has rank {tensor.rank}")
-        require(
-            tensor.dims[axis] in (None, scales.size),
-            f"it has {scales.size} scales for {tensor.dims[axis]} channels",
-            fix="give one scale, or one for each channel",
-        )
+        if tensor.quantization and tensor.is_quantized:
+            # Converters write a scale of 0 for biases and dead channels of weights, which nothing divides by.
+            divides = tensor.value is None and tensor.dtype.itemsize < 4
+            tensor.quantization.check(tensor.dims, tensor.element, divides)

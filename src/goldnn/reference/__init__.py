@@ -7,6 +7,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import Context, evaluate
+from goldnn.passes import simplify
 
 
 def run_node(node: Node, values: MutableMapping[Tensor, Array], context: Context | None) -> None:
@@ -52,11 +53,12 @@ class ReferenceProgram:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._results = Results(graph)
-        self._dying = last_uses([(*node.operands, *node.outputs) for node in graph.nodes], graph.results)
+        self._nodes = simplify(graph).nodes
+        self._dying = last_uses([(*node.operands, *node.outputs) for node in self._nodes], graph.results)
 
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
         values = dict(zip(self.graph.arguments, arguments, strict=True))
-        for node, dying in zip(self.graph.nodes, self._dying, strict=True):
+        for node, dying in zip(self._nodes, self._dying, strict=True):
             run_node(node, values, context)
             for tensor in dying:
                 values.pop(tensor, None)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from goldnn.arithmetic import Profile
-from goldnn.errors import UnsupportedError
+from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Graph, Node, Tensor, Unknown
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
-from goldnn.ops.registry import OPERATORS, require
+from goldnn.ops import OPERATORS
 from goldnn.passes import missing_operators, validate
 from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Runner

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from flatbuffers import flexbuffers
 
-from goldnn.errors import UnsupportedError
-from goldnn.graph import Node, Tensor
+from goldnn.errors import UnsupportedError, require
+from goldnn.graph import ElementType, Node, Tensor
 from goldnn.ops.custom import decode_options
-from goldnn.ops.registry import require
 from goldnn.tflite.table import Operation, Row, add_rows, choice, reads, writes
 
 if TYPE_CHECKING:
@@ -52,7 +51,8 @@ def _read_detection(reader: "Reader", operation: Operation) -> None:
         "boxes_per_class": int(number("detections_per_class", 100)) if number("use_regular_nms") else None,
     }
     for tensor in operation.outputs:  # the kernel makes them floats, whatever the file says
-        tensor.dtype, tensor.quantization = _FLOAT32, None
+        tensor.element = ElementType.of(_FLOAT32)
+        tensor.quantization = None
     reader.node("detect", operation.inputs, operation.outputs, **attributes)
 
 

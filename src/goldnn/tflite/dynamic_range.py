@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goldnn.graph import Builder, Quantization, Tensor
+from goldnn.graph import Builder, Tensor
 from goldnn.tflite.table import Operation
 
 _IGNORE_ZERO_POINTS = {
@@ -25,11 +25,11 @@ def inputs_as_read(builder: Builder, operation: Operation) -> list[Tensor | None
         if tensor is None or tensor.quantization is None or tensor.type_name not in ("int8", "uint8"):
             return tensor
         declared = tensor.quantization
-        has_zero_point = declared.zero_points.any()
+        has_zero_point = not declared.is_symmetric
         is_misread = operation.kind in _IGNORE_ZERO_POINTS if has_zero_point else tensor.dtype == np.uint8
         if not is_misread:
             return tensor
-        symmetric = Tensor(np.dtype(np.int8), tensor.dims, Quantization(declared.scales, 0, declared.axis))
+        symmetric = Tensor(np.dtype(np.int8), tensor.dims, declared.with_zero_points(0))
         return builder.apply("bitcast", tensor, out=symmetric)
 
     is_dynamic = operation.kind in _LAYERS and all(tensor.is_float for tensor in operation.outputs)

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import round_away
-from goldnn.errors import UnsupportedError
+from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor, int32
-from goldnn.ops.registry import require
 from goldnn.tflite.builtins import row_of
 from goldnn.tflite.reader import Reader
 from goldnn.tflite.table import Operation, reads

@@ -94,12 +94,12 @@ def has_kernel(node: Node) -> bool:
         types = [x.dtype, np.dtype(np.int8) if x.dtype == np.int16 else x.dtype, x.dtype]
     if [tensor.dtype for tensor in narrow] != types or not all(tensor.is_quantized for tensor in narrow):
         return False
-    if x.dtype == np.int16 and any(tensor.quantization.zero_points.any() for tensor in narrow if tensor.quantization):
+    if x.dtype == np.int16 and any(not tensor.is_symmetric for tensor in narrow if tensor.quantization):
         return False
     if op in ("equal", "not_equal", *ORDERS):
         return all(tensor.scale < 1 for tensor in narrow)
     if op in _KEEP_SCALES or node.attributes.get("kind") in ("max", "min"):
-        ignores_scales = node.rule is not None and node.rule.formula == "raw"
+        ignores_scales = node.rule is not None and node.rule.is_raw
         rescales = op == "concat" and x.dtype == np.uint8
         return rescales or (ignores_scales and op != "concat") or len({t.quantization for t in narrow}) == 1
     return _has_fixed_scale(op, out) and (op != "hard_swish" or x.scale < 128 * out.scale)

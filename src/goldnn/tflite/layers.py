@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Quantization, Tensor, int32
 from goldnn.ops.checks import integers
-from goldnn.ops.convolution import transposed_geometry
-from goldnn.ops.pooling import cell_counts, lowest
+from goldnn.ops.layers.convolution import transposed_geometry
+from goldnn.ops.layers.pooling import cell_counts, lowest
 from goldnn.ops.values import NO_CLAMP
 from goldnn.ops.window import Pads, Window, per_axis
 from goldnn.tflite.kernels import in_float32
@@ -110,7 +110,7 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
         return bias
     if bias and is_integer and weights.quantization and bias.dtype in (np.int32, np.int64):
         bias = bias if bias.value is None else bias.holding(bias.value.reshape(-1))
-        bias.quantization = Quantization(x.scale * weights.quantization.scales.astype(np.float64), 0, 0)
+        bias.quantization = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
     return bias
 
 

@@ -11,12 +11,11 @@ import numpy as np
 
 from goldnn import files
 from goldnn.arithmetic import Array
-from goldnn.errors import Error, InputError, ModelError, UnsupportedError
+from goldnn.errors import Error, InputError, ModelError, UnsupportedError, require
 from goldnn.graph import Builder, Graph, Node, Origin, State, Tensor
 from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
 from goldnn.graph.tensor import Dims
 from goldnn.ops.custom import custom_op
-from goldnn.ops.registry import require
 from goldnn.tflite.dynamic_range import inputs_as_read
 from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
 from goldnn.tflite.metadata import note_normalizations

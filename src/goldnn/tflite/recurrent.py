@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from goldnn.errors import UnsupportedError
+from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Node, Quantization, Tensor
-from goldnn.ops import lstm_operands
-from goldnn.ops.bidirectional import Direction, add_bidirectional
 from goldnn.ops.composition import unroll
-from goldnn.ops.registry import require
+from goldnn.ops.recurrent import lstm_operands
+from goldnn.ops.recurrent.bidirectional import Direction, add_bidirectional
 from goldnn.tflite.table import Codec, Operation, Row, choice, option, reads, writes
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import numpy as np
 
 from goldnn.graph import Node, Tensor, int32
 from goldnn.ops.checks import integers
-from goldnn.ops.resize import resized_shape
-from goldnn.ops.values import store
+from goldnn.ops.layers.resize import resized_shape
+from goldnn.ops.values import quantize
 from goldnn.tflite.kernels import ORDERS, float32, in_float32
 from goldnn.tflite.table import ROWS, Operation, writes
 from goldnn.tflite.writer import Writer
@@ -138,7 +138,7 @@ def _convert(writer: Writer, node: Node) -> None:
         writer.apply("cast", x, out=out)
     elif x.is_quantized and x.dtype.itemsize > 2:
         assert x.quantization is not None
-        steps, scales = writer.apply("cast", x, out=float32()), x.quantization.broadcast(x.rank)[0]
+        steps, scales = writer.apply("cast", x, out=float32()), x.quantization.spread(x.shape)[0]
         writer.apply("convert", writer.apply("mul", steps, Tensor.constant(scales)), out=out)
     elif np.float32 in (x.dtype, out.dtype) or (x.is_quantized and x.dtype.itemsize == out.dtype.itemsize == 1):
         writer.by_table(node)
@@ -154,6 +154,6 @@ def _clamp(writer: Writer, node: Node) -> None:
     (x,), (out,) = node.operands, node.outputs
     x = writer.apply("convert", x, out=out.blank())
     bounds = np.array(node.attributes["clamp"], np.float64)
-    low, high = (Tensor.constant(bound, out.quantization) for bound in store(bounds, out))
+    low, high = (Tensor.constant(bound, out.quantization) for bound in quantize(bounds, out))
     writer.apply("minimum", writer.apply("maximum", x, low), high, out=out)
     return None

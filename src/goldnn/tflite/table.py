@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from goldnn.errors import UnsupportedError
+from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Node, Tensor
 from goldnn.ops import OPERATORS, attributes_of
-from goldnn.ops.registry import require
 
 if TYPE_CHECKING:
     from goldnn.tflite.reader import Reader

@@ -7,10 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.errors import Error, UnsupportedError
-from goldnn.graph import Quantization, Shape, Tensor
+from goldnn.errors import Error, UnsupportedError, require
+from goldnn.graph import INT4, Quantization, Shape, Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.registry import require
 from goldnn.tflite.flat import File, Record, Table, damaged, names, number
 
 Item = TypeVar("Item")
@@ -43,7 +42,8 @@ def read_tensor(file: File, table: Table, index: int, buffer: Callable[[int], Ar
     """The tensor, and what it needs that goldnn lacks or what is wrong with it. Both matter only where it is used."""
     type_name = TYPE_NAMES.get(table["type"]) or f"type {table['type']}"
     tensor = Tensor(_DTYPES.get(type_name, OPAQUE), name=table.text("name"), index=index)
-    tensor.bits = 4 if type_name == "INT4" else None
+    if type_name == "INT4":
+        tensor.element = INT4
     parameters = table.table("quantization", "QuantizationParameters")
     try:
         sizes = tuple(table.integers("shape"))
@@ -79,13 +79,13 @@ def _read_quantization(parameters: Table, rank: int) -> Quantization | None:
 def _read_value(file: File, tensor: Tensor, stored: Array, shape: Shape, sparsity: Table | None) -> Array:
     places = None if sparsity is None else _sparse_places(file, sparsity, shape)
     count = math.prod(shape) if places is None else places.size
-    size = (count + 1) // 2 if tensor.bits else count * tensor.dtype.itemsize
+    size = (count + 1) // 2 if tensor.element == INT4 else count * tensor.dtype.itemsize
     if stored.size < size:
         raise damaged(f"{count:,} elements of {tensor.type_name} need {size:,} bytes, but it has {stored.size:,}")
     values = stored[:size].view(tensor.dtype)
-    if tensor.bits or tensor.dtype == bool or not values.flags.aligned:
+    if tensor.element == INT4 or tensor.dtype == bool or not values.flags.aligned:
         file.spend(size)
-        if tensor.bits:
+        if tensor.element == INT4:
             values = (np.stack([values << 4, values], -1) >> 4).reshape(-1)[:count]  # the low half comes first
         else:
             values = stored[:size] != 0 if tensor.dtype == bool else values.copy()
@@ -143,7 +143,7 @@ def type_code(tensor: Tensor) -> int:
 
 def stored_bytes(tensor: Tensor) -> Array:
     stored = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8)
-    if not tensor.bits:
+    if tensor.element != INT4:
         return stored
     halves = np.pad(stored & 15, (0, stored.size % 2))
     packed: Array = halves[::2] | halves[1::2] << 4

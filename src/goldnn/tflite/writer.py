@@ -7,7 +7,7 @@ from typing import Any
 
 from goldnn import files
 from goldnn.arithmetic import Profile, Rule
-from goldnn.errors import Error, InputError, UnsupportedError
+from goldnn.errors import Error, InputError, UnsupportedError, located
 from goldnn.graph import Builder, Graph, HasGraph, Node, Signature, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
@@ -69,11 +69,8 @@ class ModelWriter:
         """Why each is not in the file."""
         self.subgraphs: list[Subgraph] = []
         self.called: dict[Graph, int] = {}
-        try:
+        with located(graph.name):
             self.layout = Layout(self.subgraphs, self._write_entry_points(graph))
-        except Error as error:
-            error.at(graph.name)
-            raise
 
     def _write_entry_points(self, graph: Graph) -> dict[str, EntryPoint]:
         """Write the graph, and those of its signatures that can be written."""

@@ -28,7 +28,7 @@ def _long_axes(shape: tuple[int, ...]) -> list[int]:
 
 def _reinterpreted(raw: Array, tensor: Tensor) -> Array:
     """Bytes as the elements that C++ would find at their address."""
-    if tensor.bits:
+    if not tensor.element.fills_dtype:
         raise InputError(
             f"bytes do not say whether they hold one {tensor.type_name} each, or two",
             fix=f"give a NumPy array of {tensor.dtype} with one in each element",
@@ -79,7 +79,7 @@ def elements(data: object, tensor: Tensor) -> Array:
     """A copy of the data in the tensor's type and shape."""
     array = _viewed(data, tensor)
     given = leading(_listed(data) if array is None else array, tensor)
-    if given.dtype == tensor.dtype and not tensor.bits:
+    if given.dtype == tensor.dtype and tensor.element.fills_dtype:
         return given.copy()
     stored, misfits = as_stored(given, tensor)
     if misfits.size:

@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from goldnn.arithmetic import Profile, Rule
-from goldnn.errors import ModelError
+from goldnn.arithmetic import Profile
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FloatingPoint
+from goldnn.errors import ModelError, require
 from goldnn.graph import Builder, Quantization, Shape, Tensor
 from goldnn.ops import OPERATORS, infer
-from goldnn.ops.registry import require
 from goldnn.passes import rule_for
 from goldnn.vx.types import DataLayout
 
 FLOAT32 = Tensor(np.dtype(np.float32))
 INT32 = Tensor(np.dtype(np.int32))
 UINT8 = Tensor(np.dtype(np.uint8))
+_TRUNCATING = FloatingPoint(np.float32, Mode.TRUNCATE, zero_point_first=True)
 
 
 def ints(values: ArrayLike) -> Tensor:
@@ -66,11 +68,11 @@ def _axes(layout: str) -> list[str]:
 
 def _with_channel_axis(x: Tensor, axis: int) -> Tensor:
     assert x.quantization is not None
-    return replace(x, quantization=Quantization(x.quantization.scales, x.quantization.zero_points, axis))
+    return replace(x, quantization=x.quantization.along(axis))
 
 
 def _channel_axis(x: Tensor) -> int | None:
-    return x.quantization.axis if x.quantization and x.quantization.per_channel else None
+    return x.quantization.axis if x.quantization and x.has_several_scales else None
 
 
 class Lowering:
@@ -109,8 +111,8 @@ class Lowering:
         node = self._builder.nodes[-1]
         rule = rule_for(node, self._profile)
         if rule and (self._truncates or self._wraps):
-            formula = "float32-offset-truncate" if self._truncates else rule.formula
-            node.rule = Rule(formula, rule.modifiers | {"wrap"} if self._wraps else rule.modifiers)
+            method = _TRUNCATING if self._truncates else rule.method
+            node.rule = replace(rule, method=method, wraps=rule.wraps or self._wraps)
         try:
             shapes = infer(replace(node, rule=node.rule or rule))
         except ModelError as error:

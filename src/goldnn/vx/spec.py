@@ -173,7 +173,7 @@ class TensorSpec:
 
     def to_core(self) -> core.Tensor:
         """A tensor of this type in the graph's terms. If it is TRANSIENT, its shape is left open."""
-        declared = core.Tensor(self.dtype, bits=4 if self.datatype_ in (DataType.INT4, DataType.UINT4) else None)
+        declared = core.Tensor({DataType.INT4: core.INT4, DataType.UINT4: core.UINT4}.get(self.datatype_, self.dtype))
         if declared.dtype.kind in "iu":
             declared.quantization = self.quantization_.to_core(self.shape_)
         if TensorAttribute.TRANSIENT in self.attr_:

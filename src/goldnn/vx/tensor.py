@@ -12,8 +12,8 @@ from goldnn import files
 from goldnn import graph as core
 from goldnn.arithmetic import Array
 from goldnn.buffers import Buffer
-from goldnn.errors import Error, InputError
-from goldnn.ops.values import real
+from goldnn.errors import InputError, located
+from goldnn.ops.values import dequantize
 from goldnn.passes import validate
 from goldnn.vx.elements import elements, memory
 from goldnn.vx.spec import Quantization, TensorSpec
@@ -115,7 +115,7 @@ class Tensor:
 
     def ConvertTensorToFloat32Data(self) -> Array:
         stored = self.CopyDataFromTensor()
-        return np.asarray(real(self.typed.holding(stored)), np.float32)
+        return np.asarray(dequantize(self.typed.holding(stored)), np.float32)
 
     def SaveTensorToTextByFp32(self, filename: files.PathLike) -> bool:
         """Write the real values, one to a line."""
@@ -194,11 +194,8 @@ class Tensor:
 
     @contextmanager
     def _named(self) -> Iterator[None]:
-        try:
+        with located("the placeholder" if self.IsPlaceHolder() else f"tensor {self._id}"):
             yield
-        except Error as error:
-            error.at("the placeholder" if self.IsPlaceHolder() else f"tensor {self._id}")
-            raise
 
     def __repr__(self) -> str:
         if self.IsPlaceHolder():

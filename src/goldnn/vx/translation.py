@@ -10,8 +10,7 @@ from typing import Any
 
 from goldnn import graph as core
 from goldnn.arithmetic import Profile
-from goldnn.errors import Error, ModelError
-from goldnn.ops.registry import require
+from goldnn.errors import ModelError, located, require
 from goldnn.vx.lowering import FLOAT32, Lowering
 from goldnn.vx.operation import Operation
 from goldnn.vx.tensor import Tensor
@@ -141,10 +140,7 @@ def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profil
     known = {tensor: _declared(tensor) for tensor in inputs}
     builder = core.Builder()
     for operation in _in_order(operations, producers):
-        try:
+        with located(operation):
             _lower(operation, builder, profile, known)
-        except Error as error:
-            error.at(operation)
-            raise
     graph = builder.graph([known[t] for t in inputs], [known[t] for t in outputs], profile="vx")
     return Translation(graph, inputs, outputs, known)

@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 
 from goldnn import graph as core
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FloatingPoint
 from goldnn.buffers import Buffer, as_array
 from goldnn.errors import InputError
-from goldnn.ops.values import real, store
+from goldnn.ops.values import dequantize, quantize
 from goldnn.vx.elements import elements, is_one_element, memory
 from goldnn.vx.lowering import FLOAT32, is_movable
 from goldnn.vx.tensor import Tensor
@@ -38,7 +40,11 @@ def Float32ToDtype(tensor: Tensor, fval: ArrayLike, tensorData: Buffer | None = 
     if array is not None and array.dtype.kind == "f":
         fval = array.astype(np.float32, copy=False)
     values = elements(fval, FLOAT32.shaped(_shape(tensor)))
-    return _returned(np.asarray(store(values, tensor.typed, rule=Rule("float32-even"))), tensor.typed, tensorData)
+    return _returned(
+        np.asarray(quantize(values, tensor.typed, rule=Rule(FloatingPoint(np.float32, Mode.EVEN)))),
+        tensor.typed,
+        tensorData,
+    )
 
 
 @overload
@@ -49,4 +55,4 @@ def DtypeToFloat32(tensor: Tensor, tensorData: ArrayLike, data: Buffer | None = 
     """The real values of one stored element, as upstream, or of a whole tensor's."""
     is_one = is_one_element(tensorData, tensor.typed) and is_movable(tensor.typed)
     stored = elements(tensorData, tensor.typed.shaped(() if is_one else _shape(tensor)))
-    return _returned(np.asarray(real(tensor.typed.holding(stored)), np.float32), FLOAT32, data)
+    return _returned(np.asarray(dequantize(tensor.typed.holding(stored)), np.float32), FLOAT32, data)

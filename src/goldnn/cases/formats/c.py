@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.cases.android.record import LIFETIMES, Record
+from goldnn.c_text import identifier, numbers, template
 from goldnn.cases.case import Case
-from goldnn.cases.comparison import Tolerance
-from goldnn.cases.formats.literals import identifier, numbers, template
+from goldnn.comparison import Tolerance
 from goldnn.errors import UnsupportedError
 from goldnn.nnapi import OperandCode, OperationCode
+from goldnn.specs.record import LIFETIMES, Record
 from goldnn.tflite import to_bytes
 
 # Each element type with the C type that stores it. Float16 is kept as its bits, since few compilers have the type.
@@ -53,7 +53,7 @@ def c_header(name: str, cases: Sequence[Case]) -> str:
         if array.dtype.name not in _ELEMENTS:
             raise UnsupportedError(f"a C header cannot hold {array.dtype} tensors")
     arrays = _Arrays(prefix := f"goldnn_{identifier(name)}")
-    tables = template("tables.h.jinja").render(
+    tables = template(__package__, "tables.h.jinja").render(
         prefix=prefix,
         cases=cases,
         array=arrays,
@@ -63,6 +63,6 @@ def c_header(name: str, cases: Sequence[Case]) -> str:
         OperandCode=OperandCode.__members__,
         OperationCode=OperationCode.__members__,
     )
-    return template("cases.h.jinja").render(
+    return template(__package__, "cases.h.jinja").render(
         prefix=prefix, elements=_ELEMENTS, lifetimes=LIFETIMES, arrays=arrays, tables=tables
     )

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from goldnn.arithmetic import Array
-from goldnn.cases.android.record import DTYPES, Record, Subgraph
-from goldnn.cases.formats.literals import numbers, template
+from goldnn.c_text import numbers, template
+from goldnn.specs.record import DTYPES, Record, Subgraph
 
 _SPECIAL_TYPES = {"float32": "float", "float16": "_Float16", "bool": "bool8"}
 _ELEMENT_TYPES = {name: _SPECIAL_TYPES.get(dtype.name, f"{dtype.name}_t") for name, dtype in DTYPES.items()}
 
 
 def cpp_examples(name: str, records: Sequence[Record]) -> str:
-    return template("example.cpp.jinja").render(
+    return template(__package__, "example.cpp.jinja").render(
         name=name, records=records, element_types=_ELEMENT_TYPES, consumers=_consumers, elements=_elements
     )
 

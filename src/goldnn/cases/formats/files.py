@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from goldnn.arithmetic import Array
+from goldnn.c_text import identifier
 from goldnn.cases.case import Case
-from goldnn.cases.comparison import Tolerance
 from goldnn.cases.formats.c import c_header
-from goldnn.cases.formats.literals import identifier
+from goldnn.comparison import Tolerance
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.errors import UnsupportedError
 from goldnn.files import PathLike

@@ -7,13 +7,13 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.case import Case
-from goldnn.cases.comparison import Tolerance
 from goldnn.cases.generator.dice import MAX_CHANNELS, MAX_ELEMENTS
 from goldnn.cases.generator.draft import TYPES, Draft
 from goldnn.cases.generator.recipes import RECIPES
+from goldnn.comparison import Tolerance
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Tensor
-from goldnn.ops.values import real
+from goldnn.ops.values import dequantize
 from goldnn.session import Engine, Session
 
 GRAPH = "GRAPH"
@@ -97,7 +97,7 @@ def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) 
     fed = max(map(_reach, inputs), default=0)
     floor = 1e-5 * fed + 1e-6
     # A dynamic-range layer rounds its input to 8 bits, and which way a tie goes depends on the CPU's instructions.
-    weights = [real(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
+    weights = [dequantize(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
     floor += fed / 127 * max(map(_reach, weights), default=0)
     return [Tolerance(atol=1e-4 * _reach(output) + floor) for output in outputs]
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from goldnn.arithmetic import Array
 from goldnn.cases.generator.dice import Dice
 from goldnn.graph import Graph, Node, Origin, Quantization, Shape, State, Tensor
-from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, real
+from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, dequantize
 from goldnn.session import Session
 
 Span: TypeAlias = tuple[float, float]
@@ -113,7 +113,7 @@ class Draft(Dice):
 
     def preview(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Array:
         """What the operator gives in real numbers."""
-        reals = [t and (Tensor.constant(real(self.held(t))) if t.is_quantized else self.held(t)) for t in inputs]
+        reals = [t and (Tensor.constant(dequantize(self.held(t))) if t.is_quantized else self.held(t)) for t in inputs]
         return result_of(op, *reals, out=Tensor(np.dtype(np.float32)), **attributes)
 
     def fitted(self, values: Array, finest: float = 0) -> Tensor:

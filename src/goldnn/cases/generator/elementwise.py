@@ -6,8 +6,8 @@ import numpy as np
 
 from goldnn.cases.generator.draft import Draft, Span, like, result_of
 from goldnn.cases.generator.recipes import ANY, EIGHT_BIT, NUMERIC, QUANTIZED, REAL, recipe
-from goldnn.graph import Quantization, Tensor
-from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, centered, real
+from goldnn.graph import ElementType, Quantization, Tensor
+from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp, centered, dequantize
 
 POSITIVE: Span = (0.05, 12)
 SIGNED = "int8 int16 float32"
@@ -105,15 +105,18 @@ def quantize(d: Draft) -> Tensor:
         d.dtype = np.dtype(d.pick("int8", "int16") if d.type == "int16" else d.pick("uint8", "int8", "int16"))
         return d.compute("convert", d.fed(x))
     # Ties and their float32 neighbours, with a few values far outside the range.
-    values = real(x) + np.float32(x.scale) * d.rng.choice([0.5, 0.5, -0.5, 0, 0.3, 300, -300], x.shape).astype("f4")
+    values = dequantize(x) + np.float32(x.scale) * d.rng.choice([0.5, 0.5, -0.5, 0, 0.3, 300, -300], x.shape).astype(
+        "f4"
+    )
     values = np.nextafter(values, values + d.rng.choice([-1, 0, 0, 1], x.shape).astype("f4"))
     return d.apply("convert", d.fed(Tensor.constant(values)), out=like(x))
 
 
 @recipe("DEQUANTIZE", f"{QUANTIZED} float16")
-def dequantize(d: Draft, x: Tensor) -> Tensor:
+def dequantizing(d: Draft, x: Tensor) -> Tensor:
     if d.type == "float16":
-        x.dtype, d.values[x] = np.dtype(np.float16), d.values[x].astype(np.float16)
+        x.element = ElementType.of(np.float16)
+        d.values[x] = d.values[x].astype(np.float16)
     return d.apply("convert", x, out=Tensor(np.dtype(np.float32)))
 
 

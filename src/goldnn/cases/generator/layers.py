@@ -9,7 +9,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.cases.generator.draft import Draft
 from goldnn.cases.generator.recipes import REAL, recipe
-from goldnn.graph import Quantization, Shape, Tensor
+from goldnn.graph import INT4, Quantization, Shape, Tensor
 from goldnn.ops.values import NO_CLAMP, Clamp
 
 WEIGHTED = f"{REAL} int4 dynamic float16"
@@ -41,7 +41,8 @@ def weights_for(d: Draft, shape: Shape, axis: int | None, depth: int) -> Tensor:
     if count > 3 and d.chance(0.3):  # a dead channel, as training leaves them: its multiplier is near 0
         scales[d.between(0, count - 1)] *= 2.0 ** -d.between(8, 30)
     weights = Tensor.constant(stored.astype(np.uint8 if low == 0 else np.int8), Quantization(scales, zero, axis))
-    weights.bits = 4 if d.type == "int4" else None
+    if d.type == "int4":
+        weights.element = INT4
     return weights
 
 
@@ -65,7 +66,7 @@ def _layer(
         return d.apply(op, x, weights, bias, *more, clamp=clamp, **attributes)
 
     assert weights.quantization is not None
-    units = x.scale * weights.quantization.scales.astype(np.float64)
+    units = x.scale * weights.channel_scales.astype(np.float64)
     sums = np.round(d.preview(op, x, weights, None, *more, **attributes).reshape(-1, channels) / units)
     # Biases take out most of each channel's mean, as folded batch normalization does.
     offsets = biased * np.round((sums.std() + 1) * d.rng.uniform(-1, 1, channels) - d.pick(0, 1, 1) * sums.mean(0))

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from goldnn.graph import Node
 from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, softmax
-from goldnn.native.plan import Plan, decline_unless
+from goldnn.native.plan import Plan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
-from goldnn.ops import OPERATORS
-from goldnn.ops.registry import blaming
+from goldnn.ops import OPERATORS, blaming
+from goldnn.passes.matching import decline_unless
 
 MAX_ELEMENTS = 2**27
 
@@ -49,6 +49,8 @@ def lower(plan: Plan, node: Node) -> None:
     decline_unless(min(sizes) > 0, "a tensor is empty")
     decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
     decline_unless(all(t.dtype.itemsize <= 8 for t in (*node.operands, *node.outputs)), "an element has over 64 bits")
+    scalings = [tensor.quantization for tensor in (*node.operands, *node.outputs) if tensor.quantization]
+    decline_unless(not any(each.is_blockwise for each in scalings), "a tensor has a scale for each block")
     lowering = _lowering_for(node)
     plan.node = node
     with blaming(node):

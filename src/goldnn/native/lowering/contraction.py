@@ -16,8 +16,8 @@ from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
 from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.plan import Placed, Plan
-from goldnn.ops.convolution import conv_window, transposed_geometry
-from goldnn.ops.registry import call
+from goldnn.ops import call
+from goldnn.ops.layers.convolution import conv_window, transposed_geometry
 from goldnn.ops.window import Pads, Window
 
 

@@ -15,8 +15,8 @@ from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.lowering.tiles import chunks, covering, tile_units
 from goldnn.native.plan import Plan
-from goldnn.ops.convolution import conv_window
-from goldnn.ops.registry import call
+from goldnn.ops import call
+from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.window import Window
 
 MAX_PRODUCTS = 200

@@ -16,11 +16,12 @@ from goldnn.native.lowering.copies import same_positions
 from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
 from goldnn.native.lowering.shortcuts import affine, every_value, product, table
 from goldnn.native.lowering.tracing import compute
-from goldnn.native.plan import Placed, Plan, decline_unless
-from goldnn.native.rewrites.fusion import is_byte, originals, variables
+from goldnn.native.plan import Placed, Plan
+from goldnn.native.rewrites.groups import is_byte, originals, variables
+from goldnn.ops import contraction_of
+from goldnn.passes.matching import decline_unless
 
 _ROW = 2**14
-_CONTRACTIONS = ("conv", "depthwise_conv", "transpose_conv", "dense")
 
 
 def _result_layout(plan: Plan, out: Tensor, operands: Sequence[Tensor]) -> Layout:
@@ -29,7 +30,7 @@ def _result_layout(plan: Plan, out: Tensor, operands: Sequence[Tensor]) -> Layou
     for layout in (plan.find(tensor).layout for tensor in operands if tensor.shape == out.shape):
         if not layout.in_order and 4 * layout.channels > layout.block:
             return layout.with_encoding(for_dot)
-    feeds_dot = any(node.op in _CONTRACTIONS for node in plan.consumers.get(out, ()))
+    feeds_dot = any(contraction_of(node) and node.operands[0] is out for node in plan.consumers.get(out, ()))
     return Layout.plain(out.shape, for_dot if feeds_dot else Encoding(out.dtype))
 
 

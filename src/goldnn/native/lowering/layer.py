@@ -9,10 +9,11 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.requantize import Sums
 from goldnn.native.lowering.stages import Finish
-from goldnn.native.plan import Buffer, Plan, decline_unless
+from goldnn.native.plan import Buffer, Plan
 from goldnn.native.targets import FLOATS, Dot, Target
-from goldnn.ops.contraction import is_integer, output_rescale
+from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, centered, reach
+from goldnn.passes.matching import decline_unless
 
 _FACTORS = (np.int8, np.uint8, np.int16)
 
@@ -74,7 +75,7 @@ def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: boo
         f"there is no kernel for {x.type_name} times {weights.type_name} into {out.type_name}",
     )
     assert weights.quantization is not None
-    decline_unless(weights.dtype != np.int16 or not weights.quantization.zero_points.any(), "its weights pass 16 bits")
+    decline_unless(weights.dtype != np.int16 or weights.is_symmetric, "its weights pass 16 bits")
     is_bytes = x.dtype.itemsize == weights.dtype.itemsize == 1 and not late_weights
     dot, encoding = (target.byte_dot, Encoding.for_dot(x, target)) if is_bytes else (target.word_dot, _in_words(x))
     if late_weights:
@@ -82,7 +83,7 @@ def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: boo
         decline_unless(x.dtype.itemsize == 1 or not x.zero_point, "its input passes 16 bits")
         mass = np.full(channels, reach(weights) * weights.shape[-1 if channel_axis != -1 else -2])
     else:
-        if weights.dtype == np.uint8 or weights.quantization.zero_points.any():
+        if weights.dtype == np.uint8 or not weights.is_symmetric:
             taps = np.moveaxis(centered(weights, np.int16), channel_axis, 0)
         mass = _row_sums(np.abs(taps).view(f"u{taps.itemsize}"))  # abs(-128) is -128, which is right again as uint8
     sums = Sums(start.astype(np.int64), mass * reach(x), out.size // channels)

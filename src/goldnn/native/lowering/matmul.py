@@ -12,7 +12,8 @@ from goldnn.native.lowering.copies import copy_elements, in_layout
 from goldnn.native.lowering.gemm import Product, Rows
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.lowering.runs import MAX_POSITIONS
-from goldnn.native.plan import Placed, Plan, decline_unless
+from goldnn.native.plan import Placed, Plan
+from goldnn.passes.matching import decline_unless
 
 
 def _rows_of(plan: Plan, x: Tensor, depth: int, layer: Layer) -> Placed:

@@ -11,11 +11,9 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.runs import decline_if_too_many, memory_order
 from goldnn.native.lowering.transposing import copy_array
-from goldnn.native.plan import Address, Placed, Plan, decline_unless
-from goldnn.ops import OPERATORS
-from goldnn.ops.registry import call
-
-_KEEPS_ORDER = ("identity", "reshape", "squeeze", "expand_dims")
+from goldnn.native.plan import Address, Placed, Plan
+from goldnn.ops import OPERATORS, call
+from goldnn.passes.matching import decline_unless
 
 
 def move(plan: Plan, node: Node) -> None:
@@ -23,11 +21,11 @@ def move(plan: Plan, node: Node) -> None:
     moved = {n: tensor for n, tensor in enumerate(node.inputs) if tensor is not None and op.is_payload(n)}
     payload = [*moved.values()]
     if node.rule is not None:
-        copies = all(tensor.quantization == first.quantization for tensor in payload) or node.rule.formula == "raw"
+        copies = all(tensor.quantization == first.quantization for tensor in payload) or node.rule.is_raw
         decline_unless(
             copies and all(tensor.dtype == first.dtype for tensor in payload), "it has to requantize its operands"
         )
-    if node.op in _KEEPS_ORDER and payload[0] not in plan.origins:
+    if OPERATORS[node.op].keeps_order and payload[0] not in plan.origins:
         buffer, layout = plan.find(payload[0])
         if layout.in_order or first.shape[-1:] == layout.shape[-1:]:
             same = Layout.plain(first.shape, layout.encoding) if layout.in_order else replace(layout, shape=first.shape)

@@ -16,11 +16,12 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.rows import add_rows, greatest, least
 from goldnn.native.lowering.tiles import chunks
-from goldnn.native.plan import Plan, decline_unless
-from goldnn.ops.pooling import average_of, largest_of, lowest, pool_window
-from goldnn.ops.reduction import reduced_axes, total_of
-from goldnn.ops.registry import call
+from goldnn.native.plan import Plan
+from goldnn.ops import call
+from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
+from goldnn.ops.layers.reduction import reduced_axes, total_of
 from goldnn.ops.values import carried
+from goldnn.passes.matching import decline_unless
 
 
 def _add_fold(

@@ -11,9 +11,10 @@ from goldnn.native.kernels import KernelBuilder
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.movement import rearrange
-from goldnn.native.plan import Placed, Plan, decline_unless
+from goldnn.native.plan import Placed, Plan
 from goldnn.native.rewrites import originals
-from goldnn.ops.resize import Neighbours, blend, weight_bits
+from goldnn.ops.layers.resize import Neighbours, blend, weight_bits
+from goldnn.passes.matching import decline_unless
 
 Blender = Callable[[int | Value], Any]
 """Gives one pixel's results for the block of channels at this number."""
@@ -29,9 +30,7 @@ def _add_bilinear(
     weight_type = np.dtype(np.int32 if fixed_point else np.float32)
     # Enlarging reads each input many times, so it is worth widening them beforehand.
     widens = (
-        x.dtype.itemsize == 1
-        and out.size >= 3 * x.size
-        and (fixed_point or (rule.formula == "raw" and x.dtype == out.dtype))
+        x.dtype.itemsize == 1 and out.size >= 3 * x.size and (fixed_point or (rule.is_raw and x.dtype == out.dtype))
     )
     encoding = Encoding(weight_type) if widens else Encoding.for_dot(x, plan.target)
     src = in_layout(plan, x, Layout.blocked(x.shape, encoding, lanes))

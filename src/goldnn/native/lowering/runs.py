@@ -10,7 +10,8 @@ from goldnn.graph import Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Width
 from goldnn.native.layout import LINE, Layout
-from goldnn.native.plan import Buffer, Placed, Plan, decline_unless
+from goldnn.native.plan import Buffer, Placed, Plan
+from goldnn.passes.matching import decline_unless
 
 MAX_POSITIONS = 2**24
 """Listing an element's position costs some 50 bytes and nanoseconds, if only while compiling."""

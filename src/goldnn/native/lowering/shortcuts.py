@@ -20,7 +20,7 @@ from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, Plan
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
-from goldnn.ops.binary import product_rescale
+from goldnn.ops.elementwise.binary import product_rescale
 from goldnn.ops.values import reach
 
 Sources = tuple[Source, ...]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.arithmetic.rescale import Line
+from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.native.targets.generic import WHOLE_FLOAT
 
 _NEVER = 2**34
@@ -34,14 +34,14 @@ class _Steps(NamedTuple):
     short_at: Array
 
     @staticmethod
-    def of(line: Line, bias: Array, lowest: Array, highest: Array, low: int, high: int) -> "_Steps":
+    def of(line: FixedPointMultiplier, bias: Array, lowest: Array, highest: Array, low: int, high: int) -> "_Steps":
         """`line` has one nudge. The results at both ends count as steps too."""
         bottom, top = (np.clip(line(bias + sums), low, high) for sums in (lowest, highest))
         counts = top - bottom + 2
         firsts, channel = np.cumsum(counts) - counts, np.repeat(np.arange(len(counts)), counts)
         levels = np.arange(len(channel)) + (bottom - firsts)[channel]
-        below = (line.nudge + bias * line.multiplier)[channel] - (levels << line.shift[channel])
-        reached_at = -(below // np.maximum(line.multiplier, 1)[channel])
+        below = (line.nudge + bias * line.mantissa)[channel] - (levels << line.shift[channel])
+        reached_at = -(below // np.maximum(line.mantissa, 1)[channel])
         short_at, lasts = reached_at - 1, firsts + counts - 1
         reached_at[firsts], short_at[firsts] = np.where(bottom > low, lowest, _NEVER), -_NEVER
         reached_at[lasts], short_at[lasts] = _NEVER, np.where(top < high, highest, -_NEVER)
@@ -80,9 +80,11 @@ def _place(mantissa: int, bits: int, least: int, beyond: int, spread: int) -> tu
     return 0x4B000000 + spread + d, WHOLE_FLOAT - (((zero + d) * mantissa + one // 2 - least - 1) >> bits)
 
 
-def find_constants(line: Line, bias: Array, spread: Array, low: int, high: int, offset: int) -> dict[str, Array] | None:
+def find_constants(
+    line: FixedPointMultiplier, bias: Array, spread: Array, low: int, high: int, offset: int
+) -> dict[str, Array] | None:
     """For sums within `spread` of the bias, and results that are clipped to low..high before `offset` is added."""
-    fraction, exponent = np.frexp(np.maximum(np.ldexp(line.multiplier, -line.shift), _LEAST_SLOPE))
+    fraction, exponent = np.frexp(np.maximum(line.real, _LEAST_SLOPE))
     if not 0 < high - low < 256 or spread.max() >= _MAX_SPREAD or exponent.max() > 0:
         return None
     nearest, bits = np.rint(fraction * 2**24).astype(np.int64), 24 - exponent.astype(np.int64)

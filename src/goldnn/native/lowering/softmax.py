@@ -10,8 +10,9 @@ from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.rows import Row, Rows
 from goldnn.native.lowering.rows import add_rows, add_short_rows, least
-from goldnn.native.plan import Plan, decline_unless
-from goldnn.ops.softmax import integer_softmax
+from goldnn.native.plan import Plan
+from goldnn.ops.layers.softmax import integer_softmax
+from goldnn.passes.matching import decline_unless
 
 SHORT_ROW = 40
 
@@ -20,7 +21,7 @@ def softmax(plan: Plan, node: Node) -> None:
     x, out, beta = node.operands[0], node.outputs[0], node.attributes["beta"]
     assert node.rule is not None
     form, axis = integer_softmax(x, out, node.rule, beta), node.attributes["axis"] % x.rank
-    is_float = x.dtype == out.dtype == node.rule.precision == np.float32 and beta >= 0
+    is_float = x.dtype == out.dtype == node.rule.float_rounding.precision == np.float32 and beta >= 0
     decline_unless(form or is_float, "it has no kernel for these types")
 
     def in_integers(k: KernelBuilder, row: Row | Rows, results: Pointer) -> None:

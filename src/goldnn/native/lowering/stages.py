@@ -9,9 +9,10 @@ from goldnn.graph import Node
 from goldnn.native.kernels.output import Stage
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.requantize import Sums, choose_method
-from goldnn.native.plan import Buffer, Plan, decline_unless
+from goldnn.native.plan import Buffer, Plan
 from goldnn.native.targets import Target
 from goldnn.ops.values import NO_CLAMP, Clamp, clamp_bounds
+from goldnn.passes.matching import decline_unless
 
 
 @dataclass(frozen=True)

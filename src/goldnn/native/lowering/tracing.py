@@ -7,8 +7,7 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Function
 from goldnn.native.rewrites import originals
 from goldnn.native.rewrites.exactness import may_approximate
-from goldnn.ops import OPERATORS
-from goldnn.ops.registry import call
+from goldnn.ops import OPERATORS, call
 
 
 def compute(group: Node, values: Mapping[Tensor, Any], kernel: Function | None = None) -> Any:

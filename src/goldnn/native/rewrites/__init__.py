@@ -1,22 +1,28 @@
-"""Changes to a specialized graph that keep every result, bit for bit, and make it cheaper to run."""
+"""Changes to a specialized graph that keep every result, bit for bit, and suit it to the kernels.
+
+They are written as patterns: see `passes/matching.py`.
+"""
 
 from dataclasses import replace
 
 from goldnn.graph import Graph
-from goldnn.native.rewrites.common import consumers_of
 from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
 from goldnn.native.rewrites.exactness import mark_exact_nodes
-from goldnn.native.rewrites.fusion import ELEMENTWISE, RESIZED_ARG_MAX, fuse, originals
-from goldnn.native.rewrites.simplify import expand_compositions, fold_pads, requantize_before_joining, separate_results
-from goldnn.native.rewrites.transposes import cancel_transposes
+from goldnn.native.rewrites.expansion import expand_composition, requantize_before_joining, separate_results
+from goldnn.native.rewrites.fusion import fuse_into_table, fuse_resize_and_arg_max, fuse_through_wide_values
+from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, originals
+from goldnn.native.rewrites.transposes import drop_idle_transpose, merge_transposes, sink_transposes
+from goldnn.passes import simplify
+from goldnn.passes.matching import apply_rewrites
 
-__all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "consumers_of", "originals", "rewrite"]
+__all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "originals", "rewrite"]
 
 
 def _optimized(graph: Graph) -> Graph:
-    for change in (Graph.pruned, cancel_transposes, fold_pads, expand_dynamic_range, requantize_before_joining, fuse):
-        graph = change(graph)
-    return graph
+    graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes)
+    graph = apply_rewrites(simplify(graph), *expand_dynamic_range, requantize_before_joining)
+    graph = apply_rewrites(graph, fuse_through_wide_values)
+    return apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max)
 
 
 def rewrite(graph: Graph) -> Graph:
@@ -24,7 +30,7 @@ def rewrite(graph: Graph) -> Graph:
 
     Keeping such a tensor in its place would change what fuses, and with that the layouts and the order of float sums.
     """
-    graph = mark_exact_nodes(expand_compositions(separate_results(graph)))
+    graph = mark_exact_nodes(apply_rewrites(separate_results(graph), expand_composition))
     plain = _optimized(replace(graph, observed=()))
     if not graph.observed:
         return plain

@@ -6,106 +6,115 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rule
-from goldnn.graph import Graph, Node, Quantization, Shape, Tensor
-from goldnn.native.rewrites.common import producers_of
+from goldnn.arithmetic import Array, Formula, Rule
+from goldnn.arithmetic.roundings import ONE_STEP
+from goldnn.graph import Node, Quantization, Shape, Tensor, int32
+from goldnn.ops import channel_axis, contraction_of, window_of
 from goldnn.ops.composition import FLOAT32, Composer
-from goldnn.ops.convolution import conv_window
-from goldnn.ops.dynamic_range import Dynamic
-from goldnn.ops.registry import call
-from goldnn.ops.values import NO_CLAMP, centered, reach, store
+from goldnn.ops.layers.dynamic_range import Dynamic
+from goldnn.ops.values import NO_CLAMP, centered, reach
+from goldnn.passes.matching import Pattern, decline_unless, rewrite
 
 _UNIT = Quantization(1)
+_BYTES = Tensor(np.int8, None, _UNIT)
+_WORDS = Tensor(np.int16, None, _UNIT)
+_SUMS = Tensor(np.int32, None, _UNIT)
+_INPUT_REACH = 255
+"""The greatest distance of a quantized input from its zero point."""
+
+
+def _check(node: Node) -> None:
+    x, weights, *others = node.operands
+    out = node.outputs[0]
+    floats = (x, out, *filter(None, node.inputs[2:3]))
+    decline_unless(all(tensor.value is not None for tensor in (weights, *others)), "its weights arrive at run time")
+    decline_unless(all(tensor.dtype == np.float32 for tensor in floats), "its floats are not all float32")
+    decline_unless(x.size and out.size, "a tensor is empty")
+    decline_unless(weights.size // out.shape[-1] * _INPUT_REACH * reach(weights) < 2**31, "its sums may pass 32 bits")
+    if node.op == "matmul":
+        decline_unless(weights.rank == 2 and not node.attributes["transpose_a"], "it is no plain dense layer")
 
 
 def _extreme(net: Composer, x: Tensor, axes: Shape, kind: str) -> Tensor:
     """Across the pixels first, which suits their layout, and then across the channels."""
     for part in (axes[:-1], axes[-1:]):
         if math.prod(x.shape[axis] for axis in part) > 1:
-            x = net.apply("reduce", x, Tensor.constant(np.array(part, np.int32)), kind=kind, keep_dims=True)
+            x = net.apply("reduce", x, int32(part), kind=kind, keep_dims=True)
     return x
 
 
-def _of_range(net: Composer, function: Callable[[Array, Array], Array], least: Tensor, greatest: Tensor) -> Tensor:
-    return net.apply("formula", least, greatest, function=lambda a, b: function(np.minimum(a, 0), np.maximum(b, 0)))
-
-
-def _is_padded(node: Node) -> bool:
+def _has_partial_sums(node: Node) -> bool:
     """Whether some sums lack products, so that the zero point's share of them varies."""
-    if node.op in ("conv", "depthwise_conv"):
-        return any(map(any, call(conv_window, node, node.inputs[:2]).pads))
-    return node.op == "transpose_conv"
+    contraction = contraction_of(node)
+    assert contraction is not None
+    return any(map(any, window_of(node).pads)) if contraction.window else contraction.is_spatial
 
 
-def _channel_axis(node: Node) -> int:
-    if node.op == "matmul":
-        return -2 if node.attributes["transpose_b"] else -1
-    return -1 if node.op == "depthwise_conv" else 0
+def _integer_sums(net: Composer, node: Node, steps: Tensor) -> Tensor:
+    """The same layer on stored values, with no bias and no scales."""
+    weights = node.operands[1]
+    assert weights.quantization is not None
+    unscaled = replace(weights, quantization=weights.quantization.with_scales(1))
+    after_bias = node.inputs[3:]
+    operands = [steps, unscaled, None, *after_bias] if after_bias else [steps, unscaled]
+    attributes = {name: value for name, value in node.attributes.items() if name != "clamp"}
+    return net.apply(node.op, *operands, like=_SUMS, rule=Rule(ONE_STEP), **attributes)
 
 
-def _can_expand(node: Node) -> bool:
-    if not (node.proven and node.rule and node.rule.formula == "quantize-inputs"):
-        return False
-    (x, weights, *others), out = node.operands, node.outputs[0]
-    return (
-        all(tensor.value is not None for tensor in (weights, *others))
-        and all(tensor.dtype == np.float32 for tensor in (x, out, *filter(None, node.inputs[2:3])))
-        and min(x.size, out.size) > 0
-        and weights.size // out.shape[-1] * 255 * reach(weights) < 2**31
-        and (node.op != "matmul" or (weights.rank == 2 and not node.attributes["transpose_a"]))
-    )
+def _centered_sums(net: Composer, node: Node, dynamic: Dynamic, x: Tensor, gain: Tensor, zero_point: Tensor) -> Tensor:
+    """For an asymmetric range. Bytes multiply twice as fast as words, but leave the zero point's share in the sums."""
+    if _has_partial_sums(node):
+        return _integer_sums(
+            net, node, net.apply("formula", x, gain, zero_point, like=_WORDS, function=dynamic.centered)
+        )
+    sums = _integer_sums(net, node, net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized))
+    filters = np.moveaxis(centered(node.operands[1]), channel_axis(node), 0)
+    totals = Tensor.constant(filters.reshape(len(filters), -1).sum(1, np.int32))
+    return net.apply("formula", sums, zero_point, totals, function=lambda s, zero, t: s - zero.astype(np.int32) * t)
 
 
 def _expand(node: Node, is_rectified: bool) -> list[Node]:
-    (x, weights, bias, *others), out, net = (
-        [*node.inputs, None][: max(len(node.inputs), 3)],
-        node.outputs[0],
-        Composer(),
-    )
-    assert x and weights and weights.quantization
+    _check(node)
+    x, weights, *_ = node.operands
+    out = node.outputs[0]
+    net = Composer()
     if node.op == "dense":
-        x = net.reshape(x, *out.shape[:-1], weights.shape[-1])
+        x = net.reshape(x, (*out.shape[:-1], weights.shape[-1]))
     dynamic = Dynamic.of(node.op, x, weights, node.attributes.get("asymmetric_inputs", False))
     least = Tensor.constant(np.float32(0)) if is_rectified else _extreme(net, x, dynamic.axes, "min")
     greatest = _extreme(net, x, dynamic.axes, "max")
-    gain, scale = (_of_range(net, function, least, greatest) for function in (dynamic.gain, dynamic.scale))
-    zero_points = [_of_range(net, dynamic.zero_point, least, greatest)] if dynamic.asymmetric else []
 
-    # Bytes multiply twice as fast as centered values, but leave the zero point's share to be taken off the sums.
-    if zero_points and _is_padded(node):
-        like, shares = Tensor(np.dtype(np.int16), None, _UNIT), []
-        steps = net.apply("formula", x, gain, *zero_points, like=like, function=dynamic.centered)
+    def of_range(function: Callable[[Array, Array], Array]) -> Tensor:
+        return net.apply("formula", least, greatest, function=lambda a, b: function(np.minimum(a, 0), np.maximum(b, 0)))
+
+    gain = of_range(dynamic.gain)
+    scale = of_range(dynamic.scale)
+    if dynamic.asymmetric:
+        sums = _centered_sums(net, node, dynamic, x, gain, of_range(dynamic.zero_point))
     else:
-        like, each = Tensor(np.dtype(np.int8), None, _UNIT), np.moveaxis(centered(weights), _channel_axis(node), 0)
-        row_sums = Tensor.constant(each.reshape(len(each), -1).sum(1, np.int32))
-        shares = [*zero_points, row_sums] if zero_points else []
-        steps = net.apply("formula", x, gain, *zero_points, like=like, function=dynamic.quantized)
+        sums = _integer_sums(net, node, net.apply("formula", x, gain, like=_BYTES, function=dynamic.quantized))
 
-    scales, zeros, axis = weights.quantization.scales, weights.quantization.zero_points, weights.quantization.axis
-    unscaled = replace(weights, quantization=Quantization(np.ones_like(scales), zeros, axis))
-    attributes = {name: value for name, value in node.attributes.items() if name != "clamp"}
-    operands = [steps, unscaled, *([None, *others] if others else [])]
-    whole = Tensor(np.dtype(np.int32), None, _UNIT)
-    sums = net.apply(node.op, *operands, like=whole, rule=Rule.named("one-step"), **attributes)
-    if shares:
-        sums = net.apply("formula", sums, *shares, function=lambda s, zero, total: s - zero.astype(np.int32) * total)
-
-    result = net.apply("formula", sums, scale, Tensor.constant(scales), like=FLOAT32, function=dynamic.real_sums)
-    if bias is not None:
+    weight_scales = Tensor.constant(weights.channel_scales)
+    result = net.apply("formula", sums, scale, weight_scales, like=FLOAT32, function=dynamic.real_sums)
+    for bias in filter(None, node.inputs[2:3]):
         result = net.apply("add", result, bias.holding(bias.data.reshape(-1)))
-    result = net.apply("formula", result, function=lambda v: store(v, out, node.attributes.get("clamp", NO_CLAMP)))
-    return [replace(step.rewired({result: out}), origin=node.origin) for step in net.nodes]
+    result = net.apply("clamp", result, clamp=node.attributes.get("clamp", NO_CLAMP))
+    return [step.rewired({result: out}) for step in net.nodes]
 
 
-def expand_dynamic_range(graph: Graph) -> Graph:
-    producers = producers_of(graph)
+_DYNAMIC = Pattern(lambda node: node.rule and node.rule.method is Formula.QUANTIZE_INPUTS)
+_RECTIFYING = Pattern(lambda node: node.attributes.get("clamp", NO_CLAMP)[0] >= 0)
 
-    def is_rectified(x: Tensor) -> bool:
-        return x in producers and producers[x].attributes.get("clamp", NO_CLAMP)[0] >= 0
 
-    nodes = [
-        step
-        for node in graph.nodes
-        for step in (_expand(node, is_rectified(node.operands[0])) if _can_expand(node) else [node])
-    ]
-    return replace(graph, nodes=nodes)
+@rewrite(_DYNAMIC(_RECTIFYING))
+def _expand_after_relu(node: Node, _: Node) -> list[Node]:
+    """The range then starts at zero, which saves looking for its start."""
+    return _expand(node, is_rectified=True)
+
+
+@rewrite(_DYNAMIC)
+def _expand_any(node: Node) -> list[Node]:
+    return _expand(node, is_rectified=False)
+
+
+expand_dynamic_range = (_expand_after_relu, _expand_any)

@@ -2,8 +2,8 @@
 
 import math
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.lowering import Lowering, flipped
 from goldnn.vx.operation import Operation
 from goldnn.vx.ops.weighted import weighted_sum

@@ -2,8 +2,8 @@
 
 from typing import ClassVar
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.arguments import Ints
 from goldnn.vx.lowering import Lowering
 from goldnn.vx.operation import Operation

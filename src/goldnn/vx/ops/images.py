@@ -5,8 +5,8 @@ from typing import Any, overload
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.arguments import Ints2, Ints4
 from goldnn.vx.lowering import Lowering, ints
 from goldnn.vx.operation import Operation

@@ -1,7 +1,7 @@
 """Normalizations and softmax."""
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.lowering import Lowering, flipped
 from goldnn.vx.operation import Operation
 from goldnn.vx.types import WHCN, DataLayout

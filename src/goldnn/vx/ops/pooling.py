@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar, overload
 
+from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.arguments import Ints, Ints2, Ints3, Ints4, Ints6
 from goldnn.vx.lowering import Lowering
 from goldnn.vx.operation import Operation

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops import lstm_operands
-from goldnn.ops.recurrence import Activation
-from goldnn.ops.registry import require
+from goldnn.ops.recurrent import lstm_operands
+from goldnn.ops.recurrent.recurrence import Activation
 from goldnn.vx.lowering import FLOAT32, Lowering, ints
 from goldnn.vx.operation import Operation
 

@@ -1,9 +1,8 @@
 """Reading feature maps inside boxes."""
 
-from goldnn.errors import UnsupportedError
+from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor
 from goldnn.ops.checks import require_shape
-from goldnn.ops.registry import require
 from goldnn.vx.arguments import Ints2
 from goldnn.vx.lowering import INT32, Lowering, ints
 from goldnn.vx.operation import Operation

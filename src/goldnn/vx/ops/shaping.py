@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.arguments import Ints
 from goldnn.vx.lowering import FLOAT32, Lowering, flipped, flipped_axes, ints, is_movable, require_count
 from goldnn.vx.operation import Operation

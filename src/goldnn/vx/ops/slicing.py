@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.registry import require
 from goldnn.vx.arguments import Ints
 from goldnn.vx.lowering import FLOAT32, Lowering, flipped, ints, is_movable
 from goldnn.vx.operation import Operation

@@ -2,8 +2,8 @@
 
 from typing import Any, ClassVar
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.ops.values import RELU, RELU1, RELU6
 from goldnn.vx.lowering import Lowering
 from goldnn.vx.operation import Operation

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
-from goldnn.ops.registry import require
 from goldnn.ops.window import Window, per_axis
 from goldnn.vx.arguments import Ints2
 from goldnn.vx.lowering import INT32, Lowering, ints

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from goldnn.errors import require
 from goldnn.graph import Tensor
-from goldnn.ops.registry import require
 from goldnn.vx.lowering import Lowering
 
 
@@ -13,8 +13,8 @@ def _check_bias(x: Tensor, weights: Tensor, bias: Tensor) -> None:
     """An integer bias is added to the accumulator as it is, so it must be in the accumulator's steps."""
     if not (x.quantization and weights.quantization and bias.quantization):
         return
-    wanted, scales = x.scale * weights.quantization.scales, bias.quantization.scales
-    require(not bias.quantization.zero_points.any(), "the bias has a zero point other than 0")
+    wanted, scales = x.scale * weights.channel_scales, bias.channel_scales
+    require(bias.is_symmetric, "the bias has a zero point other than 0")
     require(
         (1 in (wanted.size, scales.size) or wanted.size == scales.size) and np.allclose(scales, wanted, 1e-3, 1e-5),
         f"the bias has {bias.quantization}, which is not the input's scale times the weights'",

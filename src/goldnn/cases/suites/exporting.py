@@ -1,0 +1,118 @@
+"""Spec and vector files, written out in another format."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from goldnn.arithmetic import Profile
+from goldnn.c_text import identifier
+from goldnn.cases.formats import c_header, cpp_examples
+from goldnn.cases.formats.files import tflite_files
+from goldnn.cases.suites.criteria import case_of
+from goldnn.cases.suites.sources import EVERYTHING, Selection, read_records, stem
+from goldnn.data import write_outputs
+from goldnn.errors import Error, UnsupportedError, located
+from goldnn.parallel import distribute
+from goldnn.session import Engine, Session
+from goldnn.specs import Record, derived, vectors
+from goldnn.specs.language.scope import Names
+
+Format: TypeAlias = Literal["jsonl", "c", "cpp", "tflite"]
+
+_SUFFIXES = {"jsonl": ".jsonl", "c": ".h", "cpp": ".example.cpp", "tflite": ""}
+
+
+@dataclass
+class Exported:
+    """What became of one file."""
+
+    examples: int = 0
+    written: list[Path] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    """By name, why the format cannot hold an example."""
+    mistake: str = ""
+    contents: dict[Path, bytes] = field(default_factory=dict)
+    """Of the files that are still to be written."""
+
+
+def destinations(paths: Sequence[Path], files: Sequence[Path], form: Format, folder: Path) -> dict[Path, Path]:
+    """Where each of the `files` that `paths` stand for goes. Folders are kept, since specs' names recur among them."""
+    root = os.path.commonpath([(path if path.is_dir() else path.parent).resolve() for path in paths])
+    return {
+        file: folder / os.path.relpath(file.parent.resolve(), root) / f"{stem(file)}{_SUFFIXES[form]}" for file in files
+    }
+
+
+@dataclass(frozen=True)
+class Exporter:
+    form: Format
+    selection: Selection = EVERYTHING
+    record: bool = False
+    """Compute the expected outputs, on `engine` and under `arithmetic`."""
+    engine: Engine = "reference"
+    arithmetic: Profile | str | None = None
+
+    def export_all(
+        self, targets: Mapping[Path, Path], jobs: int | None = None, advance: Callable[[], object] = lambda: None
+    ) -> list[Exported]:
+        """A mistake in one source does not stop the others. `advance` is called as each is converted."""
+        results = []
+
+        def files() -> Iterator[tuple[Path, bytes]]:
+            for exported in distribute(lambda: lambda pair: self._export(*pair), targets.items(), jobs=jobs):
+                yield from exported.contents.items()
+                results.append(replace(exported, contents={}))
+                advance()
+
+        write_outputs("spec export", files())
+        return results
+
+    def _export(self, source: Path, target: Path) -> Exported:
+        exported = Exported()
+        try:
+            given = read_records(source, self.selection.seed, needs_outputs=not self.record)
+            chosen = filter(None, map(self.selection.record, given))
+            if records := [*map(self._recorded, chosen)] if self.record else [*chosen]:
+                self._convert(records, target, exported)
+        except Error as error:
+            exported.mistake = str(error.at(source))
+        return exported
+
+    def _recorded(self, record: Record) -> Record:
+        if record.expect_failure:
+            return derived.with_zero_outputs(record)
+        with located(f"example {record.name}"):
+            session = Session(record, engine=self.engine, arithmetic=self.arithmetic, threads=1)
+            return derived.with_outputs(record, session.run(*record.main.feed))
+
+    def _convert(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
+        name = target.name.removesuffix(_SUFFIXES[self.form])
+        if self.form == "tflite":
+            self._convert_to_folders(records, target, exported)
+            return
+        if self.form == "jsonl":
+            content = b"".join(map(vectors.vector_line, records))
+        elif self.form == "cpp":
+            content = cpp_examples(name, records).encode()
+        else:
+            content = c_header(name, [*map(case_of, records)]).encode()
+        exported.contents[target] = content
+        exported.examples, exported.written = len(records), [target]
+
+    def _convert_to_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
+        names = Names("_", first=2)
+        for record in records:
+            try:
+                contents = tflite_files(case_of(record))
+            except UnsupportedError as error:
+                exported.skipped[record.name] = str(error)
+                continue
+            except Error as error:
+                error.at(f"example {record.name}")
+                raise
+            folder = target / names.take(identifier(record.name))
+            exported.contents.update({folder / file: content for file, content in contents.items()})
+            exported.examples += 1
+            exported.written.append(folder)

@@ -1,0 +1,121 @@
+"""Calling a node's definition, or its shape function, with the checks around them."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.errors import Error, ModelError, RunError, require
+from goldnn.graph import Graph, Node, Shape, Tensor, Unknown
+from goldnn.graph.limits import checked_shape
+from goldnn.graph.tensor import format_dims
+from goldnn.ops.registry import OPERATORS, attributes_of, contraction_of
+from goldnn.ops.shapes import Trial, from_data
+from goldnn.ops.window import Window
+
+
+class Context(Protocol):
+    def call(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
+        """Run a subgraph on the current engine."""
+
+    def check_deadline(self) -> None:
+        """Raise a RunError if this run's loops have had their time."""
+
+
+@cache
+def _keywords(function: Callable[..., Any]) -> frozenset[str] | None:
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return None
+    return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+
+
+def call(
+    function: Callable[..., Any], node: Node, operands: Sequence[Tensor | None], context: Context | None = None
+) -> Any:
+    """Call a definition, or a function that is written like one, with the keywords that it names."""
+    offered = attributes_of(node)
+    offered.update(out=node.outputs[0], outs=node.outputs, rule=node.rule, context=context)
+    wanted = _keywords(function)
+    return function(*operands, **(offered if wanted is None else {k: offered[k] for k in wanted if k in offered}))
+
+
+def window_of(node: Node) -> Window:
+    """That of a contraction which slides one."""
+    contraction = contraction_of(node)
+    assert contraction and contraction.window
+    window: Window = call(contraction.window, node, node.inputs[:2])
+    return window
+
+
+@contextmanager
+def blaming(node: Node) -> Iterator[None]:
+    """Name the node in errors. Any other exception is a bug of ours, and keeps its type and traceback."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except Error as error:
+        error.at(node)
+        raise
+    except MemoryError as error:
+        raise RunError("there is not enough memory for it").at(node) from error
+    except Exception as error:
+        operands = ", ".join("none" if tensor is None else repr(tensor) for tensor in node.inputs)
+        error.add_note(f"in {node}, on the operands {operands}")
+        raise
+
+
+def _checked(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
+    require(len(shapes) == len(node.outputs), f"it has {len(shapes)} results, not {len(node.outputs)}")
+    for tensor, shape in zip(node.outputs, shapes, strict=True):
+        if not tensor.admits(checked_shape(shape)):
+            raise ModelError(
+                f"it gives the shape {format_dims(shape)}, but {tensor.label} is {format_dims(tensor.dims)}"
+            )
+    return list(shapes)
+
+
+def _compute(node: Node, operands: Sequence[Tensor | None], context: Context | None) -> list[Array]:
+    results = call(OPERATORS[node.op].definition, node, operands, context)
+    arrays = [np.asarray(result) for result in (results if isinstance(results, list | tuple) else [results])]
+    _checked(node, [array.shape for array in arrays])
+    for tensor, array in zip(node.outputs, arrays, strict=True):
+        if array.dtype != tensor.dtype:
+            raise ModelError(f"it gives {array.dtype}, but {tensor.label} is {tensor.type_name}")
+    return arrays
+
+
+def _shapes(node: Node, operands: Sequence[Tensor | None]) -> list[Shape]:
+    op = OPERATORS[node.op]
+    if isinstance(op.shape, Trial):
+        blanks = [
+            t.holding(np.broadcast_to(np.zeros((), t.dtype), t.shape)) if t and op.is_payload(position) else t
+            for position, t in enumerate(operands)
+        ]
+        return [array.shape for array in _compute(node, blanks, None)]
+    shapes = call(op.shape, node, operands)
+    return _checked(node, [tuple(map(int, shape)) for shape in (shapes if isinstance(shapes, list) else [shapes])])
+
+
+def infer(node: Node) -> list[Shape] | None:
+    """Check the node and give its results' shapes, or None if they must wait for a run."""
+    with blaming(node):
+        try:
+            return _shapes(node, node.inputs)
+        except Unknown:
+            return None
+
+
+def evaluate(node: Node, values: Sequence[Array | None], context: Context | None = None) -> list[Array]:
+    """Run a bound node's definition on its inputs' values."""
+    operands = [t if t is None or v is None else t.holding(v) for t, v in zip(node.inputs, values, strict=True)]
+    shape = OPERATORS[node.op].shape
+    with blaming(node):
+        if not node.proven and shape is not from_data and not isinstance(shape, Trial):
+            with suppress(Unknown):
+                _shapes(node, operands)
+        return _compute(node, operands, context)

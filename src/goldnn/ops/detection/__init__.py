@@ -1,0 +1,1 @@
+"""Operators that find, move and thin out boxes, or search among elements."""

@@ -1,0 +1,167 @@
+"""The last stage of a single-shot detector, and non-maximum suppression on its own."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.errors import require
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.checks import integer, require_shape
+from goldnn.ops.detection.boxes import ranked, suppress, suppress_softly
+from goldnn.ops.registry import operator
+from goldnn.ops.traits import NUMBERS
+from goldnn.ops.values import dequantize
+
+
+def _detection_shapes(
+    deltas: Tensor,
+    scores: Tensor,
+    anchors: Tensor,
+    *,
+    scales: tuple[float, ...],
+    classes: int | None,
+    max_boxes: int,
+    classes_per_box: int,
+    boxes_per_class: int | None,
+) -> list[Shape]:
+    require_shape(scores, "scores", None, None, None)
+    images, count, columns = scores.shape
+    require_shape(deltas, "box encodings", images, count, None)
+    require(deltas.shape[2] >= 4, f"a box encoding has {deltas.shape[2]} values, where it needs 4 or more")
+    require_shape(anchors, "anchors", count, 4)
+    classes = columns - 1 if classes is None else classes
+    require(classes > 0 and columns - classes in (0, 1), f"an anchor has {columns} scores for {classes} classes")
+    require(all(scale > 0 for scale in scales), f"the scales {list(scales)} are not positive")
+    limits = {"detections": max_boxes, "classes per box": classes_per_box, "boxes per class": boxes_per_class}
+    for counted, limit in limits.items():
+        require(limit is None or limit > 0, f"its limit of {limit} {counted} is not positive")
+    slots = max_boxes * classes_per_box
+    return [(images, slots, 4), (images, slots), (images, slots), (images,)]
+
+
+def _reals(tensor: Tensor, stored: Array) -> Array:
+    """What some of a tensor's stored values stand for. Most of them never need to be dequantized."""
+    if tensor.is_quantized:
+        return (stored.astype(np.float32) - tensor.zero_point) * np.float32(tensor.scale)
+    return stored.astype(np.float32, copy=False)
+
+
+def _decoded(deltas: Tensor, anchors: Tensor, scales: Array, image: int, chosen: Array) -> Array:
+    """Corners, from the anchors' (y, x, height, width) and the deltas to them."""
+    moves = _reals(deltas, deltas.data[image].take(chosen, 0).T[:4]) / scales
+    anchor = _reals(anchors, anchors.data.take(chosen, 0).T)
+    centre = (moves[:2] * anchor[2:] + anchor[:2]).astype(np.float32)
+    half = (np.exp(moves[2:]) * anchor[2:] / 2).astype(np.float32)
+    return np.concatenate([centre - half, centre + half]).T
+
+
+def _row_maxima(table: Array, first: int) -> Array:
+    """table[:, first:].max(axis=1), which NumPy does in half the time as spans of the flat array."""
+    rows, columns = table.shape
+    edges = np.empty(2 * rows, np.intp)
+    edges[1::2] = np.arange(columns, table.size + 1, columns)
+    edges[::2] = edges[1::2] - (columns - first)
+    return np.maximum.reduceat(table.reshape(-1), edges[:-1])[::2]
+
+
+@operator(_detection_shapes, takes=NUMBERS)
+def detect(
+    deltas: Tensor,
+    scores: Tensor,
+    anchors: Tensor,
+    *,
+    outs: tuple[Tensor, ...],
+    scales: tuple[float, ...],
+    max_boxes: int,
+    score_threshold: float,
+    iou_threshold: float,
+    classes: int | None = None,
+    classes_per_box: int = 1,
+    boxes_per_class: int | None = None,
+    first_label: int = 0,
+    keeps_ties: bool = True,
+    packed: bool = False,
+) -> list[Array]:
+    """Each image's best boxes (y1, x1, y2, x2), their labels, their scores and their count. Spare slots hold 0.
+
+    The last `classes` scores of an anchor count: by default, all but the background's. With `boxes_per_class`, boxes
+    are suppressed within each class; without, they compete by their best class and list `classes_per_box` each.
+    `keeps_ties` keeps a box whose score or overlap equals its threshold. `packed` leaves no gaps where a box has fewer
+    classes to list, and counts the slots filled instead of the boxes.
+    """
+    images, _, columns = scores.shape
+    first = 1 if classes is None else columns - classes
+    passes, collides = (np.greater_equal, np.greater) if keeps_ties else (np.greater, np.greater_equal)
+    divisors = np.array(scales, np.float64)[:, None]
+
+    def survivors(stored: Array, boxes_of: Callable[[Array], Array], limit: int) -> tuple[Array, Array]:
+        candidates = np.flatnonzero(passes(_reals(scores, stored), score_threshold))
+        candidates = candidates[ranked(stored[candidates])]
+        return suppress(candidates, boxes_of, lambda overlap: collides(overlap, iou_threshold), limit)
+
+    slots = max_boxes * classes_per_box
+    shapes = [(images, slots, 4), (images, slots), (images, slots), (images,)]
+    boxes, labels, confidences, counts = (np.zeros(shape, out.dtype) for shape, out in zip(shapes, outs, strict=True))
+    for image in range(images):
+        table, boxes_of = scores.data[image], partial(_decoded, deltas, anchors, divisors, image)
+        if boxes_per_class is None:
+            kept, kept_boxes = survivors(_row_maxima(table, first), boxes_of, max_boxes)
+            kept_classes = ranked(table[kept, first:])[:, :classes_per_box]
+        else:
+            found = [survivors(column, boxes_of, min(boxes_per_class, max_boxes)) for column in table.T[first:]]
+            kept, kept_boxes = map(np.concatenate, zip(*found, strict=True))
+            kept_classes = np.repeat(range(len(found)), [len(chosen) for chosen, _ in found])
+            best = ranked(table[kept, kept_classes + first])[:max_boxes]
+            kept, kept_boxes, kept_classes = kept[best], kept_boxes[best], kept_classes[best, None]
+        listed = kept_classes.shape[1]
+        spacing = listed if packed or boxes_per_class else classes_per_box
+        places = np.arange(len(kept) * spacing).reshape(-1, spacing)[:, :listed]
+        boxes[image, places] = kept_boxes[:, None]
+        labels[image, places] = kept_classes + first_label
+        confidences[image, places] = _reals(scores, table[kept[:, None], kept_classes + first])
+        counts[image] = kept_classes.size if packed else len(kept)
+    return [boxes, labels, confidences, counts]
+
+
+def _selection_shapes(boxes: Tensor, scores: Tensor, limit: Tensor, *thresholds: Tensor | None) -> list[Shape]:
+    require_shape(boxes, "boxes", None, 4)
+    require_shape(scores, "scores", boxes.shape[0])
+    require(all(tensor.size == 1 for tensor in thresholds if tensor), "a threshold is not a single number")
+    return [(integer(limit),), (integer(limit),), ()]
+
+
+@operator(_selection_shapes, takes=NUMBERS)
+def non_max_suppression(
+    boxes: Tensor,
+    scores: Tensor,
+    limit: Tensor,
+    iou_threshold: Tensor,
+    score_threshold: Tensor,
+    sigma: Tensor | None = None,
+) -> list[Array]:
+    """The indexes and scores of up to `limit` boxes, padded with 0, and their count. Any two opposite corners will do.
+
+    With a positive `sigma`, an overlap under the threshold lowers a score by the factor exp(-overlap^2 / 2 sigma).
+    """
+    most, least_score, most_overlap = integer(limit), score_threshold.data.item(), float(iou_threshold.data.item())
+    spread = 0.0 if sigma is None else sigma.data.item()
+    require(spread >= 0, f"its sigma {spread:g} is negative")
+
+    def collides(overlap: Array) -> Array:
+        return np.nan_to_num(overlap) >= most_overlap
+
+    def lower(remaining: Array, overlap: Array) -> tuple[Array, Array]:
+        lowered = remaining * np.exp(np.float32(-0.5 / spread) * np.nan_to_num(overlap) ** 2)
+        return lowered, (lowered > least_score) & ~collides(overlap)
+
+    corners, values = np.sort(dequantize(boxes).reshape(-1, 2, 2), axis=1).reshape(-1, 4), dequantize(scores)
+    candidates = np.flatnonzero(values > least_score)
+    if spread:
+        kept, kept_scores = suppress_softly(candidates, corners, values, lower, most)
+    else:
+        kept, _ = suppress(candidates[ranked(values[candidates])], corners.__getitem__, collides, most)
+        kept_scores = values[kept]
+    spare = (0, most - len(kept))
+    return [np.pad(kept.astype(np.int32), spare), np.pad(kept_scores, spare), np.array(len(kept), np.int32)]

@@ -1,0 +1,1 @@
+"""Operators whose results each depend on the operands' elements at one position."""

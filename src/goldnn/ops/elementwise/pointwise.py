@@ -1,0 +1,86 @@
+"""What operators of one operand share: applying a real function to stored values, as tables do."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Formula, Rule
+from goldnn.arithmetic.lookup import look_up
+from goldnn.arithmetic.rescale import explain_rescale
+from goldnn.arithmetic.roundings import Rounding, Term
+from goldnn.arithmetic.tables import interpolate, interpolation_table
+from goldnn.graph import Tensor
+from goldnn.ops.registry import operator
+from goldnn.ops.shapes import broadcast
+from goldnn.ops.values import are_narrow, centered, dequantize, quantize
+
+Function: TypeAlias = Callable[[Array], Array]
+
+
+def is_symbolic(values: Array) -> bool:
+    """Whether these are a kernel's vectors, on which a definition emits code, and no array."""
+    return not isinstance(values, np.ndarray | np.generic)
+
+
+def elementary(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A function such as exp, computed in double and rounded to its arguments' type.
+
+    NumPy's float32 functions differ by CPU in the last bit, which an integer that follows from them must not. A
+    kernel's vectors get the kernel's own float32 form instead.
+    """
+
+    def rounded(*arguments: Array) -> Array:
+        if any(map(is_symbolic, arguments)):
+            return function(*arguments)
+        dtype = np.result_type(*arguments, np.float32)
+        return function(*(values.astype(np.float64) for values in arguments)).astype(dtype)
+
+    return rounded
+
+
+def tabulated(formula: Callable[[Tensor], Array], x: Tensor, out: Tensor) -> Array:
+    """`formula(x)`, by way of a table where `x` has at most 256 distinct values."""
+    if not (are_narrow(x, out) and x.dtype.itemsize == 1):
+        return formula(x)
+    low, high = x.limits
+    table = formula(x.holding(np.arange(low, high + 1).astype(x.dtype)))
+    return look_up(x.data.astype(np.int32) - low, table)
+
+
+def are_symmetric_int16(*tensors: Tensor) -> bool:
+    return are_narrow(*tensors) and all(t.dtype == np.int16 and t.zero_point == 0 for t in tensors)
+
+
+def apply(function: Function, x: Tensor, out: Tensor, rule: Rule, *, keeps_integers: bool = False) -> Array:
+    """`function` of the numbers that `x` stands for, as the result's type.
+
+    Plain integers become doubles, since steps such as -x would wrap in their own type, unless it `keeps_integers`.
+    """
+    if not (x.is_float or x.is_quantized or keeps_integers):
+        return quantize(function(x.data.astype(np.float64)), out, rule=rule)
+    if rule.method is Formula.INTERPOLATED and are_symmetric_int16(x, out):
+        table = interpolation_table(function, np.float32(x.scale), 0, np.float32(out.scale))
+        return interpolate(table, x.data.astype(np.int32)).astype(out.dtype)
+    return tabulated(lambda each: quantize(function(dequantize(each)), out, rule=rule), x, out)
+
+
+def explain_product(*factors: Tensor, out: Tensor, rule: Rule) -> list[Term]:
+    """For an operator that multiplies its one or two operands' steps, and rescales the product."""
+    if not isinstance(rule.method, Rounding):
+        return []
+    steps = [centered(x).item() for x in factors]
+    scales = [x.scale for x in factors]
+    product = math.prod(steps)
+    how = f"{' * '.join(f'{scale:.9g}' for scale in scales)} / output scale {out.scale:.9g}"
+    return [
+        Term("accumulator", product, f"{' * '.join(map(str, steps))}, the zero points taken off"),
+        *explain_rescale(product, float(rule.multiplier(*scales, over=out.scale)), how, rule, out.zero_point),
+    ]
+
+
+@operator(broadcast, elementwise=True)
+def formula(*operands: Tensor, out: Tensor, function: Callable[..., Array]) -> Array:
+    """Any elementwise function of stored values. Only rewrites make such a node."""
+    return function(*(operand.data for operand in operands)).astype(out.dtype)

@@ -1,0 +1,139 @@
+"""Sums and differences of two tensors. Integers must first be brought to one scale."""
+
+import math
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rescale, Rule
+from goldnn.arithmetic.fixed_point import shift_away
+from goldnn.arithmetic.formulas import WeightedSum
+from goldnn.arithmetic.rescale import explain_rescale
+from goldnn.arithmetic.roundings import Term
+from goldnn.graph import Tensor
+from goldnn.ops.elementwise.pointwise import are_symmetric_int16
+from goldnn.ops.registry import operator
+from goldnn.ops.shapes import broadcast
+from goldnn.ops.traits import NUMBERS, Complex
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, centered, dequantize, quantize, saturate
+
+# Bits of fraction that terms get, so that int32 just holds their sum or its square.
+_BYTE_HEADROOM = 20
+_WORD_HEADROOM = 15
+_SQUARED_HEADROOM = 7
+
+_MAX_SHIFT = 62
+_MAX_WEIGHT = 2**40
+_POWER_OF_TWO_SLACK = 1e-3
+"""How far the logarithm of a scale may be from a whole number, for the reference to take it as one."""
+
+
+@dataclass(frozen=True)
+class _Aligned:
+    """a + sign * b on a common scale, with `headroom` bits of fraction."""
+
+    a: Tensor
+    b: Tensor
+    sign: int
+    headroom: int
+    rule: Rule
+
+    @property
+    def common_scale(self) -> float:
+        return 2 * max(self.a.scale, self.b.scale)
+
+    @property
+    def scale(self) -> float:
+        """That of the terms and their total."""
+        return self.common_scale / (1 << self.headroom)
+
+    def term(self, x: Tensor, sign: int = 1) -> Array:
+        return Rescale.by(x.scale / self.common_scale, self.rule)(centered(x, np.int64) * (sign << self.headroom))
+
+    def total(self) -> Array:
+        if self.sign > 0 or self.rule.negates_first:
+            return self.term(self.a) + self.term(self.b, self.sign)
+        return self.term(self.a) - self.term(self.b)
+
+
+def _aligned_for_sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> _Aligned:
+    has_words = any(tensor.dtype.itemsize == 2 for tensor in (a, b, out))
+    return _Aligned(a, b, sign, _WORD_HEADROOM if has_words else _BYTE_HEADROOM, rule)
+
+
+def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, method: WeightedSum) -> Array:
+    """a + sign * b in the result's steps."""
+    ratios = [float(np.float32(x.scale) / np.float32(out.scale)) for x in (a, b)]
+    shift = min(max(method.bits - math.frexp(max(ratios))[1], 1), _MAX_SHIFT)
+    left, right = (round(min(ratio * 2**shift, _MAX_WEIGHT)) for ratio in ratios)
+    return method.mode.shift(centered(a, np.int64) * left + centered(b, np.int64) * (sign * right), shift)
+
+
+def _right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
+    """What takes each operand to the result's scale, if all three are int16 with scales near powers of two."""
+    if not are_symmetric_int16(a, b, out):
+        return None
+    powers = [math.log2(x.scale) for x in (a, b, out)]
+    shifts = [min(round(powers[2]) - round(power), _MAX_SHIFT) for power in powers[:2]]
+    are_whole = all(abs(power - round(power)) < _POWER_OF_TWO_SLACK for power in powers)
+    return shifts if min(shifts) == 0 and are_whole else None
+
+
+def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp, by_shifts: bool) -> Array:
+    if rule.in_float or not are_narrow(a, b, out):
+        return quantize(dequantize(a) + dequantize(b) if sign > 0 else dequantize(a) - dequantize(b), out, clamp, rule)
+    if isinstance(rule.method, WeightedSum):
+        steps = _weighted(a, b, sign, out, rule.method)
+    elif by_shifts and rule.aligns_by_shifts and (shifts := _right_shifts(a, b, out)):
+        steps = shift_away(centered(a, np.int64), shifts[0]) + sign * shift_away(centered(b, np.int64), shifts[1])
+    else:
+        aligned = _aligned_for_sum(a, b, sign, out, rule)
+        steps = Rescale.by(aligned.scale / out.scale, rule)(aligned.total())
+    return saturate(steps + out.zero_point, out, clamp, rule)
+
+
+def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> list[Term]:
+    if not rule.in_fixed_point:
+        return []
+    aligned = _aligned_for_sum(a, b, sign, out, rule)
+    total = aligned.total().item()
+    first = aligned.term(a).item()
+    terms = []
+    for n, (x, value) in enumerate([(a, first), (b, sign * (total - first))]):
+        how = f"({centered(x).item()} << {aligned.headroom}) * {x.scale / aligned.common_scale:.9g}, rounded"
+        terms.append(Term(f"term {n}", value, how))
+    terms.append(Term("accumulator", total, f"term 0 {'+' if sign > 0 else '-'} term 1"))
+    how = f"{aligned.common_scale:.9g} / (2^{aligned.headroom} * output scale {out.scale:.9g})"
+    return terms + explain_rescale(total, aligned.scale / out.scale, how, rule, out.zero_point)
+
+
+_sum_operator = partial(operator, broadcast, elementwise=True, complex_numbers=Complex.THROUGHOUT)
+
+
+@_sum_operator(family="add", explain=partial(_explain_sum, 1))
+def add(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, by_shifts: bool = False) -> Array:
+    """`by_shifts` lets a rule round int16 operands whose scales are powers of two to the result's scale first."""
+    return _sum(a, b, 1, out, rule, clamp, by_shifts)
+
+
+@_sum_operator(family="sub", explain=partial(_explain_sum, -1), takes=NUMBERS)
+def sub(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, by_shifts: bool = False) -> Array:
+    return _sum(a, b, -1, out, rule, clamp, by_shifts)
+
+
+@operator(broadcast, family="quantize", elementwise=True)
+def add_n(*terms: Tensor, out: Tensor, rule: Rule) -> Array:
+    return quantize(reduce(np.add, map(dequantize, terms)), out, rule=rule)
+
+
+@operator(broadcast, family="squared_difference", elementwise=True, takes=NUMBERS)
+def squared_difference(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
+    if rule.in_float or not are_narrow(a, b, out):
+        differences = dequantize(a) - dequantize(b)
+        return quantize(differences * differences, out, rule=rule)
+    are_bytes = a.dtype.itemsize == b.dtype.itemsize == 1
+    aligned = _Aligned(a, b, -1, _SQUARED_HEADROOM if are_bytes else 0, rule)
+    steps = aligned.total()
+    rescale = Rescale.by(aligned.scale * aligned.scale / out.scale, rule)
+    return saturate(rescale(steps * steps, out.zero_point), out, rule=rule)

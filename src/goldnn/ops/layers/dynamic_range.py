@@ -1,0 +1,84 @@
+"""Dynamic-range layers: float inputs are quantized to int8 as they arrive, to meet quantized weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array, round_away
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.values import centered, reach
+
+Products: TypeAlias = Callable[[Array, Array], Array]
+"""Sums the products of real or centered inputs and weights, with output channels last."""
+
+
+def exact_type(bound: float) -> type[np.floating]:
+    """A type in which BLAS adds whole numbers exactly, in whatever order, if their magnitudes sum to `bound`."""
+    return np.float32 if bound <= 2**24 else np.float64
+
+
+def _step(least: Array, greatest: Array) -> Array:
+    return np.where(least == greatest, 1, (greatest - least).astype(np.float64) / 255)
+
+
+def _peak(least: Array, greatest: Array) -> Array:
+    return np.where(least == greatest, 127, np.maximum(-least, greatest))
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """How a layer quantizes its input. Its steps are elementwise, given the range, where least <= 0 <= greatest."""
+
+    axes: Shape
+    """The elements along these axes share a range."""
+    asymmetric: bool
+    weights_first: bool = False
+    """Sums are multiplied by the weights' scale and then by the input's, not by the product of the two."""
+
+    @staticmethod
+    def of(op: str, x: Tensor, weights: Tensor, asymmetric_inputs: bool = False) -> "Dynamic":
+        """Each row of a matrix product has a range, and each image of a convolution."""
+        if op in ("dense", "matmul"):
+            return Dynamic((-1,), asymmetric_inputs)
+        # The range is symmetric only for a plain convolution of one group, whose filters share a scale.
+        scales = weights.channel_scales
+        is_simple = op == "conv" and x.shape[-1] == weights.shape[-1] and bool((scales == scales[0]).all())
+        return Dynamic(tuple(range(1, x.rank)), not is_simple, weights_first=op == "conv" and not is_simple)
+
+    def scale(self, least: Array, greatest: Array) -> Array:
+        return _step(least, greatest).astype(np.float32) if self.asymmetric else _peak(least, greatest) / 127
+
+    def gain(self, least: Array, greatest: Array) -> Array:
+        """The scale's reciprocal, rounded as the reference rounds it."""
+        return 1 / self.scale(least, greatest) if self.asymmetric else 127 / _peak(least, greatest)
+
+    def zero_point(self, least: Array, greatest: Array) -> Array:
+        """Of an asymmetric range. It is worked out from the end that lies nearer to it."""
+        below, above = least / _step(least, greatest), greatest / _step(least, greatest)
+        anchored = np.where(128 - below < 127 + above, -128 - below, 127 - above)
+        return round_away(np.clip(anchored, -128, 127)).astype(np.float32)
+
+    def quantized(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
+        """Stored values, still as floats."""
+        steps = round_away(values * gain)
+        stored: Array = np.clip(steps + zero_point, -128, 127) if self.asymmetric else np.clip(steps, -127, 127)
+        return stored
+
+    def centered(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
+        return self.quantized(values, gain, zero_point) - zero_point
+
+    def real_sums(self, sums: Array, scale: Array, weight_scales: Array) -> Array:
+        whole = sums.astype(np.float32)
+        scaled: Array = whole * weight_scales * scale if self.weights_first else whole * (scale * weight_scales)
+        return scaled
+
+    def sums(self, products: Products, values: Array, weights: Tensor, depth: int) -> Array:
+        """The real sums, in float32, of at most `depth` products each."""
+        bounds = [extreme(values, self.axes, keepdims=True, initial=0) for extreme in (np.min, np.max)]
+        zero_point = self.zero_point(*bounds) if self.asymmetric else 0
+        steps = self.centered(values, self.gain(*bounds), zero_point)
+        exact = exact_type(depth * 255 * reach(weights))
+        sums = products(steps.astype(exact, copy=False), centered(weights, exact))
+        return self.real_sums(sums, self.scale(*bounds), weights.channel_scales)

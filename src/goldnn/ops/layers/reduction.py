@@ -1,0 +1,143 @@
+"""Operators that combine the elements along some axes."""
+
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Formula, Rescale, Rule
+from goldnn.arithmetic.fixed_point import clip_to, divide_toward_zero, split_multiplier
+from goldnn.errors import require
+from goldnn.graph import Node, Shape, Tensor
+from goldnn.ops.checks import integers
+from goldnn.ops.registry import operator
+from goldnn.ops.values import are_narrow, carried, centered, dequantize, quantize, saturate
+
+Kind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "all", "any"]
+
+
+def reduced_axes(x: Tensor, axes: Tensor) -> Shape:
+    """The axes in rising order, each once. A scalar has nothing to reduce, whatever they say."""
+    listed = integers(axes) if x.rank else []
+    require(all(-x.rank <= axis < x.rank for axis in listed), f"the axes {listed} do not fit a tensor of rank {x.rank}")
+    return tuple(sorted({axis % x.rank for axis in listed}))
+
+
+def _reduced_shape(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Shape:
+    gone = reduced_axes(x, axes)
+    return tuple(1 if axis in gone else size for axis, size in enumerate(x.shape) if keep_dims or axis not in gone)
+
+
+def sum_rescale(x: Tensor, out: Tensor, rule: Rule, divisor: int) -> Rescale:
+    """From a sum of the input's steps to the result's steps, dividing it on the way."""
+    ratio = rule.multiplier(x.scale, over=out.scale)
+    if rule.in_float:
+        return Rescale.by(ratio / divisor, rule)
+    # The divisor is folded into the mantissa, which is first shifted so as to keep its length.
+    mantissa, exponent = split_multiplier(ratio)
+    shift = min(divisor.bit_length() - 1, 32, 31 + int(exponent))
+    return Rescale.exactly((mantissa << shift) // divisor, exponent - shift, rule)
+
+
+def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
+    """The sum or mean, from `sums` of `count` stored values each: int64, or floats for a float input."""
+    divisor = count if kind == "mean" else 1
+    if x.is_float:
+        return quantize(sums / divisor, out, rule=rule)
+    divisor = max(divisor, 1)
+    if not (x.is_quantized or out.is_quantized or out.is_float) or (rule.is_raw and x.dtype == out.dtype):
+        return divide_toward_zero(sums, divisor).astype(out.dtype)
+    if rule.method is Formula.AFFINE and are_narrow(x, out):
+        slope = np.float32(x.scale) / np.float32(out.scale) * (1 / np.float32(divisor))
+        intercept = np.float32(out.zero_point) - np.float32(count * x.zero_point) * slope
+        return saturate(np.rint(sums.astype(np.float32) * slope + intercept), out)
+    steps = sums - count * x.zero_point
+    if rule.is_raw or not are_narrow(x, out):
+        return quantize(steps.astype(np.float64) * (x.scale / divisor), out, rule=rule)
+    rescale = sum_rescale(x, out, rule, divisor)
+    if count * (x.limits[1] - x.limits[0]) >= 2**31:
+        steps = rescale.widened(steps)
+    return saturate(rescale(steps, out.zero_point), out, rule=rule)
+
+
+def _quantized_product(x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array:
+    """Each of the n factors brings the nth root of the rescaling, so that the running product stays small."""
+    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    factors = np.moveaxis(centered(x, np.int64), axes, range(len(axes))).reshape(-1, math.prod(kept))
+    rescale = Rescale.by(x.scale / out.scale ** (1 / len(factors)), rule)
+    product = factors[0]
+    for factor in factors[1:]:  # each step rounds, so none can be skipped
+        product = clip_to(rescale(rescale.widened(product * factor)), 31).astype(np.int64)
+    return saturate(rescale(product, out.zero_point), out)
+
+
+def _extreme(function: np.ufunc, x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array:
+    low, high = (-np.inf, np.inf) if x.is_float else (False, True) if x.dtype == bool else x.limits
+    values = function.reduce(x.data, axes, keepdims=True, initial=low if function is np.maximum else high)
+    return carried(x.holding(np.asarray(values)), out, rule)
+
+
+def _family(node: Node) -> str:
+    kind = node.attributes["kind"]
+    return str(kind) if kind in ("sum", "mean", "prod") else "select"
+
+
+@operator(_reduced_shape, family=_family)
+def reduce(x: Tensor, axes: Tensor, *, out: Tensor, rule: Rule, kind: Kind, keep_dims: bool = False) -> Array:
+    """Axes may be negative or repeated. With none, nothing is reduced."""
+    gone = reduced_axes(x, axes)
+    if kind in ("sum", "mean"):
+        sums = dequantize(x).sum(gone, keepdims=True) if x.is_float else x.data.sum(gone, np.int64, keepdims=True)
+        result = total_of(np.atleast_1d(sums), math.prod(x.shape[axis] for axis in gone), x, out, rule, kind)
+    elif kind in ("max", "min"):
+        result = _extreme(np.maximum if kind == "max" else np.minimum, x, gone, out, rule)
+    elif kind in ("all", "any"):
+        result = np.asarray((np.all if kind == "all" else np.any)(dequantize(x), gone), out.dtype)
+    elif rule.in_fixed_point and are_narrow(x, out) and x.size:
+        result = _quantized_product(x, gone, out, rule)
+    else:
+        result = quantize(np.atleast_1d(dequantize(x).prod(gone)), out, rule=rule)
+    return result.reshape(_reduced_shape(x, axes, keep_dims=keep_dims))
+
+
+def _one_axis(x: Tensor, axis: Tensor) -> int:
+    require(x.rank >= 1, "a scalar has no axis")
+    require(axis.size == 1, f"it is given {axis.size} axes, where it takes one")
+    return reduced_axes(x, axis)[0]
+
+
+def _index_shape(x: Tensor, axis: Tensor, *, out: Tensor) -> Shape:
+    size = x.shape[_one_axis(x, axis)]
+    require(size > 0, "an empty axis has no greatest or least element")
+    require(out.is_float or size - 1 <= out.limits[1], f"{out.type_name} cannot hold indexes up to {size - 1}")
+    return _reduced_shape(x, axis, keep_dims=False)
+
+
+def _declare_index(name: str, extreme: np.ufunc) -> None:
+    @operator(_index_shape, name=name)
+    def definition(x: Tensor, axis: Tensor, *, out: Tensor) -> Array:
+        """The first of equal values wins. NaN loses to every number."""
+        along = _one_axis(x, axis)
+        return np.asarray((x.data == extreme.reduce(x.data, along, keepdims=True)).argmax(along), out.dtype)
+
+
+_declare_index("arg_max", np.fmax)
+_declare_index("arg_min", np.fmin)
+
+
+def _cumsum_shape(x: Tensor, axis: Tensor) -> Shape:
+    _one_axis(x, axis)
+    return x.shape
+
+
+@operator(_cumsum_shape, family="quantize")
+def cumsum(
+    x: Tensor, axis: Tensor, *, out: Tensor, rule: Rule, exclusive: bool = False, reverse: bool = False
+) -> Array:
+    """Running sums, from the far end if `reverse`, and without each element itself if `exclusive`."""
+    along, direction = _one_axis(x, axis), -1 if reverse else 1
+    values = np.moveaxis(dequantize(x), along, 0)[::direction]
+    sums = np.cumsum(values, 0)
+    if exclusive:
+        sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]])
+    return quantize(np.moveaxis(sums[::direction], 0, along), out, rule=rule)

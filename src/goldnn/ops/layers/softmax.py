@@ -1,0 +1,203 @@
+"""Softmax and its logarithm.
+
+The integer forms take three steps, each elementwise, with a row's maximum and a row's sum between them:
+the `exponentials` of the differences from the maximum, the `reciprocal` of the sum of their `summands`, and the
+`probabilities` that the two give together.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Formula, Rescale, Rule, round_away, transcendental
+from goldnn.arithmetic.fixed_point import (
+    bit_length,
+    clip_to,
+    high_product,
+    shift_away,
+    shift_up,
+    split_multiplier,
+    with_length,
+)
+from goldnn.arithmetic.lookup import look_up
+from goldnn.arithmetic.roundings import ONE_STEP
+from goldnn.arithmetic.tables import interpolate, interpolation_table
+from goldnn.graph import Tensor
+from goldnn.ops.checks import along_axis
+from goldnn.ops.elementwise.pointwise import are_symmetric_int16, elementary
+from goldnn.ops.registry import operator
+from goldnn.ops.values import are_narrow, dequantize, quantize, saturate
+
+
+@dataclass(frozen=True)
+class Softmax8:
+    """For 8-bit inputs. Differences are in Q5, exponentials in Q0 and their sum in Q12."""
+
+    gain: float
+    """The real value of one step, times beta."""
+    out: Tensor
+    rule: Rule
+
+    @property
+    def multiplier(self) -> tuple[Array, Array]:
+        limit = 2**30 - 1 if self.rule.method == ONE_STEP else 2**31 - 1
+        return split_multiplier(min(self.gain * 2**26, limit))
+
+    @property
+    def radius(self) -> int:
+        """Larger differences might not fit in Q5, and count as minus infinity."""
+        return (31 << 26) >> int(self.multiplier[1])
+
+    def arguments(self, differences: Array) -> Array:
+        return Rescale.exactly(*self.multiplier, self.rule)(np.maximum(differences, -self.radius))
+
+    def exponentials(self, differences: Array) -> Array:
+        steps = np.arange(256)
+        table = transcendental.exp_of_negative(self.arguments(-steps), 5) * (steps <= self.radius)
+        return look_up(-differences, table)
+
+    def summands(self, exponentials: Array) -> Array:
+        return shift_up(exponentials, 12)
+
+    def reciprocal(self, sums: Array) -> tuple[Array, Array]:
+        """A factor, and the right shift that takes its product with an exponential to the result's steps."""
+        mantissa, exponent = transcendental.reciprocal(sums)
+        return mantissa, 12 - 8 * self.out.dtype.itemsize - exponent
+
+    def probabilities(self, exponentials: Array, factor: Array, shift: Array) -> Array:
+        return saturate(shift_away(high_product(exponentials, factor), shift) + self.out.limits[0], self.out)
+
+
+@cache
+def _tables16(precision: type[np.floating]) -> tuple[Array, Array]:
+    """exp on [-10, 0] and 1 / (1 + x) on [0, 1], in units of 2^-15."""
+    result_scale = precision(2) / 65535
+    return (
+        interpolation_table(
+            lambda v: np.exp(v.astype(np.float64)).astype(precision), precision(10) / 65535, 32767, result_scale
+        ),
+        interpolation_table(lambda v: 1 / (1 + v), precision(1) / 65535, -32768, result_scale),
+    )
+
+
+@dataclass(frozen=True)
+class Softmax16:
+    """For int16 inputs and results, by two interpolated tables."""
+
+    gain: float
+    out: Tensor
+    rule: Rule
+
+    @property
+    def _tables(self) -> tuple[Array, Array]:
+        return _tables16(np.float32 if self.rule.float32_tables else np.float64)
+
+    def exponentials(self, differences: Array) -> Array:
+        scaled = Rescale.by(self.gain / (10 / 65535), self.rule)(differences, 32767)
+        return interpolate(self._tables[0], clip_to(scaled, 15))
+
+    def summands(self, exponentials: Array) -> Array:
+        return exponentials
+
+    def reciprocal(self, sums: Array) -> tuple[Array, Array]:
+        length = bit_length(sums)
+        # The sum's leading bits, as 1 + x, with x spread over the range of int16.
+        leading = shift_up(with_length(sums, length, 31), 14)
+        return interpolate(self._tables[1], clip_to(leading - 2**16 - 2**15, 15)), length - 1
+
+    def probabilities(self, exponentials: Array, factor: Array, shift: Array) -> Array:
+        return saturate(shift_up(exponentials * factor, shift), self.out)
+
+
+@dataclass(frozen=True)
+class SoftmaxByTable:
+    """For 8-bit inputs under a float rounding. The exponentials are in Q30, so that their sum is exact in any order."""
+
+    gain: float
+    out: Tensor
+    rule: Rule
+
+    def exponentials(self, differences: Array) -> Array:
+        return look_up(-differences, np.rint(np.exp(-self.gain * np.arange(256)) * 2**30).astype(np.int32))
+
+    def summands(self, exponentials: Array) -> Array:
+        return exponentials
+
+    def reciprocal(self, sums: Array) -> tuple[Array, Array]:
+        return 1 / sums.astype(np.float32), np.array(0)
+
+    def probabilities(self, exponentials: Array, factor: Array, _: Array) -> Array:
+        return quantize(exponentials.astype(np.float32) * factor, self.out, rule=self.rule)
+
+
+def integer_softmax(x: Tensor, out: Tensor, rule: Rule, beta: float) -> Softmax8 | Softmax16 | SoftmaxByTable | None:
+    """The integer form that applies, if any. The fixed-point ones assume the result's usual quantization."""
+    if rule.in_float and are_narrow(x, out) and x.dtype.itemsize == 1 and beta >= 0:
+        return SoftmaxByTable(x.scale * beta, out, rule)
+    if not (rule.in_fixed_point and are_narrow(x, out)) or not (x.element.fills_dtype and out.element.fills_dtype):
+        return None
+    if are_symmetric_int16(x, out) and math.isclose(out.scale, 2**-15, rel_tol=1e-3) and beta > 0:
+        return Softmax16(float(rule.multiplier(x.scale, np.float32(beta), over=1)), out, rule)
+    gain = x.scale * float(np.float32(beta))
+    # The reference checks that quantization only from int8 to int8, and elsewhere ignores it.
+    fits = out.dtype != np.int8 or (out.zero_point == -128 and math.isclose(out.scale, 2**-8, rel_tol=1e-3))
+    return Softmax8(gain, out, rule) if x.dtype.itemsize == 1 and fits and gain * 2**26 > 1 else None
+
+
+def _differences(x: Tensor, axis: int) -> Array:
+    differences: Array = x.data.astype(np.int64) - x.data.max(axis, keepdims=True, initial=x.limits[0])
+    return differences
+
+
+def _real_arguments(x: Tensor, rule: Rule, beta: float, axis: int) -> Array:
+    """beta * x, less its greatest value in the row, so that no exponential overflows."""
+    values = dequantize(x) if x.dtype == np.float64 else dequantize(x).astype(rule.float_rounding.precision, copy=False)
+    if beta < 0:
+        values = -values
+    arguments: Array = (values - values.max(axis, keepdims=True, initial=-np.inf)) * abs(beta)
+    return arguments
+
+
+def _by_float_table(x: Tensor, out: Tensor, beta: float, axis: int) -> Array:
+    """LiteRT's optimized form: float32 exponentials, added one after another."""
+    exponentials = elementary(np.exp)(np.float32(x.scale) * np.float32(beta) * _differences(x, axis).astype(np.float32))
+    sums = np.take(np.cumsum(exponentials, axis), [-1], axis)
+    steps = exponentials * (1 / (sums * np.float32(out.scale)))
+    return saturate(np.floor(steps + 0.5) if out.dtype == np.uint8 else round_away(steps) + out.zero_point, out)
+
+
+@operator(along_axis, family="softmax")
+def softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> Array:
+    if form := integer_softmax(x, out, rule, beta):
+        exponentials = form.exponentials(_differences(x, axis))
+        sums = form.summands(exponentials).sum(axis, keepdims=True, dtype=np.int64)
+        return form.probabilities(exponentials, *form.reciprocal(sums))
+    if rule.method is Formula.FLOAT_TABLE and are_narrow(x, out) and x.size and beta > 0:
+        return _by_float_table(x, out, beta, axis)
+    exponentials = elementary(np.exp)(_real_arguments(x, rule, beta, axis))
+    return quantize(exponentials / exponentials.sum(axis, keepdims=True), out, rule=rule)
+
+
+def _integer_log_softmax(form: Softmax8, differences: Array, axis: int) -> Array:
+    """Results are in sixteenths below the greatest stored value, which stands for 0."""
+    sums = form.summands(form.exponentials(differences)).sum(axis, keepdims=True)
+    logarithms = transcendental.logarithm(sums, 12, 5)
+    low, high = form.out.limits
+    steps = shift_away(form.arguments(differences) - logarithms, 22) + high
+    # The reference also gives `low` where the subtraction would leave Q5, judging that by a rounded bound.
+    mantissa, exponent = form.multiplier
+    bound = Rescale.by(2.0 ** (31 - exponent) / mantissa, form.rule)(logarithms - 2**31)
+    return saturate(np.where(differences > np.maximum(bound, -form.radius - 1), steps, low), form.out)
+
+
+@operator(along_axis, family="log_softmax")
+def log_softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> Array:
+    if rule.in_fixed_point and are_narrow(x, out) and x.dtype.itemsize == out.dtype.itemsize == 1:
+        form = Softmax8(x.scale * beta, out, rule)
+        if (out.scale, out.zero_point) == (1 / 16, out.limits[1]) and form.gain * 2**26 > 1:
+            return _integer_log_softmax(form, _differences(x, axis), axis)
+    arguments = _real_arguments(x, rule, beta, axis)
+    sums = elementary(np.exp)(arguments).sum(axis, keepdims=True)
+    return quantize(arguments - elementary(np.log)(sums), out, rule=rule)

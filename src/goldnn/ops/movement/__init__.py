@@ -1,0 +1,1 @@
+"""Operators that copy elements, and compute none."""

@@ -1,0 +1,1 @@
+"""Hashes, random draws and Fourier transforms."""
