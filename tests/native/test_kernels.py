@@ -7,7 +7,7 @@ from native_layers import HOST_TARGETS, KINDS, Layers, assert_equals_definition,
 from goldnn.arithmetic import PROFILES, Profile
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.native.code import assembly
-from goldnn.native.partition import partition
+from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.targets import TARGETS, Target
 from goldnn.native.targets.x86 import Avx512Vnni, AvxVnni

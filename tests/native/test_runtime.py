@@ -16,8 +16,8 @@ from native_layers import KINDS, Layers, assert_equals_definition, compiled, lay
 import goldnn
 from goldnn.native import code
 from goldnn.native.runtime.driver import Row
-from goldnn.native.runtime.pace import Pace
 from goldnn.native.runtime.pool import POOL
+from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import host_target
 
 
@@ -36,7 +36,7 @@ def network():
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("threads", [2, 5])
 def test_any_number_of_threads_gives_the_same_bytes(kind, threads, monkeypatch):
-    monkeypatch.setattr("goldnn.native.runtime.stretch.CYCLES_PER_MEETING", 1e-9)
+    monkeypatch.setattr("goldnn.native.runtime.partition.CYCLES_PER_MEETING", 1e-9)
     monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 0)
     for seed in range(3):
         graph, inputs = layer(kind, seed)
@@ -151,7 +151,7 @@ def test_an_unknown_or_foreign_target_is_refused(monkeypatch):
 
 
 def test_the_number_of_threads_follows_what_is_quickest():
-    pace = Pace(4)
+    pace = ThreadTuner(4)
 
     def spend(seconds, runs):
         used = []
@@ -178,5 +178,5 @@ def test_no_thread_needs_another_between_meetings(kind, threads, monkeypatch):
             parts = [
                 phase[:, [*range(Row.BOUNDS), Row.BOUNDS + n, Row.BOUNDS + n + 1]] for phase in phases for n in order
             ]
-            run = stretch.runner(np.ascontiguousarray(np.concatenate(parts)), Pace(1))
+            run = stretch.runner(np.ascontiguousarray(np.concatenate(parts)), ThreadTuner(1))
             assert_equals_definition(graph, inputs, run(*inputs))

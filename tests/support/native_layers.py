@@ -4,7 +4,7 @@ import numpy as np
 
 from goldnn import Profile, Session
 from goldnn.graph import Builder, Graph, Quantization, Tensor
-from goldnn.native.partition import partition
+from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.targets import TARGETS, runs_here

@@ -8,7 +8,7 @@ from goldnn.native.code import object_file
 from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT, Image
-from goldnn.native.partition import partition
+from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.targets import Target
 

@@ -10,10 +10,10 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
+from goldnn.native.barriers import meetings
 from goldnn.native.kernels import SLOT_SHIFT, Kernel
 from goldnn.native.layout import LINE
-from goldnn.native.meetings import meetings
-from goldnn.native.plan import Address, Buffer, Plan, Step
+from goldnn.native.plan import Address, Buffer, KernelPlan, Step
 from goldnn.sizes import round_up
 
 CONSTANTS_SLOT, ARENA_SLOT, FIRST_CALLER_SLOT = range(3)
@@ -34,7 +34,7 @@ def _outermost(buffer: Buffer) -> Address:
     return Address(buffer, offset)
 
 
-def _live_steps(plan: Plan) -> list[Step]:
+def _live_steps(plan: KernelPlan) -> list[Step]:
     needed, live = set(plan.outputs.values()), []
     for step in reversed(plan.steps):
         buffers = {name: _outermost(buffer).buffer for name, buffer in step.buffers.items()}
@@ -108,7 +108,7 @@ class Image:
     arena_bytes: int
 
 
-def lay_out(plan: Plan) -> Image:
+def lay_out(plan: KernelPlan) -> Image:
     steps = _live_steps(plan)
     lifetimes: defaultdict[str, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
     for position, step in enumerate(steps):

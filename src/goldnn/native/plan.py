@@ -64,7 +64,7 @@ class Step:
         return {name: x.buffer if isinstance(x, Address) else x for name, x in addresses if not isinstance(x, int)}
 
 
-class Plan:
+class KernelPlan:
     def __init__(self, target: Target, threads: int, consumers: Mapping[Tensor, list[Node]]) -> None:
         self.target, self.threads, self.consumers = target, threads, consumers
         self.steps: list[Step] = []
@@ -140,7 +140,7 @@ class Plan:
         ordered = {name: arguments[name] for name in kernel.arguments}
         self.steps.append(Step(kernel, ordered, units, float(cycles), multiply_adds, self.node))
 
-    def note_territory(self, placed: Placed, units: Array, starts: Array, lengths: Array | int) -> None:
+    def note_ownership(self, placed: Placed, units: Array, starts: Array, lengths: Array | int) -> None:
         """Record it if the last step's threads keep to their own pixels of a tensor.
 
         Each of `units` touches only `lengths` elements from `starts`, which count from the beginning of a plane.

@@ -14,7 +14,7 @@ from goldnn.graph import Graph, Node, Tensor
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
 from goldnn.native.memory import Call, Image, aligned_bytes
-from goldnn.native.partition import Partition, partition
+from goldnn.native.partitioning import Partitioning, partition
 from goldnn.native.rewrites import originals, rewrite
 from goldnn.native.targets import FLOATS, Target, triple_of
 
@@ -63,7 +63,7 @@ def _all_tensors(graph: Graph) -> Sequence[Tensor]:
     return [*graph.tensors, *(tensor for node in _all_nodes(graph) for tensor in node.outputs)]
 
 
-def _dump(parts: Partition) -> bytes:
+def _dump(parts: Partitioning) -> bytes:
     """A line of JSON, then each image's constants. Tensors and nodes go by their positions in the graph."""
     nodes: dict[Node | None, int | None] = {None: None, **{node: n for n, node in enumerate(_all_nodes(parts.graph))}}
     tensors = {tensor: n for n, tensor in enumerate(_all_tensors(parts.graph))}
@@ -84,13 +84,13 @@ def _dump(parts: Partition) -> bytes:
     return b"".join([header, b"\n", *(image.constants.data for image in images)])
 
 
-def _restore(content: memoryview, graph: Graph, target: Target) -> Partition:
+def _restore(content: memoryview, graph: Graph, target: Target) -> Partitioning:
     data = np.frombuffer(content, np.uint8)
     end = int(np.argmax(data == ord("\n")))
     (listed, records), data = json.loads(bytes(content[:end])), data[end + 1 :]
     dots: dict[Any, Any] = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
     kernels = [Kernel(name, text, tuple(arguments), dots.get(dot)) for name, text, arguments, dot in listed]
-    nodes, tensors, parts = _all_nodes(graph), _all_tensors(graph), Partition(graph, target, [], {})
+    nodes, tensors, parts = _all_nodes(graph), _all_tensors(graph), Partitioning(graph, target, [], {})
     for record in records:
         if "node" in record:
             parts.parts.append(nodes[record["node"]])
@@ -105,7 +105,7 @@ def _restore(content: memoryview, graph: Graph, target: Target) -> Partition:
     return parts
 
 
-def cached_partition(graph: Graph, target: Target, threads: int) -> Partition:
+def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning:
     """`graph` must be bound and specialized."""
     rewritten = rewrite(graph)
     if len(rewritten.nodes) < MIN_NODES:

@@ -15,7 +15,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Shape
 from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.targets import Dot, Target
 
 
@@ -87,7 +87,7 @@ class Depthwise:
     """Weights too large for their type are sums of this many."""
     masked: tuple[int, ...]
     """The starts of the strips that may hang over the side of the image."""
-    stage: Stage
+    stage: EpilogueSpec
 
     @property
     def weight_vectors(self) -> int:
@@ -102,7 +102,7 @@ def depthwise_kernel(d: Depthwise) -> Kernel:
     A row of `tiles` has the offsets of a tile's input, results and masks, and the image row of its corner.
     """
     k, t, dot, lanes = KernelBuilder(), d.tiling, d.dot, d.target.lanes
-    output, width = Output(k, d.stage, d.target), lanes * dot.depth
+    output, width = EpilogueEmitter(k, d.stage, d.target), lanes * dot.depth
     tiles, masks, blank_row = k.address("tiles"), k.address("masks"), k.address("blank_row")
     src_pitch, dst_pitch, height = k.number("src_pitch"), k.number("dst_pitch"), k.number("height").astype(np.uint64)
     blank, limits = blank_row.load(dot.inputs, width), output.limits()

@@ -13,7 +13,7 @@ import numpy as np
 
 from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.targets import Dot, Target
 
 ABSENT = np.float32(-0.0)
@@ -38,7 +38,7 @@ class Gemm:
     """The same for results, in pixels: more than 1 in a phase of a transposed convolution."""
     block: int
     """Channels in a block of the results: a vector's lanes or, if there are no more channels, half of them."""
-    stage: Stage
+    stage: EpilogueSpec
     prefetches: bool = False
     """While a unit's tiles share its weights, the next ones are fetched, `fetch_step` bytes with every step."""
     masks: bool = False
@@ -61,7 +61,7 @@ def gemm_kernel(g: Gemm) -> Kernel:
     A row of `tiles` has the offsets of a tile's input and results.
     """
     k, lanes = KernelBuilder(), g.target.lanes
-    output, table_bytes = Output(k, g.stage, g.target), g.stage.table_bytes(lanes)
+    output, table_bytes = EpilogueEmitter(k, g.stage, g.target), g.stage.table_bytes(lanes)
     with k.loop(k.first, k.stop) as unit:
         first_tile, stop_tile, first_step, stop_step, table_offset, block_offset = k.address("units").row(unit.index, 6)
         tables, dst = k.address("tables") + table_offset, k.address("dst") + block_offset

@@ -16,7 +16,7 @@ import numpy as np
 
 from goldnn.native.ir import Pointer, Value
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.targets import Target
 
 
@@ -59,9 +59,14 @@ def input_kernel(dtype: np.dtype[Any], lanes: int) -> Kernel:
 
 
 @lru_cache(64)
-def output_kernel(target: Target, stage: Stage, sums: np.dtype[Any]) -> Kernel:
+def output_kernel(target: Target, stage: EpilogueSpec, sums: np.dtype[Any]) -> Kernel:
     k, size = KernelBuilder(), target.lanes * sums.itemsize
-    output, tiles, pitch, spacing = Output(k, stage, target), k.address("tiles"), k.number("pitch"), k.number("spacing")
+    output, tiles, pitch, spacing = (
+        EpilogueEmitter(k, stage, target),
+        k.address("tiles"),
+        k.number("pitch"),
+        k.number("spacing"),
+    )
 
     def store(totals: Sequence[Value], corner: Pointer, parameters: dict[str, Value], limits: list[Value]) -> None:
         step = min(output.group, 2)

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from goldnn.graph import Node
 from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, softmax
-from goldnn.native.plan import Plan
+from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS, blaming
 from goldnn.passes.matching import decline_unless
 
 MAX_ELEMENTS = 2**27
 
-LOWERINGS: dict[str, Callable[[Plan, Node], None]] = {
+LOWERINGS: dict[str, Callable[[KernelPlan, Node], None]] = {
     "conv": contraction.conv,
     "dense": matmul.dense,
     "transpose_conv": contraction.transpose_conv,
@@ -34,7 +34,7 @@ LOWERINGS: dict[str, Callable[[Plan, Node], None]] = {
 }
 
 
-def _lowering_for(node: Node) -> Callable[[Plan, Node], None]:
+def _lowering_for(node: Node) -> Callable[[KernelPlan, Node], None]:
     if node.op in LOWERINGS:
         return LOWERINGS[node.op]
     if OPERATORS[node.op].elementwise:
@@ -43,7 +43,7 @@ def _lowering_for(node: Node) -> Callable[[Plan, Node], None]:
     return movement.move
 
 
-def lower(plan: Plan, node: Node) -> None:
+def lower(plan: KernelPlan, node: Node) -> None:
     decline_unless(node.proven, "its shapes depend on data")
     sizes = [tensor.size for tensor in (*node.outputs, *node.operands) if tensor.size or tensor.value is None]
     decline_unless(min(sizes) > 0, "a tensor is empty")

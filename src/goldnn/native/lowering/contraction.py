@@ -13,9 +13,9 @@ from goldnn.native.kernels.gemm import ABSENT
 from goldnn.native.layout import Layout
 from goldnn.native.lowering import winograd
 from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
-from goldnn.native.lowering.gemm import Product, Rows
+from goldnn.native.lowering.gemm import PixelRows, Product
 from goldnn.native.lowering.layer import Layer, analyze
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window, transposed_geometry
 from goldnn.ops.window import Pads, Window
@@ -29,7 +29,7 @@ def _grid(shape: Shape, counts: Shape, steps: Shape, starts: Shape | None = None
     return positions.reshape(-1)
 
 
-def input_layout(plan: Plan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
+def input_layout(plan: KernelPlan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
     """The kernel reads any blocking. Keep the one that `x` has, unless it would leave the dot products half empty."""
     found = plan.find(x).layout
     if found.in_order or found.channels != shape[-1]:
@@ -44,7 +44,7 @@ def _border(shape: Shape, pads: Pads) -> tuple[Shape, Array, Array]:
     return (*is_inside.shape, shape[-1]), np.flatnonzero(is_inside), np.flatnonzero(~is_inside)
 
 
-def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = False) -> Placed:
+def _padded(plan: KernelPlan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = False) -> Placed:
     """`x` with a border of real zeros, which costs little beside a window's multiplications."""
     shape, inside, border = _border(x.shape, pads)
     layout = Layout.blocked(shape, layer.input, plan.target.lanes) if blocked else input_layout(plan, x, shape, layer)
@@ -59,7 +59,7 @@ def _padded(plan: Plan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = Fal
 
 
 @contextmanager
-def _result_for_next_window(plan: Plan, out: Tensor, layer: Layer) -> Iterator[tuple[Placed, Array]]:
+def _result_for_next_window(plan: KernelPlan, out: Tensor, layer: Layer) -> Iterator[tuple[Placed, Array]]:
     """A place for the result, and each pixel's number there. It has a border already if its only reader needs one."""
     plain, pads = result_of(plan, out, layer), None
     match plan.consumers.get(out):
@@ -76,17 +76,17 @@ def _result_for_next_window(plan: Plan, out: Tensor, layer: Layer) -> Iterator[t
     copy_pixels(plan, plain, padded, np.arange(len(inside)), inside)  # dropped, unless something else needs it
 
 
-def block_for(plan: Plan, tensor: Tensor) -> int:
+def block_for(plan: KernelPlan, tensor: Tensor) -> int:
     """A vector's lanes, or half of them where two pixels of a wide enough image fit in one vector."""
     half = plan.target.lanes // 2
     return half if tensor.shape[-1] <= half and tensor.rank == 4 and tensor.shape[2] >= 8 else plan.target.lanes
 
 
-def result_of(plan: Plan, out: Tensor, layer: Layer) -> Placed:
-    return plan.allocate(Layout.blocked(out.shape, layer.finish.encoding, block_for(plan, out)), out)
+def result_of(plan: KernelPlan, out: Tensor, layer: Layer) -> Placed:
+    return plan.allocate(Layout.blocked(out.shape, layer.epilogue.encoding, block_for(plan, out)), out)
 
 
-def slide(plan: Plan, node: Node, layer: Layer) -> None:
+def slide(plan: KernelPlan, node: Node, layer: Layer) -> None:
     """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
     window, x = call(conv_window, node, node.inputs[:2]), node.operands[0]
     transforms = winograd.suits(plan, layer, window, x.shape[0], x.shape[-1])
@@ -96,7 +96,7 @@ def slide(plan: Plan, node: Node, layer: Layer) -> None:
     if transforms:
         winograd.add_winograd(plan, layer, src, result_of(plan, out, layer))
     elif size == out.shape[:-1] and max(window.stride) == 1:
-        product = Product(plan, layer, src, result_of(plan, out, layer), Rows.single(math.prod(size)))
+        product = Product(plan, layer, src, result_of(plan, out, layer), PixelRows.single(math.prod(size)))
         product.add(layer.weights.reshape(layer.channels, 1, 1, -1), taps)
     else:
         if x.rank == 4 and any(window.pads[0]) and layer.stored_zero == 0:
@@ -104,7 +104,7 @@ def slide(plan: Plan, node: Node, layer: Layer) -> None:
             taps, sections = taps.reshape(window.kernel), np.tile(_rows_inside(window), (size[0], 1))
         inputs = _grid(size, (size[0], *window.output[:-1], 1), (1, *window.stride))
         with _result_for_next_window(plan, out, layer) as (dst, pixels):
-            rows = Rows(inputs, pixels[::width], width, window.stride[-1], sections=sections)
+            rows = PixelRows(inputs, pixels[::width], width, window.stride[-1], sections=sections)
             Product(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
 
 
@@ -116,11 +116,11 @@ def _rows_inside(window: Window) -> Array:
     return np.stack([first, stop], axis=1)
 
 
-def conv(plan: Plan, node: Node) -> None:
+def conv(plan: KernelPlan, node: Node) -> None:
     slide(plan, node, analyze(plan.target, node))
 
 
-def transpose_conv(plan: Plan, node: Node) -> None:
+def transpose_conv(plan: KernelPlan, node: Node) -> None:
     """The results at each remainder modulo the stride are an ordinary convolution with every stride-th tap."""
     layer, (x, weights, _, shape) = analyze(plan.target, node), [*node.inputs, None, None][:4]
     assert x is not None and weights is not None
@@ -140,5 +140,5 @@ def transpose_conv(plan: Plan, node: Node) -> None:
             own, taps = np.full((layer.channels, own.shape[-1]), ABSENT, own.dtype), np.zeros(1, np.int64)
         row_counts = (full[0], *counts[:-1], 1)
         inputs = _grid(padded, row_counts, (1,) * len(full), corner)
-        rows = Rows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])
+        rows = PixelRows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])
         Product(plan, layer, src, dst, rows).add(own.reshape(len(own), 1, len(taps), -1), taps[None])

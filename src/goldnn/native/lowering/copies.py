@@ -12,7 +12,7 @@ from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.runs import Runs, add_runs
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import KernelPlan, Placed
 
 
 @lru_cache(256)
@@ -25,7 +25,7 @@ def _copy_kernel(source: Source, result: Encoding, width: Width) -> Kernel:
     return runs_kernel("fill" if source.repeats else "copy", lambda _: recode, [source], result.dtype, width)
 
 
-def copy_runs(plan: Plan, dst: Placed, src: Placed, runs: Runs, repeats: bool = False) -> None:
+def copy_runs(plan: KernelPlan, dst: Placed, src: Placed, runs: Runs, repeats: bool = False) -> None:
     old, new = src.layout.encoding, dst.layout.encoding
     change = Encoding(new.dtype, new.offset - old.offset)
     if old.dtype.itemsize == new.dtype.itemsize and not change.offset:
@@ -34,23 +34,23 @@ def copy_runs(plan: Plan, dst: Placed, src: Placed, runs: Runs, repeats: bool = 
     add_runs(plan, kernel, 4 * plan.target.lanes // dst.layout.itemsize, runs, [dst, src], [repeats])
 
 
-def copy_elements(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
+def copy_elements(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
     """dst[to] = src[from_], for flat arrays of positions."""
     repeats = to.size > 1 and from_[0] == from_[1]
     copy_runs(plan, dst, src, Runs.along([to, from_], [False, repeats]), bool(repeats))
 
 
-def _single(plan: Plan, value: Array, encoding: Encoding) -> Placed:
+def _single(plan: KernelPlan, value: Array, encoding: Encoding) -> Placed:
     layout = Layout.plain((), encoding)
     return Placed(plan.constant(layout.arrange(value)), layout)
 
 
-def fill(plan: Plan, dst: Placed, to: Array, value: Array) -> None:
+def fill(plan: KernelPlan, dst: Placed, to: Array, value: Array) -> None:
     if to.size:
         copy_elements(plan, dst, _single(plan, value, dst.layout.encoding), to, np.zeros_like(to))
 
 
-def copy_pixels(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
+def copy_pixels(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
     """Copy whole pixels, listed by their numbers, between layouts with the same channels."""
     a, b = dst.layout, src.layout
     if a.block == b.block:  # neighbouring pixels make one run in each block, unused lanes included
@@ -67,7 +67,7 @@ def copy_pixels(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -
     copy_runs(plan, dst, src, Runs(starts[:, order], lengths[order]))
 
 
-def fill_pixels(plan: Plan, dst: Placed, pixels: Array, value: Array) -> None:
+def fill_pixels(plan: KernelPlan, dst: Placed, pixels: Array, value: Array) -> None:
     layout, (starts, lengths) = dst.layout, Runs.along([pixels], [False])
     starts = np.add.outer(np.arange(layout.blocks) * layout.plane, starts[0] * layout.block).reshape(-1)
     runs = Runs(np.array([starts, 0 * starts]), np.tile(lengths * layout.block, layout.blocks))
@@ -78,7 +78,7 @@ def same_positions(a: Layout, b: Layout) -> bool:
     return (a.in_order and b.in_order) or (a.channels, a.block, a.plane) == (b.channels, b.block, b.plane)
 
 
-def relaid(plan: Plan, src: Placed, layout: Layout) -> Placed:
+def relaid(plan: KernelPlan, src: Placed, layout: Layout) -> Placed:
     """A copy in the arena, in another layout of the same shape."""
     dst = plan.allocate(layout)
     if same_positions(layout, src.layout):
@@ -88,7 +88,7 @@ def relaid(plan: Plan, src: Placed, layout: Layout) -> Placed:
     return dst
 
 
-def in_layout(plan: Plan, tensor: Tensor, layout: Layout) -> Placed:
+def in_layout(plan: KernelPlan, tensor: Tensor, layout: Layout) -> Placed:
     """The tensor in the arena, in a layout whose shape may be any of the same size. It is copied only if it must be."""
     buffer, found = plan.copies.get((tensor, layout)) or plan.find(tensor)
     if found.channels != layout.channels and not found.in_order:
@@ -100,7 +100,7 @@ def in_layout(plan: Plan, tensor: Tensor, layout: Layout) -> Placed:
     return plan.copies.setdefault((tensor, layout), Placed(buffer, layout))
 
 
-def deliver(plan: Plan, tensor: Tensor) -> None:
+def deliver(plan: KernelPlan, tensor: Tensor) -> None:
     """Make the tensor an output of the stretch. Where it is safe, its kernel writes straight to the caller's array."""
     placed, wanted = plan.find(tensor), Layout.plain(tensor.shape, Encoding(tensor.dtype))
     buffer, layout = placed

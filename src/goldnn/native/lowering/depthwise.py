@@ -14,7 +14,7 @@ from goldnn.native.lowering.contraction import result_of, slide
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.lowering.tiles import chunks, covering, tile_units
-from goldnn.native.plan import Plan
+from goldnn.native.plan import KernelPlan
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.window import Window
@@ -66,7 +66,7 @@ def _pack(layer: Layer, t: Tiling, lanes: int) -> Array:
     return np.tile(terms.transpose(1, 3, 4, 5, 0, 2, 6), (t.pixels, 1))
 
 
-def depthwise_conv(plan: Plan, node: Node) -> None:
+def depthwise_conv(plan: KernelPlan, node: Node) -> None:
     x, out, target, lanes = node.operands[0], node.outputs[0], plan.target, plan.target.lanes
     layer, window = analyze(target, node, channel_axis=-1), call(conv_window, node, node.inputs[:2])
     layer = replace(layer, weights=layer.weights.reshape(out.shape[-1], *window.kernel, 1))
@@ -120,7 +120,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
         blocks = np.flatnonzero(term_counts == terms)
         weights = packed[blocks, :, :, :, :terms]
         kernel = Depthwise(
-            target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.finish.stage
+            target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.epilogue.stage
         )
         vectors = len(blocks) * tile_count * t.rows * t.columns
         plan.add(
@@ -137,7 +137,7 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
                 first_tiles,
                 stop_tiles,
                 np.arange(len(blocks)) * weights[0].nbytes,
-                blocks * layer.finish.stage.table_bytes(lanes),
+                blocks * layer.epilogue.stage.table_bytes(lanes),
                 blocks * src.layout.plane_bytes,
                 blocks * dst.layout.plane_bytes,
             ),
@@ -146,8 +146,8 @@ def depthwise_conv(plan: Plan, node: Node) -> None:
             blank_row=plan.constant(np.full(t.reach * lanes, layer.input.encode(layer.blank))),
             weights=plan.constant(weights),
             tables=tables,
-            limits=plan.constant(layer.finish.limits),
+            limits=plan.constant(layer.epilogue.limits),
         )
         units = tile_units(np.append(first_tiles, tile_count), len(blocks))
-        plan.note_territory(dst, units, corners.reshape(-1, 1), ((t.rows - 1) * out_width + t.width) * block)
+        plan.note_ownership(dst, units, corners.reshape(-1, 1), ((t.rows - 1) * out_width + t.width) * block)
     return None

@@ -16,7 +16,7 @@ from goldnn.native.lowering.copies import same_positions
 from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
 from goldnn.native.lowering.shortcuts import affine, every_value, product, table
 from goldnn.native.lowering.tracing import compute
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.groups import is_byte, originals, variables
 from goldnn.ops import contraction_of
 from goldnn.passes.matching import decline_unless
@@ -24,7 +24,7 @@ from goldnn.passes.matching import decline_unless
 _ROW = 2**14
 
 
-def _result_layout(plan: Plan, out: Tensor, operands: Sequence[Tensor]) -> Layout:
+def _result_layout(plan: KernelPlan, out: Tensor, operands: Sequence[Tensor]) -> Layout:
     """Blocked like an operand, unless most lanes would be idle; in the dot product's encoding if that may help."""
     for_dot = Encoding.for_dot(out, plan.target)
     for layout in (plan.find(tensor).layout for tensor in operands if tensor.shape == out.shape):
@@ -34,7 +34,7 @@ def _result_layout(plan: Plan, out: Tensor, operands: Sequence[Tensor]) -> Layou
     return Layout.plain(out.shape, for_dot if feeds_dot else Encoding(out.dtype))
 
 
-def _place_operand(plan: Plan, tensor: Tensor, result: Layout) -> Placed:
+def _place_operand(plan: KernelPlan, tensor: Tensor, result: Layout) -> Placed:
     """A constant is laid out like the result, and repeated along a row of pixels, which makes the runs long."""
     if tensor.value is None:
         return plan.find(tensor)
@@ -77,7 +77,7 @@ def _formula_kernel(
     return runs_kernel(name, lambda _: formula, sources, result.dtype, width)
 
 
-def _relabelled(plan: Plan, group: Node, x: Tensor) -> Placed | None:
+def _relabelled(plan: KernelPlan, group: Node, x: Tensor) -> Placed | None:
     """The operand's own bytes, if the result only differs by an offset, as between int8 and uint8."""
     values, (buffer, layout) = every_value(x), plan.find(x)
     shifts = compute(group, {x: values}).astype(int) - values
@@ -88,7 +88,7 @@ def _relabelled(plan: Plan, group: Node, x: Tensor) -> Placed | None:
     )
 
 
-def elementwise(plan: Plan, group: Node) -> None:
+def elementwise(plan: KernelPlan, group: Node) -> None:
     target, out, operands = plan.target, group.outputs[0], variables(group)
     in_bytes = all(map(is_byte, (*operands, out)))
     if in_bytes and len(operands) == 1 and (same := _relabelled(plan, group, operands[0])):

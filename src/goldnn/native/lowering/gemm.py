@@ -12,7 +12,7 @@ from goldnn.native.layout import LINE, Encoding
 from goldnn.native.lowering.layer import Layer
 from goldnn.native.lowering.packing import Packed, clusters, pack, pack_on_every_run
 from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, chunks, covering, tile_units
-from goldnn.native.plan import Buffer, Placed, Plan
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 
 MIN_PRODUCTS_SAVED = 8000
@@ -20,7 +20,7 @@ MIN_PRODUCTS_SAVED = 8000
 
 
 @dataclass(frozen=True)
-class Rows:
+class PixelRows:
     """Rows of result pixels whose inputs are evenly spaced. Positions are in pixels."""
 
     inputs: Array
@@ -32,12 +32,12 @@ class Rows:
     """[row][first, stop]: the sections of the weights that each uses, if not all."""
 
     @staticmethod
-    def single(length: int) -> "Rows":
-        return Rows(np.zeros(1, np.int64), np.zeros(1, np.int64), length)
+    def single(length: int) -> "PixelRows":
+        return PixelRows(np.zeros(1, np.int64), np.zeros(1, np.int64), length)
 
     @staticmethod
-    def one_for_each_matrix(inputs: Array, results: Array, length: int) -> "Rows":
-        return Rows(inputs, results, length, sections=np.arange(len(inputs))[:, None] + [0, 1])
+    def one_for_each_matrix(inputs: Array, results: Array, length: int) -> "PixelRows":
+        return PixelRows(inputs, results, length, sections=np.arange(len(inputs))[:, None] + [0, 1])
 
 
 @lru_cache(1024)
@@ -60,11 +60,11 @@ def _best_tile(
 class Product:
     """One layer's matrix product, from `src` to `dst`."""
 
-    plan: Plan
+    plan: KernelPlan
     layer: Layer
     src: Placed
     dst: Placed
-    rows: Rows
+    rows: PixelRows
 
     def add(self, weights: Array, taps: Array) -> None:
         """Weights are [outputs, sections, taps, inputs per group].
@@ -109,7 +109,7 @@ class Product:
         _, pixels, vectors, split = min(choices)
         input_stride = rows.input_step * self.src.layout.pixel_bytes if pixels > 1 else 0
         return Gemm(
-            target, layer.dot, pixels, vectors, split, input_stride, rows.result_step, dst.block, layer.finish.stage
+            target, layer.dot, pixels, vectors, split, input_stride, rows.result_step, dst.block, layer.epilogue.stage
         )
 
     def _blocks(self, gemm: Gemm) -> Array:
@@ -140,7 +140,7 @@ class Product:
             most = min(most, tiles // threads if is_even else 1)
         return chunks(tiles, most, threads)[0].reshape(-1)
 
-    def _add_step(self, gemm: Gemm, packed: Packed, tables: Buffer, depth: int, rows: Rows) -> None:
+    def _add_step(self, gemm: Gemm, packed: Packed, tables: Buffer, depth: int, rows: PixelRows) -> None:
         plan, src, dst, blocks = self.plan, self.src.layout, self.dst.layout, self._blocks(gemm)
         columns, count = covering(rows.length, gemm.pixels), packed.counts.shape[1]
         sections = np.tile([0, count], (len(rows.inputs), 1)) if rows.sections is None else rows.sections
@@ -177,17 +177,17 @@ class Product:
                 edges[1:, None],
                 first_steps,
                 stop_steps,
-                blocks * self.layer.finish.stage.table_bytes(plan.target.lanes),
+                blocks * self.layer.epilogue.stage.table_bytes(plan.target.lanes),
                 blocks * dst.plane_bytes,
             ),
             tiles=plan.table(inputs * src.itemsize, results * dst.itemsize),
             steps=plan.table(packed.offsets * src.itemsize),
             weights=packed.rows,
             tables=tables,
-            limits=plan.constant(self.layer.finish.limits),
+            limits=plan.constant(self.layer.epilogue.limits),
         )
         if plan.threads > 1:
             units = tile_units(edges, len(blocks))
-            plan.note_territory(self.dst, units, results, ((gemm.pixels - 1) * rows.result_step + 1) * dst.block)
+            plan.note_ownership(self.dst, units, results, ((gemm.pixels - 1) * rows.result_step + 1) * dst.block)
             if (packed.offsets % src.plane).max() + gemm.dot.depth * gemm.split <= src.block:  # it reads no neighbours
-                plan.note_territory(self.src, units, inputs, ((gemm.pixels - 1) * rows.input_step + 1) * src.block)
+                plan.note_ownership(self.src, units, inputs, ((gemm.pixels - 1) * rows.input_step + 1) * src.block)

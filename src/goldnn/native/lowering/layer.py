@@ -7,9 +7,9 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding
+from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.requantize import Sums
-from goldnn.native.lowering.stages import Finish
-from goldnn.native.plan import Buffer, Plan
+from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import FLOATS, Dot, Target
 from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, centered, reach
@@ -27,16 +27,16 @@ class Layer:
     input: Encoding
     blank: Array
     """The input's value for a real zero."""
-    finish: Finish
+    epilogue: Epilogue
 
     @property
     def stored_zero(self) -> int:
         return int(self.blank) + self.input.offset
 
-    def tables(self, plan: Plan, weights: Array, block: int) -> Buffer:
+    def tables(self, plan: KernelPlan, weights: Array, block: int) -> Buffer:
         """The stage's table for each block of channels, when these of the weights are in use."""
         # Inputs are multiplied as they are stored, so the sums start without the zero point's share.
-        return self.finish.tables(plan, block, -self.stored_zero * _row_sums(weights) if self.stored_zero else 0)
+        return self.epilogue.tables(plan, block, -self.stored_zero * _row_sums(weights) if self.stored_zero else 0)
 
     def terms(self, weights: Array) -> list[Array]:
         """Arrays of the dot product's weight type that add up to `weights`. Only uint8 weights need more than one."""
@@ -65,7 +65,7 @@ def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: boo
     start = np.zeros(channels, np.int8) if bias is None else bias.data.reshape(-1)
     taps = np.zeros((channels, 0), weights.dtype) if late_weights else np.moveaxis(weights.data, channel_axis, 0)
     if all(tensor.dtype == np.float32 for tensor in (x, weights, bias or x, out)):
-        finish = Finish.unscaled(out.dtype, start, node.attributes.get("clamp", NO_CLAMP))
+        finish = Epilogue.unscaled(out.dtype, start, node.attributes.get("clamp", NO_CLAMP))
         taps = taps + np.float32(0)  # turns -0 into +0, since the kernel takes -0 for an absent weight
         return Layer(FLOATS, channels, taps, Encoding(x.dtype), np.zeros((), np.float32), finish)
 
@@ -88,7 +88,7 @@ def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: boo
         mass = _row_sums(np.abs(taps).view(f"u{taps.itemsize}"))  # abs(-128) is -128, which is right again as uint8
     sums = Sums(start.astype(np.int64), mass * reach(x), out.size // channels)
     rescale = output_rescale(x, weights, out, node.rule)
-    finish = Finish.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
+    finish = Epilogue.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
     return Layer(dot, channels, taps, encoding, np.array(x.zero_point, x.dtype), finish)
 
 

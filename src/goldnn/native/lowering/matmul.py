@@ -9,24 +9,26 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.contraction import input_layout, result_of
 from goldnn.native.lowering.copies import copy_elements, in_layout
-from goldnn.native.lowering.gemm import Product, Rows
+from goldnn.native.lowering.gemm import PixelRows, Product
 from goldnn.native.lowering.layer import Layer, analyze
 from goldnn.native.lowering.runs import MAX_POSITIONS
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import KernelPlan, Placed
 from goldnn.passes.matching import decline_unless
 
 
-def _rows_of(plan: Plan, x: Tensor, depth: int, layer: Layer) -> Placed:
+def _rows_of(plan: KernelPlan, x: Tensor, depth: int, layer: Layer) -> Placed:
     return in_layout(plan, x, input_layout(plan, x, (x.size // depth, depth), layer))
 
 
-def _by_constant(plan: Plan, node: Node, layer: Layer) -> None:
+def _by_constant(plan: KernelPlan, node: Node, layer: Layer) -> None:
     weights = layer.weights.reshape(layer.channels, 1, 1, -1)
     src, dst = _rows_of(plan, node.operands[0], weights.shape[3], layer), result_of(plan, node.outputs[0], layer)
-    Product(plan, layer, src, dst, Rows.single(src.layout.pixels)).add(weights, np.zeros((1, 1), np.int64))
+    Product(plan, layer, src, dst, PixelRows.single(src.layout.pixels)).add(weights, np.zeros((1, 1), np.int64))
 
 
-def _by_variable(plan: Plan, node: Node, layer: Layer, src: Placed, transposed: bool, firsts: Array, rows: int) -> None:
+def _by_variable(
+    plan: KernelPlan, node: Node, layer: Layer, src: Placed, transposed: bool, firsts: Array, rows: int
+) -> None:
     """Each matrix of results takes `rows` rows of `src` from its entry in `firsts`, and a matrix of the weights."""
     weights = node.operands[1]
     decline_unless(firsts.size * math.prod(weights.shape[-2:]) <= MAX_POSITIONS, "it has too many weights to list")
@@ -35,11 +37,11 @@ def _by_variable(plan: Plan, node: Node, layer: Layer, src: Placed, transposed: 
     matrices = np.broadcast_to(positions, firsts.shape + positions.shape[-2:]).reshape(-1, *positions.shape[-2:])
     zero_point = int(weights.quantization.zero_points[0]) if weights.quantization and weights.is_quantized else 0
     encoding, dst = Encoding(layer.dot.weights, -zero_point), result_of(plan, node.outputs[0], layer)
-    each = Rows.one_for_each_matrix(firsts.reshape(-1), np.arange(firsts.size) * rows, rows)
+    each = PixelRows.one_for_each_matrix(firsts.reshape(-1), np.arange(firsts.size) * rows, rows)
     Product(plan, layer, src, dst, each).add_late(source, matrices, encoding)
 
 
-def dense(plan: Plan, node: Node) -> None:
+def dense(plan: KernelPlan, node: Node) -> None:
     x, weights, *_ = node.operands
     layer = analyze(plan.target, node, late_weights=weights.value is None)
     if weights.value is not None:
@@ -48,7 +50,7 @@ def dense(plan: Plan, node: Node) -> None:
     return _by_variable(plan, node, layer, src, True, np.zeros((), np.int64), src.layout.pixels)
 
 
-def matmul(plan: Plan, node: Node) -> None:
+def matmul(plan: KernelPlan, node: Node) -> None:
     (a, b), out, transposed = node.operands, node.outputs[0], node.attributes["transpose_b"]
     is_dense = b.value is not None and math.prod(b.shape[:-2]) == 1 and not node.attributes["transpose_a"]
     layer = analyze(plan.target, node, -2 if transposed else -1, late_weights=not is_dense)

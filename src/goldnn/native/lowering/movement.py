@@ -11,12 +11,12 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.runs import decline_if_too_many, memory_order
 from goldnn.native.lowering.transposing import copy_array
-from goldnn.native.plan import Address, Placed, Plan
+from goldnn.native.plan import Address, KernelPlan, Placed
 from goldnn.ops import OPERATORS, call
 from goldnn.passes.matching import decline_unless
 
 
-def move(plan: Plan, node: Node) -> None:
+def move(plan: KernelPlan, node: Node) -> None:
     op, first = OPERATORS[node.op], node.outputs[0]
     moved = {n: tensor for n, tensor in enumerate(node.inputs) if tensor is not None and op.is_payload(n)}
     payload = [*moved.values()]
@@ -34,7 +34,7 @@ def move(plan: Plan, node: Node) -> None:
     rearrange(plan, node, [*moved])
 
 
-def gather(plan: Plan, node: Node) -> None:
+def gather(plan: KernelPlan, node: Node) -> None:
     """With constant indexes, which the definition checks here, it is one more fixed rearrangement."""
     x, indexes = node.operands
     decline_unless(indexes.value is not None, "its indexes arrive at run time")
@@ -42,7 +42,7 @@ def gather(plan: Plan, node: Node) -> None:
     rearrange(plan, node, [0])
 
 
-def rearrange(plan: Plan, node: Node, payload: Sequence[int]) -> None:
+def rearrange(plan: KernelPlan, node: Node, payload: Sequence[int]) -> None:
     """`payload` are the positions of the operands whose elements are moved."""
     decline_if_too_many([*node.operands, *node.outputs])
     operands, sources, bases = [*node.inputs], list[Placed](), [1]
@@ -64,7 +64,7 @@ def rearrange(plan: Plan, node: Node, payload: Sequence[int]) -> None:
         _assemble(plan, out, np.asarray(origins), sources, np.array(bases))
 
 
-def _assemble(plan: Plan, out: Tensor, origins: Array, sources: Sequence[Placed], bases: Array) -> None:
+def _assemble(plan: KernelPlan, out: Tensor, origins: Array, sources: Sequence[Placed], bases: Array) -> None:
     if len(sources) == 1 and (view := _view(sources[0].layout, origins - bases[0])):
         plan.places[out] = Placed(sources[0].buffer, view)
         return

@@ -14,7 +14,7 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
 from goldnn.native.lowering.layer import Layer
 from goldnn.native.lowering.transposing import copy_array
-from goldnn.native.plan import Buffer, Placed, Plan
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 
 
@@ -73,7 +73,9 @@ def _bands(weights: Array, offsets: Array, firsts: Array, width: int) -> Iterato
         yield spread.reshape(len(own), sections, -1), read.reshape(-1), np.zeros(1, np.int64)
 
 
-def pack(plan: Plan, layer: Layer, gemm: Gemm, weights: Array, offsets: Array, shifts: Array, firsts: Array) -> Packed:
+def pack(
+    plan: KernelPlan, layer: Layer, gemm: Gemm, weights: Array, offsets: Array, shifts: Array, firsts: Array
+) -> Packed:
     """Weights are [outputs, sections, taps, inputs per group], for tiles whose outputs begin at `firsts`.
 
     An input element lies at offsets[tap, channel] + shifts[section].
@@ -87,7 +89,7 @@ def pack(plan: Plan, layer: Layer, gemm: Gemm, weights: Array, offsets: Array, s
 
 
 def pack_on_every_run(
-    plan: Plan, gemm: Gemm, source: Placed, positions: Array, encoding: Encoding, offsets: Array, firsts: Array
+    plan: KernelPlan, gemm: Gemm, source: Placed, positions: Array, encoding: Encoding, offsets: Array, firsts: Array
 ) -> Packed:
     """For weights that arrive at run time. `positions`, [sections, outputs, elements], are theirs in `source`."""
     starts, members = clusters(offsets, gemm.dot.depth * gemm.split)

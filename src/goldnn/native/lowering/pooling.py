@@ -16,7 +16,7 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.rows import add_rows, greatest, least
 from goldnn.native.lowering.tiles import chunks
-from goldnn.native.plan import Plan
+from goldnn.native.plan import KernelPlan
 from goldnn.ops import call
 from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
 from goldnn.ops.layers.reduction import reduced_axes, total_of
@@ -25,7 +25,7 @@ from goldnn.passes.matching import decline_unless
 
 
 def _add_fold(
-    plan: Plan, node: Node, fold: Fold, firsts: ArrayLike, rows: ArrayLike, columns: ArrayLike, pitch: int
+    plan: KernelPlan, node: Node, fold: Fold, firsts: ArrayLike, rows: ArrayLike, columns: ArrayLike, pitch: int
 ) -> None:
     """Each result pixel folds `rows` by `columns` pixels from the pixel `firsts`, with `pitch` pixels to a row."""
     x, out, lanes = node.operands[0], node.outputs[0], plan.target.lanes
@@ -69,7 +69,7 @@ def _add(state: Sequence[Any], values: Any, _: Any) -> list[Any]:
     return [state[0] + values.astype(state[0].dtype)]
 
 
-def pool(plan: Plan, node: Node) -> None:
+def pool(plan: KernelPlan, node: Node) -> None:
     x, out, rule, clamp = node.operands[0], node.outputs[0], node.rule, node.attributes["clamp"]
     assert rule is not None
     decline_unless(x.rank == 4, "it is not over two spatial axes")
@@ -112,7 +112,7 @@ def _spans(x: Tensor, axes: Shape) -> tuple[int, int, int]:
     return outer, length, inner
 
 
-def _add_reduction(plan: Plan, node: Node, fold: Fold, merge: Any) -> None:
+def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge: Any) -> None:
     """`merge` takes the lanes' states to one."""
     x = node.operands[0]
     outer, length, inner = _spans(x, reduced_axes(*node.operands))
@@ -129,7 +129,7 @@ def _add_reduction(plan: Plan, node: Node, fold: Fold, merge: Any) -> None:
     return add_rows(plan, node, length, body, 2)
 
 
-def reduce(plan: Plan, node: Node) -> None:
+def reduce(plan: KernelPlan, node: Node) -> None:
     x, out, rule, kind = node.operands[0], node.outputs[0], node.rule, node.attributes["kind"]
     assert rule is not None
     decline_unless(
@@ -147,7 +147,7 @@ def reduce(plan: Plan, node: Node) -> None:
     _add_reduction(plan, node, fold, lambda state: [state[0].fold(combine)])
 
 
-def arg_extreme(plan: Plan, node: Node) -> None:
+def arg_extreme(plan: KernelPlan, node: Node) -> None:
     x, out = node.operands[0], node.outputs[0]
     decline_unless(x.dtype.kind in "iuf", f"there is no kernel for {x.dtype}")
     beats, start = (np.greater, least(x)) if node.op == "arg_max" else (np.less, greatest(x))

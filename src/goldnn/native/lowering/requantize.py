@@ -8,7 +8,7 @@ from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.graph import Tensor
-from goldnn.native.kernels.output import Method
+from goldnn.native.kernels.epilogue import Method
 from goldnn.native.lowering.single_fma import find_constants
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless

@@ -11,7 +11,7 @@ from goldnn.native.kernels import KernelBuilder
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.movement import rearrange
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites import originals
 from goldnn.ops.layers.resize import Neighbours, blend, weight_bits
 from goldnn.passes.matching import decline_unless
@@ -21,7 +21,11 @@ Blender = Callable[[int | Value], Any]
 
 
 def _add_bilinear(
-    plan: Plan, node: Node, dst: Placed, pixel_bytes: int, write: Callable[[KernelBuilder, Blender, Pointer], None]
+    plan: KernelPlan,
+    node: Node,
+    dst: Placed,
+    pixel_bytes: int,
+    write: Callable[[KernelBuilder, Blender, Pointer], None],
 ) -> None:
     """A unit is a row of results. `rows` and `columns` list the offsets of two neighbours, and the second's weight."""
     x, out, rule, lanes = node.operands[0], node.outputs[0], node.rule, plan.target.lanes
@@ -74,7 +78,7 @@ def _add_bilinear(
     )
 
 
-def resize(plan: Plan, node: Node) -> None:
+def resize(plan: KernelPlan, node: Node) -> None:
     x, out, method = node.operands[0], node.outputs[0], node.attributes["method"]
     is_same_type = (x.dtype, x.quantization) == (out.dtype, out.quantization)
     if method == "nearest" and is_same_type:
@@ -89,7 +93,7 @@ def resize(plan: Plan, node: Node) -> None:
     return _add_bilinear(plan, node, dst, dst.layout.pixel_bytes, write)
 
 
-def resized_arg_max(plan: Plan, group: Node) -> None:
+def resized_arg_max(plan: KernelPlan, group: Node) -> None:
     node, out, lanes = originals(group)[0], group.outputs[0], plan.target.lanes
     channels = node.outputs[0].shape[3]
     decline_unless(channels < 2**16, "it has too many channels")

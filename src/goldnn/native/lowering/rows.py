@@ -13,11 +13,11 @@ from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.runs import decline_if_too_many
 from goldnn.native.lowering.transposing import copy_array
-from goldnn.native.plan import Plan
+from goldnn.native.plan import KernelPlan
 
 
 def add_rows(
-    plan: Plan, node: Node, length: int, body: Callable[[KernelBuilder, Row, Pointer], None], cycles: float
+    plan: KernelPlan, node: Node, length: int, body: Callable[[KernelBuilder, Row, Pointer], None], cycles: float
 ) -> None:
     """Cut the first operand into rows of `length`, and give each to `body` with the place for its results."""
     x, out, k = node.operands[0], node.outputs[0], KernelBuilder()
@@ -34,7 +34,7 @@ def add_rows(
 
 
 def add_short_rows(
-    plan: Plan, node: Node, axis: int, body: Callable[[KernelBuilder, Rows, Pointer], None], cycles: float
+    plan: KernelPlan, node: Node, axis: int, body: Callable[[KernelBuilder, Rows, Pointer], None], cycles: float
 ) -> None:
     """The same for rows along any axis, which become results of the same shape, a vector of rows at a time."""
     x, out, lanes, k = node.operands[0], node.outputs[0], plan.target.lanes, KernelBuilder()

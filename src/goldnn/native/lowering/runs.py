@@ -10,7 +10,7 @@ from goldnn.graph import Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Width
 from goldnn.native.layout import LINE, Layout
-from goldnn.native.plan import Buffer, Placed, Plan
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.passes.matching import decline_unless
 
 MAX_POSITIONS = 2**24
@@ -53,7 +53,7 @@ def memory_order(layout: Layout, array: Array) -> Array:
     return np.concatenate([blocks.reshape(-1), rows[:, whole:].reshape(-1)])
 
 
-def _territories(plan: Plan, layout: Layout) -> tuple[Array, Array]:
+def _territories(plan: KernelPlan, layout: Layout) -> tuple[Array, Array]:
     """The positions at which one thread's elements of a tensor give way to another's, and whose they are from there."""
     parts = np.arange(plan.threads)
     if not plan.divides_pixels(layout):
@@ -88,7 +88,7 @@ def _merged(starts: Array, lengths: Array, owners: Array) -> tuple[list[Array], 
 
 
 def add_runs(
-    plan: Plan,
+    plan: KernelPlan,
     kernel_of_width: Callable[[Width], Kernel],
     widest: int,
     runs: Runs,
@@ -118,6 +118,6 @@ def add_runs(
         )
         units = np.repeat(np.arange(len(row_owners)), columns[0])
         for place, firsts, stays in zip(places, starts[:, chosen], (False, *repeats), strict=True):
-            plan.note_territory(
+            plan.note_ownership(
                 place, units, firsts // place.layout.itemsize % place.layout.plane, 1 if stays else lengths[chosen]
             )

@@ -10,14 +10,14 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.output import Output, Stage
+from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.affine import affine_formula, fit_affine
+from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.requantize import Sums
-from goldnn.native.lowering.stages import Finish
 from goldnn.native.lowering.tracing import compute
-from goldnn.native.plan import Buffer, Plan
+from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
 from goldnn.ops.elementwise.binary import product_rescale
@@ -45,7 +45,7 @@ def _table_kernel(target: Target, result: np.dtype[Any], sources: Sources, width
     return runs_kernel("table", formula, sources, result, width)
 
 
-def table(plan: Plan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
+def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     if len(operands) != 1:
         return None
     ((x, encoding),), entries = operands.items(), np.zeros(256 + 3, np.uint8)
@@ -66,7 +66,7 @@ def _in_stored_order(tensor: Tensor, encoding: Encoding) -> Array:
     return np.clip(values, *tensor.limits).astype(tensor.dtype)
 
 
-def affine(plan: Plan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
+def affine(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     node, *others = originals(group)
     if others or node.op not in ("add", "sub"):
         return None
@@ -80,9 +80,9 @@ def affine(plan: Plan, group: Node, operands: Mapping[Tensor, Encoding], result:
 
 
 @lru_cache(256)
-def _product_kernel(target: Target, stage: Stage, sources: Sources, width: Width) -> Kernel:
+def _product_kernel(target: Target, stage: EpilogueSpec, sources: Sources, width: Width) -> Kernel:
     def formula(k: KernelBuilder) -> Callable[[Value, Value], Value]:
-        output, zeros, lanes = Output(k, stage, target), k.address("zeros").row(0, 2), target.lanes
+        output, zeros, lanes = EpilogueEmitter(k, stage, target), k.address("zeros").row(0, 2), target.lanes
         parameters, limits = output.parameters(k.address("tables")), output.limits()
 
         def product(*factors: Value) -> Value:
@@ -96,7 +96,7 @@ def _product_kernel(target: Target, stage: Stage, sources: Sources, width: Width
     return runs_kernel("product", formula, sources, stage.result, width)
 
 
-def product(plan: Plan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
+def product(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     """A product is a layer whose sums have one term, so it takes a layer's output stage."""
     node, *others = originals(group)
     if others or node.op != "mul" or node.rule is None or node.rule.wraps:
@@ -105,7 +105,7 @@ def product(plan: Plan, group: Node, operands: Mapping[Tensor, Encoding], result
     if (rescale := product_rescale(a, b, out, node.rule, node.attributes["factor"])) is None:
         return None
     sums = Sums(np.zeros(lanes, np.int64), np.full(lanes, reach(a) * reach(b)), out.size // lanes)
-    finish = Finish.rescaled(plan.target, node, rescale, sums, result)
+    finish = Epilogue.rescaled(plan.target, node, rescale, sums, result)
     zeros = plan.table(*(tensor.zero_point + encoding.offset for tensor, encoding in operands.items()))
     arguments = {"zeros": zeros, "tables": finish.tables(plan, lanes), "limits": plan.constant(finish.limits)}
     return Shortcut(partial(_product_kernel, plan.target, finish.stage), 12, arguments)

@@ -10,14 +10,14 @@ from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.rows import Row, Rows
 from goldnn.native.lowering.rows import add_rows, add_short_rows, least
-from goldnn.native.plan import Plan
+from goldnn.native.plan import KernelPlan
 from goldnn.ops.layers.softmax import integer_softmax
 from goldnn.passes.matching import decline_unless
 
 SHORT_ROW = 40
 
 
-def softmax(plan: Plan, node: Node) -> None:
+def softmax(plan: KernelPlan, node: Node) -> None:
     x, out, beta = node.operands[0], node.outputs[0], node.attributes["beta"]
     assert node.rule is not None
     form, axis = integer_softmax(x, out, node.rule, beta), node.attributes["axis"] % x.rank

@@ -7,10 +7,10 @@ from goldnn.arithmetic import Array
 from goldnn.native.kernels.transpose import ROW_BYTES, transpose_kernel
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.copies import copy_elements
-from goldnn.native.plan import Placed, Plan
+from goldnn.native.plan import KernelPlan, Placed
 
 
-def copy_array(plan: Plan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
+def copy_array(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
     """dst[to] = src[from_], for arrays of positions of any shape: in square tiles where that helps, else in runs."""
     old, new = src.layout.encoding, dst.layout.encoding
     size, left = ROW_BYTES // new.dtype.itemsize, np.ones(to.shape, bool)

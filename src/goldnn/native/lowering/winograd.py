@@ -6,11 +6,11 @@ import numpy as np
 
 from goldnn.native.kernels.winograd import input_kernel, of_weights, on_both_axes, output_kernel
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.gemm import Product, Rows
+from goldnn.native.lowering.epilogue import Epilogue
+from goldnn.native.lowering.gemm import PixelRows, Product
 from goldnn.native.lowering.layer import Layer
-from goldnn.native.lowering.stages import Finish
 from goldnn.native.lowering.tiles import L2_BYTES, chunks, covering
-from goldnn.native.plan import Buffer, Placed, Plan
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 from goldnn.ops.window import Window
 
@@ -18,7 +18,7 @@ MIN_CHANNELS, MIN_TILES, MIN_BAND = 16, 16, 48
 """Below these, the transforms or the 16/9 times larger weights cost more than is saved."""
 
 
-def suits(plan: Plan, layer: Layer, window: Window, images: int, channels: int) -> bool:
+def suits(plan: KernelPlan, layer: Layer, window: Window, images: int, channels: int) -> bool:
     if (window.kernel, window.stride, window.dilation) != ((3, 3), (1, 1), (1, 1)) or min(window.output) < 4:
         return False
     if layer.weights.shape[-1] != channels or min(channels, layer.channels) < MIN_CHANNELS:
@@ -36,7 +36,7 @@ def suits(plan: Plan, layer: Layer, window: Window, images: int, channels: int) 
     return layer.blank.itemsize == 1 and layer.dot.inputs == np.int16 and fits
 
 
-def _direct_arguments(plan: Plan, layer: Layer, src: Placed) -> dict[str, int | Buffer]:
+def _direct_arguments(plan: KernelPlan, layer: Layer, src: Placed) -> dict[str, int | Buffer]:
     """What the output kernel needs to compute a tile without the transforms."""
     lanes, layout = plan.target.lanes, src.layout
     taps = np.add.outer(np.arange(3) * layout.shape[2], np.arange(3)) * layout.block
@@ -51,7 +51,7 @@ def _direct_arguments(plan: Plan, layer: Layer, src: Placed) -> dict[str, int | 
     }
 
 
-def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
+def add_winograd(plan: KernelPlan, layer: Layer, src: Placed, dst: Placed) -> None:
     """`src` is padded, and both are blocked by a vector's lanes."""
     target, lanes, dot = plan.target, plan.target.lanes, layer.dot
     images, height, width, _ = dst.layout.shape
@@ -66,21 +66,21 @@ def add_winograd(plan: Plan, layer: Layer, src: Placed, dst: Placed) -> None:
     taps = layer.weights.astype(float if dot == FLOATS else np.int16).transpose(1, 2, 0, 3)
     weights = np.array(on_both_axes(of_weights, taps))
     weights = (weights / 4).astype(np.float32) + np.float32(0) if dot == FLOATS else weights
-    raw = Finish.unscaled(dot.sums, np.zeros(layer.channels, np.int8))
-    inner = replace(layer, input=Encoding(dot.inputs), blank=np.zeros(()), finish=raw)
+    raw = Epilogue.unscaled(dot.sums, np.zeros(layer.channels, np.int8))
+    inner = replace(layer, input=Encoding(dot.inputs), blank=np.zeros(()), epilogue=raw)
     spacing = band | 1  # so that the 16 planes do not compete for cache sets
     factors = plan.allocate(Layout.blocked((16 * spacing, src.layout.channels), inner.input, lanes))
     products = plan.allocate(Layout.blocked((16 * spacing, layer.channels), raw.encoding, lanes))
     planes, mark = np.arange(16) * spacing, len(plan.steps)
-    product = Product(plan, inner, factors, products, Rows.one_for_each_matrix(planes, planes, band))
+    product = Product(plan, inner, factors, products, PixelRows.one_for_each_matrix(planes, planes, band))
     product.add(weights.transpose(1, 0, 2)[:, :, None], np.zeros((16, 1), np.int64))
     multiply, plan.steps[mark:] = plan.steps[mark:], []  # the same steps serve every band
-    tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.finish.limits)
+    tables, limits = layer.tables(plan, layer.weights, lanes), plan.constant(layer.epilogue.limits)
     first, stop = chunks(band, -(-band // plan.threads), plan.threads)
     direct = _direct_arguments(plan, layer, src) if dot == FLOATS else {}
     transforms = [
         (input_kernel(dot.inputs, lanes), src, factors, src.layout, factors.layout, inputs),
-        (output_kernel(target, layer.finish.stage, dot.sums), products, dst, dst.layout, products.layout, results),
+        (output_kernel(target, layer.epilogue.stage, dot.sums), products, dst, dst.layout, products.layout, results),
     ]
     for start in covering(len(inputs), band).tolist():
         for kernel, source, result, image, transformed, offsets in transforms:

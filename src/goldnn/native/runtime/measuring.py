@@ -15,8 +15,8 @@ from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.memory import aligned_bytes
 from goldnn.native.runtime.driver import Row
-from goldnn.native.runtime.pace import Pace
-from goldnn.native.runtime.stretch import Stretch
+from goldnn.native.runtime.partition import Partition
+from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import Dot, Target, triple_of
 
 _TURNS = 20_000
@@ -30,14 +30,14 @@ def _clock(target: Target) -> str:
     return f.text()
 
 
-def time_steps(stretch: Stretch, inputs: Sequence[Array], runs: int) -> Array:
+def time_steps(stretch: Partition, inputs: Sequence[Array], runs: int) -> Array:
     """Each step's median seconds within whole runs, so that the caches are as they really are."""
     ticks, clock = np.zeros(len(stretch.steps) + 1, np.int64), load(_clock(stretch.target), stretch.target)
     steps = np.ones((2 * len(ticks) - 1, stretch.steps.shape[1]), np.int64)
     steps[1::2], readers = stretch.steps, steps[::2]
     readers[:, Row.KERNEL], readers[:, Row.ARGUMENTS] = clock.address, ticks.ctypes.data + 8 * np.arange(len(ticks))
     readers[:, [Row.MEETS, Row.BOUNDS]] = 0
-    run, readings, moments = stretch.runner(steps, Pace(stretch.pace.threads, steady=True)), [], []
+    run, readings, moments = stretch.runner(steps, ThreadTuner(stretch.pace.threads, steady=True)), [], []
     for _ in range(runs + 1):
         run(*inputs)
         moments.append(time.perf_counter())

@@ -6,32 +6,32 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rescale
 from goldnn.graph import Node
-from goldnn.native.kernels.output import Stage
+from goldnn.native.kernels.epilogue import EpilogueSpec
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.requantize import Sums, choose_method
-from goldnn.native.plan import Buffer, Plan
+from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import Target
 from goldnn.ops.values import NO_CLAMP, Clamp, clamp_bounds
 from goldnn.passes.matching import decline_unless
 
 
 @dataclass(frozen=True)
-class Finish:
-    stage: Stage
+class Epilogue:
+    stage: EpilogueSpec
     encoding: Encoding
     parameters: dict[str, Array]
     """One value for each channel, as the stage lists them."""
     limits: Array
-    """The words that `Output.limits` loads."""
+    """The words that `EpilogueEmitter.limits` loads."""
 
     @staticmethod
-    def unscaled(dtype: np.dtype[np.generic], start: Array, clamp: Clamp = NO_CLAMP) -> "Finish":
+    def unscaled(dtype: np.dtype[np.generic], start: Array, clamp: Clamp = NO_CLAMP) -> "Epilogue":
         """The sums themselves. Only floats can be clamped."""
-        stage = Stage("none", (("start", dtype),), dtype, False, (clamp[0] > -np.inf, clamp[1] < np.inf))
-        return Finish(stage, Encoding(dtype), {"start": start}, np.array([0, *clamp], np.float32))
+        stage = EpilogueSpec("none", (("start", dtype),), dtype, False, (clamp[0] > -np.inf, clamp[1] < np.inf))
+        return Epilogue(stage, Encoding(dtype), {"start": start}, np.array([0, *clamp], np.float32))
 
     @staticmethod
-    def rescaled(target: Target, node: Node, rescale: Rescale, sums: Sums, encoding: Encoding) -> "Finish":
+    def rescaled(target: Target, node: Node, rescale: Rescale, sums: Sums, encoding: Encoding) -> "Epilogue":
         out, rule = node.outputs[0], rescale.rule
         decline_unless(not rule.wraps, "its results wrap around")
         bounds = clamp_bounds(out, node.attributes.get("clamp", NO_CLAMP), rule)
@@ -45,12 +45,14 @@ class Finish:
             (name, np.dtype(np.int32) if name == "start" else each.dtype) for name, each in parameters.items()
         )
         traced = (rule, out.zero_point) if method == "rule" else ()
-        stage = Stage(method, types, encoding.dtype, left_to_add != 0, (low > full.min, high < full.max), *traced)
+        stage = EpilogueSpec(
+            method, types, encoding.dtype, left_to_add != 0, (low > full.min, high < full.max), *traced
+        )
         repeats = 4 // encoding.dtype.itemsize
         words = [np.full(2, left_to_add, np.int16), *(np.full(repeats, bound, encoding.dtype) for bound in (low, high))]
-        return Finish(stage, encoding, parameters, np.concatenate([word.view(np.int32) for word in words]))
+        return Epilogue(stage, encoding, parameters, np.concatenate([word.view(np.int32) for word in words]))
 
-    def tables(self, plan: Plan, block: int, correction: Array | int = 0) -> Buffer:
+    def tables(self, plan: KernelPlan, block: int, correction: Array | int = 0) -> Buffer:
         """The table of each block of channels, with a correction to the sums' starting values."""
         parameters = {**self.parameters, "start": self.parameters["start"] + correction}
         channels, columns = len(parameters["start"]), []

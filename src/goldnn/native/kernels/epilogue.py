@@ -16,7 +16,7 @@ Method = Literal["none", "fma", "fma16", "floats", "high", "even", "away", "rule
 
 
 @dataclass(frozen=True)
-class Stage:
+class EpilogueSpec:
     """How sums are rescaled; lowering/requantize.py chooses the method and proves it exact.
 
     none    they are the results
@@ -44,10 +44,10 @@ class Stage:
         return lanes * sum(dtype.itemsize for _, dtype in self.parameters)
 
 
-class Output:
+class EpilogueEmitter:
     """Emits a stage inside one kernel."""
 
-    def __init__(self, k: KernelBuilder, stage: Stage, target: Target) -> None:
+    def __init__(self, k: KernelBuilder, stage: EpilogueSpec, target: Target) -> None:
         self.stage, self.target = stage, target
         self.group = max(4 // stage.result.itemsize, 1)
         """How many vectors of sums fill one vector of results."""

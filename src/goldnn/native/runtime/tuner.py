@@ -14,7 +14,7 @@ HALVING = 2.0
 """Half the threads never need more than this many times as long as a run took."""
 
 
-class Pace:
+class ThreadTuner:
     def __init__(self, most: int, steady: bool = False) -> None:
         fewer = () if steady else (2**n for n in range(most.bit_length()))
         self._choices = sorted({most, *fewer}, reverse=True)

@@ -11,8 +11,8 @@ from goldnn.graph import Tensor
 from goldnn.native.code import load
 from goldnn.native.memory import Image, aligned_bytes
 from goldnn.native.runtime.entry import entry_point
-from goldnn.native.runtime.pace import Pace
 from goldnn.native.runtime.pool import POOL
+from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import Target
 from goldnn.reference.runner import Shortcut
 
@@ -35,7 +35,9 @@ def _in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *input
         spares.append(run)
 
 
-def _with_workers(run: Shortcut, pace: Pace, threads: Array, target: Target, *inputs: Array) -> list[Array] | None:
+def _with_workers(
+    run: Shortcut, pace: ThreadTuner, threads: Array, target: Target, *inputs: Array
+) -> list[Array] | None:
     threads[0] = pace.threads
     if POOL.wake(pace.threads - 1, target):
         pace.settle()
@@ -46,7 +48,7 @@ def _with_workers(run: Shortcut, pace: Pace, threads: Array, target: Target, *in
     return results
 
 
-class Stretch:
+class Partition:
     """`steps` has a row for each call, in the form that the driver reads."""
 
     def __init__(self, image: Image, target: Target) -> None:
@@ -61,10 +63,12 @@ class Stretch:
         ]
         self.steps = np.array(rows, np.int64)
         shared = sum(call.cycles for call in image.calls if call.is_shared)
-        self.pace = Pace(max(min(len(image.calls[0].bounds) - 1, int(shared / (meetings + 2) / CYCLES_PER_MEETING)), 1))
+        self.pace = ThreadTuner(
+            max(min(len(image.calls[0].bounds) - 1, int(shared / (meetings + 2) / CYCLES_PER_MEETING)), 1)
+        )
         self.run = self.runner(self.steps, self.pace)
 
-    def runner(self, steps: Array, pace: Pace) -> Shortcut:
+    def runner(self, steps: Array, pace: ThreadTuner) -> Shortcut:
         """The function from the inputs to the outputs. Each of several simultaneous calls gets an arena."""
         threads, arena_bytes = np.ones(1, np.int64), self.image.arena_bytes
         bind = partial(

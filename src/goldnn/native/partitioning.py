@@ -7,14 +7,14 @@ from goldnn.native.ir import Untraceable
 from goldnn.native.lowering import lower
 from goldnn.native.lowering.copies import deliver
 from goldnn.native.memory import Image, lay_out
-from goldnn.native.plan import MAX_BUFFER_BYTES, Plan
+from goldnn.native.plan import MAX_BUFFER_BYTES, KernelPlan
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
 from goldnn.passes.matching import Declined
 
 
 @dataclass
-class Partition:
+class Partitioning:
     graph: Graph
     """The rewritten graph, whose tensors the parts speak of."""
     target: Target
@@ -23,11 +23,11 @@ class Partition:
     """Why each node among the parts has no kernel."""
 
 
-def partition(graph: Graph, target: Target, threads: int) -> Partition:
+def partition(graph: Graph, target: Target, threads: int) -> Partitioning:
     """`graph` must be bound, specialized and rewritten."""
     consumers = graph.consumers()
-    result = Partition(graph, target, [], {})
-    plan, made = Plan(target, threads, consumers), list[Tensor]()
+    result = Partitioning(graph, target, [], {})
+    plan, made = KernelPlan(target, threads, consumers), list[Tensor]()
     for tensor in graph.arguments:
         if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:
             plan.find(tensor)  # so that a graph of one stretch takes its arguments in their order
@@ -56,7 +56,7 @@ def partition(graph: Graph, target: Target, threads: int) -> Partition:
             close(position)
             result.parts.extend(originals(node))
             result.declined.update(dict.fromkeys(originals(node), str(reason)))
-            plan, made = Plan(target, threads, consumers), []
+            plan, made = KernelPlan(target, threads, consumers), []
         position += len(originals(node))
     close(len(members))
     return result
