@@ -8,9 +8,9 @@ from goldnn.errors import Error, InputError, ModelError, RunError, UnsupportedEr
 if TYPE_CHECKING:
     from goldnn.arithmetic import Profile
     from goldnn.cases.suites.sources import load_spec
+    from goldnn.formats import load, save
     from goldnn.graph import Graph
     from goldnn.session import Session
-    from goldnn.tflite import load, save
     from goldnn.tflite.custom import register
 
 __version__ = "0.1.0"
@@ -34,10 +34,10 @@ _HOMES = {
     "Graph": "graph",
     "Profile": "arithmetic",
     "Session": "session",
-    "load": "tflite",
+    "load": "formats",
     "load_spec": "cases.suites.sources",
     "register": "tflite.custom",
-    "save": "tflite",
+    "save": "formats",
 }
 
 

@@ -8,6 +8,10 @@ import numpy as np
 from goldnn.arithmetic import Array
 
 SHOWN_ELEMENTS = 5
+FLOAT_TOLERANCE = 1e-4
+"""The relative error that float32 results may have."""
+FLOAT_FLOOR = 1e-6
+"""The absolute error that they may have, however small they are."""
 
 
 class Element(NamedTuple):
@@ -69,6 +73,21 @@ class Tolerance:
 
 
 EXACT = Tolerance()
+
+
+def magnitude(values: Array) -> float:
+    """The greatest finite magnitude among floats, and 0 for any other type."""
+    if values.dtype.kind not in "fc":
+        return 0.0
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+
+
+def for_any_summation_order(expected: Array, noise: float = 0.0) -> Tolerance:
+    """Integers are exact. Floats depend on the order of their sums, and are held to a share of their range.
+
+    `noise` is an error that the caller knows of besides.
+    """
+    return Tolerance(atol=max(FLOAT_TOLERANCE * magnitude(expected) + noise, FLOAT_FLOOR))
 
 
 @dataclass(frozen=True, eq=False)

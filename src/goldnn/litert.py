@@ -15,11 +15,12 @@ from goldnn.arithmetic import Array, Profile
 from goldnn.errors import InputError, ModelError, RunError, UnsupportedError
 from goldnn.files import PathLike
 from goldnn.graph import Graph, Shape, Tensor
+from goldnn.graph.file_format import read_model
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
 from goldnn.session import Engine, Session
 from goldnn.tflite.details import Details, operator_details, tensor_details
-from goldnn.tflite.reader import ModelFile
+from goldnn.tflite.reader import FileReader
 from goldnn.tflite.shapes import inferred_shapes
 
 _KEPT_SESSIONS = 8
@@ -52,18 +53,18 @@ def _indexes(tensors: Iterable[Tensor]) -> list[int]:
     return [tensor.index for tensor in tensors if tensor.index is not None]
 
 
-def _open(path: PathLike | None, content: bytes | None) -> ModelFile:
+def _open(path: PathLike | None, content: bytes | None) -> FileReader:
     if bool(path) == bool(content):
         raise InputError("give either model_path or model_content")
     if content and not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"model_content must be bytes, not {type(content).__name__}")
     try:
-        return ModelFile.open(content or os.fsdecode(path or ""))
+        return FileReader.open(*read_model(content or os.fsdecode(path or "")))
     except UnsupportedError as error:
         raise LoadError(str(error)) from error
 
 
-def _with_signature_outputs(model: ModelFile, subgraph: int) -> Graph:
+def _with_signature_outputs(model: FileReader, subgraph: int) -> Graph:
     """A subgraph that also gives the inner tensors that its signatures name."""
     graph = model.graphs[subgraph]
     signatures = (signature for signature in model.signatures.values() if signature.subgraph == subgraph)
@@ -75,7 +76,7 @@ def _with_signature_outputs(model: ModelFile, subgraph: int) -> Graph:
 class _Entry:
     """A subgraph that can be invoked, with its input buffers and the tensors of its last run."""
 
-    def __init__(self, model: ModelFile, index: int, preserve: bool, options: Mapping[str, Any]) -> None:
+    def __init__(self, model: FileReader, index: int, preserve: bool, options: Mapping[str, Any]) -> None:
         self.reader, self.graph, self.preserve = model.entries[index], _with_signature_outputs(model, index), preserve
         self.shapes = {index: self.tensor(index).nominal_shape or () for index in _indexes(self.graph.inputs)}
         self.inputs: dict[int, Array] = {}

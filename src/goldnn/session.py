@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array, Profile
 from goldnn.buffers import is_raw
 from goldnn.errors import InputError, located
-from goldnn.files import PathLike
-from goldnn.graph import Graph, HasGraph, Quantization, Shape, Signature, Tensor
+from goldnn.formats import Model, as_graph
+from goldnn.graph import Graph, Quantization, Shape, Signature, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.ops.values import dequantize, quantize
@@ -25,15 +25,6 @@ from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Program, Runner
 
 Engine: TypeAlias = Literal["native", "reference"]
-Model: TypeAlias = PathLike | bytes | HasGraph
-
-
-def as_graph(model: Model) -> Graph:
-    if isinstance(model, HasGraph):
-        return model.to_graph()
-    from goldnn.tflite import load
-
-    return load(model)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,12 @@ import pytest
 from processes import has_ended, soon
 
 import goldnn
-from goldnn.backends import Device, DeviceError, expose
+from goldnn.backends import Device, DeviceError
 from goldnn.backends.command import split_words
 from goldnn.cases import judge
 from goldnn.cases.generator import GRAPH, generate
 from goldnn.tflite import to_bytes
+from goldnn.tflite.exposing import expose
 
 SINE, COSINE = (generate(name, "float32", 0) for name in ("SIN", "COS"))
 LAYERS = generate(GRAPH, "int8", 3, among=["CONV_2D", "DEPTHWISE_CONV_2D"])
@@ -223,3 +224,14 @@ def test_a_package_can_add_a_back_end(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with Device("npu") as device:
         assert passes(device, SINE)
+
+
+def test_a_back_end_is_not_given_a_format_that_it_does_not_take():
+    class Picky:
+        formats = ("onnx",)
+
+        def load(self, model):
+            raise AssertionError
+
+    with Device(Picky()) as device, pytest.raises(goldnn.UnsupportedError, match=r"Picky: it takes no \.tflite models"):
+        device.load(generate("ADD", "int8", 0))

@@ -24,7 +24,7 @@ def weights(*shape):
 def one_node(op, shape, *operands, dtype=np.float32, scales=(None, None), **attributes):
     builder, x = Builder(), Tensor(dtype, shape, scales[0])
     out = builder.apply(op, x, *operands, out=Tensor(dtype, None, scales[1]), **attributes)
-    return builder.graph([x], [out], profile="nnapi")
+    return builder.graph([x], [out], profile="nnapi", format="nnapi")
 
 
 FLOAT_FORMS = [

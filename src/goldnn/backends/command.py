@@ -17,8 +17,8 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.backends.protocol import DeviceError, Mishap, Runner
 from goldnn.errors import InputError
+from goldnn.formats import ModelFile, all_formats
 from goldnn.graph import Tensor
-from goldnn.session import as_graph
 
 _UNSUPPORTED_STATUS = 77  # what test harnesses take for "skipped"
 _WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)  # exit codes such as that of an access violation
@@ -34,6 +34,7 @@ class Command:
     is_exclusive = True
 
     def __init__(self, template: str) -> None:
+        self.formats = tuple(all_formats())
         try:
             self.words = split_words(template)
         except ValueError as error:
@@ -47,22 +48,25 @@ class Command:
             raise InputError(f"there is no program {self.words[0]!r}")
 
     def load(self, model: bytes) -> Runner:
-        graph, runs = as_graph(model), count()
+        file = ModelFile(model)
+        graph = file.graph
+        runs = count()
 
         def run(inputs: Sequence[Array]) -> list[Array]:
             if next(runs) and graph.state:
                 raise DeviceError("a command cannot carry the model's state from one run to the next", kind="refused")
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                return self._run_in(Path(folder), model, inputs, graph.outputs)
+                return self._run_in(Path(folder), file, inputs)
 
         return run
 
-    def _run_in(self, folder: Path, model: bytes, inputs: Sequence[Array], outputs: Sequence[Tensor]) -> list[Array]:
-        paths = {"folder": [folder], "model": [folder / "model.tflite"]}
+    def _run_in(self, folder: Path, model: ModelFile, inputs: Sequence[Array]) -> list[Array]:
+        outputs = model.graph.outputs
+        paths = {"folder": [folder], "model": [folder / f"model{model.format.suffix}"]}
         for kind, tensors in (("input", inputs), ("output", outputs)):
             paths[f"{kind}s"] = [folder / f"{kind}{position}.bin" for position in range(len(tensors))]
             paths.update({path.stem: [path] for path in paths[f"{kind}s"]})
-        paths["model"][0].write_bytes(model)
+        paths["model"][0].write_bytes(model.content)
         for path, array in zip(paths["inputs"], inputs, strict=True):
             path.write_bytes(array.tobytes())
         program, *arguments = (argument for word in self.words for argument in _expanded(word, paths))

@@ -1,18 +1,15 @@
 """A back end, ready to run models."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from goldnn.arithmetic import Array
 from goldnn.backends.child import Child
-from goldnn.backends.exposing import expose
 from goldnn.backends.names import backend_named
 from goldnn.backends.protocol import Backend, DeviceError
-from goldnn.errors import InputError
-from goldnn.files import read_bytes
-from goldnn.graph import HasGraph
-from goldnn.session import Model, as_graph
+from goldnn.errors import InputError, UnsupportedError
+from goldnn.formats import DEFAULT_FORMAT, Model, ModelFile, opened
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 
@@ -29,19 +26,23 @@ class Device:
             raise InputError(f"a time limit of {timeout:g} s is out of range", fix="give a positive number of seconds")
         self.backend = backend_named(backend) if isinstance(backend, str) else backend
         self.name: str = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
+        self.formats: Collection[str] = getattr(self.backend, "formats", (DEFAULT_FORMAT,))
         self.shows_inner_tensors: bool = getattr(self.backend, "shows_inner_tensors", True)
         self.is_exclusive: bool = getattr(self.backend, "is_exclusive", False)
         self.timeout = timeout
         self._child: Child | None = None
-        self._model: bytes | None = None
+        self._model: ModelFile | None = None
 
     def load(self, model: Model) -> None:
         """Prepare a model for `invoke`, in its initial state. A file reaches the back end as it is."""
-        content, self._model = _content(model), None
+        self._model = None
+        file = ModelFile.of(model)
+        if not file.is_among(self.formats):
+            raise UnsupportedError(f"it takes no {file.format.suffix} models").at(self)
         if not (self._child and self._child.alive):
             self._child = Child(self.backend)
-        self._ask("load", content)
-        self._model = content
+        self._ask("load", file.content)
+        self._model = file
 
     def invoke(self, inputs: Sequence[Array]) -> list[Array]:
         """Run the loaded model, which keeps its state from run to run."""
@@ -59,14 +60,14 @@ class Device:
 
     def trace(self, model: Model, inputs: Sequence[Array], indexes: Iterable[int] | None = None) -> dict[int, Array]:
         """Tensors by index, from one run of a copy that has them as outputs. By default, all that operators write."""
-        source = model if isinstance(model, HasGraph) else _content(model)
-        graph = as_graph(source)
+        source = opened(model)
+        graph = source.to_graph()
         written = {t.index: t for node in graph.nodes for t in node.outputs if t.index is not None}
         chosen = list(written if indexes is None else dict.fromkeys(indexes))
         if unknown := [index for index in chosen if index not in written]:
             raise InputError(f"no operator writes tensor {unknown[0]}").at(graph.name)
-        if isinstance(source, bytes):
-            outputs = self.run(expose(source, chosen), inputs)
+        if isinstance(source, ModelFile):
+            outputs = self.run(source.exposing(chosen), inputs)
         else:
             outputs = self.run(replace(graph, outputs=[written[index] for index in chosen], signatures={}), inputs)
         if len(outputs) != len(chosen):
@@ -97,11 +98,3 @@ class Device:
 
     def __str__(self) -> str:
         return f"back end {self.name}"
-
-
-def _content(model: Model) -> bytes:
-    if isinstance(model, HasGraph):
-        from goldnn.tflite import to_bytes
-
-        return to_bytes(model.to_graph())
-    return model if isinstance(model, bytes) else read_bytes(model)

@@ -13,10 +13,11 @@ Mishap: TypeAlias = Literal["refused", "failed", "crashed", "hung"]
 
 
 class Backend(Protocol):
-    """Something that runs .tflite models. It is pickled into a child process, so connect to hardware in `load`.
+    """Something that runs models' files. It is pickled into a child process, so connect to hardware in `load`.
 
-    Three attributes are optional: a `name` for reports; `shows_inner_tensors = False` if it cannot take a model that
-    has all its tensors as outputs; and `is_exclusive = True` if two copies of it would get in each other's way.
+    Four attributes are optional: a `name` for reports; the `formats` that it takes, by default `("tflite",)`;
+    `shows_inner_tensors = False` if it cannot take a model that has all its tensors as outputs; and
+    `is_exclusive = True` if two copies of it would get in each other's way.
     """
 
     def load(self, model: bytes) -> Runner:

@@ -10,6 +10,7 @@ import tflite
 from goldnn.arithmetic import Array, Profile
 from goldnn.backends.protocol import DeviceError, Runner
 from goldnn.errors import InputError, UnsupportedError
+from goldnn.formats import all_formats
 from goldnn.session import Session
 
 
@@ -87,6 +88,10 @@ class Native:
     """goldnn's own machine code, so that it can be tested on the user's CPU like any device."""
 
     profile: Profile
+
+    @property
+    def formats(self) -> tuple[str, ...]:
+        return tuple(all_formats())
 
     def load(self, model: bytes) -> Runner:
         session = Session(model, threads=1, arithmetic=self.profile)

@@ -29,22 +29,23 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Time a model, whole and kernel by kernel."""
-    from goldnn import Session, bench, data, files
+    from goldnn import Session, bench, data
     from goldnn.errors import InputError
+    from goldnn.formats import ModelFile
     from goldnn.native import thread_count
     from goldnn.native.targets import host_target
-    from goldnn.tflite import to_bytes
 
     if not seconds >= 0:
         raise InputError(f"--seconds is {seconds}", fix="give a number")
-    session = Session(model, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
+    file = ModelFile.of(model)
+    session = Session(file, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
     arrays = [feed.array for feed in data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)]
     threads, target = thread_count(threads), host_target().name if engine == "native" else None
     contenders = {"goldnn": lambda: session.run(*arrays)}
     if against:
         from goldnn.backends.names import LITERT_RESOLVERS
 
-        content = to_bytes(session.graph) if signature else files.read_bytes(model)
+        content = ModelFile.of(session.graph if signature else file).content
         contenders[against] = bench.litert_call(content, arrays, threads, LITERT_RESOLVERS[against])
     times = bench.medians(contenders, seconds, threads)
     kernels = [*map(_facts, bench.profile(session, arrays))]

@@ -17,8 +17,8 @@ from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.report import Report
 from goldnn.diagnose.steps import numbered
 from goldnn.errors import InputError
-from goldnn.graph import HasGraph
-from goldnn.session import Engine, Model, Session, as_graph
+from goldnn.formats import Model, ModelFile, as_graph, opened
+from goldnn.session import Engine, Session
 
 
 def open_session(
@@ -70,6 +70,7 @@ def diff(
         raise InputError("give either --dumps or --backend")
     if tolerance is not None and not 0 <= tolerance < 1:
         raise InputError(f"the tolerance is {tolerance:g}", fix="give a relative error from 0 to 1")
+    model = opened(model)
     session = open_session(model, arithmetic, engine, threads)
     if dumps is not None:
         return _diff_dumps(session, inputs, seed, dumps, mapping or {}, layout, tolerance)
@@ -78,7 +79,7 @@ def diff(
     assert backend is not None
     replay = Replay(session, listed(session, inputs, seed))
     with connected(backend, timeout) as device:
-        return examine(replay, session.graph if isinstance(model, HasGraph) else model, device, tolerance)
+        return examine(replay, model if isinstance(model, ModelFile) else session.graph, device, tolerance)
 
 
 def _diff_dumps(

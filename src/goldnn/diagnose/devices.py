@@ -10,8 +10,8 @@ from goldnn.diagnose.measures import Allowance
 from goldnn.diagnose.replay import Replay, Stretch, Values
 from goldnn.diagnose.report import Finding, Report
 from goldnn.diagnose.steps import Step
+from goldnn.formats import Model
 from goldnn.graph import Tensor
-from goldnn.session import Model
 
 
 def examine(replay: Replay, model: Model, device: Device, tolerance: float | None) -> Report:

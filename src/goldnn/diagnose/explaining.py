@@ -15,10 +15,11 @@ from goldnn.diagnose.layers import in_doubles
 from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
 from goldnn.diagnose.steps import tensor_named
 from goldnn.errors import InputError
+from goldnn.formats import Model
 from goldnn.graph import Node, Origin, Shape, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.ops.values import dequantize
-from goldnn.session import Engine, Model
+from goldnn.session import Engine
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
-from goldnn.backends import expose as with_outputs
 from goldnn.cases import shrink as shrinking
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.diagnose.comparing import connected, diff, listed, open_session
@@ -20,10 +19,10 @@ from goldnn.diagnose.report import Finding, Report
 from goldnn.diagnose.scrambling import scrambled
 from goldnn.diagnose.steps import steps_of, tensor_named
 from goldnn.errors import Error, InputError, RunError
-from goldnn.files import PathLike, read_bytes
-from goldnn.graph import Graph, HasGraph, Origin
-from goldnn.session import Engine, Model, Session
-from goldnn.tflite import to_bytes
+from goldnn.files import PathLike
+from goldnn.formats import Model, ModelFile, opened
+from goldnn.graph import Graph, Origin
+from goldnn.session import Engine, Session
 
 _SCRAMBLES = 32
 _SHRINK_ATTEMPTS = 300
@@ -97,7 +96,7 @@ def cut(
             graph, arrays = shrinking.shrink(
                 graph, arrays, keeps_failure, arithmetic=profile, attempts=_SHRINK_ATTEMPTS
             )
-        content = to_bytes(graph)
+        content = ModelFile.of(graph).content
         outputs = Session(content, engine="reference", arithmetic=profile).run(*arrays)
         origins = [step.origin for step in steps_of(graph)]
         return Reproducer(content, arrays, outputs, origins, profile, examined(content, arrays) if device else None)
@@ -174,16 +173,16 @@ def expose(
     seed: int = 0,
 ) -> Reproducer:
     """The whole model, with these tensors, or all operators' results, as outputs after its own."""
+    model = opened(model)
     session = open_session(model, arithmetic, engine, threads)
     graph, replay = session.graph, Replay(session, listed(session, inputs, seed))
     chosen = [*replay.writers] if tensors is None else [tensor_named(graph, key) for key in tensors]
     if unwritten := [tensor for tensor in chosen if tensor not in replay.writers]:
         raise InputError(f"no operator computes {unwritten[0].label} from the inputs").at(graph.name)
     outputs = [*graph.outputs, *(tensor for tensor in dict.fromkeys(chosen) if tensor not in graph.outputs)]
-    if isinstance(model, HasGraph):
-        content = to_bytes(replace(graph, outputs=outputs, signatures={}))
+    if isinstance(model, ModelFile):
+        content = model.exposing([tensor.index for tensor in outputs if tensor.index is not None]).content
     else:
-        indexes = [tensor.index for tensor in outputs if tensor.index is not None]
-        content = with_outputs(model if isinstance(model, bytes) else read_bytes(model), indexes)
+        content = ModelFile.of(replace(graph, outputs=outputs, signatures={})).content
     golden = [replay.golden[tensor] for tensor in outputs]
     return Reproducer(content, replay.inputs, golden, [step.origin for step in replay.steps], session.profile)

@@ -20,10 +20,11 @@ from goldnn.evaluate.datasets import Arrays, open_dataset
 from goldnn.evaluate.results import Report, ResultFile
 from goldnn.evaluate.scoring import Contestant, RowReader, Scorer, class_count
 from goldnn.files import PathLike
+from goldnn.formats import Model
 from goldnn.ops import OPERATORS
 from goldnn.ops.custom import custom_name
 from goldnn.parallel import distribute
-from goldnn.session import Model, Session
+from goldnn.session import Session
 
 Rival: TypeAlias = Model | Session | Profile | Device
 

@@ -4,18 +4,18 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from goldnn import __version__
 from goldnn.arithmetic import Array, Profile
 from goldnn.c_text import identifier, template
+from goldnn.comparison import for_any_summation_order
 from goldnn.data import random_inputs, write_outputs
 from goldnn.errors import UnsupportedError, located
 from goldnn.export.linking import link, single_image
 from goldnn.files import PathLike
+from goldnn.formats import Model
 from goldnn.graph import Tensor
 from goldnn.native.targets import host_target, named_target
-from goldnn.session import Model, Session
+from goldnn.session import Session
 
 _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"} | {
     f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)
@@ -45,11 +45,6 @@ def _c_type(tensor: Tensor) -> str:
     if tensor.dtype.name not in _C_TYPES:
         raise UnsupportedError(f"{tensor.label} is {tensor.dtype}, which C has no type for")
     return _C_TYPES[tensor.dtype.name]
-
-
-def _slack(golden: Array) -> float:
-    """Floats depend on the order of their sums, so they are held to 1e-4 of the output's magnitude."""
-    return 1e-4 * float(np.abs(golden[np.isfinite(golden)]).max(initial=0.01)) if golden.dtype.kind == "f" else 0
 
 
 def export_model(
@@ -83,7 +78,7 @@ def export_model(
             "arena_bytes": image.arena_bytes,
             "c_type": _c_type,
             "samples": arguments,
-            "goldens": [(golden, _slack(golden)) for golden in expected],
+            "goldens": [(golden, for_any_summation_order(golden).bounds(golden.dtype)[0]) for golden in expected],
         }
         header, test = (
             template(__package__, page).render(facts).encode() for page in ("model.h.jinja", "main.c.jinja")

@@ -2,7 +2,7 @@
 
 from goldnn.graph.builder import Builder
 from goldnn.graph.element import INT2, INT4, UINT4, ElementType
-from goldnn.graph.graph import Graph, HasGraph, Node, Origin, Signature, State
+from goldnn.graph.graph import Graph, HasGraph, Node, Origin, Signature, State, graph_of
 from goldnn.graph.quantization import Quantization
 from goldnn.graph.tensor import Normalization, Shape, Tensor, Unknown, int32
 
@@ -23,5 +23,6 @@ __all__ = [
     "State",
     "Tensor",
     "Unknown",
+    "graph_of",
     "int32",
 ]

@@ -108,6 +108,8 @@ class Graph:
     """One that cannot be used is the error to raise at whoever asks for it."""
     observed: Sequence[Tensor] = ()
     """What a trace gives back besides the outputs. They have no bearing on how those are computed."""
+    format: str = "tflite"
+    """The file format or the API that it came from, whose operators and types it keeps to."""
 
     def to_graph(self) -> "Graph":
         return self
@@ -206,3 +208,11 @@ class HasGraph(Protocol):
     """A model of any front end."""
 
     def to_graph(self) -> Graph: ...
+
+
+def graph_of(model: object) -> Graph:
+    if not isinstance(model, HasGraph):
+        raise InputError(
+            f"an object of type {type(model).__name__} is no graph", "give what goldnn.load returns, or session.graph"
+        )
+    return model.to_graph()

@@ -40,7 +40,9 @@ def lower(
         else:
             if any(operand in read and not tensors[operand].has_shape for operand in call.outputs):
                 _settle_shapes(op, first)
-    return builder.graph([tensors[o] for o in inputs], [tensors[o] for o in outputs], profile=PROFILE, name=name)
+    return builder.graph(
+        [tensors[o] for o in inputs], [tensors[o] for o in outputs], profile=PROFILE, name=name, format="nnapi"
+    )
 
 
 def _biases(calls: Sequence[Call]) -> set[Operand]:

@@ -206,3 +206,7 @@ def serialize(root: Record) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(_written(builder, root), IDENTIFIER)
     return bytes(builder.Output())
+
+
+def has_identifier(content: bytes) -> bool:
+    return content[4:8] == IDENTIFIER

@@ -1,23 +1,21 @@
 """From a .tflite file to a graph."""
 
-import os
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from goldnn import files
 from goldnn.arithmetic import Array
-from goldnn.errors import Error, InputError, ModelError, UnsupportedError, require
+from goldnn.errors import Error, UnsupportedError, require
 from goldnn.graph import Builder, Graph, Node, Origin, State, Tensor
-from goldnn.graph.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_NODES
+from goldnn.graph.file_format import unrecognized
+from goldnn.graph.limits import MAX_NESTING, MAX_NODES
 from goldnn.graph.tensor import Dims
 from goldnn.ops.custom import custom_op
 from goldnn.tflite.dynamic_range import inputs_as_read
-from goldnn.tflite.flat import IDENTIFIER, File, Table, damaged, layout, names
+from goldnn.tflite.flat import File, Table, damaged, has_identifier, layout, names
 from goldnn.tflite.metadata import note_normalizations
 from goldnn.tflite.signatures import read_signatures
 from goldnn.tflite.table import OPTIONS_TABLES, READERS, VECTOR_OPTIONS, Operation, OperatorCode, Options
@@ -29,22 +27,12 @@ _OMITTED = -1
 NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
 
 
-def load(source: files.PathLike | bytes) -> Graph:
-    """Read a .tflite file, given by its path or its bytes.
-
-    Operators that goldnn lacks stay in the graph, so that a session can name them all at once.
-    """
-    return ModelFile.open(source).graph
-
-
-class ModelFile:
+class FileReader:
     """What the subgraphs of one file share."""
 
     def __init__(self, data: bytes, name: str) -> None:
-        if data.startswith(b"version https://git-lfs"):
-            raise ModelError("it is a Git LFS pointer, not the model", "fetch the model with git lfs pull")
-        if data[4:8] != IDENTIFIER:
-            raise ModelError("it is not a .tflite model" if data else "it is empty")
+        if not has_identifier(data):
+            raise unrecognized(data, [".tflite"])
         self.file, self.name = File(data), name
         root = self.file.root()
         if root["version"] != 3:
@@ -71,13 +59,9 @@ class ModelFile:
         note_normalizations(root, self.buffer, self.graph.inputs)
 
     @staticmethod
-    def open(source: files.PathLike | bytes) -> "ModelFile":
-        if isinstance(source, bytes | bytearray | memoryview):
-            data, name = bytes(source), ""
-        else:
-            data, name = _read_file(source), str(source)
+    def open(data: bytes, name: str) -> "FileReader":
         try:
-            return ModelFile(data, name)
+            return FileReader(data, name)
         except struct.error as error:
             raise damaged("a table lies outside it").at(name) from error
         except Error as error:
@@ -125,19 +109,6 @@ class ModelFile:
         }
 
 
-def _read_file(path: object) -> bytes:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(
-            f"a model cannot be read from an object of type {type(path).__name__}", "give a path, bytes or a Graph"
-        )
-    location = Path(path)
-    with files.naming(location):
-        size = location.stat().st_size
-    if size > MAX_FILE_BYTES:
-        raise UnsupportedError(f"its {size:,} bytes pass the limit of {MAX_FILE_BYTES:,}").at(location)
-    return files.read_bytes(location)
-
-
 def _operator_code(code: Table) -> OperatorCode:
     # Old files set only the narrow field, which the schema package always prefers.
     number = max(code["builtin_code"], code["deprecated_builtin_code"])
@@ -170,7 +141,7 @@ class Reader(Builder):
     A variable, be it a resource or a recurrent layer's state tensor, becomes a chain of tensors, each written once.
     """
 
-    def __init__(self, model: ModelFile, index: int, handles: Sequence[str | None]) -> None:
+    def __init__(self, model: FileReader, index: int, handles: Sequence[str | None]) -> None:
         super().__init__()
         self.model, self.index = model, index
         self.table = pick(model.subgraphs, index, "subgraph")

@@ -1,14 +1,12 @@
 """From a graph to a .tflite file."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from goldnn import files
 from goldnn.arithmetic import Profile, Rule
-from goldnn.errors import Error, InputError, UnsupportedError, located
-from goldnn.graph import Builder, Graph, HasGraph, Node, Signature, Tensor, Unknown
+from goldnn.errors import Error, UnsupportedError, located
+from goldnn.graph import Builder, Graph, Node, Signature, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
 from goldnn.ops.custom import custom_name
 from goldnn.passes import rule_for, rule_key
@@ -17,37 +15,6 @@ from goldnn.tflite.records import EntryPoint, Layout, Subgraph
 from goldnn.tflite.shapes import inferred_shapes, usual_shape
 from goldnn.tflite.table import ROWS, WRITERS, Operation
 from goldnn.tflite.tensors import OPAQUE
-
-
-class RoundingWarning(UserWarning):
-    """LiteRT rounds an operator of a saved model differently than the model's own arithmetic does."""
-
-
-def save(model: HasGraph, path: files.PathLike) -> None:
-    """Write a graph as a .tflite file, with a warning for each rounding or signature that the file cannot carry."""
-    writer = ModelWriter(_graph_of(model))
-    for difference in writer.rounding_differences:
-        warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
-    for key, error in writer.dropped_signatures.items():
-        warnings.warn(f"{path}: the signature {key!r} is left out: {error}", stacklevel=2)
-    files.write(path, writer.layout.to_bytes())
-
-
-def to_bytes(model: HasGraph) -> bytes:
-    return ModelWriter(_graph_of(model)).layout.to_bytes()
-
-
-def rounding_differences(model: HasGraph) -> list[str]:
-    """One sentence for each kind of operator that LiteRT's reference would round by another rule than the graph."""
-    return [*ModelWriter(_graph_of(model)).rounding_differences]
-
-
-def _graph_of(model: object) -> Graph:
-    if not isinstance(model, HasGraph):
-        raise InputError(
-            f"an object of type {type(model).__name__} is no graph", "give what goldnn.load returns, or session.graph"
-        )
-    return model.to_graph()
 
 
 def _own_signatures(graph: Graph) -> Mapping[str, Signature | Error]:
@@ -62,7 +29,7 @@ class ModelWriter:
 
     def __init__(self, graph: Graph) -> None:
         self.profile = Profile.of(graph.profile)
-        self.is_foreign = self.profile.base in ("nnapi", "vx")
+        self.is_foreign = graph.format != "tflite"
         """Whether its types may be ones that TFLite has no kernels for. Other graphs are written node for node."""
         self.rounding_differences: dict[str, None] = {}
         self.dropped_signatures: dict[str, Error] = {}

@@ -142,5 +142,5 @@ def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profil
     for operation in _in_order(operations, producers):
         with located(operation):
             _lower(operation, builder, profile, known)
-    graph = builder.graph([known[t] for t in inputs], [known[t] for t in outputs], profile="vx")
+    graph = builder.graph([known[t] for t in inputs], [known[t] for t in outputs], profile="vx", format="vx")
     return Translation(graph, inputs, outputs, known)

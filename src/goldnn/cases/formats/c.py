@@ -10,9 +10,9 @@ from goldnn.c_text import identifier, numbers, template
 from goldnn.cases.case import Case
 from goldnn.comparison import Tolerance
 from goldnn.errors import UnsupportedError
+from goldnn.formats import ModelFile
 from goldnn.nnapi import OperandCode, OperationCode
 from goldnn.specs.record import LIFETIMES, Record
-from goldnn.tflite import to_bytes
 
 # Each element type with the C type that stores it. Float16 is kept as its bits, since few compilers have the type.
 _ELEMENTS = {
@@ -58,7 +58,7 @@ def c_header(name: str, cases: Sequence[Case]) -> str:
         cases=cases,
         array=arrays,
         records={case: case.model for case in cases if isinstance(case.model, Record)},
-        tflite=lambda case: np.frombuffer(to_bytes(case), np.uint8),
+        tflite=lambda case: np.frombuffer(ModelFile.of(case).content, np.uint8),
         is_tolerance=lambda criterion: isinstance(criterion, Tolerance),
         OperandCode=OperandCode.__members__,
         OperationCode=OperationCode.__members__,

@@ -12,7 +12,7 @@ from goldnn.comparison import Tolerance
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.errors import UnsupportedError
 from goldnn.files import PathLike
-from goldnn.tflite import rounding_differences, to_bytes
+from goldnn.formats import format_for
 
 
 def case_files(case: Case, form: Literal["c", "tflite"], folder: PathLike) -> dict[Path, bytes]:
@@ -33,7 +33,9 @@ def tflite_files(case: Case) -> dict[str, bytes]:
     if case.must_fail:
         raise UnsupportedError("a .tflite file cannot stand for a model that must fail")
     graph = case.to_graph()
-    files = {"model.tflite": to_bytes(graph)}
+    file_format = format_for(graph)
+    written = file_format.write(graph)
+    files = {f"model{file_format.suffix}": written.content}
 
     def stored(name: str, array: Array) -> dict[str, Any]:
         files[name] = npy_bytes(array)
@@ -50,6 +52,6 @@ def tflite_files(case: Case) -> dict[str, bytes]:
         "name": case.name,
         "inputs": [stored(f"input_{position}.npy", array) for position, array in enumerate(case.inputs)],
         "outputs": outputs,
-        "rounding_differences": rounding_differences(graph),
+        "rounding_differences": written.rounding_differences,
     }
     return files | {"case.json": json.dumps(description, indent=2).encode() + b"\n"}

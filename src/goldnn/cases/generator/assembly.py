@@ -10,7 +10,7 @@ from goldnn.cases.case import Case
 from goldnn.cases.generator.dice import MAX_CHANNELS, MAX_ELEMENTS
 from goldnn.cases.generator.draft import TYPES, Draft
 from goldnn.cases.generator.recipes import RECIPES
-from goldnn.comparison import Tolerance
+from goldnn.comparison import FLOAT_FLOOR, Tolerance, for_any_summation_order, magnitude
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Tensor
 from goldnn.ops.values import dequantize
@@ -94,21 +94,17 @@ def golden_case(
 def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Tolerance]:
     """Integers are exact, and floats good to 1e-4 of their range."""
     # Where terms cancel, the error follows their size and not the sum's.
-    fed = max(map(_reach, inputs), default=0)
-    floor = 1e-5 * fed + 1e-6
+    fed = max(map(magnitude, inputs), default=0)
+    floor = 1e-5 * fed + FLOAT_FLOOR
     # A dynamic-range layer rounds its input to 8 bits, and which way a tie goes depends on the CPU's instructions.
     weights = [dequantize(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
-    floor += fed / 127 * max(map(_reach, weights), default=0)
-    return [Tolerance(atol=1e-4 * _reach(output) + floor) for output in outputs]
+    floor += fed / 127 * max(map(magnitude, weights), default=0)
+    return [for_any_summation_order(output, floor) for output in outputs]
 
 
 def _is_dull(values: Array) -> bool:
     """Whether an activation, say, has left one value in nearly every place, which would hide most faults."""
     return values.size > 4 and np.unique(values, return_counts=True)[1].max() > 0.95 * values.size
-
-
-def _reach(values: Array) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if values.dtype.kind in "fc" else 0.0
 
 
 def _links(type_: str, among: Collection[str]) -> list[str]:

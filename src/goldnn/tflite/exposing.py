@@ -1,7 +1,4 @@
-"""Making a .tflite model's inner tensors outputs.
-
-This is how back ends show them, since a delegate or a device has to write out nothing but the outputs.
-"""
+"""Making a .tflite model's inner tensors its outputs."""
 
 import struct
 from collections.abc import Sequence

@@ -1,0 +1,96 @@
+"""The file formats, and a model's file in any of them. What lies above this module knows no format's details."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TypeAlias
+
+from goldnn import files
+from goldnn.graph import Graph, HasGraph, graph_of
+from goldnn.graph.file_format import Format, RoundingWarning, read_model, unrecognized
+
+Model: TypeAlias = files.PathLike | bytes | HasGraph
+
+DEFAULT_FORMAT = "tflite"
+
+
+@cache
+def all_formats() -> dict[str, Format]:
+    """By name. They are imported on first use, since a graph that is built in memory needs none."""
+    from goldnn.tflite import TFLITE
+
+    return {known.name: known for known in (TFLITE,)}
+
+
+def format_for(graph: Graph) -> Format:
+    """The format in which a graph is written: its own, or the default one if its front end has no files."""
+    return all_formats().get(graph.format) or all_formats()[DEFAULT_FORMAT]
+
+
+@dataclass(frozen=True, eq=False)
+class ModelFile:
+    """A model's bytes. It is read once, however many sessions and back ends it is given to."""
+
+    content: bytes
+    name: str = ""
+
+    @staticmethod
+    def of(model: Model) -> "ModelFile":
+        """A file as it is, or a graph as it would be saved."""
+        if isinstance(model, ModelFile):
+            return model
+        if isinstance(model, HasGraph):
+            graph = model.to_graph()
+            return ModelFile(format_for(graph).write(graph).content, graph.name)
+        return ModelFile(*read_model(model))
+
+    def is_among(self, formats: Collection[str]) -> bool:
+        """Whether no format but those named claims it."""
+        return not any(other.recognizes(self.content) for name, other in all_formats().items() if name not in formats)
+
+    @cached_property
+    def format(self) -> Format:
+        for known in all_formats().values():
+            if known.recognizes(self.content):
+                return known
+        raise unrecognized(self.content, [known.suffix for known in all_formats().values()]).at(self.name)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.format.read(self.content, self.name)
+
+    def to_graph(self) -> Graph:
+        return self.graph
+
+    def exposing(self, indexes: Sequence[int]) -> "ModelFile":
+        """A copy whose outputs are the tensors with these indexes. Nothing else in the file changes."""
+        return ModelFile(self.format.expose(self.content, indexes), self.name)
+
+
+def opened(model: Model) -> HasGraph:
+    """A `ModelFile` for a path or bytes, and any other model as it is."""
+    return model if isinstance(model, HasGraph) else ModelFile.of(model)
+
+
+def as_graph(model: Model) -> Graph:
+    return opened(model).to_graph()
+
+
+def load(source: files.PathLike | bytes) -> Graph:
+    """Read a model's file, given by its path or its bytes.
+
+    Operators that goldnn lacks stay in the graph, so that a session can name them all at once.
+    """
+    return ModelFile(*read_model(source)).graph
+
+
+def save(model: HasGraph, path: files.PathLike) -> None:
+    """Write a graph as a file, with a warning for each rounding or signature that the file cannot carry."""
+    graph = graph_of(model)
+    written = format_for(graph).write(graph)
+    for difference in written.rounding_differences:
+        warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
+    for omission in written.omissions:
+        warnings.warn(f"{path}: {omission}", stacklevel=2)
+    files.write(path, written.content)

@@ -1,0 +1,77 @@
+"""What a file format does for goldnn, and reading a model's file in any format."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from goldnn import files
+from goldnn.errors import InputError, ModelError, UnsupportedError
+from goldnn.graph.graph import Graph
+from goldnn.graph.limits import MAX_FILE_BYTES
+
+
+class Written(NamedTuple):
+    """A graph as a file, and what the file cannot carry."""
+
+    content: bytes
+    rounding_differences: Sequence[str]
+    """A sentence for each kind of operator that the format's own runtime rounds by another rule than the graph."""
+    omissions: Sequence[str]
+    """A sentence for each part of the graph that is left out."""
+
+
+class RoundingWarning(UserWarning):
+    """The runtime of a saved model rounds an operator differently than the model's own arithmetic does."""
+
+
+class Format(ABC):
+    name: str
+    """What `Graph.format` and a back end's `formats` call it."""
+    suffix: str
+
+    @abstractmethod
+    def recognizes(self, content: bytes) -> bool:
+        """Whether a file says that it is of this format. It may still be damaged."""
+
+    @abstractmethod
+    def read(self, content: bytes, name: str) -> Graph:
+        """The file's graph. Operators that goldnn lacks stay in it, so that a session can name them all at once."""
+
+    @abstractmethod
+    def write(self, graph: Graph) -> Written: ...
+
+    @abstractmethod
+    def expose(self, content: bytes, indexes: Sequence[int]) -> bytes:
+        """A copy of the file whose outputs are the tensors with these indexes, and in which nothing else changes.
+
+        This is how back ends show inner tensors, since a delegate or a device has to write out only the outputs.
+        """
+
+
+def read_model(source: files.PathLike | bytes) -> tuple[bytes, str]:
+    """The content of a model that is given by its path or its bytes, and the name that errors call it by."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source), ""
+    return _read_file(source), str(source)
+
+
+def unrecognized(content: bytes, suffixes: Sequence[str]) -> ModelError:
+    """The error for a file that is of none of these formats."""
+    if content.startswith(b"version https://git-lfs"):
+        return ModelError("it is a Git LFS pointer, not the model", "fetch the model with git lfs pull")
+    return ModelError(f"it is not a {' or '.join(suffixes)} model" if content else "it is empty")
+
+
+def _read_file(path: object) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"a model cannot be read from an object of type {type(path).__name__}", "give a path, bytes or a Graph"
+        )
+    location = Path(path)
+    with files.naming(location):
+        size = location.stat().st_size
+    if size > MAX_FILE_BYTES:
+        raise UnsupportedError(f"its {size:,} bytes pass the limit of {MAX_FILE_BYTES:,}").at(location)
+    return files.read_bytes(location)

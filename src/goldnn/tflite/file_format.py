@@ -1,0 +1,32 @@
+"""The .tflite format, as the rest of goldnn sees it."""
+
+from collections.abc import Sequence
+
+from goldnn.graph import Graph
+from goldnn.graph.file_format import Format, Written
+from goldnn.tflite.exposing import expose
+from goldnn.tflite.flat import has_identifier
+from goldnn.tflite.reader import FileReader
+from goldnn.tflite.writer import ModelWriter
+
+
+class TFLiteFormat(Format):
+    name = "tflite"
+    suffix = ".tflite"
+
+    def recognizes(self, content: bytes) -> bool:
+        return has_identifier(content)
+
+    def read(self, content: bytes, name: str) -> Graph:
+        return FileReader.open(content, name).graph
+
+    def write(self, graph: Graph) -> Written:
+        writer = ModelWriter(graph)
+        omissions = [f"the signature {key!r} is left out: {error}" for key, error in writer.dropped_signatures.items()]
+        return Written(writer.layout.to_bytes(), [*writer.rounding_differences], omissions)
+
+    def expose(self, content: bytes, indexes: Sequence[int]) -> bytes:
+        return expose(content, indexes)
+
+
+TFLITE = TFLiteFormat()
