@@ -5,7 +5,9 @@ from nnapi_models import Draft
 import goldnn
 from goldnn import nnapi
 
-FLOAT, INT, BOOL = "TENSOR_FLOAT32", "TENSOR_INT32", "TENSOR_BOOL8"
+FLOAT = "TENSOR_FLOAT32"
+INT = "TENSOR_INT32"
+BOOL = "TENSOR_BOOL8"
 
 
 def unary(name, *description):
@@ -20,7 +22,8 @@ def branching(then, otherwise, condition=(BOOL, [1]), x=(FLOAT, [2]), out=(FLOAT
     )
 
 
-NEG, ABS = unary("NEG", FLOAT, [2]), unary("ABS", FLOAT)
+NEG = unary("NEG", FLOAT, [2])
+ABS = unary("ABS", FLOAT)
 
 
 @pytest.mark.parametrize(("condition", "expected"), [(True, [1, -2]), (False, [1, 2])])
@@ -29,7 +32,8 @@ def test_if_runs_one_branch(condition, expected):
 
 
 def test_branches_may_take_nothing():
-    inner, draft = Draft(), Draft()
+    inner = Draft()
+    draft = Draft()
     constant = inner.finish(inner.apply("NEG", inner.constant(FLOAT, [3])))
     model = draft.finish(draft.apply("IF", draft.input(BOOL, [1]), constant, constant, out=draft.operand(FLOAT)))
     assert goldnn.Session(model).run(np.array([True]))[0].tolist() == [-3]

@@ -119,7 +119,8 @@ def table_row(code, native):
 
 
 def section(code):
-    lines, bindings = [], {}
+    lines = []
+    bindings = {}
     for signature in SIGNATURES[code]:
         lines.append(f"- `{signature.inputs.text}` → `{signature.outputs.text}`\n".replace("!", ""))
         used = {slot.type for slot in signature.inputs.all + signature.outputs.all}
@@ -131,7 +132,8 @@ def section(code):
 
 
 def test_the_table_of_operations_is_current(shared):
-    codes, native = sorted(OperationCode, key=lambda code: code.name), native_types(shared)
+    codes = sorted(OperationCode, key=lambda code: code.name)
+    native = native_types(shared)
     page = "".join([HEAD, *(table_row(code, native[code.name]) for code in codes), LEGEND, *map(section, codes)])
     path = PAGE.path.with_name("nnapi-operations.md")
     if os.environ.get("GOLDNN_WRITE_DOCS"):

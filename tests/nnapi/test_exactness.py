@@ -75,7 +75,8 @@ def float32(number):
 
 
 def with_random_values(rng, operand):
-    dtype, size = DTYPES[operand.type], math.prod(operand.dims)
+    dtype = DTYPES[operand.type]
+    size = math.prod(operand.dims)
     if dtype.itemsize == 1:
         raw = np.frombuffer(rng.randbytes(size), np.uint8)
         return operand._replace(data=raw > 127 if dtype.kind == "b" else raw.view(dtype))
@@ -85,13 +86,16 @@ def with_random_values(rng, operand):
 
 
 def randomized(rng, record):
-    (operation,), operands = record.main.operations, list(record.main.operands)
+    (operation,) = record.main.operations
+    operands = list(record.main.operands)
     tensors = [n for n in operation.inputs + operation.outputs if operands[n].is_tensor and not operands[n].is_omitted]
     can_grow = len({operands[n].dims for n in tensors}) == 1
     # Round scales put many results exactly between two steps.
-    round_scales, drawn = rng.random() < 0.3, {}
+    round_scales = rng.random() < 0.3
+    drawn = {}
     for number in tensors:
-        operand, is_output = operands[number], number in operation.outputs
+        operand = operands[number]
+        is_output = number in operation.outputs
         if can_grow:
             operand = operand._replace(dims=(*operand.dims[:-1], 40))
         if operand.type in BYTES and not (operation.name in FIXED_OUTPUT and (is_output or "LSTM" in operation.name)):

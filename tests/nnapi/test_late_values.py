@@ -57,7 +57,8 @@ def test_examples_pass_with_shapes_and_constants_given_late(shared, late_constan
 
 def strided_pool():
     draft = Draft()
-    x, stride = draft.input("TENSOR_FLOAT32", [1, 1, 6, 1]), draft.input("INT32")
+    x = draft.input("TENSOR_FLOAT32", [1, 1, 6, 1])
+    stride = draft.input("INT32")
     return draft.finish(draft.apply("MAX_POOL_2D", x, 2, stride, 1, 1, 1, 0))
 
 

@@ -12,7 +12,9 @@ import goldnn
 from goldnn.nnapi import FuseCode, Model, OperandCode, OperationCode, PaddingCode
 from goldnn.nnapi.signatures import SIGNATURES
 
-FLOAT, BYTE, CHANNELS = "TENSOR_FLOAT32", "TENSOR_QUANT8_ASYMM", "TENSOR_QUANT8_SYMM_PER_CHANNEL"
+FLOAT = "TENSOR_FLOAT32"
+BYTE = "TENSOR_QUANT8_ASYMM"
+CHANNELS = "TENSOR_QUANT8_SYMM_PER_CHANNEL"
 
 
 def refused(message):
@@ -40,7 +42,8 @@ def test_every_operation_has_a_signature():
 @pytest.mark.parametrize(("tensor", "add"), [(OperandCode.TENSOR_FLOAT32, OperationCode.ADD), (3, 0), (FLOAT, "ADD")])
 def test_codes_may_be_enums_numbers_or_names(tensor, add):
     model = Model()
-    x, y = model.add_operand(tensor, [2], name="x"), model.add_operand(tensor, np.array([2]), name="y")
+    x = model.add_operand(tensor, [2], name="x")
+    y = model.add_operand(tensor, np.array([2]), name="y")
     activation = model.add_operand("INT32")
     model.set_operand_value(activation, FuseCode.RELU)
     model.add_operation(add, [x, x, activation], np.array([y]))

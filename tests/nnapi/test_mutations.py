@@ -18,7 +18,8 @@ REALS = (-np.inf, -1, 0, 1e-40, 1e-9, 0.3, 1, 1000, 1e30, np.inf, np.nan)
 
 def edited(rng, items, choices):
     """With one item replaced, dropped or added."""
-    at, new = rng.randrange(len(items) + 1), (rng.choice(choices),)
+    at = rng.randrange(len(items) + 1)
+    new = (rng.choice(choices),)
     return rng.choice(
         [(*items[:at], *new, *items[at + 1 :]), items[:at] + items[at + 1 :], (*items[:at], *new, *items[at:])]
     )
@@ -69,7 +70,8 @@ def changing_one(rng, items, change):
 
 
 def damaged(rng, subgraph):
-    count, draw = len(subgraph.operands), rng.random()
+    count = len(subgraph.operands)
+    draw = rng.random()
     if draw < 0.85:
         change = rng.choice(OPERAND_CHANGES)
         return subgraph._replace(operands=changing_one(rng, subgraph.operands, lambda operand: change(rng, operand)))
@@ -102,7 +104,8 @@ def runs(record, engine):
 
 @pytest.mark.parametrize(("engine", "count"), [("reference", COUNT), ("native", COUNT // 10)])
 def test_damaged_models_run_or_are_refused(shared, engine, count):
-    records, outcomes = sample_records(shared), []
+    records = sample_records(shared)
+    outcomes = []
     for seed in range(count):
         try:
             outcomes.append(runs(mutant(records, seed), engine))

@@ -6,10 +6,15 @@ from nnapi_models import Draft, small_records
 
 import goldnn
 
-FLOAT, INT, BYTE, SIGNED = "TENSOR_FLOAT32", "TENSOR_INT32", "TENSOR_QUANT8_ASYMM", "TENSOR_QUANT8_ASYMM_SIGNED"
+FLOAT = "TENSOR_FLOAT32"
+INT = "TENSOR_INT32"
+BYTE = "TENSOR_QUANT8_ASYMM"
+SIGNED = "TENSOR_QUANT8_ASYMM_SIGNED"
 CHANNELS = "TENSOR_QUANT8_SYMM_PER_CHANNEL"
-IMAGE, BYTES = (FLOAT, [1, 4, 4, 2]), (BYTE, [1, 4, 4, 2], 0.5, 3)
-FILTER, BIAS = (FLOAT, [2, 1, 1, 2]), (FLOAT, [2])
+IMAGE = (FLOAT, [1, 4, 4, 2])
+BYTES = (BYTE, [1, 4, 4, 2], 0.5, 3)
+FILTER = (FLOAT, [2, 1, 1, 2])
+BIAS = (FLOAT, [2])
 BYTE_FILTER = (BYTE, [2, 1, 1, 2], 0.25, 0)
 
 
@@ -99,7 +104,8 @@ def test_per_channel_weights_have_their_rules(axis, bias_scale, message):
 
 
 ROW = (FLOAT, [1, 1, 2, 1])
-UNIT, NO_BIAS = (FLOAT, [1, 1, 1, 1]), (FLOAT, [1])
+UNIT = (FLOAT, [1, 1, 1, 1])
+NO_BIAS = (FLOAT, [1])
 
 
 @pytest.mark.parametrize("engine", ["reference", "native"])

@@ -18,7 +18,8 @@ X = np.ones((2, 3), np.float32)
 
 
 def run(op, x, *constants, engine="reference", out=None, **attributes):
-    fed, out = Tensor(x.dtype, x.shape), out or Tensor(x.dtype)
+    fed = Tensor(x.dtype, x.shape)
+    out = out or Tensor(x.dtype)
     node = Node(op, (fed, *map(Tensor.constant, constants)), (out,), attributes, Origin(7, op.upper()))
     return goldnn.Session(Graph([fed], [out], [node]), engine=engine, threads=1).run(x)[0]
 

@@ -40,8 +40,10 @@ LARGEST_OPERAND = 2**14
 
 def edited(rng, items, choices):
     """With one item replaced, dropped or added, or with none left."""
-    at, new = rng.randrange(len(items) + 1), rng.choice(choices)
-    before, after = items[:at], items[at + 1 :]
+    at = rng.randrange(len(items) + 1)
+    new = rng.choice(choices)
+    before = items[:at]
+    after = items[at + 1 :]
     return rng.choice([(*before, new, *after), (*before, *after), (*before, new, *items[at:]), ()])
 
 
@@ -87,13 +89,16 @@ def other_attribute(rng, value):
 
 
 def damage(rng, node):
-    inputs, outputs = list(node.inputs), list(node.outputs)
-    at, draw = rng.randrange(len(inputs)), rng.random()
+    inputs = list(node.inputs)
+    outputs = list(node.outputs)
+    at = rng.randrange(len(inputs))
+    draw = rng.random()
     if draw < 0.6 and inputs[at]:
         change = rng.choice([with_other_shape, with_other_value, with_other_type, with_other_quantization])
         inputs[at] = change(rng, inputs[at])
     elif draw < 0.68:
-        change, seed = rng.choice([with_other_type, with_other_quantization]), rng.random()
+        change = rng.choice([with_other_type, with_other_quantization])
+        seed = rng.random()
         inputs[0], outputs[0] = (t and change(random.Random(seed), t) for t in (inputs[0], outputs[0]))
     elif draw < 0.76:
         outputs[-1] = rng.choice([with_other_type, with_other_quantization])(rng, outputs[-1])

@@ -19,7 +19,8 @@ def cancel_negations(outer, inner):
 
 
 def negations(dtype, count, kept=()):
-    builder, tensors = Builder(), [Tensor(dtype, (3,))]
+    builder = Builder()
+    tensors = [Tensor(dtype, (3,))]
     for _ in range(count):
         tensors.append(builder.apply("neg", tensors[-1]))
     graph = specialized(builder.graph(tensors[:1], [tensors[n] for n in (*kept, -1)]))
@@ -46,11 +47,13 @@ def test_a_rewrite_says_why_it_declined(caplog):
 
 @pytest.mark.parametrize("engine", ["reference", "native"])
 def test_a_pad_moves_into_the_convolution_and_still_shows_in_a_trace(engine):
-    builder, x = Builder(), Tensor(np.float32, (1, 1, 2, 1), index=0)
+    builder = Builder()
+    x = Tensor(np.float32, (1, 1, 2, 1), index=0)
     padded = builder.apply("pad", x, int32([[0, 0], [0, 0], [2, 1], [0, 0]]), out=Tensor(np.float32, index=1))
     weights = Tensor.constant(np.float32([1, 10]).reshape(1, 1, 2, 1))
     graph = builder.graph([x], [builder.apply("conv", padded, weights)])
     assert [node.op for node in simplify(specialized(graph)).nodes] == ["conv"]
-    session, image = goldnn.Session(graph, engine=engine), np.float32([3, 4]).reshape(x.dims)
+    session = goldnn.Session(graph, engine=engine)
+    image = np.float32([3, 4]).reshape(x.dims)
     assert session.run(image)[0].ravel().tolist() == [0, 30, 43, 4]
     assert session.trace(image)[1].ravel().tolist() == [0, 0, 3, 4, 0]

@@ -23,7 +23,8 @@ class Draft:
     """Builds a model from nested calls. Python's scalars and models become constants."""
 
     def __init__(self, name=""):
-        self.model, self.inputs = nnapi.Model(name), []
+        self.model = nnapi.Model(name)
+        self.inputs = []
 
     def operand(self, type_, dims=(), *quantization):
         return Ref(self.model.add_operand(type_, dims, *quantization), type_, quantization)
@@ -74,7 +75,8 @@ def sample_records(shared):
     """One example for each set of operations and operand types that the suite has."""
     kinds = defaultdict(list)
     for record in small_records(shared):
-        main, tested = record.main, record.operation_names
+        main = record.main
+        tested = record.operation_names
         operations = (operation for operation in main.operations if operation.name in tested)
         kinds[tuple((o.name, *(main.operands[n].type for n in o.inputs + o.outputs)) for o in operations)].append(
             record

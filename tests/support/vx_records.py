@@ -51,7 +51,8 @@ def run_record(record, by_name=False, **options):
     for made, tensor in zip(tensors, record["tensors"], strict=True):
         made.SetScalar(tensor.get("scalar", 0))
     for each in record["operations"]:
-        kind, given = getattr(vx.ops, each["op"]), [*each["args"].values()][: each["args_given"]]
+        kind = getattr(vx.ops, each["op"])
+        given = [*each["args"].values()][: each["args_given"]]
         operation = graph.CreateOperation(kind, **each["args"]) if by_name else graph.CreateOperation(kind, *given)
         operation.BindInputs(bound(each["inputs"])).BindOutputs(bound(each["outputs"]))
     fill("before_compile")
@@ -68,7 +69,8 @@ def failures(record, tensors):
     """A line for each check that the run misses."""
     lines = []
     for check in record["checks"]:
-        tensor, golden = tensors[check["tensor"]], decoded(check["golden"], check["dtype"]).astype(np.float64)
+        tensor = tensors[check["tensor"]]
+        golden = decoded(check["golden"], check["dtype"]).astype(np.float64)
         actual = tensor.ConvertTensorToFloat32Data() if check.get("dequantize") else tensor.CopyDataFromTensor()
         actual = actual.reshape(-1).astype(np.float64)
         if actual.shape != golden.shape or not np.isclose(actual, golden, rtol=0, atol=check["tolerance"]).all():

@@ -7,7 +7,8 @@ import pytest
 
 from goldnn import vx
 
-DataType, Attribute = vx.DataType, vx.TensorAttribute
+DataType = vx.DataType
+Attribute = vx.TensorAttribute
 pytestmark = pytest.mark.parametrize("engine", ["reference", "native"])
 
 

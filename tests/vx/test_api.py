@@ -19,8 +19,10 @@ ROOT = Path(__file__).parents[2]
 def chain():
     """y = -(x + c), with the operations created last first."""
     graph = new_graph()
-    x, c = tensor(graph, "FLOAT32", [3, 2], "INPUT"), tensor(graph, "FLOAT32", [1], "CONSTANT", data=[1])
-    between, y = tensor(graph, "FLOAT32", [0, 0, 0], "TRANSIENT"), tensor(graph, "FLOAT32", [3, 2], "OUTPUT")
+    x = tensor(graph, "FLOAT32", [3, 2], "INPUT")
+    c = tensor(graph, "FLOAT32", [1], "CONSTANT", data=[1])
+    between = tensor(graph, "FLOAT32", [0, 0, 0], "TRANSIENT")
+    y = tensor(graph, "FLOAT32", [3, 2], "OUTPUT")
     graph.CreateOperation(vx.ops.Neg).BindInput(between).BindOutput(y)
     graph.CreateOperation(vx.ops.Add).BindInputs([x, c]).BindOutput(between)
     x.CopyDataToTensor([0, 1, 2, 3, 4, 5])
@@ -60,7 +62,9 @@ def test_copies_share_no_memory_with_the_caller(chain):
 
 
 def test_handles_are_the_tensors_own_memory():
-    graph, source, target = new_graph(), np.float32([1, 2]), np.zeros(5, np.float32)
+    graph = new_graph()
+    source = np.float32([1, 2])
+    target = np.zeros(5, np.float32)
     x = graph.CreateIOTensor(vx.TensorSpec("FLOAT32", [2], "INPUT"), source)
     y = graph.CreateIOTensor(vx.TensorSpec("FLOAT32", [2], "OUTPUT"), target)
     graph.CreateOperation(vx.ops.Square).BindInput(x).BindOutput(y)
@@ -75,7 +79,8 @@ def test_handles_are_the_tensors_own_memory():
 
 def test_a_graph_goes_into_a_session(chain):
     graph, _, _, between, _ = chain
-    session, zeros = goldnn.Session(graph), np.zeros((2, 3), np.float32)
+    session = goldnn.Session(graph)
+    zeros = np.zeros((2, 3), np.float32)
     assert session.profile.name == "vx"
     assert (session.run(zeros)[0] == -1).all()
     assert (session.trace(zeros)[between.GetId()] == 1).all()
@@ -121,7 +126,8 @@ def test_data_that_does_not_fit_is_refused(datatype, data, message):
 
 
 def test_an_output_fills_the_start_of_a_buffer_or_list():
-    x, room = holding(new_graph(), np.int16([[1, 2], [3, 4]])), [9] * 5
+    x = holding(new_graph(), np.int16([[1, 2], [3, 4]]))
+    room = [9] * 5
     assert x.CopyDataFromTensor(room)
     assert room == [1, 2, 3, 4, 9]
     for buffer in (np.zeros(3, np.int16), np.zeros(4, np.int32), [0], b"12345678"):
@@ -227,7 +233,8 @@ def test_bad_wiring_is_refused(chain):
 @pytest.mark.parametrize("attribute", ["INPUT", "CONSTANT"])
 def test_a_tensor_that_was_never_filled_is_an_error(attribute):
     graph = new_graph()
-    x, y = tensor(graph, "FLOAT32", [1], attribute), tensor(graph, "FLOAT32", [1], "OUTPUT")
+    x = tensor(graph, "FLOAT32", [1], attribute)
+    y = tensor(graph, "FLOAT32", [1], "OUTPUT")
     graph.CreateOperation(vx.ops.Abs).BindInput(x).BindOutput(y)
     with pytest.raises(InputError, match="tensor 0: it has no data yet; fill it"):
         graph.Run()

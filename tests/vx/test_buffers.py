@@ -44,7 +44,9 @@ def test_bytes_are_filled_as_raw_memory(datatype, kind):
 
 @pytest.mark.parametrize("kind", WRITABLE)
 def test_bytes_may_be_a_tensors_own_memory(kind):
-    graph, source, target = new_graph(), WRITABLE[kind](bytes(8)), WRITABLE[kind](bytes(8))
+    graph = new_graph()
+    source = WRITABLE[kind](bytes(8))
+    target = WRITABLE[kind](bytes(8))
     x = graph.CreateIOTensor(vx.TensorSpec("FLOAT32", [2], "INPUT"), source)
     y = tensor(graph, "FLOAT32", [2], "OUTPUT")
     y.SwapHandle(target)
@@ -56,8 +58,10 @@ def test_bytes_may_be_a_tensors_own_memory(kind):
 
 @pytest.mark.parametrize("kind", WRITABLE)
 def test_conversions_take_and_fill_raw_memory(kind):
-    make, x = WRITABLE[kind], tensor(new_graph(), "INT16", [2], "INPUT", affine(0.5))
-    stored, real = make(bytes(4)), make(bytes(8))
+    make = WRITABLE[kind]
+    x = tensor(new_graph(), "INT16", [2], "INPUT", affine(0.5))
+    stored = make(bytes(4))
+    real = make(bytes(8))
     assert vx.utils.Float32ToDtype(x, make(struct.pack("2f", 200, -1.5)), stored)
     assert struct.unpack("2h", stored) == (400, -3)
     assert vx.utils.DtypeToFloat32(x, stored, real)
@@ -88,7 +92,8 @@ def test_a_copy_lets_go_of_the_buffer():
     "make", [lambda v: array.array("i", v), lambda v: (ctypes.c_int32 * 2)(*v), lambda v: memoryview(np.int32(v))]
 )
 def test_buffers_of_the_tensors_type_hold_its_elements(make):
-    x, room = tensor(new_graph(), "INT32", [2], "INPUT", data=make([70000, -1])), make([0, 0])
+    x = tensor(new_graph(), "INT32", [2], "INPUT", data=make([70000, -1]))
+    room = make([0, 0])
     assert x.CopyDataFromTensor(room)
     assert list(room) == [70000, -1]
 

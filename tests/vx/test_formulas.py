@@ -21,8 +21,11 @@ def indices(values):
     return np.array(values, np.int32)
 
 
-X, Y, POSITIVE = sample(2, 3, 4, 6), sample(4, 1), sample(2, 3, 4, 6, low=1, high=2)
-SLOPES, ROWS = sample(3, low=0, high=1), sample(3, 5)
+X = sample(2, 3, 4, 6)
+Y = sample(4, 1)
+POSITIVE = sample(2, 3, 4, 6, low=1, high=2)
+SLOPES = sample(3, low=0, high=1)
+ROWS = sample(3, 5)
 
 
 def sigmoid(x):
@@ -36,7 +39,8 @@ def windows(x, size, stride, reduce, pads=((0, 0), (0, 0)), fill=np.nan):
 
 
 def deconvolved(x, weights, stride, groups):
-    each, (height, width) = weights.shape[1], weights.shape[2:]
+    each = weights.shape[1]
+    height, width = weights.shape[2:]
     y = np.zeros((len(x), len(weights), (x.shape[2] - 1) * stride[0] + height, (x.shape[3] - 1) * stride[1] + width))
     for o, c, i, j in itertools.product(range(len(weights)), range(each), *map(range, x.shape[2:])):
         source = x[:, o // (len(weights) // groups) * each + c, i, j, None, None]
@@ -55,7 +59,8 @@ def crd(x):
     return x.reshape(1, 2, 2, 2, 2, 3).transpose(0, 1, 4, 2, 5, 3).reshape(1, 2, 4, 6)
 
 
-THETAS_FIXED, THETAS_FREE = [True] * 6, [False] * 6
+THETAS_FIXED = [True] * 6
+THETAS_FREE = [False] * 6
 SCATTER = [ROWS, indices([[2, 1], [0, 4], [2, 1]]), sample(3, low=-1, high=1)]
 # The class, its arguments, its inputs, and its formula on arrays in NumPy's order.
 CASES = [
@@ -247,7 +252,8 @@ def test_layouts_count_only_after_layout_inference(kind, args, inputs, engine):
 
 @pytest.mark.parametrize("engine", ["reference", "native"])
 def test_per_channel_scales_follow_their_elements(engine):
-    stored, scales = RNG.integers(-128, 128, (3, 4), np.int8), np.float32([0.5, 0.25, 2])
+    stored = RNG.integers(-128, 128, (3, 4), np.int8)
+    scales = np.float32([0.5, 0.25, 2])
     x = (stored, vx.Quantization("SYMMETRIC_PER_CHANNEL", 1, scales, [0, 0, 0]))
     real = stored * scales[:, None]
     for kind, args, inputs, expected in [
@@ -275,8 +281,10 @@ def test_per_channel_scales_follow_their_elements(engine):
 )
 def test_policies_change_rounding_and_overflow(policy, expected, engine):
     # The products are 0.5, 1.5, 2.5, 3.5 and 301.5.
-    a, b = np.uint8([1, 3, 5, 7, 201]), np.uint8([1, 1, 1, 1, 3])
-    column, diagonal = (b.reshape(1, 5, 1, 1), affine(1)), (a.reshape(1, 5, 1, 1), affine(0.5))
+    a = np.uint8([1, 3, 5, 7, 201])
+    b = np.uint8([1, 1, 1, 1, 3])
+    column = (b.reshape(1, 5, 1, 1), affine(1))
+    diagonal = (a.reshape(1, 5, 1, 1), affine(0.5))
     for kind, args, inputs in [
         ("Multiply", [], [column, diagonal]),
         ("Conv2d", ["VALID", [1, 1], [1, 1], 1], [column, diagonal]),
@@ -288,7 +296,8 @@ def test_policies_change_rounding_and_overflow(policy, expected, engine):
 
 @pytest.mark.parametrize("engine", ["reference", "native"])
 def test_integers_with_no_quantization_saturate(engine):
-    a, b = np.int8([100, -100, 3]), np.int8([100, -100, 4])
+    a = np.int8([100, -100, 3])
+    b = np.int8([100, -100, 4])
     assert run("Add", [], [a, b], [a], engine=engine)[0].tolist() == [127, -128, 7]
     assert run("Add", [], [a, b], [a], policy=["WRAP"], engine=engine)[0].tolist() == [-56, 56, 7]
     assert run("Multiply", [], [a, b], [a.astype(np.int16)], engine=engine)[0].tolist() == [10000, 10000, 12]
@@ -322,6 +331,7 @@ def test_integers_with_no_quantization_do_not_overflow_on_the_way(kind, args, fo
 
 
 def test_padding_is_never_a_maximum():
-    x, like = np.zeros((1, 1, 2, 2), np.uint8), [np.zeros((1, 1, 2, 2), kind) for kind in (np.uint8, np.int32)]
+    x = np.zeros((1, 1, 2, 2), np.uint8)
+    like = [np.zeros((1, 1, 2, 2), kind) for kind in (np.uint8, np.int32)]
     _, positions = run("MaxpoolWithArgmax2", ["SAME", [3, 3], [1, 1]], [x], like, engine="reference")
     assert not positions.any()

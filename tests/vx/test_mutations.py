@@ -37,12 +37,15 @@ def changed(value, rng):
 def mutated(record, rng):
     record = copy.deepcopy(record)
     record["layout_inference"] = rng.random() < 0.2
-    operation, tensor = rng.choice(record["operations"]), rng.choice(record["tensors"])
+    operation = rng.choice(record["operations"])
+    tensor = rng.choice(record["tensors"])
     match rng.randrange(6):
         case 0 | 1 if operation["args"]:
-            holder, key = operation["args"], rng.choice([*operation["args"]])
+            holder = operation["args"]
+            key = rng.choice([*operation["args"]])
         case 2 if tensor["quantization"]:
-            holder, key = tensor["quantization"], rng.choice([*tensor["quantization"]])
+            holder = tensor["quantization"]
+            key = rng.choice([*tensor["quantization"]])
         case 3:
             bound = operation[rng.choice(["inputs", "outputs"])]
             at = rng.randrange(len(bound) + 1)
@@ -53,7 +56,8 @@ def mutated(record, rng):
             operation.update(op=other["op"], args=other["args"])
             return record
         case _:
-            holder, key = tensor, rng.choice(["shape", "shape", "dtype", "attribute"])
+            holder = tensor
+            key = rng.choice(["shape", "shape", "dtype", "attribute"])
     if key == "dtype":
         # Every type takes zeros, so that the graph gets past its data.
         tensor.update(dtype=rng.choice(["INT8", "UINT8", "INT16", "INT32", "INT64", "FLOAT16", "FLOAT32", "BOOL8"]))

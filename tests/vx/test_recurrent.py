@@ -29,7 +29,8 @@ def run(kind, arguments, inputs, shapes, quantization=None):
 
 
 def test_lstm_with_forget_bias_recurrent_biases_hard_gates_and_a_quantized_input():
-    kind, stored = vx.ops.UnidirectionalSequenceLstm, np.random.default_rng(0).integers(0, 256, (4, 2, 3), np.uint8)
+    kind = vx.ops.UnidirectionalSequenceLstm
+    stored = np.random.default_rng(0).integers(0, 256, (4, 2, 3), np.uint8)
     hidden, cell, w, r, b, rb = floats(1, (2, 5), (2, 5), (4, 5, 3), (4, 5, 5), (4, 5), (4, 5))
     inputs = [stored, hidden, cell, *w, *r, None, None, None, *b, *[None] * 11, *rb]
     arguments = 0.8, 0, kind.kTANH, 1.0, True, kind.kHARDSIGMOID
@@ -45,7 +46,8 @@ def test_lstm_with_forget_bias_recurrent_biases_hard_gates_and_a_quantized_input
 def test_merged_bidirectional_rnn_with_an_auxiliary_input():
     x, aux, w, r, b, states, a = floats(2, (2, 4, 3), (2, 4, 6), (2, 5, 3), (2, 5, 5), (2, 5), (2, 2, 5), (2, 5, 6))
     layers = [tensor for side in range(2) for tensor in (w[side], r[side], b[side], None, states[side])]
-    kind, shapes = vx.ops.BidirectionalSequenceRnn, [(2, 5), (2, 5), (2, 4, 10)]
+    kind = vx.ops.BidirectionalSequenceRnn
+    shapes = [(2, 5), (2, 5), (2, 4, 10)]
     *finals, merged = run(kind, (kind.kTANH, False, True), [x, *layers, aux, *a], shapes)
     for side, steps in enumerate([range(4), range(3, -1, -1)]):
         state = states[side]

@@ -37,7 +37,8 @@ def _check_ports(op: Operation, name: str, side: str, ports: Sequence[Tensor], w
 
 @operation(Op.IF, "condition:TENSOR_BOOL8 then:MODEL else:MODEL | inputs:ANY*", "outputs:ANY*")
 def _if(op: Operation) -> None:
-    condition, arguments = op["condition"], op.each("inputs")
+    condition = op["condition"]
+    arguments = op.each("inputs")
     if op.declared("condition").dimensions != (1,):
         raise op.refusal("condition", f"is {condition}, where it must be a single bool, of shape [1]")
     for name in ("then", "else"):
@@ -49,7 +50,9 @@ def _if(op: Operation) -> None:
 @operation(Op.WHILE, "condition:MODEL body:MODEL inputs:ANY*", "outputs:ANY*")
 def _while(op: Operation) -> None:
     """The body replaces the leading values. The outputs are the first of those, and the rest are the loop's state."""
-    condition, body, values = _model(op, "condition"), _model(op, "body"), op.each("inputs")
+    condition = _model(op, "condition")
+    body = _model(op, "body")
+    values = op.each("inputs")
     _check_ports(op, "condition", "input", condition.inputs, values)
     _check_ports(op, "condition", "output", condition.outputs, [_CONDITION])
     _check_ports(op, "body", "input", body.inputs, values)

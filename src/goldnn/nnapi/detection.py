@@ -42,7 +42,8 @@ def _named(read: Callable[[str], float], *names: str) -> dict[str, Any]:
 def _regions(op: Operation) -> None:
     _check_coordinates(op)
     operands = op.channels_last(op["x"]), op["boxes"], op["batches"]
-    size, strides = (op.integer("height"), op.integer("width")), _strides(op)
+    size = (op.integer("height"), op.integer("width"))
+    strides = _strides(op)
     if op.code == Op.ROI_POOLING:
         op.write_channels_last("roi_pool", *operands, size=size, strides=strides)
     else:

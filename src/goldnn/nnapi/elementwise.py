@@ -9,7 +9,9 @@ from goldnn.nnapi.operation import Operation, direct
 from goldnn.nnapi.signatures import BOOL8, FLOATS, INT32, QUANT8, Types, operation
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6
 
-_UNARY, _BINARY, _FUSED = "input:T", "a:T b:T", "a:T[1-4] b:T[1-4] activation:INT32"
+_UNARY = "input:T"
+_BINARY = "a:T b:T"
+_FUSED = "a:T[1-4] b:T[1-4] activation:INT32"
 
 # These have the names and operands of our own operators.
 for _codes, _inputs, _output, _types in [
@@ -41,7 +43,8 @@ for _code, _clamp in {Op.RELU: RELU, Op.RELU1: RELU1, Op.RELU6: RELU6}.items():
 @operation(Op.MUL, _FUSED, "output:T", FLOATS + QUANT8 + INT32)
 @operation(Op.DIV, _FUSED, "output:T", FLOATS + INT32)
 def _arithmetic(op: Operation) -> None:
-    a, b = op["a"], op["b"]
+    a = op["a"]
+    b = op["b"]
     if op.code is Op.MUL and a.is_quantized and op.out.scale <= (product := np.float32(a.scale) * np.float32(b.scale)):
         raise op.refusal(
             "output", f"has {op.out.quantization}, but its scale must exceed the inputs' product, {product!s}"

@@ -9,7 +9,8 @@ from goldnn.nnapi.operation import Operation
 from goldnn.nnapi.signatures import FLOATS, QUANT8, operation
 
 _REAL = FLOATS + QUANT8
-_SIZES, _FACTORS = "input:T[4] width:INT32 height:INT32", "input:T[4] width:F height:F"
+_SIZES = "input:T[4] width:INT32 height:INT32"
+_FACTORS = "input:T[4] width:F height:F"
 _OPTIONS = "nchw:BOOL? | align_corners:BOOL? | half_pixel_centers:BOOL?"
 
 

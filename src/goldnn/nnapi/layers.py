@@ -59,13 +59,16 @@ def _padding(op: Operation, least_after: int | None = 0) -> Padding:
 
 def _check_quantization(op: Operation, channel_axis: int) -> None:
     """The bias is added to the accumulators as it is stored, so it must be counted in their steps."""
-    x, weights, bias = op["input"], op.declared("weights"), op.declared("bias")
+    x = op["input"]
+    weights = op.declared("weights")
+    bias = op.declared("bias")
     if not x.is_quantized:
         return
     if bias.zero_point:
         raise op.refusal("bias", f"has the zero point {bias.zero_point}, where it must have 0")
     if weights.per_channel is None:
-        product, scale = np.float32(x.scale) * np.float32(weights.scale), np.float32(bias.scale)
+        product = np.float32(x.scale) * np.float32(weights.scale)
+        scale = np.float32(bias.scale)
         if abs(float(product) - float(scale)) > 1e-6 * float(min(product, scale)):
             raise op.refusal("bias", f"has the scale {scale!s}, not the input's times the weights', {product!s}")
     elif weights.per_channel.axis != channel_axis:
@@ -75,7 +78,8 @@ def _check_quantization(op: Operation, channel_axis: int) -> None:
 
 
 def _check_channels(op: Operation, groups: int) -> None:
-    channels, read = _input_channels(op), op.size("weights", 3)
+    channels = _input_channels(op)
+    read = op.size("weights", 3)
     if channels != read * groups:
         shared = f" in each of {groups} groups" if groups > 1 else ""
         raise op.refusal("weights", f"reads {read} channels{shared}, but the input has {channels}")
@@ -86,7 +90,8 @@ def _input_channels(op: Operation) -> int:
 
 
 def _filter(op: Operation, name: str, **geometry: object) -> None:
-    x, stride = op.channels_last(op["input"]), _height_and_width(op, "stride")
+    x = op.channels_last(op["input"])
+    stride = _height_and_width(op, "stride")
     op.write_channels_last(name, x, op["weights"], op["bias"], stride=stride, clamp=op.clamp(), **geometry)
 
 
@@ -103,7 +108,9 @@ def _conv(op: Operation) -> None:
 )
 def _depthwise_conv(op: Operation) -> None:
     _check_quantization(op, channel_axis=3)
-    multiplier, channels, outputs = op.integer("multiplier"), _input_channels(op), op.size("weights", 3)
+    multiplier = op.integer("multiplier")
+    channels = _input_channels(op)
+    outputs = op.size("weights", 3)
     if multiplier * channels != outputs:
         raise op.refusal("multiplier", f"is {multiplier}, but the weights make {outputs} channels of {channels}")
     _filter(op, "depthwise_conv", padding=_padding(op), dilation=_height_and_width(op, "dilation"))
@@ -139,12 +146,14 @@ def _transpose_conv(op: Operation) -> None:
 @_windowed(Op.MAX_POOL_2D, "input:T[4]", _WINDOW, "output:T=", FLOATS + QUANT8)
 @_windowed(Op.L2_POOL_2D, "input:T[4]", _WINDOW, "output:T", FLOATS)
 def _pool(op: Operation) -> None:
-    size, padding = _height_and_width(op, "filter"), _padding(op)
+    size = _height_and_width(op, "filter")
+    padding = _padding(op)
     require(
         isinstance(padding, str) or all(max(pads) < side for pads, side in zip(padding, size, strict=True)),
         f"its padding {padding} must be less than its filter size {size}",
     )
-    name, x = op.code.name.lower().removesuffix("_2d"), op.channels_last(op["input"])
+    name = op.code.name.lower().removesuffix("_2d")
+    x = op.channels_last(op["input"])
     op.write_channels_last(
         name, x, size=size, stride=_height_and_width(op, "stride"), padding=padding, clamp=op.clamp()
     )
@@ -163,7 +172,8 @@ def _fully_connected(op: Operation) -> None:
     [*FLOATS, {"T": Type.TENSOR_QUANT8_ASYMM_SIGNED}, *INT32],
 )
 def _batch_matmul(op: Operation) -> None:
-    a, b = op["a"], op["b"]
+    a = op["a"]
+    b = op["b"]
     if a.shape[:-2] != b.shape[:-2]:
         raise op.refusal("b", f"has the batch {list(b.shape[:-2])}, but the first input has {list(a.shape[:-2])}")
     op.apply("matmul", a, b, out=op.out, transpose_a=op.flag("adjoint_a"), transpose_b=op.flag("adjoint_b"))

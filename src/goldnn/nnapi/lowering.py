@@ -27,7 +27,8 @@ def lower(
     read = {operand for call in calls for operand in call.inputs}
     builder = Builder()
     for call in calls:
-        builder.origin, first = call.origin, len(builder.nodes)
+        builder.origin = call.origin
+        first = len(builder.nodes)
         op = Operation(call, tensors, builder)
         try:
             op.lower()

@@ -74,19 +74,22 @@ class Model:
         with _Change(self, f"operator {len(self._calls)}") as change:
             code = OperationCode.of(type)
             origin = change.place = Origin(len(self._calls), code.name)
-            read, written = tuple(map(self._operand, inputs)), tuple(map(self._operand, outputs))
+            read = tuple(map(self._operand, inputs))
+            written = tuple(map(self._operand, outputs))
             self._calls.append(Call(origin, code, match(code, read, written), read, written))
 
     def identify_inputs_and_outputs(self, inputs: Iterable[int], outputs: Iterable[int]) -> None:
         with _Change(self):
             require(not self._inputs + self._outputs, "its inputs and outputs have been identified already")
-            taken, given = tuple(map(self._operand, inputs)), tuple(map(self._operand, outputs))
+            taken = tuple(map(self._operand, inputs))
+            given = tuple(map(self._operand, outputs))
             seen = set()
             for operand in taken + given:
                 if operand in seen:
                     raise ModelError("it is listed twice among the inputs and outputs").at(operand)
                 seen.add(operand)
-            self._inputs, self._outputs = taken, given
+            self._inputs = taken
+            self._outputs = given
 
     def relax_computation_float32_to_float16(self, allow: bool = True) -> None:
         """Allow a device float16's range and precision. Like NNAPI's own CPU code, goldnn still works in float32."""
@@ -118,7 +121,8 @@ class _Change:
     """Guards one call: the model must be open, and errors name it and the `place` in it."""
 
     def __init__(self, model: Model, place: object = "") -> None:
-        self.model, self.place = model, place
+        self.model = model
+        self.place = place
 
     def __enter__(self) -> Self:
         if self.model._graph is not None:

@@ -45,7 +45,8 @@ def _hashtable_lookup(op: Operation) -> None:
 
 @operation(Op.SQUEEZE, "input:T[1-4] axes:TENSOR_INT32[1]?!", "output:T=", _REAL)
 def _squeeze(op: Operation) -> None:
-    x, axes = op["input"], op.get("axes")
+    x = op["input"]
+    axes = op.get("axes")
     gone = {axis % x.rank for axis in integers(axes)} if axes else {a for a, size in enumerate(x.shape) if size == 1}
     op.write_at_least_1d(len(gone) == x.rank, "squeeze", x, axes)
 
@@ -53,9 +54,11 @@ def _squeeze(op: Operation) -> None:
 @operation(Op.PAD_V2, "input:T[1-4] paddings:TENSOR_INT32[2] value:F", "output:T", FLOATS)
 @operation(Op.PAD_V2, "input:T[1-4] paddings:TENSOR_INT32[2] value:INT32", "output:T=", QUANT8)
 def _pad_v2(op: Operation) -> None:
-    x, value = op["input"], op["value"]
+    x = op["input"]
+    value = op["value"]
     if x.is_quantized:
-        stored, (low, high) = op.integer("value"), x.limits
+        stored = op.integer("value")
+        low, high = x.limits
         if not low <= stored <= high:
             raise op.refusal("value", f"is {stored}, where it must be a stored value, in {low}..{high}")
         value = Tensor.constant(np.array(stored, x.dtype), x.quantization)

@@ -16,7 +16,8 @@ from goldnn.ops.values import as_stored
 
 MAX_BYTES = 2**32 - 1
 _FLOAT32 = np.finfo(np.float32)
-_SMALLEST_SCALE, _LARGEST_SCALE = float(_FLOAT32.smallest_subnormal), float(_FLOAT32.max)
+_SMALLEST_SCALE = float(_FLOAT32.smallest_subnormal)
+_LARGEST_SCALE = float(_FLOAT32.max)
 
 # The types that have one scale, with the range of their zero points.
 _ZERO_POINTS = {
@@ -85,7 +86,8 @@ class Operand:
             scales = np.frombuffer(np.ascontiguousarray(as_array(scales)), np.float32)
         with np.errstate(over="ignore"):
             quantization = Quantization(scales, 0, axis)
-        count, channels = quantization.scales.size, self.dimensions[axis]
+        count = quantization.scales.size
+        channels = self.dimensions[axis]
         require(0 < count == channels, f"it has {count} scales for {channels or 'an unknown number of'} channels")
         if not (usable := np.isfinite(quantization.scales) & (quantization.scales > 0)).all():
             raise ModelError(
@@ -98,13 +100,15 @@ class Operand:
         elements = None if value is None else self._elements(value)
         has_shape = self.dims == self.dimensions
         if elements is None or not (has_shape or elements.size):
-            self.value, self.omitted = None, True
+            self.value = None
+            self.omitted = True
             return
         if not has_shape:
             raise ModelError(f"a constant needs a known shape, not {format_dims(self.dims)}")
         if elements.size != math.prod(self.dimensions) or (elements.ndim > 1 and elements.shape != self.dimensions):
             raise ModelError(f"its shape is {list(self.dimensions)}, but its value's is {list(elements.shape)}")
-        self.value, self.omitted = elements.reshape(self.dimensions), False
+        self.value = elements.reshape(self.dimensions)
+        self.omitted = False
         self.value.flags.writeable = False
 
     def _elements(self, value: ArrayLike) -> Array:
@@ -112,7 +116,8 @@ class Operand:
         dtype = self.type.dtype
         array = as_array(value)
         if array is not None and is_raw(value):
-            raw, needed = array.tobytes(), math.prod(self.dimensions) * dtype.itemsize
+            raw = array.tobytes()
+            needed = math.prod(self.dimensions) * dtype.itemsize
             if len(raw) % dtype.itemsize or (needed and self.dims is not None and len(raw) != needed):
                 raise ModelError(f"its value has {len(raw)} bytes, where its type and shape need {needed}")
             return np.frombuffer(raw, np.uint8).astype(bool) if dtype.kind == "b" else np.frombuffer(raw, dtype)

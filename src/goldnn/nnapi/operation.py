@@ -34,7 +34,9 @@ class Operation:
     """
 
     def __init__(self, call: Call, tensors: Mapping[Operand, Tensor], builder: Builder) -> None:
-        self.code, self.builder, self.apply = call.code, builder, builder.apply
+        self.code = call.code
+        self.builder = builder
+        self.apply = builder.apply
         self.inputs = [None if operand.omitted else tensors[operand] for operand in call.inputs]
         self.outputs = [tensors[operand] for operand in call.outputs]
         self.out = self.outputs[0]
@@ -99,7 +101,8 @@ class Operation:
 
     def axis(self, name: str) -> int:
         """The operand "axis", which is one of the named tensor's axes. By default it is the last."""
-        axis, dims = self.integer("axis", -1), self[name].dims
+        axis = self.integer("axis", -1)
+        dims = self[name].dims
         if dims is not None and not -len(dims) <= axis < len(dims):
             raise self.refusal("axis", f"is {axis}, but the {name} has rank {len(dims)}")
         return axis

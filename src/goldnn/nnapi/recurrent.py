@@ -15,7 +15,9 @@ from goldnn.ops.recurrent.lstm_operands import GATE_NAMES, split_directions
 from goldnn.ops.recurrent.recurrence import Activation
 
 _ACTIVATIONS: dict[int, Activation] = {0: "none", 1: "relu", 2: "relu1", 3: "relu6", 4: "tanh", 6: "sigmoid"}
-_INT8, _UINT8, _INT16 = "TENSOR_QUANT8_ASYMM_SIGNED", "TENSOR_QUANT8_ASYMM", "TENSOR_QUANT16_SYMM"
+_INT8 = "TENSOR_QUANT8_ASYMM_SIGNED"
+_UINT8 = "TENSOR_QUANT8_ASYMM"
+_INT16 = "TENSOR_QUANT16_SYMM"
 
 
 def _per_gate(name: str, type_: str, optional: Sequence[str] = ("input",), gates: Sequence[str] = GATE_NAMES) -> str:
@@ -69,7 +71,8 @@ def _lstm_operands(op: Operation) -> list[Tensor | None]:
 
 def _check_gates(operands: Sequence[Tensor | None]) -> None:
     """An LSTM's optional operands come in groups."""
-    has_input_gate, (to_input, to_forget, to_output) = bool(operands[0]), map(bool, operands[8:11])
+    has_input_gate = bool(operands[0])
+    to_input, to_forget, to_output = map(bool, operands[8:11])
     require(bool(operands[11]) == has_input_gate, "the input gate must have both weights and a bias, or neither")
     require(to_forget == to_output and (to_input == to_output or not has_input_gate), "only some gates have peepholes")
 
@@ -95,7 +98,8 @@ def _rnn(op: Operation) -> None:
     types=FLOATS,
 )
 def _svdf(op: Operation) -> None:
-    rank, activation = op.integer("rank"), _activation(op)
+    rank = op.integer("rank")
+    activation = _activation(op)
     op.builder.node("svdf", op.inputs[:5], op.outputs[::-1], rank=rank, activation=activation, shifts_last=True)
 
 
@@ -173,7 +177,8 @@ def _bidirectional_lstm(op: Operation) -> None:
 def _quantized_lstm(op: Operation) -> None:
     for result, state in (("final_output", "output_state"), ("final_cell", "cell_state"), ("output", "output_state")):
         op.require_quantization(result, op[state].quantization)
-    scale, zero_point = op.number("hidden_scale"), op.integer("hidden_zero_point")
+    scale = op.number("hidden_scale")
+    zero_point = op.integer("hidden_zero_point")
     require(scale > 0 and -128 <= zero_point < 128, f"its hidden state has scale {scale:g} and zero point {zero_point}")
     op.builder.node(
         "lstm",
@@ -202,7 +207,8 @@ def _basic_lstm(op: Operation) -> None:
     # NNAPI puts the recurrent weights first, although the input comes first in their operand.
     halves = stacked("recurrent_to_{}_weights"), stacked("input_to_{}_weights")
     require(halves[0].quantization == halves[1].quantization, "its weights differ in quantization")
-    weights, x = op.apply("concat", *halves, axis=1), op["x"]
+    weights = op.apply("concat", *halves, axis=1)
+    x = op["x"]
     inner = [x.blank(), Tensor(np.dtype(np.int16), None, Quantization(2**-12))]
     operands = [x, op["output_state"], weights, stacked("{}_gate_bias"), op["cell_state"]]
     op.builder.node("basic_lstm", operands, [op["output"], op["final_cell"], *inner])

@@ -16,7 +16,9 @@ _REDUCED = "input:T[1-4] axes:TENSOR_INT32[1]! keep_dims:BOOL"
 @operation(Op.REDUCE_ALL, _REDUCED, "output:T", BOOL8)
 @operation(Op.REDUCE_ANY, _REDUCED, "output:T", BOOL8)
 def _reduce(op: Operation) -> None:
-    x, axes, keep_dims = op["input"], op["axes"], op.integer("keep_dims") > 0
+    x = op["input"]
+    axes = op["axes"]
+    keep_dims = op.integer("keep_dims") > 0
     is_scalar = not keep_dims and len(reduced_axes(x, axes)) == x.rank
     kind = op.code.name.lower().removeprefix("reduce_")
     op.write_at_least_1d(is_scalar, "reduce", x, axes, kind=kind, keep_dims=keep_dims)
@@ -53,7 +55,8 @@ def _l2_normalization(op: Operation) -> None:
     Op.LOCAL_RESPONSE_NORMALIZATION, "input:T[1-4] radius:INT32 bias:F alpha:F beta:F | axis:INT32", "output:T", FLOATS
 )
 def _local_response_normalization(op: Operation) -> None:
-    radius, terms = op.integer("radius", least=0), {name: op.number(name) for name in ("bias", "alpha", "beta")}
+    radius = op.integer("radius", least=0)
+    terms = {name: op.number(name) for name in ("bias", "alpha", "beta")}
     op.builder.node(
         "local_response_normalize", op.inputs[:1], op.outputs, None, radius=radius, axis=op.axis("input"), **terms
     )

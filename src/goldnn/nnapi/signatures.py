@@ -116,7 +116,8 @@ def operation(
 
 def _candidates(code: OperationCode, inputs: int, outputs: int) -> Iterator[tuple[list[Slot], list[Allowed], Lowering]]:
     for signature in SIGNATURES[code]:
-        taken, given = signature.inputs.for_count(inputs), signature.outputs.for_count(outputs)
+        taken = signature.inputs.for_count(inputs)
+        given = signature.outputs.for_count(outputs)
         if taken is not None and given is not None:
             for row in signature.types:
                 yield taken + given, [slot.types_in(row) for slot in taken + given], signature.lower

@@ -15,7 +15,8 @@ def run_order(
     """Check that each operand has exactly one source, and put each call after those that it reads."""
     require(calls, "it has no operations")
     require(outputs, "it has no outputs", fix="name them with identify_inputs_and_outputs")
-    given, writers = set(inputs), _writers(calls)
+    given = set(inputs)
+    writers = _writers(calls)
     for operand in operands:
         _check_source(operand, operand in given, writers.get(operand))
     for operand in outputs:

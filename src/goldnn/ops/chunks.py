@@ -20,9 +20,11 @@ def in_chunks(
 ) -> list[Array]:
     """The body takes a chunk of each sequence, the states and the other operands. It gives a chunk and new states."""
     values = [operand.data for operand in operands]
-    states, carried = slice(sequences, sequences + len(outs) - 1), body.outputs[1:]
+    states = slice(sequences, sequences + len(outs) - 1)
+    carried = body.outputs[1:]
     values[states] = [value.astype(state.dtype) for value, state in zip(values[states], carried, strict=True)]
-    cuts, direction = range(CHUNK_STEPS, values[0].shape[axis], CHUNK_STEPS), -1 if reverse else 1
+    cuts = range(CHUNK_STEPS, values[0].shape[axis], CHUNK_STEPS)
+    direction = -1 if reverse else 1
     results = []
     for chunks in [*zip(*(np.split(whole, cuts, axis) for whole in values[:sequences]), strict=True)][::direction]:
         result, *values[states] = context.call(body, [*chunks, *values[sequences:]])
@@ -40,7 +42,8 @@ class Recurrence:
 
     def chunked(self, node: Node) -> Node | None:
         """The layer as `in_chunks`, or None if it is short enough to unroll whole."""
-        attributes, x = attributes_of(node), node.operands[0]
+        attributes = attributes_of(node)
+        x = node.operands[0]
         axis = 0 if attributes["time_major"] else 1
         if x.rank != 3 or x.shape[axis] <= MAX_UNROLLED_STEPS:
             return None

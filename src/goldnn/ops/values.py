@@ -44,7 +44,8 @@ def centered(x: Tensor, dtype: type[np.number] = np.int32) -> Array:
 def reach(x: Tensor) -> int:
     """The greatest distance that a stored value can have from its zero point."""
     assert x.quantization is not None
-    (low, high), zero_points = x.limits, x.quantization.zero_points
+    low, high = x.limits
+    zero_points = x.quantization.zero_points
     return max(high - int(zero_points.min()), int(zero_points.max()) - low)
 
 
@@ -90,7 +91,8 @@ def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | N
 
 def truncated(values: Array, out: Tensor) -> Array:
     """Floats without their fraction, saturated to the result's integer type. NaN becomes the greatest value."""
-    (low, high), wide = out.limits, values.astype(np.float64)
+    low, high = out.limits
+    wide = values.astype(np.float64)
     fits = wide < float(high + 1)  # a power of two, and so exact
     return np.where(fits, np.maximum(np.where(fits, wide, 0), low).astype(out.dtype), out.dtype.type(high))
 

@@ -39,10 +39,12 @@ class Window:
     @staticmethod
     def over(size: Shape, kernel: Steps, stride: Steps, dilation: Steps, padding: Padding) -> "Window":
         rank = len(size)
-        kernel, stride = per_axis(kernel, rank, "window"), per_axis(stride, rank, "stride")
+        kernel = per_axis(kernel, rank, "window")
+        stride = per_axis(stride, rank, "stride")
         dilation = per_axis(dilation, rank, "dilation")
         require(isinstance(padding, str) or len(padding) == rank, f"the padding {padding} must have {rank} pairs")
-        pads, output = [], []
+        pads = []
+        output = []
         for axis, (n, k, s, d) in enumerate(zip(size, kernel, stride, dilation, strict=True)):
             span = (k - 1) * d + 1
             if padding == "same":
@@ -68,7 +70,8 @@ class Window:
 
     def trimmed(self) -> "Window":
         """Without the outer taps that fall in the padding at every position. Its dilation must be 1."""
-        kernel, pads = [], []
+        kernel = []
+        pads = []
         for k, stride, count, (before, after) in zip(self.kernel, self.stride, self.output, self.pads, strict=True):
             travel = max(count - 1, 0) * stride
             first = min(max(before - travel, 0), k - 1)

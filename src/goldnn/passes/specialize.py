@@ -34,7 +34,8 @@ def specialize(graph: Graph, shapes: Sequence[Shape]) -> Graph:
                 results = list(node.outputs)  # what the model declares is checked on every run
             else:
                 results = [tensor.shaped(shape) for tensor, shape in zip(node.outputs, inferred, strict=True)]
-            node.outputs, node.proven = tuple(results), inferred is not None
+            node.outputs = tuple(results)
+            node.proven = inferred is not None
             nodes.append(node)
         known.update(zip(declared.outputs, results, strict=True))
     return graph.rewired(known, nodes)

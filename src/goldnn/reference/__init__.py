@@ -35,7 +35,8 @@ class Results:
         self._constants = {id(tensor.value) for tensor in graph.tensors}
 
     def __call__(self, values: MutableMapping[Tensor, Array], arguments: Sequence[Array]) -> list[Array]:
-        results, taken = [], set(map(id, arguments))
+        results = []
+        taken = set(map(id, arguments))
         for tensor in self._tensors:
             array = values.get(tensor, tensor.value)
             assert array is not None

@@ -34,7 +34,8 @@ class Runner:
 
     def __init__(self, compile_: Callable[[Graph], Program], profile: Profile, deadline: float) -> None:
         self.deadline = deadline
-        self._compile, self._profile = compile_, profile
+        self._compile = compile_
+        self._profile = profile
         self._programs: WeakKeyDictionary[Graph, dict[tuple[Shape, ...], Program]] = WeakKeyDictionary()
 
     def program(self, graph: Graph, shapes: tuple[Shape, ...]) -> Program:

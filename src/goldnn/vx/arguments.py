@@ -90,7 +90,8 @@ def _bound(overload: Signature, args: Sequence[Any], named: Mapping[str, Any]) -
 
 def matched(name: str, overloads: Sequence[Signature], args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
     """All the arguments, by name, of the first overload that takes these."""
-    problem, most = "", -1
+    problem = ""
+    most = -1
     for overload in overloads:
         arguments: dict[str, Any] = {}
         try:
@@ -101,7 +102,8 @@ def matched(name: str, overloads: Sequence[Signature], args: Sequence[Any], name
         except (_Unbound, InputError) as error:
             # The overload that came furthest is the one that was meant.
             if (progress := len(arguments) + isinstance(error, InputError)) > most:
-                problem, most = str(error), progress
+                problem = str(error)
+                most = progress
         else:
             return arguments
     forms = (f"({', '.join(map(_listed, overload.parameters.values()))})" for overload in overloads)

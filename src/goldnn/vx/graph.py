@@ -125,7 +125,8 @@ class Graph:
     def _compile(self, options: dict[str, Any]) -> _Compiled:
         if self._compiled is None or options != self._options:
             translation = translate(self.tensors, self._operations, Profile.of(options.get("arithmetic", "vx")))
-            self._compiled, self._options = _Compiled(translation, Session(translation.graph, **options)), options
+            self._compiled = _Compiled(translation, Session(translation.graph, **options))
+            self._options = options
             for tensor, lowered in translation.tensors.items():
                 if tensor.is_transient:
                     tensor.typed.dims = lowered.dims
@@ -141,7 +142,8 @@ class Graph:
         inputs = [*map(self._argument, translation.inputs, translation.graph.inputs)]
         for tensor, array in zip(translation.outputs, compiled.session.run(*inputs), strict=True):
             tensor.store(array)
-        compiled.last_inputs, compiled.trace = inputs, None
+        compiled.last_inputs = inputs
+        compiled.trace = None
         return True
 
     def _argument(self, tensor: Tensor, lowered: core.Tensor) -> Array:

@@ -91,8 +91,11 @@ class Lowering:
         self.outs = outs
         """The outputs as the user declared them. A TRANSIENT one has no dims."""
         self.out = outs[0]
-        self._builder, self._profile = builder, profile
-        self._truncates, self._wraps, self._honours_layouts = truncates, wraps, honours_layouts
+        self._builder = builder
+        self._profile = profile
+        self._truncates = truncates
+        self._wraps = wraps
+        self._honours_layouts = honours_layouts
 
     def apply(self, op: str, *operands: Tensor | None, to: Tensor | None = None, **attributes: Any) -> Tensor:
         """Add a node whose result has the type of `to`, or else of its first operand."""
@@ -105,7 +108,8 @@ class Lowering:
     def apply_many(self, op: str, *operands: Tensor | None, to: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
         """Add a node with one result for each type in `to`."""
         if _computes(op):
-            operands, to = tuple(x and self.in_steps(x) for x in operands), [*map(scaled_type, to)]
+            operands = tuple(x and self.in_steps(x) for x in operands)
+            to = [*map(scaled_type, to)]
         results = [like.blank() for like in to]
         self._builder.node(op, operands, results, **attributes)
         node = self._builder.nodes[-1]
@@ -177,7 +181,8 @@ class Lowering:
 
     def arrange(self, x: Tensor, layout: str, wanted: str) -> Tensor:
         """Go from one layout to another. As in TIM-VX, the slowest axes may be left out where they have size 1."""
-        have, want = _axes(layout), _axes(wanted)
+        have = _axes(layout)
+        want = _axes(wanted)
         require(x.rank <= len(have), f"{x.label} has rank {x.rank}, which is too many axes for {layout}")
         return self.transpose(self.with_rank(x, len(have)), [have.index(axis) for axis in want])
 

@@ -60,13 +60,15 @@ class Operation:
         vars(self).update(matched(type(self).__name__, self.overloads, args, named))
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
-        self.overflow_policy, self.rounding_policy = OverflowPolicy.SATURATE, RoundingPolicy.RTNE
+        self.overflow_policy = OverflowPolicy.SATURATE
+        self.rounding_policy = RoundingPolicy.RTNE
         self.honours_layouts = False
         self._owner: Graph | None = None
         self._uid = -1
 
     def attach(self, graph: "Graph", uid: int) -> None:
-        self._owner, self._uid = graph, uid
+        self._owner = graph
+        self._uid = uid
 
     @property
     def _graph(self) -> "Graph":
@@ -123,7 +125,8 @@ class Operation:
     def Clone(self, graph: "Graph") -> Self:
         """The same operation in `graph`, with nothing bound."""
         clone = copy.copy(self)
-        clone.inputs, clone.outputs = [], []
+        clone.inputs = []
+        clone.outputs = []
         return graph.add(clone)
 
     def ConstantInputsTensor(self) -> list[Tensor]:

@@ -36,7 +36,9 @@ class Tensor:
     """Made by `Graph.CreateTensor`. Data is flat, or in the reverse of the spec's shape."""
 
     def __init__(self, graph: "Graph", spec: TensorSpec, number: int) -> None:
-        self.graph, self._spec, self._id = graph, spec.copy(), number
+        self.graph = graph
+        self._spec = spec.copy()
+        self._id = number
         self.attribute = spec.attr_
         self.is_transient = TensorAttribute.TRANSIENT in spec.attr_
         self._is_scalar = False
@@ -136,10 +138,12 @@ class Tensor:
     def SwapHandle(self, new: "Buffer | Tensor", is_new_ptr_malloc_by_ovxlib: bool = False) -> bool:
         """Use the buffer `new` as this tensor's memory from now on, or exchange memories with another tensor."""
         if isinstance(new, Tensor):
-            mine, theirs = self.map(), new.map()
+            mine = self.map()
+            theirs = new.map()
             if (mine.dtype, mine.shape) != (theirs.dtype, theirs.shape):
                 raise InputError(f"{self} and {new} differ in type or shape")
-            self._handle, new._handle = theirs, mine
+            self._handle = theirs
+            new._handle = mine
             return True
         with self._named():
             self._require_role(TensorAttribute.INPUT | TensorAttribute.OUTPUT)

@@ -95,5 +95,9 @@ class DataLayout(Enum):
 
 
 # The layouts that constructors default to.
-WCN, WHCN, WHDCN = DataLayout.WCN, DataLayout.WHCN, DataLayout.WHDCN
-WIcOc, WHIcOc, WHDIcOc = DataLayout.WIcOc, DataLayout.WHIcOc, DataLayout.WHDIcOc
+WCN = DataLayout.WCN
+WHCN = DataLayout.WHCN
+WHDCN = DataLayout.WHDCN
+WIcOc = DataLayout.WIcOc
+WHIcOc = DataLayout.WHIcOc
+WHDIcOc = DataLayout.WHDIcOc

@@ -11,7 +11,8 @@ from goldnn.ops.special.sampling import philox
 
 
 def run(op, *arrays, results=(np.float32,), quantization=None, **attributes):
-    builder, inputs = Builder(), [Tensor(array.dtype, array.shape) for array in arrays]
+    builder = Builder()
+    inputs = [Tensor(array.dtype, array.shape) for array in arrays]
     outputs = [Tensor(np.dtype(dtype), None, quantization) for dtype in results]
     inputs[0].quantization = quantization
     builder.node(op, inputs, outputs, **attributes)
@@ -28,7 +29,9 @@ def test_suppression_in_blocks_equals_the_plain_loop(limit):
     rng = np.random.default_rng(limit)
     low = rng.integers(0, 40, (1500, 2))
     boxes = np.concatenate([low, low + rng.integers(1, 12, low.shape)], axis=1)
-    candidates, listed, expected = ranked(rng.integers(0, 256, len(boxes), np.uint8)), boxes.tolist(), []
+    candidates = ranked(rng.integers(0, 256, len(boxes), np.uint8))
+    listed = boxes.tolist()
+    expected = []
     for candidate in candidates:
         if len(expected) < limit and all(overlap(listed[candidate], listed[other]) < 0.25 for other in expected):
             expected.append(candidate)

@@ -24,7 +24,8 @@ def floats(rng, *shape):
 
 
 def layer(op, x, constants, results=2, **attributes):
-    builder, fed = Builder(), Tensor(x.dtype, x.shape)
+    builder = Builder()
+    fed = Tensor(x.dtype, x.shape)
     outputs = [Tensor(x.dtype) for _ in range(results)]
     builder.node(op, [fed, *(None if c is None else Tensor.constant(c) for c in constants)], outputs, **attributes)
     return builder.graph([fed], outputs)
@@ -44,7 +45,8 @@ def test_an_expansion_computes_what_its_node_does(kind, type_):
 
 
 def assert_chunks_change_nothing(graph, inputs, atol):
-    native, reference = goldnn.Session(graph), goldnn.Session(graph, engine="reference")
+    native = goldnn.Session(graph)
+    reference = goldnn.Session(graph, engine="reference")
     assert [step.op for step in expand(*reference.program().graph.nodes)] == ["in_chunks"]
     for _ in range(2):
         for actual, expected in zip(native.run(*inputs), reference.run(*inputs), strict=True):
@@ -62,11 +64,14 @@ def test_a_long_integer_sequence_runs_in_chunks(seed):
 
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float32, 1e-5), (np.float16, 1e-3)])
 def test_a_long_backward_sequence_with_fed_weights_and_no_state(dtype, atol):
-    rng, builder, steps = np.random.default_rng(0), Builder(), MAX_UNROLLED_STEPS + 9
+    rng = np.random.default_rng(0)
+    builder = Builder()
+    steps = MAX_UNROLLED_STEPS + 9
     arrays = [
         (floats(rng, *shape) / 2).astype(dtype) for shape in [(2, steps, 3), (4, 3), (4, 4), (2, steps, 1), (4, 1)]
     ]
-    inputs, results = [Tensor(a.dtype, a.shape) for a in arrays], [Tensor(np.dtype(dtype)) for _ in range(2)]
+    inputs = [Tensor(a.dtype, a.shape) for a in arrays]
+    results = [Tensor(np.dtype(dtype)) for _ in range(2)]
     builder.node("rnn", [*inputs[:3], None, None, *inputs[3:]], results, activation="tanh", reverse=True)
     assert_chunks_change_nothing(builder.graph(inputs, results), arrays, atol)
 
@@ -75,8 +80,12 @@ def test_a_long_backward_sequence_with_fed_weights_and_no_state(dtype, atol):
 @pytest.mark.parametrize("reset_after", [True, False])
 def test_gru_follows_its_formula(reset_after, engine):
     rng = np.random.default_rng(0)
-    x, state = floats(rng, 2, 4, 3), floats(rng, 2, 5)
-    w, r, b, rb = floats(rng, 3, 5, 3), floats(rng, 3, 5, 5), floats(rng, 3, 5), floats(rng, 3, 5)
+    x = floats(rng, 2, 4, 3)
+    state = floats(rng, 2, 5)
+    w = floats(rng, 3, 5, 3)
+    r = floats(rng, 3, 5, 5)
+    b = floats(rng, 3, 5)
+    rb = floats(rng, 3, 5)
     graph = layer("gru", x, [state, *w, *r, *b, *rb], reset_after=reset_after)
     sequence, last = goldnn.Session(graph, engine=engine).run(x)
     for step in range(4):
@@ -89,7 +98,8 @@ def test_gru_follows_its_formula(reset_after, engine):
 
 def test_an_lstm_without_activation_passes_its_cell_on():
     """LiteRT reads unwritten memory here. With zero weights, every gate is 1/2 and the candidate is its bias."""
-    x, zeros = np.ones((1, 2), np.float32), np.zeros((2, 2), np.float32)
+    x = np.ones((1, 2), np.float32)
+    zeros = np.zeros((2, 2), np.float32)
     biases = [zeros[0], zeros[0], np.float32([4, -8]), zeros[0]]
     graph = layer("lstm", x, [*[zeros] * 8, None, None, None, *biases], results=3, activation="none")
     output, _, cell = goldnn.Session(graph).run(x)

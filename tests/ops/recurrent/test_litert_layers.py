@@ -27,7 +27,8 @@ def random_inputs(session, rng):
 
 def assert_every_tensor_equal(content, engine, runs):
     opened = reference(content, experimental_preserve_all_tensors=True)
-    session, rng = goldnn.Session(content, engine=engine), np.random.default_rng(0)
+    session = goldnn.Session(content, engine=engine)
+    rng = np.random.default_rng(0)
     for run in range(runs):
         inputs = random_inputs(session, rng)
         invoke(opened, *inputs)
@@ -39,8 +40,10 @@ def assert_every_tensor_equal(content, engine, runs):
 
 def assert_close_over_runs(content):
     """As it is read, and as it is written again."""
-    opened, saved = reference(content), reference(to_bytes(goldnn.load(content)))
-    sessions, rng = [goldnn.Session(content, engine=engine) for engine in ENGINES], np.random.default_rng(0)
+    opened = reference(content)
+    saved = reference(to_bytes(goldnn.load(content)))
+    sessions = [goldnn.Session(content, engine=engine) for engine in ENGINES]
+    rng = np.random.default_rng(0)
     for _ in range(3):
         inputs = random_inputs(sessions[0], rng)
         expected = invoke(opened, *inputs)
@@ -67,8 +70,10 @@ class File:
     """A model of one operator. Each method gives the index of a new tensor."""
 
     def __init__(self, weight_type="float32"):
-        self.rng, self.weight_type = np.random.default_rng(1), weight_type
-        self.tensors, self.inputs = [], []
+        self.rng = np.random.default_rng(1)
+        self.weight_type = weight_type
+        self.tensors = []
+        self.inputs = []
 
     def add(self, made):
         self.tensors.append(made)
@@ -112,9 +117,13 @@ BIDIRECTIONAL_FORMS = [
 
 @pytest.mark.parametrize(("layer", "time_major", "merged", "linking", "weight_type"), BIDIRECTIONAL_FORMS)
 def test_bidirectional_layers(layer, time_major, merged, linking, weight_type):
-    file, batch, features, units = File(weight_type), 2, 5, 6
+    file = File(weight_type)
+    batch = 2
+    features = 5
+    units = 6
     shape = (3, batch, features) if time_major else (batch, 3, features)
-    x, aux = file.input(*shape), -1 if linking == "none" else file.input(*shape)
+    x = file.input(*shape)
+    aux = -1 if linking == "none" else file.input(*shape)
     if layer == "LSTM":
         operands = [*file.lstm_weights(features, units), *file.lstm_weights(features, units)]
         operands += [file.state(batch, units) for _ in range(4)]
@@ -147,7 +156,8 @@ def test_lstm_with_diagonal_recurrent_weights():
     file = File()
     inputs = [file.input(2, 3, 5), *file.lstm_weights(5, 6), file.state(2, 6), file.state(2, 6), *[-1] * 4]
     inputs[5:9] = [file.floats(6) for _ in range(4)]
-    kind, table = "UNIDIRECTIONAL_SEQUENCE_LSTM", "UnidirectionalSequenceLSTMOptions"
+    kind = "UNIDIRECTIONAL_SEQUENCE_LSTM"
+    table = "UnidirectionalSequenceLSTMOptions"
     assert_close_over_runs(file.finish(kind, table, inputs, outputs=1, diagonalRecurrentTensors=True))
 
 
@@ -159,8 +169,11 @@ def test_basic_lstm_keeps_variable_state():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_quantized_basic_lstm(seed):
-    rng, builder, units = np.random.default_rng(seed), Builder(), 40
-    byte, word = (np.dtype(np.uint8), Quantization(2**-7, 128)), (np.dtype(np.int16), Quantization(2**-11))
+    rng = np.random.default_rng(seed)
+    builder = Builder()
+    units = 40
+    byte = (np.dtype(np.uint8), Quantization(2**-7, 128))
+    word = (np.dtype(np.int16), Quantization(2**-11))
     x, hidden, cell = (Tensor(t, (3, size), q) for (t, q), size in [(byte, 9), (byte, units), (word, units)])
     scale = rng.uniform(0.002, 0.03)
     weights = Tensor.constant(rng.integers(0, 256, (4 * units, 9 + units), np.uint8), Quantization(scale, 120))

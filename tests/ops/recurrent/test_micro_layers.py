@@ -13,8 +13,10 @@ runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
 
 def differing_runs(content, runs, **options):
     micro = runtime.Interpreter.from_bytes(content, arena_size=2**20)
-    session, rng = goldnn.Session(content, **options), np.random.default_rng(0)
-    (port,), differing = session.inputs, 0
+    session = goldnn.Session(content, **options)
+    rng = np.random.default_rng(0)
+    (port,) = session.inputs
+    differing = 0
     for _ in range(runs):
         x = rng.integers(*port.tensor.limits, port.shape, port.dtype, endpoint=True)
         micro.set_input(x, 0)

@@ -17,7 +17,8 @@ from goldnn.ops.checks import require_integers, require_shape
 OFFSET_FIRST = Rule(FloatingPoint(np.float32, Mode.AWAY, zero_point_first=True))
 """NNAPI's box operators add the zero point before they round."""
 
-_FIRST_BLOCK, _LARGEST_BLOCK = 64, 512
+_FIRST_BLOCK = 64
+_LARGEST_BLOCK = 512
 
 
 def check_corners(boxes: Array) -> None:
@@ -43,9 +44,11 @@ def ranked(scores: Array, axis: int = -1) -> Array:
 
 def overlaps(a: Array, b: Array) -> Array:
     """Intersection over union of each box of `a` with each of `b`. Two boxes without area give NaN."""
-    rows, columns = np.ascontiguousarray(a.T)[:, :, None], np.ascontiguousarray(b.T)[:, None]
+    rows = np.ascontiguousarray(a.T)[:, :, None]
+    columns = np.ascontiguousarray(b.T)[:, None]
     sides = np.maximum(np.minimum(rows[2:], columns[2:]) - np.maximum(rows[:2], columns[:2]), 0)
-    row_sides, column_sides = rows[2:] - rows[:2], columns[2:] - columns[:2]
+    row_sides = rows[2:] - rows[:2]
+    column_sides = columns[2:] - columns[:2]
     common = sides[0] * sides[1]
     ratios: Array = common / (row_sides[0] * row_sides[1] + column_sides[0] * column_sides[1] - common)
     return ratios
@@ -59,16 +62,20 @@ def suppress(
     Gives those candidates and their boxes. It works in growing blocks, because the best few usually fill the limit,
     and then the boxes of the rest are never asked for.
     """
-    kept, kept_boxes = candidates[:0], np.empty((0, 4), np.float32)
+    kept = candidates[:0]
+    kept_boxes = np.empty((0, 4), np.float32)
     size = _FIRST_BLOCK
     while len(candidates) and len(kept) < limit:
-        block, candidates = candidates[:size], candidates[size:]
+        block = candidates[:size]
+        candidates = candidates[size:]
         boxes = boxes_of(block)
         if len(kept):
             free = ~collides(overlaps(kept_boxes, boxes)).any(axis=0)
-            block, boxes = block[free], boxes[free]
+            block = block[free]
+            boxes = boxes[free]
         chosen = _first_without_collisions(collides(overlaps(boxes, boxes)), limit - len(kept))
-        kept, kept_boxes = np.concatenate([kept, block[chosen]]), np.concatenate([kept_boxes, boxes[chosen]])
+        kept = np.concatenate([kept, block[chosen]])
+        kept_boxes = np.concatenate([kept_boxes, boxes[chosen]])
         size = min(2 * size, _LARGEST_BLOCK)
     return kept, kept_boxes
 
@@ -93,12 +100,14 @@ def suppress_softly(
     scores that they had when they were kept.
     """
     kept: list[int] = []
-    kept_scores, scores = [], scores[candidates]
+    kept_scores = []
+    scores = scores[candidates]
     while len(candidates) and len(kept) < limit:
         best = scores.argmax()
         kept.append(candidates[best])
         kept_scores.append(scores[best])
         scores, stays = lower(scores, overlaps(boxes[kept[-1:]], boxes[candidates])[0])
         stays[best] = False
-        candidates, scores = candidates[stays], scores[stays]
+        candidates = candidates[stays]
+        scores = scores[stays]
     return np.array(kept, np.intp), np.array(kept_scores, np.float32)

@@ -105,7 +105,8 @@ def detect(
     shapes = [(images, slots, 4), (images, slots), (images, slots), (images,)]
     boxes, labels, confidences, counts = (np.zeros(shape, out.dtype) for shape, out in zip(shapes, outs, strict=True))
     for image in range(images):
-        table, boxes_of = scores.data[image], partial(_decoded, deltas, anchors, divisors, image)
+        table = scores.data[image]
+        boxes_of = partial(_decoded, deltas, anchors, divisors, image)
         if boxes_per_class is None:
             kept, kept_boxes = survivors(_row_maxima(table, first), boxes_of, max_boxes)
             kept_classes = ranked(table[kept, first:])[:, :classes_per_box]
@@ -114,7 +115,9 @@ def detect(
             kept, kept_boxes = map(np.concatenate, zip(*found, strict=True))
             kept_classes = np.repeat(range(len(found)), [len(chosen) for chosen, _ in found])
             best = ranked(table[kept, kept_classes + first])[:max_boxes]
-            kept, kept_boxes, kept_classes = kept[best], kept_boxes[best], kept_classes[best, None]
+            kept = kept[best]
+            kept_boxes = kept_boxes[best]
+            kept_classes = kept_classes[best, None]
         listed = kept_classes.shape[1]
         spacing = listed if packed or boxes_per_class else classes_per_box
         places = np.arange(len(kept) * spacing).reshape(-1, spacing)[:, :listed]
@@ -145,7 +148,9 @@ def non_max_suppression(
 
     With a positive `sigma`, an overlap under the threshold lowers a score by the factor exp(-overlap^2 / 2 sigma).
     """
-    most, least_score, most_overlap = integer(limit), score_threshold.data.item(), float(iou_threshold.data.item())
+    most = integer(limit)
+    least_score = score_threshold.data.item()
+    most_overlap = float(iou_threshold.data.item())
     spread = 0.0 if sigma is None else sigma.data.item()
     require(spread >= 0, f"its sigma {spread:g} is negative")
 
@@ -156,7 +161,8 @@ def non_max_suppression(
         lowered = remaining * np.exp(np.float32(-0.5 / spread) * np.nan_to_num(overlap) ** 2)
         return lowered, (lowered > least_score) & ~collides(overlap)
 
-    corners, values = np.sort(dequantize(boxes).reshape(-1, 2, 2), axis=1).reshape(-1, 4), dequantize(scores)
+    corners = np.sort(dequantize(boxes).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    values = dequantize(scores)
     candidates = np.flatnonzero(values > least_score)
     if spread:
         kept, kept_scores = suppress_softly(candidates, corners, values, lower, most)

@@ -25,7 +25,8 @@ from goldnn.ops.values import dequantize, quantize
 
 def _moved(boxes: Array, deltas: Array, image_sizes: Array) -> Array:
     """Shift and stretch boxes by (dx, dy, log width, log height), and clip them to their images."""
-    low, high = boxes[..., :2], boxes[..., 2:]
+    low = boxes[..., :2]
+    high = boxes[..., 2:]
     centre = (low + high) / 2 + deltas[..., :2] * (high - low)
     # Rounding the double result gives the same float32 on every CPU.
     half = np.exp(deltas[..., 2:].astype(np.float64)).astype(np.float32) * (high - low) / 2
@@ -146,7 +147,8 @@ def limit_boxes(
         return remaining * factor, remaining * factor >= decayed_threshold
 
     count, classes = scores.shape
-    all_scores, all_boxes = dequantize(scores).reshape(-1), dequantize(boxes).reshape(-1, 4)
+    all_scores = dequantize(scores).reshape(-1)
+    all_boxes = dequantize(boxes).reshape(-1, 4)
     check_corners(all_boxes)
     limit = max_boxes if max_boxes >= 0 else scores.size
     found: list[tuple[Array, ...]] = []

@@ -67,7 +67,8 @@ def _neighbours(image: Array, box: Array, size: Size, samples: Size) -> tuple[Ar
     counts = [count or int(np.ceil(step)) for count, step in zip(samples, steps, strict=True)]
     shape = checked_shape((4, counts[0] * counts[1], *size, image.shape[2]))
     (rows, row_weights), (columns, column_weights) = map(_taps, box[0], steps, size, counts, image.shape)
-    down, across = np.s_[:, None, :, None, :, None], np.s_[None, :, None, :, None, :]
+    down = np.s_[:, None, :, None, :, None]
+    across = np.s_[None, :, None, :, None, :]
     weights = row_weights[down] * column_weights[across]
     return image[rows[down], columns[across]].reshape(shape), weights.reshape(*shape[:-1], 1)
 
@@ -107,7 +108,8 @@ def roi_pool(
     images = np.pad(x.data, [(0, 0), (0, 1), (0, 1), (0, 0)])
     pooled = np.empty((boxes.shape[0], *size, x.shape[3]), x.dtype)
     for index, batch in enumerate(batches.data):
-        window, filled = images[batch], []
+        window = images[batch]
+        filled = []
         for axis, bins in enumerate(size):
             edges = steps[index, axis] * np.arange(bins + 1, dtype=cells.dtype) + corners[index, 0, axis]
             spans = np.minimum(np.stack([np.floor(edges[:-1]), np.ceil(edges[1:])], 1), x.shape[1 + axis]).astype(int)
@@ -133,8 +135,10 @@ def _quadratic_peak(grid: Array, tolerance: float) -> tuple[Array, Array]:
 
     With gradient g and Hessian H by central differences, the offset d solves H d = -g. A singular H gives the centre.
     """
-    gx, gy = (grid[1, 2] - grid[1, 0]) / 2, (grid[2, 1] - grid[0, 1]) / 2
-    hxx, hyy = grid[1, 0] - 2 * grid[1, 1] + grid[1, 2], grid[0, 1] - 2 * grid[1, 1] + grid[2, 1]
+    gx = (grid[1, 2] - grid[1, 0]) / 2
+    gy = (grid[2, 1] - grid[0, 1]) / 2
+    hxx = grid[1, 0] - 2 * grid[1, 1] + grid[1, 2]
+    hyy = grid[0, 1] - 2 * grid[1, 1] + grid[2, 1]
     hxy = (grid[2, 2] - grid[2, 0] - grid[0, 2] + grid[0, 0]) / 4
     determinant = hxx * hyy - hxy * hxy
     singular = np.abs(determinant) < tolerance + tolerance * (hxx * hyy)
@@ -149,7 +153,8 @@ def _quadratic_peak(grid: Array, tolerance: float) -> tuple[Array, Array]:
 def heatmap_keypoints(heatmaps: Tensor, boxes: Tensor, *, outs: tuple[Tensor, ...]) -> list[Array]:
     """The height of each heat map's peak, and its (x, y) in the image, both refined between cells."""
     count, side, _, keypoints = heatmaps.shape
-    maps, corners = dequantize(heatmaps), dequantize(boxes)
+    maps = dequantize(heatmaps)
+    corners = dequantize(boxes)
     check_corners(corners)
     row, column = np.divmod(maps.reshape(count, side * side, keypoints).argmax(axis=1), side)
     mirrored = np.pad(np.arange(side), 1, "reflect")
@@ -157,7 +162,8 @@ def heatmap_keypoints(heatmaps: Tensor, boxes: Tensor, *, outs: tuple[Tensor, ..
     grid = maps[np.arange(count)[:, None], mirrored[row + around][:, None], mirrored[column + around], range(keypoints)]
     offset, scores = _quadratic_peak(grid, 1e-3 if heatmaps.dtype == np.float16 else 1e-5)
     relative = (np.stack([column, row], axis=-1).astype(np.float32) + offset + 0.5) / side
-    low, high = corners[:, None, :2], corners[:, None, 2:]
+    low = corners[:, None, :2]
+    high = corners[:, None, 2:]
     return [
         quantize(scores, outs[0], rule=OFFSET_FIRST),
         quantize(relative * (high - low) + low, outs[1], rule=OFFSET_FIRST),

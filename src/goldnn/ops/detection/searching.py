@@ -13,7 +13,8 @@ from goldnn.ops.shapes import from_data, like_first
 
 
 def _top_k_shape(x: Tensor, k: Tensor, *, axis: int) -> list[Shape]:
-    shape, count = list(x.shape), integer(k)
+    shape = list(x.shape)
+    count = integer(k)
     axis = checked_axis(axis, x.rank)
     require(0 <= count <= shape[axis], f"an axis of size {shape[axis]} has no {count} largest elements")
     shape[axis] = count

@@ -54,7 +54,8 @@ def div(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAM
     """Plain integers are divided toward zero, unless the rule is `floor`."""
     if factor == 1 and rule.in_fixed_point and are_narrow(a, b, out):
         return saturate(_quantized_quotient(a, b, out, rule), out, clamp, rule)
-    left, right = dequantize(a), dequantize(b)
+    left = dequantize(a)
+    right = dequantize(b)
     if factor == 1 and "f" not in (left.dtype.kind, right.dtype.kind, out.dtype.kind):
         quotients = _of_integers(
             np.floor_divide if rule.method is Formula.FLOOR_DIVISION else divide_toward_zero, left, right

@@ -32,9 +32,11 @@ def _declare_comparison(name: str, compare: Callable[[Array, Array], Array]) -> 
             # Both sides are rounded to 256ths, so values that are closer than that may compare equal.
             left, right = (Rescale.by(x.scale, rule)(centered(x) << 8) for x in (a, b))
         elif rule.is_raw:
-            left, right = a.data, b.data
+            left = a.data
+            right = b.data
         else:
-            left, right = dequantize(a), dequantize(b)
+            left = dequantize(a)
+            right = dequantize(b)
         return compare(left, right).astype(out.dtype)
 
 

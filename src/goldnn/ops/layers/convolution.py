@@ -29,7 +29,9 @@ def conv_window(x: Tensor, weights: Tensor, *, stride: Steps, dilation: Steps, p
 
 
 def _check_groups(x: Tensor, weights: Tensor) -> None:
-    channels, outputs, each = x.shape[-1], weights.shape[0], weights.shape[-1]
+    channels = x.shape[-1]
+    outputs = weights.shape[0]
+    each = weights.shape[-1]
     require(
         channels and each and channels % each == 0 and outputs % (channels // each) == 0,
         f"{channels} input channels cannot be shared among {outputs} filters that read {each} each",
@@ -47,7 +49,8 @@ def _grouped_product(rows: Array, weights: Array) -> Array:
 
 
 def _correlate(window: Window, x: Array, weights: Array) -> Array:
-    patches, taps = window.patches(x), math.prod(window.kernel)
+    patches = window.patches(x)
+    taps = math.prod(window.kernel)
     positions = (len(x), *window.output)
     rows = patches.reshape(math.prod(positions), taps, x.shape[-1])
     filters = weights.reshape(len(weights), taps, weights.shape[-1])
@@ -87,7 +90,8 @@ def conv(
 ) -> Array:
     """Weights are [outputs, *kernel, inputs / groups], so their shape gives the number of groups."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
-    depth, dynamic = math.prod(weights.shape[1:]), Dynamic.of("conv", x, weights)
+    depth = math.prod(weights.shape[1:])
+    dynamic = Dynamic.of("conv", x, weights)
     return contract(partial(_correlate, window), x, weights, bias, out, rule, clamp, depth, dynamic)
 
 
@@ -110,7 +114,8 @@ def _depthwise_shape(
     padding: Padding,
 ) -> Shape:
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
-    channels, outputs = x.shape[-1], weights.shape[-1]
+    channels = x.shape[-1]
+    outputs = weights.shape[-1]
     require(weights.shape[0] == 1, f"the weights' first dimension is {weights.shape[0]}, not 1")
     require(
         channels and outputs and outputs % channels == 0,
@@ -139,7 +144,8 @@ def depthwise_conv(
 ) -> Array:
     """Weights are [1, *kernel, inputs * multiplier]; output c * multiplier + j reads input c."""
     window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
-    depth, dynamic = math.prod(window.kernel), Dynamic.of("depthwise_conv", x, weights)
+    depth = math.prod(window.kernel)
+    dynamic = Dynamic.of("depthwise_conv", x, weights)
     return contract(partial(_correlate_channels, window), x, weights, bias, out, rule, clamp, depth, dynamic)
 
 
@@ -148,7 +154,8 @@ def transposed_geometry(
 ) -> tuple[Shape, Shape, Shape]:
     """The stride, the cells cropped before the output, and the output's size, for each spatial axis."""
     require(x.rank == weights.rank >= 3, f"the input has rank {x.rank} and the weights rank {weights.rank}")
-    kernel, stride = weights.shape[1:-1], per_axis(stride, x.rank - 2, "stride")
+    kernel = weights.shape[1:-1]
+    stride = per_axis(stride, x.rank - 2, "stride")
     full = [(n - 1) * s + k for n, s, k in zip(x.shape[1:-1], stride, kernel, strict=True)]
     if shape is not None:
         asked = tuple(integers(shape))
@@ -170,7 +177,8 @@ def _scatter_products(stride: Shape, crop: Shape, size: Shape, x: Array, weights
     rows = x.reshape(-1, 1, x.shape[-1])
     for tap in np.ndindex(weights.shape[1:-1]):
         # Input cell i adds to output cell i * stride + tap - crop.
-        sources, targets = [], []
+        sources = []
+        targets = []
         for n, s, t, c, m in zip(x.shape[1:-1], stride, tap, crop, size, strict=True):
             first = max(-((t - c) // s), 0)
             count = max(min(n, -((t - c - m) // s)) - first, 0)
@@ -212,5 +220,6 @@ def transpose_conv(
 ) -> Array:
     """Weights are [outputs, *kernel, inputs / groups]. Padding crops the result; a negative pad extends it."""
     products = partial(_scatter_products, *transposed_geometry(x, weights, shape, stride, padding))
-    depth, dynamic = math.prod(weights.shape[1:]), Dynamic.of("transpose_conv", x, weights)
+    depth = math.prod(weights.shape[1:])
+    dynamic = Dynamic.of("transpose_conv", x, weights)
     return contract(products, x, weights, bias, out, rule, clamp, depth, dynamic)

@@ -38,7 +38,8 @@ def dense(
 ) -> Array:
     """Weights are [outputs, depth]. The input is cut into rows of that depth, whatever its shape."""
     outputs, depth = weights.shape
-    rows, dynamic = x.holding(x.data.reshape(-1, depth)), Dynamic.of("dense", x, weights, asymmetric_inputs)
+    rows = x.holding(x.data.reshape(-1, depth))
+    dynamic = Dynamic.of("dense", x, weights, asymmetric_inputs)
     result = contract(lambda a, b: a @ b.T, rows, weights, bias, out, rule, clamp, depth, dynamic)
     return result.reshape(*x.shape[:-1], outputs) if keep_dims else result
 

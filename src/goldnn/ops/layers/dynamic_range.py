@@ -56,7 +56,8 @@ class Dynamic:
 
     def zero_point(self, least: Array, greatest: Array) -> Array:
         """Of an asymmetric range. It is worked out from the end that lies nearer to it."""
-        below, above = least / _step(least, greatest), greatest / _step(least, greatest)
+        below = least / _step(least, greatest)
+        above = greatest / _step(least, greatest)
         anchored = np.where(128 - below < 127 + above, -128 - below, 127 - above)
         return round_away(np.clip(anchored, -128, 127)).astype(np.float32)
 

@@ -22,6 +22,7 @@ def arg_max_pool(x: Tensor, *, out: Tensor, size: Steps, stride: Steps = 1, padd
         shape: Shape = (len(values), *window.output, math.prod(window.kernel), values.shape[-1])
         return window.patches(values, fill).reshape(checked_shape(shape))
 
-    values, inside = cells(dequantize(x).astype(np.float64), -np.inf), cells(np.ones((1, *window.size, 1), bool), False)
+    values = cells(dequantize(x).astype(np.float64), -np.inf)
+    inside = cells(np.ones((1, *window.size, 1), bool), False)
     positions: Array = (inside & ~(values < values.max(-2, keepdims=True))).argmax(-2).astype(out.dtype)
     return positions

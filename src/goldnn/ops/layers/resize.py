@@ -81,7 +81,8 @@ def blend(corners: Sequence[Array], down: Array, across: Array, x: Tensor, out: 
     bits = weight_bits(x, out, rule)
     raw = bits > 0 or (rule.is_raw and x.dtype == out.dtype and not x.is_float)
     a, b, c, d = (values.astype(down.dtype) if raw else dequantize(x.holding(values)) for values in corners)
-    up, back = 2**bits - down, 2**bits - across
+    up = 2**bits - down
+    back = 2**bits - across
     # In float32, the order of these products and sums shows in the result.
     total: Array = a * up * back + b * down * back + c * up * across + d * down * across
     if bits:

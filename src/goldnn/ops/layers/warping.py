@@ -53,8 +53,11 @@ def warp(
         np.clip(np.nan_to_num((at + 1) * n / 2, nan=-1), -1, n) + 1
         for at, n in zip(mapped, (height, width), strict=True)
     )
-    top, left, entry = row.astype(np.intp), column.astype(np.intp), np.arange(batch)[:, None, None]
-    down, across = (row - top)[..., None], (column - left)[..., None]
+    top = row.astype(np.intp)
+    left = column.astype(np.intp)
+    entry = np.arange(batch)[:, None, None]
+    down = (row - top)[..., None]
+    across = (column - left)[..., None]
     upper, lower = (
         framed[entry, at, left] * (1 - across) + framed[entry, at, left + 1] * across for at in (top, top + 1)
     )

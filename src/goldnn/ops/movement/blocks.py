@@ -17,7 +17,8 @@ from goldnn.ops.window import Steps, per_axis
 def _cut_blocks(x: Array, block: Shape) -> Array:
     """[batch, *spatial, *rest] as [batch, *blocks, *block, *rest]."""
     count = len(block)
-    spatial, rest = x.shape[1 : 1 + count], x.shape[1 + count :]
+    spatial = x.shape[1 : 1 + count]
+    rest = x.shape[1 + count :]
     require(not np.remainder(spatial, block).any(), f"{list(spatial)} cannot be cut into blocks of {list(block)}")
     sides = [side for n, size in zip(spatial, block, strict=True) for side in (n // size, size)]
     return np.moveaxis(x.reshape(len(x), *sides, *rest), range(2, 2 * count + 1, 2), range(count + 1, 2 * count + 1))
@@ -55,7 +56,8 @@ def depth_to_space(x: Tensor, *, block: Steps, channels_first: bool = False) -> 
     """Each cell becomes a block. Its channels are [*block, channels], or with `channels_first` [channels, *block]."""
     require_rank(x, "input", least=3)
     sides = per_axis(block, x.rank - 2, "block")
-    cells, channels = x.shape[:-1], _share(x.shape[-1], sides, "channels")
+    cells = x.shape[:-1]
+    channels = _share(x.shape[-1], sides, "channels")
     if channels_first:
         return _merge_blocks(np.moveaxis(x.data.reshape(*cells, channels, *sides), len(cells), -1), len(sides))
     return _merge_blocks(x.data.reshape(*cells, *sides, channels), len(sides))

@@ -59,7 +59,9 @@ def fill(shape: Tensor, value: Tensor) -> Array:
 @operator(trial())
 def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Array:
     """Each element is the one before it plus `delta`, so in float the roundings add up."""
-    first, last, step = scalar(start), scalar_like(limit, start), scalar_like(delta, start)
+    first = scalar(start)
+    last = scalar_like(limit, start)
+    step = scalar_like(delta, start)
     require(step != 0 and (last >= first if step > 0 else last <= first), f"steps of {step} never lead to {last}")
     require(
         not start.is_float or np.isfinite((last - first) / step), f"steps of {step} never lead from {first} to {last}"
@@ -97,6 +99,7 @@ def _with_diagonal_shape(x: Tensor, diagonal: Tensor) -> Shape:
 
 @operator(_with_diagonal_shape)
 def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Array:
-    matrices, places = x.data.copy(), np.arange(min(x.shape[-2:]))
+    matrices = x.data.copy()
+    places = np.arange(min(x.shape[-2:]))
     matrices[..., places, places] = diagonal.data
     return matrices

@@ -30,7 +30,8 @@ def _positions(indices: Tensor, sizes: Shape | int) -> Array:
     require(indices.dtype.kind in "iu", f"the indices are {indices.type_name}, where they must be integers")
     outside = (indices.data < 0) | (indices.data >= sizes)
     if outside.any():
-        index, size = indices.data[outside][0], np.broadcast_to(sizes, indices.shape)[outside][0]
+        index = indices.data[outside][0]
+        size = np.broadcast_to(sizes, indices.shape)[outside][0]
         raise RunError(f"the index {index} is outside an axis of size {size}")
     return indices.data.astype(np.intp)
 
@@ -57,7 +58,8 @@ def _batch_grid(batch: Shape, rank: int) -> list[Array]:
 
 
 def _gather_shape(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> Shape:
-    along, shared = checked_axis(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
+    along = checked_axis(axis, x.rank)
+    shared = batch_dims + indices.rank * (batch_dims < 0)
     require(
         0 <= shared <= along and x.shape[:shared] == indices.shape[:shared],
         f"{list(x.shape)} and the indices {list(indices.shape)} do not share {batch_dims} axes before axis {axis}",
@@ -68,7 +70,8 @@ def _gather_shape(x: Tensor, indices: Tensor, *, axis: int, batch_dims: int) -> 
 @operator(_gather_shape, complex_numbers=Complex.ANYWHERE)
 def gather(x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Array:
     """Take slices along an axis. The first `batch_dims` axes pair each part of `x` with its own indices."""
-    positions, along = _positions(indices, x.shape[axis]), axis % x.rank
+    positions = _positions(indices, x.shape[axis])
+    along = axis % x.rank
     shared = batch_dims + indices.rank * (batch_dims < 0)
     if not shared:
         return np.take(x.data, positions, along)
@@ -116,7 +119,8 @@ def scatter_update(
 ) -> Array:
     """A copy of `x` with the updates applied, in their order, at coordinates as in `gather_nd`."""
     require_type_of(updates, x)
-    updated, places = x.data.copy(), _places(indices, updates, x.shape)
+    updated = x.data.copy()
+    places = _places(indices, updates, x.shape)
     if combine == "replace":
         updated[places] = updates.data
     else:

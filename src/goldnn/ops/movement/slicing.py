@@ -72,7 +72,8 @@ def dilate(x: Tensor, dilations: Tensor, value: Tensor) -> Array:
 @operator(trial("x"), moves=True)
 def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Array:
     """A size of -1 takes all the rest."""
-    starts, sizes = integers(begin), integers(size)
+    starts = integers(begin)
+    sizes = integers(size)
     problem = f"an input of shape {list(x.shape)} has no box of size {sizes} at {starts}"
     require(len(starts) == len(sizes) == x.rank, problem)
     box = [slice(at, n if size == -1 else at + size) for at, size, n in zip(starts, sizes, x.shape, strict=True)]
@@ -108,7 +109,9 @@ def strided_slice(
     offset: bool = False,
 ) -> Array:
     """Python's indexing. Bit i of a mask changes entry i; with `offset`, `end` counts from `begin`."""
-    starts, stops, steps = integers(begin), integers(end), integers(strides)
+    starts = integers(begin)
+    stops = integers(end)
+    steps = integers(strides)
     require(len(starts) == len(stops) == len(steps), f"{starts}, {stops} and {steps} differ in length")
     entries: list[_Entry] = []
     for position, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):

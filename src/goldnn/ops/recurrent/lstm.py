@@ -39,7 +39,8 @@ class FloatCell:
         return floats.clip(total, self.cell_clip)
 
     def emit(self, cell: Tensor, gate: Tensor) -> Tensor:
-        floats, layer = self.floats, self.layer
+        floats = self.floats
+        layer = self.layer
         hidden = floats.product(gate, floats.activate(cell, self.activation))
         if layer.projection:
             return floats.clip(floats.linear(hidden, layer.projection, layer.projection_bias), self.projection_clip)
@@ -80,7 +81,8 @@ def lstm(
     An integer layer always uses tanh and sigmoid. Its `gate_scales` are those of the four gates before their layer
     normalization, and `unprojected` is the quantization of its output before any projection.
     """
-    layer, timeline = LstmOperands.of(x, *operands), Timeline.of(x, time_major)
+    layer = LstmOperands.of(x, *operands)
+    timeline = Timeline.of(x, time_major)
     hidden = initial_state(net, layer.hidden, timeline.batch, layer.outputs)
     cell = initial_state(net, layer.cell, timeline.batch, layer.units)
     floats = FloatSteps(net, asymmetric_inputs)
@@ -89,7 +91,8 @@ def lstm(
         unit = FloatCell(floats, layer, activation, gate_activation, cell_clip, projection_clip)
     else:
         unit = IntegerCell(net, layer, hidden, rule, cell_clip, projection_clip, gate_scales, unprojected)
-    rows, aux_rows = timeline.rows(net, x), layer.aux and timeline.rows(net, layer.aux)
+    rows = timeline.rows(net, x)
+    aux_rows = layer.aux and timeline.rows(net, layer.aux)
     driven = {name: unit.drive(gate, rows, aux_rows) for name, gate in layer.gates.items()}
 
     def gate(name: str, step: int) -> Tensor:

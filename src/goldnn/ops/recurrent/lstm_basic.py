@@ -35,7 +35,8 @@ def basic_lstm_emit(cell: Tensor, gate: Tensor, *, out: Tensor) -> Array:
 def _basic_shapes(x: Tensor, hidden: Tensor, weights: Tensor, bias: Tensor, cell: Tensor) -> list[Shape]:
     require_shape(x, "input", None, None)
     require_shape(hidden, "previous output", x.shape[0], None)
-    (batch, features), units = x.shape, hidden.shape[1]
+    batch, features = x.shape
+    units = hidden.shape[1]
     require_shape(weights, "weights", 4 * units, features + units)
     require_shape(bias, "bias", 4 * units)
     require_shape(cell, "cell state", batch, units)
@@ -60,7 +61,9 @@ def basic_lstm(
     Its rows are the input gate's, the candidate's, the forget gate's and the output gate's. Gives the output, the cell
     state, the matrix's operand and its result.
     """
-    floats, joined, units = FloatSteps(net), net.concat([x, hidden], axis=1), hidden.shape[1]
+    floats = FloatSteps(net)
+    joined = net.concat([x, hidden], axis=1)
+    units = hidden.shape[1]
     if x.is_float:
         sums = floats.linear(joined, weights, bias)
     else:

@@ -105,7 +105,8 @@ def lstm_emit(cell: Tensor, gate: Tensor, *, out: Tensor, rule: Rule, interpolat
 @operator(like_first, family="lstm")
 def lstm_normalize(x: Tensor, gains: Tensor, bias: Tensor | None = None, *, rule: Rule) -> Array:
     """Layer normalization of each row. The mean, the standardized values and the bias have 10 bits of fraction."""
-    values, count = x.data.astype(np.int64), x.shape[1]
+    values = x.data.astype(np.int64)
+    count = x.shape[1]
     mean = divide_toward_zero(values.sum(axis=1, keepdims=True) << 10, count)
     variance = divide_toward_zero((values * values).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean, 2**20)
     floor = max(1, int(_VARIANCE_FLOOR * np.float32(gains.scale)))
@@ -116,7 +117,9 @@ def lstm_normalize(x: Tensor, gains: Tensor, bias: Tensor | None = None, *, rule
 
 
 def check_integer_operands(layer: LstmOperands, gate_scales: tuple[float, ...] | None) -> None:
-    x, hidden, cell = layer.x, layer.hidden, layer.cell
+    x = layer.x
+    hidden = layer.hidden
+    cell = layer.cell
     if layer.aux or x.dtype.name not in ("int8", "int16") or not x.is_quantized:
         raise UnsupportedError("an integer LSTM takes one input, of quantized int8 or int16")
     require(hidden and hidden.is_quantized and hidden.dtype == x.dtype, f"the output state must be quantized {x.dtype}")
@@ -169,7 +172,8 @@ class IntegerCell:
         return self._linear(x, gate.weights, None if gate.norm else gate.bias, self._sum_type(gate, np.int16))
 
     def gate(self, gate: Gate, driven: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
-        apply, term_type = self.net.apply, self._sum_type(gate, np.int16 if self._is_micro else np.int32)
+        apply = self.net.apply
+        term_type = self._sum_type(gate, np.int16 if self._is_micro else np.int32)
         # The recurrent term reads the stored output by the state's quantization, whatever it was rounded to.
         terms = [driven, self._linear(self._as_state(hidden), gate.recurrent, None, term_type)]
         if gate.peephole:
@@ -192,7 +196,8 @@ class IntegerCell:
         )
 
     def emit(self, cell: Tensor, gate: Tensor) -> Tensor:
-        layer, quantization = self.layer, self.unprojected or self.state.quantization
+        layer = self.layer
+        quantization = self.unprojected or self.state.quantization
         assert quantization is not None
         if layer.projection:  # the references subtract this zero point, and add it back in the projection
             quantization = Quantization(quantization.scale, -quantization.zero_point)

@@ -11,8 +11,15 @@ from goldnn.ops.recurrent.recurrence import Timeline, given
 
 # TFLite and NNAPI share this order. The auxiliary input and its weights follow it.
 OPERAND_COUNT = 29
-WEIGHTS, RECURRENT, PEEPHOLES, BIASES = slice(1, 5), slice(5, 9), slice(9, 12), slice(12, 16)
-PROJECTION, STATES, NORMS, AUX, AUX_WEIGHTS = slice(16, 18), slice(18, 20), slice(20, 24), 24, slice(25, 29)
+WEIGHTS = slice(1, 5)
+RECURRENT = slice(5, 9)
+PEEPHOLES = slice(9, 12)
+BIASES = slice(12, 16)
+PROJECTION = slice(16, 18)
+STATES = slice(18, 20)
+NORMS = slice(20, 24)
+AUX = 24
+AUX_WEIGHTS = slice(25, 29)
 BIDIRECTIONAL_AUX = 39
 GATE_NAMES = ("input", "forget", "cell", "output")
 
@@ -94,7 +101,8 @@ class LstmOperands:
             require_shape(self.projection, "projection weights", None, None)
         if self.aux:
             require_shape(self.aux, "auxiliary input", *timeline.leading, None)
-        units, outputs = self.units, self.outputs
+        units = self.units
+        outputs = self.outputs
         expected: list[tuple[Tensor | None, str, tuple[int | None, ...]]] = [
             (self.projection, "projection weights", (outputs, units)),
             (self.projection_bias, "projection bias", (outputs,)),

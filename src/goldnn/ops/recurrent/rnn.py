@@ -60,10 +60,12 @@ def rnn(
     asymmetric_inputs: bool = False,
 ) -> list[Tensor]:
     """state = activation(weights x + aux_weights aux + bias + recurrent state)"""
-    timeline, floats = Timeline.of(x, time_major), FloatSteps(net, asymmetric_inputs)
+    timeline = Timeline.of(x, time_major)
+    floats = FloatSteps(net, asymmetric_inputs)
     aux = aux and given(aux_weights) and timeline.rows(net, aux)
     driven = floats.affine([(timeline.rows(net, x), weights), (aux, aux_weights)], given(bias))
-    state, states = initial_state(net, state, timeline.batch, weights.shape[0]), {}
+    state = initial_state(net, state, timeline.batch, weights.shape[0])
+    states = {}
     for step in timeline.order(reverse):
         total = floats.sum(timeline.at(net, driven, step), floats.linear(state, recurrent))
         state = states[step] = floats.activate(total, activation)
@@ -97,15 +99,18 @@ def gru(
     reset gate and the candidate. `reset_after` resets the candidate's recurrent product, and otherwise its operand.
     """
     update, reset, candidate = range(3)
-    timeline, floats = Timeline.of(x, time_major), FloatSteps(net)
-    matrices, biases = [matrix for matrix in parameters[:6] if matrix], parameters[6:]
+    timeline = Timeline.of(x, time_major)
+    floats = FloatSteps(net)
+    matrices = [matrix for matrix in parameters[:6] if matrix]
+    biases = parameters[6:]
     rows = timeline.rows(net, x)
     driven = [floats.linear(rows, matrices[gate], biases[gate]) for gate in range(3)]
 
     def fed_back(gate: int, value: Tensor) -> Tensor:
         return floats.linear(value, matrices[3 + gate], biases[3 + gate])
 
-    state, states = initial_state(net, state, timeline.batch, matrices[0].shape[0]), {}
+    state = initial_state(net, state, timeline.batch, matrices[0].shape[0])
+    states = {}
     for step in timeline.order(reverse=False):
         now = [timeline.at(net, rows, step) for rows in driven]
         kept, heard = (

@@ -39,7 +39,8 @@ def _svdf_shapes(
 ) -> list[Shape]:
     require_shape(x, "input", None, None)
     require_shape(feature_weights, "feature weights", None, x.shape[1])
-    batch, filters = x.shape[0], feature_weights.shape[0]
+    batch = x.shape[0]
+    filters = feature_weights.shape[0]
     require_shape(time_weights, "time weights", filters, None)
     require(feature_weights.size and time_weights.size, "its weights are empty")
     require(rank > 0 and filters % rank == 0, f"its {filters} filters cannot be cut into units of rank {rank}")
@@ -75,11 +76,15 @@ def svdf(
     A unit sums `rank` filters. An integer layer has no activation but the range of its output. TFLite drops the oldest
     value before a step; with `shifts_last`, as in NNAPI, it is dropped after, which leaves a 0 for the next to replace.
     """
-    batch, (filters, length), bias = x.shape[0], time_weights.shape, given(bias)
-    floats, units = FloatSteps(net, asymmetric_inputs), filters // rank
+    batch = x.shape[0]
+    filters, length = time_weights.shape
+    bias = given(bias)
+    floats = FloatSteps(net, asymmetric_inputs)
+    units = filters // rank
     state = initial_state(net, state, batch, filters * length)
     if x.is_float:
-        state, newest = net.convert(state), floats.linear(x, feature_weights)
+        state = net.convert(state)
+        newest = floats.linear(x, feature_weights)
     else:
         newest = net.apply("dense", x, feature_weights, like=state, rule=rule)
 

@@ -123,7 +123,9 @@ def _absorb(state: _State, keys: _Keys, offset: int, multiplier: Array, weight: 
 
 def _hash_long(keys: _Keys) -> Array:
     """Block by block. The last block ends with the key, so it may overlap the one before."""
-    seed, increment, zero = 81, 113, np.zeros(1, np.uint64)
+    seed = 81
+    increment = 113
+    zero = np.zeros(1, np.uint64)
     y = seed * _K1 + increment
     state = _State(seed * _K2 + keys.word(0), y, _fold(y * _K2 + increment) * _K2, (zero, zero), (zero, zero))
     for offset in range(0, keys.length - _BLOCK_BYTES, _BLOCK_BYTES):

@@ -19,9 +19,14 @@ def philox(key: int, stream: int, first: int, count: int) -> Array:
     words: list[Array] = [counter, counter >> 32, *(np.full(count, stream >> at & _LOW, np.uint64) for at in (0, 32))]
     a, b, c, d = (word & _LOW for word in words)
     for turn in range(10):
-        low_key, high_key = (key + turn * _KEY_STEPS[0]) & _LOW, ((key >> 32) + turn * _KEY_STEPS[1]) & _LOW
-        left, right = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
-        a, b, c, d = (right >> 32) ^ b ^ low_key, right & _LOW, (left >> 32) ^ d ^ high_key, left & _LOW
+        low_key = (key + turn * _KEY_STEPS[0]) & _LOW
+        high_key = ((key >> 32) + turn * _KEY_STEPS[1]) & _LOW
+        left = a * _MULTIPLIERS[0]
+        right = c * _MULTIPLIERS[1]
+        a = (right >> 32) ^ b ^ low_key
+        b = right & _LOW
+        c = (left >> 32) ^ d ^ high_key
+        d = left & _LOW
     return np.stack([a, b, c, d], axis=1)
 
 
@@ -43,7 +48,8 @@ def multinomial(
 
     A logit that is not finite is never drawn.
     """
-    rows, samples = logits.shape[0], integer(count)
+    rows = logits.shape[0]
+    samples = integer(count)
     key, stream = seeds.data.tolist()
     words = philox(key, stream, integer(position) % 2**64, -(-rows * samples // 2)).reshape(-1, 2)[: rows * samples]
     uniform = ((words[:, 0] & 0xFFFFF) << 32 | words[:, 1]).reshape(rows, samples) * 2.0**-52

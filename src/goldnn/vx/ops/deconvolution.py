@@ -19,7 +19,8 @@ class _Deconvolution(Filter):
         if self.group > 1 and weights.shape[0] == 1:
             weights = swap_channels(g, weights)
         check_groups(x, weights, self.group or 1)
-        stride, extra = spatial(self.stride), spatial(self.output_padding)
+        stride = spatial(self.stride)
+        extra = spatial(self.output_padding)
         crops = pairs(self.pad or (0, 0) * len(stride))
         require(min(*self.pad, *extra, 0) == 0, "its pad and output_padding cannot be negative")
         axes = zip(x.shape[1:-1], stride, weights.shape[1:-1], crops, strict=True)

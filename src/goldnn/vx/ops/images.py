@@ -142,7 +142,8 @@ class DepthToSpace(Operation):
         super().__init__(*args, **named)
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        image, channels_first = g.channels_last(x, self.layout), self.mode is DepthMode.CRD_mode
+        image = g.channels_last(x, self.layout)
+        channels_first = self.mode is DepthMode.CRD_mode
         result = g.apply("depth_to_space", image, block=self.block_size, channels_first=channels_first)
         return g.restored(result, x, self.layout)
 

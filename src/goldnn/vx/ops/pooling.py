@@ -43,7 +43,8 @@ class _Pool(Operation):
         return tuple(n - (m - 1) * (n // m) for n, m in axes), tuple(n // m for n, m in axes)
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        layout, usual = WCN if self.axes == "W" else self.layout, f"{self.axes}CN"
+        layout = WCN if self.axes == "W" else self.layout
+        usual = f"{self.axes}CN"
         image = g.channels_last(x, layout, usual)
         window = pool_window(image, *self._size_and_stride(), self.padding, self.pad, self.round_type)
         operator, attributes = _OPERATORS[self.type]

@@ -26,14 +26,25 @@ _ACTIVATIONS: dict[str, Activation] = {
 
 class _Activations:
     class ActivationType(Enum):
-        kNONE, kRELU, kRELU1, kRELU6, kTANH, kSIGMOID, kHARDSIGMOID = 0, 1, 2, 3, 4, 6, 31
+        kNONE = 0
+        kRELU = 1
+        kRELU1 = 2
+        kRELU6 = 3
+        kTANH = 4
+        kSIGMOID = 6
+        kHARDSIGMOID = 31
 
     kNONE, kRELU, kRELU1, kRELU6, kTANH, kSIGMOID, kHARDSIGMOID = ActivationType
 
 
 class _GruActivations:
     class ActivationType(Enum):
-        kNONE, kRELU, kRELU6, kTANH, kSIGMOID, kHARDSIGMOID = 0, 1, 3, 4, 6, 31
+        kNONE = 0
+        kRELU = 1
+        kRELU6 = 3
+        kTANH = 4
+        kSIGMOID = 6
+        kHARDSIGMOID = 31
 
     kNONE, kRELU, kRELU6, kTANH, kSIGMOID, kHARDSIGMOID = ActivationType
 

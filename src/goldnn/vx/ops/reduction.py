@@ -53,7 +53,8 @@ class Moments(Operation):
     keep_dims: bool = False
 
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
-        values, axes = g.convert(x), flipped_axes(self.axes, x.rank)
+        values = g.convert(x)
+        axes = flipped_axes(self.axes, x.rank)
         mean = g.apply("reduce", values, axes, kind="mean", keep_dims=True)
         squares = g.apply("squared_difference", values, mean)
         variance = g.apply("reduce", squares, axes, kind="mean", keep_dims=self.keep_dims)
@@ -95,6 +96,7 @@ class Topk(Operation):
     axis: int = 0
 
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
-        x, axis = g.movable(x), flipped(self.axis, x.rank)
+        x = g.movable(x)
+        axis = flipped(self.axis, x.rank)
         values, indices = g.apply_many("top_k", x, ints(self.k), to=[x, INT32], axis=axis)
         return [values, g.positions(indices, g.outs[-1], x.shape[axis])]

@@ -67,4 +67,5 @@ class RoiPool(Operation):
         return g.restored(pooled, x, self.input_layout)
 
 
-ROI_Align, ROI_Pool = RoiAlign, RoiPool
+ROI_Align = RoiAlign
+ROI_Pool = RoiPool

@@ -110,7 +110,8 @@ class Split(Operation):
     slices: Ints
 
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
-        x, sizes = g.movable(x), ints(self.slices) if self.slices else None
+        x = g.movable(x)
+        sizes = ints(self.slices) if self.slices else None
         return g.apply_many("split", x, flipped_axes([self.axis], x.rank), sizes, to=[x] * len(g.outs))
 
 

@@ -18,7 +18,8 @@ from goldnn.vx.types import WHCN, DataLayout, PadType, RoundType
 
 def _flat_positions(g: Lowering, taps: Tensor, window: Window) -> Tensor:
     """From a position in each window to one in the whole tensor. Both are [batch, channels, height, width]."""
-    (height, width), planes = window.size, math.prod(taps.shape[:-2])
+    height, width = window.size
+    planes = math.prod(taps.shape[:-2])
     checked_shape((planes, height, width))
     rows, columns = (
         np.arange(count) * step - before
@@ -47,7 +48,8 @@ class _Argmax(Operation):
     layout: DataLayout = WHCN
 
     def window(self, image: Tensor, rounding: RoundType | None = None) -> dict[str, Any]:
-        size, stride = spatial(self.ksize), spatial(self.stride)
+        size = spatial(self.ksize)
+        stride = spatial(self.stride)
         return pool_window(image, size, stride, self.padding, (), rounding or self.round_type)
 
     def positions(self, g: Lowering, image: Tensor, window: dict[str, Any]) -> Tensor:
@@ -102,7 +104,8 @@ class MaxUnpool2d(Operation):
 
     def lower(self, g: Lowering, x: Tensor, positions: Tensor) -> Tensor:
         require(min(x.rank, positions.rank) >= 2, "its inputs need a width and a height")
-        kernel, stride = per_axis(spatial(self.ksize), 2, "window"), per_axis(spatial(self.stride), 2, "stride")
+        kernel = per_axis(spatial(self.ksize), 2, "window")
+        stride = per_axis(spatial(self.stride), 2, "stride")
         size = tuple((n - 1) * s + k for n, s, k in zip(x.shape[-2:], stride, kernel, strict=True))
         places = _flat_positions(g, positions, Window.over(size, kernel, stride, 1, "valid"))
         places, values = _as_list(g, places, g.movable(x))

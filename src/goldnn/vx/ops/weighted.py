@@ -13,7 +13,8 @@ def _check_bias(x: Tensor, weights: Tensor, bias: Tensor) -> None:
     """An integer bias is added to the accumulator as it is, so it must be in the accumulator's steps."""
     if not (x.quantization and weights.quantization and bias.quantization):
         return
-    wanted, scales = x.scale * weights.channel_scales, bias.channel_scales
+    wanted = x.scale * weights.channel_scales
+    scales = bias.channel_scales
     require(bias.is_symmetric, "the bias has a zero point other than 0")
     require(
         (1 in (wanted.size, scales.size) or wanted.size == scales.size) and np.allclose(scales, wanted, 1e-3, 1e-5),
@@ -23,7 +24,8 @@ def _check_bias(x: Tensor, weights: Tensor, bias: Tensor) -> None:
 
 
 def weighted_sum(g: Lowering, op: str, x: Tensor, weights: Tensor, *bias: Tensor | None, **attributes: Any) -> Tensor:
-    x, weights = g.in_steps(x), g.in_steps(weights)
+    x = g.in_steps(x)
+    weights = g.in_steps(weights)
     biases = [g.reshape(each, (each.size,)) for each in bias if each]
     result = g.apply(op, x, weights, *biases, to=g.out, **attributes)
     for each in biases:
