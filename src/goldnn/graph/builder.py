@@ -42,6 +42,12 @@ class Builder:
         self.node(op, inputs, [out], **attributes)
         return out
 
+    def apply_many(self, op: str, *inputs: Tensor | None, like: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
+        """Add a node with one new result for each type in `like`."""
+        results = [tensor.blank() for tensor in like]
+        self.node(op, inputs, results, **attributes)
+        return results
+
     def graph(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], **fields: Any) -> Graph:
         return Graph(list(inputs), list(outputs), self.nodes, **fields)
 

@@ -1,8 +1,9 @@
-"""What an operation uses to turn itself into graph nodes.
+"""The graph builder through which a TIM-VX operation lowers itself to nodes.
 
 Every tensor here has its shape, in NumPy's order, which is the reverse of TIM-VX's.
 """
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from goldnn.arithmetic import Profile
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import FloatingPoint
 from goldnn.errors import ModelError, require
-from goldnn.graph import Builder, Quantization, Shape, Tensor
+from goldnn.graph import Builder, Node, Origin, Quantization, Tensor
 from goldnn.ops import OPERATORS, infer
 from goldnn.passes import rule_for
 from goldnn.vx.types import DataLayout
@@ -24,6 +25,8 @@ FLOAT32 = Tensor(np.dtype(np.float32))
 INT32 = Tensor(np.dtype(np.int32))
 UINT8 = Tensor(np.dtype(np.uint8))
 _TRUNCATING = FloatingPoint(np.float32, Mode.TRUNCATE, zero_point_first=True)
+_KEEP_PLAIN_INTEGERS = ("cast", "convert", "div")
+"""A change of type reads stored values as they are, and a quotient of plain integers cannot overflow."""
 
 
 def ints(values: ArrayLike) -> Tensor:
@@ -52,9 +55,10 @@ def scaled_type(x: Tensor) -> Tensor:
     return replace(x, quantization=Quantization(1.0)) if is_plain else x
 
 
-def _computes(op: str) -> bool:
-    """Whether it works out new numbers, which must not overflow on the way. A quotient of plain integers cannot."""
-    return OPERATORS[op].family is not None and not OPERATORS[op].moves and op not in ("cast", "convert", "div")
+def _may_overflow(op: str) -> bool:
+    """Whether it works out new numbers, which must saturate where they do not fit."""
+    declared = OPERATORS[op]
+    return declared.family is not None and not declared.moves and op not in _KEEP_PLAIN_INTEGERS
 
 
 def require_count(name: str, count: int, tensors: Sequence[Tensor]) -> None:
@@ -75,12 +79,12 @@ def _channel_axis(x: Tensor) -> int | None:
     return x.quantization.axis if x.quantization and x.has_several_scales else None
 
 
-class Lowering:
-    """Adds the nodes of one operation, working out each result's shape at once."""
+class Lowering(Builder):
+    """Builds the nodes of one operation, working out each result's shape at once."""
 
     def __init__(
         self,
-        builder: Builder,
+        origin: Origin,
         profile: Profile,
         outs: Sequence[Tensor],
         *,
@@ -88,56 +92,67 @@ class Lowering:
         wraps: bool,
         honours_layouts: bool,
     ) -> None:
+        super().__init__()
+        self.origin = origin
         self.outs = outs
         """The outputs as the user declared them. A TRANSIENT one has no dims."""
         self.out = outs[0]
-        self._builder = builder
         self._profile = profile
         self._truncates = truncates
         self._wraps = wraps
         self._honours_layouts = honours_layouts
 
-    def apply(self, op: str, *operands: Tensor | None, to: Tensor | None = None, **attributes: Any) -> Tensor:
-        """Add a node whose result has the type of `to`, or else of its first operand."""
-        if to is None:
-            assert operands[0] is not None
-            to = self.movable(operands[0])
-            operands = (to, *operands[1:])
-        return self.apply_many(op, *operands, to=[to], **attributes)[0]
+    def add(self, node: Node) -> None:
+        if _may_overflow(node.op):
+            node.inputs = tuple(x and self.in_steps(x) for x in node.inputs)
+            for result in node.outputs:
+                result.quantization = scaled_type(result).quantization
+        self._pin_policies(node)
+        self._infer_shapes(node)
+        super().add(node)
 
-    def apply_many(self, op: str, *operands: Tensor | None, to: Sequence[Tensor], **attributes: Any) -> list[Tensor]:
-        """Add a node with one result for each type in `to`."""
-        if _computes(op):
-            operands = tuple(x and self.in_steps(x) for x in operands)
-            to = [*map(scaled_type, to)]
-        results = [like.blank() for like in to]
-        self._builder.node(op, operands, results, **attributes)
-        node = self._builder.nodes[-1]
-        rule = rule_for(node, self._profile)
-        if rule and (self._truncates or self._wraps):
+    def _pin_policies(self, node: Node) -> None:
+        """Where the operation's rounding or overflow policy alters the profile's rule, the node keeps the result."""
+        if not (self._truncates or self._wraps):
+            return
+        if rule := rule_for(node, self._profile):
             method = _TRUNCATING if self._truncates else rule.method
             node.rule = replace(rule, method=method, wraps=rule.wraps or self._wraps)
+
+    def _infer_shapes(self, node: Node) -> None:
+        bound = replace(node, rule=node.rule or rule_for(node, self._profile))
         try:
-            shapes = infer(replace(node, rule=node.rule or rule))
+            shapes = infer(bound)
         except ModelError as error:
             if "[" in error.problem:
                 error.problem += " (shapes and axes here are in NumPy's order, slowest first)"
             raise
         assert shapes is not None, "no shape in TIM-VX depends on data"
-        for result, shape in zip(results, shapes, strict=True):
+        for result, shape in zip(node.outputs, shapes, strict=True):
             result.dims = shape
-        return results
 
-    def convert(self, x: Tensor, to: Tensor = FLOAT32) -> Tensor:
-        """The same real values in the type of `to`."""
-        if x.has_type_of(to):
+    def apply(
+        self, op: str, *inputs: Tensor | None, out: Tensor | None = None, like: Tensor | None = None, **attributes: Any
+    ) -> Tensor:
+        """A result that takes its type from the first operand needs that operand to be `movable`."""
+        if out is None and like is None:
+            first, *others = inputs
+            assert first is not None
+            inputs = (self.movable(first), *others)
+        return super().apply(op, *inputs, out=out, like=like, **attributes)
+
+    # Types
+
+    def convert(self, x: Tensor, like: Tensor = FLOAT32) -> Tensor:
+        """The same real values in the type of `like`."""
+        if x.has_type_of(like):
             return x
-        are_plain_integers = all(each.dtype.kind in "iu" and not each.is_quantized for each in (x, to))
-        return self.apply("cast" if are_plain_integers else "convert", x, to=to)
+        are_plain_integers = all(each.dtype.kind in "iu" and not each.is_quantized for each in (x, like))
+        return self.apply("cast" if are_plain_integers else "convert", x, like=like)
 
     def in_steps(self, x: Tensor) -> Tensor:
         """The same stored values in their `scaled_type`."""
-        return x if scaled_type(x) is x else self.apply("identity", x, to=scaled_type(x))
+        return x if scaled_type(x) is x else self.apply("identity", x, like=scaled_type(x))
 
     def movable(self, x: Tensor) -> Tensor:
         return x if is_movable(x) else self.convert(x)
@@ -150,27 +165,28 @@ class Lowering:
         """Indices into an axis of this size, stored as they are in the type of `out`."""
         if out.dtype.kind in "iu":
             require(size - 1 <= out.limits[1], f"{out.label} is {out.type_name}, which cannot count to {size - 1}")
-        return (
-            indices if (out.dtype, out.quantization) == (indices.dtype, None) else self.apply("cast", indices, to=out)
-        )
+        if out.dtype == indices.dtype and out.quantization is None:
+            return indices
+        return self.apply("cast", indices, like=out)
+
+    # Moves, in which a scale for each channel follows its axis
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
-        if list(order) == list(range(x.rank)):
-            return x
         axis = _channel_axis(x)
-        return self.apply(
-            "transpose", x, ints(order), to=x if axis is None else _with_channel_axis(x, order.index(axis))
-        )
+        if axis is None or [*order] == [*range(x.rank)]:
+            return super().transpose(x, order)
+        return self.apply("transpose", x, ints(order), like=_with_channel_axis(x, order.index(axis)))
 
-    def reshape(self, x: Tensor, shape: Shape) -> Tensor:
-        if x.shape == shape:
-            return x
-        if (axis := _channel_axis(x)) is None:
-            return self.apply("reshape", x, ints(shape))
-        before = np.prod(x.shape[:axis])
-        places = [at for at, size in enumerate(shape) if (size, np.prod(shape[:at])) == (x.shape[axis], before)]
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        axis = _channel_axis(x)
+        if axis is None or x.shape == tuple(shape):
+            return super().reshape(x, shape)
+        before = math.prod(x.shape[:axis])
+        places = [at for at, size in enumerate(shape) if size == x.shape[axis] and math.prod(shape[:at]) == before]
         require(places, f"the channels of {x.label}, which each have a scale, do not stay on one axis")
-        return self.apply("reshape", x, ints(shape), to=_with_channel_axis(x, places[0]))
+        return self.apply("reshape", x, ints(shape), like=_with_channel_axis(x, places[0]))
+
+    # Layouts
 
     def layout(self, given: DataLayout, usual: str) -> str:
         """How a tensor is read. A layout argument counts only once `LayoutInference` has seen it."""
@@ -199,7 +215,9 @@ class Lowering:
 
     def along(self, vector: Tensor, axis: int, rank: int) -> Tensor:
         """A vector, shaped to broadcast along one of NumPy's axes. A tensor of higher rank has its place already."""
-        return self.reshape(vector, (vector.size,) + (1,) * (rank - 1 - axis)) if vector.rank == 1 else vector
+        if vector.rank != 1:
+            return vector
+        return self.reshape(vector, (vector.size,) + (1,) * (rank - 1 - axis))
 
     def restored(self, y: Tensor, like: Tensor, layout: DataLayout, usual: str = "WHCN") -> Tensor:
         """A channels-last result in the layout and rank of the input `like`."""

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 from goldnn import graph as core
 from goldnn.arithmetic import Profile
@@ -77,7 +78,8 @@ def _operands(operation: Operation, bound: list[core.Tensor | None]) -> list[cor
     require(max(least, 1) <= len(bound) <= most, f"it has {len(bound)} inputs bound, where it takes {names}")
     for position, tensor in enumerate(bound):
         parameter = parameters[min(position, len(parameters) - 1)]
-        require(tensor or "None" in str(parameter.annotation), f"its input {parameter.name} cannot be a placeholder")
+        is_optional = NoneType in get_args(parameter.annotation)
+        require(tensor or is_optional, f"its input {parameter.name} cannot be a placeholder")
     return bound
 
 
@@ -98,38 +100,54 @@ def _as_declared(g: Lowering, result: core.Tensor, declared: core.Tensor, any_sh
 def _declared(tensor: Tensor) -> core.Tensor:
     if tensor.IsPlaceHolder():
         return FLOAT32
-    return replace(tensor.typed, dims=None if tensor.is_transient else () if tensor.IsScalar() else tensor.typed.dims)
+    if tensor.is_transient:
+        return replace(tensor.typed, dims=None)
+    return replace(tensor.typed, dims=() if tensor.IsScalar() else tensor.typed.dims)
 
 
-def _lower(operation: Operation, builder: core.Builder, profile: Profile, known: dict[Tensor, core.Tensor]) -> None:
+def _inputs(operation: Operation, known: dict[Tensor, core.Tensor]) -> list[core.Tensor | None]:
+    """None for a placeholder. A constant joins `known` when it is first read."""
     for tensor in operation.inputs:
         if tensor.IsConstTensor() and tensor not in known:
             declared = _declared(tensor)
             known[tensor] = declared.holding(tensor.load().reshape(declared.shape))
         require(tensor in known or tensor.IsPlaceHolder(), f"it reads {tensor}, which no operation writes")
+    return [known.get(tensor) for tensor in operation.inputs]
+
+
+def _lower(operation: Operation, profile: Profile, known: dict[Tensor, core.Tensor]) -> list[core.Node]:
+    """The operation's nodes. Its outputs join `known`."""
+    inputs = _inputs(operation, known)
     require(operation.outputs, "it has no output bound")
-    builder.origin = operation.origin
     g = Lowering(
-        builder,
+        operation.origin,
         profile,
         [*map(_declared, operation.outputs)],
         truncates=operation.follows_policy and operation.rounding_policy is RoundingPolicy.TO_ZERO,
         wraps=operation.follows_policy and operation.overflow_policy is OverflowPolicy.WRAP,
         honours_layouts=operation.honours_layouts,
     )
-    lowered = type(operation).lower(operation, g, *_operands(operation, [*map(known.get, operation.inputs)]))
+    lowered = type(operation).lower(operation, g, *_operands(operation, inputs))
     results = [lowered] if isinstance(lowered, core.Tensor) else lowered
+    known.update(_outputs(g, operation, results))
+    return g.nodes
+
+
+def _outputs(g: Lowering, operation: Operation, results: Sequence[core.Tensor]) -> dict[Tensor, core.Tensor]:
+    """For each bound output, a tensor of its own that holds the result in the declared type and shape."""
     require(
         len(results) - operation.optional_outputs <= len(g.outs) <= len(results),
         f"it has {len(g.outs)} outputs bound, where it gives {len(results)}",
     )
+    outputs = {}
     for tensor, declared, result in zip(operation.outputs, g.outs, results, strict=False):
         if not tensor.IsPlaceHolder():
             result = _as_declared(g, result, declared, operation.takes_any_output_shape)
             if result.index is not None or result.value is not None:
-                result = g.apply("identity", result, to=result)
+                result = g.apply("identity", result, like=result)
             result.index = tensor.GetId()
-            known[tensor] = result
+            outputs[tensor] = result
+    return outputs
 
 
 def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profile: Profile) -> Translation:
@@ -138,9 +156,9 @@ def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profil
     inputs = [t for t in tensors if t.attribute & _FED and not (t.is_transient or t.IsConstTensor() or t in producers)]
     outputs = [t for t in tensors if t.attribute & _KEPT and not t.is_transient and t in producers]
     known = {tensor: _declared(tensor) for tensor in inputs}
-    builder = core.Builder()
+    nodes = []
     for operation in _in_order(operations, producers):
         with located(operation):
-            _lower(operation, builder, profile, known)
-    graph = builder.graph([known[t] for t in inputs], [known[t] for t in outputs], profile="vx", format="vx")
+            nodes += _lower(operation, profile, known)
+    graph = core.Graph([known[t] for t in inputs], [known[t] for t in outputs], nodes, profile="vx", format="vx")
     return Translation(graph, inputs, outputs, known)

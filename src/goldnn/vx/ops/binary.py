@@ -11,7 +11,7 @@ class _Binary(Operation):
     operator: ClassVar[str]
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply(self.operator, a, b, to=g.out)
+        return g.apply(self.operator, a, b, like=g.out)
 
 
 class FloorDiv(_Binary):
@@ -79,7 +79,7 @@ class Multiply(Operation):
     scale: float = 1.0
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("mul", a, b, to=g.out, factor=self.scale)
+        return g.apply("mul", a, b, like=g.out, factor=self.scale)
 
 
 class Div(Operation):
@@ -89,7 +89,7 @@ class Div(Operation):
     scale: float = 1.0
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("div", a, b, to=scaled_type(g.out), factor=self.scale)
+        return g.apply("div", a, b, like=scaled_type(g.out), factor=self.scale)
 
 
 class Mod(Operation):
@@ -98,7 +98,7 @@ class Mod(Operation):
     fmod: int = 0
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("fmod" if self.fmod else "floor_mod", a, b, to=g.out)
+        return g.apply("fmod" if self.fmod else "floor_mod", a, b, like=g.out)
 
 
 class AddN(Operation):
@@ -106,7 +106,7 @@ class AddN(Operation):
 
     def lower(self, g: Lowering, *terms: Tensor) -> Tensor:
         require_count("num_inputs", self.num_inputs, terms)
-        return g.apply("add_n", *terms, to=g.out)
+        return g.apply("add_n", *terms, like=g.out)
 
 
 class Prelu(Operation):
@@ -115,9 +115,9 @@ class Prelu(Operation):
     axis: int
 
     def lower(self, g: Lowering, x: Tensor, alpha: Tensor) -> Tensor:
-        return g.apply("prelu", x, g.along(alpha, flipped(self.axis, x.rank), x.rank), to=g.out)
+        return g.apply("prelu", x, g.along(alpha, flipped(self.axis, x.rank), x.rank), like=g.out)
 
 
 class Select(Operation):
     def lower(self, g: Lowering, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("select", condition, a, b, to=g.out)
+        return g.apply("select", condition, a, b, like=g.out)

@@ -18,9 +18,9 @@ class FullyConnected(Operation):
 
     def lower(self, g: Lowering, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         require(weights.rank, "its weights are a scalar")
-        matrix = (
-            g.reshape(weights, (weights.shape[0], weights.size // weights.shape[0])) if weights.rank > 2 else weights
-        )
+        matrix = weights
+        if weights.rank > 2:
+            matrix = g.reshape(weights, (weights.shape[0], weights.size // weights.shape[0]))
         matrix = g.with_rank(matrix, 2)
         split = flipped(self.axis, x.rank)
         depth = math.prod(x.shape[split:])
@@ -43,13 +43,15 @@ class Matmul(Operation):
     adjoint_b: bool = False
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        product = weighted_sum(
-            g,
-            "matmul",
-            g.reshape(a, (1, a.size)) if a.rank == 1 else a,
-            g.reshape(b, (b.size, 1)) if b.rank == 1 else b,
-            transpose_a=(self.transpose_a or self.adjoint_a) and a.rank > 1,
-            transpose_b=(self.transpose_b or self.adjoint_b) and b.rank > 1,
-        )
-        *batch, rows, columns = product.shape
-        return g.reshape(product, (*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))
+        # A vector is a matrix of one row on the left, or of one column on the right. The result drops that axis.
+        left = g.reshape(a, (1, a.size)) if a.rank == 1 else a
+        right = g.reshape(b, (b.size, 1)) if b.rank == 1 else b
+        transpose_a = (self.transpose_a or self.adjoint_a) and a.rank > 1
+        transpose_b = (self.transpose_b or self.adjoint_b) and b.rank > 1
+        product = weighted_sum(g, "matmul", left, right, transpose_a=transpose_a, transpose_b=transpose_b)
+        *shape, rows, columns = product.shape
+        if a.rank > 1:
+            shape.append(rows)
+        if b.rank > 1:
+            shape.append(columns)
+        return g.reshape(product, shape)

@@ -27,7 +27,7 @@ class _Resize(Operation):
             "resize",
             g.movable(image),
             Tensor.constant(np.array(factors, np.float32)) if self.factor else ints(size),
-            to=g.out,
+            like=g.out,
             method=_METHODS[self.type],
             align_corners=self.align_corners,
             half_pixel_centers=self.half_pixel_centers,
@@ -86,7 +86,7 @@ class SpatialTransformer(Operation):
         names = [f"theta_{row}_{column}" for row in (1, 2) for column in (1, 2, 3)]
         fixed = tuple(getattr(self, name) if getattr(self, f"has_{name}") else None for name in names)
         size = (self.output_h or image.shape[1], self.output_w or image.shape[2])
-        result = g.apply("warp", image, thetas, to=g.out, fixed=fixed, size=size, align_corners=self.align_corners)
+        result = g.apply("warp", image, thetas, like=g.out, fixed=fixed, size=size, align_corners=self.align_corners)
         return g.restored(result, x, WHCN)
 
 

@@ -1,4 +1,4 @@
-"""Reading and writing at positions that come from data. A position out of range stops the run."""
+"""Gathers, scatters and lookups. An index out of range stops the run."""
 
 from enum import Enum
 
@@ -49,7 +49,7 @@ class HashtableLookup(Operation):
 
     def lower(self, g: Lowering, queries: Tensor, keys: Tensor, table: Tensor) -> list[Tensor]:
         table = g.movable(table)
-        return g.apply_many("hashtable_lookup", queries, keys, table, to=[table, UINT8])
+        return g.apply_many("hashtable_lookup", queries, keys, table, like=[table, UINT8])
 
 
 class ScatterND(Operation):
@@ -59,7 +59,7 @@ class ScatterND(Operation):
 
     def lower(self, g: Lowering, indices: Tensor, updates: Tensor) -> Tensor:
         updates = g.summable(updates)
-        return g.apply("scatter_nd", _coordinates(g, indices), updates, ints(self.shape[::-1]), to=updates)
+        return g.apply("scatter_nd", _coordinates(g, indices), updates, ints(self.shape[::-1]), like=updates)
 
 
 class Reduction(Enum):
@@ -98,4 +98,4 @@ class OneHot(Operation):
         on, off = (g.convert(Tensor.constant(value), kind) for value in (self.on_value, self.off_value))
         classes = g.convert(indices) if indices.is_quantized else indices
         axis = flipped(0 if self.axis == -1 else self.axis, indices.rank + 1)
-        return g.apply("one_hot", classes, ints(self.depth), on, off, to=kind, axis=axis)
+        return g.apply("one_hot", classes, ints(self.depth), on, off, like=kind, axis=axis)

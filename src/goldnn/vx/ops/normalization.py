@@ -9,8 +9,10 @@ from goldnn.vx.types import WHCN, DataLayout
 
 def _channel_axis(g: Lowering, x: Tensor, layout: DataLayout) -> int:
     """Channels are next to the batch, whatever the rank, unless the layout puts them first."""
-    channels_first = layout is not WHCN and g.layout(layout, "WHDCN" if "D" in layout.name else "WHCN")[0] == "C"
-    return x.rank - 1 if channels_first else min(1, x.rank - 1)
+    usual = "WHDCN" if "D" in layout.name else "WHCN"
+    if layout is not WHCN and g.layout(layout, usual).startswith("C"):
+        return x.rank - 1
+    return min(1, x.rank - 1)
 
 
 class BatchNorm(Operation):
@@ -20,8 +22,10 @@ class BatchNorm(Operation):
     def lower(self, g: Lowering, x: Tensor, mean: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
         axis = _channel_axis(g, x, self.input_layout)
         mean, variance, gamma, beta = (g.along(g.convert(each), axis, x.rank) for each in (mean, variance, gamma, beta))
-        factor = g.apply("div", gamma, g.apply("sqrt", g.apply("affine", variance, offset=self.eps)))
-        result = g.apply("add", g.apply("mul", g.apply("sub", g.convert(x), mean), factor), beta, to=g.out)
+        deviation = g.apply("sqrt", g.apply("affine", variance, offset=self.eps))
+        factor = g.apply("div", gamma, deviation)
+        centered = g.apply("sub", g.convert(x), mean)
+        result = g.apply("add", g.apply("mul", centered, factor), beta, like=g.out)
         require(result.shape == x.shape, f"its statistics do not fit an input of shape {[*x.shape[::-1]]}")
         return result
 
@@ -37,7 +41,7 @@ class InstanceNormalization(Operation):
         axis = _channel_axis(g, x, self.input_layout)
         gamma, beta = (g.along(g.reshape(each, (each.size,)), axis, x.rank) for each in (gamma, beta))
         spatial = tuple(other for other in range(1, x.rank) if other != axis)
-        return g.apply("normalize", x, gamma, beta, to=g.out, axes=spatial, epsilon=self.eps)
+        return g.apply("normalize", x, gamma, beta, like=g.out, axes=spatial, epsilon=self.eps)
 
 
 class LayerNormalization(Operation):
@@ -49,14 +53,14 @@ class LayerNormalization(Operation):
     def lower(self, g: Lowering, x: Tensor, beta: Tensor, gamma: Tensor) -> Tensor:
         axis = flipped(self.axis, x.rank)
         gamma, beta = (g.along(each, axis, x.rank) for each in (gamma, beta))
-        return g.apply("normalize", x, gamma, beta, to=g.out, axes=(axis,), epsilon=self.eps)
+        return g.apply("normalize", x, gamma, beta, like=g.out, axes=(axis,), epsilon=self.eps)
 
 
 class L2Normalization(Operation):
     axis: int
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        return g.apply("l2_normalize", x, to=g.out, axis=flipped(self.axis, x.rank))
+        return g.apply("l2_normalize", x, like=g.out, axis=flipped(self.axis, x.rank))
 
 
 class LocalResponseNormalization(Operation):
@@ -72,7 +76,7 @@ class LocalResponseNormalization(Operation):
         return g.apply(
             "local_response_normalize",
             x,
-            to=g.out,
+            like=g.out,
             radius=self.size // 2,
             bias=self.bias,
             alpha=self.alpha,
@@ -89,7 +93,7 @@ class Softmax(Operation):
     axis: int
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        return g.apply("softmax", x, to=g.out, beta=self.beta, axis=flipped(self.axis, x.rank))
+        return g.apply("softmax", x, like=g.out, beta=self.beta, axis=flipped(self.axis, x.rank))
 
 
 class LogSoftmax(Operation):
@@ -97,4 +101,4 @@ class LogSoftmax(Operation):
     beta: float = 1.0
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        return g.apply("log_softmax", x, to=g.out, beta=self.beta, axis=flipped(self.axis, x.rank))
+        return g.apply("log_softmax", x, like=g.out, beta=self.beta, axis=flipped(self.axis, x.rank))

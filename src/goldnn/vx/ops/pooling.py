@@ -10,7 +10,7 @@ from goldnn.vx.operation import Operation
 from goldnn.vx.ops.windows import PerAxis, pool_window, spatial
 from goldnn.vx.types import WCN, WHCN, WHDCN, DataLayout, PadType, PoolType, RoundType
 
-_OPERATORS: dict[PoolType, tuple[str, dict[str, bool]]] = {
+_OPERATORS: dict[PoolType, tuple[str, dict[str, Any]]] = {
     PoolType.MAX: ("max_pool", {}),
     PoolType.AVG: ("average_pool", {"count_padding": True}),
     PoolType.AVG_ANDROID: ("average_pool", {}),
@@ -48,7 +48,7 @@ class _Pool(Operation):
         image = g.channels_last(x, layout, usual)
         window = pool_window(image, *self._size_and_stride(), self.padding, self.pad, self.round_type)
         operator, attributes = _OPERATORS[self.type]
-        return g.restored(g.apply(operator, image, to=g.out, **window, **attributes), x, layout, usual)
+        return g.restored(g.apply(operator, image, like=g.out, **window, **attributes), x, layout, usual)
 
 
 class Pool1d(_Pool):
@@ -148,4 +148,4 @@ class MaxPool3d(Operation):
         window = pool_window(
             volume, spatial(self.ksize), spatial(self.stride), self.pad_type, self.pad, self.round_type
         )
-        return g.restored(g.apply("max_pool", volume, to=g.out, **window), x, WHDCN, "WHDCN")
+        return g.restored(g.apply("max_pool", volume, like=g.out, **window), x, WHDCN, "WHDCN")

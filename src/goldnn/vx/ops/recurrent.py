@@ -59,7 +59,7 @@ class _LstmActivations:
 def _layer(
     g: Lowering, op: str, operands: Sequence[Tensor | None], results: int = 2, **attributes: Any
 ) -> list[Tensor]:
-    return g.apply_many(op, *(t and g.convert(t) for t in operands), to=[FLOAT32] * results, **attributes)
+    return g.apply_many(op, *(t and g.convert(t) for t in operands), like=[FLOAT32] * results, **attributes)
 
 
 def _sum(g: Lowering, *terms: Tensor | None) -> Tensor | None:
@@ -120,10 +120,12 @@ class BidirectionalSequenceRnn(_Activations, Operation):
 
     def lower(self, g: Lowering, x: Tensor, *inputs: Tensor | None) -> list[Tensor]:
         *layers, aux, forward_aux, backward_aux = _padded(inputs, 13)
-        (forward, forward_state), (backward, backward_state) = (
-            _rnn(g, x, [*layer, aux, aux_weights], self.act_type, time_major=self.time_major, reverse=reverse)
-            for layer, aux_weights, reverse in [(layers[:5], forward_aux, False), (layers[5:], backward_aux, True)]
-        )
+
+        def direction(*operands: Tensor | None, reverse: bool) -> list[Tensor]:
+            return _rnn(g, x, operands, self.act_type, time_major=self.time_major, reverse=reverse)
+
+        forward, forward_state = direction(*layers[:5], aux, forward_aux, reverse=False)
+        backward, backward_state = direction(*layers[5:], aux, backward_aux, reverse=True)
         first = g.apply("concat", forward, backward, axis=-1) if self.merge_outputs else forward
         return [forward_state, backward_state, first, backward]
 
@@ -132,10 +134,10 @@ def _onnx_rnn(g: Lowering, x: Tensor, stacks: Sequence[Tensor], activation: Enum
     """Each operand but x has a slowest axis of directions. A bias holds the input's, then the recurrent one."""
     for stack in stacks:
         require(stack.shape[:1] == (directions,), f"the slowest axis of {stack.label} must have the size {directions}")
-    unstacked = [g.apply_many("unpack", g.convert(stack), to=[FLOAT32] * directions, axis=0) for stack in stacks]
+    unstacked = [g.apply_many("unpack", g.convert(stack), like=[FLOAT32] * directions, axis=0) for stack in stacks]
     results = []
     for reverse, (weights, recurrent, bias, state) in enumerate(zip(*unstacked, strict=True)):
-        inputs = [weights, recurrent, *g.apply_many("split", bias, ints(0), to=[bias, bias]), state]
+        inputs = [weights, recurrent, *g.apply_many("split", bias, ints(0), like=[bias, bias]), state]
         results.append(_rnn(g, x, inputs, activation, time_major=True, reverse=bool(reverse)))
     sequences, states = zip(*results, strict=True)
     return [g.apply("pack", *states, axis=0), g.apply("pack", *sequences, axis=1)]
@@ -168,7 +170,8 @@ def _lstm(
 ) -> list[Tensor]:
     """The output and both final states, from operands in the graph's order."""
     merged = [*operands]
-    added = [None, Tensor.constant(np.float32(layer.forget_bias)) if layer.forget_bias else None, None, None]
+    forget_bias = Tensor.constant(np.float32(layer.forget_bias)) if layer.forget_bias else None
+    added = [None, forget_bias, None, None]
     terms = zip(operands[lstm_operands.BIASES], recurrent_biases, added, strict=True)
     merged[lstm_operands.BIASES] = [_sum(g, *gate) for gate in terms]
     sequence, hidden, cell = _layer(

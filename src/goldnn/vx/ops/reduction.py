@@ -1,4 +1,4 @@
-"""Combining or searching the elements along axes."""
+"""Reductions, cumulative sums, arg max and top-k."""
 
 from typing import ClassVar
 
@@ -15,7 +15,7 @@ class _Reduce(Operation):
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         axes = flipped_axes(self.axis, x.rank)
-        return g.apply("reduce", g.movable(x), axes, to=g.out, kind=self.kind, keep_dims=self.keep_dims)
+        return g.apply("reduce", g.movable(x), axes, like=g.out, kind=self.kind, keep_dims=self.keep_dims)
 
 
 class ReduceAll(_Reduce):
@@ -68,7 +68,7 @@ class CumSum(Operation):
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         axis = flipped_axes([self.axis], x.rank)
-        return g.apply("cumsum", x, axis, to=g.out, exclusive=bool(self.exclusive), reverse=bool(self.reverse))
+        return g.apply("cumsum", x, axis, like=g.out, exclusive=bool(self.exclusive), reverse=bool(self.reverse))
 
 
 class _Arg(Operation):
@@ -77,7 +77,7 @@ class _Arg(Operation):
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         axis = flipped(self.axis, x.rank)
-        return g.positions(g.apply(self.operator, g.movable(x), ints(axis), to=INT32), g.out, x.shape[axis])
+        return g.positions(g.apply(self.operator, g.movable(x), ints(axis), like=INT32), g.out, x.shape[axis])
 
 
 class ArgMax(_Arg):
@@ -98,5 +98,5 @@ class Topk(Operation):
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
         x = g.movable(x)
         axis = flipped(self.axis, x.rank)
-        values, indices = g.apply_many("top_k", x, ints(self.k), to=[x, INT32], axis=axis)
+        values, indices = g.apply_many("top_k", x, ints(self.k), like=[x, INT32], axis=axis)
         return [values, g.positions(indices, g.outs[-1], x.shape[axis])]

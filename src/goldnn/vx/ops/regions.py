@@ -1,4 +1,4 @@
-"""Reading feature maps inside boxes."""
+"""Region-of-interest pooling."""
 
 from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor
@@ -29,7 +29,7 @@ class RoiAlign(Operation):
             g.channels_last(x, self.input_layout),
             g.convert(boxes),
             g.convert(batches, INT32),
-            to=g.out,
+            like=g.out,
             size=(self.output_height, self.output_width),
             strides=(self.height_ratio, self.width_ratio),
             samples=(self.height_sample_num, self.width_sample_num),
@@ -54,13 +54,13 @@ class RoiPool(Operation):
         require(self.scale > 0, f"the scale {self.scale:g} is not positive")
         rows = g.with_rank(g.convert(boxes), 2)
         require_shape(rows, "boxes, slowest axis first,", None, 5)
-        batches, corners = g.apply_many("split", rows, ints(1), ints([1, 4]), to=[rows, rows])
+        batches, corners = g.apply_many("split", rows, ints(1), ints([1, 4]), like=[rows, rows])
         pooled = g.apply(
             "roi_pool",
             g.channels_last(x, self.input_layout),
             corners,
-            g.reshape(g.apply("cast", batches, to=INT32), batches.shape[:1]),
-            to=g.out,
+            g.reshape(g.apply("cast", batches, like=INT32), batches.shape[:1]),
+            like=g.out,
             size=(self.size[1], self.size[0]),
             strides=(1 / self.scale,) * 2,
         )

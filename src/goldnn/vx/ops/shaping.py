@@ -1,4 +1,4 @@
-"""Giving the same elements another shape or order, and joining or splitting tensors."""
+"""Reshaping, transposing, concatenating and splitting."""
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from goldnn.vx.arguments import Ints
 from goldnn.vx.lowering import FLOAT32, Lowering, flipped, flipped_axes, ints, is_movable, require_count
 from goldnn.vx.operation import Operation
 
+_UNSIGNED_MINUS_ONE = 2**32 - 1
+"""In C++ the sizes are unsigned, so -1 arrives as the greatest."""
+
 
 class Reshape(Operation):
     """A size of 0 keeps the input's, and one size may be -1 for the rest."""
@@ -16,8 +19,8 @@ class Reshape(Operation):
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         kept = dict(enumerate(x.shape[::-1]))
-        # In C++ the sizes are unsigned, so -1 arrives as the greatest.
-        sizes = [-1 if size == 2**32 - 1 else size or kept.get(at, 0) for at, size in enumerate(self.target_shape)]
+        sizes = [size or kept.get(at, 0) for at, size in enumerate(self.target_shape)]
+        sizes = [-1 if size == _UNSIGNED_MINUS_ONE else size for size in sizes]
         return g.apply("reshape", x, ints(sizes[::-1]))
 
 
@@ -81,7 +84,7 @@ def _joined(g: Lowering, operator: str, parts: tuple[Tensor, ...], axis: int) ->
     common = g.out if is_movable(g.out) else FLOAT32
     # The operator rescales quantized parts itself, by the profile's rule for it.
     alike = (part if part.dtype == common.dtype and is_movable(part) else g.convert(part, common) for part in parts)
-    return g.apply(operator, *alike, to=common, axis=axis)
+    return g.apply(operator, *alike, like=common, axis=axis)
 
 
 class Concat(Operation):
@@ -112,7 +115,7 @@ class Split(Operation):
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
         x = g.movable(x)
         sizes = ints(self.slices) if self.slices else None
-        return g.apply_many("split", x, flipped_axes([self.axis], x.rank), sizes, to=[x] * len(g.outs))
+        return g.apply_many("split", x, flipped_axes([self.axis], x.rank), sizes, like=[x] * len(g.outs))
 
 
 class Unstack(Operation):
@@ -122,4 +125,4 @@ class Unstack(Operation):
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
         require_count("output_num", self.output_num, g.outs)
         x = g.movable(x)
-        return g.apply_many("unpack", x, to=[x] * len(g.outs), axis=flipped(self.axis, x.rank))
+        return g.apply_many("unpack", x, like=[x] * len(g.outs), axis=flipped(self.axis, x.rank))

@@ -1,4 +1,4 @@
-"""Cutting boxes out of a tensor, and padding it. Each list has one entry for each dimension."""
+"""Slicing and padding. Each list has one entry for each dimension."""
 
 from enum import Enum
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from goldnn.errors import require
 from goldnn.graph import Tensor
 from goldnn.graph.limits import checked_shape
+from goldnn.sizes import ceil_div
 from goldnn.vx.arguments import Ints
 from goldnn.vx.lowering import FLOAT32, Lowering, flipped, ints, is_movable
 from goldnn.vx.operation import Operation
@@ -98,15 +99,20 @@ class SignalFrame(Operation):
     pad_end: int = 0
     axis: int = 0
 
+    def _frame_count(self, size: int) -> int:
+        if self.pad_end:
+            return ceil_div(size, self.step)
+        return max((size - self.window_length) // self.step + 1, 0)
+
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         require(min(self.window_length, self.step) >= 1, "its window_length and step must be positive")
         axis = flipped(self.axis, x.rank)
         size = x.shape[axis]
-        frames = -(-size // self.step) if self.pad_end else max((size - self.window_length) // self.step + 1, 0)
+        frames = self._frame_count(size)
         checked_shape((frames, self.window_length))
         if self.pad_end:
-            missing = max((frames - 1) * self.step + self.window_length - size, 0)
-            x = g.apply("pad", x, ints([(0, missing * (other == axis)) for other in range(x.rank)]))
-        return g.apply(
-            "gather", x, ints(np.arange(frames)[:, None] * self.step + np.arange(self.window_length)), axis=axis
-        )
+            widths = [(0, 0)] * x.rank
+            widths[axis] = (0, max((frames - 1) * self.step + self.window_length - size, 0))
+            x = g.apply("pad", x, ints(widths))
+        positions = np.arange(frames)[:, None] * self.step + np.arange(self.window_length)
+        return g.apply("gather", x, ints(positions), axis=axis)

@@ -17,7 +17,7 @@ class _Function(Operation):
         return {name: getattr(self, name) for name in self.__signature__.parameters}
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        return g.apply(self.operator, x, to=g.out, **self.attributes())
+        return g.apply(self.operator, x, like=g.out, **self.attributes())
 
 
 class Abs(_Function):
@@ -195,7 +195,7 @@ class _Rectifier(Operation):
     bounds: ClassVar[tuple[float, float]]
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
-        return g.apply("clamp", x, to=g.out, clamp=self.bounds)
+        return g.apply("clamp", x, like=g.out, clamp=self.bounds)
 
 
 class Relu(_Rectifier):
@@ -216,7 +216,7 @@ class Clip(Operation):
 
     def lower(self, g: Lowering, x: Tensor) -> Tensor:
         require(self.min <= self.max, f"no value lies between its min of {self.min} and its max of {self.max}")
-        return g.apply("clamp", x, to=g.out, clamp=(self.min, self.max))
+        return g.apply("clamp", x, like=g.out, clamp=(self.min, self.max))
 
 
 class DataConvert(Operation):

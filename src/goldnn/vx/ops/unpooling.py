@@ -54,7 +54,7 @@ class _Argmax(Operation):
 
     def positions(self, g: Lowering, image: Tensor, window: dict[str, Any]) -> Tensor:
         """Where each window's first maximum is, counted through the whole tensor."""
-        taps = g.arrange(g.apply("arg_max_pool", image, to=INT32, **window), "CWHN", "WHCN")
+        taps = g.arrange(g.apply("arg_max_pool", image, like=INT32, **window), "CWHN", "WHCN")
         return _flat_positions(g, taps, _geometry(image, window))
 
 
@@ -71,8 +71,8 @@ class MaxpoolWithArgmax(_Argmax):
         # An output that is declared with the size rounded up gets that size.
         if not g.out.has_shape or g.out.shape[-2:] != _geometry(image, window).output:
             window = self.window(image)
-        maxima = g.restored(g.apply("max_pool", image, to=g.out, **window), x, WHCN)
-        taps = g.restored(g.apply("arg_max_pool", image, to=INT32, **window), x, WHCN)
+        maxima = g.restored(g.apply("max_pool", image, like=g.out, **window), x, WHCN)
+        taps = g.restored(g.apply("arg_max_pool", image, like=INT32, **window), x, WHCN)
         return [maxima, g.positions(taps, g.outs[-1], math.prod(self.ksize))]
 
 
@@ -82,7 +82,7 @@ class MaxpoolWithArgmax2(_Argmax):
     def lower(self, g: Lowering, x: Tensor) -> list[Tensor]:
         image = g.channels_last(x, WHCN)
         window = self.window(image)
-        maxima = g.restored(g.apply("max_pool", image, to=g.out, **window), x, WHCN)
+        maxima = g.restored(g.apply("max_pool", image, like=g.out, **window), x, WHCN)
         return [maxima, g.positions(g.with_rank(self.positions(g, image, window), x.rank), g.outs[-1], x.size)]
 
 
@@ -92,7 +92,7 @@ class MaxpoolGrad(_Argmax):
     def lower(self, g: Lowering, x: Tensor, gradient: Tensor) -> Tensor:
         image = g.channels_last(x, WHCN)
         operands = _as_list(g, self.positions(g, image, self.window(image)), g.summable(gradient))
-        return g.reshape(g.apply("scatter_nd", *operands, ints([x.size]), to=operands[1]), x.shape)
+        return g.reshape(g.apply("scatter_nd", *operands, ints([x.size]), like=operands[1]), x.shape)
 
 
 class MaxUnpool2d(Operation):
@@ -111,7 +111,7 @@ class MaxUnpool2d(Operation):
         places, values = _as_list(g, places, g.movable(x))
         shape = checked_shape((*x.shape[:-2], *size))
         zero = Tensor.constant(np.array(values.zero_point, values.dtype))
-        zeros = g.apply("fill", ints([math.prod(shape)]), zero, to=values)
+        zeros = g.apply("fill", ints([math.prod(shape)]), zero, like=values)
         whole = g.reshape(g.apply("scatter_update", zeros, places, values), shape)
         return g.apply("slice", whole, ints([0] * x.rank), ints((*shape[:-2], *_kept_size(g.out, size, stride))))
 
@@ -119,4 +119,5 @@ class MaxUnpool2d(Operation):
 def _kept_size(out: Tensor, size: Shape, stride: Shape) -> Shape:
     """The output may be declared without the cells that rounding the pooled size up had added."""
     declared = out.shape[-2:] if out.has_shape and out.rank >= 2 else size
-    return declared if all(n - s < kept <= n for kept, n, s in zip(declared, size, stride, strict=True)) else size
+    is_within_a_stride = all(n - s < kept <= n for kept, n, s in zip(declared, size, stride, strict=True))
+    return declared if is_within_a_stride else size

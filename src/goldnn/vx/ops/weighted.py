@@ -16,8 +16,9 @@ def _check_bias(x: Tensor, weights: Tensor, bias: Tensor) -> None:
     wanted = x.scale * weights.channel_scales
     scales = bias.channel_scales
     require(bias.is_symmetric, "the bias has a zero point other than 0")
+    sizes_fit = 1 in (wanted.size, scales.size) or wanted.size == scales.size
     require(
-        (1 in (wanted.size, scales.size) or wanted.size == scales.size) and np.allclose(scales, wanted, 1e-3, 1e-5),
+        sizes_fit and np.allclose(scales, wanted, rtol=1e-3, atol=1e-5),
         f"the bias has {bias.quantization}, which is not the input's scale times the weights'",
         fix=f"quantize it with the scale {wanted[0]:.7g}" if wanted.size == 1 else "",
     )
@@ -27,7 +28,7 @@ def weighted_sum(g: Lowering, op: str, x: Tensor, weights: Tensor, *bias: Tensor
     x = g.in_steps(x)
     weights = g.in_steps(weights)
     biases = [g.reshape(each, (each.size,)) for each in bias if each]
-    result = g.apply(op, x, weights, *biases, to=g.out, **attributes)
+    result = g.apply(op, x, weights, *biases, like=g.out, **attributes)
     for each in biases:
         _check_bias(x, weights, each)
     return result

@@ -31,6 +31,7 @@ def pool_window(x: Tensor, size: Shape, stride: Shape, kind: PadType, pad: Ints,
     padding = window_padding(kind, pad)
     window = Window.over(x.shape[1:-1], size, stride, 1, padding)
     if rounding is RoundType.CEILING:
-        axes = zip(window.size, size, stride, window.pads if isinstance(padding, str) else padding, strict=True)
+        pads = window.pads if isinstance(padding, str) else padding
+        axes = zip(window.size, size, stride, pads, strict=True)
         padding = tuple((before, after + -(n + before + after - k) % s) for n, k, s, (before, after) in axes)
     return {"size": size, "stride": stride, "padding": padding}
