@@ -45,10 +45,12 @@ for _code, _clamp in {Op.RELU: RELU, Op.RELU1: RELU1, Op.RELU6: RELU6}.items():
 def _arithmetic(op: Operation) -> None:
     a = op["a"]
     b = op["b"]
-    if op.code is Op.MUL and a.is_quantized and op.out.scale <= (product := np.float32(a.scale) * np.float32(b.scale)):
-        raise op.refusal(
-            "output", f"has {op.out.quantization}, but its scale must exceed the inputs' product, {product!s}"
-        )
+    if op.code is Op.MUL and a.is_quantized:
+        product = np.float32(a.scale) * np.float32(b.scale)
+        if op.out.scale <= product:
+            raise op.refusal(
+                "output", f"has {op.out.quantization}, but its scale must exceed the inputs' product, {product!s}"
+            )
     clamp = op.clamp()
     if a.dtype == np.int32 and clamp != NO_CLAMP:
         raise op.refusal("activation", "must be 0 (none) on TENSOR_INT32")
@@ -83,7 +85,8 @@ def _conversions(sources: list[Type], targets: list[Type]) -> Types:
     return [{"T": source, "U": target} for source in sources for target in targets]
 
 
-_FLOAT, _ASYMMETRIC = ([row["T"] for row in rows] for rows in (FLOATS, QUANT8))
+_FLOAT = [row["T"] for row in FLOATS]
+_ASYMMETRIC = [row["T"] for row in QUANT8]
 _SYMMETRIC = [Type.TENSOR_QUANT8_SYMM, Type.TENSOR_QUANT8_SYMM_PER_CHANNEL]
 _CASTABLE = [*_FLOAT, Type.TENSOR_INT32, Type.TENSOR_QUANT8_ASYMM]
 _COPYABLE = [

@@ -1,17 +1,14 @@
-"""From a model's operations to a graph's nodes: now if possible, and otherwise when they run."""
+"""Lowering a model's operations to graph nodes: at once if their parameters are known, and otherwise at run time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.errors import Error
+from goldnn.errors import located
 from goldnn.graph import Builder, Graph, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
 from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.operation import Call, Operation
-from goldnn.ops import Context
-from goldnn.ops.registry import operator
-from goldnn.ops.shapes import from_data
 from goldnn.passes import bind, specialize
 
 PROFILE = "nnapi"
@@ -28,19 +25,17 @@ def lower(
     builder = Builder()
     for call in calls:
         builder.origin = call.origin
-        first = len(builder.nodes)
+        first_node = len(builder.nodes)
         op = Operation(call, tensors, builder)
         try:
-            op.lower()
+            with located(call.origin):
+                op.lower()
         except Unknown:
-            del builder.nodes[first:]
+            del builder.nodes[first_node:]
             builder.node("deferred", op.inputs, op.outputs, lowering=LateLowering(call))
-        except Error as error:
-            error.at(call.origin)
-            raise
         else:
             if any(operand in read and not tensors[operand].has_shape for operand in call.outputs):
-                _settle_shapes(op, first)
+                _settle_shapes(op, first_node)
     return builder.graph(
         [tensors[o] for o in inputs], [tensors[o] for o in outputs], profile=PROFILE, name=name, format="nnapi"
     )
@@ -52,7 +47,10 @@ def _biases(calls: Sequence[Call]) -> set[Operand]:
     others: set[Operand] = set()
     for call in calls:
         for slot, operand in zip(call.form.slots, (*call.inputs, *call.outputs), strict=True):
-            (biases if "bias" in slot.name else others).add(operand)
+            if "bias" in slot.name:
+                biases.add(operand)
+            else:
+                others.add(operand)
     return biases - others
 
 
@@ -68,30 +66,34 @@ def _settle_shapes(op: Operation, first_node: int) -> None:
 
 @dataclass(eq=False)
 class LateLowering:
-    """Lowers a call for the parameters and shapes that a run brings, and keeps the latest few results."""
+    """The `DeferredLowering` of a call. It keeps its graphs for the latest few parameters and shapes."""
 
     call: Call
     graphs: Mapping[tuple[object, ...], Graph] = field(default_factory=dict, repr=False)
 
-    def run(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor], context: Context) -> list[Array]:
+    def lower(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> tuple[Graph, list[Array]]:
         given = {operand: tensor for operand, tensor in zip(self.call.inputs, operands, strict=True) if tensor}
         slots = zip(self.call.form.slots, self.call.inputs, strict=False)
         parameters = {operand for slot, operand in slots if slot.is_read or operand.type.is_scalar}
         arguments = [operand for operand in given if operand.value is None and operand not in parameters]
-        key = tuple((t.shape, t.data.tobytes() if operand in parameters else None) for operand, t in given.items())
+        shapes = tuple(tensor.shape for tensor in given.values())
+        settings = tuple(tensor.data.tobytes() for operand, tensor in given.items() if operand in parameters)
+        key = (shapes, settings)
         if (graph := self.graphs.get(key)) is None:
-            graph = self._lower(given, arguments, outs)
+            graph = self._graph(given, arguments, outs)
             # A new dictionary, so that other threads need no lock.
             self.graphs = dict([*self.graphs.items(), (key, graph)][-MAX_FORMS_PER_OPERATION:])
-        return context.call(graph, [given[operand].data for operand in arguments])
+        return graph, [given[operand].data for operand in arguments]
 
-    def _lower(self, given: Mapping[Operand, Tensor], arguments: Sequence[Operand], outs: Sequence[Tensor]) -> Graph:
+    def _graph(self, given: Mapping[Operand, Tensor], arguments: Sequence[Operand], outs: Sequence[Tensor]) -> Graph:
         tensors = dict(zip(self.call.outputs, outs, strict=True))
         for operand, tensor in given.items():
             if operand in arguments:
                 tensors[operand] = tensor.shaped(checked_shape(tensor.shape))
+            elif operand.value is not None:
+                tensors[operand] = tensor
             else:  # the graph outlives this run, and the caller may reuse the array
-                tensors[operand] = tensor if operand.value is not None else tensor.holding(tensor.data.copy())
+                tensors[operand] = tensor.holding(tensor.data.copy())
         builder = Builder()
         builder.origin = self.call.origin
         Operation(self.call, tensors, builder).lower()
@@ -99,11 +101,3 @@ class LateLowering:
 
     def __repr__(self) -> str:
         return self.call.code.name
-
-
-@operator(from_data)
-def deferred(
-    *operands: Tensor | None, outs: tuple[Tensor, ...], context: Context, lowering: LateLowering
-) -> list[Array]:
-    """An operation whose nodes depend on what arrives at run time: a stride, say, or an operand's rank."""
-    return lowering.run(operands, outs, context)

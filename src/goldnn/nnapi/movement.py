@@ -47,7 +47,10 @@ def _hashtable_lookup(op: Operation) -> None:
 def _squeeze(op: Operation) -> None:
     x = op["input"]
     axes = op.get("axes")
-    gone = {axis % x.rank for axis in integers(axes)} if axes else {a for a, size in enumerate(x.shape) if size == 1}
+    if axes:
+        gone = {axis % x.rank for axis in integers(axes)}
+    else:
+        gone = {axis for axis, size in enumerate(x.shape) if size == 1}
     op.write_at_least_1d(len(gone) == x.rank, "squeeze", x, axes)
 
 
@@ -88,16 +91,20 @@ def _strided_slice(op: Operation) -> None:
         _check_shrinks(op, axis)
     # Unlike TensorFlow, NNAPI takes the slice first and then drops the axis. It never drops the last that is left.
     if dropped := shrunk[: x.rank - 1]:
-        box = op.apply("strided_slice", *op.inputs[:4], out=op.out.blank(), **masks)
+        box = op.apply("strided_slice", *op.inputs[:4], like=op.out, **masks)
         op.apply("squeeze", box, int32(dropped), out=op.out)
     else:
         op.apply("strided_slice", *op.inputs[:4], out=op.out, **masks)
 
 
+def _slice_bound(op: Operation, name: str, axis: int) -> int | None:
+    is_masked = op.integer(f"{name}_mask") >> axis & 1
+    return None if is_masked else integers(op[name])[axis]
+
+
 def _check_shrinks(op: Operation, axis: int) -> None:
-    start, stop = (
-        None if op.integer(f"{end}_mask") >> axis & 1 else integers(op[end])[axis] for end in ("begin", "end")
-    )
+    start = _slice_bound(op, "begin", axis)
+    stop = _slice_bound(op, "end", axis)
     if (step := integers(op["strides"])[axis]) <= 0:
         raise op.refusal("shrink_axis_mask", f"shrinks axis {axis}, whose stride {step} is not positive")
     if (count := len(range(op.size("input", axis))[start:stop:step])) != 1:

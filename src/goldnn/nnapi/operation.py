@@ -45,6 +45,11 @@ class Operation:
         self._tensors = [*self.inputs, *self.outputs]
 
     def lower(self) -> None:
+        self._check_operands()
+        self._form.lower(self)
+
+    def _check_operands(self) -> None:
+        """What the signature says of each: whether it may be omitted, its quantization and its rank."""
         firsts: dict[str, Tensor] = {}
         for position, (slot, tensor) in enumerate(zip(self._form.slots, self._tensors, strict=True)):
             if tensor is None:
@@ -59,7 +64,6 @@ class Operation:
             if slot.ranks and position < len(self.inputs) and tensor.rank not in slot.ranks:
                 allowed = f"{slot.ranks[0]} to {slot.ranks[-1]}" if len(slot.ranks) > 1 else slot.ranks[0]
                 raise ModelError(f"{self._role(position)} has rank {tensor.rank}, where it needs rank {allowed}")
-        self._form.lower(self)
 
     def _role(self, position: int) -> str:
         return role(position, self._form.slots[position], self._operands[position], len(self.inputs))
@@ -86,13 +90,15 @@ class Operation:
         return [t for slot, t in zip(self._form.slots, self._tensors, strict=True) if t and slot.name == name]
 
     def integer(self, name: str, default: int = 0, least: int | None = None) -> int:
-        value = default if (tensor := self.get(name)) is None else int(tensor.data.item())
+        tensor = self.get(name)
+        value = default if tensor is None else int(tensor.data.item())
         if least is not None and value < least:
             raise self.refusal(name, f"is {value}, where it must be {least} or more")
         return value
 
     def number(self, name: str, default: float = 0.0) -> float:
-        return default if (tensor := self.get(name)) is None else float(tensor.data.item())
+        tensor = self.get(name)
+        return default if tensor is None else float(tensor.data.item())
 
     def size(self, name: str, axis: int) -> int:
         """One dimension, which may be known while others are not."""
@@ -121,12 +127,12 @@ class Operation:
         return _CLAMPS[self.choice("activation", _FUSED)]
 
     def channels_last(self, image: Tensor) -> Tensor:
-        return self.apply("transpose", image, int32([0, 2, 3, 1])) if self.flag("nchw") else image
+        return self.builder.transpose(image, (0, 2, 3, 1)) if self.flag("nchw") else image
 
     def write_channels_last(self, op: str, *operands: Tensor | None, **attributes: Any) -> None:
         """Make the operation's output from a node whose result has its channels last."""
         if self.flag("nchw"):
-            image = self.apply(op, *operands, out=self.out.blank(), **attributes)
+            image = self.apply(op, *operands, like=self.out, **attributes)
             self.apply("transpose", image, int32([0, 3, 1, 2]), out=self.out)
         else:
             self.apply(op, *operands, out=self.out, **attributes)
@@ -134,7 +140,7 @@ class Operation:
     def write_at_least_1d(self, is_scalar: bool, op: str, *operands: Tensor | None, **attributes: Any) -> None:
         """NNAPI has no tensors of rank 0: a result that loses all its axes has the shape [1]."""
         if is_scalar:
-            scalar = self.apply(op, *operands, out=self.out.blank(), **attributes)
+            scalar = self.apply(op, *operands, like=self.out, **attributes)
             self.apply("reshape", scalar, int32([1]), out=self.out)
         else:
             self.apply(op, *operands, out=self.out, **attributes)

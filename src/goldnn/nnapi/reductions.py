@@ -27,7 +27,9 @@ def _reduce(op: Operation) -> None:
 @operation(Op.ARGMAX, "input:T axis:INT32", "output:TENSOR_INT32", FLOATS + QUANT8 + INT32)
 @operation(Op.ARGMIN, "input:T axis:INT32", "output:TENSOR_INT32", FLOATS + QUANT8 + INT32)
 def _arg_extreme(op: Operation) -> None:
-    op.write_at_least_1d(op["input"].rank == 1, "arg_max" if op.code is Op.ARGMAX else "arg_min", *op.inputs)
+    name = "arg_max" if op.code is Op.ARGMAX else "arg_min"
+    is_scalar = op["input"].rank == 1
+    op.write_at_least_1d(is_scalar, name, *op.inputs)
 
 
 @operation(Op.TOPK_V2, "input:T k:INT32", "values:T= indices:TENSOR_INT32", FLOATS + QUANT8 + INT32)

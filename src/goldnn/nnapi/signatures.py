@@ -54,7 +54,10 @@ class Slot:
     def parse(word: str) -> "Slot":
         parts = _WORD.fullmatch(word)
         assert parts, word
-        ranks = range(int(parts["least"]), int(parts["most"] or parts["least"]) + 1) if parts["least"] else None
+        ranks = None
+        if least := parts["least"]:
+            most = parts["most"] or least
+            ranks = range(int(least), int(most) + 1)
         return Slot(parts["name"], parts["type"], ranks, *(mark in parts["marks"] for mark in "?*=!"))
 
     def types_in(self, row: Mapping[str, Type]) -> Allowed:

@@ -1,4 +1,4 @@
-"""The rules that a model's operands and operations must obey together, and the order in which they run."""
+"""Validating a model's data flow, and sorting its operations topologically."""
 
 from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -47,7 +47,11 @@ def _check_source(operand: Operand, is_input: bool, writer: Call | None) -> None
         raise ModelError("it has no scales", fix="use set_operand_symm_per_channel_quant_params").at(operand)
     if operand.type is Type.MODEL and operand.subgraph is None:
         raise ModelError("it refers to no model", fix="use set_operand_value_from_model").at(operand)
-    sources = ["is an input of the model"] * is_input + ["has been given a value"] * operand.is_set
+    sources = []
+    if is_input:
+        sources.append("is an input of the model")
+    if operand.is_set:
+        sources.append("has been given a value")
     if writer:
         sources.append(f"is written by {writer.origin}")
     if len(sources) > 1:

@@ -1,4 +1,7 @@
-"""Branches and loops. Their subgraphs see nothing but their arguments."""
+"""Operators that call subgraphs: branches, loops and deferred lowering. A subgraph sees nothing but its arguments."""
+
+from collections.abc import Sequence
+from typing import Protocol
 
 from goldnn.arithmetic import Array
 from goldnn.errors import require
@@ -16,7 +19,8 @@ def _truth(condition: Array) -> bool:
 
 @operator(from_data, complex_numbers=Complex.ANYWHERE)
 def if_(condition: Tensor, *arguments: Tensor, context: Context, then: Graph, otherwise: Graph) -> list[Array]:
-    return context.call(then if _truth(condition.data) else otherwise, [tensor.data for tensor in arguments])
+    branch = then if _truth(condition.data) else otherwise
+    return context.call(branch, [tensor.data for tensor in arguments])
 
 
 @operator(from_data, complex_numbers=Complex.ANYWHERE)
@@ -29,3 +33,19 @@ def while_(
         context.check_deadline()
         values[: len(body.outputs)] = context.call(body, values)
     return values[: len(outs)]
+
+
+class DeferredLowering(Protocol):
+    """A front end's way to translate one of its operations during a run."""
+
+    def lower(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> tuple[Graph, list[Array]]:
+        """The subgraph for these operands, and the arguments to call it with."""
+
+
+@operator(from_data)
+def deferred(
+    *operands: Tensor | None, outs: tuple[Tensor, ...], context: Context, lowering: DeferredLowering
+) -> list[Array]:
+    """An operation whose nodes depend on what arrives at run time: a stride, say, or an operand's rank."""
+    graph, arguments = lowering.lower(operands, outs)
+    return context.call(graph, arguments)
