@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.errors import Error, ModelError, RunError, require
+from goldnn.errors import Error, ModelError, RunError, located, require
 from goldnn.graph import Graph, Node, Shape, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
@@ -41,7 +41,9 @@ def call(
     offered = attributes_of(node)
     offered.update(out=node.outputs[0], outs=node.outputs, rule=node.rule, context=context)
     wanted = _keywords(function)
-    return function(*operands, **(offered if wanted is None else {k: offered[k] for k in wanted if k in offered}))
+    if wanted is None:
+        return function(*operands, **offered)
+    return function(*operands, **{name: offered[name] for name in wanted if name in offered})
 
 
 def window_of(node: Node) -> Window:
@@ -55,18 +57,16 @@ def window_of(node: Node) -> Window:
 @contextmanager
 def blaming(node: Node) -> Iterator[None]:
     """Name the node in errors. Any other exception is a bug of ours, and keeps its type and traceback."""
-    try:
-        with np.errstate(all="ignore"):
+    with located(node), np.errstate(all="ignore"):
+        try:
             yield
-    except Error as error:
-        error.at(node)
-        raise
-    except MemoryError as error:
-        raise RunError("there is not enough memory for it").at(node) from error
-    except Exception as error:
-        operands = ", ".join("none" if tensor is None else repr(tensor) for tensor in node.inputs)
-        error.add_note(f"in {node}, on the operands {operands}")
-        raise
+        except MemoryError as error:
+            raise RunError("there is not enough memory for it") from error
+        except Exception as error:
+            if not isinstance(error, Error):
+                operands = ", ".join("none" if tensor is None else repr(tensor) for tensor in node.inputs)
+                error.add_note(f"in {node}, on the operands {operands}")
+            raise
 
 
 def _checked(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
@@ -81,7 +81,9 @@ def _checked(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
 
 def _compute(node: Node, operands: Sequence[Tensor | None], context: Context | None) -> list[Array]:
     results = call(OPERATORS[node.op].definition, node, operands, context)
-    arrays = [np.asarray(result) for result in (results if isinstance(results, list | tuple) else [results])]
+    if not isinstance(results, list | tuple):
+        results = [results]
+    arrays = [np.asarray(result) for result in results]
     _checked(node, [array.shape for array in arrays])
     for tensor, array in zip(node.outputs, arrays, strict=True):
         if array.dtype != tensor.dtype:
@@ -89,16 +91,23 @@ def _compute(node: Node, operands: Sequence[Tensor | None], context: Context | N
     return arrays
 
 
+def _zeros_like(tensor: Tensor) -> Tensor:
+    """It takes no memory."""
+    return tensor.holding(np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape))
+
+
 def _shapes(node: Node, operands: Sequence[Tensor | None]) -> list[Shape]:
     op = OPERATORS[node.op]
     if isinstance(op.shape, Trial):
-        blanks = [
-            t.holding(np.broadcast_to(np.zeros((), t.dtype), t.shape)) if t and op.is_payload(position) else t
-            for position, t in enumerate(operands)
-        ]
+        blanks = [*operands]
+        for position, tensor in enumerate(operands):
+            if tensor and op.is_payload(position):
+                blanks[position] = _zeros_like(tensor)
         return [array.shape for array in _compute(node, blanks, None)]
     shapes = call(op.shape, node, operands)
-    return _checked(node, [tuple(map(int, shape)) for shape in (shapes if isinstance(shapes, list) else [shapes])])
+    if not isinstance(shapes, list):
+        shapes = [shapes]
+    return _checked(node, [tuple(map(int, shape)) for shape in shapes])
 
 
 def infer(node: Node) -> list[Shape] | None:
@@ -112,7 +121,10 @@ def infer(node: Node) -> list[Shape] | None:
 
 def evaluate(node: Node, values: Sequence[Array | None], context: Context | None = None) -> list[Array]:
     """Run a bound node's definition on its inputs' values."""
-    operands = [t if t is None or v is None else t.holding(v) for t, v in zip(node.inputs, values, strict=True)]
+    operands = [
+        tensor.holding(value) if tensor and value is not None else tensor
+        for tensor, value in zip(node.inputs, values, strict=True)
+    ]
     shape = OPERATORS[node.op].shape
     with blaming(node):
         if not node.proven and shape is not from_data and not isinstance(shape, Trial):

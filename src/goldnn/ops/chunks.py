@@ -1,5 +1,6 @@
-"""A long sequence is compiled for one short chunk, which is then called again and again."""
+"""Partial unrolling of recurrent layers: a long sequence is compiled for one chunk of steps, which runs in a loop."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,17 +21,23 @@ def in_chunks(
 ) -> list[Array]:
     """The body takes a chunk of each sequence, the states and the other operands. It gives a chunk and new states."""
     values = [operand.data for operand in operands]
-    states = slice(sequences, sequences + len(outs) - 1)
-    carried = body.outputs[1:]
-    values[states] = [value.astype(state.dtype) for value, state in zip(values[states], carried, strict=True)]
+    first_other = sequences + len(outs) - 1
+    states = _converted(values[sequences:first_other], body.outputs[1:])
+    others = values[first_other:]
+
     cuts = range(CHUNK_STEPS, values[0].shape[axis], CHUNK_STEPS)
+    pieces = [np.split(sequence, cuts, axis) for sequence in values[:sequences]]
+    chunks = [*zip(*pieces, strict=True)]
     direction = -1 if reverse else 1
     results = []
-    for chunks in [*zip(*(np.split(whole, cuts, axis) for whole in values[:sequences]), strict=True)][::direction]:
-        result, *values[states] = context.call(body, [*chunks, *values[sequences:]])
+    for chunk in chunks[::direction]:
+        result, *states = context.call(body, [*chunk, *states, *others])
         results.append(result)
-    finals = [value.astype(out.dtype) for value, out in zip(values[states], outs[1:], strict=True)]
-    return [np.concatenate(results[::direction], axis), *finals]
+    return [np.concatenate(results[::direction], axis), *_converted(states, outs[1:])]
+
+
+def _converted(values: Sequence[Array], tensors: Sequence[Tensor]) -> list[Array]:
+    return [value.astype(tensor.dtype) for value, tensor in zip(values, tensors, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -55,17 +62,25 @@ class Recurrence:
         }
         passed = sequences | states
         passed |= {at: tensor for at, tensor in given.items() if tensor.value is None and at not in passed}
-        inner = {at: _carried(tensor) if at in states else tensor.shaped(None) for at, tensor in passed.items()}
-        operands = tuple(map((given | inner).get, range(max(len(node.inputs), self.states[-1] + 1))))
-        results = (node.outputs[0].shaped(None), *map(_carried, states.values()))
-        body = Graph([*inner.values()], results, [replace(node, inputs=operands, outputs=results, proven=False)])
         settings = {
-            "body": body,
+            "body": self._body(node, given, passed),
             "sequences": len(sequences),
             "axis": axis,
             "reverse": attributes.get("reverse", False),
         }
         return Node("in_chunks", (*passed.values(),), node.outputs, settings, node.origin, proven=True)
+
+    def _body(self, node: Node, given: Mapping[int, Tensor], passed: Mapping[int, Tensor]) -> Graph:
+        """The layer for a chunk of any length. Of its operands, by position, those `passed` become arguments."""
+        arguments = {}
+        for at, tensor in passed.items():
+            arguments[at] = _carried(tensor) if at in self.states else tensor.shaped(None)
+        count = max(len(node.inputs), self.states[-1] + 1)
+        operands = tuple(arguments.get(at) or given.get(at) for at in range(count))
+        states = [_carried(passed[at]) for at in self.states]
+        results = (node.outputs[0].shaped(None), *states)
+        layer = replace(node, inputs=operands, outputs=results, proven=False)
+        return Graph([*arguments.values()], results, [layer])
 
 
 def _carried(state: Tensor) -> Tensor:

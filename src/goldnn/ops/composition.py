@@ -54,7 +54,9 @@ class Composer(Builder):
         self.nodes.append(node)
 
     def convert(self, x: Tensor, like: Tensor = FLOAT32) -> Tensor:
-        return x if x.has_type_of(like) or x.dtype == like.dtype == np.float32 else self.apply("convert", x, like=like)
+        if x.has_type_of(like) or x.dtype == like.dtype == np.float32:
+            return x
+        return self.apply("convert", x, like=like)
 
     def swap_leading_axes(self, x: Tensor) -> Tensor:
         first, second, *rest = x.shape

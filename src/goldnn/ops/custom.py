@@ -92,9 +92,9 @@ def define(name: str, definition: UserDefinition, shape: UserShapes | None) -> N
         arrays = [tensor and np.broadcast_to(tensor.data, tensor.shape) for tensor in inputs]
         with _users_code("definition"):
             results = definition(*arrays, **keywords)
+            listed = results if isinstance(results, list | tuple) else [results]
             # Copies, since the function may keep what it returns.
-            return [np.array(result) for result in (results if isinstance(results, list | tuple) else [results])]
+            return [np.array(result) for result in listed]
 
-    OPERATORS[custom_op(name)] = Operator(
-        run, from_data if shape is None else _shape_function(shape), complex_numbers=Complex.ANYWHERE
-    )
+    shape_function = from_data if shape is None else _shape_function(shape)
+    OPERATORS[custom_op(name)] = Operator(run, shape_function, complex_numbers=Complex.ANYWHERE)

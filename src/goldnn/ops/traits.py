@@ -86,6 +86,10 @@ class Operator:
         keywords = (p for p in self.signature.parameters.values() if p.kind is p.KEYWORD_ONLY)
         return {p.name: p.default for p in keywords if p.default is not p.empty and p.name not in _SUPPLIED}
 
+    @property
+    def calls_subgraphs(self) -> bool:
+        return "context" in self.signature.parameters
+
     def operand(self, position: int) -> inspect.Parameter:
         return self.operand_parameters[min(position, len(self.operand_parameters) - 1)]
 

@@ -1,4 +1,4 @@
-"""Between stored values and the numbers that they stand for: the first and last step of most definitions."""
+"""Dequantizing operands, and quantizing and saturating results: the first and last step of most definitions."""
 
 import math
 from dataclasses import replace

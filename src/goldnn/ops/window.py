@@ -10,6 +10,7 @@ from goldnn.arithmetic import Array
 from goldnn.errors import require
 from goldnn.graph import Shape
 from goldnn.graph.limits import checked_shape
+from goldnn.sizes import ceil_div
 
 Pads: TypeAlias = tuple[tuple[int, int], ...]
 Padding: TypeAlias = Literal["same", "valid"] | Pads
@@ -48,7 +49,7 @@ class Window:
         for axis, (n, k, s, d) in enumerate(zip(size, kernel, stride, dilation, strict=True)):
             span = (k - 1) * d + 1
             if padding == "same":
-                count = -(-n // s)
+                count = ceil_div(n, s)
                 before = max((count - 1) * s + span - n, 0) // 2
             else:
                 before, after = (0, 0) if padding == "valid" else padding[axis]

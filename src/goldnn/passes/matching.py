@@ -138,9 +138,9 @@ def _pairings(pattern: Pattern, node: Node) -> list[list[tuple[Pattern, Tensor]]
         return [[(pattern.producers[0], tensor)] for tensor in operands]
     if pattern.places == "every":
         return [[(pattern.producers[0], tensor) for tensor in operands if tensor.value is None]]
-    return (
-        [[*zip(pattern.producers, node.operands, strict=False)]] if len(node.operands) >= len(pattern.producers) else []
-    )
+    if len(node.operands) < len(pattern.producers):
+        return []
+    return [[*zip(pattern.producers, node.operands, strict=False)]]
 
 
 def apply_rewrites(graph: Graph, *rewrites: Rewrite) -> Graph:

@@ -1,4 +1,4 @@
-"""Working out all that the arguments' shapes decide: every other shape, and every constant."""
+"""Shape inference and constant folding, for arguments of given shapes."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,26 @@ from goldnn.ops import OPERATORS, evaluate, infer
 
 
 def _is_constant(node: Node) -> bool:
-    if "context" in OPERATORS[node.op].signature.parameters:
+    declared = OPERATORS[node.op]
+    if declared.calls_subgraphs:
         return False
-    if OPERATORS[node.op].reads_values:
+    if declared.reads_values:
         return all(tensor.value is not None for tensor in node.operands)
     return all(tensor.has_shape for tensor in node.operands)
+
+
+def _folded(node: Node) -> tuple[Tensor, ...]:
+    """A constant node's results, as constants."""
+    values = evaluate(node, [None if tensor is None else tensor.value for tensor in node.inputs])
+    return tuple(tensor.holding(value) for tensor, value in zip(node.outputs, values, strict=True))
+
+
+def _prove(node: Node) -> None:
+    """Check the node and give its results their shapes, unless that needs data."""
+    shapes = infer(node) if all(tensor.has_shape for tensor in node.operands) else None
+    node.proven = shapes is not None
+    if shapes is not None:  # otherwise, what the model declares is checked on every run
+        node.outputs = tuple(tensor.shaped(shape) for tensor, shape in zip(node.outputs, shapes, strict=True))
 
 
 def specialize(graph: Graph, shapes: Sequence[Shape]) -> Graph:
@@ -24,18 +39,11 @@ def specialize(graph: Graph, shapes: Sequence[Shape]) -> Graph:
     nodes = []
     for declared in graph.nodes:
         node = declared.rewired(known)
-        results: list[Tensor]
         if _is_constant(node):
-            values = evaluate(node, [None if tensor is None else tensor.value for tensor in node.inputs])
-            results = [tensor.holding(value) for tensor, value in zip(node.outputs, values, strict=True)]
+            results = _folded(node)
         else:
-            inferred = infer(node) if all(tensor.has_shape for tensor in node.operands) else None
-            if inferred is None:
-                results = list(node.outputs)  # what the model declares is checked on every run
-            else:
-                results = [tensor.shaped(shape) for tensor, shape in zip(node.outputs, inferred, strict=True)]
-            node.outputs = tuple(results)
-            node.proven = inferred is not None
+            _prove(node)
+            results = node.outputs
             nodes.append(node)
         known.update(zip(declared.outputs, results, strict=True))
     return graph.rewired(known, nodes)

@@ -10,10 +10,13 @@ from goldnn.ops.custom import custom_name
 from goldnn.ops.traits import Complex
 
 
+def _undefined_nodes(graph: Graph) -> list[Node]:
+    return [node for part in graph.walk() for node in part.nodes if node.op not in OPERATORS]
+
+
 def missing_operators(graph: Graph) -> Counter[str]:
     """The user's names of the operators that have no definition, with how often each is used."""
-    nodes = (node for part in graph.walk() for node in part.nodes if node.op not in OPERATORS)
-    return Counter(node.origin.kind if node.origin else node.op for node in nodes)
+    return Counter(node.origin.kind if node.origin else node.op for node in _undefined_nodes(graph))
 
 
 def validate(graph: Graph) -> None:
@@ -21,18 +24,24 @@ def validate(graph: Graph) -> None:
         parts = list(graph.walk())
         if (count := sum(len(part.nodes) for part in parts)) > MAX_NODES:
             raise UnsupportedError(f"its {count:,} operators pass the limit of {MAX_NODES:,}")
-        if missing := missing_operators(graph):
-            listed = ", ".join(name if uses == 1 else f"{name} ({uses} times)" for name, uses in missing.items())
-            lacks_custom = any(custom_name(node.op) and node.op not in OPERATORS for p in parts for node in p.nodes)
-            raise UnsupportedError(
-                f"it uses operators that are not supported: {listed}",
-                fix="goldnn.register(name, definition) adds a custom operator" if lacks_custom else "",
-            )
+        _check_supported(graph)
         _check_nesting(graph)
         for part in parts:
             _check_wiring(part)
             for tensor in part.tensors:
                 _check_tensor(tensor)
+
+
+def _check_supported(graph: Graph) -> None:
+    missing = missing_operators(graph)
+    if not missing:
+        return
+    listed = ", ".join(name if uses == 1 else f"{name} ({uses} times)" for name, uses in missing.items())
+    lacks_custom = any(custom_name(node.op) for node in _undefined_nodes(graph))
+    raise UnsupportedError(
+        f"it uses operators that are not supported: {listed}",
+        fix="goldnn.register(name, definition) adds a custom operator" if lacks_custom else "",
+    )
 
 
 def _check_nesting(graph: Graph) -> None:

@@ -1,1 +1,1 @@
-"""Operators that find, move and thin out boxes, or search among elements."""
+"""Object detection: box decoding, non-maximum suppression, region pooling, and searches among elements."""

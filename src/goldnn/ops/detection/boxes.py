@@ -1,4 +1,4 @@
-"""What the detection operators share: checks on boxes, their overlap, and the two ways to thin them out.
+"""What the detection operators share: checks on boxes, intersection over union, and non-maximum suppression.
 
 A box is its low corner, then its high corner. Among equal scores, the box that came first wins.
 """

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from goldnn.ops.detection.boxes import ranked, suppress, suppress_softly
 from goldnn.ops.registry import operator
 from goldnn.ops.traits import NUMBERS
 from goldnn.ops.values import dequantize
+
+_Decoder: TypeAlias = Callable[[Array], Array]
+"""From anchors' indexes to their boxes."""
+_Selector: TypeAlias = Callable[[Array, int], tuple[Array, Array]]
+"""From a stored score for each anchor, and a limit, to the anchors that survive suppression and their boxes."""
+_Detections: TypeAlias = tuple[Array, Array, Array]
+"""The anchors that are kept, their boxes, and a row of classes for each."""
+
+
+def _result_shapes(images: int, slots: int) -> list[Shape]:
+    return [(images, slots, 4), (images, slots), (images, slots), (images,)]
 
 
 def _detection_shapes(
@@ -37,8 +49,7 @@ def _detection_shapes(
     limits = {"detections": max_boxes, "classes per box": classes_per_box, "boxes per class": boxes_per_class}
     for counted, limit in limits.items():
         require(limit is None or limit > 0, f"its limit of {limit} {counted} is not positive")
-    slots = max_boxes * classes_per_box
-    return [(images, slots, 4), (images, slots), (images, slots), (images,)]
+    return _result_shapes(images, max_boxes * classes_per_box)
 
 
 def _reals(tensor: Tensor, stored: Array) -> Array:
@@ -64,6 +75,21 @@ def _row_maxima(table: Array, first: int) -> Array:
     edges[1::2] = np.arange(columns, table.size + 1, columns)
     edges[::2] = edges[1::2] - (columns - first)
     return np.maximum.reduceat(table.reshape(-1), edges[:-1])[::2]
+
+
+def _across_classes(select: _Selector, table: Array, first: int, max_boxes: int, classes_per_box: int) -> _Detections:
+    """Boxes compete by their best class. `table` has a row of scores for each anchor, which count from `first` on."""
+    kept, boxes = select(_row_maxima(table, first), max_boxes)
+    return kept, boxes, ranked(table[kept, first:])[:, :classes_per_box]
+
+
+def _within_classes(select: _Selector, table: Array, first: int, max_boxes: int, boxes_per_class: int) -> _Detections:
+    """Each class is suppressed on its own, and the best of all that survive are kept."""
+    found = [select(column, min(boxes_per_class, max_boxes)) for column in table.T[first:]]
+    kept, boxes = map(np.concatenate, zip(*found, strict=True))
+    classes = np.repeat(range(len(found)), [len(chosen) for chosen, _ in found])
+    best = ranked(table[kept, classes + first])[:max_boxes]
+    return kept[best], boxes[best], classes[best, None]
 
 
 @operator(_detection_shapes, takes=NUMBERS)
@@ -96,28 +122,20 @@ def detect(
     passes, collides = (np.greater_equal, np.greater) if keeps_ties else (np.greater, np.greater_equal)
     divisors = np.array(scales, np.float64)[:, None]
 
-    def survivors(stored: Array, boxes_of: Callable[[Array], Array], limit: int) -> tuple[Array, Array]:
+    def survivors(boxes_of: _Decoder, stored: Array, limit: int) -> tuple[Array, Array]:
         candidates = np.flatnonzero(passes(_reals(scores, stored), score_threshold))
         candidates = candidates[ranked(stored[candidates])]
         return suppress(candidates, boxes_of, lambda overlap: collides(overlap, iou_threshold), limit)
 
-    slots = max_boxes * classes_per_box
-    shapes = [(images, slots, 4), (images, slots), (images, slots), (images,)]
+    shapes = _result_shapes(images, max_boxes * classes_per_box)
     boxes, labels, confidences, counts = (np.zeros(shape, out.dtype) for shape, out in zip(shapes, outs, strict=True))
     for image in range(images):
         table = scores.data[image]
-        boxes_of = partial(_decoded, deltas, anchors, divisors, image)
+        select = partial(survivors, partial(_decoded, deltas, anchors, divisors, image))
         if boxes_per_class is None:
-            kept, kept_boxes = survivors(_row_maxima(table, first), boxes_of, max_boxes)
-            kept_classes = ranked(table[kept, first:])[:, :classes_per_box]
+            kept, kept_boxes, kept_classes = _across_classes(select, table, first, max_boxes, classes_per_box)
         else:
-            found = [survivors(column, boxes_of, min(boxes_per_class, max_boxes)) for column in table.T[first:]]
-            kept, kept_boxes = map(np.concatenate, zip(*found, strict=True))
-            kept_classes = np.repeat(range(len(found)), [len(chosen) for chosen, _ in found])
-            best = ranked(table[kept, kept_classes + first])[:max_boxes]
-            kept = kept[best]
-            kept_boxes = kept_boxes[best]
-            kept_classes = kept_classes[best, None]
+            kept, kept_boxes, kept_classes = _within_classes(select, table, first, max_boxes, boxes_per_class)
         listed = kept_classes.shape[1]
         spacing = listed if packed or boxes_per_class else classes_per_box
         places = np.arange(len(kept) * spacing).reshape(-1, spacing)[:, :listed]

@@ -1,4 +1,4 @@
-"""Reading feature maps inside boxes. Maps are [images, height, width, channels]; a box is x1, y1, x2, y2."""
+"""Region-of-interest pooling, and keypoints. Maps are [images, height, width, channels]; a box is x1, y1, x2, y2."""
 
 from typing import Any, TypeAlias
 

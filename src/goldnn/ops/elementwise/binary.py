@@ -49,6 +49,10 @@ def _quantized_quotient(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> Array:
     return np.where(divisor == 0, dividend << 32, steps) + out.zero_point
 
 
+def _has_floats(a: Array, b: Array) -> bool:
+    return "f" in (a.dtype.kind, b.dtype.kind)
+
+
 @operator(broadcast, family="div", elementwise=True, takes=NUMBERS)
 def div(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, factor: float = 1.0) -> Array:
     """Plain integers are divided toward zero, unless the rule is `floor`."""
@@ -56,27 +60,26 @@ def div(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAM
         return saturate(_quantized_quotient(a, b, out, rule), out, clamp, rule)
     left = dequantize(a)
     right = dequantize(b)
-    if factor == 1 and "f" not in (left.dtype.kind, right.dtype.kind, out.dtype.kind):
-        quotients = _of_integers(
-            np.floor_divide if rule.method is Formula.FLOOR_DIVISION else divide_toward_zero, left, right
-        )
-        return quantize(quotients, out, clamp, rule)
-    return quantize(left / right if factor == 1 else left / right * factor, out, clamp, rule)
+    if factor == 1 and not _has_floats(left, right) and not out.is_float:
+        divide = np.floor_divide if rule.method is Formula.FLOOR_DIVISION else divide_toward_zero
+        return quantize(_of_integers(divide, left, right), out, clamp, rule)
+    quotients = left / right
+    return quantize(quotients if factor == 1 else quotients * factor, out, clamp, rule)
 
 
 def _floor_div(a: Array, b: Array) -> Array:
-    if "f" not in (a.dtype.kind, b.dtype.kind):
+    if not _has_floats(a, b):
         return _of_integers(np.floor_divide, a, b)
     floors: Array = np.floor(a.astype(np.float64) / b.astype(np.float64))
     return floors
 
 
 def _remainder(function: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
-    return lambda a, b: function(a, b) if "f" in (a.dtype.kind, b.dtype.kind) else _of_integers(function, a, b)
+    return lambda a, b: function(a, b) if _has_floats(a, b) else _of_integers(function, a, b)
 
 
 def _pow(a: Array, b: Array) -> Array:
-    if "f" in (a.dtype.kind, b.dtype.kind):
+    if _has_floats(a, b):
         return elementary(np.power)(a, b)
     # A negative power is a fraction, and so 0, unless the base is 1 or -1.
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
@@ -91,6 +94,11 @@ _REAL_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
+def _real_operand(x: Tensor) -> Array:
+    values = dequantize(x)
+    return values.astype(np.float64) if x.is_quantized else values
+
+
 def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
     family = "floor_div" if name.startswith("floor") else "quantize"
 
@@ -98,8 +106,7 @@ def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
     def definition(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
         if rule.is_raw and a.dtype == b.dtype == out.dtype:
             a, b, out = map(plain, (a, b, out))
-        left, right = (dequantize(x).astype(np.float64) if x.is_quantized else dequantize(x) for x in (a, b))
-        return quantize(function(left, right), out, rule=rule)
+        return quantize(function(_real_operand(a), _real_operand(b)), out, rule=rule)
 
 
 for _name, _function in _REAL_FUNCTIONS.items():

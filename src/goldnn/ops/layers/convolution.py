@@ -16,6 +16,7 @@ from goldnn.ops.registry import operator
 from goldnn.ops.traits import Contraction
 from goldnn.ops.values import NO_CLAMP, Clamp
 from goldnn.ops.window import Padding, Steps, Window, per_axis
+from goldnn.sizes import ceil_div
 
 
 def conv_window(x: Tensor, weights: Tensor, *, stride: Steps, dilation: Steps, padding: Padding) -> Window:
@@ -164,12 +165,17 @@ def transposed_geometry(
             f"the output shape {list(asked)} does not fit a batch of {x.shape[0]} and {weights.shape[0]} filters",
         )
         size = asked[1:-1]
-    elif isinstance(padding, str):
-        size = tuple(full if padding == "valid" else (n * s for n, s in zip(x.shape[1:-1], stride, strict=True)))
+    elif padding == "valid":
+        size = tuple(full)
+    elif padding == "same":
+        size = tuple(n * s for n, s in zip(x.shape[1:-1], stride, strict=True))
     else:
         size = tuple(n - before - after for n, (before, after) in zip(full, padding, strict=True))
-    pads = Window.over(checked_shape(size), kernel, stride, 1, "same").pads if padding == "same" else padding
-    return stride, (0,) * len(size) if isinstance(pads, str) else tuple(before for before, _ in pads), size
+    if padding == "valid":
+        return stride, (0,) * len(size), size
+    if padding == "same":
+        padding = Window.over(checked_shape(size), kernel, stride, 1, "same").pads
+    return stride, tuple(before for before, _ in padding), size
 
 
 def _scatter_products(stride: Shape, crop: Shape, size: Shape, x: Array, weights: Array) -> Array:
@@ -179,11 +185,12 @@ def _scatter_products(stride: Shape, crop: Shape, size: Shape, x: Array, weights
         # Input cell i adds to output cell i * stride + tap - crop.
         sources = []
         targets = []
-        for n, s, t, c, m in zip(x.shape[1:-1], stride, tap, crop, size, strict=True):
-            first = max(-((t - c) // s), 0)
-            count = max(min(n, -((t - c - m) // s)) - first, 0)
-            sources.append(slice(first, first + count))
-            targets.append(slice(first * s + t - c, (first + count) * s + t - c, s))
+        for cells, step, offset, cropped, extent in zip(x.shape[1:-1], stride, tap, crop, size, strict=True):
+            shift = offset - cropped
+            first = max(ceil_div(-shift, step), 0)
+            end = max(min(cells, ceil_div(extent - shift, step)), first)
+            sources.append(slice(first, end))
+            targets.append(slice(first * step + shift, end * step + shift, step))
         products = _grouped_product(rows, weights[:, *tap, None]).reshape(*x.shape[:-1], len(weights))
         sums[:, *targets] += products[:, *sources]
     return sums

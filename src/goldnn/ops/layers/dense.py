@@ -16,10 +16,9 @@ from goldnn.ops.values import NO_CLAMP, Clamp
 def _dense_shape(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, out: Tensor, keep_dims: bool) -> Shape:
     require(weights.rank == 2, f"the weights have rank {weights.rank}, not 2")
     outputs, depth = weights.shape
-    require(
-        depth and (x.shape[-1:] == (depth,) if keep_dims else x.size % depth == 0),
-        f"an input of shape {list(x.shape)} cannot be cut into rows of {depth}",
-    )
+    problem = f"an input of shape {list(x.shape)} cannot be cut into rows of {depth}"
+    require(depth, problem)
+    require(x.shape[-1:] == (depth,) if keep_dims else x.size % depth == 0, problem)
     check_weights(x, weights, bias, out, channel_axis=0)
     return (*x.shape[:-1], outputs) if keep_dims else (x.size // depth, outputs)
 

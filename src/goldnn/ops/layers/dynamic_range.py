@@ -8,6 +8,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, round_away
 from goldnn.graph import Shape, Tensor
+from goldnn.ops.registry import OPERATORS
 from goldnn.ops.values import centered, reach
 
 Products: TypeAlias = Callable[[Array, Array], Array]
@@ -40,15 +41,23 @@ class Dynamic:
     @staticmethod
     def of(op: str, x: Tensor, weights: Tensor, asymmetric_inputs: bool = False) -> "Dynamic":
         """Each row of a matrix product has a range, and each image of a convolution."""
-        if op in ("dense", "matmul"):
+        contraction = OPERATORS[op].contraction
+        assert contraction is not None
+        if not contraction.is_spatial:
             return Dynamic((-1,), asymmetric_inputs)
+        image_axes = tuple(range(1, x.rank))
+        if op != "conv":
+            return Dynamic(image_axes, asymmetric=True)
         # The range is symmetric only for a plain convolution of one group, whose filters share a scale.
         scales = weights.channel_scales
-        is_simple = op == "conv" and x.shape[-1] == weights.shape[-1] and bool((scales == scales[0]).all())
-        return Dynamic(tuple(range(1, x.rank)), not is_simple, weights_first=op == "conv" and not is_simple)
+        if x.shape[-1] == weights.shape[-1] and (scales == scales[0]).all():
+            return Dynamic(image_axes, asymmetric=False)
+        return Dynamic(image_axes, asymmetric=True, weights_first=True)
 
     def scale(self, least: Array, greatest: Array) -> Array:
-        return _step(least, greatest).astype(np.float32) if self.asymmetric else _peak(least, greatest) / 127
+        if self.asymmetric:
+            return _step(least, greatest).astype(np.float32)
+        return _peak(least, greatest) / 127
 
     def gain(self, least: Array, greatest: Array) -> Array:
         """The scale's reciprocal, rounded as the reference rounds it."""

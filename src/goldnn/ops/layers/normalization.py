@@ -1,4 +1,4 @@
-"""Dividing values by a norm of their neighbours."""
+"""Normalizations: L2, local response, instance and layer."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -72,6 +72,6 @@ def normalize(
     values = dequantize(x).astype(np.float64)
     deviations = values - values.mean(tuple(axes), keepdims=True)
     result = deviations / np.sqrt(np.square(deviations).mean(tuple(axes), keepdims=True) + epsilon)
-    return quantize(
-        result * (1 if gamma is None else dequantize(gamma)) + (0 if beta is None else dequantize(beta)), out, rule=rule
-    )
+    gain = 1 if gamma is None else dequantize(gamma)
+    offset = 0 if beta is None else dequantize(beta)
+    return quantize(result * gain + offset, out, rule=rule)

@@ -40,7 +40,8 @@ def _positions(size: int, count: int, align_corners: bool, half_pixel_centers: b
 def nearest_sources(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     """Along one axis, the input cell that each output cell copies."""
     positions = _positions(size, count, align_corners, half_pixel_centers)
-    sources: Array = np.minimum((round_away if align_corners else np.floor)(positions).astype(np.int64), size - 1)
+    cells = round_away(positions) if align_corners else np.floor(positions)
+    sources: Array = np.minimum(cells.astype(np.int64), size - 1)
     return sources
 
 
@@ -65,7 +66,8 @@ class Neighbours(NamedTuple):
             positions = np.rint(exact * 2**bits).astype(np.int64)
         else:
             positions = _positions(size, count, align_corners, half_pixel_centers) - 0.5 * half_pixel_centers
-        first, second = (np.clip(rounder(positions / 2**bits), 0, size - 1) for rounder in (np.floor, np.ceil))
+        first = np.clip(np.floor(positions / 2**bits), 0, size - 1)
+        second = np.clip(np.ceil(positions / 2**bits), 0, size - 1)
         weight = positions - (first * 2**bits).astype(positions.dtype)
         return Neighbours(first.astype(np.int64), second.astype(np.int64), weight)
 

@@ -143,7 +143,9 @@ def integer_softmax(x: Tensor, out: Tensor, rule: Rule, beta: float) -> Softmax8
     gain = x.scale * float(np.float32(beta))
     # The reference checks that quantization only from int8 to int8, and elsewhere ignores it.
     fits = out.dtype != np.int8 or (out.zero_point == -128 and math.isclose(out.scale, 2**-8, rel_tol=1e-3))
-    return Softmax8(gain, out, rule) if x.dtype.itemsize == 1 and fits and gain * 2**26 > 1 else None
+    if x.dtype.itemsize == 1 and fits and gain * 2**26 > 1:
+        return Softmax8(gain, out, rule)
+    return None
 
 
 def _differences(x: Tensor, axis: int) -> Array:
@@ -153,7 +155,9 @@ def _differences(x: Tensor, axis: int) -> Array:
 
 def _real_arguments(x: Tensor, rule: Rule, beta: float, axis: int) -> Array:
     """beta * x, less its greatest value in the row, so that no exponential overflows."""
-    values = dequantize(x) if x.dtype == np.float64 else dequantize(x).astype(rule.float_rounding.precision, copy=False)
+    values = dequantize(x)
+    if x.dtype != np.float64:
+        values = values.astype(rule.float_rounding.precision, copy=False)
     if beta < 0:
         values = -values
     arguments: Array = (values - values.max(axis, keepdims=True, initial=-np.inf)) * abs(beta)
@@ -165,7 +169,9 @@ def _by_float_table(x: Tensor, out: Tensor, beta: float, axis: int) -> Array:
     exponentials = elementary(np.exp)(np.float32(x.scale) * np.float32(beta) * _differences(x, axis).astype(np.float32))
     sums = np.take(np.cumsum(exponentials, axis), [-1], axis)
     steps = exponentials * (1 / (sums * np.float32(out.scale)))
-    return saturate(np.floor(steps + 0.5) if out.dtype == np.uint8 else round_away(steps) + out.zero_point, out)
+    if out.dtype == np.uint8:
+        return saturate(np.floor(steps + 0.5), out)
+    return saturate(round_away(steps) + out.zero_point, out)
 
 
 @operator(along_axis, family="softmax")

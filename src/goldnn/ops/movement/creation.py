@@ -22,6 +22,7 @@ from goldnn.ops.checks import (
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import common_shape, like_first, trial
 from goldnn.ops.traits import Complex
+from goldnn.sizes import ceil_div
 
 
 @operator(trial("x"), reads_values=False, complex_numbers=Complex.ANYWHERE)
@@ -62,11 +63,14 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Array:
     first = scalar(start)
     last = scalar_like(limit, start)
     step = scalar_like(delta, start)
-    require(step != 0 and (last >= first if step > 0 else last <= first), f"steps of {step} never lead to {last}")
-    require(
-        not start.is_float or np.isfinite((last - first) / step), f"steps of {step} never lead from {first} to {last}"
-    )
-    count = math.ceil((last - first) / step) if start.is_float else -((int(first) - int(last)) // int(step))
+    leads_there = last >= first if step > 0 else last <= first
+    require(step != 0 and leads_there, f"steps of {step} never lead to {last}")
+    if start.is_float:
+        quotient = (last - first) / step
+        require(np.isfinite(quotient), f"steps of {step} never lead from {first} to {last}")
+        count = math.ceil(quotient)
+    else:
+        count = ceil_div(int(last) - int(first), int(step))
     steps = np.full(checked_shape((count,)), step, start.dtype)
     steps[:1] = first
     return np.cumsum(steps, dtype=start.dtype)

@@ -1,4 +1,4 @@
-"""Reading and writing elements at positions that come from data. Every position is checked."""
+"""Gathers, scatters and lookups, whose indices come from data. Every index is checked."""
 
 from typing import Literal
 

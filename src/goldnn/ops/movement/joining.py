@@ -1,4 +1,4 @@
-"""Joining tensors along an axis, and cutting them apart."""
+"""Concatenating and splitting tensors along an axis."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Cutting a box out of a tensor, and putting a tensor into a larger box."""
+"""Slicing and padding."""
 
 from types import EllipsisType
 from typing import Literal, TypeAlias
@@ -121,11 +121,13 @@ def strided_slice(
         elif new_axis_mask & bit:
             entries.append(None)
         elif shrink_axis_mask & bit:
-            entries.append((0 if step > 0 else -1) if begin_mask & bit else start)
+            outermost = 0 if step > 0 else -1
+            entries.append(outermost if begin_mask & bit else start)
         else:
             require(step, f"the strides {steps} hold a 0")
+            first = None if begin_mask & bit else start
             last = None if end_mask & bit else stop + start * offset
-            entries.append(slice(None if begin_mask & bit else start, last, step))
+            entries.append(slice(first, last, step))
     _check_entries(entries, x.shape)
     return np.asarray(x.data[tuple(entries)])
 

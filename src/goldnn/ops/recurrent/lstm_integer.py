@@ -31,6 +31,7 @@ GATE_BITS = 12
 _VARIANCE_FLOOR = 10_000
 """Times the scale of a layer normalization's gains, it stands in for a variance of 0."""
 _TWO_STEP = Rule(TWO_STEP)
+_PEEPHOLE_LANES = 16
 
 
 def fixed_point(fraction_bits: int, dtype: type[np.integer] = np.int16) -> Tensor:
@@ -88,7 +89,9 @@ def lstm_remember(
 
     def product(a: Array, b: Tensor, shift: int) -> Array:
         whole = a.astype(np.int32) * b.data.astype(np.int32)
-        return shift_away(high_product(whole, 1, bits=1), shift - 1) if rounds_twice else shift_away(whole, shift)
+        if rounds_twice:
+            return shift_away(high_product(whole, 1, bits=1), shift - 1)
+        return shift_away(whole, shift)
 
     admitted = admit.data if admit else 2**15 - 1 - forget.data
     total = product(forget.data, cell, 15) + product(admitted, candidate, 30 - fraction_bits(cell))
@@ -160,8 +163,11 @@ class IntegerCell:
         return _TWO_STEP if self._is_micro else self.rule
 
     def _linear(self, x: Tensor, weights: Tensor, bias: Tensor | None, like: Tensor) -> Tensor:
-        rule = Rule(SHORT if self.state.dtype == np.int16 else TWO_STEP, scales=ScalePrecision.PRODUCT)
-        return self.net.apply("dense", x, weights, bias, like=like, rule=rule if self._is_micro else self.rule)
+        rule = self.rule
+        if self._is_micro:
+            rounding = SHORT if self.state.dtype == np.int16 else TWO_STEP
+            rule = Rule(rounding, scales=ScalePrecision.PRODUCT)
+        return self.net.apply("dense", x, weights, bias, like=like, rule=rule)
 
     def _sum_type(self, gate: Gate, dtype: type[np.integer]) -> Tensor:
         if gate.norm and self.gate_scales:
@@ -178,7 +184,8 @@ class IntegerCell:
         terms = [driven, self._linear(self._as_state(hidden), gate.recurrent, None, term_type)]
         if gate.peephole:
             units = self.layer.units
-            upward = Tensor.constant(np.arange(units) < units // 16 * 16 * (self.rule.vector_peepholes))
+            vectorized = units - units % _PEEPHOLE_LANES if self.rule.vector_peepholes else 0
+            upward = Tensor.constant(np.arange(units) < vectorized)
             terms.append(apply("lstm_peep", cell, gate.peephole, upward, like=term_type, rule=self._rounding))
         if gate.norm:
             total = apply("lstm_gate", *terms, curve=None)

@@ -66,8 +66,12 @@ class LstmOperands:
         operands = [*map(given, listed)]
         peepholes = [*operands[PEEPHOLES][:2], None, operands[PEEPHOLES][2]]
         columns: Sequence[Sequence[Tensor | None]] = [
-            *(operands[WEIGHTS], operands[RECURRENT], peepholes),
-            *(operands[BIASES], operands[NORMS], operands[AUX_WEIGHTS]),
+            operands[WEIGHTS],
+            operands[RECURRENT],
+            peepholes,
+            operands[BIASES],
+            operands[NORMS],
+            operands[AUX_WEIGHTS],
         ]
         gates = {}
         for name, (weights, recurrent, *others) in zip(GATE_NAMES, zip(*columns, strict=True), strict=True):
@@ -91,11 +95,23 @@ class LstmOperands:
     def result_shapes(self, time_major: bool) -> list[Shape]:
         """Check that the operands fit each other."""
         timeline = Timeline.of(self.x, time_major)
+        self._check_groups()
+        self._check_shapes(timeline)
+        return [
+            (*timeline.leading, self.outputs),
+            _state_shape(self.hidden, "output state", timeline.batch, self.outputs),
+            _state_shape(self.cell, "cell state", timeline.batch, self.units),
+        ]
+
+    def _check_groups(self) -> None:
+        """Optional operands come together or not at all."""
         require(self.projection or not self.projection_bias, "it has a projection bias, but no projection weights")
         gates = self.gates.values()
         require(len({gate.norm is None for gate in gates}) == 1, "only some gates have layer norm weights")
         require(len({gate.aux_weights is None for gate in gates}) == 1, "only some gates have auxiliary weights")
         require(self.aux or not self.gates["forget"].aux_weights, "it has auxiliary weights, but no auxiliary input")
+
+    def _check_shapes(self, timeline: Timeline) -> None:
         require_shape(self.gates["forget"].weights, "forget gate's weights", None, None)
         if self.projection:
             require_shape(self.projection, "projection weights", None, None)
@@ -120,11 +136,6 @@ class LstmOperands:
         for tensor, role, dims in expected:
             if tensor:
                 require_shape(tensor, role, *dims)
-        return [
-            (*timeline.leading, outputs),
-            _state_shape(self.hidden, "output state", timeline.batch, outputs),
-            _state_shape(self.cell, "cell state", timeline.batch, units),
-        ]
 
 
 def _state_shape(state: Tensor | None, role: str, batch: int, size: int) -> Shape:

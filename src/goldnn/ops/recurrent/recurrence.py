@@ -62,13 +62,16 @@ class Timeline:
 
     @property
     def steps(self) -> int:
-        return 1 if len(self.leading) == 1 else self.leading[0 if self.time_major else 1]
+        if len(self.leading) == 1:
+            return 1
+        return self.leading[0 if self.time_major else 1]
 
     def order(self, reverse: bool) -> range:
         return range(self.steps)[:: -1 if reverse else 1]
 
     def rows(self, net: Composer, x: Tensor) -> Tensor:
-        return net.reshape(x if self.time_major else net.swap_leading_axes(x), (self.steps * self.batch, x.shape[-1]))
+        by_step = x if self.time_major else net.swap_leading_axes(x)
+        return net.reshape(by_step, (self.steps * self.batch, x.shape[-1]))
 
     def at(self, net: Composer, rows: Tensor, step: int) -> Tensor:
         return net.slice(rows, 0, step * self.batch, self.batch)

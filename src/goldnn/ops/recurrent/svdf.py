@@ -24,7 +24,8 @@ def svdf_weigh(memory: Tensor, weights: Tensor) -> Array:
 
 @operator(broadcast, family="svdf", elementwise=True)
 def svdf_emit(sums: Tensor, bias: Tensor | None = None, *, out: Tensor, rule: Rule, multiplier: float) -> Array:
-    return saturate(Rescale.by(multiplier, rule)(sums.data + bias.data if bias else sums.data, out.zero_point), out)
+    total = sums.data + bias.data if bias else sums.data
+    return saturate(Rescale.by(multiplier, rule)(total, out.zero_point), out)
 
 
 def _svdf_shapes(

@@ -25,10 +25,11 @@ class _Keys:
     def word(self, offset: int, size: int = _WORD_BYTES) -> Array:
         """The little-endian number that starts at this byte. A negative offset counts from the end."""
         offset %= self.length
-        source, start = (
-            (self._heads, offset) if offset < self._prefix_bytes else (self._rows, offset - self._prefix_bytes)
-        )
-        return source[..., start : start + size].view(f"<u{size}")[..., 0].astype(np.uint64)
+        source = self._heads
+        if offset >= self._prefix_bytes:
+            source = self._rows
+            offset -= self._prefix_bytes
+        return source[..., offset : offset + size].view(f"<u{size}")[..., 0].astype(np.uint64)
 
 
 def fingerprints(prefixes: Array, rows: Array) -> Array:

@@ -7,10 +7,14 @@ from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import integer, require_integers, require_shape
 from goldnn.ops.registry import operator
+from goldnn.sizes import ceil_div, round_up
 
 _LOW = 2**32 - 1
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = 10
+_RESERVED_BLOCKS = 512
+"""TensorFlow sets aside this many blocks for each sample, with the samples rounded up to fours."""
 
 
 def philox(key: int, stream: int, first: int, count: int) -> Array:
@@ -18,7 +22,7 @@ def philox(key: int, stream: int, first: int, count: int) -> Array:
     counter = np.uint64(first) + np.arange(count, dtype=np.uint64)
     words: list[Array] = [counter, counter >> 32, *(np.full(count, stream >> at & _LOW, np.uint64) for at in (0, 32))]
     a, b, c, d = (word & _LOW for word in words)
-    for turn in range(10):
+    for turn in range(_ROUNDS):
         low_key = (key + turn * _KEY_STEPS[0]) & _LOW
         high_key = ((key >> 32) + turn * _KEY_STEPS[1]) & _LOW
         left = a * _MULTIPLIERS[0]
@@ -28,6 +32,13 @@ def philox(key: int, stream: int, first: int, count: int) -> Array:
         c = (left >> 32) ^ d ^ high_key
         d = left & _LOW
     return np.stack([a, b, c, d], axis=1)
+
+
+def _uniform(key: int, stream: int, first: int, count: int) -> Array:
+    """Doubles in [0, 1). Each takes its 52 bits from two words, which is half a block."""
+    words = philox(key, stream, first, ceil_div(count, 2)).reshape(-1, 2)[:count]
+    bits: Array = (words[:, 0] & 0xFFFFF) << 32 | words[:, 1]
+    return bits * 2.0**-52
 
 
 def _sample_shapes(logits: Tensor, count: Tensor, seeds: Tensor, position: Tensor) -> list[Shape]:
@@ -51,12 +62,10 @@ def multinomial(
     rows = logits.shape[0]
     samples = integer(count)
     key, stream = seeds.data.tolist()
-    words = philox(key, stream, integer(position) % 2**64, -(-rows * samples // 2)).reshape(-1, 2)[: rows * samples]
-    uniform = ((words[:, 0] & 0xFFFFF) << 32 | words[:, 1]).reshape(rows, samples) * 2.0**-52
+    uniform = _uniform(key, stream, integer(position) % 2**64, rows * samples).reshape(rows, samples)
     values = np.where(np.isfinite(logits.data), logits.data, -np.inf).astype(np.float64)
     totals = np.nan_to_num(np.exp(values - values.max(axis=1, keepdims=True))).cumsum(axis=1)
     drawn = np.empty((rows, samples), outs[0].dtype)
     for row, total in enumerate(totals):
         drawn[row] = np.searchsorted(total, uniform[row] * total[-1], side="right")
-    # TensorFlow sets aside 512 blocks for each sample, with the samples rounded up to fours.
-    return [drawn, position.data + rows * -(-samples // 4) * 4 * 512]
+    return [drawn, position.data + rows * round_up(samples, 4) * _RESERVED_BLOCKS]
