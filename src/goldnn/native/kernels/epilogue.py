@@ -1,8 +1,14 @@
-"""The output stage of a contraction: from vectors of sums to stored results."""
+"""The epilogue of a layer's kernel: rescale vectors of sums, narrow them to the result's type, and clamp them.
+
+The code depends only on an `EpilogueSpec`. The numbers arrive as two arguments, which lowering/epilogue.py fills:
+
+    tables   for each block of channels, one vector of each parameter:   [start][slope][addend] [start][slope]...
+    limits   three 32-bit words for the whole layer:                     [zero point][least][greatest]
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,29 +19,44 @@ from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
 
 Method = Literal["none", "fma", "fma16", "floats", "high", "even", "away", "rule"]
+"""How a sum x is rescaled. lowering/requantize.py chooses the method and proves it exact.
+
+    none    the sums are the results
+    fma     the low bits of x * slope + addend, with the bits of x read as a float; below `edge`, x first jumps
+    fma16   the same, where it is known to fit in 16 bits
+    floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
+    high    (x * boost * multiplier + nudge) >> 32 >> shift
+    even    x * factor + offset in float32, to the nearest whole number, ties to even
+    away    x * factor in the factor's precision, ties away from zero
+    rule    the definition's own formula
+
+A parameter `negative`, if there is one, replaces the nudge or the addend for negative sums.
+"""
+
+FMA_METHODS = ("fma", "fma16")
+
+LANE_BYTES = 4
+"""The size of one sum."""
+
+ParameterVectors = dict[str, Value]
+
+
+def results_per_lane(result: np.dtype[Any]) -> int:
+    """How many results take the room of one sum, and so how many vectors of sums fill one vector of results."""
+    return max(LANE_BYTES // result.itemsize, 1)
 
 
 @dataclass(frozen=True)
 class EpilogueSpec:
-    """How sums are rescaled; lowering/requantize.py chooses the method and proves it exact.
-
-    none    they are the results
-    fma     the low bits of x * slope + addend, with the bits of x read as a float; below `edge`, x first jumps
-    fma16   the same, where it is known to fit in 16 bits
-    floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
-    high    ((x << boost) * multiplier + nudge) >> 32 >> shift
-    even    x * factor + offset in float32, to the nearest whole number, ties to even
-    away    x * factor in the factor's precision, ties away from zero
-    rule    the definition's own formula
-    """
+    """All that shapes an epilogue's code. Layers with equal specs can share a kernel."""
 
     method: Method
     parameters: tuple[tuple[str, np.dtype[Any]], ...]
-    """The vectors that each block of channels has in its table. The first holds the sums' starting values."""
+    """The vectors that each block of channels has in its table. The first, `start`, holds the sums' initial values."""
     result: np.dtype[Any]
-    offsets: bool
-    """Whether a zero point is added."""
-    clamps: tuple[bool, bool]
+    adds_zero_point: bool
+    clamps_low: bool
+    clamps_high: bool
     rule: Rule | None = None
     zero_point: int = 0
     """Both only for the method `rule`."""
@@ -44,71 +65,130 @@ class EpilogueSpec:
         return lanes * sum(dtype.itemsize for _, dtype in self.parameters)
 
 
-class EpilogueEmitter:
-    """Emits a stage inside one kernel."""
+class LimitVectors(NamedTuple):
+    """The words of the argument `limits`, each in every lane."""
 
-    def __init__(self, k: KernelBuilder, stage: EpilogueSpec, target: Target) -> None:
-        self.stage, self.target = stage, target
-        self.group = max(4 // stage.result.itemsize, 1)
+    zero_point: Value
+    low: Value
+    high: Value
+
+
+class EpilogueEmitter:
+    """Emits an epilogue inside one kernel."""
+
+    def __init__(self, k: KernelBuilder, spec: EpilogueSpec, target: Target) -> None:
+        self.spec = spec
+        self.target = target
+        self.group = results_per_lane(spec.result)
         """How many vectors of sums fill one vector of results."""
         self._limits = k.address("limits")
 
-    def starting_sums(self, table: Pointer) -> Value:
-        return table.load(self.stage.parameters[0][1], self.target.lanes)
+    def load_start(self, table: Pointer) -> Value:
+        _, dtype = self.spec.parameters[0]
+        return table.load(dtype, self.target.lanes)
 
-    def parameters(self, table: Pointer) -> dict[str, Value]:
-        vectors, offset = {}, 0
-        for name, dtype in self.stage.parameters:
+    def load_parameters(self, table: Pointer) -> ParameterVectors:
+        vectors = {}
+        offset = 0
+        for name, dtype in self.spec.parameters:
             vectors[name] = (table + offset).load(dtype, self.target.lanes)
             offset += self.target.lanes * dtype.itemsize
         return vectors
 
-    def limits(self) -> list[Value]:
-        """The zero point and both bounds, each repeated to fill 32 bits, as whole vectors."""
-        return [(self._limits + 4 * n).load(np.int32).splat(self.target.lanes) for n in range(3)]
+    def load_limits(self) -> LimitVectors:
+        vectors = []
+        for index in range(len(LimitVectors._fields)):
+            word = (self._limits + LANE_BYTES * index).load(np.int32)
+            vectors.append(word.splat(self.target.lanes))
+        return LimitVectors(*vectors)
 
-    def results(self, sums: Sequence[Value], parameters: dict[str, Value], limits: Sequence[Value]) -> Value:
+    def results(self, sums: Sequence[Value], parameters: ParameterVectors, limits: LimitVectors) -> Value:
         """At most `group` vectors of sums of the same channels, as one vector of stored results."""
-        stage, (zero_point, *bounds) = self.stage, limits
         scaled = [self._rescale(x, parameters) for x in sums]
-        if stage.method.startswith("fma"):
-            packed = self.target.narrow_floats(scaled, stage.result, fit_in_words=stage.method == "fma16")
-        elif stage.result.itemsize < 4:
-            offset = zero_point.view(np.int16) if stage.offsets else None
-            packed = self.target.narrow(scaled, offset, stage.result)
-        else:
-            packed = concatenate(scaled)
-        for needed, bound, beyond in zip(stage.clamps, bounds, (np.less, np.greater), strict=True):
-            if needed:
-                limit = bound.view(stage.result).part(0, packed.lanes)
-                packed = untyped(np.where(beyond(packed, limit), limit, packed))
+        packed = self._narrow(scaled, limits.zero_point)
+        if self.spec.clamps_low:
+            packed = _clamp(packed, limits.low.view(self.spec.result), np.less)
+        if self.spec.clamps_high:
+            packed = _clamp(packed, limits.high.view(self.spec.result), np.greater)
         return packed
 
-    def _rescale(self, x: Any, p: dict[str, Value]) -> Any:
-        target = self.target
-        if self.stage.method.startswith("fma"):
-            addend: Any = p["addend"]
-            if "edge" in p:
-                negative = x < p["edge"]
-                x, addend = np.where(negative, x + p["jump"], x), np.where(negative, p["negative"], addend)
-            return x.view(np.float32).intrinsic("fma", p["slope"], addend).view(np.int32)
-        if self.stage.method == "floats":
-            nudge: Any = np.where(x < 0, p["negative"], p["nudge"]) if "negative" in p else p["nudge"]
-            real = x.astype(np.float32)
-            fraction = target.multiply_add_down(real, p["low"], nudge)
-            return target.floor_to_int(target.multiply_add_down(real, p["high"], fraction))
-        if self.stage.method == "high":
-            boosted = x * p["boost"] if "boost" in p else x
-            return shift_right(
-                target.multiply_high(boosted, p["multiplier"], p["nudge"], p.get("negative")), p["shift"]
-            )
-        if self.stage.method == "even":
-            real = x.astype(np.float32) * p["factor"]
-            real = real + p["offset"] if "offset" in p else real
-            return real.function.call(f"llvm.lrint.{x.suffix}.{real.suffix}", np.int32, x.lanes, real)
-        if self.stage.method == "away":
-            return round_away(x.astype(p["factor"].dtype) * p["factor"]).astype(np.int32)
-        if self.stage.rule is not None:
-            scaled = Rescale(self.stage.rule, untyped([*p.values()][1:]))(x, self.stage.zero_point)
-            return np.clip(scaled, -(2**31), 2**31 - 1).astype(np.int32)
-        return x
+    def _rescale(self, x: Value, parameters: ParameterVectors) -> Value:
+        match self.spec.method:
+            case "none":
+                return x
+            case "fma" | "fma16":
+                return _by_single_fma(x, parameters)
+            case "floats":
+                return _by_two_fmas(self.target, x, parameters)
+            case "high":
+                return _by_high_half(self.target, x, parameters)
+            case "even":
+                return _by_float_to_even(x, parameters)
+            case "away":
+                return _by_float_away(x, parameters)
+            case "rule":
+                return _by_definition(self.spec, x, parameters)
+
+    def _narrow(self, scaled: Sequence[Value], zero_point: Value) -> Value:
+        spec = self.spec
+        if spec.method in FMA_METHODS:
+            return self.target.narrow_floats(scaled, spec.result, fit_in_words=spec.method == "fma16")
+        if spec.result.itemsize >= LANE_BYTES:
+            return concatenate(scaled)
+        offset = zero_point.view(np.int16) if spec.adds_zero_point else None
+        return self.target.narrow(scaled, offset, spec.result)
+
+
+def _clamp(results: Value, bound: Value, is_beyond: np.ufunc) -> Value:
+    limit = bound.part(0, results.lanes)
+    clamped: Value = untyped(np.where(is_beyond(results, limit), limit, results))
+    return clamped
+
+
+def _by_single_fma(x: Any, parameters: ParameterVectors) -> Value:
+    addend: Any = parameters["addend"]
+    if "edge" in parameters:
+        is_negative = x < parameters["edge"]
+        x = np.where(is_negative, x + parameters["jump"], x)
+        addend = np.where(is_negative, parameters["negative"], addend)
+    whole: Value = x.view(np.float32).intrinsic("fma", parameters["slope"], addend)
+    return whole.view(np.int32)
+
+
+def _by_two_fmas(target: Target, x: Value, parameters: ParameterVectors) -> Value:
+    nudge: Any = parameters["nudge"]
+    if "negative" in parameters:
+        nudge = np.where(x < 0, parameters["negative"], nudge)
+    as_float = x.astype(np.float32)
+    fraction = target.multiply_add_down(as_float, parameters["low"], nudge)
+    total = target.multiply_add_down(as_float, parameters["high"], fraction)
+    return target.floor_to_int(total)
+
+
+def _by_high_half(target: Target, x: Value, parameters: ParameterVectors) -> Value:
+    if "boost" in parameters:
+        x = x * parameters["boost"]
+    high_half = target.multiply_high(x, parameters["multiplier"], parameters["nudge"], parameters.get("negative"))
+    return shift_right(high_half, parameters["shift"])
+
+
+def _by_float_to_even(x: Value, parameters: ParameterVectors) -> Value:
+    scaled: Value = x.astype(np.float32) * parameters["factor"]
+    if "offset" in parameters:
+        scaled = scaled + parameters["offset"]
+    return scaled.function.call(f"llvm.lrint.{x.suffix}.{scaled.suffix}", np.int32, x.lanes, scaled)
+
+
+def _by_float_away(x: Value, parameters: ParameterVectors) -> Value:
+    factor = parameters["factor"]
+    rounded: Value = untyped(round_away(x.astype(factor.dtype) * factor))
+    return rounded.astype(np.int32)
+
+
+def _by_definition(spec: EpilogueSpec, x: Any, parameters: ParameterVectors) -> Value:
+    """Traces the rule's NumPy formula, with the parameters after `start` as its constants."""
+    assert spec.rule is not None
+    _, *constants = parameters.values()
+    scaled = Rescale(spec.rule, untyped(constants))(x, spec.zero_point)
+    saturated: Value = untyped(np.clip(scaled, -(2**31), 2**31 - 1))
+    return saturated.astype(np.int32)

@@ -1,13 +1,25 @@
-"""The matrix product behind convolutions and dense layers.
+"""The matrix-product (GEMM) kernel behind convolutions and dense layers.
 
-A tile of `pixels` by `vectors` sums stays in registers. Each step multiplies a few neighbouring input elements of every
-pixel by one row of packed weights. A table gives each step's offset from the pixel, so the window, its dilation, groups
-and the input's layout are all data, and steps whose weights are zero are simply left out.
+A *tile* of sums, `pixels` by `vectors` of output channels, stays in registers. Each *step* of the inner loop broadcasts
+a few neighbouring input elements of every pixel, and multiplies them by one row of packed weights.
+
+The kernel knows nothing of windows. Three tables of offsets tell it what to do:
+
+    for each row of `units`:        a range of tiles, a range of steps, offsets into `tables` and `dst`
+        for each of those `tiles`:      offsets into `src` and `dst`
+            for each of those `steps`:      an offset from the tile's input
+                sums[pixel][vector] += dot(src[tile + step + pixel * input_stride], weights[step][vector])
+            dst[unit + tile] = epilogue(sums)
+
+For example, a 2x2 window on an image 10 pixels wide, with 8 bytes a pixel and 4 products in a dot product, has the
+steps 0, 4, 8, 12 (the top two pixels) and 80, 84, 88, 92 (the two below). So the window, its dilation, groups and the
+input's layout are all data, and steps whose weights are zero are simply left out.
 """
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +31,18 @@ from goldnn.native.targets import Dot, Target
 ABSENT = np.float32(-0.0)
 """In place of a float weight: this input does not reach this output. A plain zero would turn infinity into NaN."""
 
+_PREFETCH_HINTS = ("i32 0", "i32 3", "i32 1")
+"""For reading; into the nearest cache; data, not code."""
+
 
 def is_absent(weights: Any) -> Any:
     return weights.view(np.int32) == ABSENT.view(np.int32)
 
 
 @dataclass(frozen=True)
-class Gemm:
+class GemmSpec:
+    """All that shapes the kernel's code."""
+
     target: Target
     dot: Dot
     pixels: int
@@ -38,7 +55,7 @@ class Gemm:
     """The same for results, in pixels: more than 1 in a phase of a transposed convolution."""
     block: int
     """Channels in a block of the results: a vector's lanes or, if there are no more channels, half of them."""
-    stage: EpilogueSpec
+    epilogue: EpilogueSpec
     prefetches: bool = False
     """While a unit's tiles share its weights, the next ones are fetched, `fetch_step` bytes with every step."""
     masks: bool = False
@@ -46,92 +63,169 @@ class Gemm:
 
     @property
     def channels(self) -> int:
+        """The output channels of a tile."""
         return self.vectors * self.target.lanes // self.split
+
+    @property
+    def step_depth(self) -> int:
+        """The neighbouring input elements that one step reads from each pixel."""
+        return self.dot.depth * self.split
 
     @property
     def vector_bytes(self) -> int:
         """The weights of one step for one vector of sums."""
         return self.target.lanes * self.dot.depth * self.dot.weights.itemsize
 
+    @property
+    def step_bytes(self) -> int:
+        """The weights of one step for the whole tile."""
+        return self.vectors * self.vector_bytes
+
+    @property
+    def name(self) -> str:
+        split = "_split" if self.split > 1 else ""
+        return f"gemm_{self.dot.name}_{self.pixels}x{self.channels}{split}_{self.epilogue.method}"
+
+
+class _Reduction(NamedTuple):
+    """The inner loop's operands, which all tiles of a unit share."""
+
+    steps: Pointer
+    first_step: Value
+    stop_step: Value
+    weights: Pointer
+    """The first step's row."""
+    fetch_step: Value | int
+
 
 @lru_cache(512)
-def gemm_kernel(g: Gemm) -> Kernel:
-    """A unit is a row of `units`: a range of `tiles`, a range of steps, and the offsets of its tables and results.
-
-    A row of `tiles` has the offsets of a tile's input and results.
-    """
-    k, lanes = KernelBuilder(), g.target.lanes
-    output, table_bytes = EpilogueEmitter(k, g.stage, g.target), g.stage.table_bytes(lanes)
+def gemm_kernel(spec: GemmSpec) -> Kernel:
+    k = KernelBuilder()
+    epilogue = EpilogueEmitter(k, spec.epilogue, spec.target)
     with k.loop(k.first, k.stop) as unit:
         first_tile, stop_tile, first_step, stop_step, table_offset, block_offset = k.address("units").row(unit.index, 6)
-        tables, dst = k.address("tables") + table_offset, k.address("dst") + block_offset
-        weights = k.address("weights") + first_step * (g.vectors * g.vector_bytes)
-        src, tiles, steps, plane = k.address("src"), k.address("tiles"), k.address("steps"), k.number("plane")
-        ahead = weights + (stop_step - first_step) * (g.vectors * g.vector_bytes)
-        fetch_step = k.number("fetch_step") if g.prefetches else 0
-        with k.loop(first_tile, stop_tile, carried=[ahead]) as tile:
+        tables = k.address("tables") + table_offset
+        dst = k.address("dst") + block_offset
+        weights = k.address("weights") + first_step * spec.step_bytes
+        src = k.address("src")
+        tiles = k.address("tiles")
+        steps = k.address("steps")
+        plane = k.number("plane")
+        next_weights = weights + (stop_step - first_step) * spec.step_bytes
+        fetch_step = k.number("fetch_step") if spec.prefetches else 0
+        reduction = _Reduction(steps, first_step, stop_step, weights, fetch_step)
+
+        with k.loop(first_tile, stop_tile, carried=[next_weights]) as tile:
+            (to_fetch,) = tile.carried
             src_offset, dst_offset = tiles.row(tile.index, 2)
-            corner, zero = src + src_offset, k.constant(0, g.dot.sums, lanes)
-            starts = [
-                output.starting_sums(tables + v * table_bytes) if g.split == 1 else zero for v in range(g.vectors)
-            ]
-            state = [*tile.carried, weights, *(start for start in starts for _ in range(g.pixels))]
-            with k.loop(first_step, stop_step, carried=state) as step:
-                ahead, row, *sums = step.carried
-                if g.prefetches:
-                    k.perform("llvm.prefetch.p0", ahead, "i32 0", "i32 3", "i32 1")
-                sums = _multiply(g, sums, corner + steps.row(step.index, 1)[0], row)
-                step.carried = [ahead + fetch_step, row + g.vectors * g.vector_bytes, *sums]
-            tile.carried, sums = step.carried[:1], step.carried[2:]
-            columns = [sums[v * g.pixels :][: g.pixels] for v in range(g.vectors)]
-            results, limits = dst + dst_offset, output.limits()
-            for block, first in enumerate(range(0, g.vectors, g.split)):
-                parameters = output.parameters(tables + block * table_bytes)
-                sums = _joined(g, columns[first : first + g.split], parameters["start"])
-                for n in range(0, len(sums), output.group):
-                    _store(
-                        g, results, n * lanes // g.block, output.results(sums[n : n + output.group], parameters, limits)
-                    )
-                results += plane
-    return k.finish(f"gemm_{g.dot.name}_{g.pixels}x{g.channels}{'_split' * (g.split > 1)}_{g.stage.method}", g.dot)
+            corner = src + src_offset
+            sums = _initial_sums(k, spec, epilogue, tables)
+            sums, to_fetch = _accumulate(k, spec, reduction, corner, sums, to_fetch)
+            _store_tile(spec, epilogue, sums, tables, dst + dst_offset, plane)
+            tile.carried = [to_fetch]
+    return k.finish(spec.name, spec.dot)
 
 
-def _multiply(g: Gemm, sums: list[Value], inputs: Pointer, row: Pointer) -> list[Value]:
-    lanes, dot = g.target.lanes, g.dot
-    cluster = np.dtype(f"{dot.inputs.kind}{g.split * dot.depth * dot.inputs.itemsize}")
-    xs: dict[int, Value] = {}
-    ws: dict[int, Value] = {}
-    # The shorter side of the tile is held in registers while the longer one streams past.
-    order = [(p, v) for p in range(g.pixels) for v in range(g.vectors)]
-    for p, v in order if g.vectors <= g.pixels else sorted(order, key=lambda pair: pair[::-1]):
-        if v not in ws:
-            ws[v] = (row + v * g.vector_bytes).load(dot.weights, lanes * dot.depth)
-        if p not in xs:
-            xs[p] = (inputs + p * g.input_stride).load(cluster).splat(lanes // g.split).view(dot.inputs)
-        before = sums[v * g.pixels + p]
-        after = g.target.dot(before, xs[p], ws[v])
-        sums[v * g.pixels + p] = untyped(np.where(is_absent(ws[v]), before, after)) if g.masks else after
+def _initial_sums(k: KernelBuilder, spec: GemmSpec, epilogue: EpilogueEmitter, tables: Pointer) -> list[Value]:
+    """A tile's sums, as a flat [vector][pixel]. Split lanes start from zero, and get `start` when they are joined."""
+    lanes = spec.target.lanes
+    sums = []
+    for vector in range(spec.vectors):
+        if spec.split == 1:
+            start = epilogue.load_start(tables + vector * spec.epilogue.table_bytes(lanes))
+        else:
+            start = k.constant(0, spec.dot.sums, lanes)
+        sums += [start] * spec.pixels
     return sums
 
 
-def _joined(g: Gemm, columns: list[list[Value]], start: Value) -> list[Value]:
-    """The sums as full vectors: of two pixels if blocks are half as wide, and with split lanes added together."""
-    lanes, firsts, seconds = g.target.lanes, columns[0], columns[-1]
-    if g.block < lanes:
-        firsts, seconds = firsts[::2], [*firsts[1::2], firsts[-1]]
-    pairs = zip(firsts, seconds, strict=False)
-    if g.split == 2:
-        return [a.shuffle(range(0, 2 * lanes, 2), b) + a.shuffle(range(1, 2 * lanes, 2), b) + start for a, b in pairs]
-    return (
-        firsts
-        if g.block == lanes
-        else [a.shuffle([*range(g.block), *range(lanes, lanes + g.block)], b) for a, b in pairs]
-    )
+def _accumulate(
+    k: KernelBuilder, spec: GemmSpec, reduction: _Reduction, corner: Pointer, sums: list[Value], to_fetch: Pointer
+) -> tuple[list[Value], Pointer]:
+    """The inner loop. Gives the finished sums, and where prefetching has got to."""
+    with k.loop(reduction.first_step, reduction.stop_step, carried=[to_fetch, reduction.weights, *sums]) as step:
+        to_fetch, weights, *sums = step.carried
+        if spec.prefetches:
+            k.perform("llvm.prefetch.p0", to_fetch, *_PREFETCH_HINTS)
+        (offset,) = reduction.steps.row(step.index, 1)
+        sums = _multiply_add(spec, sums, corner + offset, weights)
+        step.carried = [to_fetch + reduction.fetch_step, weights + spec.step_bytes, *sums]
+    to_fetch, _, *sums = step.carried
+    return sums, to_fetch
 
 
-def _store(g: Gemm, results: Pointer, first_pixel: int, packed: Value) -> None:
-    count = min(packed.lanes // g.block, g.pixels - first_pixel)
-    together = count if g.output_stride == 1 else 1
-    for pixel in range(0, count, together):
-        place = results + (first_pixel + pixel) * g.output_stride * g.block * packed.dtype.itemsize
-        place.store(packed.part(pixel * g.block, together * g.block))
+def _multiply_add(spec: GemmSpec, sums: list[Value], inputs: Pointer, weights: Pointer) -> list[Value]:
+    """One step. Each operand is loaded just before its first use."""
+    lanes = spec.target.lanes
+    dot = spec.dot
+    # A pixel's neighbouring elements are loaded and broadcast as one number.
+    cluster = np.dtype(f"{dot.inputs.kind}{spec.step_depth * dot.inputs.itemsize}")
+    input_of: dict[int, Value] = {}
+    weights_of: dict[int, Value] = {}
+    for pixel, vector in _product_order(spec):
+        if vector not in weights_of:
+            weights_of[vector] = (weights + vector * spec.vector_bytes).load(dot.weights, lanes * dot.depth)
+        if pixel not in input_of:
+            elements = (inputs + pixel * spec.input_stride).load(cluster)
+            input_of[pixel] = elements.splat(lanes // spec.split).view(dot.inputs)
+        index = vector * spec.pixels + pixel
+        total = spec.target.dot(sums[index], input_of[pixel], weights_of[vector])
+        if spec.masks:
+            total = untyped(np.where(is_absent(weights_of[vector]), sums[index], total))
+        sums[index] = total
+    return sums
+
+
+def _product_order(spec: GemmSpec) -> list[tuple[int, int]]:
+    """Pairs of pixel and vector. The tile's shorter side is held in registers while the longer one streams past."""
+    pixels = range(spec.pixels)
+    vectors = range(spec.vectors)
+    if spec.vectors <= spec.pixels:
+        return list(product(pixels, vectors))
+    return [(pixel, vector) for vector, pixel in product(vectors, pixels)]
+
+
+def _store_tile(
+    spec: GemmSpec, epilogue: EpilogueEmitter, sums: list[Value], tables: Pointer, results: Pointer, plane: Value
+) -> None:
+    """Runs the epilogue on each block of channels. Their results lie `plane` bytes apart."""
+    lanes = spec.target.lanes
+    columns = [sums[first : first + spec.pixels] for first in range(0, len(sums), spec.pixels)]
+    limits = epilogue.load_limits()
+    for block, first_column in enumerate(range(0, spec.vectors, spec.split)):
+        parameters = epilogue.load_parameters(tables + block * spec.epilogue.table_bytes(lanes))
+        vectors = _full_vectors(spec, columns[first_column : first_column + spec.split], parameters["start"])
+        for first in range(0, len(vectors), epilogue.group):
+            packed = epilogue.results(vectors[first : first + epilogue.group], parameters, limits)
+            _store_pixels(spec, results, first * lanes // spec.block, packed)
+        results += plane
+
+
+def _full_vectors(spec: GemmSpec, columns: list[list[Value]], start: Value) -> list[Value]:
+    """One block's sums with no idle lane: split lanes are added together, and half-wide pixels share a vector."""
+    lanes = spec.target.lanes
+    if spec.split == 1 and spec.block == lanes:
+        return columns[0]
+
+    if spec.block < lanes:  # pairs of neighbouring pixels; an odd one out is paired with itself
+        pixels = columns[0]
+        pairs = zip(pixels[::2], [*pixels[1::2], pixels[-1]], strict=False)
+    else:  # the block's lower and upper channels
+        pairs = zip(columns[0], columns[-1], strict=True)
+
+    if spec.split == 2:
+        even_lanes = range(0, 2 * lanes, 2)
+        odd_lanes = range(1, 2 * lanes, 2)
+        return [a.shuffle(even_lanes, b) + a.shuffle(odd_lanes, b) + start for a, b in pairs]
+    lower_halves = [*range(spec.block), *range(lanes, lanes + spec.block)]
+    return [a.shuffle(lower_halves, b) for a, b in pairs]
+
+
+def _store_pixels(spec: GemmSpec, results: Pointer, first_pixel: int, packed: Value) -> None:
+    """Stores the pixels in `packed` at once if they are neighbours in memory, or else one by one."""
+    count = min(packed.lanes // spec.block, spec.pixels - first_pixel)
+    per_store = count if spec.output_stride == 1 else 1
+    stride_bytes = spec.output_stride * spec.block * packed.dtype.itemsize
+    for pixel in range(0, count, per_store):
+        place = results + (first_pixel + pixel) * stride_bytes
+        place.store(packed.part(pixel * spec.block, per_store * spec.block))

@@ -1,144 +1,178 @@
-"""Convolutions as matrix products."""
+"""Lowering convolutions and transposed convolutions to matrix products.
+
+No patches are copied out (there is no im2col). In a padded image, each tap of the window lies at a fixed distance from
+the window's corner, so a convolution is described by those distances and by where each row of results begins:
+
+    0  1  2  3  4      A 2x2 window has the taps 0, 1, 5 and 6.
+    5  6  7  8  9      With a stride of 1, its rows of results begin at the inputs 0 and 5, and are 4 long.
+   10 11 12 13 14
+"""
 
 import itertools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.kernels.gemm import ABSENT
-from goldnn.native.layout import Layout
 from goldnn.native.lowering import winograd
-from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
-from goldnn.native.lowering.gemm import PixelRows, Product
-from goldnn.native.lowering.layer import Layer, analyze
+from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
+from goldnn.native.lowering.layer import WeightedLayer, analyze
+from goldnn.native.lowering.operands import allocate_result, padded_input, result_padded_for_reader
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window, transposed_geometry
-from goldnn.ops.window import Pads, Window
+from goldnn.ops.window import Window
+from goldnn.sizes import ceil_div
+
+
+def conv(plan: KernelPlan, node: Node) -> None:
+    add_convolution(plan, node, analyze(plan.target, node))
+
+
+def add_convolution(plan: KernelPlan, node: Node, layer: WeightedLayer) -> None:
+    """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
+    x = node.operands[0]
+    out = node.outputs[0]
+    window = call(conv_window, node, node.inputs[:2])
+    if winograd.suits(plan, layer, window, images=x.shape[0], channels=x.shape[-1]):
+        src = padded_input(plan, x, window.pads, layer, vector_blocks=True)
+        winograd.add_winograd(plan, layer, src, allocate_result(plan, out, layer))
+        return
+    src = padded_input(plan, x, window.pads, layer)
+    is_pointwise = src.layout.shape[:-1] == out.shape[:-1] and max(window.stride) == 1
+    if is_pointwise:
+        add_pointwise(plan, layer, src, out)
+    else:
+        _add_windowed(plan, layer, window, src, out)
+
+
+def add_pointwise(plan: KernelPlan, layer: WeightedLayer, src: Placed, out: Tensor) -> None:
+    """A 1x1 convolution or a dense layer. Each result reads only its own pixel, so all pixels make one long row."""
+    dst = allocate_result(plan, out, layer)
+    weights = layer.weights.reshape(layer.channels, 1, 1, -1)
+    only_tap = np.zeros((1, 1), np.int64)
+    MatrixProduct(plan, layer, src, dst, PixelRows.single(src.layout.pixels)).add(weights, only_tap)
+
+
+def _add_windowed(plan: KernelPlan, layer: WeightedLayer, window: Window, src: Placed, out: Tensor) -> None:
+    images, *size, _ = src.layout.shape
+    taps = _grid(tuple(size), window.kernel, window.dilation)
+
+    # Where the padding is stored as zeros it adds nothing, so the top and bottom results skip those rows of the window.
+    skips_padding = len(size) == 2 and any(window.pads[0]) and layer.stored_zero == 0
+    if skips_padding:
+        taps = taps.reshape(window.kernel)  # each row of the window is a section
+        sections = np.tile(_window_rows_inside(window), (images, 1))
+    else:
+        taps = taps.reshape(1, -1)
+        sections = None
+
+    weights = layer.weights.reshape(layer.channels, *taps.shape, -1)
+    width = window.output[-1]
+    row_inputs = _grid((images, *size), counts=(images, *window.output[:-1], 1), steps=(1, *window.stride))
+    with result_padded_for_reader(plan, out, layer) as (dst, pixels):
+        rows = PixelRows(row_inputs, pixels[::width], width, input_step=window.stride[-1], sections=sections)
+        MatrixProduct(plan, layer, src, dst, rows).add(weights, taps)
+
+
+def _window_rows_inside(window: Window) -> Array:
+    """For each row of results, the range of the window's rows that meet the image. It is never empty."""
+    tops = np.arange(window.output[0]) * window.stride[0] - window.pads[0][0]
+    first = ceil_div(-tops, window.dilation[0])
+    stop = ceil_div(window.size[0] - tops, window.dilation[0])
+    first = np.clip(first, 0, window.kernel[0] - 1)
+    stop = np.clip(stop, first + 1, window.kernel[0])
+    return np.stack([first, stop], axis=1)
 
 
 def _grid(shape: Shape, counts: Shape, steps: Shape, starts: Shape | None = None) -> Array:
     """The flat positions in `shape` of a grid of evenly spaced points."""
+    starts = starts or (0,) * len(shape)
     positions = np.zeros((), np.int64)
-    for size, count, step, start in zip(shape, counts, steps, starts or (0,) * len(shape), strict=True):
+    for size, count, step, start in zip(shape, counts, steps, starts, strict=True):
         positions = positions[..., None] * size + (start + step * np.arange(count))
     return positions.reshape(-1)
 
 
-def input_layout(plan: KernelPlan, x: Tensor, shape: Shape, layer: Layer) -> Layout:
-    """The kernel reads any blocking. Keep the one that `x` has, unless it would leave the dot products half empty."""
-    found = plan.find(x).layout
-    if found.in_order or found.channels != shape[-1]:
-        return Layout.plain(shape, layer.input)
-    is_usable = found.block % layer.dot.depth == 0 or found.channels <= 4 or found.blocks == 1
-    return Layout.blocked(shape, layer.input, found.block if is_usable else plan.target.lanes)
+class _AxisPhase(NamedTuple):
+    """Along one axis of a transposed convolution, the results that are a whole number of strides apart."""
+
+    first_result: int
+    results: int
+    """How many they are."""
+    stride: int
+    taps: slice
+    """The taps that reach them."""
+    first_input: int
+    """What the first result multiplies by the first of those taps, in the padded input. Later taps go backwards."""
 
 
-def _border(shape: Shape, pads: Pads) -> tuple[Shape, Array, Array]:
-    """The padded shape, with the numbers of its pixels that lie inside and of those on the border."""
-    is_inside = np.pad(np.ones(shape[:-1], bool), ((0, 0), *pads))
-    return (*is_inside.shape, shape[-1]), np.flatnonzero(is_inside), np.flatnonzero(~is_inside)
+class _TransposedAxis(NamedTuple):
+    """Result r takes tap t from input (r + crop - t) / stride, where that is whole."""
 
+    inputs: int
+    kernel: int
+    stride: int
+    crop: int
+    results: int
 
-def _padded(plan: KernelPlan, x: Tensor, pads: Pads, layer: Layer, blocked: bool = False) -> Placed:
-    """`x` with a border of real zeros, which costs little beside a window's multiplications."""
-    shape, inside, border = _border(x.shape, pads)
-    layout = Layout.blocked(shape, layer.input, plan.target.lanes) if blocked else input_layout(plan, x, shape, layer)
-    if not border.size:
-        return in_layout(plan, x, layout)
-    if (x, (layout, pads)) not in plan.copies:
-        src, dst = plan.find(x), plan.allocate(layout)
-        fill_pixels(plan, dst, border, layer.blank)
-        copy_pixels(plan, dst, src, inside, np.arange(src.layout.pixels))
-        plan.copies[x, (layout, pads)] = dst
-    return plan.copies[x, (layout, pads)]
+    @property
+    def pads(self) -> tuple[int, int]:
+        """How far the inputs that the results ask for lie outside the image."""
+        lowest_input = (self.crop - (self.kernel - 1)) // self.stride
+        highest_input = (self.results - 1 + self.crop) // self.stride
+        return max(-lowest_input, 0), max(highest_input + 1 - self.inputs, 0)
 
-
-@contextmanager
-def _result_for_next_window(plan: KernelPlan, out: Tensor, layer: Layer) -> Iterator[tuple[Placed, Array]]:
-    """A place for the result, and each pixel's number there. It has a border already if its only reader needs one."""
-    plain, pads = result_of(plan, out, layer), None
-    match plan.consumers.get(out):
-        case [Node(op="conv", proven=True) as reader] if reader.operands[0] is out:
-            pads = call(conv_window, reader, reader.inputs[:2]).pads
-    if pads is None or not np.any(pads):
-        yield plain, np.arange(plain.layout.pixels)
-        return
-    shape, inside, border = _border(out.shape, pads)
-    padded = plan.allocate(plain.layout.with_shape(shape))
-    fill_pixels(plan, padded, border, np.array(out.zero_point).astype(out.dtype))
-    yield padded, inside
-    plan.copies[out, (padded.layout, pads)] = padded
-    copy_pixels(plan, plain, padded, np.arange(len(inside)), inside)  # dropped, unless something else needs it
-
-
-def block_for(plan: KernelPlan, tensor: Tensor) -> int:
-    """A vector's lanes, or half of them where two pixels of a wide enough image fit in one vector."""
-    half = plan.target.lanes // 2
-    return half if tensor.shape[-1] <= half and tensor.rank == 4 and tensor.shape[2] >= 8 else plan.target.lanes
-
-
-def result_of(plan: KernelPlan, out: Tensor, layer: Layer) -> Placed:
-    return plan.allocate(Layout.blocked(out.shape, layer.epilogue.encoding, block_for(plan, out)), out)
-
-
-def slide(plan: KernelPlan, node: Node, layer: Layer) -> None:
-    """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
-    window, x = call(conv_window, node, node.inputs[:2]), node.operands[0]
-    transforms = winograd.suits(plan, layer, window, x.shape[0], x.shape[-1])
-    src, out = _padded(plan, x, window.pads, layer, transforms), node.outputs[0]
-    size, width = src.layout.shape[:-1], window.output[-1]
-    taps, sections = _grid(size[1:], window.kernel, window.dilation).reshape(1, -1), None
-    if transforms:
-        winograd.add_winograd(plan, layer, src, result_of(plan, out, layer))
-    elif size == out.shape[:-1] and max(window.stride) == 1:
-        product = Product(plan, layer, src, result_of(plan, out, layer), PixelRows.single(math.prod(size)))
-        product.add(layer.weights.reshape(layer.channels, 1, 1, -1), taps)
-    else:
-        if x.rank == 4 and any(window.pads[0]) and layer.stored_zero == 0:
-            # The window's rows that lie in the padding add nothing, so the top and bottom results skip them.
-            taps, sections = taps.reshape(window.kernel), np.tile(_rows_inside(window), (size[0], 1))
-        inputs = _grid(size, (size[0], *window.output[:-1], 1), (1, *window.stride))
-        with _result_for_next_window(plan, out, layer) as (dst, pixels):
-            rows = PixelRows(inputs, pixels[::width], width, window.stride[-1], sections=sections)
-            Product(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
-
-
-def _rows_inside(window: Window) -> Array:
-    """For each row of results, the range of the window's rows that meet the image. It is never empty."""
-    tops = np.arange(window.output[0]) * window.stride[0] - window.pads[0][0]
-    first = np.clip(-(tops // window.dilation[0]), 0, window.kernel[0] - 1)
-    stop = np.clip(-((tops - window.size[0]) // window.dilation[0]), first + 1, window.kernel[0])
-    return np.stack([first, stop], axis=1)
-
-
-def conv(plan: KernelPlan, node: Node) -> None:
-    slide(plan, node, analyze(plan.target, node))
+    def phases(self) -> list[_AxisPhase]:
+        before, _ = self.pads
+        phases = []
+        for first_result in range(min(self.stride, self.results)):
+            first_input, first_tap = divmod(first_result + self.crop, self.stride)
+            results = ceil_div(self.results - first_result, self.stride)
+            taps = slice(first_tap, None, self.stride)
+            phases.append(_AxisPhase(first_result, results, self.stride, taps, before + first_input))
+        return phases
 
 
 def transpose_conv(plan: KernelPlan, node: Node) -> None:
-    """The results at each remainder modulo the stride are an ordinary convolution with every stride-th tap."""
-    layer, (x, weights, _, shape) = analyze(plan.target, node), [*node.inputs, None, None][:4]
+    """The results at each remainder modulo the stride, a *phase*, are a convolution with every stride-th tap.
+
+    With a stride of 2 and three taps:   y[2n] = x[n] * w0 + x[n - 1] * w2   and   y[2n + 1] = x[n] * w1.
+    """
+    layer = analyze(plan.target, node)
+    x, weights, _, shape = [*node.inputs, None, None][:4]
     assert x is not None and weights is not None
     stride, crop, size = transposed_geometry(x, weights, shape, node.attributes["stride"], node.attributes["padding"])
-    # Result r takes tap t from input (r + crop - t) / stride, where that is whole.
-    axes = list(zip(x.shape[1:-1], weights.shape[1:-1], stride, crop, size, strict=True))
-    pads = tuple((max(-((c - k + 1) // s), 0), max((m - 1 + c) // s + 1 - n, 0)) for n, k, s, c, m in axes)
-    src, dst = _padded(plan, x, pads, layer), result_of(plan, node.outputs[0], layer)
-    padded, full = src.layout.shape[:-1], dst.layout.shape[:-1]
-    for phase in itertools.product(*(range(min(s, m)) for s, m in zip(stride, size, strict=True))):
-        firsts = [divmod(r + c, s) for r, c, s in zip(phase, crop, stride, strict=True)]
-        own = layer.weights[:, *(slice(tap, None, s) for (_, tap), s in zip(firsts, stride, strict=True))]
-        counts = [-((r - m) // s) for r, m, s in zip(phase, size, stride, strict=True)]
-        corner = (0, *(cell + before for (cell, _), (before, _) in zip(firsts, pads, strict=True)))
-        taps = -_grid(padded[1:], own.shape[1:-1], (1,) * len(size))
-        if not taps.size:  # nothing but the bias reaches this phase
-            own, taps = np.full((layer.channels, own.shape[-1]), ABSENT, own.dtype), np.zeros(1, np.int64)
-        row_counts = (full[0], *counts[:-1], 1)
-        inputs = _grid(padded, row_counts, (1,) * len(full), corner)
-        rows = PixelRows(inputs, _grid(full, row_counts, (1, *stride), (0, *phase)), counts[-1], 1, stride[-1])
-        Product(plan, layer, src, dst, rows).add(own.reshape(len(own), 1, len(taps), -1), taps[None])
+    geometry = zip(x.shape[1:-1], weights.shape[1:-1], stride, crop, size, strict=True)
+    axes = [_TransposedAxis(*numbers) for numbers in geometry]
+    src = padded_input(plan, x, tuple(axis.pads for axis in axes), layer)
+    dst = allocate_result(plan, node.outputs[0], layer)
+    for phase in itertools.product(*(axis.phases() for axis in axes)):
+        _add_phase(plan, layer, src, dst, phase)
+
+
+def _add_phase(plan: KernelPlan, layer: WeightedLayer, src: Placed, dst: Placed, phase: tuple[_AxisPhase, ...]) -> None:
+    first_results, counts, strides, tap_slices, first_inputs = zip(*phase, strict=True)
+    src_shape = src.layout.shape[:-1]
+    dst_shape = dst.layout.shape[:-1]
+    unit_steps = (1,) * len(phase)
+
+    weights = layer.weights[:, *tap_slices]
+    kernel = weights.shape[1:-1]
+    if math.prod(kernel):
+        taps = -_grid(src_shape[1:], kernel, unit_steps)
+    else:  # nothing but the bias reaches this phase
+        weights = np.full((layer.channels, weights.shape[-1]), ABSENT, weights.dtype)
+        taps = np.zeros(1, np.int64)
+
+    row_counts = (dst_shape[0], *counts[:-1], 1)
+    rows = PixelRows(
+        inputs=_grid(src_shape, row_counts, (1, *unit_steps), starts=(0, *first_inputs)),
+        results=_grid(dst_shape, row_counts, (1, *strides), starts=(0, *first_results)),
+        length=counts[-1],
+        result_step=strides[-1],
+    )
+    MatrixProduct(plan, layer, src, dst, rows).add(weights.reshape(layer.channels, 1, len(taps), -1), taps[None])

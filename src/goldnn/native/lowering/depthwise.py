@@ -1,153 +1,238 @@
-"""Tiles, masks and packed weights for the depthwise kernel."""
+"""Lowering a depthwise convolution to calls of the depthwise kernel.
 
-import math
-from dataclasses import replace
-from functools import lru_cache
+`depthwise_conv` tiles the image, masks the taps that hang over its sides, packs the weights, and divides the tiles
+among threads. A unit of work is a range of tiles in one block of channels. For strips, see kernels/depthwise.py.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node
-from goldnn.native.kernels.depthwise import Depthwise, Tiling, depthwise_kernel
+from goldnn.native.kernels.depthwise import DepthwiseSpec, Tiling, depthwise_kernel
+from goldnn.native.kernels.epilogue import results_per_lane
 from goldnn.native.layout import Layout
-from goldnn.native.lowering.contraction import result_of, slide
+from goldnn.native.lowering.contraction import add_convolution
 from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.layer import Layer, analyze
-from goldnn.native.lowering.tiles import chunks, covering, tile_units
-from goldnn.native.plan import KernelPlan
+from goldnn.native.lowering.depthwise_tiling import EPILOGUE_OPERATIONS, choose_tiling
+from goldnn.native.lowering.layer import WeightedLayer, analyze
+from goldnn.native.lowering.operands import allocate_result
+from goldnn.native.lowering.tiles import PRODUCTS_PER_CYCLE, chunks, covering, tile_units
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.window import Window
+from goldnn.sizes import ceil_div
 
-MAX_PRODUCTS = 200
-"""Dot products in one tile, which is unrolled."""
 MAX_TAPS = 256
+"""The kernel unrolls its window, so a larger one runs as a grouped convolution."""
 
 
-@lru_cache(256)
-def _best_tiling(window: Window, depth: int, pixels: int, group: int, registers: int) -> Tiling:
-    height, width = window.output
-    single = Tiling(1, 1, window.kernel, window.stride, window.dilation, depth, pixels, group)
-    products = window.kernel[0] * single.strips_across
+class _TileGrid(NamedTuple):
+    """Where the tiles lie. The arrays broadcast to [image][row of tiles][column of tiles]."""
 
-    def cycles(t: Tiling) -> float:
-        groups, stores = -(-t.columns // t.together), t.rows * -(-t.columns // group)
-        strips = len({start for _, starts in t.column_plans[: t.together] for start in starts})
-        if t.rows > 1 and strips * window.kernel[0] + t.together > registers * 3 // 4:
-            return math.inf  # the strips that rows share would not stay in registers
-        loads = groups * (
-            len(t.input_rows) * strips + t.rows * products * t.shifts * (products * t.shifts > registers * 3 // 8)
-        )
-        waiting = groups * t.rows * products  # a sum is ready for its next product only after some cycles
-        tile = max(t.rows * t.columns * (products + 4) / 2, loads / 2, waiting) + loads / 4 + stores + 6
-        return -(-height // t.rows) * -(-width // t.width) * tile
+    tiling: Tiling
+    tops: Array
+    lefts: Array
+    """The input row and column of each tile's corner, which are negative in the padding."""
+    inputs: Array
+    results: Array
+    """The number of the pixel at each tile's corner, in the input and in the result."""
 
-    most = max(MAX_PRODUCTS // products, min(group, 2))
-    sizes = [
-        (r, c)
-        for r in range(1, min(height, 8) + 1)
-        for c in range(1, min(width // pixels, 8) + 1)
-        if r * c <= min(most, registers)
-    ]
-    tilings = (
-        replace(single, rows=r, columns=c, together=n) for r, c in sizes for n in {group, c if group == 1 else group}
-    )
-    return min(tilings, key=cycles)
+    @property
+    def size(self) -> int:
+        return self.results.size
 
 
-def _pack(layer: Layer, t: Tiling, lanes: int) -> Array:
-    """[block][shift][kernel row][strip][term][lane][tap of the strip]"""
-    (channels, height, width, _), block = layer.weights.shape, lanes // t.pixels
-    blocks, row = -(-channels // block), t.strips_across * t.depth
-    shifted = np.zeros((blocks * block, t.shifts, height, row), layer.weights.dtype)
-    for shift in range(t.shifts):
-        shifted[:channels, shift, :, shift : shift + width] = layer.weights[..., 0]
-    terms = np.stack(layer.terms(shifted)).reshape(-1, blocks, block, t.shifts, height, t.strips_across, t.depth)
-    return np.tile(terms.transpose(1, 3, 4, 5, 0, 2, 6), (t.pixels, 1))
+class _SideMasks(NamedTuple):
+    """Which taps lie inside the image. Most columns of tiles are alike in that, and share a pattern."""
+
+    strips: tuple[int, ...]
+    """The starts of the strips that need a mask in some tile."""
+    patterns: Array
+    """[pattern][masked strip][pixel of the column][channel][tap]: -1 inside the image, and 0 outside."""
+    offsets: Array
+    """Of each column of tiles' pattern, in bytes."""
 
 
 def depthwise_conv(plan: KernelPlan, node: Node) -> None:
-    x, out, target, lanes = node.operands[0], node.outputs[0], plan.target, plan.target.lanes
-    layer, window = analyze(target, node, channel_axis=-1), call(conv_window, node, node.inputs[:2])
+    x = node.operands[0]
+    out = node.outputs[0]
+    layer = analyze(plan.target, node, channel_axis=-1)
+    window = call(conv_window, node, node.inputs[:2])
     layer = replace(layer, weights=layer.weights.reshape(out.shape[-1], *window.kernel, 1))
-    if x.rank != 4 or x.shape[-1] != out.shape[-1] or np.prod(window.kernel) > MAX_TAPS:
-        return slide(plan, node, layer)
+    has_depth_multiplier = x.shape[-1] != out.shape[-1]
+    if x.rank != 4 or has_depth_multiplier or np.prod(window.kernel) > MAX_TAPS:
+        add_convolution(plan, node, layer)
+        return
 
-    dst = result_of(plan, out, layer)
-    block = dst.layout.block
-    src = in_layout(plan, x, Layout.blocked(x.shape, layer.input, block))
-    by_rows = plan.divides_pixels(dst.layout)
-    bands = plan.threads if by_rows and x.shape[0] % plan.threads and window.output[0] >= plan.threads else 1
-    band = -(-window.output[0] // bands)
-    t = _best_tiling(
-        replace(window, output=(band, window.output[1])),
-        layer.dot.depth,
-        lanes // block,
-        4 // dst.layout.itemsize,
-        target.registers,
-    )
-    (height, width), (out_height, out_width) = window.size, window.output
-    band_starts = np.minimum(out_height * np.arange(bands) // bands, out_height - band)
-    rows, columns = np.add.outer(band_starts, covering(band, t.rows)).reshape(-1, 1), covering(out_width, t.width)
-    tops, lefts = rows * window.stride[0] - window.pads[0][0], columns * window.stride[1] - window.pads[1][0]
-    images = np.arange(x.shape[0])[:, None, None]
-    plan.margin = max(plan.margin, (sum(window.pads[1]) + t.reach) * src.layout.pixel_bytes)
+    dst = allocate_result(plan, out, layer)
+    src = in_layout(plan, x, Layout.blocked(x.shape, layer.input, dst.layout.block))
+    grid = _tile_image(plan, layer, window, dst.layout)
+    masks = _mask_sides(window, grid, src.layout)
+    weights = _pack_weights(layer, grid.tiling, dst.layout.block)
+    edges = _divide_among_threads(plan, grid.size, dst.layout)
 
-    taps = np.add.outer(np.array(t.strip_starts), t.taps[:, None])
-    is_weighted = taps < (t.width - 1) * window.stride[1] + window.kernel[1] * window.dilation[1]
-    at = np.add.outer(lefts, taps)
-    outside = ((at < 0) | (at >= width)) & is_weighted
-    needs_mask = outside.any(axis=(0, 2, 3, 4))
-    patterns: dict[bytes, int] = {}
-    pattern_of = np.array([patterns.setdefault(pattern.tobytes(), len(patterns)) for pattern in outside])
-    distinct = outside[np.unique(pattern_of, return_index=True)[1]][:, needs_mask]
-    masks = distinct.repeat(block, axis=3).astype(f"i{src.layout.itemsize}") - 1
-    corners = ((images * out_height + rows) * out_width + columns) * block
-    tiles = plan.table(
-        ((images * height + tops) * width + lefts) * src.layout.pixel_bytes,
-        corners * dst.layout.itemsize,
-        pattern_of * masks[0].nbytes,
-        tops,
-    )
-    tile_count = len(images) * len(rows) * len(columns)
-    first_tiles, stop_tiles = chunks(
-        tile_count, -(-tile_count // plan.threads) if by_rows else tile_count, plan.threads
-    )
+    # Masked taps are loaded too, and those of the first and last rows may lie outside the buffer.
+    overhang = sum(window.pads[1]) + grid.tiling.reach
+    plan.margin = max(plan.margin, overhang * src.layout.pixel_bytes)
+    _TiledDepthwise(plan, layer, src, dst, grid, masks, edges).add(weights)
 
-    packed, tables = _pack(layer, t, lanes), layer.tables(plan, layer.weights, block)
-    term_counts = np.maximum(packed.any(axis=(1, 2, 3, 5, 6)).sum(axis=1), 1)
-    for terms in sorted(set(term_counts.tolist())):
-        blocks = np.flatnonzero(term_counts == terms)
-        weights = packed[blocks, :, :, :, :terms]
-        kernel = Depthwise(
-            target, layer.dot, t, terms, tuple(np.array(t.strip_starts)[needs_mask].tolist()), layer.epilogue.stage
+
+def _tile_image(plan: KernelPlan, layer: WeightedLayer, window: Window, dst: Layout) -> _TileGrid:
+    """Each thread's band of rows is tiled by itself, so that no tile crosses into another's rows."""
+    images, out_height, out_width, _ = dst.shape
+    bands = _band_count(plan, dst)
+    band_height = ceil_div(out_height, bands)
+    tiling = choose_tiling(
+        replace(window, output=(band_height, out_width)),
+        depth=layer.dot.depth,
+        pixels=plan.target.lanes // dst.block,
+        columns_per_store=results_per_lane(dst.encoding.dtype),
+        registers=plan.target.registers,
+    )
+    band_starts = np.minimum(out_height * np.arange(bands) // bands, out_height - band_height)
+    image = np.arange(images)[:, None, None]
+    rows = np.add.outer(band_starts, covering(band_height, tiling.rows)).reshape(-1, 1)
+    columns = covering(out_width, tiling.width)
+
+    height, width = window.size
+    tops = rows * window.stride[0] - window.pads[0][0]
+    lefts = columns * window.stride[1] - window.pads[1][0]
+    inputs = (image * height + tops) * width + lefts
+    results = (image * out_height + rows) * out_width + columns
+    return _TileGrid(tiling, tops, lefts, inputs, results)
+
+
+def _band_count(plan: KernelPlan, dst: Layout) -> int:
+    """One band for each thread, unless the threads take channels or whole images instead."""
+    images, height, _, _ = dst.shape
+    images_divide_evenly = images % plan.threads == 0
+    if plan.divides_pixels(dst) and not images_divide_evenly and height >= plan.threads:
+        return plan.threads
+    return 1
+
+
+def _mask_sides(window: Window, grid: _TileGrid, src: Layout) -> _SideMasks:
+    tiling = grid.tiling
+    strip_starts = np.array(tiling.strip_starts)
+    taps = np.add.outer(strip_starts, tiling.taps[:, None])  # [strip][pixel of the column][1][tap]
+    # Taps past the tile's last window meet only zero weights, so they need no mask.
+    is_weighted = taps < (tiling.width - 1) * window.stride[1] + window.kernel[1] * window.dilation[1]
+    image_columns = np.add.outer(grid.lefts, taps)  # the same, for each column of tiles
+    is_outside = ((image_columns < 0) | (image_columns >= window.size[1])) & is_weighted
+    needs_mask = is_outside.any(axis=(0, 2, 3, 4))
+
+    distinct, pattern_of_column = _distinct(is_outside)
+    for_each_channel = distinct[:, needs_mask].repeat(src.block, axis=3)
+    patterns = np.where(for_each_channel, 0, -1).astype(f"i{src.itemsize}")
+    return _SideMasks(tuple(strip_starts[needs_mask].tolist()), patterns, pattern_of_column * patterns[0].nbytes)
+
+
+def _distinct(arrays: Array) -> tuple[Array, Array]:
+    """The distinct ones along the first axis, in the order in which they appear, and each one's index among those."""
+    index_of: dict[bytes, int] = {}
+    indexes = np.array([index_of.setdefault(array.tobytes(), len(index_of)) for array in arrays])
+    _, firsts = np.unique(indexes, return_index=True)
+    return arrays[firsts], indexes
+
+
+def _pack_weights(layer: WeightedLayer, tiling: Tiling, block: int) -> Array:
+    """[block][shift][kernel row][strip][term][lane][tap of the strip]"""
+    channels, height, width, _ = layer.weights.shape
+    blocks = ceil_div(channels, block)
+    padded_width = tiling.strips_across * tiling.depth
+    shifted = np.zeros((blocks * block, tiling.shifts, height, padded_width), layer.weights.dtype)
+    for shift in range(tiling.shifts):
+        shifted[:channels, shift, :, shift : shift + width] = layer.weights[..., 0]
+
+    terms = np.stack(layer.terms(shifted))
+    terms = terms.reshape(len(terms), blocks, block, tiling.shifts, height, tiling.strips_across, tiling.depth)
+    packed = np.moveaxis(terms, (0, 2), (4, 5))  # the term and the lane go between the strip and its taps
+    return np.tile(packed, (tiling.pixels, 1))  # a half-wide block serves two pixels at once
+
+
+def _divide_among_threads(plan: KernelPlan, tiles: int, dst: Layout) -> Array:
+    """The edges of the ranges of tiles: one range for each thread, or one for all if the threads take channels."""
+    most = ceil_div(tiles, plan.threads) if plan.divides_pixels(dst) else tiles
+    starts, _ = chunks(tiles, most, plan.threads)
+    return np.append(starts, tiles)
+
+
+@dataclass(frozen=True)
+class _TiledDepthwise:
+    """One layer with its geometry settled, which writes the kernel's tables."""
+
+    plan: KernelPlan
+    layer: WeightedLayer
+    src: Placed
+    dst: Placed
+    grid: _TileGrid
+    masks: _SideMasks
+    edges: Array
+
+    def add(self, weights: Array) -> None:
+        """Blocks whose packed weights need more terms get a call of their own, so that the others stay quick."""
+        tiles = self.plan.table(
+            self.grid.inputs * self.src.layout.pixel_bytes,
+            self.grid.results * self.dst.layout.pixel_bytes,
+            self.masks.offsets,
+            self.grid.tops,
         )
-        vectors = len(blocks) * tile_count * t.rows * t.columns
+        tables = self.layer.tables(self.plan, self.layer.weights, self.dst.layout.block)
+        uses_term = weights.any(axis=(1, 2, 3, 5, 6))  # [block][term]
+        term_counts = np.maximum(uses_term.sum(axis=1), 1)
+        for terms in sorted(set(term_counts.tolist())):
+            blocks = np.flatnonzero(term_counts == terms)
+            self._add_call(blocks, terms, weights[blocks, :, :, :, :terms], tiles, tables)
+            self._note_ownership(len(blocks))
+
+    def _add_call(self, blocks: Array, terms: int, weights: Array, tiles: Buffer, tables: Buffer) -> None:
+        plan = self.plan
+        layer = self.layer
+        src = self.src.layout
+        dst = self.dst.layout
+        tiling = self.grid.tiling
+        spec = DepthwiseSpec(plan.target, layer.dot, tiling, terms, self.masks.strips, layer.epilogue.spec)
+        units = plan.table(
+            self.edges[:-1, None],
+            self.edges[1:, None],
+            np.arange(len(blocks)) * weights[0].nbytes,
+            blocks * spec.epilogue.table_bytes(plan.target.lanes),
+            blocks * src.plane_bytes,
+            blocks * dst.plane_bytes,
+        )
+        unit_count = (len(self.edges) - 1) * len(blocks)
+        vectors = len(blocks) * self.grid.size * tiling.rows * tiling.columns
+        cycles = vectors * (tiling.products * terms + EPILOGUE_OPERATIONS) / PRODUCTS_PER_CYCLE
+        multiply_adds = dst.size * layer.weights[0].size * len(blocks) // dst.blocks
+        blank_row = np.full(tiling.reach * plan.target.lanes, layer.input.encode(layer.input_zero))
         plan.add(
-            depthwise_kernel(kernel),
-            len(first_tiles) * len(blocks),
-            vectors * (kernel.weight_vectors / t.shifts + 4) / 2,
-            out.size * layer.weights[0].size * len(blocks) // len(packed),
-            src=src.buffer,
-            dst=dst.buffer,
-            src_pitch=width * src.layout.pixel_bytes,
-            dst_pitch=out_width * dst.layout.pixel_bytes,
-            height=height,
-            units=plan.table(
-                first_tiles,
-                stop_tiles,
-                np.arange(len(blocks)) * weights[0].nbytes,
-                blocks * layer.epilogue.stage.table_bytes(lanes),
-                blocks * src.layout.plane_bytes,
-                blocks * dst.layout.plane_bytes,
-            ),
+            depthwise_kernel(spec),
+            unit_count,
+            cycles,
+            multiply_adds,
+            src=self.src.buffer,
+            dst=self.dst.buffer,
+            src_pitch=src.shape[2] * src.pixel_bytes,
+            dst_pitch=dst.shape[2] * dst.pixel_bytes,
+            height=src.shape[1],
+            units=units,
             tiles=tiles,
-            masks=plan.constant(masks),
-            blank_row=plan.constant(np.full(t.reach * lanes, layer.input.encode(layer.blank))),
+            masks=plan.constant(self.masks.patterns),
+            blank_row=plan.constant(blank_row),
             weights=plan.constant(weights),
             tables=tables,
             limits=plan.constant(layer.epilogue.limits),
         )
-        units = tile_units(np.append(first_tiles, tile_count), len(blocks))
-        plan.note_ownership(dst, units, corners.reshape(-1, 1), ((t.rows - 1) * out_width + t.width) * block)
-    return None
+
+    def _note_ownership(self, blocks: int) -> None:
+        """Tells the plan which pixels each unit of the last call writes, so that it can leave out barriers."""
+        dst = self.dst.layout
+        tiling = self.grid.tiling
+        corners = self.grid.results.reshape(-1, 1)
+        pixels_spanned = (tiling.rows - 1) * dst.shape[2] + tiling.width
+        units = tile_units(self.edges, blocks)
+        self.plan.note_ownership(self.dst, units, corners * dst.block, pixels_spanned * dst.block)

@@ -1,4 +1,12 @@
-"""The numbers of a contraction, whatever its geometry: centered weights, bounds on its sums, and its output stage."""
+"""Analysis of a layer with weights, whatever its geometry: its dot product, the bounds on its sums, and its epilogue.
+
+A quantized layer sums (x - x_zero) * (w - w_zero), and adds a bias. The weights are constant, so they are centered
+here, once. The input's zero point then comes out of the sum:
+
+    bias + sum((x - x_zero) * w)  =  (bias - x_zero * sum(w)) + sum(x * w)
+
+So kernels multiply inputs as they are stored, and the bracket is the value that each channel's sums start from.
+"""
 
 from dataclasses import dataclass
 
@@ -8,89 +16,136 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.epilogue import Epilogue
-from goldnn.native.lowering.requantize import Sums
+from goldnn.native.lowering.requantize import SumBounds
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import FLOATS, Dot, Target
 from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, centered, reach
 from goldnn.passes.matching import decline_unless
 
-_FACTORS = (np.int8, np.uint8, np.int16)
+_FACTOR_TYPES = (np.int8, np.uint8, np.int16)
+_RESULT_TYPES = (*_FACTOR_TYPES, np.int32)
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedLayer:
+    """The numbers of a convolution, a dense layer or a matrix product."""
+
     dot: Dot
     channels: int
+    """Of the result."""
     weights: Array
     """[outputs, ...], less their zero point. Empty if they arrive at run time."""
     input: Encoding
-    blank: Array
+    input_zero: Array
     """The input's value for a real zero."""
     epilogue: Epilogue
 
     @property
     def stored_zero(self) -> int:
-        return int(self.blank) + self.input.offset
+        """A real zero as the kernel reads it."""
+        return int(self.input_zero) + self.input.offset
 
     def tables(self, plan: KernelPlan, weights: Array, block: int) -> Buffer:
-        """The stage's table for each block of channels, when these of the weights are in use."""
-        # Inputs are multiplied as they are stored, so the sums start without the zero point's share.
-        return self.epilogue.tables(plan, block, -self.stored_zero * _row_sums(weights) if self.stored_zero else 0)
+        """The epilogue's table for each block of channels, when these of the weights are in use."""
+        correction = -self.stored_zero * _row_sums(weights) if self.stored_zero else 0
+        return self.epilogue.tables(plan, block, correction)
 
     def terms(self, weights: Array) -> list[Array]:
-        """Arrays of the dot product's weight type that add up to `weights`. Only uint8 weights need more than one."""
+        """Arrays of the dot product's weight type that add up to `weights`.
+
+        Only uint8 weights need more than one: once centered they reach 255, and 200 is then 127 + 73.
+        """
         if self.dot.weights.itemsize > 1 or weights.dtype == np.int8:
             return [weights.astype(self.dot.weights, copy=False)]
         terms: list[Array] = []
-        while not terms or weights.any():
-            terms.append(np.clip(weights, -128, 127).astype(np.int8))
-            weights = weights - terms[-1]
+        rest = weights
+        while not terms or rest.any():
+            term = np.clip(rest, -128, 127).astype(np.int8)
+            terms.append(term)
+            rest = rest - term
         return terms
 
 
-def _row_sums(weights: Array) -> Array:
-    rows = weights.reshape(len(weights), -1)
-    sums: Array = rows.sum(axis=1, dtype=np.int32 if rows.shape[1] < 2**15 else np.int64).astype(np.int64)
-    return sums
-
-
-def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: bool = False) -> Layer:
-    """With `late_weights`, both operands are centered as they are copied, and the sums are bounded by their types."""
-    (x, weights, bias), out = [*node.inputs, None][:3], node.outputs[0]
-    assert x is not None and weights is not None and node.rule is not None
+def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: bool = False) -> WeightedLayer:
+    """`channel_axis` is the weights' axis of outputs. `late_weights` are those that are packed at run time."""
+    x, weights, bias = [*node.inputs, None][:3]
+    out = node.outputs[0]
+    assert x is not None and weights is not None
     decline_unless(late_weights or weights.value is not None, "its weights arrive at run time")
     decline_unless(bias is None or bias.value is not None, "its bias arrives at run time")
     channels = weights.shape[channel_axis]
     start = np.zeros(channels, np.int8) if bias is None else bias.data.reshape(-1)
-    taps = np.zeros((channels, 0), weights.dtype) if late_weights else np.moveaxis(weights.data, channel_axis, 0)
     if all(tensor.dtype == np.float32 for tensor in (x, weights, bias or x, out)):
-        finish = Epilogue.unscaled(out.dtype, start, node.attributes.get("clamp", NO_CLAMP))
-        taps = taps + np.float32(0)  # turns -0 into +0, since the kernel takes -0 for an absent weight
-        return Layer(FLOATS, channels, taps, Encoding(x.dtype), np.zeros((), np.float32), finish)
+        return _float_layer(node, start, channel_axis, late_weights)
 
     decline_unless(is_integer(x, weights, bias, out), "it is neither all quantized nor all float32")
     decline_unless(
-        x.dtype in _FACTORS and weights.dtype in _FACTORS and out.dtype in (*_FACTORS, np.int32),
+        x.dtype in _FACTOR_TYPES and weights.dtype in _FACTOR_TYPES and out.dtype in _RESULT_TYPES,
         f"there is no kernel for {x.type_name} times {weights.type_name} into {out.type_name}",
     )
-    assert weights.quantization is not None
     decline_unless(weights.dtype != np.int16 or weights.is_symmetric, "its weights pass 16 bits")
-    is_bytes = x.dtype.itemsize == weights.dtype.itemsize == 1 and not late_weights
-    dot, encoding = (target.byte_dot, Encoding.for_dot(x, target)) if is_bytes else (target.word_dot, _in_words(x))
+    return _integer_layer(target, node, start, channel_axis, late_weights)
+
+
+def without_negative_zeros(weights: Array) -> Array:
+    """Turns -0 into +0, since the gemm kernel takes -0 for an absent weight."""
+    return weights + np.float32(0)
+
+
+def _float_layer(node: Node, start: Array, channel_axis: int, late_weights: bool) -> WeightedLayer:
+    x, weights, *_ = node.operands
+    channels = weights.shape[channel_axis]
     if late_weights:
+        values = np.zeros((channels, 0), weights.dtype)
+    else:
+        values = without_negative_zeros(np.moveaxis(weights.data, channel_axis, 0))
+    epilogue = Epilogue.unscaled(node.outputs[0].dtype, start, node.attributes.get("clamp", NO_CLAMP))
+    return WeightedLayer(FLOATS, channels, values, Encoding(x.dtype), np.zeros((), np.float32), epilogue)
+
+
+def _integer_layer(target: Target, node: Node, start: Array, channel_axis: int, late_weights: bool) -> WeightedLayer:
+    x, weights, *_ = node.operands
+    out = node.outputs[0]
+    assert weights.quantization is not None and node.rule is not None
+    channels = weights.shape[channel_axis]
+    if late_weights:
+        # Both operands are centered as they are copied, and only their types bound the sums.
         decline_unless(len(set(weights.quantization.zero_points)) == 1, "its weights have several zero points")
         decline_unless(x.dtype.itemsize == 1 or not x.zero_point, "its input passes 16 bits")
-        mass = np.full(channels, reach(weights) * weights.shape[-1 if channel_axis != -1 else -2])
+        values = np.zeros((channels, 0), weights.dtype)
+        depth = weights.shape[-2 if channel_axis == -1 else -1]
+        l1_norms = np.full(channels, reach(weights) * depth)
     else:
-        if weights.dtype == np.uint8 or not weights.is_symmetric:
-            taps = np.moveaxis(centered(weights, np.int16), channel_axis, 0)
-        mass = _row_sums(np.abs(taps).view(f"u{taps.itemsize}"))  # abs(-128) is -128, which is right again as uint8
-    sums = Sums(start.astype(np.int64), mass * reach(x), out.size // channels)
+        values = np.moveaxis(_centered_weights(weights), channel_axis, 0)
+        magnitudes = np.abs(values).view(f"u{values.itemsize}")  # abs(-128) is -128, which is right again as uint8
+        l1_norms = _row_sums(magnitudes)
+
+    sums = SumBounds(start.astype(np.int64), spread=l1_norms * reach(x), pixels=out.size // channels)
     rescale = output_rescale(x, weights, out, node.rule)
-    finish = Epilogue.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
-    return Layer(dot, channels, taps, encoding, np.array(x.zero_point, x.dtype), finish)
+    epilogue = Epilogue.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
+    dot, encoding = _choose_dot(target, x, weights, late_weights)
+    return WeightedLayer(dot, channels, values, encoding, np.array(x.zero_point, x.dtype), epilogue)
 
 
-def _in_words(x: Tensor) -> Encoding:
-    return Encoding(np.dtype(np.int16), -x.zero_point if x.dtype.itemsize == 1 else 0)
+def _centered_weights(weights: Tensor) -> Array:
+    if weights.dtype == np.uint8 or not weights.is_symmetric:
+        return centered(weights, np.int16)
+    return weights.data
+
+
+def _choose_dot(target: Target, x: Tensor, weights: Tensor, late_weights: bool) -> tuple[Dot, Encoding]:
+    """The dot product, and the encoding that it needs of the input."""
+    if x.dtype.itemsize == weights.dtype.itemsize == 1 and not late_weights:
+        return target.byte_dot, Encoding.for_dot(x, target)
+    # Bytes that are widened to words have room to be centered.
+    offset = -x.zero_point if x.dtype.itemsize == 1 else 0
+    return target.word_dot, Encoding(np.dtype(np.int16), offset)
+
+
+def _row_sums(weights: Array) -> Array:
+    rows = weights.reshape(len(weights), -1)
+    # int32 is quicker, and holds the sum of fewer than 2^15 numbers of 16 bits.
+    accumulator = np.int32 if rows.shape[1] < 2**15 else np.int64
+    sums: Array = rows.sum(axis=1, dtype=accumulator).astype(np.int64)
+    return sums

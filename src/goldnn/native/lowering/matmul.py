@@ -1,4 +1,8 @@
-"""Dense layers and matrix products, whose second operand may arrive at run time."""
+"""Lowering dense layers and batched matrix products, whose second operand may arrive at run time.
+
+Each row of the first operand is a pixel to the gemm kernel, and the second operand is the weights. If they are one
+constant matrix, the layer is a 1x1 convolution. Otherwise they are packed on every run, each matrix as one section.
+"""
 
 import math
 
@@ -7,60 +11,78 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.contraction import input_layout, result_of
+from goldnn.native.lowering.contraction import add_pointwise
 from goldnn.native.lowering.copies import copy_elements, in_layout
-from goldnn.native.lowering.gemm import PixelRows, Product
-from goldnn.native.lowering.layer import Layer, analyze
+from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
+from goldnn.native.lowering.layer import WeightedLayer, analyze
+from goldnn.native.lowering.operands import allocate_result, input_layout
 from goldnn.native.lowering.runs import MAX_POSITIONS
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.passes.matching import decline_unless
 
 
-def _rows_of(plan: KernelPlan, x: Tensor, depth: int, layer: Layer) -> Placed:
-    return in_layout(plan, x, input_layout(plan, x, (x.size // depth, depth), layer))
-
-
-def _by_constant(plan: KernelPlan, node: Node, layer: Layer) -> None:
-    weights = layer.weights.reshape(layer.channels, 1, 1, -1)
-    src, dst = _rows_of(plan, node.operands[0], weights.shape[3], layer), result_of(plan, node.outputs[0], layer)
-    Product(plan, layer, src, dst, PixelRows.single(src.layout.pixels)).add(weights, np.zeros((1, 1), np.int64))
-
-
-def _by_variable(
-    plan: KernelPlan, node: Node, layer: Layer, src: Placed, transposed: bool, firsts: Array, rows: int
-) -> None:
-    """Each matrix of results takes `rows` rows of `src` from its entry in `firsts`, and a matrix of the weights."""
-    weights = node.operands[1]
-    decline_unless(firsts.size * math.prod(weights.shape[-2:]) <= MAX_POSITIONS, "it has too many weights to list")
-    source, positions = plan.origin(weights)
-    positions = positions if transposed else positions.mT
-    matrices = np.broadcast_to(positions, firsts.shape + positions.shape[-2:]).reshape(-1, *positions.shape[-2:])
-    zero_point = int(weights.quantization.zero_points[0]) if weights.quantization and weights.is_quantized else 0
-    encoding, dst = Encoding(layer.dot.weights, -zero_point), result_of(plan, node.outputs[0], layer)
-    each = PixelRows.one_for_each_matrix(firsts.reshape(-1), np.arange(firsts.size) * rows, rows)
-    Product(plan, layer, src, dst, each).add_late(source, matrices, encoding)
-
-
 def dense(plan: KernelPlan, node: Node) -> None:
     x, weights, *_ = node.operands
-    layer = analyze(plan.target, node, late_weights=weights.value is None)
-    if weights.value is not None:
-        return _by_constant(plan, node, layer)
-    src = _rows_of(plan, x, weights.shape[1], layer)
-    return _by_variable(plan, node, layer, src, True, np.zeros((), np.int64), src.layout.pixels)
+    is_late = weights.value is None
+    layer = analyze(plan.target, node, late_weights=is_late)
+    src = _as_rows(plan, x, weights.shape[1], layer)
+    if is_late:
+        first_row = np.zeros((), np.int64)
+        _add_late_product(plan, node, layer, src, first_row, src.layout.pixels, outputs_first=True)
+    else:
+        add_pointwise(plan, layer, src, node.outputs[0])
 
 
 def matmul(plan: KernelPlan, node: Node) -> None:
-    (a, b), out, transposed = node.operands, node.outputs[0], node.attributes["transpose_b"]
-    is_dense = b.value is not None and math.prod(b.shape[:-2]) == 1 and not node.attributes["transpose_a"]
-    layer = analyze(plan.target, node, -2 if transposed else -1, late_weights=not is_dense)
-    if is_dense:
-        return _by_constant(plan, node, layer)
-    rows, depth = out.shape[-2], b.shape[-1 if transposed else -2]
-    if node.attributes["transpose_a"]:
-        (source, positions), src = plan.origin(a), plan.allocate(Layout.plain((a.size // depth, depth), layer.input))
-        copy_elements(plan, src, source, np.arange(a.size), positions.mT.reshape(-1))
+    a, b = node.operands
+    out = node.outputs[0]
+    transpose_a = node.attributes["transpose_a"]
+    transpose_b = node.attributes["transpose_b"]
+    channel_axis = -2 if transpose_b else -1
+    depth = b.shape[-1 if transpose_b else -2]
+    is_one_constant_matrix = b.value is not None and math.prod(b.shape[:-2]) == 1
+    is_late = transpose_a or not is_one_constant_matrix
+    layer = analyze(plan.target, node, channel_axis, late_weights=is_late)
+    src = _columns_as_rows(plan, a, depth, layer) if transpose_a else _as_rows(plan, a, depth, layer)
+    if is_late:
+        rows = out.shape[-2]
+        first_rows = np.arange(0, a.size // depth, rows).reshape(a.shape[:-2])
+        first_rows = np.broadcast_to(first_rows, out.shape[:-2])
+        _add_late_product(plan, node, layer, src, first_rows, rows, outputs_first=transpose_b)
     else:
-        src = _rows_of(plan, a, depth, layer)
-    firsts = np.broadcast_to(np.arange(0, a.size // depth, rows).reshape(a.shape[:-2]), out.shape[:-2])
-    return _by_variable(plan, node, layer, src, transposed, firsts, rows)
+        add_pointwise(plan, layer, src, out)
+
+
+def _as_rows(plan: KernelPlan, x: Tensor, depth: int, layer: WeightedLayer) -> Placed:
+    shape = (x.size // depth, depth)
+    return in_layout(plan, x, input_layout(plan, x, shape, layer))
+
+
+def _columns_as_rows(plan: KernelPlan, x: Tensor, depth: int, layer: WeightedLayer) -> Placed:
+    source, positions = plan.origin(x)
+    transposed = plan.allocate(Layout.plain((x.size // depth, depth), layer.input))
+    copy_elements(plan, transposed, source, np.arange(x.size), positions.mT.reshape(-1))
+    return transposed
+
+
+def _add_late_product(
+    plan: KernelPlan, node: Node, layer: WeightedLayer, src: Placed, first_rows: Array, rows: int, outputs_first: bool
+) -> None:
+    """Each matrix of results takes `rows` rows of `src` from its entry in `first_rows`, and a matrix of the weights.
+
+    Those are [outputs, depth] if `outputs_first`, or else [depth, outputs].
+    """
+    weights = node.operands[1]
+    batch = first_rows.size
+    decline_unless(batch * math.prod(weights.shape[-2:]) <= MAX_POSITIONS, "it has too many weights to list")
+    source, positions = plan.origin(weights)
+    if not outputs_first:
+        positions = positions.mT
+    matrix_shape = positions.shape[-2:]
+    matrices = np.broadcast_to(positions, first_rows.shape + matrix_shape).reshape(batch, *matrix_shape)
+
+    zero_point = int(weights.quantization.zero_points[0]) if weights.quantization and weights.is_quantized else 0
+    centered = Encoding(layer.dot.weights, -zero_point)
+    dst = allocate_result(plan, node.outputs[0], layer)
+    pixel_rows = PixelRows.one_for_each_matrix(first_rows.reshape(-1), np.arange(batch) * rows, rows)
+    MatrixProduct(plan, layer, src, dst, pixel_rows).add_late(source, matrices, centered)

@@ -1,6 +1,14 @@
-"""Weights in the order in which the matrix-product kernel reads them.
+"""Weight packing: putting weights in the order in which the gemm kernel reads them.
 
-They come in *sections*: the rows of a window, or the matrices of a batch. Each row of results uses a range of them.
+The kernel reads weights strictly forwards, one *row* for each step. A step multiplies a *cluster* of input elements
+that are neighbours in memory, and its row has their weights for every output of a *panel*, the channels of one tile.
+For a panel of three outputs a, b, c, eight input elements and clusters of four:
+
+    step 0, at offset 0    a0 a1 a2 a3 | b0 b1 b2 b3 | c0 c1 c2 c3
+    step 1, at offset 4    a4 a5 a6 a7 | b4 b5 b6 b7 | c4 c5 c6 c7
+
+A panel's steps come in *sections*: the rows of a window, or the matrices of a batch. Each row of results uses a range
+of sections. So the whole order is [panel][section][step][output][element of the cluster].
 """
 
 from collections.abc import Iterator
@@ -9,101 +17,206 @@ from typing import NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.native.kernels.gemm import ABSENT, Gemm, is_absent
+from goldnn.native.kernels.gemm import ABSENT, GemmSpec, is_absent
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_elements, fill
-from goldnn.native.lowering.layer import Layer
+from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.transposing import copy_array
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 
+_NO_ELEMENT = -1
+"""An empty place in a cluster. As an index it picks the last element, so a filler is appended there."""
 
-class Packed(NamedTuple):
+
+class PackedWeights(NamedTuple):
     rows: Buffer
-    """One row for each step: tile by tile across the outputs, and within a tile, section by section."""
+    """One row for each step."""
     offsets: Array
     """Each step's offset from the input pixel, in elements."""
     counts: Array
-    """The number of steps, as [tile][section]."""
-    masks: bool = False
+    """The number of steps, as [panel][section]."""
+    has_absent: bool = False
     """Whether any weight is ABSENT."""
 
+    @property
+    def sections(self) -> int:
+        return int(self.counts.shape[1])
 
-def clusters(offsets: Array, depth: int) -> tuple[Array, Array]:
-    """Share elements among steps of `depth` neighbours: each step's offset, and its elements (-1 for none)."""
+
+class Clusters(NamedTuple):
+    starts: Array
+    """The offset of each one's first element."""
+    members: Array
+    """[cluster][place]: the index of the element there."""
+
+    @property
+    def are_full(self) -> Array:
+        full: Array = (self.members != _NO_ELEMENT).all(axis=1)
+        return full
+
+
+def find_clusters(offsets: Array, depth: int) -> Clusters:
+    """Shares the elements at these offsets among clusters of up to `depth` neighbours.
+
+    With a depth of 4, the offsets 0 1 2 3 4 5 16 17 make (0 1 2 3), (4 5 - -) and (16 17 - -).
+    """
     order = np.argsort(offsets, kind="stable")
-    ordered, count = offsets[order], np.arange(len(order))
-    run_starts = np.maximum.accumulate(count * (np.diff(ordered, prepend=ordered[0]) != 1))
-    place = (count - run_starts) % depth
-    members = np.full((np.count_nonzero(place == 0), depth), -1)
-    members[np.cumsum(place == 0) - 1, place] = order
-    return ordered[place == 0], members
+    ordered = offsets[order]
+    rank = np.arange(len(order))
+    follows_gap = np.diff(ordered, prepend=ordered[0]) != 1
+    run_start = np.maximum.accumulate(rank * follows_gap)
+    place = (rank - run_start) % depth
+    is_first = place == 0
+    cluster = np.cumsum(is_first) - 1
+    members = np.full((np.count_nonzero(is_first), depth), _NO_ELEMENT)
+    members[cluster, place] = order
+    return Clusters(ordered[is_first], members)
 
 
-def _pack(layer: Layer, gemm: Gemm, weights: Array, offsets: Array, shifts: Array, firsts: Array) -> list[Array]:
-    """The fields of `Packed`, for weights [outputs, sections, elements]."""
-    depth, width = layer.dot.depth * gemm.split, gemm.channels
-    starts, members = clusters(offsets, depth)
-    if not np.array_equal(members.reshape(-1), np.arange(len(offsets))):
-        weights = np.pad(weights, [(0, 0), (0, 0), (0, 1)]).take(members.reshape(-1), axis=2)
-    if (missing := firsts[-1] + width - len(weights)) > 0:
-        weights = np.pad(weights, [(0, missing), (0, 0), (0, 0)])
-    # A step's cluster of weights moves as one word.
-    word, outputs = np.dtype(f"u{depth * layer.dot.weights.itemsize}"), firsts[:, None] + np.arange(width)
-    terms = [np.ascontiguousarray(term).view(word)[outputs].transpose(0, 2, 3, 1) for term in layer.terms(weights)]
-    rows = np.concatenate(terms, axis=2)
-    used = rows.max(axis=3) > 0 if layer.dot != FLOATS else np.ones(rows.shape[:3], bool)  # 0 * inf is not 0
-    used[..., 0] |= ~used.any(axis=2)  # the kernel takes at least one step
-    steps = np.broadcast_to(np.add.outer(shifts, np.tile(starts, len(terms))), used.shape)
-    return [rows.reshape(-1, width) if used.all() else rows[used], steps[used], used.sum(axis=2)]
+class _WeightMatrix(NamedTuple):
+    """The weights of some panels that all read the same input elements."""
 
-
-def _bands(weights: Array, offsets: Array, firsts: Array, width: int) -> Iterator[tuple[Array, Array, Array]]:
-    """Grouped weights as one matrix for each tile, over just the input channels that it reads."""
-    outputs, sections, taps, each = weights.shape
-    if each == offsets.shape[1]:
-        yield weights.reshape(outputs, sections, -1), offsets.reshape(-1), firsts
-        return
-    for first in firsts.tolist():
-        own = weights[first : first + width]
-        group = (first + np.arange(len(own))) // (outputs * each // offsets.shape[1])
-        spread = np.full((len(own), sections, taps, group[-1] - group[0] + 1, each), ABSENT, own.dtype)
-        spread[np.arange(len(own)), :, :, group - group[0]] = own
-        read = offsets[:, group[0] * each : (group[-1] + 1) * each]
-        yield spread.reshape(len(own), sections, -1), read.reshape(-1), np.zeros(1, np.int64)
+    weights: Array
+    """[outputs, sections, elements]"""
+    offsets: Array
+    """Of each element."""
+    panel_starts: Array
 
 
 def pack(
-    plan: KernelPlan, layer: Layer, gemm: Gemm, weights: Array, offsets: Array, shifts: Array, firsts: Array
-) -> Packed:
-    """Weights are [outputs, sections, taps, inputs per group], for tiles whose outputs begin at `firsts`.
+    plan: KernelPlan,
+    layer: WeightedLayer,
+    spec: GemmSpec,
+    weights: Array,
+    offsets: Array,
+    section_offsets: Array,
+    panel_starts: Array,
+) -> PackedWeights:
+    """Weights are [outputs, sections, taps, inputs per group], for panels whose first outputs are `panel_starts`.
 
-    An input element lies at offsets[tap, channel] + shifts[section].
+    An input element lies at offsets[tap, channel] + section_offsets[section].
     """
-    bands = _bands(weights, offsets, firsts, gemm.channels)
-    fields = zip(*(_pack(layer, gemm, own, read, shifts, tiles) for own, read, tiles in bands), strict=True)
-    rows, steps, counts = map(np.concatenate, fields)
-    return Packed(
-        plan.constant(rows), steps, counts, layer.dot == FLOATS and bool(is_absent(np.ascontiguousarray(rows)).any())
-    )
+    matrices = _matrices(weights, offsets, panel_starts, spec.channels)
+    parts = [_pack_matrix(layer, spec, matrix, section_offsets) for matrix in matrices]
+    rows, step_offsets, counts = map(np.concatenate, zip(*parts, strict=True))
+    has_absent = layer.dot == FLOATS and bool(is_absent(np.ascontiguousarray(rows)).any())
+    return PackedWeights(plan.constant(rows), step_offsets, counts, has_absent)
+
+
+def _matrices(weights: Array, offsets: Array, panel_starts: Array, panel_width: int) -> Iterator[_WeightMatrix]:
+    """One matrix for an ordinary layer. With groups, one for each panel, over just the input channels that it reads."""
+    outputs, sections, taps, group_inputs = weights.shape
+    inputs = offsets.shape[1]
+    if group_inputs == inputs:
+        yield _WeightMatrix(weights.reshape(outputs, sections, -1), offsets.reshape(-1), panel_starts)
+        return
+    group_outputs = outputs * group_inputs // inputs
+    for start in panel_starts.tolist():
+        panel = weights[start : start + panel_width]
+        output = np.arange(len(panel))
+        group = (start + output) // group_outputs
+        first_group = group[0]
+        stop_group = group[-1] + 1
+        block_diagonal = np.full(
+            (len(panel), sections, taps, stop_group - first_group, group_inputs), ABSENT, panel.dtype
+        )
+        block_diagonal[output, :, :, group - first_group] = panel
+        read = offsets[:, first_group * group_inputs : stop_group * group_inputs]
+        yield _WeightMatrix(block_diagonal.reshape(len(panel), sections, -1), read.reshape(-1), np.zeros(1, np.int64))
+
+
+def _pack_matrix(
+    layer: WeightedLayer, spec: GemmSpec, matrix: _WeightMatrix, section_offsets: Array
+) -> tuple[Array, Array, Array]:
+    """The rows, offsets and counts of `PackedWeights`."""
+    clusters = find_clusters(matrix.offsets, spec.step_depth)
+    weights = _in_cluster_order(matrix.weights, clusters)
+    missing_outputs = matrix.panel_starts[-1] + spec.channels - len(weights)
+    if missing_outputs > 0:
+        weights = np.pad(weights, [(0, missing_outputs), (0, 0), (0, 0)])
+
+    # Each term of the weights takes its own steps, over the same inputs.
+    terms = [_as_rows(term, spec, matrix.panel_starts) for term in layer.terms(weights)]
+    rows = np.concatenate(terms, axis=2)
+    offsets = np.add.outer(section_offsets, np.tile(clusters.starts, len(terms)))
+
+    is_needed = _needed_steps(layer, rows)
+    needed_rows = rows.reshape(-1, spec.channels) if is_needed.all() else rows[is_needed]
+    needed_offsets = np.broadcast_to(offsets, is_needed.shape)[is_needed]
+    return needed_rows, needed_offsets, is_needed.sum(axis=2)
+
+
+def _in_cluster_order(weights: Array, clusters: Clusters) -> Array:
+    """The same [outputs, sections, elements], cluster by cluster, with zeros in the empty places."""
+    order = clusters.members.reshape(-1)
+    if np.array_equal(order, np.arange(weights.shape[2])):
+        return weights
+    return _with_filler(weights, 0).take(order, axis=2)
+
+
+def _with_filler(array: Array, filler: int) -> Array:
+    return np.pad(array, [(0, 0), (0, 0), (0, 1)], constant_values=filler)
+
+
+def _as_rows(weights: Array, spec: GemmSpec, panel_starts: Array) -> Array:
+    """[panel][section][step][output], where each entry is a whole cluster of weights as one unsigned number."""
+    cluster = np.dtype(f"u{spec.step_depth * spec.dot.weights.itemsize}")
+    outputs = panel_starts[:, None] + np.arange(spec.channels)
+    panels: Array = np.ascontiguousarray(weights).view(cluster)[outputs]
+    return panels.transpose(0, 2, 3, 1)
+
+
+def _needed_steps(layer: WeightedLayer, rows: Array) -> Array:
+    """[panel][section][step]: false for the rows of zeros that can be left out."""
+    if layer.dot == FLOATS:  # 0 * inf is not 0
+        return np.ones(rows.shape[:3], bool)
+    is_needed: Array = rows.max(axis=3) > 0
+    is_needed[..., 0] |= ~is_needed.any(axis=2)  # the kernel takes at least one step
+    return is_needed
 
 
 def pack_on_every_run(
-    plan: KernelPlan, gemm: Gemm, source: Placed, positions: Array, encoding: Encoding, offsets: Array, firsts: Array
-) -> Packed:
-    """For weights that arrive at run time. `positions`, [sections, outputs, elements], are theirs in `source`."""
-    starts, members = clusters(offsets, gemm.dot.depth * gemm.split)
-    padded = np.pad(positions, [(0, 0), (0, 0), (0, 1)], constant_values=-1)
-    outputs = np.minimum(firsts[:, None] + np.arange(gemm.channels), positions.shape[1] - 1)
-    sections = np.arange(len(positions))
-    origins = padded[sections[:, None, None, None], outputs[:, None, None, :, None], members[:, None]]
+    plan: KernelPlan,
+    spec: GemmSpec,
+    source: Placed,
+    positions: Array,
+    encoding: Encoding,
+    offsets: Array,
+    panel_starts: Array,
+) -> PackedWeights:
+    """Adds the copies that pack weights which arrive at run time.
+
+    `positions`, [sections, outputs, elements], are theirs in `source`. `offsets` are those of the input's elements.
+    """
+    clusters = find_clusters(offsets, spec.step_depth)
+    origins = _packed_origins(positions, clusters, panel_starts, spec.channels)
+    places = np.arange(origins.size).reshape(origins.shape)
     rows = plan.allocate(Layout.plain((origins.size,), encoding))
-    # Outputs past the last repeat it, and are never stored. Elements past the last must be zeros.
-    to, whole = np.arange(origins.size).reshape(origins.shape), members.min(axis=1) >= 0
-    fill(plan, rows, to[origins < 0], np.array(-encoding.offset))
-    if whole.any():
-        copy_array(plan, rows, source, to[:, :, whole], origins[:, :, whole])
-    if (rest := (origins >= 0) & ~whole[:, None, None]).any():
-        copy_elements(plan, rows, source, to[rest], origins[rest])
-    counts = np.full((len(firsts), len(sections)), len(starts))
-    return Packed(rows.buffer, np.tile(starts, counts.size), counts)
+
+    is_empty = origins == _NO_ELEMENT
+    zero_point = np.array(-encoding.offset)
+    fill(plan, rows, places[is_empty], zero_point)
+
+    # Full clusters make a regular array, which is quicker to copy than single elements.
+    are_full = clusters.are_full
+    if are_full.any():
+        copy_array(plan, rows, source, places[:, :, are_full], origins[:, :, are_full])
+    is_left = ~is_empty & ~are_full[:, None, None]
+    if is_left.any():
+        copy_elements(plan, rows, source, places[is_left], origins[is_left])
+
+    counts = np.full((len(panel_starts), len(positions)), len(clusters.starts))
+    return PackedWeights(rows.buffer, np.tile(clusters.starts, counts.size), counts)
+
+
+def _packed_origins(positions: Array, clusters: Clusters, panel_starts: Array, panel_width: int) -> Array:
+    """The position that each packed weight comes from, as [panel][section][step][output][element of the cluster]."""
+    sections, outputs, _ = positions.shape
+    # Outputs past the last repeat it, and are never stored.
+    panel_outputs = np.minimum(panel_starts[:, None] + np.arange(panel_width), outputs - 1)
+    section = np.arange(sections)[:, None, None, None]
+    output = panel_outputs[:, None, None, :, None]
+    element = clusters.members[:, None]
+    origins: Array = _with_filler(positions, _NO_ELEMENT)[section, output, element]
+    return origins

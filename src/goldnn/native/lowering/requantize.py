@@ -1,4 +1,16 @@
-"""The cheapest way to rescale a layer's sums that gives its rule's result for every sum that can occur."""
+"""Requantization: choosing the cheapest way to rescale a layer's sums that is exact for every sum that can occur.
+
+A rule that rounds in integers is a fixed-point multiplier: (x * mantissa + nudge) >> shift. That takes 64-bit products,
+which vectors do slowly. But the weights bound the sums, and within those bounds a cheaper formula often gives the very
+same results. The methods are tried from the quickest down:
+
+    fma, fma16   one float multiply-add on the sum's own bits            single_fma.py
+    floats       two float multiply-adds that round down                 `_two_fma_parameters`
+    high         the top half of a 64-bit product, and a 32-bit shift    `_high_half_parameters`
+    rule         the definition's own formula, which always applies
+
+A rule that multiplies in floats needs no proof: `even` and `away` are its own steps. kernels/epilogue.py emits each.
+"""
 
 from typing import NamedTuple
 
@@ -9,162 +21,231 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.graph import Tensor
 from goldnn.native.kernels.epilogue import Method
-from goldnn.native.lowering.single_fma import find_constants
+from goldnn.native.lowering.single_fma import ResultRange, find_constants
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
+from goldnn.sizes import ceil_div
 
 Parameters = dict[str, Array]
+"""A method's numbers by name, each with a value for every channel."""
+Choice = tuple[Method, Parameters]
 
-CHANNELS_PER_PIXEL = 20
-"""With more, the search for each channel's constants would not be repaid."""
+MAX_CHANNELS_PER_PIXEL = 20
+"""With more, the search for each channel's single-FMA constants would not be repaid."""
+
+_INT32_LIMIT = 2**31
+_INT16_LIMIT = 2**15
+_INT64_SAFE_LIMIT = 2**62.9
+"""Just short of 2^63, for bounds that are themselves computed in floats."""
+_QUICK_RESULT_LIMIT = 2**30
+"""The quick methods keep unclamped results in int32, with room to spare."""
+_FMA_RESULT_LIMIT = 2**22
+"""Within this distance of 1.5 * 2^23, floats are the whole numbers."""
+_FMA_OFFSET_ROOM = 2**9
+"""Covers the zero point and the encoding's offset, which a single FMA adds too."""
+_FLOAT32_SCALE = 2**23
+"""float32 has 23 bits of fraction."""
+_FLOAT64_DIGITS = 53
 
 
-class Sums(NamedTuple):
+class SumBounds(NamedTuple):
     """Each channel's sums lie within `spread` of `start`."""
 
     start: Array
     spread: Array
     pixels: int
+    """How many sums each channel has in one run."""
 
     @property
     def peak(self) -> Array:
+        """Each channel's greatest magnitude."""
         largest: Array = np.abs(self.start.astype(float)) + self.spread
         return largest
 
 
-class _Range(NamedTuple):
-    """Results are clipped to low..high steps, and then `offset` makes them stored values."""
-
-    low: int
-    high: int
-    offset: int
-
-
 def choose_method(
-    target: Target, rescale: Rescale, sums: Sums, out: Tensor, bounds: tuple[int, int], offset: int
-) -> tuple[Method, Parameters]:
+    target: Target, rescale: Rescale, sums: SumBounds, out: Tensor, bounds: tuple[int, int], offset: int
+) -> Choice:
     """`bounds` are the result's least and greatest value, and `offset` is that of its encoding."""
-    columns = [np.broadcast_to(parameter, sums.start.shape) for parameter in rescale.constants]
-    results = _Range(bounds[0] - out.zero_point, bounds[1] - out.zero_point, out.zero_point + offset)
-    as_it_is: tuple[Method, Parameters] = ("rule", {"start": sums.start, **_numbered(columns)})
-    line = Rescale(rescale.rule, tuple(columns)).fixed_point
-    if line is not None:
+    constants = [np.broadcast_to(constant, sums.start.shape) for constant in rescale.constants]
+    results = ResultRange(bounds[0] - out.zero_point, bounds[1] - out.zero_point, out.zero_point + offset)
+    multiplier = Rescale(rescale.rule, tuple(constants)).fixed_point
+    if multiplier is not None:
         if results.low >= 0:  # negative sums are clamped, whichever way their ties go
-            line = line.ignoring_sign()
-        line, sums = _without_large_biases(line, sums)
-        columns = [*line]
-    decline_unless(sums.peak.max() < 2**31, "its sums may pass 32 bits")
+            multiplier = multiplier.ignoring_sign()
+        multiplier, sums = _without_large_biases(multiplier, sums)
+        constants = [*multiplier]
+    decline_unless(sums.peak.max() < _INT32_LIMIT, "its sums may pass 32 bits")
 
-    if line is None and not rescale.rule.in_float:
-        return as_it_is
-    factor, whole = (columns[0], 0) if line is None else (line.real, line.nudge >> line.shift)
-    if (
-        out.dtype == np.int32
-        and not out.zero_point
-        and factor.dtype == float
-        and (factor == 1).all()
-        and not np.any(whole)
-    ):
-        return "none", {"start": sums.start}
-    # The quick methods work in int32, and saturate to int16 before they add the zero point.
-    is_narrow = out.dtype.itemsize == 1 or (out.dtype.itemsize == 2 and not out.zero_point)
     quick = None
-    if is_narrow and (sums.peak * factor + np.abs(whole)).max() < 2**30:
-        quick = _for_floats(rescale.rule, factor, out) if line is None else _for_line(target, line, sums, results)
-    method, parameters = quick or ("rule", _numbered(columns))
+    if multiplier is not None:
+        quick = _for_fixed_point(target, multiplier, sums, out, results)
+    elif rescale.rule.in_float:
+        quick = _for_float_rule(rescale.rule, constants[0], sums, out)
+    method, parameters = quick or _by_rule(constants)
     return method, {"start": sums.start, **parameters}
 
 
-def _numbered(constants: list[Array]) -> Parameters:
-    return {f"constant{n}": constant for n, constant in enumerate(constants)}
+def _by_rule(constants: list[Array]) -> Choice:
+    return "rule", {f"constant{index}": constant for index, constant in enumerate(constants)}
 
 
-def _for_floats(rule: Rule, factor: Array, out: Tensor) -> tuple[Method, Parameters] | None:
+def _without_large_biases(multiplier: FixedPointMultiplier, sums: SumBounds) -> tuple[FixedPointMultiplier, SumBounds]:
+    """A bias that int32 cannot hold moves into the nudge, where it also decides the sign. Dead channels have such."""
+    keeps_its_sign = sums.peak > 2 * sums.spread
+    bias = np.where((sums.peak >= _INT32_LIMIT) & keeps_its_sign, sums.start, 0)
+    if not bias.any():
+        return multiplier, sums
+    greatest_product = (sums.peak * multiplier.mantissa + multiplier.nudge).max()
+    decline_unless(greatest_product < _INT64_SAFE_LIMIT, "its products may pass 64 bits")
+    nudge = np.where(bias < 0, multiplier.negative_nudge, multiplier.nudge) + bias * multiplier.mantissa
+    negative_nudge = np.where(bias == 0, multiplier.negative_nudge, nudge)
+    return multiplier._replace(nudge=nudge, negative_nudge=negative_nudge), sums._replace(start=sums.start - bias)
+
+
+def _results_are_sums(factor: Array, addend: Array | int, out: Tensor) -> bool:
+    """Whether x * factor + addend, stored in `out`, is just x."""
+    is_identity = factor.dtype == float and bool((factor == 1).all()) and not np.any(addend)
+    return is_identity and out.dtype == np.int32 and not out.zero_point
+
+
+def _suits_quick_methods(factor: Array, addend: Array | int, sums: SumBounds, out: Tensor) -> bool:
+    """They work in int32, and saturate to int16 before they add the zero point."""
+    is_narrow = out.dtype.itemsize == 1 or (out.dtype.itemsize == 2 and not out.zero_point)
+    return is_narrow and bool((sums.peak * factor + np.abs(addend)).max() < _QUICK_RESULT_LIMIT)
+
+
+def _for_float_rule(rule: Rule, factor: Array, sums: SumBounds, out: Tensor) -> Choice | None:
+    if _results_are_sums(factor, 0, out):
+        return "none", {}
+    if not _suits_quick_methods(factor, 0, sums, out):
+        return None
     rounding = rule.float_rounding
     if rounding.mode is Mode.EVEN and rounding.precision is np.float32:
         if rounding.zero_point_first and out.zero_point:
             return "even", {"factor": factor, "offset": np.array(out.zero_point, np.float32)}
         return "even", {"factor": factor}
-    return ("away", {"factor": factor}) if rounding.mode is Mode.AWAY and not rounding.zero_point_first else None
+    if rounding.mode is Mode.AWAY and not rounding.zero_point_first:
+        return "away", {"factor": factor}
+    return None
 
 
-def _for_line(
-    target: Target, line: FixedPointMultiplier, sums: Sums, results: _Range
-) -> tuple[Method, Parameters] | None:
-    """The methods from the quickest down."""
-    # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
-    extent = np.ldexp(2.0 * sums.spread * line.mantissa, -line.shift).max() + max(-results.low, results.high) + 2**9
-    may_search = target.fuses and extent < 2**22 and CHANNELS_PER_PIXEL * sums.pixels >= len(sums.start)
-    if may_search and (parameters := find_constants(line, sums.start, sums.spread, *results)):
-        return "fma16" if extent < 2**15 else "fma", parameters
-    if target.rounds_down and (parameters := _in_floats(line, sums, results.low, results.high)):
+def _for_fixed_point(
+    target: Target, multiplier: FixedPointMultiplier, sums: SumBounds, out: Tensor, results: ResultRange
+) -> Choice | None:
+    whole_nudge = multiplier.nudge >> multiplier.shift
+    if _results_are_sums(multiplier.real, whole_nudge, out):
+        return "none", {}
+    if not _suits_quick_methods(multiplier.real, whole_nudge, sums, out):
+        return None
+    if target.fuses and (choice := _single_fma(multiplier, sums, results)):
+        return choice
+    if target.rounds_down and (parameters := _two_fma_parameters(multiplier, sums, results)):
         return "floats", parameters
-    return ("high", parameters) if (parameters := _in_high_half(line, sums)) else None
+    if parameters := _high_half_parameters(multiplier, sums):
+        return "high", parameters
+    return None
 
 
-def _without_large_biases(line: FixedPointMultiplier, sums: Sums) -> tuple[FixedPointMultiplier, Sums]:
-    """A bias that int32 cannot hold moves into the nudge, where it also decides the sign. Dead channels have such."""
-    bias = np.where((sums.peak >= 2**31) & (sums.peak > 2 * sums.spread), sums.start, 0)
-    if not bias.any():
-        return line, sums
-    decline_unless((sums.peak * line.mantissa + line.nudge).max() < 2**62.9, "its products may pass 64 bits")
-    nudge = np.where(bias < 0, line.negative_nudge, line.nudge) + bias * line.mantissa
-    negative = np.where(bias == 0, line.negative_nudge, nudge)
-    return line._replace(nudge=nudge, negative_nudge=negative), sums._replace(start=sums.start - bias)
+def _single_fma(multiplier: FixedPointMultiplier, sums: SumBounds, results: ResultRange) -> Choice | None:
+    # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
+    overshoot = np.ldexp(2.0 * sums.spread * multiplier.mantissa, -multiplier.shift).max()
+    extent = overshoot + results.magnitude + _FMA_OFFSET_ROOM
+    is_repaid = len(sums.start) <= MAX_CHANNELS_PER_PIXEL * sums.pixels
+    if extent >= _FMA_RESULT_LIMIT or not is_repaid:
+        return None
+    parameters = find_constants(multiplier, sums.start, sums.spread, results)
+    if parameters is None:
+        return None
+    return ("fma16" if extent < _INT16_LIMIT else "fma"), parameters
 
 
-def _nudges(nudge: Array, negative: Array) -> Parameters:
-    return {"nudge": nudge} if (nudge == negative).all() else {"nudge": nudge, "negative": negative}
-
-
-def _in_floats(line: FixedPointMultiplier, sums: Sums, low: int, high: int) -> Parameters | None:
+def _two_fma_parameters(multiplier: FixedPointMultiplier, sums: SumBounds, results: ResultRange) -> Parameters | None:
     """floor(x*M + c) as floor(x*high + t) with t = x*low + c, where both multiply-adds round down.
 
-    Rounding down never carries a number across one that float32 holds. The outer sum is compared with whole numbers k,
-    which it holds. So t is compared with k - x*high, which it holds too: that is a multiple of 2^-23, since `high` is
-    chosen so, and matters only near t, where |t| < 2 for |x| < 2^23. Beyond that the result must be saturated.
+    M has 31 bits and float32 only 24, so M is cut in two: `high` is a multiple of 2^-23, and `low` is the rest.
+
+    Rounding down never carries a number across one that float32 holds, so it cannot change a comparison with such a
+    number. The floor compares the outer sum with whole numbers k, which float32 holds. That in turn compares t with
+    k - x*high, which it holds too: that is a multiple of 2^-23, and matters only near t, where |t| < 2 for |x| < 2^23.
+    Beyond that the result must be saturated.
     """
-    multiplier, nudge, negative = (np.ldexp(x, -line.shift) for x in (line.mantissa, line.nudge, line.negative_nudge))
-    upper = np.floor(multiplier * 2**23) / 2**23
-    numbers = np.array([upper, multiplier - upper, nudge, negative])
-    in_range = (sums.peak < 2**23) | (multiplier * 2**23 > max(-low, high) + 2)
-    holds = (
-        (numbers.astype(np.float32) == numbers).all(axis=0)
-        & in_range
-        & (line.shift < 53)
-        & (np.abs(numbers[2:]) < 1).all(axis=0)
-    )
-    dead, start, stepping = _dead_channels(line, sums, low, high)
-    if not (holds | dead).all() or sums._replace(start=start).peak.max() >= 2**31:
+    factor = multiplier.real
+    high = np.floor(factor * _FLOAT32_SCALE) / _FLOAT32_SCALE
+    nudges = np.ldexp([multiplier.nudge, multiplier.negative_nudge], -multiplier.shift)
+    numbers = np.array([high, factor - high, *nudges])
+
+    # The premises of the proof, for each channel.
+    exact_in_float64 = multiplier.shift < _FLOAT64_DIGITS
+    exact_in_float32 = (numbers.astype(np.float32) == numbers).all(axis=0)
+    nudges_are_fractions = (np.abs(nudges) < 1).all(axis=0)
+    sums_are_small = sums.peak < _FLOAT32_SCALE
+    large_sums_saturate = factor * _FLOAT32_SCALE > results.magnitude + 2
+    is_proven = exact_in_float64 & exact_in_float32 & nudges_are_fractions & (sums_are_small | large_sums_saturate)
+
+    dead = _dead_channels(multiplier, sums, results)
+    if not (is_proven | dead.is_dead).all() or sums._replace(start=dead.start).peak.max() >= _INT32_LIMIT:
         return None
-    numbers = np.where(dead, stepping, numbers)
-    upper, lower, nudge, negative = numbers.astype(np.float32)
-    return {"start": start, "high": upper, "low": lower, **_nudges(nudge, negative)}
+    high, low, nudge, negative_nudge = np.where(dead.is_dead, dead.numbers, numbers).astype(np.float32)
+    return {"start": dead.start, "high": high, "low": low, **_nudge_parameters(nudge, negative_nudge)}
 
 
-def _dead_channels(line: FixedPointMultiplier, sums: Sums, low: int, high: int) -> tuple[Array, Array, list[Array]]:
-    """Channels with tiny multipliers, whose results are constant or step up once.
+class _DeadChannels(NamedTuple):
+    """Channels with tiny multipliers, whose results are constant or step up once, to some `top`."""
 
-    Gives which they are, starts that move the step to a sum of zero, and the numbers of floor(x * 2^-32 + top).
-    """
-    bottom, top = (np.clip(line(sums.start + side * sums.spread), low, high) for side in (-1, 1))
+    is_dead: Array
+    start: Array
+    """Every channel's start, moved so that a dead one's step is at a sum of zero."""
+    numbers: list[Array]
+    """High, low and both nudges for floor(x * 2^-32 + top), which is top - 1 just where x is negative."""
+
+
+def _dead_channels(multiplier: FixedPointMultiplier, sums: SumBounds, results: ResultRange) -> _DeadChannels:
+    bottom = results.clip(multiplier(sums.start - sums.spread))
+    top = results.clip(multiplier(sums.start + sums.spread))
     steps_up = top - bottom == 1
-    for_negative, otherwise = (
-        -((nudge - (top << line.shift)) // np.maximum(line.mantissa, 1)) for nudge in (line.negative_nudge, line.nudge)
+
+    def first_sum_at_top(nudge: Array) -> Array:
+        least: Array = ceil_div((top << multiplier.shift) - nudge, np.maximum(multiplier.mantissa, 1))
+        return least
+
+    among_negative = first_sum_at_top(multiplier.negative_nudge)
+    among_others = np.maximum(first_sum_at_top(multiplier.nudge), 0)
+    threshold = np.where(among_negative < 0, among_negative, among_others)
+    return _DeadChannels(
+        is_dead=top - bottom <= 1,
+        start=sums.start - steps_up * threshold,
+        numbers=[np.zeros_like(top), 2.0**-32 * steps_up, top, top],
     )
-    threshold = np.where(for_negative < 0, for_negative, np.maximum(otherwise, 0))
-    return top - bottom <= 1, sums.start - steps_up * threshold, [0 * top, 2.0**-32 * steps_up, top, top]
 
 
-def _in_high_half(line: FixedPointMultiplier, sums: Sums) -> Parameters | None:
-    """The top half of a 64-bit product is a shift by 32. Where the line shifts by less, the sum is doubled first."""
-    boost = np.maximum(32 - line.shift, 0)
-    spare = np.minimum(boost, 31 - np.frexp(line.mantissa)[1])  # a short multiplier can take the doublings itself
-    if np.ldexp(sums.peak, boost - spare).max() >= 2**31 or spare.min() < 0:
+def _high_half_parameters(multiplier: FixedPointMultiplier, sums: SumBounds) -> Parameters | None:
+    """The top half of a 64-bit product is a shift by 32 for free, and the rest of the shift takes only 32-bit lanes.
+
+    A shift of less than 32 is first raised to 32, by doubling the whole numerator. For a shift of 30:
+
+        (x * mantissa + nudge) >> 30  =  (4 * x * mantissa + 4 * nudge) >> 32
+
+    The mantissa takes as many of the doublings as it has room for. The sum takes the others, as the factor `boost`.
+    """
+    doublings = np.maximum(32 - multiplier.shift, 0)
+    _, mantissa_bits = np.frexp(multiplier.mantissa)
+    of_mantissa = np.minimum(doublings, 31 - mantissa_bits)
+    of_sum = doublings - of_mantissa
+    if np.ldexp(sums.peak, of_sum).max() >= _INT32_LIMIT or of_mantissa.min() < 0:
         return None
-    return {
-        "multiplier": (line.mantissa << spare).astype(np.int32),
-        "shift": (line.shift + boost - 32).astype(np.int32),
-        **_nudges(line.nudge << boost, line.negative_nudge << boost),
-        **({"boost": (1 << (boost - spare)).astype(np.int32)} if (boost > spare).any() else {}),
+    parameters = {
+        "multiplier": (multiplier.mantissa << of_mantissa).astype(np.int32),
+        "shift": (multiplier.shift + doublings - 32).astype(np.int32),
+        **_nudge_parameters(multiplier.nudge << doublings, multiplier.negative_nudge << doublings),
     }
+    if of_sum.any():
+        parameters["boost"] = (1 << of_sum).astype(np.int32)
+    return parameters
+
+
+def _nudge_parameters(nudge: Array, negative_nudge: Array) -> Parameters:
+    """The kernel tests a sum's sign only if the nudges differ."""
+    if (nudge == negative_nudge).all():
+        return {"nudge": nudge}
+    return {"nudge": nudge, "negative": negative_nudge}

@@ -1,4 +1,9 @@
-"""Quicker forms of elementwise groups from bytes to bytes. Each gives None where it does not apply."""
+"""Fast paths for elementwise groups from bytes to bytes. Each gives None where it does not apply.
+
+table     any function of one tensor, as a lookup table that the definitions fill in
+affine    add or sub, as one formula that is checked against all the definition's results (affine.py)
+product   mul, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
+"""
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
@@ -15,7 +20,7 @@ from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.affine import affine_formula, fit_affine
 from goldnn.native.lowering.epilogue import Epilogue
-from goldnn.native.lowering.requantize import Sums
+from goldnn.native.lowering.requantize import SumBounds
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.rewrites import originals
@@ -25,6 +30,16 @@ from goldnn.ops.values import reach
 
 Sources = tuple[Source, ...]
 
+_BYTE_VALUES = 256
+_SPARE_ENTRIES = 3
+"""A gather reads 32 bits at each index."""
+
+# Rough cycles for one vector of results.
+_PERMUTE_LOOKUP_CYCLES = 2
+_GATHER_LOOKUP_CYCLES = 20
+_AFFINE_CYCLES = 10
+_PRODUCT_CYCLES = 12
+
 
 class Shortcut(NamedTuple):
     kernel: Callable[[Sources, Width], Kernel]
@@ -33,7 +48,21 @@ class Shortcut(NamedTuple):
 
 
 def every_value(tensor: Tensor) -> Array:
-    return np.arange(tensor.limits[0], tensor.limits[1] + 1).astype(tensor.dtype)
+    low, high = tensor.limits
+    return np.arange(low, high + 1).astype(tensor.dtype)
+
+
+def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
+    if len(operands) != 1:
+        return None
+    (x,) = operands
+    values = every_value(x)
+    results = compute(group, {x: values})
+    indexes = operands[x].encode(values).astype(np.uint8)
+    entries = np.zeros(_BYTE_VALUES + _SPARE_ENTRIES, np.uint8)
+    entries[indexes] = result.encode(results).astype(np.uint8)
+    cycles = _PERMUTE_LOOKUP_CYCLES if plan.target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
+    return Shortcut(partial(_table_kernel, plan.target, result.dtype), cycles, {"table": plan.constant(entries)})
 
 
 @lru_cache(256)
@@ -45,67 +74,84 @@ def _table_kernel(target: Target, result: np.dtype[Any], sources: Sources, width
     return runs_kernel("table", formula, sources, result, width)
 
 
-def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
-    if len(operands) != 1:
-        return None
-    ((x, encoding),), entries = operands.items(), np.zeros(256 + 3, np.uint8)
-    results = compute(group, {x: every_value(x)})
-    entries[encoding.encode(every_value(x)).astype(np.uint8)] = result.encode(results).astype(np.uint8)
-    cycles = 2 if plan.target.looks_up_quickly else 20
-    return Shortcut(partial(_table_kernel, plan.target, result.dtype), cycles, {"table": plan.constant(entries)})
-
-
-@lru_cache(256)
-def _affine_kernel(target: Target, result: np.dtype[Any], sources: Sources, width: Width) -> Kernel:
-    return runs_kernel("affine", lambda k: affine_formula(target, k.address("words"), result), sources, result, width)
-
-
-def _in_stored_order(tensor: Tensor, encoding: Encoding) -> Array:
-    """The value of each of the 256 stored forms, from the lowest up."""
-    values: Array = np.arange(256) + (-128 if encoding.dtype == np.int8 else 0) - encoding.offset
-    return np.clip(values, *tensor.limits).astype(tensor.dtype)
-
-
 def affine(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     node, *others = originals(group)
     if others or node.op not in ("add", "sub"):
         return None
-    (a, b), out = node.operands, node.outputs[0]
-    results = compute(group, {a: _in_stored_order(a, operands[a])[:, None], b: _in_stored_order(b, operands[b])})
-    slopes = a.scale / out.scale, (b.scale if node.op == "add" else -b.scale) / out.scale
-    if (formula := fit_affine(result.encode(results), slopes)) is None:
+    a, b = node.operands
+    out = node.outputs[0]
+    every_pair = {a: _in_stored_order(a, operands[a])[:, None], b: _in_stored_order(b, operands[b])}
+    results = result.encode(compute(group, every_pair))
+    sign = 1 if node.op == "add" else -1
+    formula = fit_affine(results, slopes=(a.scale / out.scale, sign * b.scale / out.scale))
+    if formula is None:
         return None
     words = plan.constant(formula.words(result.dtype))
-    return Shortcut(partial(_affine_kernel, plan.target, result.dtype), 10, {"words": words})
+    return Shortcut(partial(_affine_kernel, plan.target, result.dtype), _AFFINE_CYCLES, {"words": words})
+
+
+def _in_stored_order(tensor: Tensor, encoding: Encoding) -> Array:
+    """The value of each of the 256 stored forms, from the lowest up."""
+    lowest = -128 if encoding.dtype == np.int8 else 0
+    values: Array = np.arange(_BYTE_VALUES) + lowest - encoding.offset
+    return np.clip(values, *tensor.limits).astype(tensor.dtype)
 
 
 @lru_cache(256)
-def _product_kernel(target: Target, stage: EpilogueSpec, sources: Sources, width: Width) -> Kernel:
+def _affine_kernel(target: Target, result: np.dtype[Any], sources: Sources, width: Width) -> Kernel:
     def formula(k: KernelBuilder) -> Callable[[Value, Value], Value]:
-        output, zeros, lanes = EpilogueEmitter(k, stage, target), k.address("zeros").row(0, 2), target.lanes
-        parameters, limits = output.parameters(k.address("tables")), output.limits()
+        return affine_formula(target, k.address("words"), result)
 
-        def product(*factors: Value) -> Value:
-            whole = (x.shuffle(n % x.lanes for n in range(max(x.lanes, lanes))).astype(np.int32) for x in factors)
-            a, b = (x - zero.astype(np.int32) for x, zero in zip(whole, zeros, strict=True))
-            sums = [a.part(n, lanes) * b.part(n, lanes) + parameters["start"] for n in range(0, a.lanes, lanes)]
-            return output.results(sums, parameters, limits).part(0, width.lanes)
-
-        return product
-
-    return runs_kernel("product", formula, sources, stage.result, width)
+    return runs_kernel("affine", formula, sources, result, width)
 
 
 def product(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
-    """A product is a layer whose sums have one term, so it takes a layer's output stage."""
     node, *others = originals(group)
     if others or node.op != "mul" or node.rule is None or node.rule.wraps:
         return None
-    (a, b), out, lanes = node.operands, node.outputs[0], plan.target.lanes
-    if (rescale := product_rescale(a, b, out, node.rule, node.attributes["factor"])) is None:
+    a, b = node.operands
+    out = node.outputs[0]
+    rescale = product_rescale(a, b, out, node.rule, node.attributes["factor"])
+    if rescale is None:
         return None
-    sums = Sums(np.zeros(lanes, np.int64), np.full(lanes, reach(a) * reach(b)), out.size // lanes)
-    finish = Epilogue.rescaled(plan.target, node, rescale, sums, result)
-    zeros = plan.table(*(tensor.zero_point + encoding.offset for tensor, encoding in operands.items()))
-    arguments = {"zeros": zeros, "tables": finish.tables(plan, lanes), "limits": plan.constant(finish.limits)}
-    return Shortcut(partial(_product_kernel, plan.target, finish.stage), 12, arguments)
+
+    # Each lane counts as a channel, and all have the same numbers.
+    lanes = plan.target.lanes
+    sums = SumBounds(np.zeros(lanes, np.int64), spread=np.full(lanes, reach(a) * reach(b)), pixels=out.size // lanes)
+    epilogue = Epilogue.rescaled(plan.target, node, rescale, sums, result)
+    stored_zeros = [tensor.zero_point + encoding.offset for tensor, encoding in operands.items()]
+    arguments = {
+        "zeros": plan.table(*stored_zeros),
+        "tables": epilogue.tables(plan, lanes),
+        "limits": plan.constant(epilogue.limits),
+    }
+    return Shortcut(partial(_product_kernel, plan.target, epilogue.spec), _PRODUCT_CYCLES, arguments)
+
+
+@lru_cache(256)
+def _product_kernel(target: Target, spec: EpilogueSpec, sources: Sources, width: Width) -> Kernel:
+    lanes = target.lanes
+
+    def centered(stored: Value, zero: Value) -> Value:
+        """In int32, and repeated to fill a vector if it is shorter."""
+        filled = stored.shuffle(lane % stored.lanes for lane in range(max(stored.lanes, lanes)))
+        difference: Value = filled.astype(np.int32) - zero.astype(np.int32)
+        return difference
+
+    def formula(k: KernelBuilder) -> Callable[[Value, Value], Value]:
+        epilogue = EpilogueEmitter(k, spec, target)
+        a_zero, b_zero = k.address("zeros").row(0, 2)
+        parameters = epilogue.load_parameters(k.address("tables"))
+        limits = epilogue.load_limits()
+
+        def multiply(a: Value, b: Value) -> Value:
+            a = centered(a, a_zero)
+            b = centered(b, b_zero)
+            sums = []
+            for first in range(0, a.lanes, lanes):
+                sums.append(a.part(first, lanes) * b.part(first, lanes) + parameters["start"])
+            return epilogue.results(sums, parameters, limits).part(0, width.lanes)
+
+        return multiply
+
+    return runs_kernel("product", formula, sources, spec.result, width)
