@@ -87,7 +87,7 @@ class GemmSpec:
         return f"gemm_{self.dot.name}_{self.pixels}x{self.channels}{split}_{self.epilogue.method}"
 
 
-class _Reduction(NamedTuple):
+class _InnerLoop(NamedTuple):
     """The inner loop's operands, which all tiles of a unit share."""
 
     steps: Pointer
@@ -113,14 +113,14 @@ def gemm_kernel(spec: GemmSpec) -> Kernel:
         plane = k.number("plane")
         next_weights = weights + (stop_step - first_step) * spec.step_bytes
         fetch_step = k.number("fetch_step") if spec.prefetches else 0
-        reduction = _Reduction(steps, first_step, stop_step, weights, fetch_step)
+        inner = _InnerLoop(steps, first_step, stop_step, weights, fetch_step)
 
         with k.loop(first_tile, stop_tile, carried=[next_weights]) as tile:
             (to_fetch,) = tile.carried
             src_offset, dst_offset = tiles.row(tile.index, 2)
             corner = src + src_offset
             sums = _initial_sums(k, spec, epilogue, tables)
-            sums, to_fetch = _accumulate(k, spec, reduction, corner, sums, to_fetch)
+            sums, to_fetch = _accumulate(k, spec, inner, corner, sums, to_fetch)
             _store_tile(spec, epilogue, sums, tables, dst + dst_offset, plane)
             tile.carried = [to_fetch]
     return k.finish(spec.name, spec.dot)
@@ -140,16 +140,16 @@ def _initial_sums(k: KernelBuilder, spec: GemmSpec, epilogue: EpilogueEmitter, t
 
 
 def _accumulate(
-    k: KernelBuilder, spec: GemmSpec, reduction: _Reduction, corner: Pointer, sums: list[Value], to_fetch: Pointer
+    k: KernelBuilder, spec: GemmSpec, inner: _InnerLoop, corner: Pointer, sums: list[Value], to_fetch: Pointer
 ) -> tuple[list[Value], Pointer]:
     """The inner loop. Gives the finished sums, and where prefetching has got to."""
-    with k.loop(reduction.first_step, reduction.stop_step, carried=[to_fetch, reduction.weights, *sums]) as step:
+    with k.loop(inner.first_step, inner.stop_step, carried=[to_fetch, inner.weights, *sums]) as step:
         to_fetch, weights, *sums = step.carried
         if spec.prefetches:
             k.perform("llvm.prefetch.p0", to_fetch, *_PREFETCH_HINTS)
-        (offset,) = reduction.steps.row(step.index, 1)
+        (offset,) = inner.steps.row(step.index, 1)
         sums = _multiply_add(spec, sums, corner + offset, weights)
-        step.carried = [to_fetch + reduction.fetch_step, weights + spec.step_bytes, *sums]
+        step.carried = [to_fetch + inner.fetch_step, weights + spec.step_bytes, *sums]
     to_fetch, _, *sums = step.carried
     return sums, to_fetch
 
