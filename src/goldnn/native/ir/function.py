@@ -1,4 +1,4 @@
-"""A function under construction: its instructions, control flow and memory accesses."""
+"""The IR builder: a function under construction, with its instructions, control flow and memory accesses."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,9 @@ class Pointer:
     def __add__(self, offset: int | Value) -> "Pointer":
         if isinstance(offset, Value):
             return self.function.pointer(f"getelementptr i8, {self}, {offset.astype(np.int64)}")
-        return self.function.pointer(f"getelementptr i8, {self}, i64 {offset}") if offset else self
+        if not offset:
+            return self
+        return self.function.pointer(f"getelementptr i8, {self}, i64 {offset}")
 
     def load(self, dtype: DTypeLike, lanes: int = 0) -> Value:
         if np.dtype(dtype).kind == "b":
@@ -53,20 +55,35 @@ class Pointer:
         self.store(value)
 
     def unless(self, condition: Value, other: "Pointer") -> "Pointer":
+        """This address, or `other` where the condition holds."""
         return self.function.pointer(f"select {condition}, {other}, {self}")
 
 
 @dataclass
 class Loop:
-    """Inside the body, `carried` holds the previous turn's values; assign the next ones. They outlast the loop."""
+    """Inside the body, `carried` holds the previous iteration's values; assign the next ones. They outlast the loop."""
 
     index: Value
     carried: list[Any]
 
 
+def _literal(number: Any, dtype: np.dtype[Any]) -> str:
+    if dtype.kind == "f":
+        return f"0x{struct.pack('>d', number).hex()}"  # LLVM spells every float by the bits of the equal double
+    return str(int(number))
+
+
+def _argument_type(argument: "Value | Pointer | str") -> str:
+    """An argument that is text has the form "type value"."""
+    return argument.rpartition(" ")[0] if isinstance(argument, str) else argument.type
+
+
 class Function:
+    """It gathers lines of text. A parameter is "ptr", or the name of a NumPy type."""
+
     def __init__(self, name: str, parameters: Sequence[str], returns: str = "void") -> None:
-        self.name, self.returns = name, returns
+        self.name = name
+        self.returns = returns
         self.parameters: list[Any] = [
             Pointer(self, f"%p{n}") if kind == "ptr" else Value(self, f"%p{n}", kind, 0)
             for n, kind in enumerate(parameters)
@@ -90,34 +107,41 @@ class Function:
         return name
 
     def do(self, instruction: str) -> None:
+        """Add an instruction that has no result."""
         self._lines.append(instruction)
 
     def emit(self, instruction: str, dtype: DTypeLike, lanes: int = 0) -> Value:
+        """Add an instruction whose result is a number or a vector."""
         return Value(self, self._assign(instruction), dtype, lanes)
 
     def pointer(self, instruction: str) -> Pointer:
+        """Add an instruction whose result is an address."""
         return Pointer(self, self._assign(instruction))
 
     def invocation(self, callee: str | Pointer, returns: str, *arguments: Value | Pointer | str) -> str:
         """The instruction that calls a function by its address, or by its name, which is then declared."""
         if isinstance(callee, str):
-            types = (x.rpartition(" ")[0] if isinstance(x, str) else x.type for x in arguments)
-            self._globals[callee] = f"declare {returns} @{callee}({', '.join(types)})"
-        target = f"@{callee}" if isinstance(callee, str) else callee.name
+            self._globals[callee] = f"declare {returns} @{callee}({', '.join(map(_argument_type, arguments))})"
+            target = f"@{callee}"
+        else:
+            target = callee.name
         return f"call {returns} {target}({', '.join(map(str, arguments))})"
 
     def call(self, callee: str | Pointer, dtype: DTypeLike, lanes: int, *arguments: Value | Pointer | str) -> Value:
         return self.emit(self.invocation(callee, type_name(np.dtype(dtype), lanes), *arguments), dtype, lanes)
 
     def perform(self, callee: str | Pointer, *arguments: Value | Pointer | str) -> None:
+        """Call a function that returns nothing."""
         self.do(self.invocation(callee, "void", *arguments))
 
     def stack(self, size: int | Value) -> Pointer:
-        return self.pointer(f"alloca i8, {size if isinstance(size, Value) else f'i64 {size}'}, align 64")
+        count = size if isinstance(size, Value) else f"i64 {size}"
+        return self.pointer(f"alloca i8, {count}, align 64")
 
     def table(self, array: np.ndarray[Any, Any]) -> Pointer:
         """A read-only array that is part of the code."""
-        name, escaped = f"table{len(self._globals)}", "\\" + array.tobytes().hex("\\")
+        name = f"table{len(self._globals)}"
+        escaped = "\\" + array.tobytes().hex("\\")
         self._globals[name] = f'@{name} = private constant [{array.nbytes} x i8] c"{escaped}", align 64'
         return Pointer(self, f"@{name}")
 
@@ -125,13 +149,12 @@ class Function:
         """One number in every lane, or a sequence with one for each."""
         array = np.asarray(number).astype(dtype)
         element = type_name(array.dtype)
-        if array.dtype.kind == "f":
-            literals = [f"0x{struct.pack('>d', x).hex()}" for x in array.reshape(-1).tolist()]
-        else:
-            literals = [str(int(x)) for x in array.reshape(-1).tolist()]
+        literals = [_literal(x, array.dtype) for x in array.reshape(-1).tolist()]
         if len(literals) > 1:
-            return Value(self, f"<{', '.join(f'{element} {x}' for x in literals)}>", dtype, len(literals))
-        return Value(self, f"splat ({element} {literals[0]})" if lanes else literals[0], dtype, lanes, array.item())
+            elements = ", ".join(f"{element} {literal}" for literal in literals)
+            return Value(self, f"<{elements}>", dtype, len(literals))
+        name = f"splat ({element} {literals[0]})" if lanes else literals[0]
+        return Value(self, name, dtype, lanes, array.item())
 
     def aligned(self, operands: Sequence[Any], dtypes: Sequence[DTypeLike]) -> list[Value]:
         """Values and numbers, converted to these types and to one width."""
@@ -144,6 +167,7 @@ class Function:
         ]
 
     def label(self) -> str:
+        """A new name for a block. Names are line numbers, so it takes up a line."""
         self._lines.append("")
         return f"b{len(self._lines)}"
 
@@ -158,6 +182,7 @@ class Function:
         return label
 
     def go(self, label: str) -> None:
+        """Jump. Whatever is added next lies in an unreachable block."""
         self.do(f"br label %{label}")
         self._enter(self.label())
 
@@ -165,12 +190,14 @@ class Function:
         self.do(f"br {condition}, label %{then}, label %{otherwise}")
 
     def leave(self, result: object = "void") -> None:
+        """Return from the function."""
         self.do(f"ret {result}")
         self._enter(self.label())
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
-        then, after = self.label(), self.label()
+        then = self.label()
+        after = self.label()
         self._branch(condition, then, after)
         self._enter(then)
         yield
@@ -181,17 +208,23 @@ class Function:
         self, start: int | Value, stop: int | Value, step: int | Value = 1, carried: Sequence[Value | Pointer] = ()
     ) -> Iterator[Loop]:
         """Count from `start` to below `stop`. The body runs at least once."""
-        first = [start if isinstance(start, Value) else self.constant(start, np.int64), *carried]
-        before, head, after = self._block, self.label(), self.label()
+        first_index = start if isinstance(start, Value) else self.constant(start, np.int64)
+        initial = [first_index, *carried]
+        before = self._block
+        head = self.label()
+        after = self.label()
         self.mark(head)
-        position = len(self._lines)
-        phis: list[Any] = [self.pointer("") if isinstance(x, Pointer) else x.derive("") for x in first]
+
+        # A phi names a value from the end of the body, so its line stays unfinished until the body is there.
+        first_phi_line = len(self._lines)
+        phis: list[Any] = [self.pointer("") if isinstance(x, Pointer) else x.derive("") for x in initial]
         loop = Loop(phis[0], phis[1:])
         yield loop
-        following = [loop.index + step, *loop.carried]
-        for line, (phi, x, y) in enumerate(zip(phis, first, following, strict=True), position):
-            self._lines[line] += f"phi {phi.type} [{x.name}, %{before}], [{y.name}, %{self._block}]"
-        self._branch(following[0] < stop, head, after)
+        next_index = loop.index + step
+        following = [next_index, *loop.carried]
+        for line, (phi, entering, repeating) in enumerate(zip(phis, initial, following, strict=True), first_phi_line):
+            self._lines[line] += f"phi {phi.type} [{entering.name}, %{before}], [{repeating.name}, %{self._block}]"
+        self._branch(next_index < stop, head, after)
         self._enter(after)
 
     def text(self) -> str:

@@ -1,4 +1,4 @@
-"""NumPy's operations as instructions. Each gives NumPy's result for every input, or is absent."""
+"""NumPy's ufuncs as LLVM instructions. Each gives NumPy's result for every input, or raises `Untraceable`."""
 
 import math
 from collections.abc import Callable
@@ -12,15 +12,25 @@ from goldnn.native.ir.value import Untraceable, Value, untyped
 
 Emitter = Callable[..., Value]
 
+_SPARE_ENTRIES = 32
+"""After a table, since gathers and a target's `select` read past its end."""
+
 
 def _choose(x: Value, signed: str, unsigned: str, floating: str) -> str:
-    if not (name := {"i": signed, "f": floating}.get(x.dtype.kind, unsigned)):
+    """The name that suits the type of `x`. An empty one means that there is no such instruction."""
+    name = {"i": signed, "f": floating}.get(x.dtype.kind, unsigned)
+    if not name:
         raise Untraceable(f"kernels have no {signed or floating} for {x.dtype}")
     return name
 
 
 def _instruction(signed: str, unsigned: str, floating: str = "", gives: type | None = None) -> Emitter:
     return lambda a, b: a.derive(f"{_choose(a, signed, unsigned, floating)} {a}, {b.name}", gives)
+
+
+def _add(a: Value, b: Value) -> Value:
+    unsigned = "or" if a.dtype == bool else "add"
+    return _instruction("add", unsigned, "fadd")(a, b)
 
 
 def _rounding(name: str) -> Emitter:
@@ -43,17 +53,19 @@ def _extreme(name: str, beats: np.ufunc) -> Emitter:
         if a.dtype.kind != "f":
             return a.intrinsic(_choose(a, f"s{name}", f"u{name}", ""), b)
         chosen = where(a.function, beats(b, a), b, a)  # a NaN in `a` comes through
-        return where(a.function, np.isnan(b), b, chosen) if b.number is None or np.isnan(b.number) else chosen
+        b_may_be_nan = b.number is None or np.isnan(b.number)
+        return where(a.function, np.isnan(b), b, chosen) if b_may_be_nan else chosen
 
     return emit
 
 
 def _shift(signed: str, unsigned: str) -> Emitter:
     def emit(x: Value, bits: Value) -> Value:
-        # NumPy shifts everything out where LLVM's result would be undefined: two half shifts do the same.
-        width, shift = 8 * x.dtype.itemsize, _instruction(signed, unsigned)
+        width = 8 * x.dtype.itemsize
+        shift = _instruction(signed, unsigned)
         if bits.number is not None and 0 <= bits.number < width:
             return shift(x, bits)
+        # NumPy shifts everything out where LLVM's result would be undefined: two half shifts do the same.
         count = untyped(np.minimum(bits.astype(f"u{x.dtype.itemsize}"), width))
         return shift(shift(x, count >> 1), count - (count >> 1))
 
@@ -70,7 +82,9 @@ def _floor_divide(a: Any, b: Any) -> Any:
         raise Untraceable(f"kernels have no floor division for {a.dtype}")
     divisor = np.where((b == 0) | (b == -1), 1, b)  # either may trap
     quotient = _instruction("sdiv", "")(a, divisor)
-    floored = quotient - ((quotient * divisor != a) & ((a ^ divisor) < 0)).astype(a.dtype)
+    is_inexact = quotient * divisor != a
+    is_negative = (a ^ divisor) < 0
+    floored = quotient - (is_inexact & is_negative).astype(a.dtype)  # sdiv rounds toward zero
     return np.where(b == 0, 0, np.where(b == -1, -a, floored))
 
 
@@ -93,9 +107,11 @@ def _sign(x: Any) -> Any:
 def _clip(_: Function, x: Any, low: Any, high: Any) -> Any:
     # NumPy allows whole-number bounds outside the range of the type.
     limits = np.iinfo(x.dtype) if x.dtype.kind in "iu" else None
-    if low is not None and not (limits and type(low) is int and low <= limits.min):
+    low_is_idle = limits and type(low) is int and low <= limits.min
+    high_is_idle = limits and type(high) is int and high >= limits.max
+    if low is not None and not low_is_idle:
         x = np.maximum(x, low)
-    if high is not None and not (limits and type(high) is int and high >= limits.max):
+    if high is not None and not high_is_idle:
         x = np.minimum(x, high)
     return x
 
@@ -108,7 +124,8 @@ def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
     if not index.lanes:
         return (table + offsets).load(dtype)
     addresses = function.pointer(f"getelementptr i8, {table}, {offsets}")
-    blank, everywhere = function.constant(0, word, index.lanes), function.constant(True, bool, index.lanes)
+    blank = function.constant(0, word, index.lanes)
+    everywhere = function.constant(True, bool, index.lanes)
     name = f"llvm.masked.gather.{blank.suffix}.v{index.lanes}p0"
     words = function.call(name, word, index.lanes, f"<{index.lanes} x ptr> {addresses.name}", everywhere, blank)
     return words.astype(np.uint8).astype(dtype) if dtype.kind == "b" else words.astype(dtype)
@@ -118,16 +135,20 @@ def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
 def _look_up(index: Any, table: Any) -> Any:
     # Unused lanes hold anything, so every index is brought into range.
     inside = np.clip(index.astype(np.int32), 0, table.size - 1)
-    fits = table.dtype == np.int64 and np.array_equal(table, table.astype(np.int32))
-    entries = table.astype(np.int32) if fits else table
-    memory = index.function.table(np.append(entries, np.zeros(32, entries.dtype)))
-    selected = index.function.select(memory, table.size, inside) if entries.dtype == np.int32 else None
-    return (gather(memory, entries.dtype, inside) if selected is None else selected).astype(table.dtype)
+    fits_in_32_bits = table.dtype == np.int64 and np.array_equal(table, table.astype(np.int32))
+    entries = table.astype(np.int32) if fits_in_32_bits else table
+    memory = index.function.table(np.append(entries, np.zeros(_SPARE_ENTRIES, entries.dtype)))
+    found = None
+    if entries.dtype == np.int32:
+        found = index.function.select(memory, table.size, inside)
+    if found is None:
+        found = gather(memory, entries.dtype, inside)
+    return found.astype(table.dtype)
 
 
 Value.UFUNCS.update(
     {
-        np.add: lambda a, b: _instruction("add", "or" if a.dtype == bool else "add", "fadd")(a, b),
+        np.add: _add,
         np.subtract: _instruction("sub", "sub", "fsub"),
         np.multiply: _instruction("mul", "mul", "fmul"),
         np.true_divide: _instruction("", "", "fdiv"),

@@ -36,16 +36,20 @@ def _has_arm_dot_product() -> bool:
 
 @cache
 def _host() -> tuple[str, frozenset[str]]:
+    """This machine's architecture, and its CPU's features."""
     architecture = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if architecture == "aarch64":
-        features |= {"neon", "dotprod"} if _has_arm_dot_product() else {"neon"}
+        features.add("neon")
+        if _has_arm_dot_product():
+            features.add("dotprod")
     return architecture, frozenset(features)
 
 
 def triple_of(target: Target) -> str:
     """This system's triple, or Linux's for another architecture."""
-    if target.architecture in ("", _host()[0]):
+    architecture, _ = _host()
+    if target.architecture in ("", architecture):
         return str(llvm.get_process_triple())
     return f"{target.architecture}-unknown-linux-gnu"
 
@@ -58,10 +62,10 @@ def runs_here(target: Target) -> bool:
 def host_target() -> Target:
     """The best target for this CPU, unless GOLDNN_TARGET names another."""
     usable = [target for target in TARGETS.values() if runs_here(target)]
-    if not (name := os.environ.get("GOLDNN_TARGET")):
+    name = os.environ.get("GOLDNN_TARGET")
+    if not name:
         return usable[0]
     if named_target(name) not in usable:
-        raise InputError(
-            f"GOLDNN_TARGET is {name}, which this CPU cannot run", fix=f"use one of {', '.join(t.name for t in usable)}"
-        )
+        choices = ", ".join(target.name for target in usable)
+        raise InputError(f"GOLDNN_TARGET is {name}, which this CPU cannot run", fix=f"use one of {choices}")
     return TARGETS[name]

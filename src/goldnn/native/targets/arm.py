@@ -17,7 +17,7 @@ class Neon(Target):
     byte_dot = word_dot = _WORDS
 
     def look_up(self, table: Pointer, index: Value) -> Value:
-        full = index.shuffle([*range(index.lanes), *[-1] * (16 - index.lanes)])
+        full = index.padded(16)
         found = index.function.constant(0, np.uint8, 16)
         for start in range(0, 256, 64):  # TBX keeps the lanes whose index is outside its 64 bytes
             quarter = [(table + (start + 16 * n)).load(np.uint8, 16) for n in range(4)]

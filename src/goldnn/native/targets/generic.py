@@ -1,4 +1,4 @@
-"""What a kernel may ask of a CPU, and the answers in plain LLVM IR. A target overrides what it can do better."""
+"""The target description: what a kernel may ask of a CPU, in plain LLVM IR. A subclass overrides what it can beat."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,10 @@ class Dot(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "f32" if self.inputs.kind == "f" else "".join(f"{t.kind}{8 * t.itemsize}" for t in self[:2])
+        """Such as u8i8."""
+        if self.inputs.kind == "f":
+            return "f32"
+        return "".join(f"{dtype.kind}{8 * dtype.itemsize}" for dtype in (self.inputs, self.weights))
 
 
 WHOLE_FLOAT = 3 * 2**22
@@ -56,10 +59,16 @@ class Target:
     rounds_down: ClassVar[bool] = False
     """Whether it has `multiply_add_down` and `floor_to_int`."""
 
+    @property
+    def vector_bytes(self) -> int:
+        return 4 * self.lanes
+
     def dot(self, sums: Value, x: Value, w: Value) -> Value:
+        """Each lane of `sums`, plus the products of its neighbouring elements of `x` and `w`: see `Dot`."""
         if sums.dtype.kind == "f":
             return untyped(multiply_add(x, w, sums))  # type: ignore[no-any-return]
-        products, depth = x.astype(np.int32) * w.astype(np.int32), x.lanes // sums.lanes
+        products = x.astype(np.int32) * w.astype(np.int32)
+        depth = x.lanes // sums.lanes
         parts = [products.shuffle(range(start, x.lanes, depth)) for start in range(depth)]
         total: Value = sums + sum(parts[1:], parts[0])
         return total
@@ -101,6 +110,7 @@ class Target:
 
     @property
     def looks_up_quickly(self) -> bool:
+        """Whether `look_up` is a few permutes, and no gather."""
         return False
 
     def multiply_add_down(self, a: Value, b: Value, c: Value) -> Value:

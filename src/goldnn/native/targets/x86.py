@@ -8,9 +8,17 @@ from numpy.typing import DTypeLike
 
 from goldnn.native.ir import Function, Pointer, Value, untyped
 from goldnn.native.targets.generic import Dot, Target
+from goldnn.sizes import ceil_div
 
 _BYTE_QUADS = Dot(np.dtype(np.uint8), np.dtype(np.int8), 4)
 _ROUND_DOWN = "i32 9"
+"""AVX-512's rounding operand: toward minus infinity, with no exceptions."""
+
+
+def _in_pairs(vectors: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """Neighbours, for instructions with two sources. An odd one out is paired with itself."""
+    last = len(vectors) - 1
+    return [(vectors[n], vectors[min(n + 1, last)]) for n in range(0, len(vectors), 2)]
 
 
 class Avx2(Target):
@@ -35,8 +43,7 @@ class Avx2(Target):
         return total
 
     def narrow(self, vectors: Sequence[Value], offset: Value | None, dtype: np.dtype[Any]) -> Value:
-        pairs = (vectors[start : start + 2] for start in range(0, len(vectors), 2))
-        words = [self._pack("packssdw", pair[0], pair[-1], np.int16) for pair in pairs]
+        words = [self._pack("packssdw", a, b, np.int16) for a, b in _in_pairs(vectors)]
         if offset is not None:
             words = [word.intrinsic("sadd.sat", offset) for word in words]
         packed = words[0] if dtype.itemsize == 2 else self._pack_bytes(words, dtype)
@@ -45,17 +52,26 @@ class Avx2(Target):
         order = np.arange(packed.lanes).reshape(-1, sources, 4).transpose(1, 0, 2).reshape(-1)
         return packed.shuffle(order.tolist()).part(0, len(vectors) * self.lanes)
 
+    def _to_64_bits(self, vector: Value, odd: int) -> Value:
+        """The even or the odd int32 lanes, sign-extended in the form in which LLVM finds vpmuldq."""
+        if odd:
+            vector = vector.shuffle(lane | 1 for lane in range(self.lanes))
+        extended: Value = vector.view(np.int64) << 32 >> 32
+        return extended
+
     def multiply_high(self, x: Value, m: Value, addend: Value, negative_addend: Value | None) -> Value:
         # vpmuldq multiplies the even lanes, so the odd ones take a second turn.
-        half, sums = self.lanes // 2, []
+        half = self.lanes // 2
+        sums: list[Value] = []
         for odd in (0, 1):
-            factors = (v.shuffle(lane | 1 for lane in range(self.lanes)) if odd else v for v in (x, m))
-            a, b = (factor.view(np.int64) << 32 >> 32 for factor in factors)
-            product, chosen = a * b, addend.part(odd * half, half)
+            product = self._to_64_bits(x, odd) * self._to_64_bits(m, odd)
+            chosen = addend.part(odd * half, half)
             if negative_addend is not None:
                 chosen = untyped(np.where(product < 0, negative_addend.part(odd * half, half), chosen))
             sums.append((product + chosen).view(np.int32))
-        return sums[0].shuffle(((lane | 1) + self.lanes * (lane & 1) for lane in range(self.lanes)), sums[1])  # type: ignore[no-any-return]
+        even_sums, odd_sums = sums
+        high_halves = [(lane | 1) + self.lanes * (lane & 1) for lane in range(self.lanes)]
+        return even_sums.shuffle(high_halves, odd_sums)
 
     def addend_order(self) -> list[int]:
         return [*range(0, self.lanes, 2), *range(1, self.lanes, 2)]
@@ -83,27 +99,30 @@ class Avx512Vnni(AvxVnni):
     def narrow_floats(self, vectors: Sequence[Value], dtype: np.dtype[Any], fit_in_words: bool) -> Value:
         if not fit_in_words:
             return super().narrow_floats(vectors, dtype, fit_in_words)
-        function, words = vectors[0].function, []
-        even = function.constant(range(0, 64, 2), np.int16)
-        for start in range(0, len(vectors), 2):
-            a, b = (vector.view(np.int16) for vector in (vectors[start], vectors[start : start + 2][-1]))
-            words.append(function.call("llvm.x86.avx512.vpermi2var.hi.512", np.int16, 32, a, even, b))
+        # The low word of each float is the number itself, so one permute narrows two vectors.
+        function = vectors[0].function
+        low_words = function.constant(range(0, 64, 2), np.int16)
+        words = []
+        for a, b in _in_pairs(vectors):
+            operands = (a.view(np.int16), low_words, b.view(np.int16))
+            words.append(function.call("llvm.x86.avx512.vpermi2var.hi.512", np.int16, 32, *operands))
         if dtype.itemsize == 2:
             return words[0].part(0, 16 * len(vectors))
         packed = self._pack_bytes(words, dtype).view(np.int64)
-        return packed.shuffle([0, 2, 4, 6, 1, 3, 5, 7]).view(dtype).part(0, 16 * len(vectors))
+        in_order = packed.shuffle([0, 2, 4, 6, 1, 3, 5, 7])  # packing interleaves its sources in runs of 64 bits
+        return in_order.view(dtype).part(0, 16 * len(vectors))
 
     def select(self, table: Pointer, size: int, index: Value) -> Value | None:
         if size > 256 or index.lanes != 16:
             return None
         vectors = [(table + 4 * start).load(np.int32, 16) for start in range(0, size + 16, 16)]
+        # A permute looks among 32 entries, by the index's low five bits. Each higher bit halves the candidates.
         found: list[Any] = [
-            index.function.call("llvm.x86.avx512.vpermi2var.d.512", np.int32, 16, low, index, high)
-            for low, high in zip(vectors[: -(-size // 16) : 2], vectors[1::2], strict=False)
+            index.function.call("llvm.x86.avx512.vpermi2var.d.512", np.int32, 16, vectors[n], index, vectors[n + 1])
+            for n in range(0, ceil_div(size, 16), 2)
         ]
         for bit in (32, 64, 128):
-            pairs = (found[n : n + 2] for n in range(0, len(found), 2))
-            found = [np.where(index & bit != 0, pair[-1], pair[0]) for pair in pairs]
+            found = [np.where(index & bit != 0, high, low) for low, high in _in_pairs(found)]
         selected: Value = found[0]
         return selected
 
@@ -119,12 +138,11 @@ class Avx512Vbmi(Avx512Vnni):
     """Adds byte permutes across the whole vector."""
 
     def look_up(self, table: Pointer, index: Value) -> Value:
-        full = index.shuffle([*range(index.lanes), *[-1] * (64 - index.lanes)])
+        full = index.padded(64)
         quarters = [(table + start).load(np.uint8, 64) for start in range(0, 256, 64)]
-        low, high = (
-            index.function.call("llvm.x86.avx512.vpermi2var.qi.512", np.uint8, 64, first, full, second)
-            for first, second in (quarters[:2], quarters[2:])
-        )
+        permute = "llvm.x86.avx512.vpermi2var.qi.512"  # it looks among 128 bytes
+        low = index.function.call(permute, np.uint8, 64, quarters[0], full, quarters[1])
+        high = index.function.call(permute, np.uint8, 64, quarters[2], full, quarters[3])
         found: Value = untyped(np.where(full.astype(np.int8) < 0, high, low))
         return found.part(0, index.lanes)
 
