@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from goldnn.arithmetic import Array
 from goldnn.errors import InputError, UnsupportedError
-from goldnn.graph import Node, Origin
+from goldnn.graph import Node, Origin, Tensor
 from goldnn.native.runtime.measuring import peak_rate, time_steps
+from goldnn.native.runtime.partition import Partition
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.reference import run_node
 from goldnn.reference.runner import Run
@@ -17,22 +18,32 @@ from goldnn.session import Session
 ROUNDS = 10
 PAUSE_SECONDS = 0.1
 """Long enough for any runtime's idle workers to stop spinning."""
+_MAX_RUNS_BY_DEFINITION = 5
+
+
+def _times_of_calls(run: Callable[[], object], seconds: float) -> list[float]:
+    """Call `run` for so long, and at least once, after one call that warms up."""
+    clock = time.perf_counter
+    times = []
+    run()
+    end = clock() + seconds
+    while True:
+        before = clock()
+        run()
+        after = clock()
+        times.append(after - before)
+        if after >= end:
+            return times
 
 
 def medians(contenders: Mapping[str, Callable[[], object]], seconds: float = 1.0, threads: int = 1) -> dict[str, float]:
-    """Each contender's median seconds for a call. They take turns in blocks, so that all meet the same noise."""
+    """Each contender's median seconds for a call. They take turns in blocks, so that all get the same noise."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
-    clock = time.perf_counter
+    pause = PAUSE_SECONDS if threads > 1 and len(contenders) > 1 else 0
     for _ in range(ROUNDS):
         for name, run in contenders.items():
-            time.sleep(PAUSE_SECONDS if threads > 1 and len(contenders) > 1 else 0)
-            run()
-            end, after = clock() + seconds / ROUNDS, 0.0
-            while after < end:
-                before = clock()
-                run()
-                after = clock()
-                times[name].append(after - before)
+            time.sleep(pause)
+            times[name] += _times_of_calls(run, seconds / ROUNDS)
     return {name: statistics.median(each) for name, each in times.items()}
 
 
@@ -76,23 +87,33 @@ class Timing:
     """The multiply-adds a second that the threads in use reach with this kernel's instruction, in registers alone."""
 
 
+def _time_definition(session: Session, node: Node, values: dict[Tensor, Array], runs: int) -> Timing:
+    seconds = []
+    for _ in range(min(runs, _MAX_RUNS_BY_DEFINITION)):
+        start = time.perf_counter()
+        run_node(node, values, Run(session.runner))
+        seconds.append(time.perf_counter() - start)
+    return Timing(node.origin, f"{node.op}, by definition", statistics.median(seconds))
+
+
+def _time_kernels(partition: Partition, values: dict[Tensor, Array], runs: int) -> Iterator[Timing]:
+    partition.run_on(values)  # later parts need its outputs
+    step_seconds = time_steps(partition, partition.operands(values), runs).tolist()
+    for step, seconds in zip(partition.image.calls, step_seconds, strict=True):
+        operator = step.node.origin if step.node else None
+        threads = partition.tuner.threads if step.is_shared else 1
+        peak = peak_rate(partition.target, step.kernel.dot) * threads if step.kernel.dot else None
+        yield Timing(operator, step.kernel.name, seconds, step.multiply_adds, peak)
+
+
 def profile(session: Session, inputs: Sequence[Array], runs: int = 30) -> Iterator[Timing]:
     """The median time of each kernel, or of each node that runs by its definition, in the order in which they run."""
     arguments = [*inputs, *session.state.values()]
     program = session.runner.program(session.graph, tuple(array.shape for array in arguments))
     values = dict(zip(program.graph.arguments, arguments, strict=True))
-    for part in program.parts if isinstance(program, NativeProgram) else program.graph.nodes:
+    parts = program.parts if isinstance(program, NativeProgram) else program.graph.nodes
+    for part in parts:
         if isinstance(part, Node):
-            seconds = []
-            for _ in range(min(runs, 5)):
-                start = time.perf_counter()
-                run_node(part, values, Run(session.runner))
-                seconds.append(time.perf_counter() - start)
-            yield Timing(part.origin, f"{part.op}, by definition", statistics.median(seconds))
+            yield _time_definition(session, part, values, runs)
         else:
-            part.run_on(values)
-            each = time_steps(part, part.operands(values), runs).tolist()
-            for step, took in zip(part.image.calls, each, strict=True):
-                shares = part.pace.threads if step.is_shared else 1
-                peak = peak_rate(part.target, step.kernel.dot) * shares if step.kernel.dot else None
-                yield Timing(step.node.origin if step.node else None, step.kernel.name, took, step.multiply_adds, peak)
+            yield from _time_kernels(part, values, runs)

@@ -15,7 +15,7 @@ from native_layers import KINDS, Layers, assert_equals_definition, compiled, lay
 
 import goldnn
 from goldnn.native import code
-from goldnn.native.runtime.driver import Row
+from goldnn.native.runtime.driver import StepField
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import host_target
@@ -29,14 +29,15 @@ def network():
     y = layers.weighted("conv", x, (96, 3, 3, 24), 0, 216, padding="same")
     y = layers.weighted("depthwise_conv", y, (1, 3, 3, 96), 3, 9, padding="same")
     y = layers.apply("add", layers.weighted("conv", y, (24, 1, 1, 96), 0, 96), x)
-    graph, samples = layers.graph([y]), [layers.values(x.dims, x.dtype) for _ in range(8)]
+    graph = layers.graph([y])
+    samples = [layers.values(x.dims, x.dtype) for _ in range(8)]
     return graph, samples, [goldnn.Session(graph, engine="reference").run(sample)[0] for sample in samples]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("threads", [2, 5])
 def test_any_number_of_threads_gives_the_same_bytes(kind, threads, monkeypatch):
-    monkeypatch.setattr("goldnn.native.runtime.partition.CYCLES_PER_MEETING", 1e-9)
+    monkeypatch.setattr("goldnn.native.runtime.partition.CYCLES_PER_BARRIER", 1e-9)
     monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 0)
     for seed in range(3):
         graph, inputs = layer(kind, seed)
@@ -61,7 +62,8 @@ def test_eight_callers_at_once(network, sessions):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_runs_while_the_parent_is_busy(network):
     graph, samples, expected = network
-    session, stop = goldnn.Session(graph), threading.Event()
+    session = goldnn.Session(graph)
+    stop = threading.Event()
 
     def keep_running():
         while not stop.is_set():
@@ -98,7 +100,7 @@ def test_idle_workers_fall_asleep_and_sessions_add_none(network):
         compiled(graph, host_target(), threads=2)(samples[:1], None)
     assert threading.active_count() == threads
     deadline = time.monotonic() + 30
-    while len(POOL._asleep) < len(POOL._alarms):
+    while len(POOL._asleep) < len(POOL._workers):
         assert time.monotonic() < deadline
         time.sleep(0.01)
 
@@ -132,7 +134,8 @@ def test_code_lives_as_long_as_its_sessions(monkeypatch):
     goldnn.Session(layer("unary", 0)[0])  # the entry point, which stays for good
     monkeypatch.setattr(code, "FUNCTIONS_PER_LIBRARY", 1)
     program = compiled(graph, host_target())
-    run, owners = program.shortcut, [weakref.ref(each.owner) for each in program.parts[0].kernels.values()]
+    run = program.shortcut
+    owners = [weakref.ref(each.owner) for each in program.parts[0].kernels.values()]
     del program
     goldnn.Session(layer("softmax", 78, "int8")[0])
     gc.collect()
@@ -151,13 +154,13 @@ def test_an_unknown_or_foreign_target_is_refused(monkeypatch):
 
 
 def test_the_number_of_threads_follows_what_is_quickest():
-    pace = ThreadTuner(4)
+    tuner = ThreadTuner(4)
 
     def spend(seconds, runs):
         used = []
         for _ in range(runs):
-            used.append(pace.threads)
-            pace.record(seconds[pace.threads])
+            used.append(tuner.threads)
+            tuner.record(seconds[tuner.threads])
         return used
 
     assert spend({4: 1, 2: 1.8, 1: 3}, 2000).count(4) > 1900
@@ -165,18 +168,22 @@ def test_the_number_of_threads_follows_what_is_quickest():
     assert spend({4: 1, 2: 1.8, 1: 3}, 2000)[1000:].count(4) > 950
 
 
+def one_threads_part(steps, thread):
+    """A table of the same steps with only this thread's units."""
+    first_bound = StepField.BOUNDS + thread
+    return steps[:, [*range(StepField.BOUNDS), first_bound, first_bound + 1]]
+
+
 @pytest.mark.parametrize("threads", [2, 3, 7])
 @pytest.mark.parametrize("kind", ["blocks", "network", "maze", "wide_conv", "transpose_conv", "matmul"])
-def test_no_thread_needs_another_between_meetings(kind, threads, monkeypatch):
-    """Each thread runs alone from one meeting to the next, first to last and then last to first."""
+def test_no_thread_needs_another_between_barriers(kind, threads, monkeypatch):
+    """Each thread runs alone from one barrier to the next, first to last and then last to first."""
     monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 300)
     for seed in range(4):
         graph, inputs = layer(kind, seed)
-        (stretch,) = compiled(graph, host_target(), threads=threads).parts
-        phases = np.split(stretch.steps, np.flatnonzero(stretch.steps[:, Row.MEETS]) + 1)
+        (partition,) = compiled(graph, host_target(), threads=threads).parts
+        phases = np.split(partition.steps, np.flatnonzero(partition.steps[:, StepField.BARRIER]) + 1)
         for order in (range(threads), range(threads)[::-1]):
-            parts = [
-                phase[:, [*range(Row.BOUNDS), Row.BOUNDS + n, Row.BOUNDS + n + 1]] for phase in phases for n in order
-            ]
-            run = stretch.runner(np.ascontiguousarray(np.concatenate(parts)), ThreadTuner(1))
+            parts = [one_threads_part(phase, thread) for phase in phases for thread in order]
+            run = partition.runner(np.ascontiguousarray(np.concatenate(parts)), ThreadTuner(1))
             assert_equals_definition(graph, inputs, run(*inputs))

@@ -19,7 +19,7 @@ def test_the_best_target_is_chosen():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_two_threads_give_the_definitions_bytes(kind, monkeypatch):
-    monkeypatch.setattr("goldnn.native.runtime.partition.CYCLES_PER_MEETING", 1e-9)
+    monkeypatch.setattr("goldnn.native.runtime.partition.CYCLES_PER_BARRIER", 1e-9)
     monkeypatch.setattr("goldnn.native.plan.MIN_SHARED_CYCLES", 0)
     graph, inputs = layer(kind, 0)
     program = compiled(graph, host_target(), threads=2)

@@ -1,31 +1,35 @@
-"""One object file with a plan's kernels, its constants, and a function that calls the steps in order."""
+"""Ahead-of-time linking: one object file with a model's kernels, its constants, and a function that calls them."""
 
 from dataclasses import replace
 
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph import Graph, Node
 from goldnn.native.code import object_file
 from goldnn.native.ir import Function
-from goldnn.native.kernels import SYMBOL
+from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT, Image
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.targets import Target
 
 
+def _with_constant_outputs_copied(graph: Graph) -> Graph:
+    """An output that is a constant has to be copied out like any other."""
+    copies = {tensor: tensor.shaped(tensor.shape) for tensor in graph.outputs if tensor.value is not None}
+    copying = [Node("identity", (constant,), (copy,), proven=True) for constant, copy in copies.items()]
+    outputs = [copies.get(tensor, tensor) for tensor in graph.outputs]
+    return replace(graph, nodes=[*graph.nodes, *copying], outputs=outputs)
+
+
 def single_image(graph: Graph, target: Target) -> Image:
     """The image of a specialized graph, all of which must have kernels."""
-    # A result that is a constant has to be copied out like any other.
-    copies: dict[Tensor, Tensor] = {t: t.shaped(t.shape) for t in graph.outputs if t.value is not None}
-    nodes = [*graph.nodes, *(Node("identity", (old,), (new,), proven=True) for old, new in copies.items())]
-    parts = partition(
-        rewrite(replace(graph, nodes=nodes, outputs=[copies.get(t, t) for t in graph.outputs])), target, 1
-    )
-    if parts.declined:
-        reasons = dict.fromkeys(f"{node}: {reason}" for node, reason in parts.declined.items())
+    rewritten = rewrite(_with_constant_outputs_copied(graph))
+    partitioning = partition(rewritten, target, threads=1)
+    if partitioning.declined:
+        reasons = dict.fromkeys(f"{node}: {reason}" for node, reason in partitioning.declined.items())
         raise UnsupportedError("these operators have no native kernel:\n  " + "\n  ".join(reasons))
-    match parts.parts:
-        case [Image() as image] if (image.inputs, image.outputs) == (parts.graph.arguments, parts.graph.results):
+    match partitioning.parts:
+        case [Image() as image] if image.inputs == rewritten.arguments and image.outputs == rewritten.results:
             return image
     raise UnsupportedError("it has an empty input or output, or state that never changes")
 
@@ -34,12 +38,17 @@ def link(symbol: str, image: Image, target: Target) -> bytes:
     """Defines void symbol(const void *const inputs[], void *const outputs[], void *arena), and nothing else."""
     f = Function(symbol, ["ptr", "ptr", "ptr"])
     inputs, outputs, arena = f.parameters
-    callers = [(inputs + 8 * n).load_pointer() for n in range(len(image.inputs))]
-    callers += [(outputs + 8 * n).load_pointer() for n in range(len(image.outputs))]
-    constants, slots = f.table(image.constants), f.stack(8 * (FIRST_CALLER_SLOT + len(callers)))
-    for slot, base in ((CONSTANTS_SLOT, constants), (ARENA_SLOT, arena), *enumerate(callers, FIRST_CALLER_SLOT)):
-        (slots + 8 * slot).store(base)
-    names = {text: f"{symbol}_kernel{n}" for n, text in enumerate(dict.fromkeys(s.kernel.text for s in image.calls))}
+    callers = [(inputs + WORD_BYTES * n).load_pointer() for n in range(len(image.inputs))]
+    callers += [(outputs + WORD_BYTES * n).load_pointer() for n in range(len(image.outputs))]
+    constants = f.table(image.constants)
+    bases = {CONSTANTS_SLOT: constants, ARENA_SLOT: arena}
+    bases.update(enumerate(callers, FIRST_CALLER_SLOT))
+    slots = f.stack(WORD_BYTES * len(bases))
+    for slot, base in bases.items():
+        (slots + WORD_BYTES * slot).store(base)
+
+    distinct_texts = dict.fromkeys(step.kernel.text for step in image.calls)
+    names = {text: f"{symbol}_kernel{n}" for n, text in enumerate(distinct_texts)}
     for step in image.calls:
         f.perform(names[step.kernel.text], slots, constants + step.offset, "i64 0", f"i64 {step.units}")
     kernels = {name: text.replace(SYMBOL, name) for text, name in names.items()}

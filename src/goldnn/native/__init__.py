@@ -1,4 +1,13 @@
-"""The native engine: rewrite the graph, plan its kernels and memory, and emit machine code."""
+"""The native engine: a compiler from graphs to machine code, and the runtime that calls it.
+
+rewrites/       expand and fuse nodes, so that they suit the kernels
+partitioning    cut the graph into partitions of nodes that have kernels
+lowering/       turn each node into steps: kernel calls on buffers (`plan`), in a `layout`
+kernels/        the loops, written with the IR builder (`ir/`) and a CPU's primitives (`targets/`)
+memory          give the buffers addresses and place the `barriers`; the result is an image
+code            compile kernels with LLVM and load them; `cache` and `stored_plans` keep the results on disk
+runtime/        run an image's steps, on one thread or several
+"""
 
 from goldnn.cores import allowed_cores, usable_cores
 from goldnn.graph import Graph, Node
@@ -15,10 +24,12 @@ def thread_count(asked: int | None) -> int:
 
 def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
     """`graph` must be bound and specialized."""
-    return NativeProgram(graph, cached_partition(graph, host_target(), thread_count(threads)))
+    partitioning = cached_partition(graph, host_target(), thread_count(threads))
+    return NativeProgram(graph, partitioning)
 
 
 def native_nodes(graph: Graph) -> set[Node]:
     """The nodes of a specialized graph whose operators run wholly as machine code."""
-    declined = {origin for node in cached_partition(graph, host_target(), 1).declined for origin in node.origins}
+    partitioning = cached_partition(graph, host_target(), 1)
+    declined = {origin for node in partitioning.declined for origin in node.origins}
     return {node for node in graph.nodes if node.origin not in declined}

@@ -1,4 +1,15 @@
-"""Where threads must wait for each other. Between distant cores that costs more than a small step does."""
+"""Barrier placement: the steps after which threads must wait for each other.
+
+Between distant cores a barrier costs more than a small step does, so one is placed only where threads could race.
+The usual reason that they cannot is ownership: each thread reads just the pixels that it wrote itself.
+
+                  1x1 conv           1x1 conv          |    3x3 conv
+    thread 0      writes rows 0-3    reads rows 0-3    |    reads rows 0-4
+    thread 1      writes rows 4-7    reads rows 4-7    |    reads rows 3-7
+                                                    barrier
+
+Buffers are compared by address, since the arena gives a dead buffer's place to a new one.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,48 +17,69 @@ from itertools import groupby
 
 from goldnn.native.plan import Buffer, Step
 
-_MAX_UNMET = 8
+_MAX_TASKS_BETWEEN_BARRIERS = 8
+
+AddressRange = Callable[[Buffer], range]
 
 
 @dataclass(frozen=True)
 class _Task:
-    """Steps in a row that write different elements of one buffer."""
+    """Consecutive steps that write different elements of one buffer, and so need no barrier among themselves."""
 
     dst: Buffer
     steps: list[Step]
 
     @property
     def is_shared(self) -> bool:
-        return any(step.bounds[1] < step.bounds[-1] for step in self.steps)
+        return any(step.is_shared for step in self.steps)
 
     @property
     def sources(self) -> set[Buffer]:
-        return {buffer for step in self.steps for buffer in step.buffers.values()} - {self.dst}
+        used = {buffer for step in self.steps for buffer in step.buffers.values()}
+        return used - {self.dst}
 
-    def territories(self, buffer: Buffer) -> set[object]:
-        return {step.territories.get(buffer) for step in self.steps if buffer in step.buffers.values()}
+    def ownerships(self, buffer: Buffer) -> set[object]:
+        """How the steps that use a buffer divide it among threads. None stands for any thread, anywhere."""
+        users = [step for step in self.steps if buffer in step.buffers.values()]
+        return {step.ownership.get(buffer) for step in users}
 
 
-def meetings(steps: Sequence[Step], span: Callable[[Buffer], range]) -> list[bool]:
-    """Whether the threads meet after each step. `span` gives a buffer's addresses."""
+def _threads_read_their_own_results(earlier: _Task, later: _Task) -> bool:
+    ownerships = earlier.ownerships(earlier.dst) | later.ownerships(earlier.dst)
+    return len(ownerships) == 1 and None not in ownerships
+
+
+def _may_race(earlier: _Task, later: _Task, addresses: AddressRange) -> bool:
+    if not earlier.is_shared and not later.is_shared:
+        return False  # the first thread does both
+    if earlier.is_shared != later.is_shared:
+        return True
 
     def overlap(a: Buffer, b: Buffer) -> bool:
-        return span(a).start < span(b).stop and span(b).start < span(a).stop
+        return addresses(a).start < addresses(b).stop and addresses(b).start < addresses(a).stop
 
-    def conflict(earlier: _Task, later: _Task) -> bool:
-        if not (earlier.is_shared and later.is_shared):
-            return earlier.is_shared or later.is_shared
-        # A thread may read, without waiting, what it has written itself.
-        ways = earlier.territories(earlier.dst) | later.territories(earlier.dst)
-        own = {earlier.dst} if len(ways) == 1 and None not in ways else set()
-        reads_others = any(overlap(earlier.dst, source) for source in later.sources - own)
-        return reads_others or any(overlap(later.dst, used) for used in (earlier.dst, *earlier.sources))
+    sources = later.sources
+    if _threads_read_their_own_results(earlier, later):
+        sources = sources - {earlier.dst}
+    read_after_write = any(overlap(earlier.dst, source) for source in sources)
+    write_after_read = any(overlap(later.dst, source) for source in earlier.sources)
+    write_after_write = overlap(later.dst, earlier.dst)
+    return read_after_write or write_after_read or write_after_write
 
-    meets, unmet = list[bool](), list[_Task]()
+
+def place_barriers(steps: Sequence[Step], addresses: AddressRange) -> list[bool]:
+    """Whether a barrier follows each step."""
+    barriers: list[bool] = []
+    in_flight: list[_Task] = []  # since the last barrier, so some thread may still be at them
     for dst, group in groupby(steps, lambda step: step.buffers["dst"]):
-        task = _Task(dst, [*group])
-        if len(unmet) == _MAX_UNMET or any(conflict(earlier, task) for earlier in unmet):
-            meets[-1], unmet = True, []
-        unmet = [*unmet, task] if task.is_shared else [task]
-        meets += [False] * len(task.steps)
-    return meets
+        task = _Task(dst, list(group))
+        is_full = len(in_flight) == _MAX_TASKS_BETWEEN_BARRIERS
+        if is_full or any(_may_race(earlier, task, addresses) for earlier in in_flight):
+            barriers[-1] = True
+            in_flight = []
+        if task.is_shared:
+            in_flight.append(task)
+        else:
+            in_flight = [task]  # the first thread has done its earlier tasks by the time it starts this one
+        barriers += [False] * len(task.steps)
+    return barriers

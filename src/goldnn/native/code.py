@@ -1,4 +1,4 @@
-"""From IR to object code, and from there into this process."""
+"""Code generation and loading: LLVM compiles IR to object code, and its JIT links that into this process."""
 
 import ctypes
 import hashlib
@@ -43,27 +43,28 @@ def _parse(text: str, target: Target, jit: bool, context: llvm.ContextRef | None
     # LLVM's global context would keep every constant that it has ever seen.
     module = llvm.parse_assembly(text, context or llvm.create_context())
     module.triple = triple_of(target)
-    module.data_layout = str(_machine(target, jit).target_data)  # on Windows, a JIT's objects are ELF and others COFF
+    # It depends on `jit`: on Windows, a JIT's objects are ELF and others COFF.
+    module.data_layout = str(_machine(target, jit=jit).target_data)
     return module
 
 
 def assembly(text: str, target: Target) -> str:
     with _lock:
-        return str(_machine(target, False).emit_assembly(_parse(text, target, False)))
+        return str(_machine(target, jit=False).emit_assembly(_parse(text, target, jit=False)))
 
 
 def object_file(text: str, helpers: Mapping[str, str], target: Target) -> bytes:
     """A relocatable object of the function in `text`. The named functions that it calls are private to it."""
     with _lock:
         context = llvm.create_context()
-        module = _parse(text, target, False, context)
+        module = _parse(text, target, jit=False, context=context)
         for name, helper in helpers.items():
-            module.link_in(_parse(helper, target, False, context))
+            module.link_in(_parse(helper, target, jit=False, context=context))
             module.get_function(name).linkage = "internal"
-        return bytes(_machine(target, False).emit_object(module))
+        return bytes(_machine(target, jit=False).emit_object(module))
 
 
-class Code(NamedTuple):
+class LoadedFunction(NamedTuple):
     """A function in this process. It stays there for as long as something refers to its `owner`."""
 
     address: int
@@ -71,32 +72,50 @@ class Code(NamedTuple):
 
 
 class _Library:
+    """A JIT engine and the functions in it, by their keys. They can be freed only all together."""
+
     def __init__(self, target: Target) -> None:
         self.addresses: dict[str, int] = {}
-        self.engine = llvm.create_mcjit_compiler(_parse("", target, True), _new_machine(target, True))
+        self.engine = llvm.create_mcjit_compiler(_parse("", target, jit=True), _new_machine(target, jit=True))
+
+    def add(self, key: str, symbol: str, object_code: bytes) -> None:
+        self.engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        self.engine.finalize_object()
+        self.addresses[key] = self.engine.get_function_address(symbol)
+
+    def has_room_for(self, key: str) -> bool:
+        return key in self.addresses or len(self.addresses) < FUNCTIONS_PER_LIBRARY
 
 
 _libraries: dict[Target, _Library] = {}
 
 
-def load(text: str, target: Target) -> Code:
-    """The function that `text` defines: from this process, or else from the disk cache, or else from LLVM."""
+def _cache_key(text: str, target: Target) -> str:
     machine = (triple_of(target), target.features, target.tuning, JIT_CODE_MODEL)
-    key = hashlib.sha256(f"{__version__} {llvm.llvm_version_info} {machine}\n{text}".encode()).hexdigest()
+    return hashlib.sha256(f"{__version__} {llvm.llvm_version_info} {machine}\n{text}".encode()).hexdigest()
+
+
+def _object_code(key: str, text: str, target: Target) -> bytes:
+    if cached := disk.fetch(key):
+        return bytes(cached)
+    module = _parse(text, target, jit=True)
+    compiled: bytes = _machine(target, jit=True).emit_object(module)
+    disk.keep(key, compiled)
+    return compiled
+
+
+def load(text: str, target: Target) -> LoadedFunction:
+    """The function that `text` defines: from this process, or else from the disk cache, or else from LLVM."""
+    key = _cache_key(text, target)
     with _lock:
         library = _libraries.get(target)
         # Models share a library. A full one is left to those that use it, and is freed with the last of them.
-        if library is None or (key not in library.addresses and len(library.addresses) >= FUNCTIONS_PER_LIBRARY):
+        if library is None or not library.has_room_for(key):
             library = _libraries[target] = _Library(target)
         if key not in library.addresses:
             symbol = f"goldnn_{key[:24]}"
-            if not (code := bytes(disk.fetch(key) or b"")):
-                code = _machine(target, True).emit_object(_parse(text.replace(SYMBOL, symbol), target, True))
-                disk.keep(key, code)
-            library.engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            library.engine.finalize_object()
-            library.addresses[key] = library.engine.get_function_address(symbol)
-        return Code(library.addresses[key], library)
+            library.add(key, symbol, _object_code(key, text.replace(SYMBOL, symbol), target))
+        return LoadedFunction(library.addresses[key], library)
 
 
 def load_for_good(text: str, target: Target) -> int:

@@ -1,4 +1,17 @@
-"""Where a tensor's elements lie in memory, and in what form."""
+"""Tensor layouts: where each element lies in memory, and in what form.
+
+The last axis is the channels, and all the others together are the pixels. Channels are cut into blocks, usually as
+wide as a vector, and each block has a *plane* that holds it for every pixel. Three pixels of six channels a-f:
+
+    plain      a0 b0 c0 d0 e0 f0  a1 b1 c1 d1 e1 f1  a2 b2 c2 d2 e2 f2
+
+    blocks     a0 b0 c0 d0  a1 b1 c1 d1  a2 b2 c2 d2  (gap)      plane 0
+    of four    e0 f0 .  .   e1 f1 .  .   e2 f2 .  .              plane 1
+
+Blocked, neighbouring pixels are one vector apart whatever the number of channels, so one kernel serves many layers.
+The unused lanes (.) and the gaps hold anything. An image has no border: a kernel that needs padding masks it, or gets
+a padded copy from its lowering. Reads just outside a buffer are safe because of the arena's margins (`memory.py`).
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,9 +22,15 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.native.targets import Target
-from goldnn.sizes import round_up
+from goldnn.sizes import ceil_div, round_up
 
 LINE = 64
+"""Bytes in a cache line."""
+
+
+def is_mostly_unused(channels: int, block: int) -> bool:
+    """Whether so few channels would leave three quarters of a block's lanes idle."""
+    return 4 * channels <= block
 
 
 @dataclass(frozen=True)
@@ -23,36 +42,48 @@ class Encoding:
 
     @staticmethod
     def for_dot(tensor: Tensor, target: Target) -> "Encoding":
+        """Bytes take the input type of the target's dot product, shifted into its range. Other types stay."""
         if tensor.dtype.kind not in "iu" or tensor.dtype.itemsize > 1:
             return Encoding(tensor.dtype)
         dtype = target.byte_dot.inputs
-        return Encoding(dtype, (-128 if dtype == np.int8 else 0) - np.iinfo(tensor.dtype).min)
+        least_stored = -128 if dtype == np.int8 else 0
+        return Encoding(dtype, least_stored - np.iinfo(tensor.dtype).min)
 
     def encode(self, values: Any) -> Any:
         stored = values.astype(self.dtype)
-        return stored + np.array(self.offset).astype(self.dtype) if self.offset else stored
+        if self.offset:
+            stored = stored + self._wrapped_offset()
+        return stored
 
     def decode(self, stored: Any, dtype: np.dtype[Any]) -> Any:
-        return (stored - np.array(self.offset).astype(self.dtype) if self.offset else stored).astype(dtype)
+        if self.offset:
+            stored = stored - self._wrapped_offset()
+        return stored.astype(dtype)
+
+    def _wrapped_offset(self) -> Array:
+        return np.array(self.offset).astype(self.dtype)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """[channel block][pixel][channel in the block], where the channels are the last axis and all others are pixels.
-
-    One block of all the channels is plain C order. Blocks as wide as a vector put neighbouring pixels side by side
-    whatever the number of channels, so that one kernel serves many layers. Unused lanes hold anything.
-    """
+    """[channel block][pixel][channel in the block]. One block of all the channels is plain C order."""
 
     shape: Shape
     encoding: Encoding
     block: int
+    """Channels in a block."""
     plane: int
     """Elements from one block to the next."""
 
     @staticmethod
     def plain(shape: Shape, encoding: Encoding) -> "Layout":
-        return Layout(shape, encoding, shape[-1] if shape else 1, math.prod(shape))
+        channels = shape[-1] if shape else 1
+        return Layout(shape, encoding, channels, math.prod(shape))
+
+    @staticmethod
+    def of(tensor: Tensor) -> "Layout":
+        """As a NumPy array has it: in C order, and in the tensor's own type."""
+        return Layout.plain(tensor.shape, Encoding(tensor.dtype))
 
     @staticmethod
     def blocked(shape: Shape, encoding: Encoding, block: int) -> "Layout":
@@ -60,7 +91,8 @@ class Layout:
         if pixels == 1 or shape[-1] <= block:
             return Layout(shape, encoding, block, pixels * block)
         # An odd multiple of a cache line, so that the planes do not compete for the same cache sets.
-        return Layout(shape, encoding, block, round_up(pixels * block, LINE) | LINE)
+        plane = round_up(pixels * block, LINE) | LINE
+        return Layout(shape, encoding, block, plane)
 
     @property
     def itemsize(self) -> int:
@@ -80,7 +112,7 @@ class Layout:
 
     @property
     def blocks(self) -> int:
-        return -(-self.channels // self.block)
+        return ceil_div(self.channels, self.block)
 
     @property
     def extent(self) -> int:
@@ -104,6 +136,12 @@ class Layout:
         """A layout with the same blocks for another shape."""
         return Layout.blocked(shape, self.encoding, self.block)
 
+    def reshaped(self, shape: Shape) -> "Layout":
+        """The same memory in another shape. It must be in C order, or else keep its channels."""
+        if self.in_order:
+            return Layout.plain(shape, self.encoding)
+        return replace(self, shape=shape)
+
     def widened(self) -> "Layout":
         """The same memory, with the unused lanes as further channels."""
         return replace(self, shape=(*self.shape[:-1], self.blocks * self.block))
@@ -112,6 +150,7 @@ class Layout:
         return replace(self, encoding=encoding)
 
     def channel_offsets(self) -> Array:
+        """The position of each channel of the first pixel."""
         block, lane = np.divmod(np.arange(self.channels, dtype=np.int32), self.block)
         offsets: Array = block * self.plane + lane
         return offsets

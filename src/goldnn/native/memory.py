@@ -1,88 +1,56 @@
-"""Giving each buffer its address: constants side by side, and an arena whose space is used again and again."""
+"""Memory planning: giving every buffer of a plan its address, which turns the plan into an image.
+
+An address is a slot and an offset, and the slots' base pointers are supplied for each run:
+
+    slot 0      the constants    [ every step's arguments | weights | tables | ... ]
+    slot 1      the arena        [ margin | intermediate tensors | margin ]
+    slots 2...  the caller's inputs, and then its outputs
+
+A buffer in the arena lives from the first step that uses it to the last, and then its place is free for another:
+
+    step        0    1    2    3
+    offset 0    a----a    c----c        c takes the place of a
+    offset 64        b----b
+
+Kernels may read a little beyond a buffer, and the margins keep such reads inside the arena.
+"""
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
-from goldnn.native.barriers import meetings
-from goldnn.native.kernels import SLOT_SHIFT, Kernel
+from goldnn.native.barriers import place_barriers
+from goldnn.native.kernels import SLOT_SHIFT, WORD_BYTES, Kernel
 from goldnn.native.layout import LINE
-from goldnn.native.plan import Address, Buffer, KernelPlan, Step
+from goldnn.native.plan import Address, Buffer, Home, KernelPlan, Step
 from goldnn.sizes import round_up
 
-CONSTANTS_SLOT, ARENA_SLOT, FIRST_CALLER_SLOT = range(3)
+CONSTANTS_SLOT = 0
+ARENA_SLOT = 1
+FIRST_CALLER_SLOT = 2
+
 _REST_STEPS = 4
 """With threads, a place rests before it is used again, since a slower thread may still be reading there."""
+_MAX_GROWTH_FOR_THREADS = 2
+_FREE_BYTES_FOR_THREADS = 8 * 2**20
+"""An arena that suits threads may be so many times as large as the tight one, and this much more."""
 
 
-def aligned_bytes(size: int) -> Array:
-    raw = np.zeros(size + LINE, np.uint8)
-    return raw[-raw.ctypes.data % LINE :][:size]
-
-
-def _outermost(buffer: Buffer) -> Address:
-    offset = 0
-    while buffer.within is not None:
-        offset += buffer.within.offset
-        buffer = buffer.within.buffer
-    return Address(buffer, offset)
-
-
-def _live_steps(plan: KernelPlan) -> list[Step]:
-    needed, live = set(plan.outputs.values()), []
-    for step in reversed(plan.steps):
-        buffers = {name: _outermost(buffer).buffer for name, buffer in step.buffers.items()}
-        if buffers["dst"] in needed:
-            needed.update(buffers.values())
-            live.append(step)
-    return live[::-1]
-
-
-def _pack_arena(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
-    """Each buffer, as it is born, takes the lowest gap that fits, which keeps the arena's busy part in cache."""
-    offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int]] = []
-    for buffer, (birth, death) in lifetimes.items():
-        taken = [span for span in taken if span[2] >= birth]
-        offset, size = 0, round_up(buffer.size, LINE)
-        for start, stop, _ in taken:
-            if start - offset >= size:
-                break
-            offset = stop
-        insort(taken, (offset, offset + size, death))
-        offsets[buffer] = offset
-    return offsets
-
-
-def _pack_by_size(lifetimes: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
-    """Only a buffer of the same size takes another's place. Threads divide both alike, so no line changes core."""
-    offsets: dict[Buffer, int] = {}
-    places: defaultdict[int, dict[int, int]] = defaultdict(dict)
-    end = 0
-    for buffer, (birth, death) in lifetimes.items():
-        deaths = places[buffer.size]
-        offset = offsets[buffer] = next((offset for offset, last in deaths.items() if last + _REST_STEPS < birth), end)
-        deaths[offset], end = death, max(end, offset + round_up(buffer.size, LINE))
-    return offsets
-
-
-def _extent(offsets: dict[Buffer, int]) -> int:
-    return max((offset + round_up(buffer.size, LINE) for buffer, offset in offsets.items()), default=0)
-
-
-class Call(NamedTuple):
-    """A step whose arguments lie at an offset in the constants."""
+class ResolvedStep(NamedTuple):
+    """A step whose arguments, with their addresses resolved, lie at `offset` in the constants."""
 
     kernel: Kernel
     offset: int
     bounds: Sequence[int]
-    meets: bool
+    barrier: bool
     """Whether the threads wait for each other afterwards."""
     cycles: float
     multiply_adds: int
@@ -99,51 +67,182 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True)
 class Image:
-    """A plan with its addresses resolved. Its slots are the constants, the arena, the inputs, and the outputs."""
+    """All that it takes to run a partition, in this process or from an exported object file."""
 
     inputs: list[Tensor]
     outputs: list[Tensor]
-    calls: list[Call]
+    calls: list[ResolvedStep]
     constants: Array
     arena_bytes: int
 
 
-def lay_out(plan: KernelPlan) -> Image:
-    steps = _live_steps(plan)
-    lifetimes: defaultdict[str, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
+class _Lifetime(NamedTuple):
+    """The first and the last step that use a buffer."""
+
+    first: int
+    last: int
+
+
+class _Allocation(NamedTuple):
+    start: int
+    stop: int
+    last_step: int
+
+
+def aligned_bytes(size: int) -> Array:
+    """Zeros that start on a cache line."""
+    raw = np.zeros(size + LINE, np.uint8)
+    start = -raw.ctypes.data % LINE
+    return raw[start : start + size]
+
+
+def _footprint(buffer: Buffer) -> int:
+    return round_up(buffer.size, LINE)
+
+
+def _outermost(buffer: Buffer) -> Address:
+    """Where a buffer lies in the one that has memory of its own, which may be itself."""
+    offset = 0
+    while buffer.within is not None:
+        offset += buffer.within.offset
+        buffer = buffer.within.buffer
+    return Address(buffer, offset)
+
+
+def _live_steps(plan: KernelPlan) -> list[Step]:
+    """Dead-code elimination: the steps that some output depends on."""
+    needed = set(plan.outputs.values())
+    live = []
+    for step in reversed(plan.steps):
+        buffers = {name: _outermost(buffer).buffer for name, buffer in step.buffers.items()}
+        if buffers["dst"] in needed:
+            needed.update(buffers.values())
+            live.append(step)
+    return live[::-1]
+
+
+def _lifetimes(steps: Sequence[Step]) -> dict[Home, dict[Buffer, _Lifetime]]:
+    """The buffers of each home, in the order of their first use."""
+    by_home: dict[Home, dict[Buffer, _Lifetime]] = defaultdict(dict)
     for position, step in enumerate(steps):
         for part in step.buffers.values():
             buffer = _outermost(part).buffer
-            lives = lifetimes[buffer.home]
-            lives[buffer] = (lives.get(buffer, (position,))[0], position)
+            lifetimes = by_home[buffer.home]
+            first = lifetimes[buffer].first if buffer in lifetimes else position
+            lifetimes[buffer] = _Lifetime(first, position)
+    return by_home
 
-    margin, arena = round_up(plan.margin, LINE), _pack_arena(lifetimes["arena"])
-    if plan.threads > 1 and _extent(spread := _pack_by_size(lifetimes["arena"])) <= 2 * _extent(arena) + 2**23:
-        arena = spread
-    addresses = {buffer: (ARENA_SLOT << SLOT_SHIFT) + margin + offset for buffer, offset in arena.items()}
+
+def _pack_first_fit(lifetimes: Mapping[Buffer, _Lifetime]) -> dict[Buffer, int]:
+    """Each buffer takes the lowest gap that fits, which keeps the arena's busy part in cache."""
+    offsets: dict[Buffer, int] = {}
+    live: list[_Allocation] = []
+    for buffer, lifetime in lifetimes.items():
+        live = [allocation for allocation in live if allocation.last_step >= lifetime.first]
+        size = _footprint(buffer)
+        offset = 0
+        for allocation in live:
+            if allocation.start - offset >= size:
+                break
+            offset = allocation.stop
+        insort(live, _Allocation(offset, offset + size, lifetime.last))
+        offsets[buffer] = offset
+    return offsets
+
+
+def _pack_by_size(lifetimes: Mapping[Buffer, _Lifetime]) -> dict[Buffer, int]:
+    """Only a buffer of the same size takes another's place. Threads divide both alike, so no line changes core."""
+    offsets: dict[Buffer, int] = {}
+    places_by_size: dict[int, dict[int, int]] = defaultdict(dict)
+    end = 0
+    for buffer, lifetime in lifetimes.items():
+        last_use_at = places_by_size[buffer.size]
+        rested = (offset for offset, last in last_use_at.items() if last + _REST_STEPS < lifetime.first)
+        offset = next(rested, end)
+        offsets[buffer] = offset
+        last_use_at[offset] = lifetime.last
+        end = max(end, offset + _footprint(buffer))
+    return offsets
+
+
+def _extent(offsets: Mapping[Buffer, int]) -> int:
+    return max((offset + _footprint(buffer) for buffer, offset in offsets.items()), default=0)
+
+
+def _pack_arena(lifetimes: Mapping[Buffer, _Lifetime], threads: int) -> dict[Buffer, int]:
+    tight = _pack_first_fit(lifetimes)
+    if threads == 1:
+        return tight
+    roomy = _pack_by_size(lifetimes)
+    affordable = _MAX_GROWTH_FOR_THREADS * _extent(tight) + _FREE_BYTES_FOR_THREADS
+    return roomy if _extent(roomy) <= affordable else tight
+
+
+def _pack_constants(buffers: Sequence[Buffer], start: int) -> dict[Buffer, int]:
+    offsets = {}
+    for buffer in buffers:
+        offsets[buffer] = start
+        start += _footprint(buffer)
+    return offsets
+
+
+def _addresses(
+    plan: KernelPlan, constants: Mapping[Buffer, int], arena: Mapping[Buffer, int], margin: int
+) -> dict[Buffer, int]:
+    """The slot and offset, as one word, of each buffer that has memory of its own."""
+    addresses = {}
+    for buffer, offset in constants.items():
+        addresses[buffer] = (CONSTANTS_SLOT << SLOT_SHIFT) + offset
+    for buffer, offset in arena.items():
+        addresses[buffer] = (ARENA_SLOT << SLOT_SHIFT) + margin + offset
     callers = [*plan.inputs.values(), *plan.outputs.values()]
-    addresses.update({buffer: slot << SLOT_SHIFT for slot, buffer in enumerate(callers, FIRST_CALLER_SLOT)})
-    argument_offsets = np.cumsum([0, *(8 * len(step.arguments) for step in steps)]).tolist()
-    size = round_up(argument_offsets.pop(), LINE)
-    for buffer in lifetimes["constants"]:
-        addresses[buffer], size = size, size + round_up(buffer.size, LINE)
+    for slot, buffer in enumerate(callers, FIRST_CALLER_SLOT):
+        addresses[buffer] = slot << SLOT_SHIFT
+    return addresses
 
-    def word(argument: int | Buffer | Address) -> int:
-        if isinstance(argument, int):
-            return argument
-        part, offset = argument if isinstance(argument, Address) else (argument, 0)
-        buffer, start = _outermost(part)
-        return addresses[buffer] + start + offset
 
-    constants = aligned_bytes(size)
-    words = [word(argument) for step in steps for argument in step.arguments.values()]
-    constants[: 8 * len(words)].view(np.int64)[:] = words
-    for buffer in lifetimes["constants"]:
+def _resolve(addresses: Mapping[Buffer, int], argument: int | Buffer | Address) -> int:
+    """The word that a kernel reads for an argument."""
+    if isinstance(argument, int):
+        return argument
+    if isinstance(argument, Address):
+        return _resolve(addresses, argument.buffer) + argument.offset
+    buffer, offset = _outermost(argument)
+    return addresses[buffer] + offset
+
+
+def _address_range(addresses: Mapping[Buffer, int], buffer: Buffer) -> range:
+    start = _resolve(addresses, buffer)
+    return range(start, start + buffer.size)
+
+
+def _constant_block(argument_words: Sequence[int], offsets: Mapping[Buffer, int], size: int) -> Array:
+    block = aligned_bytes(size)
+    block.view(np.int64)[: len(argument_words)] = argument_words
+    for buffer, offset in offsets.items():
         assert buffer.data is not None
-        constants[addresses[buffer] :][: buffer.size] = buffer.data.reshape(-1).view(np.uint8)
-    meets = meetings(steps, lambda buffer: range(word(buffer), word(buffer) + buffer.size))
+        block[offset : offset + buffer.size] = buffer.data.reshape(-1).view(np.uint8)
+    return block
+
+
+def lay_out(plan: KernelPlan) -> Image:
+    steps = _live_steps(plan)
+    lifetimes = _lifetimes(steps)
+
+    argument_sizes = [WORD_BYTES * len(step.arguments) for step in steps]
+    *argument_offsets, arguments_end = accumulate(argument_sizes, initial=0)
+    data_start = round_up(arguments_end, LINE)
+    constant_offsets = _pack_constants(list(lifetimes["constants"]), data_start)
+    arena_offsets = _pack_arena(lifetimes["arena"], plan.threads)
+    margin = round_up(plan.margin, LINE)
+    addresses = _addresses(plan, constant_offsets, arena_offsets, margin)
+
+    argument_words = [_resolve(addresses, argument) for step in steps for argument in step.arguments.values()]
+    constants = _constant_block(argument_words, constant_offsets, max(data_start, _extent(constant_offsets)))
+    barriers = place_barriers(steps, partial(_address_range, addresses))
     calls = [
-        Call(step.kernel, offset, step.bounds, waits, step.cycles, step.multiply_adds, step.node)
-        for step, offset, waits in zip(steps, argument_offsets, meets, strict=True)
+        ResolvedStep(step.kernel, offset, step.bounds, barrier, step.cycles, step.multiply_adds, step.node)
+        for step, offset, barrier in zip(steps, argument_offsets, barriers, strict=True)
     ]
-    return Image([*plan.inputs], [*plan.outputs], calls, constants, _extent(arena) + 2 * margin)
+    arena_bytes = margin + _extent(arena_offsets) + margin
+    return Image(list(plan.inputs), list(plan.outputs), calls, constants, arena_bytes)

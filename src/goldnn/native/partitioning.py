@@ -1,4 +1,9 @@
-"""Cutting a graph into stretches of nodes that have kernels, and single nodes that run by definition."""
+"""Graph partitioning: consecutive nodes that have kernels form a partition, which runs as one foreign call.
+
+A node that has no kernel ends the partition before it, and runs by its NumPy definition:
+
+    conv, add, conv, cumsum, conv, softmax   ->   [conv, add, conv], cumsum, [conv, softmax]
+"""
 
 from dataclasses import dataclass
 
@@ -19,44 +24,78 @@ class Partitioning:
     """The rewritten graph, whose tensors the parts speak of."""
     target: Target
     parts: list[Image | Node]
+    """In the order in which they run: an image for each partition, and the nodes between those."""
     declined: dict[Node, str]
     """Why each node among the parts has no kernel."""
 
 
+class _Partitioner:
+    """Lowers nodes, in order, into the open partition's plan. Positions count nodes as they were before fusion."""
+
+    def __init__(self, graph: Graph, target: Target, threads: int) -> None:
+        self.result = Partitioning(graph, target, [], {})
+        self._threads = threads
+        self._consumers = graph.consumers()
+        self._result_order = {tensor: position for position, tensor in enumerate(graph.results)}
+        self._position = 0
+        self._last_use: dict[Tensor, int] = {}
+        unfused = [member for node in graph.nodes for member in originals(node)]
+        for position, node in enumerate(unfused):
+            self._last_use.update(dict.fromkeys(node.operands, position))
+
+        self._open()
+        for tensor in graph.arguments:
+            if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:
+                self._plan.find(tensor)  # so that a graph of one partition takes its arguments in their order
+
+    def _open(self) -> None:
+        self._plan = KernelPlan(self.result.target, self._threads, self._consumers)
+        self._computed: list[Tensor] = []
+
+    def add(self, node: Node) -> None:
+        members = originals(node)
+        reason = self._try_to_lower(node)
+        if reason is None:
+            self._computed.extend(node.outputs)
+            self._position += len(members)
+        elif len(members) > 1:  # each member of a group computes what it would if it stood alone
+            for member in members:
+                self.add(member)
+        else:
+            self.close()
+            self.result.parts.append(members[0])
+            self.result.declined[members[0]] = reason
+            self._position += 1
+            self._open()
+
+    def _try_to_lower(self, node: Node) -> str | None:
+        """The reason, if the node has no kernel."""
+        try:
+            lower(self._plan, node)
+        except (Declined, Untraceable) as reason:
+            return str(reason)
+        return None
+
+    def _is_needed_later(self, tensor: Tensor) -> bool:
+        return tensor in self._result_order or self._last_use.get(tensor, -1) >= self._position
+
+    def close(self) -> None:
+        """End the open partition. Its outputs are the graph's results, in their order, then what later nodes read."""
+        outputs = [tensor for tensor in self._computed if self._is_needed_later(tensor)]
+        if not outputs:
+            return
+        after_results = len(self._result_order)
+        outputs.sort(key=lambda tensor: self._result_order.get(tensor, after_results))
+        self._plan.node = None
+        for tensor in outputs:
+            deliver(self._plan, tensor)
+        self.result.parts.append(lay_out(self._plan))
+
+
 def partition(graph: Graph, target: Target, threads: int) -> Partitioning:
     """`graph` must be bound, specialized and rewritten."""
-    consumers = graph.consumers()
-    result = Partitioning(graph, target, [], {})
-    plan, made = KernelPlan(target, threads, consumers), list[Tensor]()
-    for tensor in graph.arguments:
-        if 0 < tensor.size * tensor.dtype.itemsize <= MAX_BUFFER_BYTES:
-            plan.find(tensor)  # so that a graph of one stretch takes its arguments in their order
-    order = {tensor: position for position, tensor in enumerate(graph.results)}
-    members = [member for node in graph.nodes for member in originals(node)]
-    last_use = {tensor: n for n, node in enumerate(members) for tensor in node.operands}
-
-    def close(position: int) -> None:
-        plan.node = None
-        needed = [tensor for tensor in made if tensor in order or last_use.get(tensor, -1) >= position]
-        for tensor in sorted(needed, key=lambda tensor: order.get(tensor, len(order))):
-            deliver(plan, tensor)
-        if needed:
-            result.parts.append(lay_out(plan))
-
-    position, pending = 0, [*reversed(graph.nodes)]
-    while pending:
-        node = pending.pop()
-        try:
-            lower(plan, node)
-            made.extend(node.outputs)
-        except (Declined, Untraceable) as reason:
-            if len(originals(node)) > 1:  # each member of a group computes what it would if it stood alone
-                pending.extend(reversed(originals(node)))
-                continue
-            close(position)
-            result.parts.extend(originals(node))
-            result.declined.update(dict.fromkeys(originals(node), str(reason)))
-            plan, made = KernelPlan(target, threads, consumers), []
-        position += len(originals(node))
-    close(len(members))
-    return result
+    partitioner = _Partitioner(graph, target, threads)
+    for node in graph.nodes:
+        partitioner.add(node)
+    partitioner.close()
+    return partitioner.result

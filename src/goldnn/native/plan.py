@@ -1,4 +1,13 @@
-"""A plan: the kernel calls that compute a stretch of nodes, and the buffers that they work on."""
+"""The lowered form of a partition: a list of kernel calls, and the buffers that they work on.
+
+A kernel's work is a number of independent *units*, such as tiles. A *step* is one call of a kernel, with *bounds* that
+give each thread a range of its units. With 10 units and three threads:
+
+    [0, 4, 7, 10]      a shared step: thread 0 does units 0-3, thread 1 does 4-6, thread 2 does 7-9
+    [0, 10, 10, 10]    a step too small to share: thread 0 does them all
+
+Buffers have no addresses yet. `memory.py` gives them those once the plan is complete.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,23 +20,28 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import Kernel
-from goldnn.native.layout import LINE, Encoding, Layout
+from goldnn.native.layout import LINE, Layout
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
+from goldnn.sizes import ceil_div
 
 MAX_BUFFER_BYTES = 2**31 - 2**20
 """Tables hold 32-bit offsets."""
 MIN_PIXELS_PER_THREAD = 32
-MIN_SHARED_CYCLES, MIN_SHARED_BYTES = 4000, 8192
+"""With fewer, threads divide a tensor by channels."""
+MIN_SHARED_CYCLES = 4000
+MIN_SHARED_BYTES = 8192
 """A step is shared if it takes this long, or if its result is too large to be moved between cores cheaply."""
+
+Home = Literal["arena", "constants", "caller"]
 
 
 @dataclass(eq=False)
 class Buffer:
     size: int
-    home: Literal["arena", "constants", "caller"] = "arena"
+    home: Home = "arena"
     data: Array | None = None
-    stays: bool = False
+    pinned: bool = False
     """It must lie in the arena: some kernel reads past its ends, or it holds other buffers."""
     within: "Address | None" = None
     """Set when it is a part of another buffer."""
@@ -39,6 +53,8 @@ class Address(NamedTuple):
 
 
 class Placed(NamedTuple):
+    """A tensor in memory."""
+
     buffer: Buffer
     layout: Layout
 
@@ -55,18 +71,32 @@ class Step:
     """A rough estimate, to decide whether threads are worth their cost."""
     multiply_adds: int
     node: Node | None
-    territories: dict[Buffer, object] = field(default_factory=dict)
-    """The buffers of which each thread touches only its own pixels, with what says where those lie."""
+    ownership: dict[Buffer, tuple[int, ...]] = field(default_factory=dict)
+    """For each buffer in which threads touch only their own pixels: the offsets in a plane that separate those."""
+
+    @property
+    def is_shared(self) -> bool:
+        return self.bounds[1] < self.bounds[-1]
 
     @cached_property
     def buffers(self) -> dict[str, Buffer]:
-        addresses = self.arguments.items()
-        return {name: x.buffer if isinstance(x, Address) else x for name, x in addresses if not isinstance(x, int)}
+        """The buffers among the arguments, by name."""
+        buffers = {}
+        for name, argument in self.arguments.items():
+            if isinstance(argument, Address):
+                buffers[name] = argument.buffer
+            elif isinstance(argument, Buffer):
+                buffers[name] = argument
+        return buffers
 
 
 class KernelPlan:
+    """What lowerings build: they look up their operands in it, allocate their results, and add steps."""
+
     def __init__(self, target: Target, threads: int, consumers: Mapping[Tensor, list[Node]]) -> None:
-        self.target, self.threads, self.consumers = target, threads, consumers
+        self.target = target
+        self.threads = threads
+        self.consumers = consumers
         self.steps: list[Step] = []
         self.inputs: dict[Tensor, Buffer] = {}
         self.outputs: dict[Tensor, Buffer] = {}
@@ -85,12 +115,14 @@ class KernelPlan:
 
     def table(self, *columns: ArrayLike) -> Buffer:
         """An int32 table whose rows are the columns' elements, broadcast against each other."""
-        table = np.empty((*np.broadcast_shapes(*map(np.shape, columns)), len(columns)), np.int32)
+        rows = np.broadcast_shapes(*map(np.shape, columns))
+        table = np.empty((*rows, len(columns)), np.int32)
         for position, column in enumerate(columns):
             table[..., position] = column
         return self.constant(table)
 
     def allocate(self, layout: Layout, tensor: Tensor | None = None) -> Placed:
+        """A new buffer in the arena. If `tensor` is given, this is where it lies from now on."""
         size = layout.extent * layout.itemsize
         decline_unless(size <= MAX_BUFFER_BYTES, "a tensor takes more than 2 GiB")
         placed = Placed(Buffer(size), layout)
@@ -99,26 +131,38 @@ class KernelPlan:
         return placed
 
     def find(self, tensor: Tensor) -> Placed:
-        """Where a tensor lies. One that no step has written is a constant, or an input of the stretch."""
+        """Where a tensor lies. One that no step has written is a constant, or an input of the partition."""
         if tensor not in self.places:
-            buffer, layout = self.allocate(Layout.plain(tensor.shape, Encoding(tensor.dtype)))
+            buffer, layout = self.allocate(Layout.of(tensor))
             if tensor.value is None:
-                buffer.home, self.inputs[tensor] = "caller", buffer
-            self.places[tensor] = Placed(buffer if tensor.value is None else self.constant(tensor.value), layout)
+                buffer.home = "caller"
+                self.inputs[tensor] = buffer
+            else:
+                buffer = self.constant(tensor.value)
+            self.places[tensor] = Placed(buffer, layout)
         return self.places[tensor]
 
     def origin(self, tensor: Tensor) -> tuple[Placed, Array]:
         """Where to copy each element from. The copies in between are dropped if nothing else needs them."""
-        return self.origins.get(tensor) or (self.find(tensor), self.find(tensor).layout.offsets())
+        if tensor in self.origins:
+            return self.origins[tensor]
+        placed = self.find(tensor)
+        return placed, placed.layout.offsets()
 
     def divides_pixels(self, layout: Layout) -> bool:
         """Whether each thread has its own pixels of such a tensor, in every layer, or else its own channels."""
         return layout.pixels >= MIN_PIXELS_PER_THREAD * self.threads
 
+    def first_owned(self, layout: Layout) -> Array:
+        """Where each thread's own pixels start, in elements from the beginning of a plane."""
+        first_pixels = layout.pixels * np.arange(self.threads) // self.threads
+        return first_pixels * layout.block
+
     def balanced(self, costs: Array) -> list[int]:
         """The bounds that give each thread an equal share of units with these costs."""
         middles = np.cumsum(costs) - costs / 2
-        bounds: list[int] = np.searchsorted(middles, costs.sum() * np.arange(self.threads + 1) / self.threads).tolist()
+        shares = costs.sum() * np.arange(self.threads + 1) / self.threads
+        bounds: list[int] = np.searchsorted(middles, shares).tolist()
         return bounds
 
     def add(
@@ -130,25 +174,31 @@ class KernelPlan:
         /,
         **arguments: int | Buffer | Address,
     ) -> None:
-        """`units` is their number, to be divided evenly, or the bounds of the threads' parts."""
-        dst, count = arguments["dst"], units if isinstance(units, int) else units[-1]
+        """Add a step. `units` is their number, to be divided evenly, or the bounds of the threads' parts."""
+        dst = arguments["dst"]
         assert isinstance(dst, Buffer)
-        if cycles < MIN_SHARED_CYCLES and dst.size < MIN_SHARED_BYTES:
-            units = [0, *[count] * self.threads]
-        elif isinstance(units, int):
-            units = [-(-count * part // self.threads) for part in range(self.threads + 1)]
+        is_worth_sharing = cycles >= MIN_SHARED_CYCLES or dst.size >= MIN_SHARED_BYTES
+        bounds = self._even_bounds(units) if isinstance(units, int) else units
+        if not is_worth_sharing:
+            bounds = [0] + [bounds[-1]] * self.threads
         ordered = {name: arguments[name] for name in kernel.arguments}
-        self.steps.append(Step(kernel, ordered, units, float(cycles), multiply_adds, self.node))
+        self.steps.append(Step(kernel, ordered, bounds, float(cycles), multiply_adds, self.node))
+
+    def _even_bounds(self, units: int) -> list[int]:
+        return [ceil_div(units * part, self.threads) for part in range(self.threads + 1)]
 
     def note_ownership(self, placed: Placed, units: Array, starts: Array, lengths: Array | int) -> None:
-        """Record it if the last step's threads keep to their own pixels of a tensor.
+        """Record it if the last step's threads keep to their own pixels of a tensor, which may save a barrier.
 
         Each of `units` touches only `lengths` elements from `starts`, which count from the beginning of a plane.
         """
-        step, layout = self.steps[-1], placed.layout
-        if self.threads == 1 or not self.divides_pixels(layout) or [*step.buffers.values()].count(placed.buffer) > 1:
+        step = self.steps[-1]
+        buffer, layout = placed
+        is_passed_twice = list(step.buffers.values()).count(buffer) > 1
+        if self.threads == 1 or not self.divides_pixels(layout) or is_passed_twice:
             return
-        edges = np.append(layout.pixels * np.arange(self.threads) // self.threads * layout.block, layout.plane)
+        edges = np.append(self.first_owned(layout), layout.plane)
         owners = np.searchsorted(step.bounds, units, "right") - 1
-        if ((edges[owners] <= starts) & (starts + lengths <= edges[owners + 1])).all():
-            step.territories[placed.buffer] = tuple((edges * layout.itemsize).tolist())
+        stays_inside = (edges[owners] <= starts) & (starts + lengths <= edges[owners + 1])
+        if stays_inside.all():
+            step.ownership[buffer] = tuple((edges * layout.itemsize).tolist())

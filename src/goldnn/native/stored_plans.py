@@ -1,8 +1,12 @@
-"""Keeping the partitions of larger graphs on disk, since packing their weights takes longer than loading code."""
+"""Caching compiled partitions on disk, since packing a larger graph's weights takes longer than loading its code.
+
+An entry is a line of JSON, `[kernels, parts]`, and then each image's constants. The rewrites run on every load, and an
+entry refers to tensors and nodes by their positions in the rewritten graph.
+"""
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,99 +14,151 @@ from typing import Any
 import numpy as np
 
 from goldnn import __version__
+from goldnn.arithmetic import Array
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
-from goldnn.native.memory import Call, Image, aligned_bytes
+from goldnn.native.memory import Image, ResolvedStep, aligned_bytes
 from goldnn.native.partitioning import Partitioning, partition
 from goldnn.native.rewrites import originals, rewrite
 from goldnn.native.targets import FLOATS, Target, triple_of
 
 MIN_NODES = 12
+"""Smaller graphs are compiled each time."""
 
 
 @cache
-def _program() -> str:
+def _compiler_version() -> str:
     """Changes whenever any of our source does, even between two releases."""
-    stamps = ((path.name, path.stat()) for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return repr([__version__, np.__version__, *((name, s.st_size, s.st_mtime_ns) for name, s in stamps)])
+    facts: list[object] = [__version__, np.__version__]
+    package = Path(__file__).parents[1]
+    for path in sorted(package.rglob("*.py")):
+        status = path.stat()
+        facts.append((path.name, status.st_size, status.st_mtime_ns))
+    return repr(facts)
+
+
+def _node_facts(node: Node, numbers: Mapping[Tensor, int]) -> object:
+    inputs = [None if tensor is None else numbers[tensor] for tensor in node.inputs]
+    outputs = [numbers[tensor] for tensor in node.outputs]
+    return node.op, [inputs, outputs], node.proven, str(node.rule), node.proven and node.attributes
+
+
+def _tensor_facts(tensor: Tensor) -> object:
+    quantization = tensor.quantization
+    scaling = (quantization.block_shape, quantization.scales.size) if quantization else None
+    return tensor.dtype.str, tensor.dims, tensor.element.bits, tensor.value is None, scaling
+
+
+def _tensor_arrays(tensor: Tensor) -> list[Array]:
+    arrays = [] if tensor.value is None else [tensor.value]
+    if tensor.quantization:
+        arrays += [tensor.quantization.scales, tensor.quantization.zero_points]
+    return arrays
 
 
 def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
     """A hash of all that decides a plan. It is taken before the rewrites, whose nodes may hold functions."""
     numbers = {tensor: number for number, tensor in enumerate(graph.tensors)}
-    facts: list[object] = [_program(), target, triple_of(target), threads, len(graph.state), len(graph.observed)]
-    facts += [[numbers[tensor] for tensor in tensors] for tensors in (graph.arguments, graph.results)]
-    for node in graph.nodes:
-        wiring = [[tensor and numbers[tensor] for tensor in side] for side in (node.inputs, node.outputs)]
-        facts.append((node.op, wiring, node.proven, str(node.rule), node.proven and node.attributes))
-    contents = hashlib.sha256()
+    facts: list[object] = [_compiler_version(), target, triple_of(target), threads]
+    facts += [len(graph.state), len(graph.observed)]
+    facts.append([numbers[tensor] for tensor in graph.arguments])
+    facts.append([numbers[tensor] for tensor in graph.results])
+    facts += [_node_facts(node, numbers) for node in graph.nodes]
+    facts += [_tensor_facts(tensor) for tensor in numbers]
+
+    digest = hashlib.sha256()
     for tensor in numbers:
-        scales = tensor.quantization
-        facts.append(
-            (
-                tensor.dtype.str,
-                tensor.dims,
-                tensor.element.bits,
-                tensor.value is None,
-                scales and (scales.block_shape, scales.scales.size),
-            )
-        )
-        for array in (tensor.value, *((scales.scales, scales.zero_points) if scales else ())):
-            if array is not None:
-                contents.update(np.ascontiguousarray(array).data)
-    contents.update(repr(facts).encode())
-    return contents.hexdigest()
+        for array in _tensor_arrays(tensor):
+            digest.update(np.ascontiguousarray(array).data)
+    digest.update(repr(facts).encode())
+    return digest.hexdigest()
 
 
 def _all_nodes(graph: Graph) -> Sequence[Node]:
-    return [*graph.nodes, *(node for group in graph.nodes for node in originals(group))]
+    """With the members of groups, which become parts of their own when a group is declined."""
+    members = [member for group in graph.nodes for member in originals(group)]
+    return [*graph.nodes, *members]
 
 
 def _all_tensors(graph: Graph) -> Sequence[Tensor]:
-    return [*graph.tensors, *(tensor for node in _all_nodes(graph) for tensor in node.outputs)]
+    written = [tensor for node in _all_nodes(graph) for tensor in node.outputs]
+    return [*graph.tensors, *written]
 
 
-def _dump(parts: Partitioning) -> bytes:
-    """A line of JSON, then each image's constants. Tensors and nodes go by their positions in the graph."""
-    nodes: dict[Node | None, int | None] = {None: None, **{node: n for n, node in enumerate(_all_nodes(parts.graph))}}
-    tensors = {tensor: n for n, tensor in enumerate(_all_tensors(parts.graph))}
-    images = [part for part in parts.parts if isinstance(part, Image)]
-    kernels = {kernel: n for n, kernel in enumerate(dict.fromkeys(c.kernel for image in images for c in image.calls))}
-    records = [
-        {"node": nodes[part], "reason": parts.declined[part]}
-        if isinstance(part, Node)
-        else {
-            "ports": [[tensors[tensor] for tensor in side] for side in (part.inputs, part.outputs)],
-            "calls": [[kernels[call.kernel], *call[1:-1], nodes[call.node]] for call in part.calls],
-            "sizes": [part.constants.size, part.arena_bytes],
-        }
-        for part in parts.parts
-    ]
-    listed = [[kernel.name, kernel.text, kernel.arguments, kernel.dot and kernel.dot.name] for kernel in kernels]
-    header = json.dumps([listed, records], default=int).encode()
+def _numbered(items: Sequence[Any]) -> dict[Any, int]:
+    return {item: number for number, item in enumerate(items)}
+
+
+def _kernel_record(kernel: Kernel) -> list[object]:
+    dot_name = kernel.dot.name if kernel.dot else None
+    return [kernel.name, kernel.text, kernel.arguments, dot_name]
+
+
+def _restore_kernel(record: Sequence[Any], target: Target) -> Kernel:
+    name, text, arguments, dot_name = record
+    dots = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
+    return Kernel(name, text, tuple(arguments), dots.get(dot_name))
+
+
+def _call_record(call: ResolvedStep, kernels: Mapping[Kernel, int], nodes: Mapping[Node, int]) -> list[object]:
+    node_number = None if call.node is None else nodes[call.node]
+    return [kernels[call.kernel], call.offset, call.bounds, call.barrier, call.cycles, call.multiply_adds, node_number]
+
+
+def _restore_call(record: Sequence[Any], kernels: Sequence[Kernel], nodes: Sequence[Node]) -> ResolvedStep:
+    kernel, offset, bounds, barrier, cycles, multiply_adds, node_number = record
+    node = None if node_number is None else nodes[node_number]
+    return ResolvedStep(kernels[kernel], offset, bounds, barrier, cycles, multiply_adds, node)
+
+
+def _dump(partitioning: Partitioning) -> bytes:
+    nodes = _numbered(_all_nodes(partitioning.graph))
+    tensors = _numbered(_all_tensors(partitioning.graph))
+    images = [part for part in partitioning.parts if isinstance(part, Image)]
+    distinct_kernels = dict.fromkeys(call.kernel for image in images for call in image.calls)
+    kernels = _numbered(list(distinct_kernels))
+
+    def part_record(part: Image | Node) -> dict[str, object]:
+        if isinstance(part, Node):
+            return {"node": nodes[part], "reason": partitioning.declined[part]}
+        inputs = [tensors[tensor] for tensor in part.inputs]
+        outputs = [tensors[tensor] for tensor in part.outputs]
+        calls = [_call_record(call, kernels, nodes) for call in part.calls]
+        return {"ports": [inputs, outputs], "calls": calls, "sizes": [part.constants.size, part.arena_bytes]}
+
+    kernel_records = [_kernel_record(kernel) for kernel in kernels]
+    part_records = [part_record(part) for part in partitioning.parts]
+    header = json.dumps([kernel_records, part_records], default=int).encode()
     return b"".join([header, b"\n", *(image.constants.data for image in images)])
 
 
 def _restore(content: memoryview, graph: Graph, target: Target) -> Partitioning:
     data = np.frombuffer(content, np.uint8)
-    end = int(np.argmax(data == ord("\n")))
-    (listed, records), data = json.loads(bytes(content[:end])), data[end + 1 :]
-    dots: dict[Any, Any] = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
-    kernels = [Kernel(name, text, tuple(arguments), dots.get(dot)) for name, text, arguments, dot in listed]
-    nodes, tensors, parts = _all_nodes(graph), _all_tensors(graph), Partitioning(graph, target, [], {})
-    for record in records:
+    header_end = int(np.argmax(data == ord("\n")))
+    kernel_records, part_records = json.loads(bytes(content[:header_end]))
+    unread = data[header_end + 1 :]
+    kernels = [_restore_kernel(record, target) for record in kernel_records]
+    nodes = _all_nodes(graph)
+    tensors = _all_tensors(graph)
+
+    partitioning = Partitioning(graph, target, [], {})
+    for record in part_records:
         if "node" in record:
-            parts.parts.append(nodes[record["node"]])
-            parts.declined[nodes[record["node"]]] = record["reason"]
+            node = nodes[record["node"]]
+            partitioning.parts.append(node)
+            partitioning.declined[node] = record["reason"]
             continue
-        size, arena_bytes = record["sizes"]
-        constants = aligned_bytes(size)
-        constants[:], data = data[:size], data[size:]
-        calls = [Call._make([kernels[n], *rest, None if at is None else nodes[at]]) for n, *rest, at in record["calls"]]
-        inputs, outputs = ([tensors[n] for n in side] for side in record["ports"])
-        parts.parts.append(Image(inputs, outputs, calls, constants, arena_bytes))
-    return parts
+        constant_bytes, arena_bytes = record["sizes"]
+        constants = aligned_bytes(constant_bytes)
+        constants[:] = unread[:constant_bytes]
+        unread = unread[constant_bytes:]
+        input_numbers, output_numbers = record["ports"]
+        inputs = [tensors[number] for number in input_numbers]
+        outputs = [tensors[number] for number in output_numbers]
+        calls = [_restore_call(call, kernels, nodes) for call in record["calls"]]
+        partitioning.parts.append(Image(inputs, outputs, calls, constants, arena_bytes))
+    return partitioning
 
 
 def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning:
@@ -113,6 +169,6 @@ def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning
     key = _fingerprint(graph, target, threads)
     if content := disk.fetch(key):
         return _restore(content, rewritten, target)
-    parts = partition(rewritten, target, threads)
-    disk.keep(key, _dump(parts))
-    return parts
+    partitioning = partition(rewritten, target, threads)
+    disk.keep(key, _dump(partitioning))
+    return partitioning

@@ -1,6 +1,15 @@
-"""The loops that machine code is made of. They know tiles, tables and vectors, and nothing of graphs.
+"""Kernels: the loops that machine code is made of. They know tiles, tables and vectors, and nothing of graphs.
 
-Sizes and addresses reach a kernel as arguments and tables, so that a model needs few distinct kernels.
+Sizes and addresses reach a kernel as named arguments and tables, so that a model needs few distinct kernels. This one
+negates a float in each unit:
+
+    k = KernelBuilder()
+    with k.loop(k.first, k.stop) as unit:
+        x = (k.address("src") + 4 * unit.index).load(np.float32)
+        (k.address("dst") + 4 * unit.index).store(-x)
+    kernel = k.finish("negate")
+
+A lowering then gives values for the same names: `plan.add(kernel, units, cycles, src=..., dst=...)`.
 """
 
 from dataclasses import dataclass
@@ -13,7 +22,11 @@ from goldnn.native.targets import Dot
 SLOT_SHIFT = 48
 """An address argument is slot << SLOT_SHIFT | offset, so that a plan runs wherever its memory lies."""
 
+WORD_BYTES = 8
+"""Each argument, and each base pointer in the slots, is one 64-bit word."""
+
 SYMBOL = "KERNEL"
+"""Stands for the function's name in its IR, until it is compiled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +38,7 @@ class Kernel:
 
     name: str
     text: str
+    """Its LLVM IR."""
     arguments: tuple[str, ...]
     dot: Dot | None
     """Its multiply-add, if it spends its time on those."""
@@ -37,14 +51,15 @@ class KernelBuilder(Function):
         self._names: list[str] = []
 
     def number(self, name: str) -> Value:
+        """Load an argument. The first mention of a name gives it its place among them."""
         if name not in self._names:
             self._names.append(name)
-        argument: Pointer = self._arguments + 8 * self._names.index(name)
+        argument: Pointer = self._arguments + WORD_BYTES * self._names.index(name)
         return argument.load(np.int64)
 
     def address(self, name: str) -> Pointer:
         word = self.number(name)
-        base: Pointer = (self._slots + (word >> SLOT_SHIFT) * 8).load_pointer()
+        base: Pointer = (self._slots + (word >> SLOT_SHIFT) * WORD_BYTES).load_pointer()
         offset: Value = word & (2**SLOT_SHIFT - 1)
         return base + offset
 

@@ -1,4 +1,4 @@
-"""The one kernel for elementwise formulas and for copies: it walks a table of runs."""
+"""The kernel for elementwise formulas and copies. It walks a table of *runs*: elements that lie side by side."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,6 +17,12 @@ class Source(NamedTuple):
     repeats: bool = False
     """One element serves a whole run."""
 
+    def load(self, run: Pointer, at: Any, lanes: int) -> Value:
+        if self.repeats:
+            return run.load(self.dtype).splat(lanes)
+        first: Pointer = run + at * self.dtype.itemsize
+        return first.load(self.dtype, lanes)
+
 
 class Width(NamedTuple):
     lanes: int
@@ -32,18 +38,19 @@ def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: 
     """
     k = KernelBuilder()
     buffers = [k.address("dst"), *(k.address(f"src{n}") for n in range(len(sources)))]
-    table, compute, lanes = k.address("runs"), formula(k), width.lanes
+    table = k.address("runs")
+    compute = formula(k)
+    lanes = width.lanes
 
     def compute_vector(starts: Sequence[Pointer], at: Any) -> None:
-        operands = [
-            start.load(dtype).splat(lanes) if repeats else (start + at * dtype.itemsize).load(dtype, lanes)
-            for start, (dtype, repeats) in zip(starts[1:], sources, strict=True)
-        ]
-        (starts[0] + at * result.itemsize).store_as(compute(*operands).splat(lanes), result)
+        dst, *srcs = starts
+        operands = [source.load(src, at, lanes) for source, src in zip(sources, srcs, strict=True)]
+        (dst + at * result.itemsize).store_as(compute(*operands).splat(lanes), result)
 
     with k.loop(k.first, k.stop) as unit:
         count, length, *numbers = table.row(unit.index, 2 + 2 * len(buffers))
-        offsets, strides = numbers[: len(buffers)], numbers[len(buffers) :]
+        offsets = numbers[: len(buffers)]
+        strides = numbers[len(buffers) :]
         firsts = [buffer + offset for buffer, offset in zip(buffers, offsets, strict=True)]
         with k.loop(0, count, carried=firsts) as run:
             if width.exact:

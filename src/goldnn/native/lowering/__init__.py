@@ -1,6 +1,22 @@
-"""From nodes to steps: choosing layouts, kernels and tiles, packing weights, and proving the shortcuts exact.
+"""Lowering: from a node of the graph to steps, which are kernel calls (see `plan.py`).
 
-A lowering takes the plan and a node, adds steps and places the node's results, or raises `Declined`.
+A lowering is a function of the plan and a node. It gets the operands in the layouts that it wants (`in_layout`), picks
+or builds a kernel, allocates the result (`plan.allocate`) and adds steps (`plan.add`). Or it raises `Declined` with a
+reason, and the node runs by its definition. `softmax.py` is a short one to read first.
+
+    Operators                           Lowered in     With the help of
+    conv, transpose_conv                contraction    winograd (3x3), gemm (tiles), packing (weights)
+    dense, matmul                       matmul         gemm, packing
+    depthwise_conv                      depthwise
+      all of the above                                 layer (weights, bounds on sums), tiles,
+                                                       epilogue, requantize, single_fma (sums to results)
+    any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
+    any operator that moves elements    movement       transposing
+    pools, reduce, arg_max, arg_min     pooling        rows
+    softmax                             softmax        rows
+    resize                              resize
+
+`copies` converts between layouts for all of them, and `runs` builds the tables for copies and elementwise kernels.
 """
 
 from collections.abc import Callable
@@ -14,7 +30,9 @@ from goldnn.passes.matching import decline_unless
 
 MAX_ELEMENTS = 2**27
 
-LOWERINGS: dict[str, Callable[[KernelPlan, Node], None]] = {
+Lowering = Callable[[KernelPlan, Node], None]
+
+LOWERINGS: dict[str, Lowering] = {
     "conv": contraction.conv,
     "dense": matmul.dense,
     "transpose_conv": contraction.transpose_conv,
@@ -34,7 +52,7 @@ LOWERINGS: dict[str, Callable[[KernelPlan, Node], None]] = {
 }
 
 
-def _lowering_for(node: Node) -> Callable[[KernelPlan, Node], None]:
+def _lowering_for(node: Node) -> Lowering:
     if node.op in LOWERINGS:
         return LOWERINGS[node.op]
     if OPERATORS[node.op].elementwise:
@@ -43,14 +61,21 @@ def _lowering_for(node: Node) -> Callable[[KernelPlan, Node], None]:
     return movement.move
 
 
-def lower(plan: KernelPlan, node: Node) -> None:
+def _check_limits(node: Node) -> None:
+    """Decline what no kernel handles."""
     decline_unless(node.proven, "its shapes depend on data")
-    sizes = [tensor.size for tensor in (*node.outputs, *node.operands) if tensor.size or tensor.value is None]
+    tensors = (*node.operands, *node.outputs)
+    # An empty constant, such as a list of no axes, never reaches a kernel.
+    sizes = [tensor.size for tensor in tensors if tensor.size or tensor.value is None]
     decline_unless(min(sizes) > 0, "a tensor is empty")
     decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
-    decline_unless(all(t.dtype.itemsize <= 8 for t in (*node.operands, *node.outputs)), "an element has over 64 bits")
-    scalings = [tensor.quantization for tensor in (*node.operands, *node.outputs) if tensor.quantization]
-    decline_unless(not any(each.is_blockwise for each in scalings), "a tensor has a scale for each block")
+    decline_unless(all(tensor.dtype.itemsize <= 8 for tensor in tensors), "an element has over 64 bits")
+    is_blockwise = any(tensor.quantization and tensor.quantization.is_blockwise for tensor in tensors)
+    decline_unless(not is_blockwise, "a tensor has a scale for each block")
+
+
+def lower(plan: KernelPlan, node: Node) -> None:
+    _check_limits(node)
     lowering = _lowering_for(node)
     plan.node = node
     with blaming(node):

@@ -1,17 +1,23 @@
-"""Pools and reductions. Each is a fold, which ends in the definition's own last step."""
+"""Lowering pools, reductions and arg max.
+
+Each is a `Fold`: a start, a step for each element, and an epilogue, which is the last step of the operator's own
+definition. Across pixels the fold kernel runs it, with a channel in each lane. Along the last axis it runs on rows, and
+the lanes are merged at the end.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.fold import Fold, fold_kernel
-from goldnn.native.kernels.rows import Row
+from goldnn.native.kernels.rows import ContiguousRow
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.rows import add_rows, greatest, least
@@ -21,152 +27,228 @@ from goldnn.ops import call
 from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
 from goldnn.ops.layers.reduction import reduced_axes, total_of
 from goldnn.ops.values import carried
+from goldnn.ops.window import Window
 from goldnn.passes.matching import decline_unless
 
+_CYCLES_PER_WINDOW = 8
+"""For its row of the table and its epilogue. Each of its pixels adds one more."""
+_CYCLES_PER_ROW_VECTOR = 2
+_MIN_CHUNK_PIXELS = 8
+_MAX_FLOAT32_TERMS = 2**12
+"""A longer running sum in float32 would lose its small terms."""
 
-def _add_fold(
-    plan: KernelPlan, node: Node, fold: Fold, firsts: ArrayLike, rows: ArrayLike, columns: ArrayLike, pitch: int
-) -> None:
-    """Each result pixel folds `rows` by `columns` pixels from the pixel `firsts`, with `pitch` pixels to a row."""
-    x, out, lanes = node.operands[0], node.outputs[0], plan.target.lanes
-    src = in_layout(plan, x, Layout.blocked(x.shape, Encoding.for_dot(x, plan.target), lanes))
-    layout = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), lanes)
-    stored = Fold(
-        fold.start,
-        lambda state, values, position: fold.step(state, src.layout.encoding.decode(values, x.dtype), position),
-        lambda state, count: layout.encoding.encode(fold.finish(state, count)),
-    )
-    kernel = fold_kernel(f"{node.op}_{x.dtype}", stored, src.layout.encoding.dtype, layout.encoding.dtype, lanes)
-    firsts, rows, columns = (array.reshape(-1) for array in np.broadcast_arrays(firsts, rows, columns))
-    first, stop = chunks(layout.pixels, max(layout.pixels // plan.threads, 8), plan.threads)
-    blocks = np.arange(layout.blocks)
+State = Sequence[Any]
+
+
+class _Windows(NamedTuple):
+    """The input pixels of each result pixel. The first three broadcast against each other."""
+
+    first_pixels: ArrayLike
+    rows: ArrayLike
+    columns: ArrayLike
+    pitch: int
+    """Pixels from one row of a window to the next."""
+
+
+def _on_stored_values(fold: Fold, x: Tensor, src: Encoding, dst: Encoding) -> Fold:
+    def step(state: State, stored: Any, position: Any) -> State:
+        return fold.step(state, src.decode(stored, x.dtype), position)
+
+    def epilogue(state: State, count: Any) -> Any:
+        return dst.encode(fold.epilogue(state, count))
+
+    return Fold(fold.start, step, epilogue)
+
+
+def _add_fold(plan: KernelPlan, node: Node, fold: Fold, windows: _Windows) -> None:
+    x = node.operands[0]
+    out = node.outputs[0]
+    lanes = plan.target.lanes
+    src_buffer, src = in_layout(plan, x, Layout.blocked(x.shape, Encoding.for_dot(x, plan.target), lanes))
+    dst = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), lanes)
+    stored_fold = _on_stored_values(fold, x, src.encoding, dst.encoding)
+    kernel = fold_kernel(f"{node.op}_{x.dtype}", stored_fold, src.encoding.dtype, dst.encoding.dtype, lanes)
+
+    per_result = np.broadcast_arrays(windows.first_pixels, windows.rows, windows.columns)
+    first_pixels, rows, columns = (array.reshape(-1) for array in per_result)
+    window_table = plan.table(first_pixels * src.pixel_bytes, np.arange(dst.pixels) * dst.pixel_bytes, rows, columns)
+
+    # A unit is a chunk of result pixels in one block of channels.
+    chunk_pixels = max(dst.pixels // plan.threads, _MIN_CHUNK_PIXELS)
+    starts, stops = chunks(dst.pixels, chunk_pixels, plan.threads)
+    blocks = np.arange(dst.blocks)
+    unit_table = plan.table(starts, stops, blocks * src.plane_bytes, blocks * dst.plane_bytes)
+    cycles_per_block = float((rows * columns + _CYCLES_PER_WINDOW).sum())
     plan.add(
         kernel,
-        len(first) * layout.blocks,
-        layout.blocks * float((rows * columns + 8).sum()),
-        src=src.buffer,
-        dst=plan.allocate(layout, out).buffer,
-        pitch=pitch * src.layout.pixel_bytes,
-        units=plan.table(first, stop, blocks * src.layout.plane_bytes, blocks * layout.plane_bytes),
-        windows=plan.table(
-            firsts * src.layout.pixel_bytes, np.arange(layout.pixels) * layout.pixel_bytes, rows, columns
-        ),
+        len(starts) * dst.blocks,
+        dst.blocks * cycles_per_block,
+        src=src_buffer,
+        dst=plan.allocate(dst, out).buffer,
+        pitch=windows.pitch * src.pixel_bytes,
+        units=unit_table,
+        windows=window_table,
     )
 
 
 def _zero_for_sums(x: Tensor, count: int) -> np.generic:
+    """Zero, in a type that suits a sum of `count` elements."""
     if x.is_float:
-        # A long running sum in float32 would lose its small terms.
-        return np.float64(0) if x.dtype == np.float64 or count > 2**12 else np.float32(0)
-    decline_unless(
-        x.dtype.kind in "iu" and (x.dtype.itemsize > 2 or count * 2 ** (8 * x.dtype.itemsize) < 2**31),
-        "its sums may pass 32 bits",
-    )
-    return np.int32(0) if x.dtype.itemsize <= 2 else np.int64(0)
+        return np.float64(0) if x.dtype == np.float64 or count > _MAX_FLOAT32_TERMS else np.float32(0)
+    is_wide = x.dtype.itemsize > 2
+    fits_in_32_bits = count * 2 ** (8 * x.dtype.itemsize) < 2**31
+    decline_unless(x.dtype.kind in "iu" and (is_wide or fits_in_32_bits), "its sums may pass 32 bits")
+    return np.int64(0) if is_wide else np.int32(0)
 
 
-def _add(state: Sequence[Any], values: Any, _: Any) -> list[Any]:
-    return [state[0] + values.astype(state[0].dtype)]
+def _add_to_sum(state: State, values: Any, _: Any) -> State:
+    (total,) = state
+    return [total + values.astype(total.dtype)]
 
 
-def pool(plan: KernelPlan, node: Node) -> None:
-    x, out, rule, clamp = node.operands[0], node.outputs[0], node.rule, node.attributes["clamp"]
-    assert rule is not None
-    decline_unless(x.rank == 4, "it is not over two spatial axes")
-    window = call(pool_window, node, [x])
-    spans = []
-    for size, kernel, stride, (before, _), count in zip(
-        window.size, window.kernel, window.stride, window.pads, window.output, strict=True
-    ):
-        starts = np.arange(count) * stride - before
-        spans.append((np.maximum(starts, 0), np.minimum(starts + kernel, size) - np.maximum(starts, 0)))
-    (tops, rows), (lefts, columns) = spans
+def _combining_by(combine: np.ufunc) -> Callable[[State, Any, Any], State]:
+    return lambda state, values, _: [combine(state[0], values)]
+
+
+def _clipped_windows(window: Window, axis: int) -> tuple[Array, Array]:
+    """Along one axis, each window's start and length without the padding."""
+    before, _ = window.pads[axis]
+    padded_starts = np.arange(window.output[axis]) * window.stride[axis] - before
+    starts = np.maximum(padded_starts, 0)
+    stops = np.minimum(padded_starts + window.kernel[axis], window.size[axis])
+    return starts, stops - starts
+
+
+def _pool_windows(x: Tensor, window: Window) -> _Windows:
+    batch, height, width, _ = x.shape
+    tops, rows = _clipped_windows(window, 0)
+    lefts, columns = _clipped_windows(window, 1)
     decline_unless(min(rows.min(), columns.min()) > 0, "a window lies wholly in the padding")
+    first_rows = np.arange(batch)[:, None, None] * height + tops[:, None]
+    return _Windows(first_rows * width + lefts, rows[:, None], columns, pitch=width)
 
-    def average(state: Sequence[Any], count: Any) -> Any:
-        sums, count = state[0], count.astype(np.int32)
+
+def _pool_fold(node: Node, window_cells: int) -> Fold:
+    x = node.operands[0]
+    out = node.outputs[0]
+    rule = node.rule
+    assert rule is not None
+    clamp = node.attributes["clamp"]
+
+    def largest(state: State, _: Any) -> Any:
+        return largest_of(state[0], x, out, rule, clamp)
+
+    def average(state: State, count: Any) -> Any:
+        (sums,) = state
+        count = count.astype(np.int32)
         if node.attributes["count_padding"]:
-            cells = count.function.constant(math.prod(window.kernel), np.int32)
-            sums, count = sums if x.is_float else sums + (cells - count) * x.zero_point, cells
+            cells = count.function.constant(window_cells, np.int32)
+            if not x.is_float:
+                sums = sums + (cells - count) * x.zero_point
+            count = cells
         return average_of(sums, count, x, out, rule, clamp)
 
     if node.op == "max_pool":
-        fold = Fold(
-            [x.dtype.type(lowest(x))],
-            lambda s, v, _: [np.maximum(s[0], v)],
-            lambda s, _: largest_of(s[0], x, out, rule, clamp),
-        )
-    else:
-        fold = Fold([_zero_for_sums(x, math.prod(window.kernel))], _add, average)
-    firsts = (np.arange(x.shape[0])[:, None, None] * x.shape[1] + tops[:, None]) * x.shape[2] + lefts
-    _add_fold(plan, node, fold, firsts, rows[:, None], columns, x.shape[2])
+        return Fold([x.dtype.type(lowest(x))], _combining_by(np.maximum), largest)
+    return Fold([_zero_for_sums(x, window_cells)], _add_to_sum, average)
 
 
-def _spans(x: Tensor, axes: Shape) -> tuple[int, int, int]:
+def pool(plan: KernelPlan, node: Node) -> None:
+    x = node.operands[0]
+    decline_unless(x.rank == 4, "it is not over two spatial axes")
+    window = call(pool_window, node, [x])
+    windows = _pool_windows(x, window)
+    _add_fold(plan, node, _pool_fold(node, math.prod(window.kernel)), windows)
+
+
+def _split_at_axes(x: Tensor, axes: Shape) -> tuple[int, int, int]:
     """The numbers of elements before, along and after the axes."""
-    long = [axis for axis in axes if x.shape[axis] > 1] or axes[-1:]
-    decline_unless(long, "it reduces no axis")
-    outer, inner = math.prod(x.shape[: long[0]]), math.prod(x.shape[long[-1] + 1 :])
+    long_axes = [axis for axis in axes if x.shape[axis] > 1] or axes[-1:]
+    decline_unless(long_axes, "it reduces no axis")
+    outer = math.prod(x.shape[: long_axes[0]])
     length = math.prod(x.shape[axis] for axis in axes)
+    inner = math.prod(x.shape[long_axes[-1] + 1 :])
     decline_unless(outer * length * inner == x.size, "its axes are not neighbours")
     return outer, length, inner
 
 
-def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge: Any) -> None:
-    """`merge` takes the lanes' states to one."""
+def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge_lanes: Callable[[State], State]) -> None:
+    """`merge_lanes` takes a state of vectors to one of scalars."""
     x = node.operands[0]
-    outer, length, inner = _spans(x, reduced_axes(*node.operands))
-    if inner > 1:
-        decline_unless(node.outputs[0].shape[-1] == x.shape[-1], "it drops a last axis of one")
-        between = inner // x.shape[-1]
-        firsts = np.arange(outer)[:, None] * length * between + np.arange(between)
-        return _add_fold(plan, node, fold, firsts, length, 1, between)
+    out = node.outputs[0]
+    outer, length, inner = _split_at_axes(x, reduced_axes(*node.operands))
 
-    def body(k: KernelBuilder, row: Row, result: Pointer) -> None:
-        state = merge(row.fold(fold.start, fold.step))
-        result.store_as(fold.finish(state, k.constant(length, np.int64)), node.outputs[0].dtype)
+    def reduce_row(k: KernelBuilder, row: ContiguousRow, result: Pointer) -> None:
+        state = merge_lanes(row.fold(fold.start, fold.step))
+        result.store_as(fold.epilogue(state, k.constant(length, np.int64)), out.dtype)
 
-    return add_rows(plan, node, length, body, 2)
+    if inner == 1:
+        add_rows(plan, node, length, reduce_row, _CYCLES_PER_ROW_VECTOR)
+        return
+    # Across pixels, it is a pool whose windows are one column wide.
+    decline_unless(out.shape[-1] == x.shape[-1], "it drops a last axis of one")
+    pitch = inner // x.shape[-1]
+    first_pixels = np.arange(outer)[:, None] * length * pitch + np.arange(pitch)
+    _add_fold(plan, node, fold, _Windows(first_pixels, rows=length, columns=1, pitch=pitch))
 
 
 def reduce(plan: KernelPlan, node: Node) -> None:
-    x, out, rule, kind = node.operands[0], node.outputs[0], node.rule, node.attributes["kind"]
+    x = node.operands[0]
+    out = node.outputs[0]
+    rule = node.rule
     assert rule is not None
-    decline_unless(
-        kind in ("sum", "mean", "max", "min") and x.dtype != bool, f"there is no kernel for a {kind} of {x.dtype}"
-    )
-    combine, count = {"max": np.maximum, "min": np.minimum}.get(kind, np.add), x.size // out.size
+    kind = node.attributes["kind"]
+    combiners: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
+    decline_unless(kind in combiners and x.dtype != bool, f"there is no kernel for a {kind} of {x.dtype}")
+    combine = combiners[kind]
+    count = x.size // out.size
+
+    def total(state: State, _: Any) -> Any:
+        sums = state[0].astype(x.dtype if x.is_float else np.int64)
+        return total_of(sums, count, x, out, rule, kind)
+
+    def extreme(state: State, _: Any) -> Any:
+        return carried(x.holding(state[0]), out, rule)
+
     if combine is np.add:
-        wide = x.dtype if x.is_float else np.int64
-        fold = Fold(
-            [_zero_for_sums(x, count)], _add, lambda s, _: total_of(s[0].astype(wide), count, x, out, rule, kind)
-        )
+        fold = Fold([_zero_for_sums(x, count)], _add_to_sum, total)
     else:
         start = least(x) if kind == "max" else greatest(x)
-        fold = Fold([start], lambda s, v, _: [combine(s[0], v)], lambda s, _: carried(x.holding(s[0]), out, rule))
+        fold = Fold([start], _combining_by(combine), extreme)
     _add_reduction(plan, node, fold, lambda state: [state[0].fold(combine)])
 
 
 def arg_extreme(plan: KernelPlan, node: Node) -> None:
-    x, out = node.operands[0], node.outputs[0]
+    """The state is the best value so far, and its position."""
+    x = node.operands[0]
+    out = node.outputs[0]
     decline_unless(x.dtype.kind in "iuf", f"there is no kernel for {x.dtype}")
-    beats, start = (np.greater, least(x)) if node.op == "arg_max" else (np.less, greatest(x))
-    start = x.dtype.type(np.nan) if x.is_float else start
+    is_max = node.op == "arg_max"
+    beats = np.greater if is_max else np.less
+    worst = least(x) if is_max else greatest(x)
+    if x.is_float:
+        worst = x.dtype.type(np.nan)
 
-    def better(best: Sequence[Any], other: Sequence[Any], first_on_ties: Any = False) -> list[Any]:
-        wins = beats(other[0], best[0]) | ((other[0] == best[0]) & first_on_ties)
+    def better(best: State, other: State, other_wins_ties: Any = False) -> State:
+        best_value = best[0]
+        other_value = other[0]
+        wins = beats(other_value, best_value) | ((other_value == best_value) & other_wins_ties)
         if x.is_float:  # NaN loses to every number
-            wins |= np.isnan(best[0]) & ~np.isnan(other[0])
+            wins |= np.isnan(best_value) & ~np.isnan(other_value)
         return [np.where(wins, new, old) for new, old in zip(other, best, strict=True)]
 
-    def merge(state: Sequence[Any]) -> list[Any]:
+    def merge_lanes(state: State) -> State:
         while (half := state[0].lanes // 2) > 0:
-            low, high = ([vector.part(first, half) for vector in state] for first in (0, half))
-            state = better(low, high, high[1] < low[1])
+            low = [vector.part(0, half) for vector in state]
+            high = [vector.part(half, half) for vector in state]
+            high_comes_first = high[1] < low[1]
+            state = better(low, high, high_comes_first)
         return [vector.lane(0) for vector in state]
 
-    # A lane that never finds anything better than `start` answers 0, which is right if that value wins.
+    # A lane that never finds anything better than `worst` answers 0, which is right if that value wins.
     fold = Fold(
-        [start, np.int32(0)], lambda s, v, position: better(s, [v, position]), lambda s, _: s[1].astype(out.dtype)
+        start=[worst, np.int32(0)],
+        step=lambda state, values, positions: better(state, [values, positions]),
+        epilogue=lambda state, _: state[1].astype(out.dtype),
     )
-    _add_reduction(plan, node, fold, merge)
+    _add_reduction(plan, node, fold, merge_lanes)

@@ -1,119 +1,176 @@
-"""Resizing: a copy for nearest neighbours, and the definition's blend of four pixels for bilinear."""
+"""Lowering resize: a copy for nearest neighbours, and the definition's blend of four pixels for bilinear.
+
+Two tables, `rows` and `columns`, give each result the offsets of its two neighbours and the weight of the second.
+"""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from goldnn.graph import Node
+from goldnn.arithmetic import Array, Rule
+from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Pointer, Value, untyped
-from goldnn.native.kernels import KernelBuilder
+from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.movement import rearrange
-from goldnn.native.plan import KernelPlan, Placed
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.rewrites import originals
 from goldnn.ops.layers.resize import Neighbours, blend, weight_bits
 from goldnn.passes.matching import decline_unless
 
+_CYCLES_PER_BLEND = 8
+"""For one vector of results."""
+_MIN_GROWTH_TO_WIDEN = 3
+"""Enlarging reads each input many times, so from this ratio of sizes it is worth widening them beforehand."""
+_CHANNEL_BITS = 16
+"""In a key of the fused arg max."""
+
 Blender = Callable[[int | Value], Any]
 """Gives one pixel's results for the block of channels at this number."""
+PixelWriter = Callable[[KernelBuilder, Blender, Pointer], None]
+"""Emits the code that stores one result pixel at an address."""
 
 
-def _add_bilinear(
-    plan: KernelPlan,
-    node: Node,
-    dst: Placed,
-    pixel_bytes: int,
-    write: Callable[[KernelBuilder, Blender, Pointer], None],
-) -> None:
-    """A unit is a row of results. `rows` and `columns` list the offsets of two neighbours, and the second's weight."""
-    x, out, rule, lanes = node.operands[0], node.outputs[0], node.rule, plan.target.lanes
-    assert rule is not None
-    fixed_point = weight_bits(x, out, rule) > 0
-    weight_type = np.dtype(np.int32 if fixed_point else np.float32)
-    # Enlarging reads each input many times, so it is worth widening them beforehand.
-    widens = (
-        x.dtype.itemsize == 1 and out.size >= 3 * x.size and (fixed_point or (rule.is_raw and x.dtype == out.dtype))
-    )
-    encoding = Encoding(weight_type) if widens else Encoding.for_dot(x, plan.target)
-    src = in_layout(plan, x, Layout.blocked(x.shape, encoding, lanes))
-    modes = node.attributes["align_corners"], node.attributes["half_pixel_centers"], weight_bits(x, out, rule)
-    down, across = (Neighbours.of(x.shape[axis], out.shape[axis], *modes) for axis in (1, 2))
+class _Bilinear:
+    """A bilinear resize, and the form in which its kernel reads the input."""
 
-    k = KernelBuilder()
+    def __init__(self, plan: KernelPlan, node: Node) -> None:
+        assert node.rule is not None
+        self.node = node
+        self.rule: Rule = node.rule
+        self.x: Tensor = node.operands[0]
+        self.out: Tensor = node.outputs[0]
+        self.weight_bits = weight_bits(self.x, self.out, self.rule)
+        self.is_fixed_point = self.weight_bits > 0
+        self.weight_type = np.dtype(np.int32 if self.is_fixed_point else np.float32)
+        self.is_widened = self._is_worth_widening()
+        encoding = Encoding(self.weight_type) if self.is_widened else Encoding.for_dot(self.x, plan.target)
+        self.src = Layout.blocked(self.x.shape, encoding, plan.target.lanes)
 
-    def neighbours(table: str, index: Value) -> tuple[Sequence[Value], Value]:
-        *offsets, bits = k.address(table).row(index, 3)
-        weight = bits.astype(np.int32).view(weight_type)
-        return offsets, weight.astype(np.int64) if fixed_point and x.dtype.itemsize > 1 else weight
+    def _is_worth_widening(self) -> bool:
+        blends_stored_values = self.is_fixed_point or (self.rule.is_raw and self.x.dtype == self.out.dtype)
+        enlarges = self.out.size >= _MIN_GROWTH_TO_WIDEN * self.x.size
+        return self.x.dtype.itemsize == 1 and enlarges and blends_stored_values
 
-    with k.loop(k.first, k.stop) as row:
-        (row_offsets, row_weight), image = neighbours("rows", row.index), k.address("src")
-        results = k.address("dst") + row.index * (out.shape[2] * pixel_bytes)
-        with k.loop(0, out.shape[2]) as column:
-            column_offsets, column_weight = neighbours("columns", column.index)
+    def _neighbours(self, axis: int) -> Neighbours:
+        attributes = self.node.attributes
+        modes = (attributes["align_corners"], attributes["half_pixel_centers"], self.weight_bits)
+        return Neighbours.of(self.x.shape[axis], self.out.shape[axis], *modes)
 
-            def blender(block: int | Value) -> Any:
-                plane = image + block * src.layout.plane_bytes
-                corners = [(plane + r + c).load(encoding.dtype, lanes) for c in column_offsets for r in row_offsets]
-                values = corners if widens else [encoding.decode(corner, x.dtype) for corner in corners]
-                down, across = (untyped(weight.splat(lanes)) for weight in (row_weight, column_weight))
-                return blend(untyped(values), down, across, x, out, rule)
+    def _weight_words(self, neighbours: Neighbours) -> Array:
+        return neighbours.weight.astype(self.weight_type).view(np.int32)
 
-            write(k, blender, results + column.index * pixel_bytes)
+    def row_table(self, plan: KernelPlan) -> Buffer:
+        batch, height, width, _ = self.x.shape
+        down = self._neighbours(axis=1)
+        image_tops = np.arange(batch)[:, None] * height
+        first = (image_tops + down.first) * width * self.src.pixel_bytes
+        second = (image_tops + down.second) * width * self.src.pixel_bytes
+        return plan.table(first, second, self._weight_words(down))
 
-    images, step = np.arange(x.shape[0])[:, None] * x.shape[1], src.layout.pixel_bytes
+    def column_table(self, plan: KernelPlan) -> Buffer:
+        across = self._neighbours(axis=2)
+        first = across.first * self.src.pixel_bytes
+        second = across.second * self.src.pixel_bytes
+        return plan.table(first, second, self._weight_words(across))
+
+    def _load_neighbours(self, table: Pointer, index: Value) -> tuple[Sequence[Value], Value]:
+        *offsets, word = table.row(index, 3)
+        weight = word.astype(np.int32).view(self.weight_type)
+        if self.is_fixed_point and self.x.dtype.itemsize > 1:
+            weight = weight.astype(np.int64)
+        return offsets, weight
+
+    def kernel(self, pixel_bytes: int, write: PixelWriter) -> Kernel:
+        """A unit is a row of results."""
+        width = self.out.shape[2]
+        lanes = self.src.block
+        encoding = self.src.encoding
+        k = KernelBuilder()
+        with k.loop(k.first, k.stop) as row:
+            row_offsets, row_weight = self._load_neighbours(k.address("rows"), row.index)
+            image = k.address("src")
+            results = k.address("dst") + row.index * (width * pixel_bytes)
+            with k.loop(0, width) as column:
+                column_offsets, column_weight = self._load_neighbours(k.address("columns"), column.index)
+
+                def blender(block: int | Value) -> Any:
+                    plane = image + block * self.src.plane_bytes
+                    offsets = product(column_offsets, row_offsets)
+                    corners = [(plane + top + left).load(encoding.dtype, lanes) for left, top in offsets]
+                    if not self.is_widened:
+                        corners = [encoding.decode(corner, self.x.dtype) for corner in corners]
+                    down = untyped(row_weight.splat(lanes))
+                    across = untyped(column_weight.splat(lanes))
+                    return blend(untyped(corners), down, across, self.x, self.out, self.rule)
+
+                write(k, blender, results + column.index * pixel_bytes)
+        return k.finish(f"bilinear_{self.x.dtype}")
+
+
+def _add_bilinear(plan: KernelPlan, node: Node, dst: Placed, pixel_bytes: int, write: PixelWriter) -> None:
+    bilinear = _Bilinear(plan, node)
+    src = in_layout(plan, bilinear.x, bilinear.src)
+    batch, height, width, _ = bilinear.out.shape
+    rows = batch * height
     plan.add(
-        k.finish(f"bilinear_{x.dtype}"),
-        x.shape[0] * out.shape[1],
-        8 * out.size / out.shape[3] * src.layout.blocks,
+        bilinear.kernel(pixel_bytes, write),
+        rows,
+        _CYCLES_PER_BLEND * rows * width * src.layout.blocks,
         src=src.buffer,
         dst=dst.buffer,
-        rows=plan.table(
-            *((images + cells) * x.shape[2] * step for cells in down[:2]),
-            down.weight.astype(weight_type).view(np.int32),
-        ),
-        columns=plan.table(across.first * step, across.second * step, across.weight.astype(weight_type).view(np.int32)),
+        rows=bilinear.row_table(plan),
+        columns=bilinear.column_table(plan),
     )
 
 
 def resize(plan: KernelPlan, node: Node) -> None:
-    x, out, method = node.operands[0], node.outputs[0], node.attributes["method"]
-    is_same_type = (x.dtype, x.quantization) == (out.dtype, out.quantization)
-    if method == "nearest" and is_same_type:
-        return rearrange(plan, node, [0])
+    x = node.operands[0]
+    out = node.outputs[0]
+    method = node.attributes["method"]
+    if method == "nearest" and x.dtype == out.dtype and x.quantization == out.quantization:
+        rearrange(plan, node, [0])
+        return
     decline_unless(method == "bilinear", f"there is no kernel for the method {method} with these types")
-    dst = plan.allocate(Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), plan.target.lanes), out)
+    layout = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), plan.target.lanes)
 
     def write(k: KernelBuilder, blender: Blender, pixel: Pointer) -> None:
-        with k.loop(0, dst.layout.blocks) as block:
-            (pixel + block.index * dst.layout.plane_bytes).store(dst.layout.encoding.encode(blender(block.index)))
+        with k.loop(0, layout.blocks) as block:
+            address = pixel + block.index * layout.plane_bytes
+            address.store(layout.encoding.encode(blender(block.index)))
 
-    return _add_bilinear(plan, node, dst, dst.layout.pixel_bytes, write)
+    _add_bilinear(plan, node, plan.allocate(layout, out), layout.pixel_bytes, write)
 
 
 def resized_arg_max(plan: KernelPlan, group: Node) -> None:
-    node, out, lanes = originals(group)[0], group.outputs[0], plan.target.lanes
-    channels = node.outputs[0].shape[3]
-    decline_unless(channels < 2**16, "it has too many channels")
-    dst = plan.allocate(Layout.plain(out.shape, Encoding(out.dtype)), out)
+    """Each score gets a key, (score << 16) - channel, so that the largest key is the first of the best scores."""
+    resize_node = originals(group)[0]
+    out = group.outputs[0]
+    lanes = plan.target.lanes
+    channels = resize_node.outputs[0].shape[3]
+    decline_unless(channels < 2**_CHANNEL_BITS, "it has too many channels")
+    last_block = (channels - 1) // lanes
+    lanes_in_last_block = channels - last_block * lanes
 
     def write(k: KernelBuilder, blender: Blender, pixel: Pointer) -> None:
         lane: Any = k.constant(range(lanes), np.int32)
 
         def keys(block: Any) -> Any:
-            """A score above its inverted channel, so that the largest key is the first of the best scores."""
-            return (blender(block).astype(np.int32) << 16) - (
-                lane + (block.astype(np.int32) if isinstance(block, Value) else block) * lanes
-            )
+            scores = blender(block).astype(np.int32) << _CHANNEL_BITS
+            if isinstance(block, Value):
+                block = block.astype(np.int32)
+            return scores - (lane + block * lanes)
 
-        whole, best = (channels - 1) // lanes, keys((channels - 1) // lanes)
-        best = np.where(lane < channels - whole * lanes, best, -(2**31))
-        if whole:
-            with k.loop(0, whole, carried=[untyped(best)]) as block:
+        best = keys(last_block)
+        best = np.where(lane < lanes_in_last_block, best, np.iinfo(np.int32).min)
+        if last_block:
+            with k.loop(0, last_block, carried=[untyped(best)]) as block:
                 block.carried = [np.maximum(block.carried[0], keys(block.index))]
             (best,) = block.carried
-        pixel.store((-best.fold(np.maximum) & 0xFFFF).astype(out.dtype))
+        channel = -best.fold(np.maximum) & (2**_CHANNEL_BITS - 1)
+        pixel.store(channel.astype(out.dtype))
 
-    _add_bilinear(plan, node, dst, out.dtype.itemsize, write)
+    _add_bilinear(plan, resize_node, plan.allocate(Layout.of(out), out), out.dtype.itemsize, write)

@@ -1,4 +1,4 @@
-"""Softmax, from the three elementwise steps of its definition."""
+"""Lowering softmax, as passes over each row: find its maximum, sum the exponentials, and scale them."""
 
 import math
 from typing import Any
@@ -8,23 +8,29 @@ import numpy as np
 from goldnn.graph import Node
 from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
-from goldnn.native.kernels.rows import Row, Rows
+from goldnn.native.kernels.rows import ContiguousRow, TransposedRows
 from goldnn.native.lowering.rows import add_rows, add_short_rows, least
 from goldnn.native.plan import KernelPlan
 from goldnn.ops.layers.softmax import integer_softmax
 from goldnn.passes.matching import decline_unless
 
 SHORT_ROW = 40
+"""Rows of up to so many elements are transposed, so that each takes one lane."""
+_INTEGER_CYCLES_PER_VECTOR = 40
+_FLOAT_CYCLES_PER_VECTOR = 12
 
 
 def softmax(plan: KernelPlan, node: Node) -> None:
-    x, out, beta = node.operands[0], node.outputs[0], node.attributes["beta"]
+    x = node.operands[0]
+    out = node.outputs[0]
+    beta = node.attributes["beta"]
     assert node.rule is not None
-    form, axis = integer_softmax(x, out, node.rule, beta), node.attributes["axis"] % x.rank
+    form = integer_softmax(x, out, node.rule, beta)
+    axis = node.attributes["axis"] % x.rank
     is_float = x.dtype == out.dtype == node.rule.float_rounding.precision == np.float32 and beta >= 0
     decline_unless(form or is_float, "it has no kernel for these types")
 
-    def in_integers(k: KernelBuilder, row: Row | Rows, results: Pointer) -> None:
+    def in_integers(k: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
         assert form is not None
         k.select = plan.target.select
         top = row.reduce(np.maximum, least(x), lambda values: values).astype(np.int32)
@@ -36,15 +42,19 @@ def softmax(plan: KernelPlan, node: Node) -> None:
         factor, shift = form.reciprocal(total)
         row.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
 
-    def in_floats(_: KernelBuilder, row: Row | Rows, results: Pointer) -> None:
+    def in_floats(_: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
         top = row.reduce(np.maximum, least(x), lambda values: values)
         row.map(results, lambda values: np.exp((values - top) * beta))
         exponentials = row.reread(results, out.dtype)
         factor = 1 / exponentials.reduce(np.add, np.float32(0), lambda values: values)
         exponentials.map(results, lambda values: values * factor)
 
-    body, cycles, length = in_integers if form else in_floats, 40 if form else 12, x.shape[axis]
-    if math.prod(x.shape[axis + 1 :]) > 1 or (length <= SHORT_ROW and x.size // length >= plan.target.lanes):
+    body = in_integers if form else in_floats
+    cycles = _INTEGER_CYCLES_PER_VECTOR if form else _FLOAT_CYCLES_PER_VECTOR
+    length = x.shape[axis]
+    rows_are_strided = math.prod(x.shape[axis + 1 :]) > 1
+    has_many_short_rows = length <= SHORT_ROW and x.size // length >= plan.target.lanes
+    if rows_are_strided or has_many_short_rows:
         add_short_rows(plan, node, axis, body, cycles)
     else:
         add_rows(plan, node, length, body, cycles)

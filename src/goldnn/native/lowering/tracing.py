@@ -1,4 +1,7 @@
-"""Running the definitions' own formulas, on arrays to make tables or on a kernel's values to make code."""
+"""Running the NumPy definitions of an elementwise group: on arrays to fill a table, or on IR values to make code.
+
+The definitions do not know the difference. `ir/__init__.py` shows how a NumPy expression turns into instructions.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,9 +19,13 @@ def compute(group: Node, values: Mapping[Tensor, Any], kernel: Function | None =
     The operands that are not given are single constant numbers.
     """
     known = dict(values)
+
+    def with_value(tensor: Tensor) -> Tensor:
+        return tensor.holding(known[tensor] if tensor in known else tensor.data.reshape(()))
+
     for node in originals(group):
         if kernel:
             kernel.may_approximate = may_approximate(node) and node.outputs[0].is_float
-        operands = [t and t.holding(known[t] if t in known else t.data.reshape(())) for t in node.inputs]
+        operands = [None if tensor is None else with_value(tensor) for tensor in node.inputs]
         known[node.outputs[0]] = call(OPERATORS[node.op].definition, node, operands)
     return known[group.outputs[0]]

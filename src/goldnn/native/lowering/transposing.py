@@ -1,4 +1,7 @@
-"""Copies between tensors whose elements follow each other along different axes."""
+"""Transposing copies, between tensors whose elements follow each other along different axes.
+
+Runs would be one element long there. So the regular square tiles go to the transpose kernel, and only the rest to runs.
+"""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -9,55 +12,82 @@ from goldnn.native.layout import Encoding
 from goldnn.native.lowering.copies import copy_elements
 from goldnn.native.plan import KernelPlan, Placed
 
+_MIN_TILE = 4
+_CYCLES_PER_TILE_ROW = 4
+
 
 def copy_array(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
     """dst[to] = src[from_], for arrays of positions of any shape: in square tiles where that helps, else in runs."""
-    old, new = src.layout.encoding, dst.layout.encoding
-    size, left = ROW_BYTES // new.dtype.itemsize, np.ones(to.shape, bool)
-    across, down = (_neighbours_axis(positions, size) for positions in (to, from_))
-    if (
-        across is not None
-        and down is not None
-        and across != down
-        and old.dtype.itemsize == new.dtype.itemsize
-        and size > 2
-    ):
-
-        def tiles(array: Array) -> Array:
-            """A view [..., tile down, tile across, down, across]."""
-            windows = sliding_window_view(
-                np.moveaxis(array, (down, across), (-2, -1)), (size, size), (-2, -1), writeable=True
-            )
-            whole: Array = windows[..., ::size, ::size, :, :]
-            return whole
-
-        results, sources, steps = tiles(to), tiles(from_), np.arange(size)
-        dst_pitch, src_pitch = int(np.diff(results[..., :2, 0]).flat[0]), int(np.diff(sources[..., 0, :2]).flat[0])
-        regular = (results - results[..., :1, :1] == dst_pitch * steps[:, None] + steps).all(axis=(-2, -1))
-        regular &= (sources - sources[..., :1, :1] == steps[:, None] + src_pitch * steps).all(axis=(-2, -1))
-        if count := int(regular.sum()):
-            tiles(left)[regular], itemsize = False, new.dtype.itemsize
-            plan.add(
-                transpose_kernel(Encoding(np.dtype(f"u{itemsize}"), new.offset - old.offset)),
-                count,
-                4 * size * count,
-                src=src.buffer,
-                dst=dst.buffer,
-                tiles=plan.table(results[..., 0, 0][regular] * itemsize, sources[..., 0, 0][regular] * itemsize),
-                dst_pitch=dst_pitch * itemsize,
-                src_pitch=src_pitch * itemsize,
-            )
+    left = ~_copy_tiles(plan, dst, src, to, from_)
     if left.any():
         order = np.argsort(to[left], kind="stable")
         copy_elements(plan, dst, src, to[left][order], from_[left][order])
 
 
-def _neighbours_axis(positions: Array, count: int) -> int | None:
+def _copy_tiles(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> Array:
+    """Copy what the transpose kernel can, and give a mask of those elements."""
+    copied = np.zeros(to.shape, bool)
+    itemsize = dst.layout.itemsize
+    size = ROW_BYTES // itemsize
+    if src.layout.itemsize != itemsize or size < _MIN_TILE:
+        return copied
+    across = _contiguous_axis(to, size)
+    down = _contiguous_axis(from_, size)
+    if across is None or down is None or across == down:
+        return copied
+
+    dst_tiles = _tiles(to, down, across, size)
+    src_tiles = _tiles(from_, down, across, size).mT
+    dst_pitch = _first_pitch(dst_tiles)
+    src_pitch = _first_pitch(src_tiles)
+    regular = _is_regular(dst_tiles, dst_pitch) & _is_regular(src_tiles, src_pitch)
+    count = int(regular.sum())
+    if not count:
+        return copied
+
+    change = Encoding(np.dtype(f"u{itemsize}"), dst.layout.encoding.offset - src.layout.encoding.offset)
+    dst_corners = dst_tiles[..., 0, 0][regular]
+    src_corners = src_tiles[..., 0, 0][regular]
+    plan.add(
+        transpose_kernel(change),
+        count,
+        _CYCLES_PER_TILE_ROW * size * count,
+        src=src.buffer,
+        dst=dst.buffer,
+        tiles=plan.table(dst_corners * itemsize, src_corners * itemsize),
+        dst_pitch=dst_pitch * itemsize,
+        src_pitch=src_pitch * itemsize,
+    )
+    _tiles(copied, down, across, size)[regular] = True
+    return copied
+
+
+def _contiguous_axis(positions: Array, count: int) -> int | None:
     """An axis along which the first `count` positions follow each other."""
+    origin = (0,) * (positions.ndim - 1)
     for axis, length in enumerate(positions.shape):
-        if (
-            length >= count
-            and (np.diff(np.moveaxis(positions, axis, -1)[(0,) * (positions.ndim - 1)][:count]) == 1).all()
-        ):
+        first_row = np.moveaxis(positions, axis, -1)[origin]
+        if length >= count and (np.diff(first_row[:count]) == 1).all():
             return axis
     return None
+
+
+def _tiles(array: Array, down: int, across: int, size: int) -> Array:
+    """A view of the whole tiles: [..., tile down, tile across, down, across]."""
+    matrices = np.moveaxis(array, (down, across), (-2, -1))
+    windows = sliding_window_view(matrices, (size, size), (-2, -1), writeable=True)
+    whole: Array = windows[..., ::size, ::size, :, :]
+    return whole
+
+
+def _first_pitch(tiles: Array) -> int:
+    """The distance between the first two rows of the first tile."""
+    return int(np.diff(tiles[..., :2, 0]).flat[0])
+
+
+def _is_regular(tiles: Array, pitch: int) -> Array:
+    """For each tile, whether its rows are contiguous and `pitch` apart."""
+    steps = np.arange(tiles.shape[-1])
+    from_corner = tiles - tiles[..., :1, :1]
+    regular: Array = (from_corner == pitch * steps[:, None] + steps).all(axis=(-2, -1))
+    return regular

@@ -1,4 +1,4 @@
-"""Changes to a specialized graph that keep every result, bit for bit, and suit it to the kernels.
+"""Graph rewrites, which suit a specialized graph to the kernels and keep every result, bit for bit.
 
 They are written as patterns: see `passes/matching.py`.
 """

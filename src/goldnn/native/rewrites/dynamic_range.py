@@ -23,14 +23,20 @@ _INPUT_REACH = 255
 """The greatest distance of a quantized input from its zero point."""
 
 
+def _bias(node: Node) -> list[Tensor]:
+    """The layer's bias, if it has one."""
+    return [tensor for tensor in node.inputs[2:3] if tensor is not None]
+
+
 def _check(node: Node) -> None:
     x, weights, *others = node.operands
     out = node.outputs[0]
-    floats = (x, out, *filter(None, node.inputs[2:3]))
+    floats = (x, out, *_bias(node))
     decline_unless(all(tensor.value is not None for tensor in (weights, *others)), "its weights arrive at run time")
     decline_unless(all(tensor.dtype == np.float32 for tensor in floats), "its floats are not all float32")
     decline_unless(x.size and out.size, "a tensor is empty")
-    decline_unless(weights.size // out.shape[-1] * _INPUT_REACH * reach(weights) < 2**31, "its sums may pass 32 bits")
+    products_per_sum = weights.size // out.shape[-1]
+    decline_unless(products_per_sum * _INPUT_REACH * reach(weights) < 2**31, "its sums may pass 32 bits")
     if node.op == "matmul":
         decline_unless(weights.rank == 2 and not node.attributes["transpose_a"], "it is no plain dense layer")
 
@@ -47,16 +53,18 @@ def _has_partial_sums(node: Node) -> bool:
     """Whether some sums lack products, so that the zero point's share of them varies."""
     contraction = contraction_of(node)
     assert contraction is not None
-    return any(map(any, window_of(node).pads)) if contraction.window else contraction.is_spatial
+    if contraction.window:
+        return any(before or after for before, after in window_of(node).pads)
+    return contraction.is_spatial
 
 
-def _integer_sums(net: Composer, node: Node, steps: Tensor) -> Tensor:
+def _integer_sums(net: Composer, node: Node, quantized: Tensor) -> Tensor:
     """The same layer on stored values, with no bias and no scales."""
     weights = node.operands[1]
     assert weights.quantization is not None
     unscaled = replace(weights, quantization=weights.quantization.with_scales(1))
     after_bias = node.inputs[3:]
-    operands = [steps, unscaled, None, *after_bias] if after_bias else [steps, unscaled]
+    operands = [quantized, unscaled, None, *after_bias] if after_bias else [quantized, unscaled]
     attributes = {name: value for name, value in node.attributes.items() if name != "clamp"}
     return net.apply(node.op, *operands, like=_SUMS, rule=Rule(ONE_STEP), **attributes)
 
@@ -64,13 +72,19 @@ def _integer_sums(net: Composer, node: Node, steps: Tensor) -> Tensor:
 def _centered_sums(net: Composer, node: Node, dynamic: Dynamic, x: Tensor, gain: Tensor, zero_point: Tensor) -> Tensor:
     """For an asymmetric range. Bytes multiply twice as fast as words, but leave the zero point's share in the sums."""
     if _has_partial_sums(node):
-        return _integer_sums(
-            net, node, net.apply("formula", x, gain, zero_point, like=_WORDS, function=dynamic.centered)
-        )
-    sums = _integer_sums(net, node, net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized))
+        words = net.apply("formula", x, gain, zero_point, like=_WORDS, function=dynamic.centered)
+        return _integer_sums(net, node, words)
+    quantized = net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized)
+    sums = _integer_sums(net, node, quantized)
     filters = np.moveaxis(centered(node.operands[1]), channel_axis(node), 0)
-    totals = Tensor.constant(filters.reshape(len(filters), -1).sum(1, np.int32))
-    return net.apply("formula", sums, zero_point, totals, function=lambda s, zero, t: s - zero.astype(np.int32) * t)
+    filter_totals = Tensor.constant(filters.reshape(len(filters), -1).sum(1, np.int32))
+    return net.apply("formula", sums, zero_point, filter_totals, function=_without_zero_point)
+
+
+def _without_zero_point(sums: Array, zero_point: Array, filter_totals: Array) -> Array:
+    """sum((x - z) w) = sum(x w) - z sum(w)."""
+    corrected: Array = sums - zero_point.astype(np.int32) * filter_totals
+    return corrected
 
 
 def _expand(node: Node, is_rectified: bool) -> list[Node]:
@@ -85,18 +99,22 @@ def _expand(node: Node, is_rectified: bool) -> list[Node]:
     greatest = _extreme(net, x, dynamic.axes, "max")
 
     def of_range(function: Callable[[Array, Array], Array]) -> Tensor:
-        return net.apply("formula", least, greatest, function=lambda a, b: function(np.minimum(a, 0), np.maximum(b, 0)))
+        def with_zero_inside(low: Array, high: Array) -> Array:
+            return function(np.minimum(low, 0), np.maximum(high, 0))
+
+        return net.apply("formula", least, greatest, function=with_zero_inside)
 
     gain = of_range(dynamic.gain)
     scale = of_range(dynamic.scale)
     if dynamic.asymmetric:
         sums = _centered_sums(net, node, dynamic, x, gain, of_range(dynamic.zero_point))
     else:
-        sums = _integer_sums(net, node, net.apply("formula", x, gain, like=_BYTES, function=dynamic.quantized))
+        quantized = net.apply("formula", x, gain, like=_BYTES, function=dynamic.quantized)
+        sums = _integer_sums(net, node, quantized)
 
     weight_scales = Tensor.constant(weights.channel_scales)
     result = net.apply("formula", sums, scale, weight_scales, like=FLOAT32, function=dynamic.real_sums)
-    for bias in filter(None, node.inputs[2:3]):
+    for bias in _bias(node):
         result = net.apply("add", result, bias.holding(bias.data.reshape(-1)))
     result = net.apply("clamp", result, clamp=node.attributes.get("clamp", NO_CLAMP))
     return [step.rewired({result: out}) for step in net.nodes]

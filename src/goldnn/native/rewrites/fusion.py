@@ -1,4 +1,4 @@
-"""Merging a node into the only one that reads its result. Every rounding is kept."""
+"""Operator fusion: merging a node into the only one that reads its result. Every rounding is kept."""
 
 from goldnn.graph import Node
 from goldnn.native.rewrites.groups import (

@@ -1,4 +1,4 @@
-"""A group is a node that stands for several, which one kernel computes without storing what lies between them."""
+"""Fused nodes. A *group* stands for several nodes, which one kernel computes without storing what lies between."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Front ends wrap channels-last operators in transposes. Between two such operators they cancel.
+"""Transpose elimination. Front ends wrap channels-last operators in transposes, which cancel between two of those.
 
 Each transpose sinks down the graph for as long as the nodes below it can work on the untransposed tensor:
 

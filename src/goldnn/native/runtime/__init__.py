@@ -1,1 +1,1 @@
-"""Running plans in this process: the foreign call, the worker threads, and programs of several stretches."""
+"""The runtime: the entry point that Python calls, the driver loop, the thread pool, and whole programs."""

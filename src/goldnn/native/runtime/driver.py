@@ -1,154 +1,260 @@
-"""The generated code that walks a stretch's steps, alone or together with worker threads.
+"""The driver: generated code that runs a partition's steps, on one thread or with workers from the pool.
 
-Between distant cores a message takes longer than a small layer, so nobody hands out work. Every thread walks all the
-steps, does its own part of each, and then meets the others, which costs one message. The caller starts alone and takes
-on the workers once they are awake, so it never waits for one to wake up.
+Between distant cores a message takes longer than a small layer, so nobody hands out work. Every thread walks the same
+table of steps, does its own part of each, and waits for the others only where the table has a barrier.
+
+Threads talk through their *worker slots*, a few words each in the pool's memory. Slot 0 is the caller's.
+
+    caller                                        worker
+                                                  STATE = READY, and spins until STEP is set
+    runs steps alone until the workers are READY
+    locks the pool (its own STATE = BUSY)
+    claims each worker (STATE: READY -> BUSY)
+    writes the job into each slot, STEP last ---> sees STEP
+    does its part of each step                    does its part of each step
+          at a barrier: ARRIVED = ticket, then spins until every member's ARRIVED has reached that ticket
+                                                  STEP = 0, STATE = READY
+    waits at a final barrier <------------------- arrives at the final barrier
+    unlocks the pool                              if no job comes: STATE: READY -> ASLEEP, and returns to Python
+
+So the caller never waits for a worker to wake up. Tickets only grow, from run to run too, so no barrier is ever reset.
 """
 
 from enum import IntEnum
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value
-from goldnn.native.kernels import SYMBOL
+from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.targets import Target, triple_of
 
-DESK_BYTES = 256
+WORKER_SLOT_BYTES = 256
 IDLE_SPINS = 30_000
 """About half a millisecond: enough to bridge the Python between two runs."""
 SPINS_BEFORE_YIELDING = 2_000
+_FOREVER = 2**62
 
 
-class Row(IntEnum):
-    """The words of a step. From BOUNDS on come the first unit of each part, and then the number of units."""
+class StepField(IntEnum):
+    """The words of a row in the table of steps."""
 
-    KERNEL, ARGUMENTS, MEETS, BOUNDS = range(4)
+    KERNEL = 0
+    ARGUMENTS = 1
+    BARRIER = 2
+    BOUNDS = 3
+    """From here on: the first unit of each part, and then the number of units."""
 
 
-class _Desk(IntEnum):
-    """The words that each thread has in the pool. The caller's desk is the first, and its STATE locks the pool."""
+class _WorkerField(IntEnum):
+    """The words of a worker slot."""
 
-    STATE, STEP, END, SLOTS, PARTS, TEAM, TICKET = range(7)
+    STATE = 0
+    STEP = 1
+    """The address of the row to start at, or 0 while there is no job."""
+    END = 2
+    SLOTS = 3
+    PARTS = 4
+    TEAM_SIZE = 5
+    TICKET = 6
+    """That of the last barrier before this job."""
     ARRIVED = 16
-    """The ticket of the last meeting that it has come to, in a cache line of its own."""
+    """The ticket of the last barrier that the thread has come to, in a cache line of its own."""
 
 
-class _State(IntEnum):
-    AWAY, READY, BUSY = range(3)
+class _WorkerState(IntEnum):
+    ASLEEP = 0
+    READY = 1
+    BUSY = 2
+
+
+# The STATE of the caller's slot is the pool's lock.
+_UNLOCKED = _WorkerState.ASLEEP
+_LOCKED = _WorkerState.BUSY
+
+
+class Job(NamedTuple):
+    """Steps to run."""
+
+    first: Value
+    end: Value
+    """The addresses of the first row, and of the end of the table."""
+    slots: Pointer
+    """The base pointers of the constants, the arena, the inputs and the outputs."""
+    parts: Value
+    """How many parts each step has. Fewer threads than that take several each."""
+
+
+class _Team(NamedTuple):
+    size: Value
+    """With the caller."""
+    ticket: Value
+    """That of the last barrier so far."""
 
 
 def word(base: Pointer, index: int | Value) -> Pointer:
-    return base + index * 8
+    """The address of an element in an array of 64-bit words."""
+    return base + index * WORD_BYTES
 
 
-def _acquire(address: Pointer) -> Value:
+def _worker_slot(pool: Pointer, rank: Value) -> Pointer:
+    offset: Value = rank * WORKER_SLOT_BYTES
+    return pool + offset
+
+
+def _row_bytes(parts: Value) -> Value:
+    size: Value = (parts + 1 + StepField.BOUNDS.value) * WORD_BYTES
+    return size
+
+
+def _as_pointer(address: Value) -> Pointer:
+    return address.function.pointer(f"inttoptr {address} to ptr")
+
+
+def _load_acquire(address: Pointer) -> Value:
     return address.function.emit(f"load atomic i64, {address} acquire, align 8", np.int64)
 
 
-def _release(address: Pointer, value: Value | int) -> None:
+def store_release(address: Pointer, value: Value | int) -> None:
     operand = value if isinstance(value, Value) else f"i64 {value}"
     address.function.do(f"store atomic {operand}, {address} release, align 8")
 
 
-def _change(desk: Pointer, old: _State, new: _State) -> Value:
+def _compare_and_swap(worker: Pointer, old: _WorkerState, new: _WorkerState) -> Value:
     """Whether the state was `old`, and is now `new`."""
-    pair = desk.function.pointer(f"cmpxchg {word(desk, _Desk.STATE)}, i64 {old}, i64 {new} acq_rel acquire")
-    return desk.function.emit(f"extractvalue {{i64, i1}} {pair.name}, 1", bool)
+    f = worker.function
+    state = word(worker, _WorkerField.STATE)
+    old_and_success = f.pointer(f"cmpxchg {state}, i64 {old}, i64 {new} acq_rel acquire")
+    return f.emit(f"extractvalue {{i64, i1}} {old_and_success.name}, 1", bool)
 
 
-def _do_parts(row: Pointer, slots: Pointer, first: int | Value, stop: int | Value) -> None:
-    f, bounds = row.function, word(row, Row.BOUNDS)
-    units = word(bounds, first).load(np.int64), word(bounds, stop).load(np.int64)
-    with f.when(units[0] < units[1]):
-        f.perform(word(row, Row.KERNEL).load_pointer(), slots, word(row, Row.ARGUMENTS).load_pointer(), *units)
+def _run_parts(row: Pointer, slots: Pointer, first_part: int | Value, stop_part: int | Value) -> None:
+    """Call one step's kernel on the units of these parts, if they have any."""
+    f = row.function
+    bounds = word(row, StepField.BOUNDS)
+    first_unit = word(bounds, first_part).load(np.int64)
+    stop_unit = word(bounds, stop_part).load(np.int64)
+    with f.when(first_unit < stop_unit):
+        kernel = word(row, StepField.KERNEL).load_pointer()
+        arguments = word(row, StepField.ARGUMENTS).load_pointer()
+        f.perform(kernel, slots, arguments, first_unit, stop_unit)
 
 
-def _wait_for_all(target: Target, pool: Pointer, team: Value, ticket: Value) -> None:
+def _barrier(target: Target, pool: Pointer, worker: Pointer, team_size: Value, ticket: Value) -> None:
+    """Announce this thread's arrival, and spin until the whole team has arrived."""
     f = pool.function
-    with f.loop(0, team) as member:
+    yield_core = "SwitchToThread" if "windows" in triple_of(target) else "sched_yield"
+    store_release(word(worker, _WorkerField.ARRIVED), ticket)
+    with f.loop(0, team_size) as member:
         arrived = f.label()
-        with f.loop(0, 2**62) as spin:
-            with f.when(_acquire(word(pool + member.index * DESK_BYTES, _Desk.ARRIVED)) >= ticket):
+        with f.loop(0, _FOREVER) as spin:
+            other = _worker_slot(pool, member.index)
+            with f.when(_load_acquire(word(other, _WorkerField.ARRIVED)) >= ticket):
                 f.go(arrived)
             with f.when(spin.index > SPINS_BEFORE_YIELDING):  # it may be waiting for this very core
-                f.call("SwitchToThread" if "windows" in triple_of(target) else "sched_yield", np.int32, 0)
+                f.call(yield_core, np.int32, 0)
             target.pause(f)
         f.mark(arrived)
 
 
-def _walk_together(target: Target, pool: Pointer, rank: Value) -> Value:
-    """Do one thread's parts of the steps on its desk. Gives the ticket of the last meeting, which is still to come."""
-    f, desk = pool.function, pool + rank * DESK_BYTES
-    first, end, parts, team, ticket = (
-        word(desk, field).load(np.int64) for field in (_Desk.STEP, _Desk.END, _Desk.PARTS, _Desk.TEAM, _Desk.TICKET)
-    )
-    slots, own = word(desk, _Desk.SLOTS).load_pointer(), [-(-parts * (rank + n) // team) for n in (0, 1)]
-    with f.loop(first, end, (parts + 1 + Row.BOUNDS.value) * 8, [ticket + 1]) as step:
-        row, (ticket,) = f.pointer(f"inttoptr {step.index} to ptr"), step.carried
-        _do_parts(row, slots, *own)
-        meets = word(row, Row.MEETS).load(np.int64)
-        with f.when(meets != 0):
-            _release(word(desk, _Desk.ARRIVED), ticket)
-            _wait_for_all(target, pool, team, ticket)
-        step.carried = [ticket + meets]
-    last: Value = step.carried[0]
-    return last
+def _own_parts(rank: Value, team_size: Value, parts: Value) -> list[Value]:
+    """A thread's first part, and the next thread's: parts * rank / team_size, rounded up."""
+    return [-(-parts * (rank + n) // team_size) for n in (0, 1)]
 
 
-def _lead(target: Target, pool: Pointer, step: Value, job: list[Value | Pointer], wanted: Value) -> None:
-    """Take on the workers that are ready, and do the steps from `step` on with them. The pool must be locked."""
-    f, hired = pool.function, pool.function.label()
-    team, ticket = word(pool, _Desk.TEAM), word(pool, _Desk.ARRIVED).load(np.int64)
-    team.store(f.constant(1, np.int64))
-    with f.loop(1, wanted) as rank:
-        with f.when(~_change(pool + rank.index * DESK_BYTES, _State.READY, _State.BUSY)):
-            f.go(hired)
-        team.store(rank.index + 1)
-    f.mark(hired)
-    size = team.load(np.int64)
-    with f.loop(0, size) as rank:
-        desk = pool + rank.index * DESK_BYTES
-        for field, value in enumerate([*job, size, ticket], _Desk.END):
-            word(desk, field).store(value)
-        _release(word(desk, _Desk.STEP), step)
-    last = _walk_together(target, pool, f.constant(0, np.int64))
-    _release(word(pool, _Desk.ARRIVED), last)
-    _wait_for_all(target, pool, size, last)
+def _run_in_team(target: Target, pool: Pointer, rank: Value) -> Value:
+    """Do one thread's parts of the job in its slot. Gives the ticket of the final barrier, which is still to come."""
+    f = pool.function
+    worker = _worker_slot(pool, rank)
+    first = word(worker, _WorkerField.STEP).load(np.int64)
+    end = word(worker, _WorkerField.END).load(np.int64)
+    parts = word(worker, _WorkerField.PARTS).load(np.int64)
+    team_size = word(worker, _WorkerField.TEAM_SIZE).load(np.int64)
+    previous_ticket = word(worker, _WorkerField.TICKET).load(np.int64)
+    slots = word(worker, _WorkerField.SLOTS).load_pointer()
+    first_part, stop_part = _own_parts(rank, team_size, parts)
+
+    with f.loop(first, end, _row_bytes(parts), carried=[previous_ticket + 1]) as step:
+        row = _as_pointer(step.index)
+        (ticket,) = step.carried
+        _run_parts(row, slots, first_part, stop_part)
+        has_barrier = word(row, StepField.BARRIER).load(np.int64)
+        with f.when(has_barrier != 0):
+            _barrier(target, pool, worker, team_size, ticket)
+        step.carried = [ticket + has_barrier]
+    final_ticket: Value = step.carried[0]
+    return final_ticket
 
 
-def run_steps(
-    target: Target, steps: tuple[Value, Value], slots: Pointer, parts: Value, pool: Pointer, threads: Value
-) -> None:
-    """`steps` are the addresses of the table's start and end. One run at a time has the workers; others go alone."""
-    f, done = slots.function, slots.function.label()
-    with f.loop(*steps, (parts + 1 + Row.BOUNDS.value) * 8) as step:
+def _claim_workers(pool: Pointer, threads: Value) -> _Team:
+    """Claim workers in order, up to the first that is not ready."""
+    f = pool.function
+    done = f.label()
+    team_size = word(pool, _WorkerField.TEAM_SIZE)
+    ticket = word(pool, _WorkerField.ARRIVED).load(np.int64)
+    team_size.store(f.constant(1, np.int64))
+    with f.loop(1, threads) as rank:
+        worker = _worker_slot(pool, rank.index)
+        with f.when(~_compare_and_swap(worker, _WorkerState.READY, _WorkerState.BUSY)):
+            f.go(done)
+        team_size.store(rank.index + 1)
+    f.mark(done)
+    return _Team(team_size.load(np.int64), ticket)
+
+
+def _post_job(worker: Pointer, job: Job, team: _Team) -> None:
+    word(worker, _WorkerField.END).store(job.end)
+    word(worker, _WorkerField.SLOTS).store(job.slots)
+    word(worker, _WorkerField.PARTS).store(job.parts)
+    word(worker, _WorkerField.TEAM_SIZE).store(team.size)
+    word(worker, _WorkerField.TICKET).store(team.ticket)
+    store_release(word(worker, _WorkerField.STEP), job.first)  # last, since it sets the worker off
+
+
+def _lead_team(target: Target, pool: Pointer, job: Job, threads: Value) -> None:
+    """Run a job with the workers that are ready. The pool must be locked."""
+    f = pool.function
+    team = _claim_workers(pool, threads)
+    with f.loop(0, team.size) as rank:
+        _post_job(_worker_slot(pool, rank.index), job, team)
+    final_ticket = _run_in_team(target, pool, f.constant(0, np.int64))
+    _barrier(target, pool, pool, team.size, final_ticket)
+
+
+def run_steps(target: Target, job: Job, pool: Pointer, threads: Value) -> None:
+    """Emit the caller's side. One run at a time has the workers; others go alone."""
+    f = pool.function
+    done = f.label()
+    with f.loop(job.first, job.end, _row_bytes(job.parts)) as step:
         with f.when(threads > 1):
-            is_ready = _acquire(word(pool + (threads - 1) * DESK_BYTES, _Desk.STATE)) == _State.READY.value
-            with f.when(is_ready), f.when(_change(pool, _State.AWAY, _State.BUSY)):
-                _lead(target, pool, step.index, [steps[1], slots, parts], threads)
-                _release(word(pool, _Desk.STATE), _State.AWAY)
+            last_worker = _worker_slot(pool, threads - 1)
+            is_ready = _load_acquire(word(last_worker, _WorkerField.STATE)) == _WorkerState.READY.value
+            with f.when(is_ready), f.when(_compare_and_swap(pool, _UNLOCKED, _LOCKED)):
+                _lead_team(target, pool, job._replace(first=step.index), threads)
+                store_release(word(pool, _WorkerField.STATE), _UNLOCKED)
                 f.go(done)
-        _do_parts(f.pointer(f"inttoptr {step.index} to ptr"), slots, 0, parts)
+        _run_parts(_as_pointer(step.index), job.slots, 0, job.parts)
     f.mark(done)
 
 
 @cache
 def worker_loop(target: Target) -> str:
-    """void work(pool, rank) takes part in runs until there has been none for a while."""
+    """The worker's side: void work(pool, rank) takes part in runs until there has been none for a while."""
     f = Function(SYMBOL, ["ptr", "int64"])
     pool, rank = f.parameters
-    desk = pool + rank * DESK_BYTES
-    _release(word(desk, _Desk.STATE), _State.READY)
-    again = f.mark(f.label())
+    worker = _worker_slot(pool, rank)
+    store_release(word(worker, _WorkerField.STATE), _WorkerState.READY)
+    wait_for_job = f.mark(f.label())
     with f.loop(0, IDLE_SPINS):
-        with f.when(_acquire(word(desk, _Desk.STEP)) != 0):
-            last = _walk_together(target, pool, rank)
-            _release(word(desk, _Desk.STEP), 0)
-            _release(word(desk, _Desk.STATE), _State.READY)
-            _release(word(desk, _Desk.ARRIVED), last)  # from here on, the run's memory may be gone
-            f.go(again)
+        with f.when(_load_acquire(word(worker, _WorkerField.STEP)) != 0):
+            final_ticket = _run_in_team(target, pool, rank)
+            store_release(word(worker, _WorkerField.STEP), 0)
+            store_release(word(worker, _WorkerField.STATE), _WorkerState.READY)
+            store_release(word(worker, _WorkerField.ARRIVED), final_ticket)  # now the run's memory may be gone
+            f.go(wait_for_job)
         target.pause(f)
-    with f.when(~_change(desk, _State.READY, _State.AWAY)):
-        f.go(again)
+    # A caller may have claimed it at the last moment.
+    with f.when(~_compare_and_swap(worker, _WorkerState.READY, _WorkerState.ASLEEP)):
+        f.go(wait_for_job)
     return f.text()

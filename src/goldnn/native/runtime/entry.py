@@ -1,7 +1,19 @@
-"""The generated function through which Python runs a stretch.
+"""The entry point: a generated CPython built-in function through which Python runs a partition.
 
 A tiny model takes a microsecond or two, which checking arrays and making new ones in Python would double. So this is a
-built-in function, of CPython's METH_FASTCALL kind, that does both through the C interfaces of CPython and NumPy.
+function of CPython's METH_FASTCALL kind that does both, through the C interfaces of CPython and NumPy. In Python:
+
+    def run(control, *inputs):
+        if the inputs are not arrays of exactly the right types and shapes, in C order:
+            return None
+        outputs = [np.empty(shape, dtype) for shape, dtype in control.outputs]
+        if another thread is using the arena:
+            return control.when_busy(*inputs)
+        with the GIL released:
+            run the steps (driver.py)
+        return outputs
+
+The code is compiled once. What differs between partitions is in the *control block*, an array that is its `self`.
 """
 
 import ctypes
@@ -15,25 +27,58 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.code import load_for_good
-from goldnn.native.ir import Function, Pointer
-from goldnn.native.kernels import SYMBOL
+from goldnn.native.ir import Function, Pointer, Value
+from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
-from goldnn.native.runtime.driver import Row, run_steps, word
+from goldnn.native.runtime.driver import Job, StepField, run_steps, store_release, word
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.targets import Target
 
-# The leading fields of NumPy's array structure, and its flag for C order: parts of its stable binary interface.
-_TYPE = object.__basicsize__ - 8
-_DATA, _RANK, _SHAPE, _, _, _DTYPE, _FLAGS = range(object.__basicsize__, object.__basicsize__ + 56, 8)
 _C_CONTIGUOUS = 1
 _METH_FASTCALL = 0x80
+_OBJECT_HEADER = object.__basicsize__
+
+
+class _ArrayField:
+    """Byte offsets in NumPy's array structure, which are part of its stable binary interface."""
+
+    TYPE = _OBJECT_HEADER - 8
+    DATA = _OBJECT_HEADER
+    RANK = _OBJECT_HEADER + 8
+    SHAPE = _OBJECT_HEADER + 16
+    DTYPE = _OBJECT_HEADER + 40
+    FLAGS = _OBJECT_HEADER + 48
 
 
 class _Control(IntEnum):
-    """The words of the function's `self`. Then come three for each input, and one for each output."""
+    """The words of the control block."""
 
-    STEPS, END, PARTS, CONSTANTS, ARENA, POOL, THREADS, INPUTS, OUTPUTS, BUSY = range(10)
-    NDARRAY, EMPTY, NONE, ELSEWHERE, PORTS = range(10, 15)
+    FIRST_STEP = 0
+    STEPS_END = 1
+    PARTS = 2
+    CONSTANTS = 3
+    ARENA = 4
+    POOL = 5
+    THREADS = 6
+    """The address of the number to use."""
+    INPUT_COUNT = 7
+    OUTPUT_COUNT = 8
+    ARENA_IS_BUSY = 9
+    NDARRAY = 10
+    """This and the next three are Python objects."""
+    NP_EMPTY = 11
+    NONE = 12
+    WHEN_BUSY = 13
+    PORTS = 14
+    """From here on: an `_InputPort` for each input, and then the arguments of `np.empty` for each output."""
+
+
+class _InputPort(IntEnum):
+    """The words that say what an input must be."""
+
+    DTYPE = 0
+    RANK = 1
+    SHAPE = 2
 
 
 class _ControlBlock(np.ndarray[Any, Any]):
@@ -41,72 +86,114 @@ class _ControlBlock(np.ndarray[Any, Any]):
     """What its words point to."""
 
 
-def _python(f: Function, name: str, *arguments: Any) -> Pointer:
-    return f.pointer(f.invocation(name, "ptr", *arguments))
-
-
-def _is_null(pointer: Pointer) -> Any:
+def _is_null(pointer: Pointer) -> Value:
     return pointer.function.emit(f"icmp eq {pointer}, null", bool)
 
 
+class _EntryBuilder(Function):
+    """PyObject *run(PyObject *control_block, PyObject *const *arguments, Py_ssize_t argument_count)"""
+
+    def __init__(self) -> None:
+        super().__init__(SYMBOL, ["ptr", "ptr", "int64"], returns="ptr")
+        block, self._arguments, self._argument_count = self.parameters
+        self._control = (block + _ArrayField.DATA).load_pointer()
+        self._refusal = self.label()
+        self._input_count = self._control_number(_Control.INPUT_COUNT)
+        self._output_count = self._control_number(_Control.OUTPUT_COUNT)
+        self._ports = word(self._control, _Control.PORTS)
+        self._slots = self.stack((FIRST_CALLER_SLOT + self._input_count + self._output_count) * WORD_BYTES)
+        word(self._slots, CONSTANTS_SLOT).store(self._control_pointer(_Control.CONSTANTS))
+        word(self._slots, ARENA_SLOT).store(self._control_pointer(_Control.ARENA))
+
+    def _control_number(self, field: _Control) -> Value:
+        return word(self._control, field).load(np.int64)
+
+    def _control_pointer(self, field: _Control) -> Pointer:
+        return word(self._control, field).load_pointer()
+
+    def _call_python(self, name: str, *arguments: Value | Pointer | str) -> Pointer:
+        """Call a function of CPython's that returns a pointer."""
+        return self.pointer(self.invocation(name, "ptr", *arguments))
+
+    def _refuse_if(self, condition: Any) -> None:
+        with self.when(condition):
+            self.go(self._refusal)
+
+    def _check_input(self, array: Pointer, port: Pointer) -> None:
+        self._refuse_if((array + _ArrayField.TYPE).load(np.int64) != self._control_number(_Control.NDARRAY))
+        rank = (array + _ArrayField.RANK).load(np.int32).astype(np.int64)
+        other_dtype = (array + _ArrayField.DTYPE).load(np.int64) != word(port, _InputPort.DTYPE).load(np.int64)
+        other_rank = rank != word(port, _InputPort.RANK).load(np.int64)
+        self._refuse_if(other_dtype | other_rank)
+        flags = (array + _ArrayField.FLAGS).load(np.int32)
+        self._refuse_if(flags & _C_CONTIGUOUS == 0)
+        with self.when(rank > 0), self.loop(0, rank * WORD_BYTES, WORD_BYTES) as axis:
+            shape = (array + _ArrayField.SHAPE).load_pointer()
+            wanted = word(port, _InputPort.SHAPE).load_pointer()
+            self._refuse_if((shape + axis.index).load(np.int64) != (wanted + axis.index).load(np.int64))
+
+    def take_inputs(self) -> None:
+        """Check the arguments, and put their data in the slots."""
+        self._refuse_if(self._argument_count != self._input_count)
+        with self.when(self._input_count > 0), self.loop(0, self._input_count) as each:
+            array = word(self._arguments, each.index).load_pointer()
+            port = self._ports + each.index * (len(_InputPort) * WORD_BYTES)
+            self._check_input(array, port)
+            slot = word(word(self._slots, FIRST_CALLER_SLOT), each.index)
+            slot.store((array + _ArrayField.DATA).load_pointer())
+
+    def make_outputs(self) -> Pointer:
+        """A new list of new arrays, whose data is put in the slots. Returning null passes on a MemoryError."""
+        outputs = self._call_python("PyList_New", self._output_count)
+        with self.when(_is_null(outputs)):
+            self.leave(outputs)
+        with self.loop(0, self._output_count) as each:
+            empty = self._control_pointer(_Control.NP_EMPTY)
+            port = word(self._ports, len(_InputPort) * self._input_count + each.index)
+            array = self._call_python("PyObject_CallObject", empty, port.load_pointer())
+            with self.when(_is_null(array)):
+                self.perform("Py_DecRef", outputs)
+                self.leave(array)
+            self.call("PyList_SetItem", np.int32, 0, outputs, each.index, array)
+            slot = word(word(self._slots, FIRST_CALLER_SLOT), self._input_count + each.index)
+            slot.store((array + _ArrayField.DATA).load_pointer())
+        return outputs
+
+    def lock_arena(self, outputs: Pointer) -> None:
+        """If it is in use, drop the outputs and pass the call on."""
+        lock = word(self._control, _Control.ARENA_IS_BUSY)
+        was_busy = self.emit(f"atomicrmw xchg {lock}, i64 1 acquire", np.int64)
+        with self.when(was_busy != 0):
+            self.perform("Py_DecRef", outputs)
+            when_busy = self._control_pointer(_Control.WHEN_BUSY)
+            arguments = (self._arguments, self._argument_count, "ptr null")
+            self.leave(self._call_python("PyObject_Vectorcall", when_busy, *arguments))
+
+    def run_and_unlock(self, target: Target) -> None:
+        thread_state = self._call_python("PyEval_SaveThread")  # releases the GIL
+        first = self._control_number(_Control.FIRST_STEP)
+        end = self._control_number(_Control.STEPS_END)
+        threads = self._control_pointer(_Control.THREADS).load(np.int64)
+        job = Job(first, end, self._slots, self._control_number(_Control.PARTS))
+        run_steps(target, job, self._control_pointer(_Control.POOL), threads)
+        store_release(word(self._control, _Control.ARENA_IS_BUSY), 0)
+        self.perform("PyEval_RestoreThread", thread_state)
+
+    def return_none_if_refused(self) -> None:
+        self.mark(self._refusal)
+        none = self._control_pointer(_Control.NONE)
+        self.perform("Py_IncRef", none)
+        self.leave(none)
+
+
 def _entry_text(target: Target) -> str:
-    f = Function(SYMBOL, ["ptr", "ptr", "int64"], returns="ptr")
-    block, arguments, given = f.parameters
-    control, refuse = (block + _DATA).load_pointer(), f.label()
-
-    def number(field: _Control) -> Any:
-        return word(control, field).load(np.int64)
-
-    def pointer(field: _Control) -> Pointer:
-        return word(control, field).load_pointer()
-
-    def refuse_if(condition: Any) -> None:
-        with f.when(condition):
-            f.go(refuse)
-
-    inputs, outputs, ports = number(_Control.INPUTS), number(_Control.OUTPUTS), word(control, _Control.PORTS)
-    slots = f.stack((FIRST_CALLER_SLOT + inputs + outputs) * 8)
-    word(slots, CONSTANTS_SLOT).store(pointer(_Control.CONSTANTS))
-    word(slots, ARENA_SLOT).store(pointer(_Control.ARENA))
-    refuse_if(given != inputs)
-    with f.when(inputs > 0), f.loop(0, inputs) as each:
-        array, port = (arguments + each.index * 8).load_pointer(), ports + each.index * 24
-        refuse_if((array + _TYPE).load(np.int64) != number(_Control.NDARRAY))
-        rank = (array + _RANK).load(np.int32).astype(np.int64)
-        refuse_if(((array + _DTYPE).load(np.int64) != port.load(np.int64)) | (rank != word(port, 1).load(np.int64)))
-        refuse_if((array + _FLAGS).load(np.int32) & _C_CONTIGUOUS == 0)
-        with f.when(rank > 0), f.loop(0, rank * 8, 8) as axis:
-            shapes = (array + _SHAPE).load_pointer(), word(port, 2).load_pointer()
-            refuse_if((shapes[0] + axis.index).load(np.int64) != (shapes[1] + axis.index).load(np.int64))
-        (word(slots, FIRST_CALLER_SLOT) + each.index * 8).store((array + _DATA).load_pointer())
-
-    results = _python(f, "PyList_New", outputs)
-    with f.when(_is_null(results)):
-        f.leave(results)
-    with f.loop(0, outputs) as each:
-        array = _python(
-            f, "PyObject_CallObject", pointer(_Control.EMPTY), (ports + (3 * inputs + each.index) * 8).load_pointer()
-        )
-        with f.when(_is_null(array)):
-            f.perform("Py_DecRef", results)
-            f.leave(array)
-        f.call("PyList_SetItem", np.int32, 0, results, each.index, array)
-        (word(slots, FIRST_CALLER_SLOT) + (inputs + each.index) * 8).store((array + _DATA).load_pointer())
-
-    with f.when(f.emit(f"atomicrmw xchg {word(control, _Control.BUSY)}, i64 1 acquire", np.int64) != 0):
-        f.perform("Py_DecRef", results)
-        f.leave(_python(f, "PyObject_Vectorcall", pointer(_Control.ELSEWHERE), arguments, given, "ptr null"))
-    thread_state = _python(f, "PyEval_SaveThread")
-    steps, threads = (number(_Control.STEPS), number(_Control.END)), pointer(_Control.THREADS).load(np.int64)
-    run_steps(target, steps, slots, number(_Control.PARTS), pointer(_Control.POOL), threads)
-    f.do(f"store atomic i64 0, {word(control, _Control.BUSY)} release, align 8")
-    f.perform("PyEval_RestoreThread", thread_state)
-    f.leave(results)
-
-    f.mark(refuse)
-    none = pointer(_Control.NONE)
-    f.perform("Py_IncRef", none)
-    f.leave(none)
+    f = _EntryBuilder()
+    f.take_inputs()
+    outputs = f.make_outputs()
+    f.lock_arena(outputs)
+    f.run_and_unlock(target)
+    f.leave(outputs)
+    f.return_none_if_refused()
     return f.text()
 
 
@@ -116,12 +203,11 @@ class _MethodDef(ctypes.Structure):
 
 @cache
 def _method(target: Target) -> _MethodDef:
-    return _MethodDef(b"run_stretch", load_for_good(_entry_text(target), target), _METH_FASTCALL, None)
+    return _MethodDef(b"run_partition", load_for_good(_entry_text(target), target), _METH_FASTCALL, None)
 
 
-_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)(
-    ("PyCFunction_NewEx", ctypes.pythonapi)
-)
+_NEW_BUILTIN_TYPE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)
+_new_builtin = _NEW_BUILTIN_TYPE(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 def entry_point(
@@ -133,21 +219,36 @@ def entry_point(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     arena: Array,
-    elsewhere: Callable[..., list[Array] | None],
+    when_busy: Callable[..., list[Array] | None],
 ) -> Callable[..., list[Array] | None]:
     """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.
 
     It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are
-    passed on to `elsewhere`. `threads` holds the number to use, which may change between calls.
+    passed on to `when_busy`. `threads` holds the number to use, which may change between calls.
     """
-    shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
-    recipes = [(tensor.shape, tensor.dtype) for tensor in outputs]
-    words = [steps.ctypes.data, steps.ctypes.data + steps.nbytes, steps.shape[1] - Row.BOUNDS - 1]
-    words += [constants.ctypes.data, arena.ctypes.data, POOL.address, threads.ctypes.data, len(inputs), len(outputs), 0]
-    words += map(id, (np.ndarray, np.empty, None, elsewhere))
-    for tensor, shape in zip(inputs, shapes, strict=True):
+    input_shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
+    empty_arguments = [(tensor.shape, tensor.dtype) for tensor in outputs]
+    fields = {
+        _Control.FIRST_STEP: steps.ctypes.data,
+        _Control.STEPS_END: steps.ctypes.data + steps.nbytes,
+        _Control.PARTS: steps.shape[1] - StepField.BOUNDS - 1,
+        _Control.CONSTANTS: constants.ctypes.data,
+        _Control.ARENA: arena.ctypes.data,
+        _Control.POOL: POOL.address,
+        _Control.THREADS: threads.ctypes.data,
+        _Control.INPUT_COUNT: len(inputs),
+        _Control.OUTPUT_COUNT: len(outputs),
+        _Control.ARENA_IS_BUSY: 0,
+        _Control.NDARRAY: id(np.ndarray),
+        _Control.NP_EMPTY: id(np.empty),
+        _Control.NONE: id(None),
+        _Control.WHEN_BUSY: id(when_busy),
+    }
+    words = [fields[field] for field in sorted(fields)]
+    for tensor, shape in zip(inputs, input_shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
-    control = np.array([*words, *map(id, recipes)], np.int64).view(_ControlBlock)
-    control.keeps = (steps, kernels, constants, threads, arena, shapes, recipes, elsewhere)
+    words += [id(arguments) for arguments in empty_arguments]
+    control = np.array(words, np.int64).view(_ControlBlock)
+    control.keeps = (steps, kernels, constants, threads, arena, input_shapes, empty_arguments, when_busy)
     function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
     return function

@@ -1,4 +1,4 @@
-"""An image, loaded: one foreign call from the caller's arrays to new ones."""
+"""A partition at run time: its kernels loaded, and a function from input arrays to new output arrays."""
 
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
@@ -16,15 +16,26 @@ from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import Target
 from goldnn.reference.runner import Shortcut
 
-CYCLES_PER_MEETING = 2500
-"""A thread is worth taking on if it gets at least this much work between two meetings."""
+CYCLES_PER_BARRIER = 2500
+"""A thread is worth taking on if it gets at least this much work between two barriers."""
+_FORK_AND_JOIN_BARRIERS = 2
+"""Starting the workers, and waiting for them at the end, each cost as much as a barrier."""
 
 
-def _never(*_: Array) -> None:
+def _useful_threads(image: Image) -> int:
+    planned = len(image.calls[0].bounds) - 1
+    shared_cycles = sum(call.cycles for call in image.calls if call.is_shared)
+    barriers = sum(call.barrier for call in image.calls) + _FORK_AND_JOIN_BARRIERS
+    worthwhile = int(shared_cycles / barriers / CYCLES_PER_BARRIER)
+    return max(min(planned, worthwhile), 1)
+
+
+def _never_busy(*_: Array) -> None:
     raise AssertionError("a private arena was in use")
 
 
-def _in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *inputs: Array) -> list[Array] | None:
+def _run_in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *inputs: Array) -> list[Array] | None:
+    """`spares` are entry points with arenas of their own, which no thread is using."""
     try:
         run = spares.pop()
     except IndexError:
@@ -35,51 +46,56 @@ def _in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *input
         spares.append(run)
 
 
-def _with_workers(
-    run: Shortcut, pace: ThreadTuner, threads: Array, target: Target, *inputs: Array
+def _run_with_workers(
+    run: Shortcut, tuner: ThreadTuner, threads: Array, target: Target, *inputs: Array
 ) -> list[Array] | None:
-    threads[0] = pace.threads
-    if POOL.wake(pace.threads - 1, target):
-        pace.settle()
+    threads[0] = tuner.threads
+    if POOL.wake(tuner.threads - 1, target):
+        tuner.settle()
     start = perf_counter()
     results = run(*inputs)
     if results:
-        pace.record(perf_counter() - start)
+        tuner.record(perf_counter() - start)
     return results
 
 
 class Partition:
-    """`steps` has a row for each call, in the form that the driver reads."""
-
     def __init__(self, image: Image, target: Target) -> None:
-        self.image, self.inputs, self.outputs, self.target = image, image.inputs, image.outputs, target
-        self.kernels = {
-            kernel: load(kernel.text, target) for kernel in dict.fromkeys(call.kernel for call in image.calls)
-        }
-        constants, meetings = image.constants.ctypes.data, sum(call.meets for call in image.calls)
-        rows = [
-            (self.kernels[call.kernel].address, constants + call.offset, call.meets, *call.bounds)
-            for call in image.calls
-        ]
-        self.steps = np.array(rows, np.int64)
-        shared = sum(call.cycles for call in image.calls if call.is_shared)
-        self.pace = ThreadTuner(
-            max(min(len(image.calls[0].bounds) - 1, int(shared / (meetings + 2) / CYCLES_PER_MEETING)), 1)
-        )
-        self.run = self.runner(self.steps, self.pace)
+        self.image = image
+        self.inputs = image.inputs
+        self.outputs = image.outputs
+        self.target = target
+        distinct_kernels = dict.fromkeys(call.kernel for call in image.calls)
+        self.kernels = {kernel: load(kernel.text, target) for kernel in distinct_kernels}
+        self.steps = self._step_table()
+        self.tuner = ThreadTuner(_useful_threads(image))
+        self.run = self.runner(self.steps, self.tuner)
 
-    def runner(self, steps: Array, pace: ThreadTuner) -> Shortcut:
+    def _step_table(self) -> Array:
+        """A row for each call, with the words that the driver's `StepField` names."""
+        constants = self.image.constants.ctypes.data
+        rows = [
+            (self.kernels[call.kernel].address, constants + call.offset, call.barrier, *call.bounds)
+            for call in self.image.calls
+        ]
+        return np.array(rows, np.int64)
+
+    def runner(self, steps: Array, tuner: ThreadTuner) -> Shortcut:
         """The function from the inputs to the outputs. Each of several simultaneous calls gets an arena."""
-        threads, arena_bytes = np.ones(1, np.int64), self.image.arena_bytes
+        threads = np.ones(1, np.int64)
+        # The closure does not hold `self`, which would make a cycle that keeps the code and the arena alive.
+        arena_bytes = self.image.arena_bytes
         bind = partial(
             entry_point, self.target, steps, self.kernels, self.image.constants, threads, self.inputs, self.outputs
         )
 
-        def make(elsewhere: Shortcut = _never) -> Shortcut:
-            return bind(aligned_bytes(arena_bytes), elsewhere)
+        def with_new_arena(when_busy: Shortcut = _never_busy) -> Shortcut:
+            return bind(aligned_bytes(arena_bytes), when_busy)
 
-        run = make(partial(_in_spare_arena, [], make))
-        return partial(_with_workers, run, pace, threads, self.target) if pace.threads > 1 else run
+        run = with_new_arena(when_busy=partial(_run_in_spare_arena, [], with_new_arena))
+        if tuner.threads == 1:
+            return run
+        return partial(_run_with_workers, run, tuner, threads, self.target)
 
     def operands(self, values: Mapping[Tensor, Array]) -> list[Array]:
         """The inputs, in C order and with NumPy's own object for their type, as `run` insists."""

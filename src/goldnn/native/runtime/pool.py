@@ -1,4 +1,7 @@
-"""The worker threads. They are Python threads that spend their waking hours in generated code, without the GIL."""
+"""The thread pool. Workers are Python threads that, while awake, stay in generated code without the GIL.
+
+This module only spawns and wakes them. `driver.py` has the protocol by which an awake worker takes part in a run.
+"""
 
 import ctypes
 import os
@@ -7,10 +10,11 @@ import sys
 import threading
 from contextlib import suppress
 from functools import cache, partial
+from typing import NamedTuple
 
 from goldnn.native.code import load_for_good
 from goldnn.native.memory import aligned_bytes
-from goldnn.native.runtime.driver import DESK_BYTES, worker_loop
+from goldnn.native.runtime.driver import WORKER_SLOT_BYTES, worker_loop
 from goldnn.native.targets import Target
 
 MAX_THREADS = 64
@@ -23,54 +27,62 @@ def _keep_off_this_core(thread: threading.Thread) -> None:
     if sys.platform == "linux" and thread.native_id:
         allowed = os.sched_getaffinity(0)
         with suppress(OSError):
-            os.sched_setaffinity(thread.native_id, allowed - {_libc().sched_getcpu()} or allowed)
+            other_cores = allowed - {_libc().sched_getcpu()}
+            os.sched_setaffinity(thread.native_id, other_cores or allowed)
+
+
+class _WorkerThread(NamedTuple):
+    thread: threading.Thread
+    wakeups: queue.SimpleQueue[None]
 
 
 class Pool:
     """One for the process. It grows to the most threads that any session has used."""
 
     def __init__(self) -> None:
-        self._memory = aligned_bytes(MAX_THREADS * DESK_BYTES)
+        self._memory = aligned_bytes(MAX_THREADS * WORKER_SLOT_BYTES)
         self.address: int = self._memory.ctypes.data
         self.forget_workers()
 
     def forget_workers(self) -> None:
+        """Start afresh. A forked child has none of its parent's threads."""
         self._memory[:] = 0
-        self._hiring = threading.Lock()
-        self._alarms: list[tuple[threading.Thread, queue.SimpleQueue[None]]] = []
+        self._spawning = threading.Lock()
+        self._workers: list[_WorkerThread] = []
         self._asleep: set[int] = set()
 
-    def wake(self, workers: int, target: Target) -> bool:
-        """Whether any had to be woken."""
-        if len(self._alarms) < workers:
-            self._hire(workers, target)
-        if not (sleepers := self._asleep and self._asleep.intersection(range(workers))):
+    def wake(self, count: int, target: Target) -> bool:
+        """See that the first `count` workers are awake, or soon will be. Gives whether any had to be woken."""
+        if len(self._workers) < count:
+            self._spawn(count, target)
+        if not self._asleep:
             return False
-        for worker in sleepers:
-            self._asleep.discard(worker)
-            thread, alarm = self._alarms[worker]
-            _keep_off_this_core(thread)
-            alarm.put(None)
-        return True
+        sleepers = self._asleep.intersection(range(count))
+        for number in sleepers:
+            self._asleep.discard(number)
+            worker = self._workers[number]
+            _keep_off_this_core(worker.thread)
+            worker.wakeups.put(None)
+        return bool(sleepers)
 
-    def _hire(self, workers: int, target: Target) -> None:
-        loop = load_for_good(worker_loop(target), target)
-        with self._hiring:
-            for worker in range(len(self._alarms), workers):
-                alarm = queue.SimpleQueue[None]()
-                thread = threading.Thread(
-                    target=self._serve, args=(worker, alarm, loop), name="goldnn worker", daemon=True
-                )
+    def _spawn(self, count: int, target: Target) -> None:
+        loop_address = load_for_good(worker_loop(target), target)
+        with self._spawning:
+            for number in range(len(self._workers), count):
+                wakeups = queue.SimpleQueue[None]()
+                arguments = (number, wakeups, loop_address)
+                thread = threading.Thread(target=self._serve, args=arguments, name="goldnn worker", daemon=True)
                 thread.start()
-                self._alarms.append((thread, alarm))
-                self._asleep.add(worker)
+                self._workers.append(_WorkerThread(thread, wakeups))
+                self._asleep.add(number)
 
-    def _serve(self, worker: int, alarm: queue.SimpleQueue[None], loop: int) -> None:
-        work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loop)
+    def _serve(self, number: int, wakeups: queue.SimpleQueue[None], loop_address: int) -> None:
+        work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loop_address)
+        rank = number + 1  # the caller has rank 0
         while True:
-            alarm.get()
-            work(self.address, 1 + worker)
-            self._asleep.add(worker)
+            wakeups.get()
+            work(self.address, rank)
+            self._asleep.add(number)
 
 
 POOL = Pool()

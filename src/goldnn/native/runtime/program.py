@@ -1,4 +1,4 @@
-"""A whole graph on the native engine: stretches of machine code, and the other nodes by their definitions."""
+"""A whole graph at run time: its partitions in machine code, and the nodes between them by their definitions."""
 
 from collections.abc import Sequence
 
@@ -12,16 +12,21 @@ from goldnn.reference.runner import Shortcut
 
 
 class NativeProgram:
-    def __init__(self, graph: Graph, partition: Partitioning) -> None:
+    def __init__(self, graph: Graph, partitioning: Partitioning) -> None:
+        rewritten = partitioning.graph
         self.graph = graph
-        self.declined = partition.declined
-        self.parts = [part if isinstance(part, Node) else Partition(part, partition.target) for part in partition.parts]
-        self._arguments, self._results = partition.graph.arguments, Results(partition.graph)
+        self.declined = partitioning.declined
+        self.parts = [
+            part if isinstance(part, Node) else Partition(part, partitioning.target) for part in partitioning.parts
+        ]
+        self._arguments = rewritten.arguments
+        self._results = Results(rewritten)
         touched = [[*filter(None, part.inputs), *part.outputs] for part in self.parts]
-        self._dying = last_uses(touched, partition.graph.results)
+        self._dying = last_uses(touched, rewritten.results)
         self.shortcut: Shortcut | None = None
+        """The entry point itself, if one partition is the whole graph."""
         match self.parts:
-            case [Partition() as only] if (only.inputs, only.outputs) == (self._arguments, partition.graph.results):
+            case [Partition() as only] if only.inputs == rewritten.arguments and only.outputs == rewritten.results:
                 self.shortcut = only.run
 
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
