@@ -58,9 +58,8 @@ print(resident() - before)
 
 def in_new_process(contender, measure, model, cache):
     command = [sys.executable, "-c", f"import sys, numpy as np{contender}{measure}", model]
-    return float(
-        subprocess.run(command, env={**os.environ, "GOLDNN_CACHE": cache}, capture_output=True, check=True).stdout
-    )
+    environment = {**os.environ, "GOLDNN_CACHE": cache}
+    return float(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
 
 
 def row(what, ours, theirs, peer, unit="ms", factor=1e3):
@@ -72,10 +71,8 @@ def row(what, ours, theirs, peer, unit="ms", factor=1e3):
 
 def invoker(interpreter, x, fetched=None):
     interpreter.allocate_tensors()
-    (given,), outputs = (
-        interpreter.get_input_details(),
-        fetched or [port["index"] for port in interpreter.get_output_details()],
-    )
+    (given,) = interpreter.get_input_details()
+    outputs = fetched or [port["index"] for port in interpreter.get_output_details()]
 
     def run():
         interpreter.set_tensor(given["index"], x)
@@ -85,37 +82,46 @@ def invoker(interpreter, x, fetched=None):
     return run
 
 
-def main(folder):
-    mobilenet, deeplab = (str(folder / f"{name}.tflite") for name in ("mobilenet_v2_int8", "deeplabv3_uint8"))
-    print("| Measure | goldnn | Peer | goldnn / peer |\n|---|--:|--:|--:|")
+def measure_start(model):
     starts = []
     for _ in range(5):
         with tempfile.TemporaryDirectory() as cache:
-            starts.append([in_new_process(each, SECONDS, mobilenet, cache) for each in (GOLDNN, GOLDNN, OPENVINO)])
+            starts.append([in_new_process(each, SECONDS, model, cache) for each in (GOLDNN, GOLDNN, OPENVINO)])
     cold, warm, openvino = map(statistics.median, zip(*starts, strict=True))
     row("`Session` and first run, empty cache", cold, openvino, "OpenVINO's `Core()` and `compile_model`")
     row("The same, warm cache", warm, openvino, "the same")
 
-    session = goldnn.Session(mobilenet, threads=1)
+
+def measure_interfaces(model):
+    session = goldnn.Session(model, threads=1)
     x = random_input(session.inputs[0], np.random.default_rng(0))
     keeping = Interpreter(
-        mobilenet, experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
+        model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF, experimental_preserve_all_tensors=True
     )
     times = medians({"ours": lambda: dict(session.trace(x)), "theirs": invoker(keeping, x, list(session.trace(x)))})
     row("`trace`, every tensor as an array", *times.values(), "BUILTIN_REF, all tensors kept and fetched")
-    by_definition = goldnn.Session(mobilenet, engine="reference")
-    plain = Interpreter(mobilenet, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    row(
-        "The reference engine",
-        *medians({"ours": lambda: by_definition.run(x), "theirs": invoker(plain, x)}).values(),
-        "BUILTIN_REF",
-    )
-    times = medians({"ours": invoker(litert.Interpreter(mobilenet, num_threads=1), x), "run": lambda: session.run(x)})
+
+    by_definition = goldnn.Session(model, engine="reference")
+    plain = Interpreter(model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    times = medians({"ours": lambda: by_definition.run(x), "theirs": invoker(plain, x)})
+    row("The reference engine", *times.values(), "BUILTIN_REF")
+
+    times = medians({"ours": invoker(litert.Interpreter(model, num_threads=1), x), "run": lambda: session.run(x)})
     row("`goldnn.litert.Interpreter`", *times.values(), "`Session.run`")
 
+
+def measure_memory(model):
     with tempfile.TemporaryDirectory() as cache:
-        added = [in_new_process(each, SECOND_SESSION_BYTES, deeplab, cache) for each in (GOLDNN, XNNPACK)]
-    row("Memory that a second session of deeplabv3_uint8 adds", *added, "XNNPACK", "MB", 1e-6)
+        added = [in_new_process(each, SECOND_SESSION_BYTES, model, cache) for each in (GOLDNN, XNNPACK)]
+    row(f"Memory that a second session of {Path(model).stem} adds", *added, "XNNPACK", "MB", 1e-6)
+
+
+def main(folder):
+    mobilenet = str(folder / "mobilenet_v2_int8.tflite")
+    print("| Measure | goldnn | Peer | goldnn / peer |\n|---|--:|--:|--:|")
+    measure_start(mobilenet)
+    measure_interfaces(mobilenet)
+    measure_memory(str(folder / "deeplabv3_uint8.tflite"))
 
 
 if __name__ == "__main__":

@@ -40,16 +40,18 @@ LAYERS = [
 
 
 def one_layer(op, shape, weights_shape, attributes):
-    rng, builder, axis = np.random.default_rng(0), Builder(), 3 if op == "depthwise_conv" else 0
-    channels, x = weights_shape[axis], Tensor(np.int8, shape, Quantization(0.05, -3))
+    rng = np.random.default_rng(0)
+    builder = Builder()
+    axis = 3 if op == "depthwise_conv" else 0
+    channels = weights_shape[axis]
+    x = Tensor(np.int8, shape, Quantization(0.05, -3))
     scales = rng.uniform(0.5, 1, channels) / 100 / (np.prod(weights_shape) / channels) ** 0.5
     weights = Tensor.constant(rng.integers(-127, 128, weights_shape).astype(np.int8), Quantization(scales, 0, axis))
     bias = Tensor.constant(rng.integers(-999, 999, channels).astype(np.int32), Quantization(0.05 * scales, 0, 0))
     padding = {} if op == "dense" else {"padding": "same"}
     out = Tensor(np.int8, None, Quantization(0.05, -128))
-    return to_bytes(
-        builder.graph([x], [builder.apply(op, x, weights, bias, out=out, clamp=RELU, **padding, **attributes)])
-    )
+    y = builder.apply(op, x, weights, bias, out=out, clamp=RELU, **padding, **attributes)
+    return to_bytes(builder.graph([x], [y]))
 
 
 def for_any_batch(path):
@@ -59,16 +61,17 @@ def for_any_batch(path):
     return to_bytes(graph.rewired({shape: shape.holding(np.int32([-1, *shape.data[1:]])) for shape in shapes}))
 
 
+def spelled(shape):
+    return "x".join(map(str, shape))
+
+
 def race(title, content, shape, threads):
     session = goldnn.Session(goldnn.load(content).resized(shape), threads=threads)
     inputs = [random_input(session.inputs[0], np.random.default_rng(0))]
     verify(session.run(*inputs), litert_call(content, inputs, 1, "BUILTIN_REF")(), title)
     contenders = {"goldnn": lambda: session.run(*inputs), "XNNPACK": litert_call(content, inputs, threads)}
     ours, theirs = medians(contenders, 0.4, threads).values()
-    print(
-        f"| {title} | {'x'.join(map(str, shape))} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.2f}x |",
-        flush=True,
-    )
+    print(f"| {title} | {spelled(shape)} | {ours * 1e3:.3g} | {theirs * 1e3:.3g} | {theirs / ours:.2f}x |", flush=True)
 
 
 def main(folder, threads=1):
@@ -76,9 +79,8 @@ def main(folder, threads=1):
     for name, shape in RESIZED:
         race(name, for_any_batch(folder / f"{name}.tflite"), shape, threads)
     for op, shape, weights, attributes in LAYERS:
-        title = ", ".join(
-            [f"{op} {'x'.join(map(str, weights))}", *(f"{key} {value}" for key, value in attributes.items())]
-        )
+        settings = [f"{key} {value}" for key, value in attributes.items()]
+        title = ", ".join([f"{op} {spelled(weights)}", *settings])
         race(title, one_layer(op, shape, weights, attributes), shape, threads)
 
 

@@ -32,13 +32,32 @@ SETS = {
 
 def race(path, threads, seconds, with_openvino):
     content = path.read_bytes()
-    session, generator = goldnn.Session(content, threads=threads), np.random.default_rng(0)
+    session = goldnn.Session(content, threads=threads)
+    generator = np.random.default_rng(0)
     inputs = [random_input(port, generator) for port in session.inputs]
     verify(session.run(*inputs), litert_call(content, inputs, 1, "BUILTIN_REF")(), path.name)
     contenders = {"goldnn": lambda: session.run(*inputs), "XNNPACK": litert_call(content, inputs, threads)}
     if with_openvino and (call := openvino_call(path, inputs, threads, in_float32="float" in path.stem)):
         contenders["OpenVINO"] = call
     return medians(contenders, seconds, threads)
+
+
+def print_table(folder, name, threads, seconds):
+    print(f"\nThe {name} set, threads: {threads}, target: {host_target().name}. Times are in milliseconds.\n")
+    print("| Model | goldnn | XNNPACK | OpenVINO | Over XNNPACK | Over the faster |\n|---|--:|--:|--:|--:|--:|")
+    over_xnnpack = []
+    over_faster = []
+    for model in SETS[name].split():
+        times = race(folder / f"{model}.tflite", threads, seconds, with_openvino=name != "other")
+        ours, xnnpack, openvino = (times.get(each) for each in ("goldnn", "XNNPACK", "OpenVINO"))
+        faster = min(xnnpack, openvino or xnnpack)
+        over_xnnpack.append(xnnpack / ours)
+        over_faster.append(faster / ours)
+        cells = [f"{time * 1e3:.3g}" if time else "-" for time in (ours, xnnpack, openvino)]
+        cells += [f"{over_xnnpack[-1]:.2f}x", f"{over_faster[-1]:.2f}x"]
+        print("|", " | ".join([model, *cells]), "|", flush=True)
+    means = (f"**{statistics.geometric_mean(column):.2f}x**" for column in (over_xnnpack, over_faster))
+    print("| **geometric mean** | | | |", " | ".join(means), "|")
 
 
 def main():
@@ -50,17 +69,7 @@ def main():
     options = parser.parse_args()
     for threads in options.threads:
         for name in options.sets:
-            print(f"\nThe {name} set, threads: {threads}, target: {host_target().name}. Times are in milliseconds.\n")
-            print("| Model | goldnn | XNNPACK | OpenVINO | Over XNNPACK | Over the faster |\n|---|--:|--:|--:|--:|--:|")
-            ratios = []
-            for model in SETS[name].split():
-                times = race(options.folder / f"{model}.tflite", threads, options.seconds, name != "other")
-                ours, xnnpack, openvino = (times.get(each) for each in ("goldnn", "XNNPACK", "OpenVINO"))
-                ratios.append((xnnpack / ours, min(xnnpack, openvino or xnnpack) / ours))
-                cells = [f"{time * 1e3:.3g}" if time else "-" for time in (ours, xnnpack, openvino)]
-                print("|", " | ".join([model, *cells, *(f"{ratio:.2f}x" for ratio in ratios[-1])]), "|", flush=True)
-            means = (f"**{statistics.geometric_mean(column):.2f}x**" for column in zip(*ratios, strict=True))
-            print("| **geometric mean** | | | |", " | ".join(means), "|")
+            print_table(options.folder, name, threads, options.seconds)
 
 
 if __name__ == "__main__":

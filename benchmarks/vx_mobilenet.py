@@ -52,10 +52,12 @@ def build(model: Path = MODEL) -> tuple[vx.Graph, vx.Tensor, vx.Tensor]:
     """The vx graph, its input and its output."""
     source = goldnn.Session(model, engine="reference").program().graph
     graph = vx.Context.Create().CreateGraph()
-    (first,), (last,) = source.inputs, source.outputs
+    (first,) = source.inputs
+    (last,) = source.outputs
     tensors = {first: graph.CreateTensor(_spec(first, "INPUT"))}
     for node in source.nodes:
-        (result,), operands = node.outputs, node.operands[:1] if node.op == "reshape" else node.operands
+        (result,) = node.outputs
+        operands = node.operands[:1] if node.op == "reshape" else node.operands
         # Every ReLU6 of this model is its result's whole range, so saturation does its work.
         assert clamp_bounds(result, node.attributes.get("clamp", NO_CLAMP)) == result.limits
         for constant in (each for each in operands if each.value is not None):

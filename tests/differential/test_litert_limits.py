@@ -13,7 +13,8 @@ def quantized(values, dtype, scale, zero_point=0):
 
 
 def model(op, x, *constants, scale, zero_point=0, **attributes):
-    builder, fed = Builder(), x.shaped(x.shape)
+    builder = Builder()
+    fed = x.shaped(x.shape)
     out = builder.apply(op, fed, *constants, out=Tensor(x.dtype, None, Quantization(scale, zero_point)), **attributes)
     return builder.graph([fed], [out]), [x.data]
 

@@ -47,7 +47,8 @@ def test_reference_engine_equals_litert(operator, litert_reference):
         session = goldnn.Session(model, engine="reference")
         litert_reference.load(model)
         for run in range(RUNS_WITH_STATE if session.state else 1):
-            ours, theirs = session.run(*case.inputs), litert_reference.invoke(case.inputs)
+            ours = session.run(*case.inputs)
+            theirs = litert_reference.invoke(case.inputs)
             if run == 0:
                 assert not case.mismatches(ours), f"{case.name} changed on its way through a file"
             verdict = judge(

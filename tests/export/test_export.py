@@ -21,9 +21,11 @@ MODELS = """
 
 def self_test(folder, target):
     if runs_here(TARGETS[target]):
-        compiler, emulator = ["cc"], []
+        compiler = ["cc"]
+        emulator = []
     elif TARGETS[target].architecture == "aarch64":
-        compiler, emulator = ["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"]
+        compiler = ["aarch64-linux-gnu-gcc", "-static"]
+        emulator = ["qemu-aarch64"]
     else:
         pytest.skip(f"this CPU cannot run {target}")
     if not all(map(shutil.which, [compiler[0], *emulator])):
@@ -53,7 +55,8 @@ def test_public_model_gives_the_golden_bytes(shared, name, target, tmp_path):
 
 
 def negation(name="x"):
-    builder, x = Builder(), Tensor(np.int32, (3,), name=name)
+    builder = Builder()
+    x = Tensor(np.int32, (3,), name=name)
     return builder.graph([x], [builder.apply("neg", x), Tensor.constant(np.int8([4, 5]))], name=name)
 
 
@@ -81,7 +84,8 @@ def test_the_object_has_one_symbol_and_no_writable_data(tmp_path):
 
 
 def test_an_operator_without_a_kernel_is_refused_by_name():
-    builder, x = Builder(), Tensor(np.float32, (3,))
+    builder = Builder()
+    x = Tensor(np.float32, (3,))
     graph = builder.graph([x], [builder.apply("cumsum", x, Tensor.constant(np.int32(0)))])
     with pytest.raises(goldnn.UnsupportedError, match=r"operator 0 \(cumsum\): it has no kernel"):
         export_model(graph, "neon")

@@ -123,7 +123,7 @@ def test_it_can_be_turned_off(tmp_path, monkeypatch):
 
 
 def long_chain():
-    """Two stretches, with a node between them that runs by its definition."""
+    """Two partitions, with a node between them that runs by its definition."""
     layers = Layers(3, "int8")
     x = layers.input(1, 6, 6, 8)
     for n in range(14):
@@ -146,7 +146,9 @@ def test_a_stored_plan_serves_no_other_model(folder, change):
     Session(long_chain()[0])
     graph, inputs = long_chain()
     node = next(node for node in graph.nodes if len(node.operands) == 3)
-    (_, weights, bias), out, arithmetic = node.inputs, node.outputs[0], "litert"
+    (_, weights, bias) = node.inputs
+    out = node.outputs[0]
+    arithmetic = "litert"
     match change:
         case "weight":
             weights.value[...] = weights.value[::-1]
@@ -170,7 +172,8 @@ def test_a_stored_plan_serves_no_other_model(folder, change):
 def test_a_stored_plan_knows_the_clamps_of_dynamic_range_layers(folder):
     weights = Tensor.constant(np.eye(4, dtype=np.int8) * 100, Quantization(0.02))
     for clamp, expected in (((0.0, np.inf), 16.0), ((0.0, 6.0), 6.0), ((0.0, np.inf), 16.0)):
-        builder, x = Builder(), Tensor(np.float32, (1, 4))
+        builder = Builder()
+        x = Tensor(np.float32, (1, 4))
         y = x
         for _ in range(4):
             y = builder.apply("dense", y, weights, clamp=clamp)

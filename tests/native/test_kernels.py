@@ -54,7 +54,8 @@ def test_every_profile_runs_natively(profile):
 
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "float32"])
 def test_winograd_is_used_where_it_pays_and_survives_extreme_sums(dtype):
-    target, layers = TARGETS["generic"], Layers(0, dtype)
+    target = TARGETS["generic"]
+    layers = Layers(0, dtype)
     x = layers.input(1, 9, 11, 512)
     layers.weighted("conv", x, (16, 3, 3, 512), 0, 9 * 512 * (1 if dtype == "float32" else 10**4), padding="same")
     if dtype != "float32":
@@ -68,18 +69,20 @@ def test_winograd_is_used_where_it_pays_and_survives_extreme_sums(dtype):
 def test_every_pair_of_bytes(op, target):
     for seed in range(4):
         layers = Layers(seed, ["int8", "uint8"][seed % 2])
-        a, b = layers.input(256, 256), layers.input(256, 256)
+        a = layers.input(256, 256)
+        b = layers.input(256, 256)
         layers.apply(op, a, b, out=layers.tensor(layers.scale() * (1 + seed)), clamp=[NO_CLAMP, RELU][seed // 2])
         check(layers.graph(), [each.astype(layers.dtype) for each in np.indices((256, 256))], target)
 
 
 def every_sum(multipliers, bias, zero_point, clamp):
-    """A layer whose sums take every value from bias - 32,000 to bias + 32,000, so that it meets every step."""
+    """A layer whose sums take every value from bias - 32,000 to bias + 32,000, so that it crosses every step."""
     sums = np.arange(-32000, 32000)
     coarse, fine = np.divmod(sums, 127)
     x = Tensor(np.int8, (len(sums), 3), Quantization(1.0))
     weights = Tensor.constant(np.tile(np.int8([1, 127, 127]), (len(bias), 1)), Quantization(multipliers, 0, 0))
-    builder, out = Builder(), Tensor(np.int8, None, Quantization(0.9999999, zero_point))
+    builder = Builder()
+    out = Tensor(np.int8, None, Quantization(0.9999999, zero_point))
     builder.apply("dense", x, weights, Tensor.constant(np.int32(bias)), out=out, clamp=clamp)
     return builder.graph([x], [out]), [np.stack([fine, coarse // 2, coarse - coarse // 2], axis=1).astype(np.int8)]
 
@@ -87,7 +90,8 @@ def every_sum(multipliers, bias, zero_point, clamp):
 @every_target
 @pytest.mark.parametrize("rule", ["two-step", "two-step-up", "one-step", "short", "float64", "float32-even"])
 def test_rescaling_steps_at_the_very_same_sums(rule, target):
-    rng, profile = np.random.default_rng(0), Profile.of("litert").override({"dense": rule})
+    rng = np.random.default_rng(0)
+    profile = Profile.of("litert").override({"dense": rule})
     for exponents in ([-7.9, -4], [-13, -8], [-2, 6], [-34, -15]):
         for zero_point, clamp in ((-128, RELU), (5, NO_CLAMP)):
             multipliers = 2 ** rng.uniform(*exponents, 16)
@@ -109,7 +113,8 @@ def test_a_range_of_one_step_keeps_its_threshold(target):
 def test_a_bias_beyond_32_bits_stays_native(target):
     x = Tensor(np.int16, (40, 1), Quantization(1.0))
     weights = Tensor.constant(np.int8([[127], [-127], [5]]), Quantization([1e-7, 3e-8, 0.01], 0, 0))
-    builder, out = Builder(), Tensor(np.int16, None, Quantization(1.0))
+    builder = Builder()
+    out = Tensor(np.int16, None, Quantization(1.0))
     builder.apply("dense", x, weights, Tensor.constant(np.int64([2**36, -(2**38), 7])), out=out)
     inputs = [np.linspace(-32768, 32767, 40).astype(np.int16)[:, None]]
     check(builder.graph([x], [out]), inputs, target, Profile.of("litert").override({"dense": "short"}))
@@ -117,7 +122,8 @@ def test_a_bias_beyond_32_bits_stays_native(target):
 
 def test_sums_that_may_overflow_are_left_to_the_definition():
     x = Tensor(np.int8, (1, 70_000), Quantization(1.0, 127))
-    builder, weights = Builder(), Tensor.constant(np.full((1, 70_000), -128, np.int8), Quantization(2.0**-25))
+    builder = Builder()
+    weights = Tensor.constant(np.full((1, 70_000), -128, np.int8), Quantization(2.0**-25))
     graph = builder.graph([x], [builder.apply("dense", x, weights, out=Tensor(np.int8, None, Quantization(1.0)))])
     program = compiled(graph, HOST_TARGETS[0])
     assert list(program.declined.values()) == ["its sums may pass 32 bits"]
@@ -129,7 +135,8 @@ def test_sums_that_may_overflow_are_left_to_the_definition():
 def test_float_functions_keep_their_precision_everywhere(op, target):
     magnitudes = np.concatenate([np.geomspace(1e-44, 3e38, 3000), np.linspace(0, 110, 3000), [np.inf, np.nan]])
     values = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
-    builder, x = Builder(), Tensor(np.float32, values.shape)
+    builder = Builder()
+    x = Tensor(np.float32, values.shape)
     program = compiled(builder.graph([x], [builder.apply(op, x)]), target)
     assert not program.declined
     with np.errstate(all="ignore"):
@@ -145,7 +152,10 @@ class EmulatedAvxVnni(AvxVnni):
 class EmulatedAvx512Vnni(Avx512Vnni):
     """A CPU without AVX-512 also lacks its packing and rounding, so those take their plain forms too."""
 
-    dot, narrow, narrow_floats, rounds_down = Target.dot, Target.narrow, Target.narrow_floats, False
+    dot = Target.dot
+    narrow = Target.narrow
+    narrow_floats = Target.narrow_floats
+    rounds_down = False
 
 
 @pytest.mark.skipif(TARGETS["avx2"] not in HOST_TARGETS, reason="needs AVX2")
@@ -168,7 +178,8 @@ def test_vnni_kernels_are_exact_on_a_cpu_without_it(emulated):
 )
 @pytest.mark.parametrize("shape", [(56, 24, 144), (14, 384, 64), (7, 960, 320), (1, 1280, 1000)])
 def test_the_inner_loop_multiplies_without_spilling(name, instruction, shape):
-    (size, inputs, outputs), layers = shape, Layers(0, "int8")
+    (size, inputs, outputs) = shape
+    layers = Layers(0, "int8")
     layers.weighted("conv", layers.input(1, size, size, inputs), (outputs, 1, 1, inputs), 0, inputs)
     (image,) = partition(rewrite(specialized(layers.graph())), TARGETS[name], 1).parts
     kernel = next(step.kernel for step in image.calls if step.kernel.dot)

@@ -44,5 +44,6 @@ def test_layers_whose_kernels_multiply_more_than_the_definition(op, shape, attri
     layers.weighted(op, x, shape, 3 if op == "depthwise_conv" else 0, 100, **attributes)
     if not np.isfinite(odd):  # true zeros among the weights do give NaN
         layers.builder.nodes[0].inputs[1].value.flat[5:7] = [-0.0, -0.0]
-    layers.feeds[x][0, 4, 5, 6], layers.feeds[x][0, 4, 7, 6] = odd, -odd
+    layers.feeds[x][0, 4, 5, 6] = odd
+    layers.feeds[x][0, 4, 7, 6] = -odd
     check(layers.graph(), [layers.feeds[x]], target, threads=2)

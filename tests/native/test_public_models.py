@@ -19,7 +19,8 @@ TARGETS = {HOST_TARGETS[0].name, "generic"} | {"avx2"} & {target.name for target
 @pytest.mark.parametrize("name", MODELS.split())
 def test_every_tensor_equals_the_reference(shared, name, monkeypatch):
     content = (shared / "models" / f"{name}.tflite").read_bytes()
-    oracle, sessions = reference(content, experimental_preserve_all_tensors=True), {}
+    oracle = reference(content, experimental_preserve_all_tensors=True)
+    sessions = {}
     by_definition = goldnn.Session(content, engine="reference")
     (port,) = by_definition.inputs
     inputs = [random_input(port, np.random.default_rng(1))]

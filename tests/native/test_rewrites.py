@@ -14,7 +14,8 @@ def ints(*values):
 
 def rewritten(layers, *outputs):
     """The operators of each remaining node, and the names of the kernels."""
-    graph, inputs = layers.graph(outputs), list(layers.feeds.values())
+    graph = layers.graph(outputs)
+    inputs = list(layers.feeds.values())
     program = compiled(graph, host_target())
     assert_equals_definition(graph, inputs, program(inputs, None))
     groups = ["+".join(node.op for node in originals(group)) for group in rewrite(specialized(graph)).nodes]
@@ -62,7 +63,8 @@ def test_a_tensor_that_is_a_result_is_not_fused_away():
 
 def test_layers_write_straight_into_a_concatenation():
     layers = Layers(0, "int8")
-    x, out = layers.input(1, 7, 7, 8), layers.tensor(0.1)
+    x = layers.input(1, 7, 7, 8)
+    out = layers.tensor(0.1)
     parts = [layers.weighted("conv", x, (32, 1, 1, 8), 0, 8) for _ in range(2)]
     for part in parts:
         part.quantization = out.quantization

@@ -21,7 +21,8 @@ def numbered(graph):
 
 def assert_trace_equals_run(graph, inputs):
     session = Session(numbered(graph))
-    outputs, trace = session.run(*inputs), session.trace(*inputs)
+    outputs = session.run(*inputs)
+    trace = session.trace(*inputs)
     assert len(trace) == len(graph.tensors)
     for tensor, output in zip(graph.outputs, outputs, strict=True):
         np.testing.assert_array_equal(trace[tensor.index], output, strict=True)
@@ -38,17 +39,20 @@ def through_floats(builder, x, chain):
 @pytest.mark.parametrize("also_output", [False, True])
 @pytest.mark.parametrize("chain", CHAINS)
 def test_every_int16_through_floats(chain, also_output):
-    builder, x = Builder(), Tensor(np.int16, (2**16,), Quantization(1.3e-4))
+    builder = Builder()
+    x = Tensor(np.int16, (2**16,), Quantization(1.3e-4))
     real = through_floats(builder, x, chain)
     # So fine a scale shows a float's last bit.
     y = builder.apply("convert", real, out=Tensor(np.int32, None, Quantization(2.0**-24)))
-    graph, inputs = builder.graph([x], [y, real][: 1 + also_output]), [np.arange(-(2**15), 2**15, dtype=np.int16)]
+    graph = builder.graph([x], [y, real][: 1 + also_output])
+    inputs = [np.arange(-(2**15), 2**15, dtype=np.int16)]
     outputs = assert_trace_equals_run(graph, inputs)
     np.testing.assert_array_equal(outputs[0], Session(graph, engine="reference").run(*inputs)[0])
 
 
 def test_exp_is_the_nearest_float_to_the_true_value():
-    builder, x = Builder(), Tensor(np.int16, (2**16,), Quantization(2.0**-14))
+    builder = Builder()
+    x = Tensor(np.int16, (2**16,), Quantization(2.0**-14))
     y = builder.apply("convert", through_floats(builder, x, "exp"), out=Tensor(np.int32, None, Quantization(2.0**-27)))
     steps = np.arange(-(2**15), 2**15, dtype=np.int16)
     expected = np.float32([math.exp(step / 2**14) for step in steps.tolist()]) * 2**27
@@ -56,7 +60,8 @@ def test_exp_is_the_nearest_float_to_the_true_value():
 
 
 def test_floats_that_lead_to_no_integer_stay_machine_code():
-    builder, x = Builder(), Tensor(np.int8, (64,), Quantization(0.1))
+    builder = Builder()
+    x = Tensor(np.int8, (64,), Quantization(0.1))
     assert not Session(builder.graph([x], [through_floats(builder, x, "logistic")])).program().declined
 
 
@@ -80,7 +85,8 @@ def test_mish_between_int16_tensors_equals_litert(shared):
     path = shared / "recent" / "mish_cnn_int16x8.tflite"
     oracle = litert.Interpreter(str(path), experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF)
     oracle.allocate_tensors()
-    (port,), (out,) = oracle.get_input_details(), oracle.get_output_details()
+    (port,) = oracle.get_input_details()
+    (out,) = oracle.get_output_details()
     sessions = [Session(path), Session(path, engine="reference")]
     for seed in range(4):
         x = np.random.default_rng(seed).integers(-(2**15), 2**15, port["shape"], np.int16)
