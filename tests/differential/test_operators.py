@@ -23,6 +23,35 @@ NEVER_WRITTEN = {
 OPERATORS = sorted({operator for operator, _ in catalogue()})
 RUNS_WITH_STATE = 3
 
+# Every operator must run as machine code in every type, but for those in these two tables.
+OPERATORS_WITHOUT_KERNELS = """
+    ATAN2 BITCAST BROADCAST_ARGS BUCKETIZE COMPLEX_ABS COS CUMSUM DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP
+    HASHTABLE_LOOKUP IF IMAG L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOG_SOFTMAX LSH_PROJECTION
+    MATRIX_DIAG MATRIX_SET_DIAG MULTINOMIAL NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 ONE_HOT POW RANGE REAL
+    REDUCE_ALL REDUCE_ANY REDUCE_PROD REVERSE_SEQUENCE RFFT2D SCATTER_ND SEGMENT_SUM SELECT SIN SPARSE_TO_DENSE
+    TFLite_Detection_PostProcess TOPK_V2 UNIQUE UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD
+    UNSORTED_SEGMENT_SUM WHERE WHILE
+"""
+TYPES_WITHOUT_KERNELS = {
+    "ARG_MAX": ("bool",),
+    "ARG_MIN": ("bool",),
+    "DEQUANTIZE": ("float16",),
+    "DIV": ("uint8", "int8", "int16"),
+    "ELU": ("float32",),
+    "FLOOR_MOD": ("float32",),
+    "REDUCE_MAX": ("bool",),
+    "REDUCE_MIN": ("bool",),
+}
+# The generator gives some cases of these operators a form that has no kernel. Their other cases must have one.
+FORMS_WITHOUT_KERNELS = {
+    "CONV_2D": "its weights arrive at run time",
+    "FILL": "its shapes depend on data",
+    "GATHER": "its indexes arrive at run time",
+    "GATHER_ND": "its indexes arrive at run time",
+    "SVDF": "a tensor is empty",
+}
+SEEDS_TO_FIND_A_FORM = 20
+
 
 def cases(operator, seeds):
     return [generate(operator, type_, seed) for _, type_ in catalogue([operator]) for seed in range(seeds)]
@@ -63,3 +92,33 @@ def test_native_engine_equals_reference_engine(operator):
     for case in cases(operator, 4 if operator == GRAPH else 1):
         verdict = check(case, "native")
         assert verdict.passed, str(verdict)
+
+
+def reasons_for_falling_back(case):
+    return set(goldnn.Session(case, engine="native", threads=1).program().declined.values())
+
+
+def has_kernel(operator, type_):
+    return operator not in OPERATORS_WITHOUT_KERNELS.split() and type_ not in TYPES_WITHOUT_KERNELS.get(operator, ())
+
+
+def case_in_usual_form(operator, type_):
+    for seed in range(SEEDS_TO_FIND_A_FORM):
+        case = generate(operator, type_, seed)
+        if FORMS_WITHOUT_KERNELS.get(operator) not in reasons_for_falling_back(case):
+            return case
+    pytest.fail(f"{operator} in {type_} always falls back, because {FORMS_WITHOUT_KERNELS[operator]}")
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_just_the_listed_operators_fall_back_to_numpy(operator):
+    """An operator that falls back passes the test above by comparing its definition with itself."""
+    for _, type_ in catalogue([operator]):
+        case = case_in_usual_form(operator, type_)
+        reasons = reasons_for_falling_back(case)
+        if has_kernel(operator, type_):
+            assert not reasons, f"{case.name} falls back to NumPy"
+            verdict = check(case, "native")
+            assert verdict.passed, str(verdict)
+        else:
+            assert reasons, f"{case.name} has a kernel now, so take it off the list"
