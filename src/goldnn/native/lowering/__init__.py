@@ -5,11 +5,11 @@ or builds a kernel, allocates the result (`plan.allocate`) and adds steps (`plan
 reason, and the node runs by its definition. `softmax.py` is a short one to read first.
 
     Operators                           Lowered in     With the help of
-    conv, transpose_conv                contraction    winograd (3x3), gemm (tiles), packing (weights)
-    dense, matmul                       matmul         gemm, packing
-    depthwise_conv                      depthwise
-      all of the above                                 layer (weights, bounds on sums), tiles,
-                                                       epilogue, requantize, single_fma (sums to results)
+    conv, transpose_conv                contraction    gemm, gemm_tiling, packing; winograd for 3x3
+    dense, matmul                       matmul         gemm, gemm_tiling, packing
+    depthwise_conv                      depthwise      depthwise_tiling
+      all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
+                                                       epilogue, requantize, single_fma (from sums to results)
     any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
     any operator that moves elements    movement       transposing
     pools, reduce, arg_max, arg_min     pooling        rows
