@@ -24,7 +24,8 @@ def dump(network, folder, **options):
 def test_verdicts_and_exit_statuses(network, options, verdict, first_fault, statuses):
     dump(network, "dumps", **options)
     command = ["diff", "model.tflite", "input.npy", "--dumps", "dumps"]
-    as_json, exact = goldnn_command(*command, "--json"), goldnn_command(*command, "--exact")
+    as_json = goldnn_command(*command, "--json")
+    exact = goldnn_command(*command, "--exact")
     assert [as_json.status, exact.status] == statuses
     assert (as_json.json["verdict"], as_json.json["first_fault"]) == (verdict, first_fault)
     assert (as_json.json["first_difference"] is None) == (verdict == "identical")

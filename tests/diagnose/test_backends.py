@@ -14,7 +14,8 @@ def test_xnnpack_on_mobilenet_is_rounding_and_its_profile_reproduces_it(shared):
     session = goldnn.Session(model, engine="reference")
     parrot, cat = (read_inputs(session, [str(model.with_name(name))])[0].array for name in ("parrot.jpg", "cat.jpg"))
     with Device("litert") as device:
-        report, theirs = diff(model, parrot, backend=device), device.trace(model, [cat])
+        report = diff(model, parrot, backend=device)
+        theirs = device.trace(model, [cat])
     assert (report.verdict, len(report.compared)) == ("rounding", 68)
     assert max(finding.own.largest for finding in report.operators) == 1
     assert report.operators[1].reason.startswith("float32-even")
@@ -59,7 +60,8 @@ def test_a_shrunk_scrambled_operator_still_fails(network):
     with Device(WrappedTail()) as device:
         found = cut(graph, x, backend=device, shrink=True, scramble=True)
         (actual,) = device.run(found.model, found.inputs)
-    (node,), (golden,) = goldnn.load(found.model).nodes, found.outputs
+    (node,) = goldnn.load(found.model).nodes
+    (golden,) = found.outputs
     assert node.op == "depthwise_conv"
     assert golden.shape == (1, 1, 1, 9)
     assert abs(actual.astype(int) - golden).max() > 1

@@ -13,9 +13,11 @@ X, WEIGHTS = (GENERATOR.integers(0, 256, shape, np.uint8) for shape in [(1, 3, 6
 
 
 def nnapi_model():
-    draft, kind = Draft(), "TENSOR_QUANT8_ASYMM"
+    draft = Draft()
+    kind = "TENSOR_QUANT8_ASYMM"
     x = draft.input(kind, X.shape, 0.5, 128)
-    weights, bias = draft.constant(kind, WEIGHTS, 0.25, 128), draft.constant("TENSOR_INT32", [1, 2, 3, 4], 0.125)
+    weights = draft.constant(kind, WEIGHTS, 0.25, 128)
+    bias = draft.constant("TENSOR_INT32", [1, 2, 3, 4], 0.125)
     y = draft.apply("CONV_2D", x, weights, bias, 1, 1, 1, 0, True, out=draft.operand(kind, (1, 4, 6, 7), 70.0, 120))
     return draft.finish(draft.apply("ADD", y, y, 0, out=draft.operand(kind, (1, 4, 6, 7), 110.0, 125)))
 
@@ -27,8 +29,10 @@ def vx_graph():
         quantization = vx.Quantization(vx.QuantType.ASYMMETRIC, scale, zero_point)
         return graph.CreateTensor(vx.TensorSpec("UINT8", shape, attribute, quantization), data)
 
-    x, weights = tensor([7, 6, 3, 1], "INPUT", 0.5, 128), tensor([3, 3, 3, 4], "CONSTANT", 0.25, 128, WEIGHTS)
-    y, out = tensor([7, 6, 4, 1], "TRANSIENT", 70.0, 120), tensor([7, 6, 4, 1], "OUTPUT", 110.0, 125)
+    x = tensor([7, 6, 3, 1], "INPUT", 0.5, 128)
+    weights = tensor([3, 3, 3, 4], "CONSTANT", 0.25, 128, WEIGHTS)
+    y = tensor([7, 6, 4, 1], "TRANSIENT", 70.0, 120)
+    out = tensor([7, 6, 4, 1], "OUTPUT", 110.0, 125)
     graph.CreateOperation(vx.ops.Conv2d, vx.PadType.SAME, [1, 1], [1, 1]).BindInputs([x, weights]).BindOutput(y)
     graph.CreateOperation(vx.ops.Add).BindInputs([y, y]).BindOutput(out)
     return graph

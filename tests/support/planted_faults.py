@@ -18,7 +18,8 @@ def _clipped(values, like):
 
 
 def _bad_channel(x, tensor):
-    y, channel = x.copy(), int(x.reshape(-1, x.shape[-1]).astype(float).std(axis=0).argmax())
+    y = x.copy()
+    channel = int(x.reshape(-1, x.shape[-1]).astype(float).std(axis=0).argmax())
     y[..., channel] ^= 0x35
     return y
 
@@ -47,7 +48,8 @@ def can_have(kind, array):
 
 def device_tensors(graph, inputs, fault=None, at=None, arithmetic="xnnpack"):
     """Every operator's results by tensor, from a device that rounds by `arithmetic` and spoils operator `at`."""
-    values, shown = dict(zip(graph.inputs, inputs, strict=True)), {}
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    shown = {}
     for step in steps_of(graph):
         values |= run_nodes(step.nodes, values, goldnn.Profile.of(arithmetic))
         for tensor in step.outputs:
@@ -55,6 +57,11 @@ def device_tensors(graph, inputs, fault=None, at=None, arithmetic="xnnpack"):
                 values[tensor] = FAULTS[fault](values[tensor], tensor)
             shown[tensor] = values[tensor]
     return shown
+
+
+def by_index(shown, only=None):
+    """As dumps for `diff`. `only` holds the positions of the operators to dump."""
+    return {tensor.index: array for n, (tensor, array) in enumerate(shown.items()) if only is None or n in only}
 
 
 @dataclass(frozen=True)
@@ -80,7 +87,8 @@ class Format:
     def write(self, shown, folder, only=None):
         """Gives the path for --dumps. `only` holds the positions of the operators to dump."""
         folder.mkdir(parents=True, exist_ok=True)
-        generator, arrays = np.random.default_rng(len(shown)), {}
+        generator = np.random.default_rng(len(shown))
+        arrays = {}
         for position, (tensor, array) in enumerate(shown.items()):
             if self.real and tensor.is_quantized:
                 array = (array.astype(np.float32) - tensor.zero_point) * np.float32(tensor.scale)
@@ -121,7 +129,9 @@ FORMATS = [
 
 def small_network(seed=0):
     """The bytes of an int8 residual network whose operators often share a size, and an input for it."""
-    generator, builder, count = np.random.default_rng(seed), Builder(), iter(range(100))
+    generator = np.random.default_rng(seed)
+    builder = Builder()
+    count = iter(range(100))
 
     def result(kind, scale, zero_point):
         return Tensor(np.int8, None, Quantization(scale, zero_point), name=f"net/{kind}_{next(count)}")

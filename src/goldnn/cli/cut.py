@@ -3,7 +3,7 @@
 import re
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -11,6 +11,12 @@ from goldnn.cli import options
 from goldnn.cli.describing import counted, show_feeds, show_summary
 from goldnn.cli.printing import print_json, say
 from goldnn.errors import InputError
+
+if TYPE_CHECKING:
+    from goldnn.diagnose import Reproducer
+    from goldnn.graph import Graph
+
+_RANGE = re.compile(r"\s*(?P<first>[0-9]{0,9})\s*(?P<colon>:?)\s*(?P<end>[0-9]{0,9})\s*")
 
 
 def command(
@@ -39,48 +45,80 @@ def command(
 ) -> None:
     """Cut out a reproducer: a standalone .tflite file with its inputs and golden outputs."""
     from goldnn import data, diagnose
-    from goldnn.diagnose.report import spans
-    from goldnn.diagnose.steps import steps_of
+    from goldnn.formats import ModelFile
 
     if expose and (ops or backend or shrink or scramble):
         raise InputError("--expose keeps the whole model", fix="leave out --ops, --backend, --shrink and --scramble")
-    session = diagnose.open_session(model, arithmetic)
+    model_file = ModelFile.of(model)
+    session = diagnose.open_session(model_file, arithmetic)
     feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
     arrays = [feed.array for feed in feeds]
     shared: dict[str, Any] = {"arithmetic": arithmetic, "engine": engine, "threads": threads, "seed": seed}
     if expose:
-        names = {tensor.name for tensor in session.graph.tensors}
-        tensors = [key.strip() for text in expose for key in ([text] if text in names else text.split(","))]
-        result = diagnose.expose(model, arrays, None if tensors == ["all"] else tensors, **shared)
+        result = diagnose.expose(model_file, arrays, _parse_tensors(expose, session.graph), **shared)
     else:
-        count = max((step.origin.index + 1 for step in steps_of(session.graph)), default=0)
-        chosen = None if ops is None else _operators(ops, count)
+        if backend is None and ops is None:
+            raise InputError("give --ops, or a --backend to find them")
+        chosen = None if ops is None else _parse_operators(ops, session.graph)
+        if backend is None and shrink:
+            raise InputError("--shrink needs a --backend")
         result = diagnose.cut(
-            model, arrays, chosen, backend=backend, shrink=shrink, scramble=scramble, timeout=timeout, **shared
+            model_file, arrays, chosen, backend=backend, shrink=shrink, scramble=scramble, timeout=timeout, **shared
         )
     paths = result.paths(folder)
     options.protect([model, arithmetic, *(feed.path for feed in feeds)], paths)
     result.save(folder)
     if as_json:
-        operators, report = [*map(asdict, result.operators)], result.report and result.report.to_json()
-        print_json({"files": paths, "operators": operators, "arithmetic": result.arithmetic.name, "report": report})
-        return
-    show_feeds(feeds)
+        print_json(_facts(result, paths))
+    else:
+        show_feeds(feeds)
+        _show_reproducer(result, paths)
+
+
+def _parse_tensors(texts: list[str], graph: "Graph") -> list[str] | None:
+    """None stands for all. A tensor's own name may hold commas."""
+    names = {tensor.name for tensor in graph.tensors}
+    keys = []
+    for text in texts:
+        parts = [text] if text in names else text.split(",")
+        keys += [part.strip() for part in parts]
+    return None if keys == ["all"] else keys
+
+
+def _parse_operators(text: str, graph: "Graph") -> range:
+    from goldnn.diagnose.steps import steps_of
+
+    match = _RANGE.fullmatch(text)
+    if not match or not (match["first"] or match["colon"]):
+        raise InputError(f"--ops is {text!r}", fix="write A:B for the operators from A up to, but without, B")
+    count = max((operator.origin.index + 1 for operator in steps_of(graph)), default=0)
+    first = int(match["first"] or 0)
+    end = int(match["end"] or count) if match["colon"] else first
+    lacks_colon = match["end"] and not match["colon"]
+    if end < first or lacks_colon:
+        raise InputError(f"--ops {text} holds no operator", fix=f"this model has 0 to {count - 1}")
+    return range(first, max(end, first + 1))
+
+
+def _facts(result: "Reproducer", paths: list[Path]) -> dict[str, Any]:
+    return {
+        "files": paths,
+        "operators": [asdict(origin) for origin in result.operators],
+        "arithmetic": result.arithmetic.name,
+        "report": result.report.to_json() if result.report else None,
+    }
+
+
+def _show_reproducer(result: "Reproducer", paths: list[Path]) -> None:
+    from goldnn.diagnose.report.findings import spans
+
+    indexes = [origin.index for origin in result.operators]
     kinds = ", ".join(dict.fromkeys(origin.kind for origin in result.operators))
-    say(f"kept {counted(len(result.operators), 'operator')}: {spans([o.index for o in result.operators])} ({kinds})")
+    say(f"kept {counted(len(indexes), 'operator')}: {spans(indexes)} ({kinds})")
     say(f"wrote {paths[0]} ({len(result.model):,} bytes), with golden outputs in {result.arithmetic.name} arithmetic")
-    for path, array in zip(paths[1::2], [*result.inputs, *result.outputs], strict=True):
+    npy_paths = [path for path in paths if path.suffix == ".npy"]
+    for path, array in zip(npy_paths, [*result.inputs, *result.outputs], strict=True):
         say(f"wrote {path} and .bin: {array.dtype} {list(array.shape)}")
     if result.report:
         say(f"\nOn {result.report.source}:")
         show_summary(result.report)
-
-
-def _operators(text: str, count: int) -> range:
-    if not (match := re.fullmatch(r"\s*([0-9]{0,9})\s*(:?)\s*([0-9]{0,9})\s*", text)) or not (match[1] or match[2]):
-        raise InputError(f"--ops is {text!r}", fix="write A:B for the operators from A up to, but without, B")
-    first = int(match[1] or 0)
-    end = int(match[3] or count) if match[2] else first
-    if end < first or (match[3] and not match[2]):
-        raise InputError(f"--ops {text} holds no operator", fix=f"this model has 0 to {count - 1}")
-    return range(first, max(end, first + 1))

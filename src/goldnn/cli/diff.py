@@ -13,6 +13,8 @@ from goldnn.errors import InputError
 if TYPE_CHECKING:
     from goldnn.diagnose import Report
 
+_LISTED_OTHER_RULES = 3
+
 
 def command(
     model: options.Model,
@@ -44,17 +46,23 @@ def command(
     """Find where and why a device differs: identical, rounding or a fault, for each operator."""
     from goldnn import data, diagnose
     from goldnn.data.dumps import dump_files
+    from goldnn.formats import ModelFile
 
-    session = diagnose.open_session(model, arithmetic)
-    feeds = (
-        data.read_inputs(session, inputs, seed=seed, mean=mean, std=std) if inputs or mean or std or not dumps else []
-    )
+    model_file = ModelFile.of(model)
+    session = diagnose.open_session(model_file, arithmetic)
+    feeds = []
+    if inputs or mean or std or not dumps:  # otherwise the dumps may hold the input
+        feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
     dumped = dump_files(dumps) if dumps else []
     options.protect([model, arithmetic, *dumped, *(feed.path for feed in feeds)], [html, save_profile])
     if save_profile and save_profile.suffix.lower() != ".toml":
         raise InputError("a profile's name must end in .toml, for --arithmetic to know it").at(save_profile)
+    if (dumps is None) == (backend is None):
+        raise InputError("give either --dumps or --backend")
+    if backend is not None and (mapping or layout):
+        raise InputError("--map and --layout apply to --dumps, not to --backend")
     report = diagnose.diff(
-        model,
+        model_file,
         [feed.array for feed in feeds] if feeds else None,
         dumps=dumps,
         backend=backend,
@@ -93,36 +101,36 @@ def _parse_pair(pair: str) -> tuple[str, str | None]:
 def _show_details(report: "Report") -> None:
     if report.matches:
         say()
-        rows = [(m.dump, m.tensor and m.tensor.index, m.by, m.reading, m.doubt) for m in report.matches]
-        table(["dump", "tensor", "matched by", "read as", "ambiguous"], rows)
+        _show_matches(report)
     say()
-    table(
-        ["index", "operator", "verdict", "own error", "inherited", "why"],
-        [
-            (
-                f.operator.index,
-                f.operator.kind,
-                f.verdict,
-                *((f.own, f.inherited) if f.comparisons else ("", "")),
-                f.reason,
-            )
-            for f in report.compared
-        ],
-    )
-    say("An error is the largest difference, in steps for integers, with the share of values that differ.")
+    _show_operators(report)
     if report.differences and report.rules:
         say()
-        table(
-            ["family", "golden rule", "device's rule", "reproduces", "fits too"],
-            [
-                (
-                    fit.key,
-                    fit.usual,
-                    fit.rule or "unknown",
-                    f"{fit.reproduced} of {fit.compared}",
-                    ", ".join(fit.also[:3]),
-                )
-                for fit in report.rules
-            ],
-        )
+        _show_rules(report)
     say()
+
+
+def _show_matches(report: "Report") -> None:
+    rows = [
+        (match.dump, match.tensor and match.tensor.index, match.by, match.reading, match.doubt)
+        for match in report.matches
+    ]
+    table(["dump", "tensor", "matched by", "read as", "ambiguous"], rows)
+
+
+def _show_operators(report: "Report") -> None:
+    rows = []
+    for finding in report.compared:
+        own = finding.own if finding.comparisons else ""
+        inherited = finding.inherited if finding.comparisons else ""
+        rows.append((finding.operator.index, finding.operator.kind, finding.verdict, own, inherited, finding.reason))
+    table(["index", "operator", "verdict", "own error", "inherited", "why"], rows)
+    say("An error is the largest difference, in steps for integers, with the share of values that differ.")
+
+
+def _show_rules(report: "Report") -> None:
+    rows = []
+    for fit in report.rules:
+        other_rules = ", ".join(fit.also[:_LISTED_OTHER_RULES])
+        rows.append((fit.key, fit.usual, fit.rule or "unknown", f"{fit.reproduced} of {fit.compared}", other_rules))
+    table(["family", "golden rule", "device's rule", "reproduces", "fits too"], rows)

@@ -1,9 +1,21 @@
-"""Where and why a device differs: compare it, explain one value, cut out a reproducer."""
+"""Where and why a device differs: compare it, explain one value, cut out a reproducer.
 
-from goldnn.diagnose.comparing import assert_matches, diff, open_session
-from goldnn.diagnose.explaining import Explanation, explain
-from goldnn.diagnose.report import Finding, Report
-from goldnn.diagnose.reproducing import Reproducer, cut, expose
+Start at `compare_device.py`, which leads through the parts:
+
+    dumps/ or a back end  ->  replay, segments  ->  rules/         ->  verdict/       ->  report/
+    the device's tensors      what each should be   how it rounds      what is a fault    text, JSON, HTML
+
+`reproducer/` then makes a small model that shows the fault.
+"""
+
+from goldnn.diagnose.arguments import open_session
+from goldnn.diagnose.compare_device import assert_matches, diff
+from goldnn.diagnose.report.findings import Finding
+from goldnn.diagnose.report.report import Report
+from goldnn.diagnose.reproducer.cut_operators import cut
+from goldnn.diagnose.reproducer.expose_tensors import expose
+from goldnn.diagnose.reproducer.reproducer import Reproducer
+from goldnn.diagnose.rules.explain_value import Explanation, explain
 
 __all__ = [
     "Explanation",

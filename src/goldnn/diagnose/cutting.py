@@ -3,35 +3,48 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from goldnn.diagnose.steps import Step, Wiring
-from goldnn.graph import Graph, Tensor
+from goldnn.diagnose.dataflow import Dataflow
+from goldnn.diagnose.steps import UserOperator
+from goldnn.graph import Graph, Node, Tensor
 
 
-def section(graph: Graph, steps: Sequence[Step]) -> Graph:
+def section(graph: Graph, operators: Sequence[UserOperator]) -> Graph:
     """Its inputs are what these operators read from others, and its outputs all that they leave to others."""
-    wiring, own = Wiring(graph), {node for step in steps for node in step.nodes}
-    written = [tensor for step in steps for tensor in step.outputs if tensor not in wiring.constants]
-    read_inside = {tensor for node in own for tensor in node.operands}
-    read_outside = {tensor for node in graph.nodes if node not in own for tensor in node.operands}
-    kept = {state.write for state in graph.state}
-    needed = read_outside.union(graph.outputs)
-    outputs = [tensor for tensor in written if tensor in needed or not (tensor in read_inside or tensor in kept)]
+    dataflow = Dataflow(graph)
+    own_nodes = {node for operator in operators for node in operator.nodes}
+    written = [tensor for operator in operators for tensor in operator.outputs if tensor not in dataflow.constants]
+    outputs = _left_to_others(graph, own_nodes, written)
+    next_state = {entry.write for entry in graph.state}
+    written_state = [tensor for node in own_nodes for tensor in node.outputs if tensor in next_state]
+    inside = dataflow.constants.union(written)
 
-    inside = set(written)
+    def comes_from_others(tensor: Tensor) -> bool:
+        return tensor.index is not None and tensor not in inside
 
-    def is_given(tensor: Tensor) -> bool:
-        return tensor.index is not None and tensor not in inside and tensor not in wiring.constants
+    return _graph_of(graph, dataflow.leading_to([*outputs, *written_state], comes_from_others), outputs)
 
-    nodes = wiring.leading_to(
-        [*outputs, *(tensor for node in own for tensor in node.outputs if tensor in kept)], is_given
-    )
-    made = {tensor for node in nodes for tensor in node.outputs}
-    given = dict.fromkeys(t for node in nodes for t in node.operands if t not in made and t.value is None)
-    state = [
-        entry if entry.write in made else replace(entry, write=entry.read)
-        for entry in graph.state
-        if entry.read in given or entry.write in made
-    ]
+
+def _left_to_others(graph: Graph, own_nodes: set[Node], written: Sequence[Tensor]) -> list[Tensor]:
+    """Those of the written tensors that are needed outside the nodes, or that would otherwise go unused."""
+    used_inside = {entry.write for entry in graph.state}
+    used_outside = set(graph.outputs)
+    for node in graph.nodes:
+        used = used_inside if node in own_nodes else used_outside
+        used.update(node.operands)
+    return [tensor for tensor in written if tensor in used_outside or tensor not in used_inside]
+
+
+def _graph_of(graph: Graph, nodes: list[Node], outputs: list[Tensor]) -> Graph:
+    """The graph with only these nodes, and the inputs and the state that they need."""
+    computed = {tensor for node in nodes for tensor in node.outputs}
+    operands = dict.fromkeys(tensor for node in nodes for tensor in node.operands)
+    arguments = [tensor for tensor in operands if tensor not in computed and tensor.value is None]
+    state = []
+    for entry in graph.state:
+        if entry.write in computed:
+            state.append(entry)
+        elif entry.read in arguments:
+            state.append(replace(entry, write=entry.read))  # its writer is cut away, so it keeps its value
     variables = {entry.read for entry in state}
-    inputs = [tensor for tensor in given if tensor not in variables]
+    inputs = [tensor for tensor in arguments if tensor not in variables]
     return replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, state=state, signatures={})

@@ -1,16 +1,24 @@
-"""Running the definitions on a device's own values, which tells an operator's own error from what it inherits."""
+"""Running the definitions on a device's own values, which tells an operator's own error from what it inherits.
+
+Errors grow from layer to layer, so a tensor that is far from the golden one says little about the operator that wrote
+it. Each operator is therefore given the operands that the device had:
+
+    golden     x --A--> a  --B--> b
+    device     x --A--> a' --B--> b'      B's own error is b' - B(a')
+    replay              a' --B--> B(a')   what it inherits is B(a') - b
+
+The tensors that the device lets us see, as dumps or as outputs, are called *shown*.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.diagnose.measures import Allowance
-from goldnn.diagnose.steps import Step, Wiring, steps_of
-from goldnn.errors import Error
+from goldnn.diagnose.dataflow import Dataflow
+from goldnn.diagnose.steps import UserOperator, steps_of
+from goldnn.errors import Error, InputError
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.passes import bind, rule_key
@@ -19,18 +27,91 @@ from goldnn.reference.runner import Run, Runner
 from goldnn.session import Session
 
 Values: TypeAlias = Mapping[Tensor, Array]
+Perturbation: TypeAlias = Callable[[Node, Tensor, Array], Array]
+
+
+class Replayed(NamedTuple):
+    expected: dict[Tensor, Array]
+    """What the definitions give for each result."""
+    operands: dict[Tensor, Array]
+    """What they read: the device's values where it showed them, and their own elsewhere."""
+
+
+class Replay:
+    """One run of a model from its initial state, to be held against what a device made of it."""
+
+    def __init__(self, session: Session, inputs: Sequence[Array]) -> None:
+        self.graph = session.graph
+        self.profile = session.profile
+        self.inputs = inputs
+        self.operators = steps_of(self.graph)
+        self.dataflow = Dataflow(self.graph)
+        self.golden = _golden_values(session, inputs)
+        self.writers = self._writers()
+        """The tensors that a device can be judged by, with their operators, in the order in which they are computed."""
+        self.given = self._given()
+        """What a run starts from: inputs, initial state and prepared constants."""
+
+    def run_on(self, shown: Values, on_result: Callable[[Tensor, Array], None] | None = None) -> Replayed:
+        """Compute each tensor from what the device showed before it.
+
+        `on_result` may add the tensor to `shown`. The run ends where it cannot go on from the device's values.
+        """
+        expected: dict[Tensor, Array] = {}
+        operands = dict(self.given)
+        for operator in self.operators:
+            try:
+                values = run_nodes(operator.nodes, operands, self.profile)
+            except Error:
+                break
+            results = {tensor: values[tensor] for node in operator.nodes for tensor in node.outputs}
+            expected.update(results)
+            if on_result:
+                for tensor in operator.outputs:
+                    on_result(tensor, results[tensor])
+            theirs = {tensor: shown[tensor] for tensor in results if tensor in shown}
+            if any(array.shape != results[tensor].shape for tensor, array in theirs.items()):
+                break
+            operands.update(results)
+            operands.update({tensor: as_stored(array, tensor) for tensor, array in theirs.items()})
+        return Replayed(expected, operands)
+
+    def require_computed(self, tensor: Tensor) -> None:
+        if tensor not in self.writers:
+            raise InputError(f"no operator computes {tensor.label} from the inputs").at(self.graph.name)
+
+    def _writers(self) -> dict[Tensor, UserOperator]:
+        variables = {entry.read.index for entry in self.graph.state}
+        writers = {}
+        for operator in self.operators:
+            for tensor in operator.outputs:
+                if tensor not in self.dataflow.constants and tensor.index not in variables:
+                    writers[tensor] = operator
+        return writers
+
+    def _given(self) -> dict[Tensor, Array]:
+        given = run_nodes(self.dataflow.constant_nodes, {}, self.profile)
+        initial_state = [entry.initial for entry in self.graph.state]
+        given.update(zip(self.graph.arguments, [*self.inputs, *initial_state], strict=True))
+        return given
+
+
+def _golden_values(session: Session, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+    session.reset()
+    trace = session.trace(*inputs)
+    return {tensor: trace[index] for index, tensor in trace.tensors.items()}
 
 
 def run_nodes(
-    nodes: Sequence[Node], known: Values, profile: Profile, nudge: Callable[[Node, Tensor, Array], Array] | None = None
+    nodes: Sequence[Node], known: Values, profile: Profile, perturb: Perturbation | None = None
 ) -> dict[Tensor, Array]:
-    """The operands and results of these nodes. `nudge` may change each result before others read it."""
+    """The operands and results of these nodes. `perturb` may change each result before others read it."""
     values = {tensor: known[tensor] for node in nodes for tensor in node.operands if tensor in known}
     context = Run(Runner(ReferenceProgram, profile, DEFAULT_DEADLINE_SECONDS))
     for node in bind(Graph([], [], nodes), profile).nodes:
         run_node(node, values, context)
-        if nudge:
-            values.update({tensor: nudge(node, tensor, values[tensor]) for tensor in node.outputs})
+        if perturb:
+            values.update({tensor: perturb(node, tensor, values[tensor]) for tensor in node.outputs})
     return values
 
 
@@ -40,120 +121,16 @@ def rounding_key(node: Node) -> str | None:
     return None if node.rule or is_float else rule_key(node)
 
 
-@dataclass(eq=False)
-class Stretch:
-    """The operators between tensors that the device showed: just one, if it showed them all."""
-
-    steps: Sequence[Step]
-    nodes: Sequence[Node]
-    known: Values
-    """Holds the operands, as the device had them."""
-    actual: Values
-    """The device's values of the last operator's results."""
-    expected: Values
-    """What the definitions make of the same operands."""
-    _reproduced: dict[tuple[object, ...], bool] = field(default_factory=dict)
-
-    @cached_property
-    def keys(self) -> list[str]:
-        called = (inner for part in Graph([], [], self.nodes).walk() for inner in part.nodes)
-        return list(dict.fromkeys(filter(None, map(rounding_key, called))))
-
-    @cached_property
-    def is_identical(self) -> bool:
-        return all(np.array_equal(array, self.expected[t], equal_nan=t.is_float) for t, array in self.actual.items())
-
-    @property
-    def has_right_shapes(self) -> bool:
-        return all(array.shape == self.expected[tensor].shape for tensor, array in self.actual.items())
-
-    def passes_rounding(self, tolerance: float | None) -> bool:
-        """Whether a result is further off than the rounding of a single operator can take it."""
-        return not self.has_right_shapes or any(
-            Allowance.of_rounding(tensor, self.nodes, tolerance).exceeded(actual, self.expected[tensor]).any()
-            for tensor, actual in self.actual.items()
-        )
-
-    def is_reproduced(self, profile: Profile, may_fit: Callable[[Profile], bool] = lambda _: True) -> bool:
-        """Whether the profile gives the device's integers exactly, and its floats but for the order of sums.
-
-        `may_fit` is a quick way to say no.
-        """
-        rules = tuple(map(profile.rule, self.keys))
-        if rules not in self._reproduced:
-            try:
-                self.remember(profile, run_nodes(self.nodes, self.known, profile) if may_fit(profile) else None)
-            except Error:
-                self.remember(profile, None)
-        return self._reproduced[rules]
-
-    def remember(self, profile: Profile, results: Values | None) -> None:
-        self._reproduced[tuple(map(profile.rule, self.keys))] = results is not None and all(
-            array.shape == results[tensor].shape and not Allowance.exact(tensor).exceeded(array, results[tensor]).any()
-            for tensor, array in self.actual.items()
-        )
-
-
-class Replay:
-    """One run of a model from its initial state, to be held against what a device made of it."""
-
-    def __init__(self, session: Session, inputs: Sequence[Array]) -> None:
-        self.graph, self.profile, self.inputs = session.graph, session.profile, inputs
-        self.steps, self.wiring = steps_of(self.graph), Wiring(self.graph)
-        session.reset()
-        trace = session.trace(*inputs)
-        self.golden = {tensor: trace[index] for index, tensor in trace.tensors.items()}
-        variables = {state.read.index for state in self.graph.state}
-        self.writers = {
-            tensor: step
-            for step in self.steps
-            for tensor in step.outputs
-            if tensor not in self.wiring.constants and tensor.index not in variables
-        }
-        """The tensors that a device can be judged by, in the order in which they are computed."""
-        self.given = run_nodes(self.wiring.folded, {}, self.profile)
-        self.given.update(zip(self.graph.arguments, [*inputs, *(s.initial for s in self.graph.state)], strict=True))
-
-    def follow(
-        self, shown: Values, on_result: Callable[[Tensor, Array], None] = lambda *_: None
-    ) -> tuple[dict[Tensor, Array], dict[Tensor, Array]]:
-        """Compute each tensor from what the device showed before it. Gives those values, and the operands used.
-
-        `on_result` may add the tensor to `shown`. The run ends where it cannot go on from the device's values.
-        """
-        computed: dict[Tensor, Array] = {}
-        known = dict(self.given)
-        for step in self.steps:
-            try:
-                values = run_nodes(step.nodes, known, self.profile)
-            except Error:
-                break
-            results = {tensor: values[tensor] for node in step.nodes for tensor in node.outputs}
-            computed.update(results)
-            for tensor in step.outputs:
-                on_result(tensor, results[tensor])
-            if any(shown[tensor].shape != array.shape for tensor, array in results.items() if tensor in shown):
-                break
-            known.update({t: as_stored(shown[t], t) if t in shown else array for t, array in results.items()})
-        return computed, known
-
-    def stretches(self, shown: Values) -> list[Stretch]:
-        """One for each operator of which the device showed a result."""
-        computed, known = self.follow(shown)
-        found = []
-        for step in self.steps:
-            if actual := {tensor: shown[tensor] for tensor in step.outputs if tensor in shown and tensor in computed}:
-                nodes = self.wiring.leading_to(actual, lambda tensor: tensor in shown or tensor in self.given)
-                crossed = (self.writers[t] for node in nodes for t in node.outputs if t in self.writers)
-                steps = [*(other for other in dict.fromkeys(crossed) if other is not step), step]
-                found.append(Stretch(steps, nodes, known, actual, {tensor: computed[tensor] for tensor in actual}))
-                found[-1].remember(self.profile, computed)
-        return found
+def with_value(tensor: Tensor, values: Values) -> Tensor:
+    """The tensor with its data in it. A constant has its own already."""
+    return tensor.holding(values[tensor]) if tensor in values else tensor
 
 
 def as_stored(array: Array, tensor: Tensor) -> Array:
-    """A dump may hold values that its tensor cannot."""
+    """In the tensor's own type. A dump may hold values that its tensor cannot."""
     if array.dtype == tensor.dtype:
         return array
     with np.errstate(all="ignore"):
-        return (np.clip(array, *tensor.limits) if tensor.dtype.kind in "iu" else array).astype(tensor.dtype)
+        if tensor.dtype.kind in "iu":
+            array = np.clip(array, *tensor.limits)
+        return array.astype(tensor.dtype)

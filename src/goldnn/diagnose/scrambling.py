@@ -1,4 +1,9 @@
-"""Replacing a model's weights and inputs by random ones that exercise it as the real ones did."""
+"""Replacing a model's weights and inputs by random ones that exercise it as the real ones did.
+
+Weights that were simply random would saturate nearly every result, and a clamp hides most faults. So the nodes are
+redrawn in order, each on the new values that reach it. A layer is first tried with weights that fill their type. Each
+channel's weights are then scaled down until its results fit the output's range, and its bias centres them there.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.diagnose.layers import holding, in_doubles
-from goldnn.diagnose.replay import Values, run_nodes
-from goldnn.diagnose.steps import Wiring
+from goldnn.diagnose.dataflow import Dataflow
+from goldnn.diagnose.integer_layer import bias_of, sums_of_products
+from goldnn.diagnose.replay import Values, run_nodes, with_value
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import channel_axis, contraction_of
@@ -16,6 +21,19 @@ from goldnn.ops.values import NO_CLAMP, clamp_bounds, dequantize, quantize
 
 _LARGEST_STRUCTURAL_CONSTANT = 32
 """Plain integer constants up to this size are shapes, axes and pads. Larger ones may be secret tables."""
+_DEVIATIONS_IN_RANGE = 6
+"""A range that is this many standard deviations wide holds nearly all normal values."""
+_LEAST_GAIN = 0.02
+"""Weights that are scaled down further round to zero."""
+_CENTRE_MARGIN = 0.35
+"""A channel's mean keeps this share of the output's range away from either end."""
+_FLOAT_REACH = 6.0
+"""Float results have no range of their own, and are aimed within this distance of zero."""
+_LARGEST_BIAS = 2**30
+"""It leaves room for the sums in a 32-bit accumulator."""
+_LARGEST_INTEGER = 2**62
+"""The limit of int64 is no double, and would overflow on the way back."""
+_TINY = 1e-30
 
 
 def scrambled(
@@ -24,30 +42,35 @@ def scrambled(
     """A copy with no name, weight or bias of the original. Only shapes, options and quantization remain."""
     if any(node.subgraphs for node in graph.nodes):
         raise UnsupportedError("operators with subgraphs cannot be scrambled", fix="cut out other operators")
-    graph = _anonymous(_folded(graph, profile))
+    graph = _anonymous(_with_constants_folded(graph, profile))
     arrays = [_noise(tensor.holding(array), generator) for tensor, array in zip(graph.inputs, inputs, strict=True)]
     state = [replace(entry, initial=_noise(entry.read.holding(entry.initial), generator)) for entry in graph.state]
-    values = dict(zip(graph.arguments, [*arrays, *(entry.initial for entry in state)], strict=True))
+    initial_state = [entry.initial for entry in state]
+    values = dict(zip(graph.arguments, [*arrays, *initial_state], strict=True))
     nodes = []
     for node in graph.nodes:
-        operands = _layer_operands if contraction_of(node) and _has_own_weights(node) else _other_operands
-        nodes.append(node.rewired(operands(node, values, generator)))
-        values |= run_nodes(nodes[-1:], values, profile)
+        if contraction_of(node) and _has_own_weights(node):
+            redrawn = node.rewired(_layer_constants(node, values, generator))
+        else:
+            redrawn = node.rewired(_other_constants(node, generator))
+        nodes.append(redrawn)
+        values |= run_nodes([redrawn], values, profile)
     return replace(graph, nodes=nodes, state=state), arrays
 
 
-def _folded(graph: Graph, profile: Profile) -> Graph:
+def _with_constants_folded(graph: Graph, profile: Profile) -> Graph:
     """A copy in which weights that are widened or unpacked on the way are plain constants."""
-    folded = Wiring(graph).folded
+    folded = Dataflow(graph).constant_nodes
     values = run_nodes(folded, {}, profile)
     constants = {tensor: tensor.holding(values[tensor]) for node in folded for tensor in node.outputs}
-    return replace(graph, nodes=[node for node in graph.nodes if node not in folded]).rewired(constants)
+    remaining = [node for node in graph.nodes if node not in folded]
+    return replace(graph, nodes=remaining).rewired(constants)
 
 
 def _anonymous(graph: Graph) -> Graph:
-    copy = graph.rewired({tensor: replace(tensor, name=f"t{n}") for n, tensor in enumerate(graph.tensors)})
+    copy = graph.rewired({tensor: replace(tensor, name=f"t{number}") for number, tensor in enumerate(graph.tensors)})
     nodes = [replace(node, origin=node.origin and replace(node.origin, name="")) for node in copy.nodes]
-    state = [replace(entry, name=f"state{n}") for n, entry in enumerate(copy.state)]
+    state = [replace(entry, name=f"state{number}") for number, entry in enumerate(copy.state)]
     return replace(copy, name="", nodes=nodes, state=state)
 
 
@@ -56,74 +79,104 @@ def _noise(like: Tensor, generator: np.random.Generator) -> Array:
     if not (like.size and (like.is_float or like.is_quantized)):
         return like.data
     values = np.nan_to_num(like.data.astype(np.float64), posinf=0, neginf=0)
-    spread = float(values.std()) or abs(float(values.mean()) - like.zero_point if like.size == 1 else 0) / 4
+    spread = float(values.std())
+    if like.size == 1:  # a lone value has no spread, so it is moved by a share of itself
+        spread = abs(float(values.mean()) - like.zero_point) / 4
     drawn = generator.normal(values.mean(), spread, values.shape)
-    drawn = np.abs(drawn) if like.is_float and values.min() >= 0 else drawn
-    return _stored(drawn, like)
+    if like.is_float and values.min() >= 0:  # it may be a variance, or the operand of a logarithm
+        drawn = np.abs(drawn)
+    return _in_type_of(like, drawn)
 
 
-def _stored(values: Array, like: Tensor) -> Array:
+def _in_type_of(like: Tensor, values: Array) -> Array:
     if like.is_float:
         return np.asarray(values, like.dtype)
     low, high = like.limits
-    return np.asarray(np.clip(np.rint(values), low + (low < 0), min(high, 2**62)), like.dtype)
+    if low < 0:
+        low += 1  # symmetric weights never take the least value
+    return np.asarray(np.clip(np.rint(values), low, min(high, _LARGEST_INTEGER)), like.dtype)
 
 
-def _other_operands(node: Node, values: Values, generator: np.random.Generator) -> dict[Tensor, Tensor]:
-    constants = [tensor for tensor in node.operands[: 1 if node.op == "resize" else None] if tensor.value is not None]
-    new = {}
-    for tensor in constants:
-        is_number = tensor.is_float or tensor.is_quantized
-        if is_number:
-            new[tensor] = tensor.holding(_noise(tensor, generator))
+def _other_constants(node: Node, generator: np.random.Generator) -> dict[Tensor, Tensor]:
+    """New constants for a node that is no layer with weights."""
+    operands = node.operands[:1] if node.op == "resize" else node.operands  # its others give the size
+    redrawn = {}
+    for tensor in operands:
+        if tensor.value is None:
+            continue
+        if tensor.is_float or tensor.is_quantized:
+            redrawn[tensor] = tensor.holding(_noise(tensor, generator))
         elif tensor.size > _LARGEST_STRUCTURAL_CONSTANT:
-            drawn = generator.integers(int(tensor.data.min()), int(tensor.data.max()), tensor.shape, endpoint=True)
-            new[tensor] = tensor.holding(drawn.astype(tensor.dtype))
-    return new
+            table = generator.integers(int(tensor.data.min()), int(tensor.data.max()), tensor.shape, endpoint=True)
+            redrawn[tensor] = tensor.holding(table.astype(tensor.dtype))
+    return redrawn
 
 
 def _has_own_weights(node: Node) -> bool:
-    return node.operands[0].value is None and all(tensor.value is not None for tensor in node.operands[1:])
+    x, *parameters = node.operands
+    return x.value is None and all(tensor.value is not None for tensor in parameters)
 
 
-def _layer_operands(node: Node, values: Values, generator: np.random.Generator) -> dict[Tensor, Tensor]:
-    """Random weights, and a bias that centres each channel, sized so that few results saturate."""
-    x, weights, out = holding(node.operands[0], values), node.operands[1], node.outputs[0]
-    bias = node.inputs[2] if len(node.inputs) > 2 else None
-    low, high = _real_range(node, out)
+def _layer_constants(node: Node, values: Values, generator: np.random.Generator) -> dict[Tensor, Tensor]:
+    weights = _random_weights(node, values, generator)
+    redrawn = {node.operands[1]: weights}
+    if bias := bias_of(node):
+        redrawn[bias] = bias.holding(_centring_bias(node, weights, bias, values, generator))
+    return redrawn
 
-    def sums(with_weights: Array) -> Array:
-        operands = {0: dequantize(x), 1: dequantize(weights.holding(with_weights)), **({2: None} if bias else {})}
-        result = in_doubles(node, operands, values)
-        return result.reshape(-1, result.shape[-1])
 
-    zero = weights.quantization.spread(weights.shape)[1] if weights.quantization else 0
-    spread = (weights.limits[1] - weights.limits[0]) / 6 if weights.is_quantized else float(weights.data.std()) or 1.0
-    steps = generator.normal(0, spread, weights.shape)
-    trial = sums(_stored(steps + zero, weights))
-    reach = np.sqrt(np.mean(np.square(trial - trial.mean(axis=0) if bias else trial), axis=0))
+def _random_weights(node: Node, values: Values, generator: np.random.Generator) -> Tensor:
+    """Sized so that few results saturate."""
+    weights = node.operands[1]
+    zero_points = weights.quantization.spread(weights.shape)[1] if weights.quantization else 0
+    full_size = generator.normal(0, _full_deviation(weights), weights.shape)
+
+    trial = _real_sums(node, weights.holding(_in_type_of(weights, full_size + zero_points)), values)
+    if bias_of(node):
+        trial = trial - trial.mean(axis=0)  # the bias will take the mean away
+    deviations = np.sqrt(np.mean(np.square(trial), axis=0))
+
     # The scales stay, since a fault may depend on them, so only smaller weights can narrow a channel's results.
-    gains = np.clip((high - low) / 6 / np.maximum(reach, 1e-30), 0.02, 1)
-    axis = channel_axis(node)
-    drawn = _stored(
-        steps * np.expand_dims(gains, [a for a in range(weights.rank) if a != axis % weights.rank]) + zero, weights
-    )
-    new = {weights: weights.holding(drawn)}
-    if bias:
-        wanted = generator.uniform(low + (high - low) * 0.35, high - (high - low) * 0.35, bias.size) - sums(drawn).mean(
-            axis=0
-        )
-        if bias.is_float or not (x.is_quantized and weights.quantization):
-            new[bias] = bias.holding(quantize(wanted.reshape(bias.shape), bias))
-        else:
-            unit = np.maximum(x.scale * weights.channel_scales.astype(float), 1e-30)
-            new[bias] = bias.holding(_stored(np.clip(wanted / unit, -(2**30), 2**30), bias).reshape(bias.shape))
-    return new
+    low, high = _real_range(node)
+    wanted_deviation = (high - low) / _DEVIATIONS_IN_RANGE
+    gains = np.clip(wanted_deviation / np.maximum(deviations, _TINY), _LEAST_GAIN, 1)
+    other_axes = [axis for axis in range(weights.rank) if axis != channel_axis(node) % weights.rank]
+    return weights.holding(_in_type_of(weights, full_size * np.expand_dims(gains, other_axes) + zero_points))
 
 
-def _real_range(node: Node, out: Tensor) -> tuple[float, float]:
+def _full_deviation(weights: Tensor) -> float:
+    if not weights.is_quantized:
+        return float(weights.data.std()) or 1.0
+    low, high = weights.limits
+    return (high - low) / _DEVIATIONS_IN_RANGE
+
+
+def _centring_bias(node: Node, weights: Tensor, bias: Tensor, values: Values, generator: np.random.Generator) -> Array:
+    """It moves each channel's mean to a random place near the middle of the output's range."""
+    low, high = _real_range(node)
+    margin = (high - low) * _CENTRE_MARGIN
+    centres = generator.uniform(low + margin, high - margin, bias.size)
+    real_bias = centres - _real_sums(node, weights, values).mean(axis=0)
+    x = node.operands[0]
+    if bias.is_float or not (x.is_quantized and weights.quantization):
+        return quantize(real_bias.reshape(bias.shape), bias)
+    accumulator_scales = np.maximum(x.scale * weights.channel_scales.astype(float), _TINY)
+    steps = np.clip(real_bias / accumulator_scales, -_LARGEST_BIAS, _LARGEST_BIAS)
+    return _in_type_of(bias, steps).reshape(bias.shape)
+
+
+def _real_sums(node: Node, weights: Tensor, values: Values) -> Array:
+    """The layer's results with these weights and no bias, with a column for each channel."""
+    x = with_value(node.operands[0], values)
+    sums = sums_of_products(node, dequantize(x), dequantize(weights), values)
+    return sums.reshape(-1, sums.shape[-1])
+
+
+def _real_range(node: Node) -> tuple[float, float]:
+    """The real results that the layer does not clamp."""
+    out = node.outputs[0]
     clamp = node.attributes.get("clamp", NO_CLAMP)
     if not out.is_quantized:
-        return max(clamp[0], -6.0), min(clamp[1], 6.0)
+        return max(clamp[0], -_FLOAT_REACH), min(clamp[1], _FLOAT_REACH)
     low, high = clamp_bounds(out, clamp)
     return (low - out.zero_point) * out.scale, (high - out.zero_point) * out.scale

@@ -1,0 +1,38 @@
+"""How far a result is from the expected one, and how far it may be.
+
+`measures` says how far, `tolerance` what "too far off" means, and `policies` which tolerance suits which purpose.
+`mismatch` holds an output to a criterion, which is a tolerance or, for random samples, a `distribution`.
+"""
+
+from goldnn.comparison.distribution import Distribution
+from goldnn.comparison.measures import Difference, cosine_similarity, magnitude, signed_errors, sqnr
+from goldnn.comparison.mismatch import Criterion, Element, Mismatch
+from goldnn.comparison.policies import (
+    FLOAT_FLOOR,
+    FLOAT_TOLERANCE,
+    for_any_summation_order,
+    for_one_rounding,
+    for_same_rule,
+)
+from goldnn.comparison.tolerance import EXACT, Tolerance, compare, exceeds
+
+__all__ = [
+    "EXACT",
+    "FLOAT_FLOOR",
+    "FLOAT_TOLERANCE",
+    "Criterion",
+    "Difference",
+    "Distribution",
+    "Element",
+    "Mismatch",
+    "Tolerance",
+    "compare",
+    "cosine_similarity",
+    "exceeds",
+    "for_any_summation_order",
+    "for_one_rounding",
+    "for_same_rule",
+    "magnitude",
+    "signed_errors",
+    "sqnr",
+]

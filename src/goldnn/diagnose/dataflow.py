@@ -1,0 +1,31 @@
+"""Which nodes a tensor depends on."""
+
+from collections.abc import Callable, Iterable
+
+from goldnn.graph import Graph, Node, Tensor
+
+
+class Dataflow:
+    def __init__(self, graph: Graph) -> None:
+        self._nodes = graph.nodes
+        self._writers = {tensor: position for position, node in enumerate(graph.nodes) for tensor in node.outputs}
+        self.constant_nodes: list[Node] = []
+        """The nodes that merely prepare constants, as by widening float16 weights."""
+        self.constants = {tensor for tensor in graph.tensors if tensor.value is not None}
+        """The graph's own, and the results of those nodes."""
+        results = set(graph.results)
+        for node in graph.nodes:
+            if self.constants.issuperset(node.operands) and not node.subgraphs and results.isdisjoint(node.outputs):
+                self.constant_nodes.append(node)
+                self.constants.update(node.outputs)
+
+    def leading_to(self, results: Iterable[Tensor], is_known: Callable[[Tensor], bool]) -> list[Node]:
+        """The nodes that compute `results` from known tensors, in the order in which they run."""
+        pending = list(results)
+        needed: set[int] = set()
+        while pending:
+            position = self._writers.get(pending.pop())
+            if position is not None and position not in needed:
+                needed.add(position)
+                pending.extend(tensor for tensor in self._nodes[position].operands if not is_known(tensor))
+        return [self._nodes[position] for position in sorted(needed)]

@@ -1,0 +1,130 @@
+"""The entries of a report: what was found for each operator, and what became of each dump."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.comparison import Difference, signed_errors
+from goldnn.graph import Origin, Tensor
+
+Verdict: TypeAlias = Literal["identical", "rounding", "fault"]
+
+_NAME_LENGTH = 48  # converters join the names of all the layers that they fuse
+_MOST_SPANS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class TensorComparison:
+    """One result of an operator, in its three versions."""
+
+    tensor: Tensor
+    actual: Array
+    """The device's values."""
+    expected: Array
+    """The definition, applied to the device's own operands."""
+    golden: Array
+    channel_axis: int
+
+    @cached_property
+    def worst(self) -> dict[str, Any] | None:
+        """The value with the largest own error."""
+        if self.actual.shape != self.expected.shape:
+            return None
+        errors = abs(signed_errors(self.actual, self.expected))
+        if not errors.any():
+            return None
+        at = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+        return {"at": list(at), "device": self.actual[at].item(), "expected": self.expected[at].item()}
+
+    @property
+    def worst_in_words(self) -> str:
+        name = self.tensor.name
+        if len(name) > _NAME_LENGTH:
+            name = f"{name[:_NAME_LENGTH]}..."
+        label = replace(self.tensor, name=name).label
+        return "At {at} of {label}, the device has {device}, not {expected}.".format(label=label, **self.worst or {})
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """The verdict on one operator."""
+
+    operator: Origin
+    verdict: Verdict | Literal["not compared"]
+    comparisons: Sequence[TensorComparison] = ()
+    """One for each result that the device showed. A faulty one comes first."""
+    suspects: tuple[int, ...] = ()
+    """The operators that the verdict is about: this one, and any before it whose results were not shown."""
+    reason: str = ""
+    rules: Mapping[str, str] = field(default_factory=dict)
+    """The rules that reproduce the device here, where they are not the golden ones."""
+    symptom: str | None = None
+    is_estimate: bool = False
+    """The verdict is `rounding` only because rounding could grow to this much over the suspects."""
+
+    @cached_property
+    def own(self) -> Difference:
+        return Difference.between((result.actual, result.expected) for result in self.comparisons)
+
+    @cached_property
+    def inherited(self) -> Difference:
+        """What a faultless operator would be off by, given the device's operands."""
+        return Difference.between((result.expected, result.golden) for result in self.comparisons)
+
+    @cached_property
+    def total(self) -> Difference:
+        return Difference.between((result.actual, result.golden) for result in self.comparisons)
+
+    @property
+    def place(self) -> str:
+        brief = replace(self.operator, name="")
+        if len(self.suspects) > 1:
+            return f"the operators {spans(self.suspects)}, seen at {brief}"
+        return str(brief)
+
+    def to_json(self) -> dict[str, Any]:
+        is_measured = bool(self.comparisons)
+        return {
+            **asdict(self.operator),
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "symptom": self.symptom,
+            "estimate": self.is_estimate,
+            "rules": dict(self.rules),
+            "suspects": list(self.suspects),
+            "tensors": [result.tensor.index for result in self.comparisons],
+            "own": asdict(self.own) if is_measured else None,
+            "inherited": asdict(self.inherited) if is_measured else None,
+            "total": asdict(self.total) if is_measured else None,
+            "worst": self.comparisons[0].worst if is_measured else None,
+        }
+
+
+@dataclass(frozen=True)
+class Match:
+    """What became of one dump."""
+
+    dump: str
+    tensor: Tensor | None
+    by: str
+    """What it was matched by, or why it was not used."""
+    reading: str = ""
+    doubt: str = ""
+    """Why the match is ambiguous, if it is."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "tensor": self.tensor and self.tensor.index, "ambiguous": bool(self.doubt)}
+
+
+def spans(indexes: Sequence[int]) -> str:
+    """Such as "3-7, 9"."""
+    ordered = np.unique(indexes)
+    after_gaps = np.flatnonzero(np.diff(ordered) > 1) + 1
+    words = [str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in np.split(ordered, after_gaps)]
+    if len(words) > _MOST_SPANS:
+        words = [*words[: _MOST_SPANS - 2], "...", words[-1]]
+    return ", ".join(words)

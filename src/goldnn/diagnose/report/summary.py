@@ -1,0 +1,69 @@
+"""A report in a few sentences."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from goldnn.diagnose.report.findings import spans
+
+if TYPE_CHECKING:
+    from goldnn.diagnose.report.report import Report
+
+
+def summary_lines(report: "Report") -> Iterator[str]:
+    yield from _verdict(report)
+    yield from _device_rules(report)
+    yield from _unexplained_rounding(report)
+    yield _coverage(report)
+    if doubts := sum(bool(match.doubt) for match in report.matches):
+        yield f"The matching is ambiguous for {doubts} of the dumps; --map DUMP=TENSOR settles it."
+    yield from report.notes
+
+
+def _verdict(report: "Report") -> Iterator[str]:
+    if report.faults:
+        first, *later = report.faults
+        yield f"fault in {first.place}: {first.reason}"
+        if first.comparisons and first.comparisons[0].worst:
+            yield first.comparisons[0].worst_in_words
+        if later:
+            indexes = [finding.operator.index for finding in later]
+            yield f"More faults are seen at the operators {spans(indexes)}."
+    elif report.differences:
+        yield f"rounding: no fault found; the first difference is in {report.differences[0].place}"
+    else:
+        yield "identical: every value that was compared is the golden one"
+
+
+def _device_rules(report: "Report") -> Iterator[str]:
+    changed = [f"{fit.key} = {fit.rule}" for fit in report.rules if fit.rule and fit.rule != fit.usual]
+    if not changed:
+        return
+    line = f"The device's rules: {', '.join(changed)}."
+    if profiles := report.resembles:
+        line += f" Built-in profiles that agree: {', '.join(profiles)}."
+    yield line
+
+
+def _unexplained_rounding(report: "Report") -> Iterator[str]:
+    without_rule = []
+    estimated: list[int] = []
+    for finding in report.operators:
+        if finding.is_estimate:
+            estimated += finding.suspects
+        elif finding.verdict == "rounding" and not finding.rules and finding.comparisons[0].tensor.is_quantized:
+            without_rule.append(finding.operator.index)
+    if without_rule:
+        yield f"No known rule gives the device's exact values at the operators {spans(without_rule)}."
+    if estimated:
+        yield f"A small fault could hide in the rounding of the operators {spans(estimated)}: dump them to be sure."
+
+
+def _coverage(report: "Report") -> str:
+    text = f"Compared the results of {len(report.compared)} of {len(report.operators)} operators"
+    in_segments = {index for finding in report.compared for index in finding.suspects}
+    not_shown = [finding.operator.index for finding in report.operators if not finding.suspects and not finding.reason]
+    if indirect := [index for index in not_shown if index in in_segments]:
+        text += f"; {spans(indirect)} are seen only through later ones"
+    if unseen := [index for index in not_shown if index not in in_segments]:
+        text += f"; nothing is known of {spans(unseen)}"
+    return f"{text}. The golden arithmetic is {report.arithmetic.name}."

@@ -1,0 +1,61 @@
+"""Whether a changed model still shows the failure that it was cut out for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Profile
+from goldnn.backends import Device
+from goldnn.diagnose.compare_device import diff
+from goldnn.diagnose.report.findings import Finding
+from goldnn.diagnose.report.report import Report
+from goldnn.errors import Error, InputError
+from goldnn.graph import Graph
+
+_TOLERATED_SATURATION = 0.5
+"""The share of saturated results that a variant may have, unless the original had more."""
+
+
+def first_failure(report: Report) -> Finding:
+    """The first fault, or else the first difference."""
+    if not report.differences:
+        raise InputError(f"{report.source} gives the golden values here, so there is no failure to keep")
+    return (report.faults or report.differences)[0]
+
+
+class SameFailure:
+    """A test that a variant fails on the device as the original does, and not merely in saturated values."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Array], device: Device, profile: Profile) -> None:
+        self._device = device
+        self._profile = profile
+        self._original = first_failure(self._diff(graph, inputs))
+        self._most_saturated = max(_saturated_share(self._original), _TOLERATED_SATURATION)
+
+    def __call__(self, variant: Graph, inputs: Sequence[Array]) -> bool:
+        try:
+            report = self._diff(variant, inputs)
+        except Error:
+            return False
+        return any(self._is_like_original(finding) for finding in report.differences)
+
+    def _diff(self, graph: Graph, inputs: Sequence[Array]) -> Report:
+        return diff(graph, inputs, backend=self._device, arithmetic=self._profile)
+
+    def _is_like_original(self, finding: Finding) -> bool:
+        original = self._original
+        if finding.verdict != original.verdict or finding.operator.kind != original.operator.kind:
+            return False
+        if not original.comparisons:  # the device gave no values: it crashed, hung or failed
+            return not finding.comparisons and finding.symptom == original.symptom
+        return bool(finding.comparisons) and _saturated_share(finding) <= self._most_saturated
+
+
+def _saturated_share(finding: Finding) -> float:
+    """Of the golden values, in the result that has most."""
+    shares = [
+        float(np.isin(comparison.golden, comparison.tensor.limits).mean())
+        for comparison in finding.comparisons
+        if comparison.tensor.is_quantized and comparison.golden.size
+    ]
+    return max(shares, default=0.0)

@@ -1,0 +1,92 @@
+"""An operator's integer formula, spelled out for one value."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from goldnn.arithmetic import Rule
+from goldnn.arithmetic.rescale import explain_rescale
+from goldnn.arithmetic.roundings import Term
+from goldnn.diagnose.integer_layer import IntegerLayer, run_in_float64
+from goldnn.diagnose.replay import Values, with_value
+from goldnn.graph import Node, Shape, Tensor
+from goldnn.ops import OPERATORS, attributes_of, call
+from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds, dequantize
+
+
+def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list[Term]:
+    """The operands and the steps; or where there is no plain formula, the value before any rounding."""
+    out = node.outputs[0]
+    elements = _operand_elements(node, values, at) if OPERATORS[node.op].elementwise else []
+    operand_terms = [
+        Term(f"input {position}", element.data.item(), str(element.quantization or ""))
+        for position, element in enumerate(elements)
+    ]
+    if rule is None:
+        return operand_terms
+    if steps := _steps_before_zero_point(node, values, elements, at, rule):
+        steps += _closing_steps(node, int(steps[-1].value), rule)
+        # An operator may take another way for special operands. Steps that do not lead to its result are not shown.
+        if steps[-1].value == values[out][at]:
+            return operand_terms + steps
+    if len(node.outputs) == 1 and are_narrow(out) and not node.subgraphs:
+        return [*operand_terms, _unrounded(node, values, at)]
+    return operand_terms
+
+
+def _operand_elements(node: Node, values: Values, at: Shape) -> list[Tensor]:
+    """Each operand of an elementwise node, cut down to the one element that goes into this position."""
+    shape = values[node.outputs[0]].shape
+    elements = []
+    for operand in node.operands:
+        broadcast = np.broadcast_to(with_value(operand, values).data, shape)
+        elements.append(operand.holding(np.array(broadcast[at], operand.dtype)))
+    return elements
+
+
+def _steps_before_zero_point(node: Node, values: Values, elements: list[Tensor], at: Shape, rule: Rule) -> list[Term]:
+    if layer := IntegerLayer.of(node, values):
+        return _layer_steps(layer, at, rule)
+    explain = OPERATORS[node.op].explain
+    if elements and explain and are_narrow(*elements, node.outputs[0]):
+        return list(call(explain, replace(node, rule=rule), elements))
+    return []
+
+
+def _layer_steps(layer: IntegerLayer, at: Shape, rule: Rule) -> list[Term]:
+    x = layer.x
+    channel = at[-1]
+    products = int(layer.sums[at])
+    bias = int(layer.biases[channel])
+    accumulator = products + bias
+    weight_scales = layer.weights.channel_scales
+    weight_scale = float(weight_scales[channel % weight_scales.size])
+    multiplier = float(rule.multiplier(x.scale, weight_scale, over=layer.out.scale))
+    how = f"input scale {x.scale:.9g} * weight scale {weight_scale:.9g} / output scale {layer.out.scale:.9g}"
+    return [
+        Term("sum of products", products, f"of inputs less their zero point {x.zero_point}, and weights less theirs"),
+        Term("bias", bias),
+        Term("accumulator", accumulator),
+        *explain_rescale(accumulator, multiplier, how, rule, layer.out.zero_point),
+    ]
+
+
+def _closing_steps(node: Node, scaled: int, rule: Rule) -> list[Term]:
+    out = node.outputs[0]
+    low, high = clamp_bounds(out, attributes_of(node).get("clamp", NO_CLAMP), rule)
+    shifted = scaled + out.zero_point
+    return [
+        Term("plus zero point", shifted, f"{scaled} + {out.zero_point}"),
+        Term("clamp", min(max(shifted, low), high), f"to {low}..{high}"),
+    ]
+
+
+def _unrounded(node: Node, values: Values, at: Shape) -> Term:
+    out = node.outputs[0]
+    real_operands = {
+        position: dequantize(with_value(operand, values))
+        for position, operand in enumerate(node.inputs)
+        if operand and operand.is_quantized
+    }
+    real_result = float(run_in_float64(node, real_operands, values)[at])
+    return Term("unrounded", real_result / out.scale + out.zero_point, "the stored value in real arithmetic")
