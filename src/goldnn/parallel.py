@@ -1,16 +1,17 @@
 """Spreading work over the local cores, any executor, or a Dask cluster."""
 
+import asyncio
 import logging
 import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
@@ -23,7 +24,16 @@ Result = TypeVar("Result")
 
 _TASKS_PER_WORKER = 4
 _CONNECT_SECONDS = 10
+_CHECK_SECONDS = 0.5
 _worker = threading.local()
+
+
+class _Task(Protocol):
+    """What is needed of a future."""
+
+    def result(self) -> Any: ...
+
+    def cancel(self) -> object: ...
 
 
 def distribute(
@@ -46,8 +56,9 @@ def distribute(
         raise InputError("both an executor and a scheduler were given", fix="choose one")
     with ExitStack() as stack:
         if scheduler:
-            executor, threads = stack.enter_context(_cluster(scheduler))
-            jobs = jobs or threads
+            cluster = stack.enter_context(_connected(scheduler))
+            yield from _in_order(cluster.submit, start, items, jobs or cluster.threads() or usable_cores())
+            return
         jobs = jobs or usable_cores()
         if executor is None and jobs == 1:
             yield from map(start(), items)
@@ -58,23 +69,28 @@ def distribute(
                 return
             items = chain(first, rest)
             executor = stack.enter_context(worker_processes(len(first)))
-        pending: deque[Future[Result]] = deque()
-        stack.callback(_cancel, pending)
-        job = (uuid.uuid4().hex, cloudpickle.dumps(start))
-        try:
-            for item in items:
-                pending.append(executor.submit(_work, *job, item))
-                if len(pending) > jobs * _TASKS_PER_WORKER:
-                    yield pending.popleft().result()
-            while pending:
+        yield from _in_order(executor.submit, start, items, jobs)
+
+
+def _in_order(
+    submit: Callable[..., _Task], start: Callable[[], Callable[[Item], Result]], items: Iterable[Item], jobs: int
+) -> Iterator[Result]:
+    """Submit a task for each item, a few per job ahead of the results."""
+    job_id = uuid.uuid4().hex
+    pickled_start = cloudpickle.dumps(start)
+    pending: deque[_Task] = deque()
+    try:
+        for item in items:
+            pending.append(submit(_work, job_id, pickled_start, item))
+            if len(pending) > jobs * _TASKS_PER_WORKER:
                 yield pending.popleft().result()
-        except BrokenExecutor as error:
-            raise RunError("a worker process died", fix="if memory ran out, use fewer jobs") from error
-
-
-def _cancel(futures: Iterable[Future[Result]]) -> None:
-    for future in futures:
-        future.cancel()
+        while pending:
+            yield pending.popleft().result()
+    except BrokenExecutor as error:
+        raise RunError("a worker process died", fix="if memory ran out, use fewer jobs") from error
+    finally:
+        for task in pending:
+            task.cancel()
 
 
 def _work(job_id: str, pickled_start: bytes, item: object) -> Any:
@@ -84,9 +100,50 @@ def _work(job_id: str, pickled_start: bytes, item: object) -> Any:
     return _worker.function(item)
 
 
+class _Cluster:
+    """A Dask cluster, which gives a lost worker's tasks to the others.
+
+    Dask's own executor is not used, since its futures never finish if fetching a result fails.
+    """
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def threads(self) -> int:
+        return sum(self._client.nthreads().values())
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> _Task:
+        future = self._client.submit(function, *arguments, pure=False)
+        fetched = asyncio.run_coroutine_threadsafe(self._fetch(future), self._client.loop.asyncio_loop)
+        return _ClusterTask(self, fetched)
+
+    async def _fetch(self, future: Any) -> Any:
+        return await self._client.gather(future, asynchronous=True)
+
+    def is_connected(self) -> bool:
+        """A client whose scheduler took its leave stops listening, but still calls itself running."""
+        return self._client.status == "running" and not self._client._handle_report_task.done()
+
+
+class _ClusterTask:
+    """A result that is waited for only while there is a scheduler to give it."""
+
+    def __init__(self, cluster: _Cluster, fetched: Future[Any]) -> None:
+        self._cluster = cluster
+        self._fetched = fetched
+
+    def result(self) -> Any:
+        while not wait([self._fetched], _CHECK_SECONDS).done:
+            if not self._cluster.is_connected():
+                raise CancelledError
+        return self._fetched.result()
+
+    def cancel(self) -> None:
+        """The scheduler drops a client's tasks when it closes."""
+
+
 @contextmanager
-def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
-    """An executor on a Dask cluster, which gives a lost worker's tasks to the others, and the cluster's threads."""
+def _connected(address: str) -> Iterator[_Cluster]:
     if find_spec("distributed") is None:
         raise UnsupportedError("a scheduler needs Dask", fix="pip install 'goldnn[dask]'")
     distributed: Any = import_module("distributed")
@@ -96,25 +153,27 @@ def _cluster(address: str) -> Iterator[tuple[Executor, int]]:
     except (OSError, ValueError) as error:
         raise InputError(f"cannot reach a Dask scheduler there: {error}").at(address) from error
 
-    def is_connected(_: object = None) -> bool:
-        return bool(client.status == "running")
+    cluster = _Cluster(client)
 
-    logs = [logging.getLogger(name) for name in ("distributed.client", "distributed.batched")]
+    def is_worth_logging(record: logging.LogRecord) -> bool:
+        """A client warns of results that it will fetch again, and logs pages of tracebacks for a lost scheduler."""
+        is_routine = record.name == "distributed.client" and record.levelno <= logging.WARNING
+        return cluster.is_connected() and not is_routine
+
+    logs = [logging.getLogger(name) for name in ("distributed.client", "distributed.batched", "tornado.application")]
     for log in logs:
-        log.addFilter(is_connected)  # a client that has lost its scheduler logs pages of tracebacks
+        log.addFilter(is_worth_logging)
     try:
-        yield client.get_executor(pure=False), sum(client.nthreads().values())
+        yield cluster
     except distributed.KilledWorker as error:
-        raise RunError("one worker after another died on the same task", fix="see the cluster's logs").at(
-            address
-        ) from error
+        died = RunError("one worker after another died on the same task", fix="see the cluster's logs")
+        raise died.at(address) from error
     except Exception as error:
-        if is_connected() and not isinstance(error, CancelledError):
+        if cluster.is_connected() and not isinstance(error, CancelledError):
             raise
-        raise RunError("lost the Dask scheduler", fix="check that it is running, and start again").at(
-            address
-        ) from error
+        lost = RunError("lost the Dask scheduler", fix="check that it is running, and start again")
+        raise lost.at(address) from error
     finally:
         client.close()
         for log in logs:
-            log.removeFilter(is_connected)
+            log.removeFilter(is_worth_logging)

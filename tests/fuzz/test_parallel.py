@@ -1,3 +1,4 @@
+import asyncio
 import os
 import socket
 import subprocess
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 
 import pytest
-from processes import has_ended, soon
+from processes import has_ended, running, soon
 
 from goldnn import InputError, RunError
 from goldnn.parallel import distribute
@@ -57,24 +58,52 @@ def work(item):
 list(goldnn.parallel.distribute(lambda: work, range(9), jobs=2))
 """
     (tmp_path / "script.py").write_text(program)
-    parent = subprocess.Popen([sys.executable, "script.py"], cwd=tmp_path)
-    soon(lambda: len([*tmp_path.glob("*.pid")]) == 2)
-    getattr(parent, stop)()
-    parent.wait()
+    with running([sys.executable, "script.py"], cwd=tmp_path) as parent:
+        soon(lambda: len([*tmp_path.glob("*.pid")]) == 2)
+        getattr(parent, stop)()
+        parent.wait()
     assert [has_ended(path.stem) for path in tmp_path.glob("*.pid")] == [True, True]
 
 
-def test_a_lost_scheduler_is_one_line_and_status_2(tmp_path):
+def local_cluster():
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp"}
-    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+    return distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options)
+
+
+def test_a_lost_scheduler_is_one_line_and_status_2(tmp_path):
+    with local_cluster() as cluster:
         address = cluster.scheduler_address
         arguments = ["fuzz", "--count", "100000", "--scheduler", address, "-o", tmp_path]
-        command = subprocess.Popen([sys.executable, "-m", "goldnn", *arguments], stderr=subprocess.PIPE, text=True)
-        soon(lambda: any(tmp_path.iterdir()))
-    _, errors = command.communicate(timeout=60)
+        with running([sys.executable, "-m", "goldnn", *arguments], stderr=subprocess.PIPE, text=True) as command:
+            assert soon(lambda: cluster.scheduler.n_tasks > 10)
+            cluster.close()
+            _, errors = command.communicate(timeout=60)
     assert errors == f"goldnn: {address}: lost the Dask scheduler; check that it is running, and start again\n"
     assert command.returncode == 2
+
+
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_scheduler_that_takes_its_leave_while_a_result_is_fetched_ends_the_run(answers):
+    program = "import sys, goldnn.parallel as p; list(p.distribute(lambda: abs, range(99), scheduler=sys.argv[1]))"
+    with local_cluster() as cluster:
+        scheduler = cluster.scheduler
+
+        async def gather(keys):
+            results = await scheduler.gather(keys)
+            for stream in [*scheduler.client_comms.values()]:
+                if not stream.closed():
+                    stream.send({"op": "stream-closed"})
+                    await stream.close()
+            await asyncio.sleep(0.2)
+            if not answers:
+                raise RuntimeError("the scheduler is closing")
+            return results
+
+        scheduler.handlers["gather"] = gather
+        with running([sys.executable, "-c", program, scheduler.address], stderr=subprocess.PIPE, text=True) as script:
+            _, errors = script.communicate(timeout=60)
+    assert "lost the Dask scheduler" in errors.splitlines()[-1]
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):

@@ -1,7 +1,8 @@
 """Watching processes, on any system."""
 
+import subprocess
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -24,3 +25,17 @@ def has_ended(pid):
     if not (ended := soon(lambda: not is_running(pid), 10)):
         psutil.Process(int(pid)).kill()
     return ended
+
+
+@contextmanager
+def running(command, **options):
+    """A process that is killed, with those that it started, if it is still running when the block ends."""
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                root = psutil.Process(process.pid)
+                for member in [*root.children(recursive=True), root]:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
