@@ -22,7 +22,8 @@ def difference(dims=(2,)):
     return builder.graph([a, b], [out], name="difference")
 
 
-A, B = np.int8([9, 1]), np.int8([2, 4])
+A = np.int8([9, 1])
+B = np.int8([2, 4])
 
 
 def test_inputs_go_by_position_or_by_name(engine):
@@ -33,7 +34,8 @@ def test_inputs_go_by_position_or_by_name(engine):
 
 def test_ports_describe_and_convert(engine):
     session = goldnn.Session(difference(), engine=engine)
-    port, (out,) = session.inputs[0], session.outputs
+    port = session.inputs[0]
+    (out,) = session.outputs
     assert (port.name, port.shape, port.dtype, port.quantization.scale) == ("a", (2,), np.int8, 0.5)
     assert (out.name, out.shape, out.quantization) == ("out", (2,), None)
     assert port.quantize([0.25, 1000]).tolist() == [2, 127]
@@ -59,7 +61,8 @@ def test_nothing_is_cast_silently(engine, inputs, message):
 
 def test_results_belong_to_the_caller(engine):
     session = goldnn.Session(difference(), engine=engine)
-    first, trace = session.run(A, B)[0], session.trace(A, B)
+    first = session.run(A, B)[0]
+    trace = session.trace(A, B)
     session.run(B, A)
     session.trace(B, A)
     assert first.tolist() == trace["out"].tolist() == [3.5, -1.5]
@@ -77,13 +80,16 @@ def test_open_sizes_follow_the_inputs_and_fixed_ones_can_be_resized(engine):
 
 
 def counter():
-    step, total, builder = Tensor(np.int32, (1,)), Tensor(np.int32, (1,)), Builder()
+    step = Tensor(np.int32, (1,))
+    total = Tensor(np.int32, (1,))
+    builder = Builder()
     new = builder.apply("add", step, total)
     return builder.graph([step], [new], state=[State("total", total, new, np.int32([10]))])
 
 
 def test_state_lasts_until_it_is_reset_and_survives_pickling(engine):
-    session, one = goldnn.Session(counter(), engine=engine), np.int32([1])
+    session = goldnn.Session(counter(), engine=engine)
+    one = np.int32([1])
     session.run(one)[0][0] = 99
     assert session.trace(one) is not None and session.run(one)[0] == 13
     assert pickle.loads(pickle.dumps(session)).run(one)[0] == 14
@@ -92,7 +98,8 @@ def test_state_lasts_until_it_is_reset_and_survives_pickling(engine):
 
 
 def test_an_endless_loop_misses_its_deadline(engine):
-    x, builder = Tensor(np.bool_, ()), Builder()
+    x = Tensor(np.bool_, ())
+    builder = Builder()
     same = Graph([x], [x], [])
     graph = builder.graph([x], [builder.apply("while", x, condition=same, body=same)])
     session = goldnn.Session(graph, engine=engine, deadline=0.01)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from goldnn.formats import load, save
     from goldnn.graph import Graph
     from goldnn.session import Session
-    from goldnn.tflite.custom import register
+    from goldnn.tflite.read.custom import register
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,7 +36,7 @@ _HOMES = {
     "Session": "session",
     "load": "formats",
     "load_spec": "cases.suites.sources",
-    "register": "tflite.custom",
+    "register": "tflite.read.custom",
     "save": "formats",
 }
 

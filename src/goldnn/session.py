@@ -1,4 +1,4 @@
-"""Inputs in, outputs out, on either engine."""
+"""The inference session: it checks inputs, runs a model on either engine, and keeps its state between runs."""
 
 import os
 import threading
@@ -108,16 +108,14 @@ class Session:
         signature: str | None = None,
         deadline: float | None = None,
     ) -> None:
-        if engine not in ("native", "reference"):
-            raise InputError(f"there is no engine {engine!r}", fix="use native or reference")
-        if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
-            raise InputError(f"{threads!r} is no number of threads", fix="ask for 1 or more")
-        if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
-            raise InputError(f"the deadline is {deadline!r}", fix="give a number of seconds")
+        _check_options(engine, threads, deadline)
         self._whole = as_graph(model)
         self.graph, input_names, output_names = _entry_point(self._whole, signature)
         validate(self.graph)
-        self.engine, self.threads, self.signature, self.deadline = engine, threads, signature, deadline
+        self.engine = engine
+        self.threads = threads
+        self.signature = signature
+        self.deadline = deadline
         self.profile = Profile.of(arithmetic or self.graph.profile)
         self.runner = Runner(self._compiler(), self.profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline)
         self._state_lock = threading.Lock()
@@ -126,10 +124,12 @@ class Session:
 
         shapes = [tensor.usual_dims for tensor in self.graph.inputs]
         self.inputs = [*map(Port, input_names, shapes, self.graph.inputs)]
-        outputs, self._shortcut = self.graph.outputs, None
+        outputs = self.graph.outputs
+        self._shortcut = None
         if all(shape is not None and None not in shape for shape in shapes):
             program = self.program()
-            outputs, self._shortcut = program.graph.outputs, program.shortcut
+            outputs = program.graph.outputs
+            self._shortcut = program.shortcut
         self.outputs = [*map(Port, output_names, (tensor.usual_dims for tensor in outputs), self.graph.outputs)]
 
     def _compiler(self) -> Callable[[Graph], Program]:
@@ -186,9 +186,9 @@ class Session:
         resized = self.graph.resized(*shapes)
         if self.signature is None:
             return Session(resized, **self._options())
-        ends = ((self.inputs, resized.inputs), (self.outputs, resized.outputs))
-        named = ({port.name: tensor for port, tensor in zip(*end, strict=True)} for end in ends)
-        entry = {self.signature: Signature(resized, *named)}
+        inputs = {port.name: tensor for port, tensor in zip(self.inputs, resized.inputs, strict=True)}
+        outputs = {port.name: tensor for port, tensor in zip(self.outputs, resized.outputs, strict=True)}
+        entry = {self.signature: Signature(resized, inputs, outputs)}
         return Session(replace(resized, signatures=entry), signature=self.signature, **self._options())
 
     @cached_property
@@ -242,6 +242,15 @@ def _unlock_after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_after_fork)
+
+
+def _check_options(engine: Engine, threads: int | None, deadline: float | None) -> None:
+    if engine not in ("native", "reference"):
+        raise InputError(f"there is no engine {engine!r}", fix="use native or reference")
+    if threads is not None and not (isinstance(threads, Integral) and threads >= 1):
+        raise InputError(f"{threads!r} is no number of threads", fix="ask for 1 or more")
+    if deadline is not None and not (isinstance(deadline, Real) and deadline >= 0):
+        raise InputError(f"the deadline is {deadline!r}", fix="give a number of seconds")
 
 
 def _entry_point(graph: Graph, signature: str | None) -> tuple[Graph, list[str], list[str]]:

@@ -17,7 +17,7 @@ from goldnn.backends.command import split_words
 from goldnn.cases import judge
 from goldnn.cases.generator import GRAPH, generate
 from goldnn.tflite import to_bytes
-from goldnn.tflite.exposing import expose
+from goldnn.tflite.write.exposing import expose
 
 SINE, COSINE = (generate(name, "float32", 0) for name in ("SIN", "COS"))
 LAYERS = generate(GRAPH, "int8", 3, among=["CONV_2D", "DEPTHWISE_CONV_2D"])
@@ -46,7 +46,8 @@ def script(code, arguments="{outputs}"):
 def test_a_trace_shows_the_runtimes_own_inner_tensors(name, package, profile):
     pytest.importorskip(package)
     ours, reference = (goldnn.Session(LAYERS, engine="reference", arithmetic=p) for p in (profile, "litert"))
-    wanted, plain = ours.trace(*LAYERS.inputs), reference.trace(*LAYERS.inputs)
+    wanted = ours.trace(*LAYERS.inputs)
+    plain = reference.trace(*LAYERS.inputs)
     with Device(name) as device:
         for model in (LAYERS, to_bytes(LAYERS)):
             trace = device.trace(model, LAYERS.inputs)
@@ -86,7 +87,8 @@ def test_a_mishap_is_named_and_the_device_recovers(mishap, message):
 def test_state_lasts_until_the_next_load():
     case = generate("READ_VARIABLE", "int32", 0)
     with Device(planted_backends.Faithful()) as device:
-        (first,), (second,) = device.run(case, case.inputs), device.invoke(case.inputs)
+        (first,) = device.run(case, case.inputs)
+        (second,) = device.invoke(case.inputs)
         assert np.array_equal(second - first, case.inputs[0]) and passes(device, case)
 
 

@@ -17,7 +17,8 @@ def classify(make):
     yield interpreter.get_input_details(), interpreter.get_output_details(), interpreter.get_signature_list()
     yield [(step["op_name"], step["inputs"], step["outputs"]) for step in interpreter._get_ops_details()]
     interpreter.allocate_tensors()
-    source, scores = interpreter.get_input_details()[0]["index"], interpreter.get_output_details()[0]["index"]
+    source = interpreter.get_input_details()[0]["index"]
+    scores = interpreter.get_output_details()[0]["index"]
 
     image = IMAGES[:1].copy()
     interpreter.set_tensor(source, image)

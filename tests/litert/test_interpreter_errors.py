@@ -12,7 +12,9 @@ import goldnn.litert
 
 CONTENT = files.classifier()
 IMAGE = np.zeros((1, 6, 6, 3), np.int8)
-WEIGHTS, INNER, SCORES = 1, 3, 7
+WEIGHTS = 1
+INNER = 3
+SCORES = 7
 BAD_INDEXES = [999, -1, "0", None, 0.0, [0], np.array([0])]
 
 

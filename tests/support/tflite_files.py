@@ -36,10 +36,8 @@ def handle():
 def operator(kind, inputs, outputs, options=None, /, custom=None, **fields):
     made = record("Operator", inputs=inputs, outputs=outputs, customOptions=custom and list(custom))
     if options and hasattr(schema.BuiltinOptions, options):
-        made.builtinOptionsType, made.builtinOptions = (
-            getattr(schema.BuiltinOptions, options),
-            record(options, **fields),
-        )
+        made.builtinOptionsType = getattr(schema.BuiltinOptions, options)
+        made.builtinOptions = record(options, **fields)
     elif options:
         made.builtinOptions2Type = getattr(schema.BuiltinOptions2, options)
         made.builtinOptions2 = record(options, **fields)
@@ -60,7 +58,8 @@ def signature(key, index, inputs, outputs):
 
 
 def model(*subgraphs, signatures=None):
-    kinds, buffers = {}, [record("Buffer")]
+    kinds = {}
+    buffers = [record("Buffer")]
     for part in subgraphs:
         for made in part.operators:
             made.opcodeIndex = kinds.setdefault(made.kind, len(kinds))

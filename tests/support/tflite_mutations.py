@@ -15,7 +15,8 @@ import goldnn
 from goldnn.cases.generator import catalogue, generate
 from goldnn.tflite import to_bytes
 
-MEMORY_BYTES, SECONDS = 2**32, 30
+MEMORY_BYTES = 2**32
+SECONDS = 30
 LARGEST_INPUT = 2**20
 NUMBERS = [-(2**31), -2, -1, 0, 1, 2, 3, 5, 17, 127, 255, 1000, 65536, 2**30, 2**31 - 1]
 REALS = [0.0, -1.0, 1e-45, 1e-20, 1e20, 3e38, np.inf, np.nan]

@@ -33,7 +33,8 @@ def test_sequence_equals_litert_and_survives_saving(engine, make):
     content = make()
     saved = to_bytes(goldnn.load(content))
     sessions = [goldnn.Session(source, engine=engine) for source in (content, saved)]
-    original, copy = reference(content), reference(saved)
+    original = reference(content)
+    copy = reference(saved)
     for inputs in SEQUENCES[make]:
         expected = invoke(original, *inputs)
         assert_same(invoke(copy, *inputs), expected)
@@ -60,7 +61,8 @@ def test_saving_keeps_signatures(engine):
 
 @pytest.mark.parametrize("shape", [(3, 6, 6, 3), (2, 9, 4, 3)])
 def test_resized_input(engine, shape):
-    content, x = files.classifier(), np.random.default_rng(0).integers(-128, 128, shape, np.int8)
+    content = files.classifier()
+    x = np.random.default_rng(0).integers(-128, 128, shape, np.int8)
     interpreter = reference(content)
     interpreter.resize_tensor_input(0, shape)
     interpreter.allocate_tensors()

@@ -117,7 +117,8 @@ def test_input_that_is_never_set_has_its_value_in_the_file():
 
 
 def test_models_of_todays_converters_run_or_are_unsupported(shared):
-    random, ran = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    ran = []
     paths = sorted((shared / "recent").glob("*.tflite"))
     for path in paths:
         with contextlib.suppress(goldnn.UnsupportedError):

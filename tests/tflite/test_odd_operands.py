@@ -11,7 +11,8 @@ RANDOM = np.random.default_rng(0)
 
 
 def one_operator(kind, operands, result, options=None, **fields):
-    count, inputs = len(operands), [index for index, operand in enumerate(operands) if operand.data is None]
+    count = len(operands)
+    inputs = [index for index, operand in enumerate(operands) if operand.data is None]
     return model(
         subgraph([*operands, result], inputs, [count], operator(kind, [*range(count)], [count], options, **fields))
     )

@@ -28,7 +28,8 @@ def assert_agrees(actual, expected, what):
 def test_model_equals_the_reference_on_both_engines_and_once_saved(shared, name):
     content = (shared / "models" / f"{name}.tflite").read_bytes()
     graph = goldnn.load(content)
-    original, saved = reference(content, experimental_preserve_all_tensors=True), reference(to_bytes(graph))
+    original = reference(content, experimental_preserve_all_tensors=True)
+    saved = reference(to_bytes(graph))
     native, *traced = (goldnn.Session(graph, engine=e, threads=1) for e in ("native", "native", "reference"))
     assert not rounding_differences(graph)
 

@@ -25,7 +25,8 @@ def adding(stored, *others):
 def test_sparse_constant(block):
     random = np.random.default_rng(0)
     dense = random.random((6, 8), np.float32) * (random.random((6, 8)) < 0.2)
-    content, zeros = files.sparse(dense, block), np.zeros_like(dense)
+    content = files.sparse(dense, block)
+    zeros = np.zeros_like(dense)
     np.testing.assert_array_equal(run(content, zeros)[0], dense)
     np.testing.assert_array_equal(invoke(reference(content), zeros)[0], dense)
 
@@ -171,7 +172,8 @@ RARE_OPERATORS = [
 
 @pytest.mark.parametrize(("kind", "others", "options"), RARE_OPERATORS)
 def test_rare_operator(kind, others, options):
-    count, (table, fields) = 1 + len(others), options or (None, {})
+    count = 1 + len(others)
+    table, fields = options or (None, {})
     step = operator(kind, [*range(count)], [count], table, **fields)
     content = model(subgraph([tensor([2, 2, 3]), *others, tensor()], [0], [count], step))
     x = np.random.default_rng(0).standard_normal((2, 2, 3), np.float32)
@@ -183,10 +185,8 @@ def test_rare_operator(kind, others, options):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_convolution_in_three_dimensions(transposed):
     random = np.random.default_rng(0)
-    x, weights = (
-        random.random((1, 3, 4, 5, 2), np.float32),
-        random.random((2, 3, 1, *((4, 2) if transposed else (2, 4)))),
-    )
+    x = random.random((1, 3, 4, 5, 2), np.float32)
+    weights = random.random((2, 3, 1, *((4, 2) if transposed else (2, 4))))
     tensors = [
         tensor(x.shape),
         constant(weights),

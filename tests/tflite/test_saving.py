@@ -12,7 +12,8 @@ from goldnn.backends import Device
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.ops.values import RELU6
 from goldnn.specs.vectors import read_vectors
-from goldnn.tflite import RoundingWarning, records, rounding_differences, to_bytes
+from goldnn.tflite import RoundingWarning, rounding_differences, to_bytes
+from goldnn.tflite.write import records
 
 RANDOM = np.random.default_rng(0)
 
@@ -22,7 +23,8 @@ def weights(*shape):
 
 
 def one_node(op, shape, *operands, dtype=np.float32, scales=(None, None), **attributes):
-    builder, x = Builder(), Tensor(dtype, shape, scales[0])
+    builder = Builder()
+    x = Tensor(dtype, shape, scales[0])
     out = builder.apply(op, x, *operands, out=Tensor(dtype, None, scales[1]), **attributes)
     return builder.graph([x], [out], profile="nnapi", format="nnapi")
 
@@ -55,7 +57,8 @@ FLOAT_FORMS = [
 
 @pytest.mark.parametrize(("op", "shape", "operands", "attributes"), FLOAT_FORMS)
 def test_form_that_tflite_lacks_is_spelled_out(op, shape, operands, attributes):
-    graph, x = one_node(op, shape, *operands, **attributes), np.random.default_rng(1).standard_normal(shape, np.float32)
+    graph = one_node(op, shape, *operands, **attributes)
+    x = np.random.default_rng(1).standard_normal(shape, np.float32)
     (expected,) = goldnn.Session(graph, engine="reference").run(x)
     np.testing.assert_allclose(invoke(reference(to_bytes(graph)), x)[0], expected, 1e-5, 1e-5, strict=True)
 
@@ -68,7 +71,8 @@ def test_android_vectors_keep_their_results(shared):
         for record in sample:
             try:
                 graph = record.to_graph()
-                content, differences = to_bytes(graph), rounding_differences(graph)
+                content = to_bytes(graph)
+                differences = rounding_differences(graph)
             except goldnn.UnsupportedError:
                 continue
             if "by_zero" not in record.name:  # LiteRT refuses to divide by zero
@@ -84,7 +88,8 @@ def test_android_vectors_keep_their_results(shared):
 
 
 def test_parameters_in_int64_are_narrowed():
-    graph, x = one_node("transpose", (2, 3, 4), Tensor.constant(np.int64([1, 2, 0]))), weights(2, 3, 4).value
+    graph = one_node("transpose", (2, 3, 4), Tensor.constant(np.int64([1, 2, 0])))
+    x = weights(2, 3, 4).value
     np.testing.assert_array_equal(invoke(reference(to_bytes(graph)), x)[0], x.transpose(1, 2, 0))
 
 
@@ -106,7 +111,8 @@ def test_operator_that_tflite_lacks_is_an_error_and_keeps_the_old_file(tmp_path)
 
 def test_large_weights_go_after_the_flatbuffer(monkeypatch):
     monkeypatch.setattr(records, "MAX_INLINE_BYTES", 0)
-    content, x = files.classifier(), RANDOM.integers(-128, 128, (1, 6, 6, 3), np.int8)
+    content = files.classifier()
+    x = RANDOM.integers(-128, 128, (1, 6, 6, 3), np.int8)
     saved = to_bytes(goldnn.load(content))
     assert all(buffer.offset and buffer.data is None for buffer in files.unpack(saved).buffers[1:])
     np.testing.assert_array_equal(invoke(reference(saved), x), invoke(reference(content), x))

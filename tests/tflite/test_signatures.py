@@ -12,7 +12,8 @@ import goldnn
 import goldnn.litert
 from goldnn.tflite import to_bytes
 
-A, B = np.float32([1, 2, 3]), np.float32([10, 20, 30])
+A = np.float32([1, 2, 3])
+B = np.float32([10, 20, 30])
 GOOD = signature("good", 0, {"a": 0, "b": 1}, {"sum": 3})
 
 
@@ -58,7 +59,8 @@ def listed(results):
 
 @pytest.mark.parametrize("name", UNUSABLE)
 def test_only_the_unusable_signature_is_refused(name):
-    content, (_, _, error, reason) = with_unusable(name), UNUSABLE[name]
+    content = with_unusable(name)
+    _, _, error, reason = UNUSABLE[name]
     (expected,) = invoke(reference(content), A, B)
     for key in (None, "good"):
         session = pickle.loads(pickle.dumps(goldnn.Session(content, engine="reference", signature=key)))
@@ -67,7 +69,8 @@ def test_only_the_unusable_signature_is_refused(name):
         goldnn.Session(content, signature="odd")
     assert "damaged" not in str(caught.value)
 
-    ours, theirs = goldnn.litert.Interpreter(model_content=content), reference(content)
+    ours = goldnn.litert.Interpreter(model_content=content)
+    theirs = reference(content)
     assert ours.get_signature_list() == theirs.get_signature_list()
     assert listed(ours.get_signature_runner("good")(a=A, b=B)) == {"sum": expected.tolist()}
     with pytest.raises(goldnn.Error):
@@ -84,7 +87,8 @@ def test_unusable_signature_is_left_out_of_a_saved_file_with_a_warning(name, tmp
 
 @pytest.mark.parametrize("name", UNUSABLE)
 def test_inspect_says_why_a_signature_cannot_run(name, tmp_path):
-    path, reason = tmp_path / "model.tflite", UNUSABLE[name][-1]
+    path = tmp_path / "model.tflite"
+    reason = UNUSABLE[name][-1]
     path.write_bytes(with_unusable(name))
     facts = goldnn_command("inspect", path, "--json").json
     assert facts["signatures"] == ["odd", "good"]

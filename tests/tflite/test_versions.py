@@ -13,7 +13,7 @@ from goldnn.diagnose.cutting import section
 from goldnn.diagnose.scrambling import scrambled
 from goldnn.diagnose.steps import steps_of
 from goldnn.tflite import to_bytes
-from goldnn.tflite.versions import FEATURES
+from goldnn.tflite.write.versions import FEATURES
 
 KINDS = {number: kind for kind, number in vars(files.schema.BuiltinOperator).items() if kind.isupper()}
 RESOLVERS = files.litert.OpResolverType.BUILTIN_REF, files.litert.OpResolverType.BUILTIN
@@ -49,7 +49,8 @@ def as_new(content):
 def with_versions(content, *numbers):
     """Each operator gets a code of its own."""
     whole = unpack(content)
-    codes, whole.operatorCodes = whole.operatorCodes, []
+    codes = whole.operatorCodes
+    whole.operatorCodes = []
     for position, (step, version) in enumerate(zip(whole.subgraphs[0].operators, numbers, strict=True)):
         whole.operatorCodes.append(record("OperatorCode", **vars(codes[step.opcodeIndex]) | {"version": version}))
         step.opcodeIndex = position
@@ -65,7 +66,8 @@ def test_each_operator_keeps_its_own_version():
 def test_cut_and_scrambled_operators_keep_theirs():
     graph = goldnn.load(with_versions(files.classifier(), 1, 3, 12))
     part = section(graph, steps_of(graph)[1:])
-    x, profile = np.ones((1, 3, 3, 4), np.int8), goldnn.Profile.of("litert")
+    x = np.ones((1, 3, 3, 4), np.int8)
+    profile = goldnn.Profile.of("litert")
     for each in (part, scrambled(part, [x], profile, np.random.default_rng(0))[0]):
         assert versions(to_bytes(each)) == [("MEAN", 3), ("FULLY_CONNECTED", 12)]
 
@@ -89,7 +91,8 @@ def on(kind, type_, shape, *others, table=None, **options):
     return model(subgraph([x, *others, out], [0], [len(others) + 1], step))
 
 
-STRIDES, FLOATS = {"strideH": 1, "strideW": 1}, ("FLOAT32", "FLOAT32")
+STRIDES = {"strideH": 1, "strideW": 1}
+FLOATS = ("FLOAT32", "FLOAT32")
 DILATED = {**STRIDES, "dilationHFactor": 2}
 NEW_OPERATORS = [
     (1, dense(None, FLOATS)),
@@ -123,7 +126,8 @@ def test_new_operator_gets_the_version_of_its_newest_feature(version, content):
 def test_new_operators_get_the_versions_that_the_converter_gave(shared, path):
     """A converter gives all operators of a kind the highest version among them."""
     content = (shared / f"{path}.tflite").read_bytes()
-    theirs, ours = dict(sorted(versions(content))), dict(sorted(versions(as_new(content))))
+    theirs = dict(sorted(versions(content)))
+    ours = dict(sorted(versions(as_new(content))))
     assert {kind: ours[kind] for kind in theirs} == theirs
 
 

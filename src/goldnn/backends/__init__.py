@@ -1,6 +1,6 @@
 """Other runtimes and devices, behind one protocol."""
 
 from goldnn.backends.device import DEFAULT_TIMEOUT_SECONDS, Device
-from goldnn.backends.protocol import Backend, DeviceError, Runner
+from goldnn.backends.protocol import Backend, DeviceError, LoadedModel
 
-__all__ = ["DEFAULT_TIMEOUT_SECONDS", "Backend", "Device", "DeviceError", "Runner"]
+__all__ = ["DEFAULT_TIMEOUT_SECONDS", "Backend", "Device", "DeviceError", "LoadedModel"]

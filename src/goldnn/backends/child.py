@@ -11,7 +11,7 @@ from typing import IO, Any
 import cloudpickle
 import numpy as np
 
-from goldnn.backends.command import ending
+from goldnn.backends.exit_status import ending
 from goldnn.backends.protocol import Backend, DeviceError, Mishap
 from goldnn.errors import InputError
 

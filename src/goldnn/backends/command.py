@@ -1,10 +1,9 @@
-"""Any program that is given a model and input files, and writes output files."""
+"""A back end that is a command: any program that is given a model and input files, and writes output files."""
 
 import math
 import re
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -15,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.backends.protocol import DeviceError, Mishap, Runner
+from goldnn.backends.exit_status import ending, is_crash
+from goldnn.backends.protocol import DeviceError, LoadedModel, Mishap
 from goldnn.errors import InputError
 from goldnn.formats import ModelFile, all_formats
 from goldnn.graph import Tensor
 
 _UNSUPPORTED_STATUS = 77  # what test harnesses take for "skipped"
-_WINDOWS_EXCEPTIONS = range(0xC000_0000, 0xD000_0000)  # exit codes such as that of an access violation
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _KNOWN = re.compile(r"model|folder|(in|out)put(s|0|[1-9]\d*)")
 _USAGE = "use {model}, {inputs} or {input0}..., {outputs} or {output0}..., or the {folder} that holds them all"
@@ -47,7 +46,7 @@ class Command:
         if not shutil.which(self.words[0]):
             raise InputError(f"there is no program {self.words[0]!r}")
 
-    def load(self, model: bytes) -> Runner:
+    def load(self, model: bytes) -> LoadedModel:
         file = ModelFile(model)
         graph = file.graph
         runs = count()
@@ -73,10 +72,7 @@ class Command:
         # Windows itself would look only for an .exe, and would misread the slash in ./run.bat.
         program_path = Path(shutil.which(program) or program).absolute()
         if status := subprocess.run([program_path, *arguments], check=False).returncode:
-            mishap: Mishap = (
-                "refused" if status == _UNSUPPORTED_STATUS else "crashed" if _is_crash(status) else "failed"
-            )
-            raise DeviceError(f"the command {ending(status)}", kind=mishap)
+            raise DeviceError(f"the command {ending(status)}", kind=_mishap(status))
         return [*map(_read_output, paths["outputs"], outputs)]
 
 
@@ -95,17 +91,10 @@ def join_words(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
-def _is_crash(status: int) -> bool:
-    return status < 0 or status in _WINDOWS_EXCEPTIONS
-
-
-def ending(status: int) -> str:
-    """How a process ended, given its return code."""
-    if status in _WINDOWS_EXCEPTIONS:
-        return f"was ended by exception 0x{status:X}"
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was ended by {next((known.name for known in signal.Signals if known == -status), 'a signal')}"
+def _mishap(status: int) -> Mishap:
+    if status == _UNSUPPORTED_STATUS:
+        return "refused"
+    return "crashed" if is_crash(status) else "failed"
 
 
 def _expanded(word: str, paths: Mapping[str, Sequence[Path]]) -> list[str]:
@@ -122,7 +111,8 @@ def _read_output(path: Path, tensor: Tensor) -> Array:
     if not path.is_file():
         raise DeviceError(f"the command wrote no {path.name}")
     shape = tensor.shape if tensor.has_shape else tensor.nominal_shape or ()
-    content, row_bytes = path.read_bytes(), math.prod(shape[1:]) * tensor.dtype.itemsize
+    content = path.read_bytes()
+    row_bytes = math.prod(shape[1:]) * tensor.dtype.itemsize
     if len(content) == math.prod(shape) * tensor.dtype.itemsize:
         return np.frombuffer(content, tensor.dtype).reshape(shape)
     if not shape or not row_bytes or len(content) % row_bytes:

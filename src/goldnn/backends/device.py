@@ -1,4 +1,4 @@
-"""A back end, ready to run models."""
+"""Loading, running and tracing models on a back end, in a child process."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -83,7 +83,7 @@ class Device:
         assert self._child is not None
         try:
             return self._child.ask(verb, argument, self.timeout)
-        except DeviceError as error:
+        except DeviceError as error:  # not `located`, since an InputError is the user's and not the back end's
             error.at(self)
             raise
 

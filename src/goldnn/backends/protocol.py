@@ -6,7 +6,7 @@ from typing import Literal, Protocol, TypeAlias
 from goldnn.arithmetic import Array
 from goldnn.errors import RunError
 
-Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
+LoadedModel: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 """Takes a model's inputs and gives its outputs, both in the model's order. It keeps the model's state between calls."""
 
 Mishap: TypeAlias = Literal["refused", "failed", "crashed", "hung"]
@@ -20,7 +20,7 @@ class Backend(Protocol):
     `is_exclusive = True` if two copies of it would get in each other's way.
     """
 
-    def load(self, model: bytes) -> Runner:
+    def load(self, model: bytes) -> LoadedModel:
         """Prepare a model in its initial state, or raise any exception to refuse it."""
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import tflite
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.backends.protocol import DeviceError, Runner
+from goldnn.backends.protocol import DeviceError, LoadedModel
 from goldnn.errors import InputError, UnsupportedError
 from goldnn.formats import all_formats
 from goldnn.session import Session
@@ -26,7 +26,7 @@ class LiteRT:
     def is_exclusive(self) -> bool:
         return self.delegate is not None
 
-    def load(self, model: bytes) -> Runner:
+    def load(self, model: bytes) -> LoadedModel:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         interpreter = Interpreter(
@@ -65,7 +65,7 @@ def _run_litert(interpreter: Any, inputs: Sequence[Array]) -> list[Array]:
 class TFLiteMicro:
     ARENA_BYTES = 2**30  # only the pages that a model touches cost memory
 
-    def load(self, model: bytes) -> Runner:
+    def load(self, model: bytes) -> LoadedModel:
         from tflite_micro.python.tflite_micro.runtime import Interpreter
 
         interpreter = Interpreter.from_bytes(model, arena_size=self.ARENA_BYTES)
@@ -93,6 +93,6 @@ class Native:
     def formats(self) -> tuple[str, ...]:
         return tuple(all_formats())
 
-    def load(self, model: bytes) -> Runner:
+    def load(self, model: bytes) -> LoadedModel:
         session = Session(model, threads=1, arithmetic=self.profile)
         return lambda inputs: session.run(*inputs)

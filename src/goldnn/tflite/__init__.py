@@ -1,14 +1,12 @@
-"""Reading and writing .tflite files, by one table of operators and options."""
+"""Reading and writing .tflite files.
 
-from importlib import import_module
-from pkgutil import iter_modules
+`read/` turns a file into a graph, and `write/` a graph into a file. What serves both lies here: FlatBuffers access
+(`flat.py`), the element types, and the table of operators (`table.py`) with its rows (`builtins.py`).
+"""
 
 from goldnn.graph import HasGraph, graph_of
 from goldnn.graph.file_format import RoundingWarning
 from goldnn.tflite.file_format import TFLITE
-
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["TFLITE", "RoundingWarning", "rounding_differences", "to_bytes"]
 

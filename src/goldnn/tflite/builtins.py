@@ -6,8 +6,8 @@ import numpy as np
 
 from goldnn.graph import Node
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6
-from goldnn.tflite.table import ROWS, Codec, Options, Row, add_rows, choice, option, per_axis
-from goldnn.tflite.tensors import type_code
+from goldnn.tflite.element_types import type_code
+from goldnn.tflite.table import ROWS, Codec, Operation, Options, Row, add_rows, choice, option, per_axis
 
 CLAMP = {"clamp": choice("fused_activation_function", NO_CLAMP, RELU, RELU1, RELU6)}
 _PADDING = {"padding": choice("padding", "same", "valid")}
@@ -131,6 +131,12 @@ add_rows(
     ),
     Row("RESIZE_BILINEAR", "resize", "ResizeBilinearOptions", _RESIZE, implied={"method": "bilinear"}),
     Row("RESIZE_NEAREST_NEIGHBOR", "resize", "ResizeNearestNeighborOptions", _RESIZE, implied={"method": "nearest"}),
+    Row(
+        "LSH_PROJECTION",
+        "lsh_projection",
+        "LSHProjectionOptions",
+        {"packing": choice("type", None, "offset words", "bits")},
+    ),
     # Moving elements.
     Row("RESHAPE", "reshape", "ReshapeOptions"),
     Row("SHAPE", "shape", "ShapeOptions", derived=_output_type("out_type")),
@@ -160,3 +166,8 @@ add_rows(
 
 def row_of(kind: str) -> Row:
     return next(row for rows in ROWS.values() for row in rows if row.kind == kind)
+
+
+def as_builtin(node: Node) -> Operation | None:
+    """The node as the first of its operator's rows that fits it."""
+    return next(filter(None, (row.write(node) for row in ROWS.get(node.op, ()))), None)

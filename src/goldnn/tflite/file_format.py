@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from goldnn.graph import Graph
 from goldnn.graph.file_format import Format, Written
-from goldnn.tflite.exposing import expose
 from goldnn.tflite.flat import has_identifier
-from goldnn.tflite.reader import FileReader
-from goldnn.tflite.writer import ModelWriter
+from goldnn.tflite.read import ModelReader
+from goldnn.tflite.write import ModelWriter
+from goldnn.tflite.write.exposing import expose
 
 
 class TFLiteFormat(Format):
@@ -18,7 +18,7 @@ class TFLiteFormat(Format):
         return has_identifier(content)
 
     def read(self, content: bytes, name: str) -> Graph:
-        return FileReader.open(content, name).graph
+        return ModelReader.open(content, name).graph
 
     def write(self, graph: Graph) -> Written:
         writer = ModelWriter(graph)

@@ -7,9 +7,10 @@ import math
 import re
 import struct
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import flatbuffers
 import numpy as np
@@ -20,8 +21,13 @@ from goldnn.arithmetic import Array
 from goldnn.errors import ModelError, UnsupportedError
 
 IDENTIFIER = b"TFL3"
+SCHEMA_VERSION = 3
 _MAX_EXPANSION = 16
-_UNSIGNED, _SIGNED, _SHORT = struct.Struct("<I"), struct.Struct("<i"), struct.Struct("<H")
+_UNSIGNED = struct.Struct("<I")
+_SIGNED = struct.Struct("<i")
+_SHORT = struct.Struct("<H")
+
+Item = TypeVar("Item")
 
 
 class Field(NamedTuple):
@@ -64,7 +70,8 @@ def layout(table: str) -> dict[str, Field]:
     """The table's fields, by their names in the schema."""
     if table in _DECLARED:
         return _DECLARED[table]
-    fields, spy = {}, _Spy()
+    fields = {}
+    spy = _Spy()
     for name, add in vars(sys.modules[f"tflite.{table}"]).items():
         if name.startswith(f"{table}Add"):
             add(spy, 0)
@@ -85,6 +92,17 @@ def damaged(problem: str) -> ModelError:
     return ModelError(f"the file is damaged or cut short: {problem}")
 
 
+def pick(items: Sequence[Item], index: int, what: str) -> Item:
+    """The item that an index in the file refers to."""
+    if not 0 <= index < len(items):
+        raise damaged(f"it refers to {what} {index}, but has {len(items)}")
+    return items[index]
+
+
+class UnsupportedFileError(UnsupportedError):
+    """A limit, or a form that no graph can hold. It ends the reading, where an unsupported operator does not."""
+
+
 class File:
     """The bytes, and an allowance that keeps the work linear where many tables point to one large vector."""
 
@@ -96,7 +114,7 @@ class File:
         self._allowance -= size
         if self._allowance < 0:
             problem = f"its tables describe more than {_MAX_EXPANSION} times the data that it holds, which is the limit"
-            raise UnsupportedError(problem, "store its constants dense and unshared")
+            raise UnsupportedFileError(problem, "store its constants dense and unshared")
 
     def trust(self) -> None:
         """Lift the allowance once the whole file has been read, so that it can be described again and again."""
@@ -118,7 +136,9 @@ class Table:
     __slots__ = ("_fields", "_file", "_offsets", "_position")
 
     def __init__(self, file: File, position: int, name: str) -> None:
-        self._file, self._position, self._fields = file, position, layout(name)
+        self._file = file
+        self._position = position
+        self._fields = layout(name)
         vtable = position - _SIGNED.unpack_from(file.data, position)[0]
         size = _SHORT.unpack_from(file.data, vtable)[0] if vtable >= 0 else 0
         if size < 4:
@@ -127,10 +147,12 @@ class Table:
         self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", file.data, vtable + 4)
 
     def _place(self, slot: int) -> int:
+        """Where a field lies in the file, or 0 if it is absent."""
         offset: int = self._offsets[slot] if slot < len(self._offsets) else 0
         return offset and self._position + offset
 
     def _target(self, field: str) -> int:
+        """Where the vector or table that a field points to lies, or 0 if it is absent."""
         place = self._place(self._fields[field].slot)
         return place and place + _UNSIGNED.unpack_from(self._file.data, place)[0]
 
@@ -145,12 +167,14 @@ class Table:
 
     def has_newer_field(self) -> bool:
         """Whether it sets a field that is not in its layout."""
-        return any(self._offsets[max((field.slot for field in self._fields.values()), default=-1) + 1 :])
+        last_known = max((field.slot for field in self._fields.values()), default=-1)
+        return any(self._offsets[last_known + 1 :])
 
     def array(self, field: str, dtype: DTypeLike) -> Array:
         """A vector as a view, which is empty if the field is absent."""
         start = self._target(field)
-        array = self._file.array(start + 4, start and _UNSIGNED.unpack_from(self._file.data, start)[0], dtype)
+        length = _UNSIGNED.unpack_from(self._file.data, start)[0] if start else 0
+        array = self._file.array(start + 4, length, dtype)
         self._file.spend(array.nbytes)
         return array
 
@@ -166,7 +190,8 @@ class Table:
         return Table(self._file, position, name) if position else None
 
     def tables(self, field: str, name: str) -> list["Table"]:
-        first, offsets = self._target(field) + 4, self.array(field, "<u4").tolist()
+        first = self._target(field) + 4
+        offsets = self.array(field, "<u4").tolist()
         return [Table(self._file, first + 4 * index + offset, name) for index, offset in enumerate(offsets)]
 
 

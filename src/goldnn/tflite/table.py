@@ -9,11 +9,14 @@ from goldnn.graph import Node, Tensor
 from goldnn.ops import OPERATORS, attributes_of
 
 if TYPE_CHECKING:
-    from goldnn.tflite.reader import Reader
-    from goldnn.tflite.writer import Writer
+    from goldnn.tflite.read.subgraph import Reader
+    from goldnn.tflite.write.subgraph import Writer
 
 Options: TypeAlias = dict[str, Any]
 """The fields of an options table, by their names in the schema. Enumerations are numbers."""
+
+OMITTED = -1
+"""The index that stands for an omitted input."""
 
 VECTOR_OPTIONS = {"new_shape": "<i4", "squeeze_dims": "<i4", "boundaries": "<f4"}
 """The element type of each option that is a vector, and not a string."""
@@ -155,7 +158,8 @@ class Row:
 
     def write(self, node: Node) -> Operation | None:
         """The node as this built-in, or None if it is not one."""
-        options, expected = {}, {**OPERATORS[self.op].defaults, **self.implied}
+        options = {}
+        expected = {**OPERATORS[self.op].defaults, **self.implied}
         for name, value in attributes_of(node).items():
             if name in self.attributes:
                 if (fields := self.attributes[name].write(value)) is None:

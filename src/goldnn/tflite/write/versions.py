@@ -6,8 +6,8 @@ Each version of a built-in added a feature to its kernel, so an operation needs 
 from collections.abc import Callable
 from typing import TypeAlias
 
-from goldnn.tflite.shapes import usual_shape
 from goldnn.tflite.table import Operation
+from goldnn.tflite.write.shapes import usual_shape
 
 Feature: TypeAlias = Callable[[Operation], object]
 """Gives a true value for an operation that uses it."""
@@ -78,13 +78,16 @@ def _broadcasts_above_rank_4(operation: Operation) -> bool:
 
 def _scales_up(operation: Operation) -> bool:
     """Whether a quantized product is multiplied by 1 or more."""
-    a, b, out = operation.input(0), operation.input(1), operation.output
+    a = operation.input(0)
+    b = operation.input(1)
+    out = operation.output
     return a.is_quantized and not _is_per_channel(operation) and a.scale * b.scale >= out.scale
 
 
 _INT4, _INT8, _INT16, _INT32, _INT64 = map(_takes, ("int4", "int8", "int16", "int32", "int64"))
 _BOOL, _UINT32, _FLOAT16 = map(_takes, ("bool", "uint32", "float16"))
-_BYTES, _INT8_OR_16 = _takes("int8", "uint8"), _takes("int8", "int16")
+_BYTES = _takes("int8", "uint8")
+_INT8_OR_16 = _takes("int8", "int16")
 _PLAIN_INT16 = _all(_INT16, _not(_is_quantized))
 _INT16_OF_ANY_SCALE = _all(_INT16, _not(_sets("pot_scale_int16")))
 _INT4_WEIGHTS = _takes("int4", at=1)

@@ -1,24 +1,27 @@
-"""Branches, loops and resource variables. A variable that a subgraph touches becomes its argument and result."""
+"""Reading branches, loops and resource variables.
+
+A variable that a subgraph touches becomes its argument and result.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from goldnn.arithmetic import Profile
 from goldnn.errors import UnsupportedError, require
-from goldnn.graph import Graph, Node, Tensor, Unknown
+from goldnn.graph import Graph, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.ops import OPERATORS
 from goldnn.passes import missing_operators, validate
 from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Runner
-from goldnn.tflite.reader import Reader
-from goldnn.tflite.table import Operation, reads, writes
-from goldnn.tflite.writer import Writer
+from goldnn.tflite.read.subgraph import Reader
+from goldnn.tflite.table import Operation, reads
 
 
 @reads("VAR_HANDLE", "VarHandleOptions")
 def _handle(reader: Reader, operation: Operation) -> None:
-    container, name = operation.options["container"], operation.options["shared_name"] or "variable"
+    container = operation.options["container"]
+    name = operation.options["shared_name"] or "variable"
     reader.handles[operation.output] = f"{container}/{name}" if container else name
 
 
@@ -42,7 +45,8 @@ def _assign_variable(reader: Reader, operation: Operation) -> None:
 @reads("CALL_ONCE", "CallOnceOptions")
 def _call_once(reader: Reader, operation: Operation) -> None:
     """The subgraph is run now, and what it leaves in the variables is their first value."""
-    model, index = reader.model, operation.options["init_subgraph_index"]
+    model = reader.model
+    index = operation.options["init_subgraph_index"]
     if index in model.initializers:
         return
     initializer = model.reader(index)
@@ -114,33 +118,6 @@ def _composite(reader: Reader, operation: Operation) -> None:
     tensors.update(zip(graph.inputs, operands, strict=True))
     for node in graph.nodes:
         origin = reader.origin if node.op in OPERATORS else node.origin  # what is missing keeps its own name
-        reader.nodes.append(replace(node.rewired(tensors), origin=origin))
+        reader.add(replace(node.rewired(tensors), origin=origin))
     for inner, outer in zip(graph.outputs, results, strict=True):
         reader.apply("identity", tensors[inner], out=outer)
-
-
-@writes("deferred")
-def _write_deferred(writer: Writer, node: Node) -> None:
-    """An operation that its front end can translate only during a run."""
-    raise Unknown
-
-
-@writes("if")
-def _write_if(writer: Writer, node: Node) -> None:
-    then, otherwise = (writer.subgraph(node.attributes[name], node.operands[1:]) for name in ("then", "otherwise"))
-    options = {"then_subgraph_index": then, "else_subgraph_index": otherwise}
-    writer.operations.append(Operation("IF", node.inputs, node.outputs, options))
-
-
-@writes("while")
-def _write_while(writer: Writer, node: Node) -> None:
-    """TFLite's body gives back every value, and so does the loop."""
-    body, values = node.attributes["body"], node.operands
-    if unchanged := body.inputs[len(body.outputs) :]:
-        body = replace(body, outputs=[*body.outputs, *unchanged])
-    options = {
-        "cond_subgraph_index": writer.subgraph(node.attributes["condition"], values),
-        "body_subgraph_index": writer.subgraph(body, values),
-    }
-    results = [*node.outputs, *map(Tensor.blank, values[len(node.outputs) :])]
-    writer.operations.append(Operation("WHILE", values, results, options))

@@ -9,9 +9,10 @@ from goldnn.graph import Node, Tensor, int32
 from goldnn.ops.checks import integers
 from goldnn.ops.layers.resize import resized_shape
 from goldnn.ops.values import quantize
-from goldnn.tflite.kernels import ORDERS, float32, in_float32
-from goldnn.tflite.table import ROWS, Operation, writes
-from goldnn.tflite.writer import Writer
+from goldnn.tflite.builtins import as_builtin
+from goldnn.tflite.table import Operation, writes
+from goldnn.tflite.write.kernels import ORDERS, float32, in_float32
+from goldnn.tflite.write.subgraph import Writer
 
 
 @writes("identity")
@@ -44,7 +45,7 @@ def _pad(writer: Writer, node: Node) -> None:
     if pads.dims is not None and pads.rank != 2:
         pads = writer.apply("reshape", pads, int32([-1, 2]))
     if value and not value[0].has_type_of(x) and writer.model.is_foreign:
-        value = [writer.apply("cast", value[0], out=x.blank())]
+        value = [writer.apply("cast", value[0], like=x)]
     writer.by_table(replace(node, inputs=(x, pads, *value)))
 
 
@@ -57,8 +58,10 @@ def _batch_to_space(writer: Writer, node: Node) -> None:
 @writes("split", "one_hot", "scatter_nd")
 def _with_matching_integers(writer: Writer, node: Node) -> None:
     """A split's axis and a depth are int32, and a scatter's shape has the type of its indices."""
-    position, dtype = (2, node.operands[0].dtype) if node.op == "scatter_nd" else (1, np.dtype(np.int32))
     inputs = node.operands
+    is_scatter = node.op == "scatter_nd"
+    position = 2 if is_scatter else 1
+    dtype = inputs[0].dtype if is_scatter else np.dtype(np.int32)
     if inputs[position].dtype != dtype:
         inputs[position] = writer.apply("cast", inputs[position], out=Tensor(dtype))
     writer.by_table(replace(node, inputs=tuple(inputs)))
@@ -90,47 +93,69 @@ def _resize(writer: Writer, node: Node) -> None:
 
 @writes("channel_shuffle")
 def _channel_shuffle(writer: Writer, node: Node) -> None:
-    (x,), axis = node.operands, node.attributes["axis"]
+    (x,) = node.operands
+    axis = node.attributes["axis"]
     order = np.arange(x.shape[axis]).reshape(node.attributes["groups"], -1).T.reshape(-1)
     writer.apply("gather", x, int32(order), out=node.outputs[0], axis=axis)
 
 
-@writes("softmax", "log_softmax", "l2_normalize", "local_response_normalize", "top_k")
+@writes("log_softmax")
+def _log_softmax(writer: Writer, node: Node) -> None:
+    """TFLite's has no beta."""
+    x = node.operands[0]
+    beta = node.attributes["beta"]
+    if beta == 1:
+        _along_last_axis(writer, node)
+    elif x.dtype != np.float32:
+        in_float32(writer, node)
+    else:
+        scaled = writer.apply("mul", x, Tensor.constant(np.float32(beta)))
+        writer.node(node.op, [scaled], node.outputs, axis=node.attributes["axis"])
+
+
+@writes("top_k")
+def _top_k(writer: Writer, node: Node) -> None:
+    """Of equal values TFLite's takes the first, so to take the last it is given the axis reversed."""
+    if not node.attributes["last_first"]:
+        _along_last_axis(writer, node)
+        return
+    x = node.operands[0]
+    axis = node.attributes["axis"]
+    values, indices = node.outputs
+    places = Tensor(indices.dtype)
+    backwards = writer.apply("reverse", x, int32([axis % x.rank]))
+    writer.node("top_k", [backwards, node.inputs[1]], [values, places], axis=axis)
+    writer.apply("sub", int32(x.shape[axis] - 1), places, out=indices)
+
+
+@writes("softmax", "l2_normalize", "local_response_normalize")
 def _along_last_axis(writer: Writer, node: Node) -> None:
-    x, axis = node.operands[0], node.attributes["axis"]
-    if node.op == "log_softmax" and node.attributes["beta"] != 1:
-        if x.dtype != np.float32:
-            return in_float32(writer, node)
-        x = writer.apply("mul", x, Tensor.constant(np.float32(node.attributes["beta"])))
-        return writer.node(node.op, [x], node.outputs, axis=axis)
-    if node.attributes.get("last_first"):
-        (values, indices), places = node.outputs, Tensor(node.outputs[1].dtype)
-        writer.node(
-            "top_k", [writer.apply("reverse", x, int32([axis % x.rank])), node.inputs[1]], [values, places], axis=axis
-        )
-        return writer.node("sub", [int32(x.shape[axis] - 1), places], [indices])
-    is_last = axis == -1 or axis == x.rank - 1
-    if is_last and node.op == "local_response_normalize" and x.dims is not None and x.rank != 4:
-        rows = writer.apply("reshape", x, int32([1, 1, -1, x.shape[-1]]))
-        result = node.outputs[0].blank()
-        writer.node(node.op, [rows], [result], **{**node.attributes, "axis": -1})
-        return writer.node("reshape", [result, int32(x.shape)], node.outputs)
-    if is_last:
-        return writer.by_table(replace(node, attributes={**node.attributes, "axis": -1}))
-    swap = [*range(x.rank)]
-    swap[axis], swap[-1] = swap[-1], swap[axis]
-    results = [out.blank() for out in node.outputs]
-    inputs = [writer.apply("transpose", x, int32(swap)), *node.inputs[1:]]
-    writer.node(node.op, inputs, results, node.rule, **{**node.attributes, "axis": -1})
-    for result, out in zip(results, node.outputs, strict=True):
-        writer.apply("transpose", result, int32(swap), out=out)
-    return None
+    """TFLite's work along the last axis only, and its local response normalization only at rank 4."""
+    x = node.operands[0]
+    axis = node.attributes["axis"]
+    on_last_axis = {**node.attributes, "axis": -1}
+    if axis != -1 and axis != x.rank - 1:
+        swap = [*range(x.rank)]
+        swap[axis], swap[-1] = swap[-1], swap[axis]
+        results = [out.blank() for out in node.outputs]
+        writer.node(node.op, [writer.transpose(x, swap), *node.inputs[1:]], results, node.rule, **on_last_axis)
+        for result, out in zip(results, node.outputs, strict=True):
+            writer.apply("transpose", result, int32(swap), out=out)
+    elif node.op == "local_response_normalize" and x.dims is not None and x.rank != 4:
+        rows = writer.reshape(x, [1, 1, -1, x.shape[-1]])
+        result = writer.apply(node.op, rows, like=node.outputs[0], **on_last_axis)
+        writer.apply("reshape", result, int32(x.shape), out=node.outputs[0])
+    else:
+        writer.by_table(replace(node, attributes=on_last_axis))
 
 
 @writes("convert")
 def _convert(writer: Writer, node: Node) -> None:
-    (x,), (out,) = node.operands, node.outputs
-    if not writer.model.is_foreign and (out.is_quantized or (out.dtype == np.float32 and x.dtype != np.float32)):
+    (x,) = node.operands
+    (out,) = node.outputs
+    dequantizes = out.dtype == np.float32 and x.dtype != np.float32
+    requantizes_bytes = x.is_quantized and x.dtype.itemsize == out.dtype.itemsize == 1
+    if not writer.model.is_foreign and (out.is_quantized or dequantizes):
         writer.by_table(node)
     elif x.has_type_of(out):
         writer.apply("identity", x, out=out)
@@ -138,9 +163,10 @@ def _convert(writer: Writer, node: Node) -> None:
         writer.apply("cast", x, out=out)
     elif x.is_quantized and x.dtype.itemsize > 2:
         assert x.quantization is not None
-        steps, scales = writer.apply("cast", x, out=float32()), x.quantization.spread(x.shape)[0]
+        steps = writer.apply("cast", x, out=float32())
+        scales = x.quantization.spread(x.shape)[0]
         writer.apply("convert", writer.apply("mul", steps, Tensor.constant(scales)), out=out)
-    elif np.float32 in (x.dtype, out.dtype) or (x.is_quantized and x.dtype.itemsize == out.dtype.itemsize == 1):
+    elif np.float32 in (x.dtype, out.dtype) or requantizes_bytes:
         writer.by_table(node)
     else:
         writer.apply("convert", writer.apply("convert", x, out=float32()), out=out)
@@ -149,10 +175,11 @@ def _convert(writer: Writer, node: Node) -> None:
 @writes("clamp")
 def _clamp(writer: Writer, node: Node) -> None:
     """Bounds that no ReLU has become a maximum and a minimum."""
-    if any(row.write(node) for row in ROWS["clamp"]):
+    if as_builtin(node):
         return writer.by_table(node)
-    (x,), (out,) = node.operands, node.outputs
-    x = writer.apply("convert", x, out=out.blank())
+    (x,) = node.operands
+    (out,) = node.outputs
+    x = writer.apply("convert", x, like=out)
     bounds = np.array(node.attributes["clamp"], np.float64)
     low, high = (Tensor.constant(bound, out.quantization) for bound in quantize(bounds, out))
     writer.apply("minimum", writer.apply("maximum", x, low), high, out=out)

@@ -14,9 +14,9 @@ from goldnn.ops.layers.convolution import transposed_geometry
 from goldnn.ops.layers.pooling import cell_counts, lowest
 from goldnn.ops.values import NO_CLAMP
 from goldnn.ops.window import Pads, Window, per_axis
-from goldnn.tflite.kernels import in_float32
 from goldnn.tflite.table import writes
-from goldnn.tflite.writer import Writer
+from goldnn.tflite.write.kernels import in_float32
+from goldnn.tflite.write.subgraph import Writer
 
 
 def _again(
@@ -31,9 +31,10 @@ def _again(
 def _as_2d(writer: Writer, node: Node) -> None:
     """A window along one axis is a window of height 1."""
     x, *rest = node.inputs
-    if len(rest) == 3 and rest[2]:
+    if len(rest) == 3 and rest[2]:  # the shape of a transposed convolution's result
         rest[2] = int32(np.insert(rest[2].data, 1, 1))
-    inputs = [*(writer.apply("expand_dims", tensor, int32(1)) for tensor in (x, *rest[:1])), *rest[1:]]
+    x_and_weights = [writer.apply("expand_dims", tensor, int32(1)) for tensor in (x, *rest[:1])]
+    inputs = [*x_and_weights, *rest[1:]]
     steps = (name for name in ("size", "stride", "dilation") if name in node.attributes)
     changes: dict[str, Any] = {name: (1, *per_axis(node.attributes[name], 1, name)) for name in steps}
     if not isinstance(padding := node.attributes["padding"], str):
@@ -47,11 +48,15 @@ def _is_1d(node: Node) -> bool:
 
 def _padding_name(node: Node, kernel: Any) -> tuple[str | None, Window]:
     """SAME or VALID if either gives the node's windows, and these windows."""
-    size, stride, dilation = node.operands[0].shape[1:-1], node.attributes["stride"], node.attributes.get("dilation", 1)
+    size = node.operands[0].shape[1:-1]
+    stride = node.attributes["stride"]
+    dilation = node.attributes.get("dilation", 1)
     window = Window.over(size, kernel, stride, dilation, node.attributes["padding"])
     if window.padded_size == size:
         return "valid", window
-    return "same" if window == Window.over(size, kernel, stride, dilation, "same") else None, window
+    if window == Window.over(size, kernel, stride, dilation, "same"):
+        return "same", window
+    return None, window
 
 
 def _padded(writer: Writer, x: Tensor, pads: Pads, value: Tensor | None = None) -> Tensor:
@@ -60,7 +65,9 @@ def _padded(writer: Writer, x: Tensor, pads: Pads, value: Tensor | None = None) 
 
 @writes("average_pool", "max_pool", "l2_pool")
 def _pool(writer: Writer, node: Node) -> None:
-    (x,), (out,), counts_padding = node.operands, node.outputs, node.attributes.get("count_padding")
+    (x,) = node.operands
+    (out,) = node.outputs
+    counts_padding = node.attributes.get("count_padding")
     if _is_1d(node):
         return _as_2d(writer, node)
     if isinstance(node.attributes["padding"], str) and not counts_padding:
@@ -104,8 +111,9 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
     """Convolutions need one, and its scale must be the accumulator's."""
     is_integer = x.is_quantized and weights.quantization is not None
     if bias is None and node.op in ("conv", "depthwise_conv"):
-        dtype = (np.int64 if x.dtype == np.int16 else np.int32) if is_integer else x.dtype
-        bias = Tensor.constant(np.zeros(weights.shape[0 if node.op == "conv" else -1], dtype))
+        accumulator = np.int64 if x.dtype == np.int16 else np.int32
+        channels = weights.shape[0 if node.op == "conv" else -1]
+        bias = Tensor.constant(np.zeros(channels, accumulator if is_integer else x.dtype))
     elif not writer.model.is_foreign:
         return bias
     if bias and is_integer and weights.quantization and bias.dtype in (np.int32, np.int64):
@@ -116,7 +124,8 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
 
 def _is_direct(node: Node, shape: Tensor | None) -> bool:
     """TFLite's transposed convolution is told a shape, from which a SAME or VALID convolution leads to the input's."""
-    x, weights, padding = *node.operands[:2], node.attributes["padding"]
+    x, weights = node.operands[:2]
+    padding = node.attributes["padding"]
     if shape is None or padding not in ("same", "valid"):
         return False
     if shape.value is None or not x.has_shape:
@@ -126,7 +135,9 @@ def _is_direct(node: Node, shape: Tensor | None) -> bool:
 
 
 def _transposed(writer: Writer, node: Node, bias: Tensor | None, shape: Tensor | None) -> None:
-    (x, weights), (out,), padding = node.operands[:2], node.outputs, node.attributes["padding"]
+    x, weights = node.operands[:2]
+    (out,) = node.outputs
+    padding = node.attributes["padding"]
     stride, crop, size = transposed_geometry(x, weights, shape, node.attributes["stride"], padding)
 
     def shape_of(spatial: ArrayLike) -> Tensor:
@@ -145,8 +156,10 @@ def _transposed(writer: Writer, node: Node, bias: Tensor | None, shape: Tensor |
 
 @writes("conv", "depthwise_conv", "transpose_conv", "dense")
 def _layer(writer: Writer, node: Node) -> None:
-    (x, weights), (out,) = node.operands[:2], node.outputs
-    rest = [*node.inputs[2:], None, None][: 2 if node.op == "transpose_conv" else 1]
+    x, weights = node.operands[:2]
+    (out,) = node.outputs
+    bias, shape = (*node.inputs[2:], None, None)[:2]
+    rest = [bias, shape] if node.op == "transpose_conv" else [bias]
     padding = node.attributes.get("padding", "valid")
     needed = _needed_type(x, weights, out) if writer.model.is_foreign else None
     if node.op == "transpose_conv" and x.has_shape and x.shape[-1] != weights.shape[-1]:
@@ -158,15 +171,16 @@ def _layer(writer: Writer, node: Node) -> None:
         result = _again(writer, node, [*pair, *rest], out if out.dtype == needed else _with_other_sign(out))
         if result is not out:
             writer.apply("convert", result, out=out)
-    elif node.op == "transpose_conv" and not _is_direct(node, rest[1]):
-        _transposed(writer, node, *rest)
+    elif node.op == "transpose_conv" and not _is_direct(node, shape):
+        _transposed(writer, node, bias, shape)
     elif not isinstance(padding, str):
         name, window = _padding_name(node, weights.shape[1:-1])
         padded = x if name else _padded(writer, x, window.pads)
         _again(writer, node, [padded, weights, *rest], out, padding=name or "valid")
     else:
         write = _in_3d if len(weights.dims or ()) == 5 else Writer.by_table
-        write(writer, replace(node, inputs=(x, weights, _bias(writer, node, x, weights, rest[0]), *rest[1:])))
+        bias = _bias(writer, node, x, weights, bias)
+        write(writer, replace(node, inputs=(x, weights, bias, *rest[1:])))
 
 
 def _in_3d(writer: Writer, node: Node) -> None:
@@ -176,5 +190,5 @@ def _in_3d(writer: Writer, node: Node) -> None:
         raise UnsupportedError("TFLite has no groups in three dimensions")
     if any(tensor.dtype != np.float32 for tensor in (x, weights, *node.outputs)):
         return in_float32(writer, node)
-    moved = writer.apply("transpose", weights, int32((1, 2, 3, 4, 0) if node.op == "conv" else (1, 2, 3, 0, 4)))
+    moved = writer.transpose(weights, (1, 2, 3, 4, 0) if node.op == "conv" else (1, 2, 3, 0, 4))
     return writer.by_table(replace(node, inputs=(x, moved, *node.inputs[2:])))

@@ -11,7 +11,7 @@ from goldnn.graph import Node, Tensor
 from goldnn.ops import OPERATORS
 
 if TYPE_CHECKING:
-    from goldnn.tflite.writer import Writer
+    from goldnn.tflite.write.subgraph import Writer
 
 _QUANTIZED_KERNELS = {
     op: types.split()
@@ -84,16 +84,28 @@ def has_kernel(node: Node) -> bool:
         return True
     if any(tensor.is_float for tensor in narrow):
         return False
-    x, out, op = narrow[0], node.outputs[0], node.op
-    if op not in _QUANTIZED_KERNELS:
-        return OPERATORS[op].family is None
-    if x.type_name not in _QUANTIZED_KERNELS[op] or any(tensor.is_float for tensor in (*node.operands, out)):
+    if node.op not in _QUANTIZED_KERNELS:
+        return OPERATORS[node.op].family is None
+    return _takes_types(node, narrow) and _takes_scales(node, narrow)
+
+
+def _takes_types(node: Node, narrow: list[Tensor]) -> bool:
+    """Whether the quantized kernel takes these types. `narrow` are the node's tensors of 8 or 16 bits."""
+    x = narrow[0]
+    if x.type_name not in _QUANTIZED_KERNELS[node.op]:
+        return False
+    if any(tensor.is_float for tensor in (*node.operands, node.outputs[0])):
         return False
     types = [x.dtype] * len(narrow)
-    if op in _LAYERS:  # weights have 8 bits and a bias more, so only the input, weights and result are narrow
+    if node.op in _LAYERS:  # weights have 8 bits and a bias more, so only the input, weights and result are narrow
         types = [x.dtype, np.dtype(np.int8) if x.dtype == np.int16 else x.dtype, x.dtype]
-    if [tensor.dtype for tensor in narrow] != types or not all(tensor.is_quantized for tensor in narrow):
-        return False
+    return [tensor.dtype for tensor in narrow] == types and all(tensor.is_quantized for tensor in narrow)
+
+
+def _takes_scales(node: Node, narrow: list[Tensor]) -> bool:
+    op = node.op
+    x = narrow[0]
+    out = node.outputs[0]
     if x.dtype == np.int16 and any(not tensor.is_symmetric for tensor in narrow if tensor.quantization):
         return False
     if op in ("equal", "not_equal", *ORDERS):
@@ -101,7 +113,8 @@ def has_kernel(node: Node) -> bool:
     if op in _KEEP_SCALES or node.attributes.get("kind") in ("max", "min"):
         ignores_scales = node.rule is not None and node.rule.is_raw
         rescales = op == "concat" and x.dtype == np.uint8
-        return rescales or (ignores_scales and op != "concat") or len({t.quantization for t in narrow}) == 1
+        has_one_scale = len({tensor.quantization for tensor in narrow}) == 1
+        return has_one_scale or rescales or (ignores_scales and op != "concat")
     return _has_fixed_scale(op, out) and (op != "hard_swish" or x.scale < 128 * out.scale)
 
 

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from goldnn.graph import Shape
-from goldnn.tflite.reader import Reader
-from goldnn.tflite.tensors import OPAQUE
+from goldnn.tflite.element_types import OPAQUE
+from goldnn.tflite.read.subgraph import Reader
 
 Details: TypeAlias = dict[str, Any]
 
@@ -19,9 +19,12 @@ def _element_type(reader: Reader, index: int) -> type:
 def tensor_details(reader: Reader, index: int, shape: Shape) -> Details:
     table = reader.tensor_tables[index]
     parameters = table.table("quantization", "QuantizationParameters")
-    scales, zero_points, axis = np.zeros(0, np.float32), np.zeros(0, np.int32), 0
+    scales = np.zeros(0, np.float32)
+    zero_points = np.zeros(0, np.int32)
+    axis = 0
     if parameters is not None and (stored := parameters.array("scale", "<f4")).size:
-        scales, axis = stored.copy(), parameters["quantized_dimension"]
+        scales = stored.copy()
+        axis = parameters["quantized_dimension"]
         zero_points = np.resize(parameters.array("zero_point", "<i8"), scales.size).astype(np.int32)
     return {
         "name": reader.tensors[index].name,
@@ -43,7 +46,8 @@ def tensor_details(reader: Reader, index: int, shape: Shape) -> Details:
 def operator_details(reader: Reader) -> list[Details]:
     described = []
     for position, table in enumerate(reader.operator_tables):
-        inputs, outputs = table.integers("inputs"), table.integers("outputs")
+        inputs = table.integers("inputs")
+        outputs = table.integers("outputs")
         described.append(
             {
                 "index": position,

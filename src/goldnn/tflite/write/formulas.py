@@ -6,19 +6,22 @@ from typing import Any
 import numpy as np
 
 from goldnn.graph import Node, Tensor, int32
-from goldnn.tflite.kernels import float32, in_float32
-from goldnn.tflite.table import ROWS, writes
-from goldnn.tflite.writer import Writer
+from goldnn.tflite.builtins import as_builtin
+from goldnn.tflite.table import writes
+from goldnn.tflite.write.kernels import float32, in_float32
+from goldnn.tflite.write.subgraph import Writer
 
 Step = Callable[..., Tensor]
 """Writes an operator on tensors and plain numbers, and gives its float32 result."""
 
 
 def _softplus(f: Step, x: Tensor) -> Tensor:
+    """max(x, 0) + log(exp(-|x|) + 1), which cannot overflow."""
     return f("add", f("maximum", x, 0), f("log", f("add", f("exp", f("neg", f("abs", x))), 1)))
 
 
 def _exponential_unit(f: Step, x: Tensor, alpha: float, width: float = 1) -> Tensor:
+    """max(x, 0) + elu(min(x, 0) / width) * alpha."""
     return f("add", f("maximum", x, 0), f("mul", f("elu", f("div", f("minimum", x, 0), width)), alpha))
 
 
@@ -33,7 +36,8 @@ def _normalize(
 ) -> Tensor:
     deviations = f("sub", x, f("reduce", x, int32(axes), kind="mean", keep_dims=True))
     variance = f("reduce", f("square", deviations), int32(axes), kind="mean", keep_dims=True)
-    return f("add", f("mul", f("mul", deviations, f("rsqrt", f("add", variance, epsilon))), gamma or 1), beta or 0)
+    normalized = f("mul", deviations, f("rsqrt", f("add", variance, epsilon)))
+    return f("add", f("mul", normalized, gamma or 1), beta or 0)
 
 
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
@@ -62,7 +66,7 @@ def _by_formula(writer: Writer, node: Node) -> None:
         tensors = (t if isinstance(t, Tensor) else Tensor.constant(np.float32(t)) for t in operands)
         return writer.apply(op, *tensors, out=float32(), **attributes)
 
-    if any(row.write(node) for row in ROWS.get(node.op, ())):
+    if as_builtin(node):
         writer.by_table(node)
     elif any(tensor.dtype != np.float32 for tensor in (*node.operands, *node.outputs)):
         in_float32(writer, node)

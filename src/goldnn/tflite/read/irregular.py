@@ -10,10 +10,12 @@ from goldnn.arithmetic import round_away
 from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor, int32
 from goldnn.tflite.builtins import row_of
-from goldnn.tflite.reader import Reader
+from goldnn.tflite.read.subgraph import Reader
 from goldnn.tflite.table import Operation, reads
 
-_DENSE, _CONV_3D, _CONV_3D_TRANSPOSE = map(row_of, ("FULLY_CONNECTED", "CONV_3D", "CONV_3D_TRANSPOSE"))
+_DENSE = row_of("FULLY_CONNECTED")
+_CONV_3D = row_of("CONV_3D")
+_CONV_3D_TRANSPOSE = row_of("CONV_3D_TRANSPOSE")
 
 
 @reads("RESHAPE")
@@ -70,19 +72,25 @@ def _fake_quantize(reader: Reader, operation: Operation) -> None:
     options = operation.options
     if options["narrow_range"]:
         raise UnsupportedError("a narrow range")
-    least, greatest, bits = np.float32(options["min"]), np.float32(options["max"]), options["num_bits"]
+    least = np.float32(options["min"])
+    greatest = np.float32(options["max"])
+    bits = options["num_bits"]
     require(least < greatest and 0 < bits < 31, f"it has {bits} bits for the range from {least} to {greatest}")
     with np.errstate(all="ignore"):
         top = np.float32(2**bits - 1)
         scale = (greatest - least) / top
         zero = round_away(np.array(-least / scale).clip(0, top))
-        low, high, inverse = -zero * scale, (top - zero) * scale, 1 / scale
+        low = -zero * scale
+        high = (top - zero) * scale
+        inverse = 1 / scale
 
     def step(op: str, x: Tensor, constant: ArrayLike, out: Tensor | None = None) -> Tensor:
         return reader.apply(op, x, Tensor.constant(np.array(constant, np.float32)), out=out)
 
-    steps = step("mul", step("sub", step("minimum", step("maximum", operation.input(0), low), high), low), inverse)
-    step("add", step("mul", reader.apply("floor", step("add", steps, 0.5)), scale), low, operation.output)
+    clamped = step("minimum", step("maximum", operation.input(0), low), high)
+    steps = step("mul", step("sub", clamped, low), inverse)
+    rounded = reader.apply("floor", step("add", steps, 0.5))
+    step("add", step("mul", rounded, scale), low, operation.output)
 
 
 @reads("Convolution2DTransposeBias")

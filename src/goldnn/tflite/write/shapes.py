@@ -28,6 +28,7 @@ def inferred_shapes(graph: Graph, inputs: Sequence[Tensor] | None = None) -> dic
     validate(graph)
     if not all(tensor.has_shape or tensor.nominal_shape is not None for tensor in inputs):
         return {}
-    shapes, tensors = [*map(usual_shape, inputs), *(state.initial.shape for state in graph.state)], graph.tensors
+    shapes = [*map(usual_shape, inputs), *(state.initial.shape for state in graph.state)]
+    tensors = graph.tensors
     found = specialize(bind(replace(graph, outputs=tensors), Profile.of(graph.profile)), shapes).outputs
     return {tensor: shaped.shape for tensor, shaped in zip(tensors, found, strict=True) if shaped.has_shape}

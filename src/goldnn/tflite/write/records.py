@@ -9,14 +9,16 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
-from goldnn.tflite.flat import Record, number, serialize
-from goldnn.tflite.shapes import usual_shape
-from goldnn.tflite.table import OPTIONS_TABLES, VECTOR_OPTIONS, Operation, OperatorCode
-from goldnn.tflite.tensors import stored_bytes, tensor_record
-from goldnn.tflite.versions import needed_version
+from goldnn.tflite.flat import SCHEMA_VERSION, Record, number, serialize
+from goldnn.tflite.table import OMITTED, OPTIONS_TABLES, VECTOR_OPTIONS, Operation, OperatorCode
+from goldnn.tflite.write.shapes import usual_shape
+from goldnn.tflite.write.tensors import stored_bytes, tensor_record
+from goldnn.tflite.write.versions import needed_version
 
 MAX_INLINE_BYTES = 2**30
 """With more weights than this, they are stored after the flatbuffer, whose offsets have 31 bits."""
+_BUFFER_ALIGNMENT = 64
+_MAX_DEPRECATED_CODE = 127
 
 
 @dataclass
@@ -35,7 +37,7 @@ class EntryPoint:
     outputs: Mapping[str, Tensor]
 
 
-class Layout:
+class FileLayout:
     """Numbers the tensors, buffers and operator codes of some subgraphs."""
 
     def __init__(self, subgraphs: Sequence[Subgraph], signatures: Mapping[str, EntryPoint]) -> None:
@@ -56,9 +58,10 @@ class Layout:
             return self._flatbuffer([{"data": content} for content in contents])
         # The flatbuffer's length does not depend on the offsets in it.
         start = len(self._flatbuffer([{"offset": 2, "size": content.size} for content in contents]))
-        places, parts = [], []
+        places = []
+        parts = []
         for content in contents:
-            padding = -start % 64
+            padding = -start % _BUFFER_ALIGNMENT
             places.append({"offset": start + padding, "size": content.size})
             parts += [bytes(padding), content.tobytes()]
             start += padding + content.size
@@ -66,7 +69,7 @@ class Layout:
 
     def _flatbuffer(self, buffers: list[dict[str, Any]]) -> bytes:
         fields = {
-            "version": 3,
+            "version": SCHEMA_VERSION,
             "description": "goldnn",
             "buffers": [Record("Buffer", buffer) for buffer in [{}, *buffers]],
             "operator_codes": [*map(_operator_code, self._codes)],
@@ -100,7 +103,7 @@ class Layout:
         return tensor_record(tensor, usual_shape(tensor), name=name, buffer=buffer, is_variable=is_variable)
 
     def _indexes(self, tensors: Sequence[Tensor | None]) -> Array:
-        return np.array([-1 if tensor is None else self._numbers[tensor] for tensor in tensors], np.int32)
+        return np.array([OMITTED if tensor is None else self._numbers[tensor] for tensor in tensors], np.int32)
 
     def _operator(self, operation: Operation) -> Record:
         version = operation.version or needed_version(operation)
@@ -134,7 +137,7 @@ def _operator_code(code: OperatorCode) -> Record:
     builtin = number("BuiltinOperator", "CUSTOM" if code.is_custom else code.kind)
     fields = {
         "builtin_code": builtin,
-        "deprecated_builtin_code": min(builtin, 127),
+        "deprecated_builtin_code": min(builtin, _MAX_DEPRECATED_CODE),
         "custom_code": code.kind if code.is_custom else None,
         "version": code.version,
     }

@@ -3,7 +3,7 @@
 from goldnn.errors import InputError
 from goldnn.ops.custom import UserDefinition, UserShapes, define
 from goldnn.tflite.flat import names
-from goldnn.tflite.reader import COMPILED_FOR, NEWER_BUILTINS
+from goldnn.tflite.read.operators import COMPILED_FOR, NEWER_BUILTINS
 from goldnn.tflite.table import READERS
 
 

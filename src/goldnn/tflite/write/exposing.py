@@ -18,6 +18,7 @@ def expose(model: bytes, indexes: Sequence[int]) -> bytes:
     if not (offset := subgraph._tab.Offset(_OUTPUTS_SLOT)):
         raise ModelError("it has no outputs")
     # A flatbuffer's references point forward, so the field can be aimed at a new vector at the end of the file.
-    field, copy = subgraph._tab.Pos + offset, bytearray(model + bytes(-len(model) % 4))
+    field = subgraph._tab.Pos + offset
+    copy = bytearray(model + bytes(-len(model) % 4))
     struct.pack_into("<I", copy, field, len(copy) - field)
     return bytes(copy) + struct.pack(f"<I{len(indexes)}i", len(indexes), *indexes)
