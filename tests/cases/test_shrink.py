@@ -51,6 +51,7 @@ def test_what_cannot_be_written_is_passed_over():
 
 
 def test_attempts_are_limited():
-    case, asked = generate("CONV_2D", "int8", 0), []
+    case = generate("CONV_2D", "int8", 0)
+    asked = []
     graph, _ = shrink(case.to_graph(), case.inputs, lambda *example: asked.append(example), attempts=3)
     assert len(asked) == 3 and graph is case.to_graph()

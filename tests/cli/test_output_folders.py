@@ -130,7 +130,8 @@ def test_the_ledger_survives_damage_and_does_not_grow_without_end(monkeypatch):
     from goldnn.data import outputs
 
     monkeypatch.setattr(outputs, "_MOST_SUPERSEDED_LINES", 5)
-    odd, other = Path("out/50% é"), Path("out/other")
+    odd = Path("out/50% é")
+    other = Path("out/other")
     outputs.write_outputs("run", [(other, b"old")])
     Path("out", LEDGER).write_bytes(b"\xff damaged\n" + Path("out", LEDGER).read_bytes().replace(b"\n", b"\r\n"))
     for number in range(30):

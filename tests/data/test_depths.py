@@ -11,10 +11,18 @@ from PIL import Image
 import goldnn
 from goldnn.data.pixels import read_pixels
 
-WHITE_IS_ZERO, BLACK_IS_ZERO, RGB, CMYK, YCBCR = 0, 1, 2, 5, 6
-UNSIGNED, SIGNED, FLOAT = 1, 2, 3
-UNCOMPRESSED, DEFLATE = 1, 8
-CHUNKY, PLANAR = 1, 2
+WHITE_IS_ZERO = 0
+BLACK_IS_ZERO = 1
+RGB = 2
+CMYK = 5
+YCBCR = 6
+UNSIGNED = 1
+SIGNED = 2
+FLOAT = 3
+UNCOMPRESSED = 1
+DEFLATE = 8
+CHUNKY = 1
+PLANAR = 2
 
 # Thirds are whole at every even depth. Eight in a row fill whole bytes.
 SHADES = np.array([[0, 1, 2, 3, 3, 1, 0, 2], [2, 2, 0, 1, 3, 0, 1, 3]]) / 3
@@ -60,7 +68,8 @@ def tiff(photometric, bits, order="<", kind=UNSIGNED, compression=UNCOMPRESSED, 
         339: [kind] * channels,
         530: [1, 1] if photometric == YCBCR else [None],
     }
-    body, entries = b"".join(strips), []
+    body = b"".join(strips)
+    entries = []
     for tag, values in tags.items():
         if values == [None]:
             continue
@@ -92,7 +101,8 @@ def test_no_tiff_is_misread(photometric, read):
     depths = [(bits, UNSIGNED) for bits in (2, 4, 8, 10, 12, 14, 16, 32)]
     depths += [(8, SIGNED), (16, SIGNED), (32, SIGNED), (16, FLOAT), (32, FLOAT), (64, FLOAT)]
     expected = 255 * (GREYS if photometric in (WHITE_IS_ZERO, BLACK_IS_ZERO) else COLORS)
-    right, wrong = [], []
+    right = []
+    wrong = []
     for (bits, kind), order, compression, planar in itertools.product(
         depths, "<>", (UNCOMPRESSED, DEFLATE), (CHUNKY, PLANAR)
     ):

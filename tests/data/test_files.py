@@ -87,7 +87,9 @@ SAVERS = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", SAVERS)
 def test_damage_gives_an_input_or_an_error(suffix, tmp_path):
-    builder, x, generator = Builder(), Tensor(np.uint8, ARRAY.shape), np.random.default_rng(0)
+    builder = Builder()
+    x = Tensor(np.uint8, ARRAY.shape)
+    generator = np.random.default_rng(0)
     session = goldnn.Session(builder.graph([x], [builder.apply("identity", x)]), engine="reference")
     SAVERS[suffix](whole := io.BytesIO())
     for _ in range(200):

@@ -14,7 +14,8 @@ GREY = PIXELS[..., :1].repeat(3, axis=-1)
 
 
 def reader(dtype=np.uint8, shape=(1, 5, 7, 3), quantization=None, then=None, **options):
-    builder, x = Builder(), Tensor(dtype, shape, quantization)
+    builder = Builder()
+    x = Tensor(dtype, shape, quantization)
     out = builder.apply("convert", x, out=then) if then else builder.apply("identity", x)
     session = goldnn.Session(builder.graph([x], [out]), engine="reference")
     return Preprocessing.of(session.graph, session.inputs[0], **options)
@@ -133,7 +134,9 @@ def test_a_damaged_image_is_read_or_refused(kind, path):
     exif = Image.Exif()
     exif.update({0x0112: 6, 0x010F: "maker", 0x011A: 72.0})
     Image.fromarray(PIXELS).save(path, kind, exif=exif)
-    content, preprocessing, ends = path.read_bytes(), reader(), set()
+    content = path.read_bytes()
+    preprocessing = reader()
+    ends = set()
     for seed in range(mutation_count(700) // 7):
         path.write_bytes(damaged(content, random.Random(seed)))
         try:

@@ -18,7 +18,8 @@ from goldnn.evaluate import Evaluation
 PIXELS = np.arange(256, dtype=np.uint8).reshape(1, 16, 16, 1).repeat(3, axis=-1)
 CENTRED = ([127.5], [127.5])
 IMAGENET = ([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])
-NORMALIZATION, THRESHOLDING = 1, 3
+NORMALIZATION = 1
+THRESHOLDING = 3
 
 
 def metadata(*inputs):
@@ -164,7 +165,8 @@ def test_useless_metadata_stops_only_an_image(content, cause):
 
 @pytest.mark.filterwarnings("error")
 def test_damaged_metadata_never_stops_a_model_from_loading():
-    content, ends = normalizing(*IMAGENET), set()
+    content = normalizing(*IMAGENET)
+    ends = set()
     for seed in range(mutation_count(200)):
         session = goldnn.Session(saved_model(damaged(content, random.Random(seed))), engine="reference")
         try:

@@ -87,7 +87,8 @@ def test_results_do_not_depend_on_the_division_of_work(model, pool):
 def test_a_dask_cluster_that_loses_a_worker(model):
     distributed = pytest.importorskip("distributed")
     saved_samples("data.npz", 6000)
-    evaluation, batches = Evaluation(model, "data.npz"), []
+    evaluation = Evaluation(model, "data.npz")
+    batches = []
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster:
 

@@ -86,7 +86,8 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_results(tmp_path):
     plan = Plan(count=250, operators=LAYERS.operators, types=["int8"])
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path, "silence_logs": 50}
     with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-        victim, done = cluster.workers[0].pid, []
+        victim = cluster.workers[0].pid
+        done = []
 
         def kill_midway(count):
             done.append(count)

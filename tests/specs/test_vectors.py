@@ -54,7 +54,9 @@ def places(node):
 
 
 def test_a_damaged_field_or_byte_runs_or_gives_an_error(vectors):
-    lines, generator, ends = vectors.read_text().splitlines(), random.Random(0), set()
+    lines = vectors.read_text().splitlines()
+    generator = random.Random(0)
+    ends = set()
     for _ in range(mutation_count(600)):
         fields = json.loads(generator.choice(lines))
         if generator.random() < 0.3:

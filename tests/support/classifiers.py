@@ -11,12 +11,14 @@ COLORS = {"red": (200, 30, 10), "green": (30, 200, 10), "blue": (10, 30, 200)}
 
 def saved_classifier(path, weights, quantized=True):
     """Scores are the weights times the values of an image of one pixel."""
-    model, weights = nnapi.Model(), np.asarray(weights)
+    model = nnapi.Model()
+    weights = np.asarray(weights)
     kind, bias_kind = ("TENSOR_QUANT8_ASYMM", "TENSOR_INT32") if quantized else ("TENSOR_FLOAT32",) * 2
     scale = float(quantized)
     x = model.add_operand(kind, [1, 1, weights.shape[1] // 3, 3], scale / 2)
     w = model.add_operand(kind, weights.shape, scale)
-    bias, activation = model.add_operand(bias_kind, [len(weights)], scale / 2), model.add_operand("INT32")
+    bias = model.add_operand(bias_kind, [len(weights)], scale / 2)
+    activation = model.add_operand("INT32")
     y = model.add_operand(kind, [1, len(weights)], scale / 2)
     for operand, value in ((w, weights.tolist()), (bias, [0] * len(weights)), (activation, 0)):
         model.set_operand_value(operand, value)

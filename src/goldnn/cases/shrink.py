@@ -75,7 +75,8 @@ class _Search:
 
     def crop(self) -> bool:
         """One pass from the longest axes to the shortest, so that none is tried again after another's success."""
-        before, size = self.best, max(_axes_by_size(*self.best), default=0)
+        before = self.best
+        size = max(_axes_by_size(*self.best), default=0)
         while size > 1:
             if not self.improve(partial(_crops, size)):
                 size = max((n for n in _axes_by_size(*self.best) if n < size), default=0)
@@ -164,7 +165,8 @@ def _crops(size: int, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example
 
 
 def _cropped(graph: Graph, inputs: Sequence[Array], axes: Sequence[Axis], kept: slice) -> Example:
-    arrays, tensors = _sources(graph, inputs), dict[Tensor, Tensor]()
+    arrays = _sources(graph, inputs)
+    tensors = dict[Tensor, Tensor]()
     for tensor, axis in axes:
         array = arrays[tensor] = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
         new = tensors[tensor] = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)

@@ -40,7 +40,8 @@ def command(
     file = ModelFile.of(model)
     session = Session(file, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
     arrays = [feed.array for feed in data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)]
-    threads, target = thread_count(threads), host_target().name if engine == "native" else None
+    threads = thread_count(threads)
+    target = host_target().name if engine == "native" else None
     contenders = {"goldnn": lambda: session.run(*arrays)}
     if against:
         from goldnn.backends.names import LITERT_RESOLVERS
@@ -89,6 +90,7 @@ def _facts(timing: "Timing") -> dict[str, Any]:
 
 
 def _row(facts: dict[str, Any]) -> list[object]:
-    rate, share = facts["multiply_adds_per_second"], facts["share_of_peak"]
+    rate = facts["multiply_adds_per_second"]
+    share = facts["share_of_peak"]
     figures = [f"{facts['microseconds']:.2f}", rate and f"{rate / 1e9:.0f}", share and f"{share:.0%}"]
     return [facts["operator"], facts["kind"], facts["kernel"], *figures]

@@ -101,7 +101,8 @@ def _facts(evaluation: "Evaluation", report: "Report") -> dict[str, Any]:
 
 
 def _show(evaluation: "Evaluation", report: "Report") -> None:
-    session, names = evaluation.session, evaluation.classes.names
+    session = evaluation.session
+    names = evaluation.classes.names
 
     def share(count: int, total: int) -> str:
         return f"{count / total:.2%} ({count:,} of {total:,})"

@@ -138,7 +138,8 @@ def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, 
     """What a finding shows, and how to get it again."""
     from goldnn.backends.command import join_words
 
-    trial, case = finding.trial, finding.reproducer
+    trial = finding.trial
+    case = finding.reproducer
     return {
         "name": case.name,
         "operators": finding.operators,
@@ -160,7 +161,8 @@ def _saved(
     from goldnn.cases.formats import case_files
     from goldnn.data import write_outputs
 
-    everything, saved = {}, []
+    everything = {}
+    saved = []
     for finding, note in zip(findings, notes, strict=True):
         contents = case_files(finding.reproducer, format_, folder)
         contents[folder / f"{note['name']}.finding.json"] = json.dumps(note, indent=2).encode() + b"\n"

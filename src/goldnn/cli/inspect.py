@@ -34,12 +34,14 @@ def command(
 
     whole = load(model)
     graph = whole if signature is None else whole.signature(signature).to_graph()
-    profile, missing = Profile.of(arithmetic or graph.profile), missing_operators(graph)
+    profile = Profile.of(arithmetic or graph.profile)
+    missing = missing_operators(graph)
     shaped: dict[int | None, Tensor] = {}
     places: dict[Origin | None, str] = {}
     if not missing:
         session = Session(graph, engine="reference", arithmetic=profile)
-        graph, (shaped, places) = session.graph, _specialized(session, engine)
+        graph = session.graph
+        (shaped, places) = _specialized(session, engine)
     indexed = {tensor.index: shaped.get(tensor.index, tensor) for tensor in graph.tensors if tensor.index is not None}
     inputs, outputs = ([indexed[tensor.index or 0] for tensor in ends] for ends in (graph.inputs, graph.outputs))
     rows = _operator_facts(graph, profile, places)

@@ -97,7 +97,8 @@ def _ranking(result: "Tensor", names: Sequence[str] | None, top: int) -> list[di
     if not _classes(result):
         return []
     labels = names if names and len(names) == result.size else None
-    scores, stored = dequantize(result).reshape(-1), result.data.reshape(-1)
+    scores = dequantize(result).reshape(-1)
+    stored = result.data.reshape(-1)
     return [
         {"class": best, "label": labels and labels[best], "score": scores[best], "value": stored[best]}
         for best in np.argsort(-scores, kind="stable")[:top].tolist()

@@ -60,7 +60,8 @@ def run(
     from goldnn.cases.suites.sources import Selection, find_files
     from goldnn.files import write
 
-    files, selection = find_files(paths), Selection(keywords, blank_sizes, signed, seed)
+    files = find_files(paths)
+    selection = Selection(keywords, blank_sizes, signed, seed)
     profile = Profile.of(arithmetic or "nnapi")
     options.protect([*files, arithmetic], [junit])
     outcomes: list[Outcome] = []

@@ -188,7 +188,9 @@ def _numeric(key: object, values: ArrayLike) -> Array:
 
 def _read_file(folder: Path, name: Path) -> Dump:
     """A folder may hold logs too, so whether an unreadable file matters is decided when it is matched."""
-    path, suffix, names = folder / name, name.suffix.lower(), (name.as_posix(), name.with_suffix("").as_posix())
+    path = folder / name
+    suffix = name.suffix.lower()
+    names = (name.as_posix(), name.with_suffix("").as_posix())
     try:
         if suffix == ".npy":
             return Dump(*names, "array", read_array(path))

@@ -62,7 +62,8 @@ class Preprocessing:
         for offset, words in ((0, "pixels as they are (0..255)"), (128, "stored as pixel - 128")):
             if (self._tables.astype(np.float64) + offset == np.arange(256)).all():
                 return words
-        mean, std = listed(self.normalization.mean), listed(self.normalization.std)
+        mean = listed(self.normalization.mean)
+        std = listed(self.normalization.std)
         return f"(pixel - {mean}) / {std}" + (", then quantized" if self.port.tensor.is_quantized else "")
 
 

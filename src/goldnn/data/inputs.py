@@ -148,7 +148,8 @@ def random_inputs(ports: Sequence[Port], seed: int) -> list[Array]:
 
 def random_input(port: Port, generator: np.random.Generator) -> Array:
     """Uniform over a quantized or 8-bit type, or -1..1 for floats. Other integers may be indexes, so are 0 or 1."""
-    shape, tensor = _usual_shape(port), port.tensor
+    shape = _usual_shape(port)
+    tensor = port.tensor
     if tensor.dtype.kind in "fc":
         return generator.uniform(-1, 1, shape).astype(tensor.dtype)
     is_signal = tensor.dtype.kind in "iu" and (tensor.is_quantized or tensor.dtype.itemsize <= 2)

@@ -34,7 +34,8 @@ def has_witness(path: Path, command: str) -> bool:
 
 def _has_twin(tensor: Path) -> bool:
     """A reproducer has each tensor twice, as .npy and as raw .bin."""
-    array, raw = tensor.with_suffix(".npy"), tensor.with_suffix(".bin")
+    array = tensor.with_suffix(".npy")
+    raw = tensor.with_suffix(".bin")
     return array.is_file() and raw.is_file() and read_bytes(array).endswith(b"\n" + read_bytes(raw))
 
 

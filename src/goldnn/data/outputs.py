@@ -102,7 +102,8 @@ def write_outputs(command: str, files: Iterable[tuple[Path, bytes]]) -> list[Pat
 
 
 def _action(output: _Output, ledger: _Ledger) -> _Action:
-    path, entry = output.path, output.entry
+    path = output.path
+    entry = output.entry
     if not os.path.lexists(path):
         _check_folder(path.parent)
         return _Action.WRITE

@@ -28,7 +28,8 @@ _SIXTEEN_BIT_FORMATS = ("PNG", "PPM", "JPEG2000")  # whose deep grey Pillow spre
 _PNG_WIDENING = {"L;2": 255 // 3, "L;4": 255 // 15}  # by Pillow's raw mode
 
 # Values of TIFF's tags.
-_WHITE_IS_ZERO, _YCBCR = 0, 6  # PhotometricInterpretation
+_WHITE_IS_ZERO = 0  # PhotometricInterpretation
+_YCBCR = 6  # PhotometricInterpretation
 _UNSIGNED = 1  # SampleFormat
 _UNCOMPRESSED = 1  # Compression
 _PLANAR = 2  # PlanarConfiguration

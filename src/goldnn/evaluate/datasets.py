@@ -53,7 +53,8 @@ class Images:
             raise InputError("it has no images", fix="they are known by their endings, such as .jpg").at(folder)
         with located(table or folder):
             numbers, how = classes.numbered(set(words.values()) - {""})
-        self.names, self.labels = list(words), [numbers.get(word) for word in words.values()]
+        self.names = list(words)
+        self.labels = [numbers.get(word) for word in words.values()]
         self.note = f"{how}, from {table or 'the sub-folders'}" if numbers else "none"
         if unlisted := len(set(found) - words.keys()):
             self.note += f", which leaves out {unlisted:,} of the folder's images"
@@ -75,7 +76,8 @@ def _sub_folder(name: str) -> str:
 
 def _matched(labels: dict[str, str], found: Sequence[str]) -> dict[str, str]:
     """A table that was made on a disk that ignores case still finds its files."""
-    exact, folded = set(found), {name.casefold(): name for name in found}
+    exact = set(found)
+    folded = {name.casefold(): name for name in found}
     return {name if name in exact else folded.get(name.casefold(), name): label for name, label in labels.items()}
 
 
@@ -91,7 +93,8 @@ class Arrays:
                 raise InputError(f"its array of shape {list(shape)} has no samples")
             if column_major and sum(size > 1 for size in shape) > 1:
                 raise InputError("its array is in column-major order", fix="save np.ascontiguousarray(inputs)")
-            self._count, self.shape = shape[0], checked_shape(shape[1:])
+            self._count = shape[0]
+            self.shape = checked_shape(shape[1:])
         labels = self._read_labels(truth)
         with located(truth or path):
             self.labels = None if labels is None else classes.from_array(labels, len(self))

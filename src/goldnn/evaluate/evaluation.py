@@ -62,10 +62,13 @@ class Evaluation:
         normalizes = mean is not None or std is not None
         if normalizes if isinstance(self.dataset, Arrays) else quantize:
             raise InputError("--mean and --std apply only to images, and --quantize only to arrays")
-        self._mean, self._std, self._quantize = mean, std, quantize
+        self._mean = mean
+        self._std = std
+        self._quantize = quantize
 
         self.model = Contestant(self.session, self._reader(self.session), scores)
-        self.other, self.other_name = None, None
+        self.other = None
+        self.other_name = None
         if against is not None:
             self.other, self.other_name = self._rival(_resolved(against, self.session.profile), scores)
         self._scorer = Scorer(self.model, self.other, self.classes.count)
@@ -76,7 +79,8 @@ class Evaluation:
         return Preprocessing.of(session.graph, session.inputs[0], self._mean, self._std)
 
     def _rival(self, against: Rival, scores: int) -> tuple[Contestant, str]:
-        own, reader = self.session, self.model.reader
+        own = self.session
+        reader = self.model.reader
         if isinstance(against, Device):
             return Contestant(own, reader, scores, against), str(against)
         if isinstance(against, Profile):
@@ -100,7 +104,9 @@ class Evaluation:
 
         Each sample's result goes to `csv` as it comes, and `advance` is told how many more are done.
         """
-        report, started, scorer = Report(), time.perf_counter(), self._scorer
+        report = Report()
+        started = time.perf_counter()
+        scorer = self._scorer
         results = ResultFile(csv, self.classes.names) if csv else None
         with ExitStack() as stack:
             if self.other and self.other.device:

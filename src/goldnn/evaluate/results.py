@@ -91,7 +91,8 @@ class ResultFile:
     """A CSV that grows by whole rows. An earlier file stays until there are results to put in its place."""
 
     def __init__(self, path: PathLike, class_names: Sequence[str] | None) -> None:
-        self._path, self._class_names = Path(path), class_names
+        self._path = Path(path)
+        self._class_names = class_names
         self._mode = "w"
 
     def append(self, samples: Sequence[Sample | Unreadable]) -> None:
@@ -108,7 +109,8 @@ class ResultFile:
         shared: dict[str, object] = {"sample": sample.number, "name": _text(sample.name)}
         if isinstance(sample, Unreadable):
             return shared | {"error": _text(sample.reason)}
-        best, known = sample.top[0], sample.label is not None
+        best = sample.top[0]
+        known = sample.label is not None
         return shared | {
             "label": sample.label,
             "prediction": best,

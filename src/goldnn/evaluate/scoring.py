@@ -71,7 +71,10 @@ class Contestant:
     def __init__(
         self, session: Session, reader: Preprocessing | RowReader, output: int, device: Device | None = None
     ) -> None:
-        self.session, self.reader, self.output, self.device = session, reader, output, device
+        self.session = session
+        self.reader = reader
+        self.output = output
+        self.device = device
         self.takes_turns = bool(device or session.graph.state)
         self._lock = threading.Lock()
         self._is_loaded = False
@@ -111,7 +114,9 @@ class Scorer:
     _reviving: ClassVar[threading.Lock] = threading.Lock()
 
     def __init__(self, model: Contestant, other: Contestant | None, classes: int, token: str = "") -> None:
-        self.model, self.other, self.classes = model, other, classes
+        self.model = model
+        self.other = other
+        self.classes = classes
         self._token = token or uuid.uuid4().hex
         self._living[self._token] = self
 
@@ -131,7 +136,8 @@ class Scorer:
         return [*map(self._score, numbers, batch.names, batch.labels, batch.contents)]
 
     def _score(self, number: int, name: str, label: int | None, content: Any) -> Sample | Unreadable:
-        model, other = self.model, self.other
+        model = self.model
+        other = self.other
         try:
             x = model.reader.read(content)
             other_x = x if other is None or other.reader is model.reader else other.reader.read(content)

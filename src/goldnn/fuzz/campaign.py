@@ -49,7 +49,8 @@ def fuzz(
     The workers are chosen as by `goldnn.parallel.distribute`, and each starts the back end for itself. `advance` is
     told how many more cases are done.
     """
-    device, plan = backend if isinstance(backend, Device) else Device(backend), plan or Plan()
+    device = backend if isinstance(backend, Device) else Device(backend)
+    plan = plan or Plan()
     if device.is_exclusive and not (jobs or executor or scheduler):
         jobs = 1
     first: dict[object, tuple[Trial, Outcome]] = {}

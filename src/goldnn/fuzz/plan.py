@@ -55,7 +55,8 @@ class Plan:
     def __post_init__(self) -> None:
         if min(self.count, self.seed, self.tolerance) < 0:
             raise InputError("a count, seed or tolerance cannot be negative")
-        self.count, self.profile = len(self.names) or self.count, Profile.of(self.arithmetic)
+        self.count = len(self.names) or self.count
+        self.profile = Profile.of(self.arithmetic)
         self.operators = [*map(operator_named, self.operators)]
         catalogue(self.operators, self.types)
         for trial in map(Trial.named, self.names):
@@ -71,7 +72,8 @@ class Plan:
         """Rounds through every pair, in a shuffled order."""
         if self.names:
             return map(Trial.named, self.names)
-        pairs, rng = self.pairs, np.random.default_rng(self.seed)
+        pairs = self.pairs
+        rng = np.random.default_rng(self.seed)
         favoured = [(name, type_) for name, type_ in pairs if name in _FAVOURED_OPERATORS and type_ in _FAVOURED_TYPES]
         pairs += favoured * (_FAVOUR - 1)
         first_seed = int(rng.integers(2**32))

@@ -139,7 +139,8 @@ class Record(NamedTuple):
             return built[position]
         if position not in range(len(self.subgraphs)) or position in path[:-1] or len(path) > MAX_NESTING:
             raise ModelError(f"the references {list(path)} leave the model, run in a circle or nest too deep")
-        subgraph, model = self.subgraphs[position], nnapi.Model(f"subgraph {position}" if position else "")
+        subgraph = self.subgraphs[position]
+        model = nnapi.Model(f"subgraph {position}" if position else "")
         for operand in subgraph.operands:
             number = model.add_operand(operand.type, operand.dims, operand.scale, operand.zero_point, operand.name)
             if operand.channel_quant:

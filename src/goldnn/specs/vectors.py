@@ -105,7 +105,8 @@ def _subgraph(fields: Fields) -> Subgraph:
     operands = tuple(map(_operand, _listed(fields, "operands", dict)))
 
     def sides(owner: Fields) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        inputs, outputs = _naturals(owner, "inputs"), _naturals(owner, "outputs")
+        inputs = _naturals(owner, "inputs")
+        outputs = _naturals(owner, "outputs")
         if (last := max(inputs + outputs, default=-1)) >= len(operands):
             raise ModelError(f"it uses operand {last}, but has only {len(operands)}")
         return inputs, outputs

@@ -24,7 +24,8 @@ def test_outputs_are_seldom_constant_or_saturated(operator):
 
 @pytest.mark.parametrize("operator", LAYERS)
 def test_layers_reach_every_tail_and_multipliers_far_apart(operator):
-    tails, multipliers = set(), []
+    tails = set()
+    multipliers = []
     for seed in range(200):
         case = generate(operator, "int8", seed)
         (node,) = case.to_graph().nodes

@@ -39,7 +39,8 @@ def test_a_sample_passes_natively_twice_with_the_reference_integers(records):
     cases = [*map(case_of, random.Random(0).sample(small, round(NATIVE_SHARE * len(records))))]
     assert failures(cases, "native") == []
     for case in (case for case in cases if not case.must_fail):
-        session, expected = session_for(case, "native"), session_for(case).run(*case.inputs)
+        session = session_for(case, "native")
+        expected = session_for(case).run(*case.inputs)
         for outputs in (session.run(*case.inputs), session.run(*case.inputs)):
             for actual, wanted in zip(outputs, expected, strict=True):
                 assert actual.dtype.kind == "f" or actual.tolist() == wanted.tolist(), case.name

@@ -47,7 +47,8 @@ def test_an_index_may_not_be_one_off(tmp_path):
 
 
 def test_the_other_files_run_after_a_mistake(tmp_path):
-    broken, _ = saved(tmp_path, "\n\nx = 1\nInput(y)", "broken.mod.py"), saved(tmp_path, ADD)
+    broken = saved(tmp_path, "\n\nx = 1\nInput(y)", "broken.mod.py")
+    _ = saved(tmp_path, ADD)
     saved(tmp_path, ADD.replace("Model()", 'Model("<\\x01&")').replace("7.5", "0"), "wrong.mod.py")
     result = run(tmp_path, "--json", "--junit", report := tmp_path / "report.xml")
     assert (result.status, result.json["passed"], result.json["failed"]) == (2, 4, 4)

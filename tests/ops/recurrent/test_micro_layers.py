@@ -5,7 +5,7 @@ import pytest
 
 import goldnn
 from goldnn.cases.generator import generate, recurrent
-from goldnn.cases.generator.draft import Draft
+from goldnn.cases.generator.case_builder import CaseBuilder
 from goldnn.tflite import to_bytes
 
 runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
@@ -35,8 +35,8 @@ def test_only_its_own_profile_follows_it_on_dtln(shared, engine):
 @pytest.mark.parametrize("type_", ["int8", "int16"])
 def test_generated_lstms(type_):
     for seed in range(40):
-        draft = Draft(type_, seed, "UNIDIRECTIONAL_SEQUENCE_LSTM")
-        content = to_bytes(draft.finished([recurrent.lstm(draft, plain=True)]))
+        builder = CaseBuilder(type_, seed, "UNIDIRECTIONAL_SEQUENCE_LSTM")
+        content = to_bytes(builder.finished([recurrent.lstm(builder, plain=True)]))
         engine = "reference" if seed % 10 else "native"
         assert differing_runs(content, 6, engine=engine, arithmetic="tflm") == 0, f"seed {seed}"
 

@@ -1,4 +1,4 @@
-"""From recipes to cases."""
+"""Generating a case: from an operator, a type and a seed to a graph with its inputs and expected outputs."""
 
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
@@ -7,9 +7,9 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.case import Case
-from goldnn.cases.generator.dice import MAX_CHANNELS, MAX_ELEMENTS
-from goldnn.cases.generator.draft import TYPES, Draft
+from goldnn.cases.generator.case_builder import TYPES, CaseBuilder
 from goldnn.cases.generator.recipes import RECIPES
+from goldnn.cases.generator.sampler import MAX_CHANNELS, MAX_ELEMENTS
 from goldnn.comparison import FLOAT_FLOOR, Tolerance, for_any_summation_order, magnitude
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Tensor
@@ -21,7 +21,7 @@ GRAPH = "GRAPH"
 
 # Dynamic-range layers are left out: one flips a rounding of its input on the last bit of the layer before.
 _GRAPH_TYPES = ("uint8", "int8", "int16", "float32")
-_MAX_LINKS = 6
+_MAX_CHAINED = 6
 _ATTEMPTS = 3
 # Most of what a compiler fuses follows one of these.
 _COMMON = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD")
@@ -32,7 +32,7 @@ def operator_named(name: str) -> str:
     known = {operator.upper(): operator for operator in (*RECIPES, GRAPH)}
     if name.upper() not in known:
         near = " or ".join(known[key] for key in get_close_matches(name.upper(), known))
-        fix = f"did you mean {near}?" if near else "goldnn fuzz --list shows them all"
+        fix = f"did you mean {near}?" if near else "`catalogue()` shows them all"
         raise InputError(f"there is no operator {name!r}", fix)
     return known[name.upper()]
 
@@ -43,11 +43,15 @@ def catalogue(operators: Collection[str] = (), types: Collection[str] = ()) -> l
     if unknown := [type_ for type_ in types if type_ not in TYPES]:
         raise InputError(f"there is no type {unknown[0]!r}", fix=f"use one of {', '.join(TYPES)}")
     pairs = [(name, type_) for name in sorted(RECIPES) for type_ in RECIPES[name].types]
-    pairs += [(GRAPH, type_) for type_ in TYPES if _links(type_, operators)]
-    chosen = [(name, type_) for name, type_ in pairs if name in (operators or [name]) and type_ in (types or [type_])]
+    pairs += [(GRAPH, type_) for type_ in TYPES if _chainable(type_, operators)]
+    chosen = [(name, type_) for name, type_ in pairs if _is_wanted(name, operators) and _is_wanted(type_, types)]
     if not chosen:
         raise InputError(f"TFLite has no {' or '.join(operators)} in {' or '.join(types) or 'any type'}")
     return chosen
+
+
+def _is_wanted(name: str, named: Collection[str]) -> bool:
+    return not named or name in named
 
 
 def generate(
@@ -64,18 +68,18 @@ def generate(
     `operator` is a TFLite operator's name, or GRAPH for a graph of the operators `among` (by default, of any).
     """
     operator = operator_named(operator)
-    is_known = _links(type_, among) if operator == GRAPH else type_ in RECIPES[operator].types
+    is_known = _chainable(type_, among) if operator == GRAPH else type_ in RECIPES[operator].types
     if not is_known:
-        raise InputError(f"no {operator} can be generated in {type_}", fix="goldnn fuzz --list shows what can")
+        raise InputError(f"no {operator} can be generated in {type_}", fix="`catalogue()` shows what can")
     for attempt in range(_ATTEMPTS):
-        draft = Draft(type_, seed, operator, attempt)
-        result = _chain(draft, _links(type_, among)) if operator == GRAPH else RECIPES[operator].start(draft)
+        builder = CaseBuilder(type_, seed, operator, attempt)
+        result = _chain(builder, _chainable(type_, among)) if operator == GRAPH else RECIPES[operator].start(builder)
         outputs = [result] if isinstance(result, Tensor) else result
-        is_cut_short = operator == GRAPH and len(draft.nodes) < 2
-        if not (is_cut_short or all(_is_dull(draft.values[tensor]) for tensor in outputs)):
+        is_cut_short = operator == GRAPH and len(builder.nodes) < 2
+        if not (is_cut_short or all(_is_nearly_constant(builder.values[tensor]) for tensor in outputs)):
             break
-    graph = draft.finished(outputs)
-    inputs = [draft.values[tensor] for tensor in draft.inputs]
+    graph = builder.finished(outputs)
+    inputs = [builder.values[tensor] for tensor in builder.inputs]
     return golden_case(f"{operator.lower()}_{type_}_{seed}", graph, inputs, arithmetic, engine)
 
 
@@ -102,28 +106,29 @@ def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) 
     return [for_any_summation_order(output, floor) for output in outputs]
 
 
-def _is_dull(values: Array) -> bool:
+def _is_nearly_constant(values: Array) -> bool:
     """Whether an activation, say, has left one value in nearly every place, which would hide most faults."""
     return values.size > 4 and np.unique(values, return_counts=True)[1].max() > 0.95 * values.size
 
 
-def _links(type_: str, among: Collection[str]) -> list[str]:
+def _chainable(type_: str, among: Collection[str]) -> list[str]:
     """The operators of which a graph of this type can be made."""
     named = {*map(operator_named, among)} - {GRAPH} or RECIPES
-    links = sorted(name for name in named if RECIPES[name].links and type_ in RECIPES[name].types)
-    return links if type_ in _GRAPH_TYPES else []
+    operators = sorted(name for name in named if RECIPES[name].chainable and type_ in RECIPES[name].types)
+    return operators if type_ in _GRAPH_TYPES else []
 
 
-def _chain(d: Draft, links: Sequence[str]) -> list[Tensor]:
+def _chain(builder: CaseBuilder, operators: Sequence[str]) -> list[Tensor]:
     """Each operator takes the last one's result, and may take an earlier one's too."""
-    results = [d.input(d.shape(4, large=d.chance(0.05)))]
-    for _ in range(d.between(2, _MAX_LINKS)):
-        fitting = [name for name in links if results[-1].rank in (RECIPES[name].ranks or ())]
-        if not fitting or results[-1].size > MAX_ELEMENTS or max(results[-1].shape[-1:], default=0) > MAX_CHANNELS:
+    results = [builder.input(builder.shape(4, large=builder.chance(0.05)))]
+    for _ in range(builder.between(2, _MAX_CHAINED)):
+        fitting = [name for name in operators if results[-1].rank in (RECIPES[name].ranks or ())]
+        channels = max(results[-1].shape[-1:], default=0)
+        if not fitting or results[-1].size > MAX_ELEMENTS or channels > MAX_CHANNELS:
             break
         common = [name for name in _COMMON if name in fitting]
-        d.kind = d.pick(*common) if common and d.chance(0.4) else d.pick(*fitting)
-        result = RECIPES[d.kind].body(d, results[-1])
+        builder.kind = builder.pick(*common) if common and builder.chance(0.4) else builder.pick(*fitting)
+        result = RECIPES[builder.kind].body(builder, results[-1])
         assert isinstance(result, Tensor)
         results.append(result)
-    return [*(tensor for tensor in results[1:-1] if d.chance(0.15)), results[-1]]
+    return [*(tensor for tensor in results[1:-1] if builder.chance(0.15)), results[-1]]

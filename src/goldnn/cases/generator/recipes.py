@@ -1,10 +1,10 @@
-"""How recipes are declared. A recipe adds one valid TFLite operator, with random options and operands, to a draft."""
+"""The registry of recipes. A recipe adds one valid TFLite operator, with random options and operands, to a case."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from goldnn.cases.generator.draft import Draft, Span
+from goldnn.cases.generator.case_builder import CaseBuilder, Span
 from goldnn.graph import Tensor
 
 Result: TypeAlias = Tensor | Sequence[Tensor]
@@ -22,31 +22,32 @@ class Recipe:
     body: Callable[..., Result]
     types: tuple[str, ...]
     ranks: range | None
-    """The ranks of the tensor that the body takes after the draft. With None, it makes all its operands itself."""
+    """The ranks of the tensor that the body takes after the builder. With None, it makes all its operands itself."""
     span: Span | None
     """The real values that that tensor may have, if not all."""
-    links: bool
-    """Whether it can be a link in a graph: it takes any values, and its result is continuous and of the same type."""
+    chainable: bool
+    """Whether a graph can be made of it: it takes any values, and its result is continuous and of the same type."""
 
-    def start(self, draft: Draft) -> Result:
+    def start(self, builder: CaseBuilder) -> Result:
         """Add the operator on new inputs."""
         if self.ranks is None:
-            return self.body(draft)
-        rank = 4 if 4 in self.ranks and draft.chance() else draft.pick(*self.ranks)
-        return self.body(draft, draft.input(draft.shape(rank, large=self.links and draft.chance(0.05)), self.span))
+            return self.body(builder)
+        rank = 4 if 4 in self.ranks and builder.chance() else builder.pick(*self.ranks)
+        shape = builder.shape(rank, large=self.chainable and builder.chance(0.05))
+        return self.body(builder, builder.input(shape, self.span))
 
 
 RECIPES: dict[str, Recipe] = {}
 
 
 def recipe(
-    name: str, types: str, ranks: tuple[int, int] | None = (1, 4), *, span: Span | None = None, links: bool = False
+    name: str, types: str, ranks: tuple[int, int] | None = (1, 4), *, span: Span | None = None, chainable: bool = False
 ) -> Callable[[Body], Body]:
     """Declare the recipe for a TFLite operator, with the types for which LiteRT's reference has a kernel."""
 
     def declare(body: Body) -> Body:
         assert name not in RECIPES, f"{name} has two recipes"
-        RECIPES[name] = Recipe(body, tuple(types.split()), ranks and range(ranks[0], ranks[1] + 1), span, links)
+        RECIPES[name] = Recipe(body, tuple(types.split()), ranks and range(ranks[0], ranks[1] + 1), span, chainable)
         return body
 
     return declare

@@ -34,7 +34,8 @@ def case_of(record: Record, *, blank_sizes: bool = False) -> Case:
     if record.multinomial_tolerance and not unchecked:
         if not (inputs and outputs and inputs[0].ndim == outputs[0].array.ndim == 2):
             raise ModelError("a multinomial tolerance needs a 2-D input of logits and a 2-D output of samples")
-        expected[0], criteria[0] = outputs[0].array, Distribution(inputs[0], record.multinomial_tolerance)
+        expected[0] = outputs[0].array
+        criteria[0] = Distribution(inputs[0], record.multinomial_tolerance)
     model = with_blank_sizes(record) if blank_sizes else record
     return Case(record.name, model, inputs, expected, criteria, must_fail=record.expect_failure)
 

@@ -99,7 +99,8 @@ class Exporter:
         else:
             content = c_header(name, [*map(case_of, records)]).encode()
         exported.contents[target] = content
-        exported.examples, exported.written = len(records), [target]
+        exported.examples = len(records)
+        exported.written = [target]
 
     def _convert_to_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
         names = Names("_", first=2)

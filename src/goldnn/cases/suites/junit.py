@@ -25,7 +25,8 @@ def junit_xml(outcomes: Sequence[Outcome], mistakes: Sequence[Mistake]) -> str:
         time=f"{sum(outcome.seconds for outcome in outcomes):.3f}",
     )
     for outcome in outcomes:
-        verdict, group = outcome.verdict, outcome.spec.split(".")[0]
+        verdict = outcome.verdict
+        group = outcome.spec.split(".")[0]
         test = SubElement(suite, "testcase", classname=group, name=verdict.name, time=f"{outcome.seconds:.4f}")
         if not verdict.passed:
             tag = "failure" if verdict.status == "failed" else "skipped"

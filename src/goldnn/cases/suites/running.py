@@ -119,7 +119,8 @@ def _pieces(path: Path) -> Iterator[_Piece]:
 
 
 def _tasks(files: Sequence[Path]) -> Iterator[list[_Piece]]:
-    task, load = [], 0.0
+    task = []
+    load = 0.0
     for piece in (piece for path in files for piece in _pieces(path)):
         task.append(piece)
         if isinstance(piece.content, tuple):
@@ -128,7 +129,8 @@ def _tasks(files: Sequence[Path]) -> Iterator[list[_Piece]]:
             load += _TASKS_WANTED / len(files)
         if load >= 1:
             yield task
-            task, load = [], 0.0
+            task = []
+            load = 0.0
     yield task
 
 

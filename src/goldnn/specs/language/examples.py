@@ -36,7 +36,9 @@ class Example:
         scope = SCOPE.get()
         if not isinstance(model := model or scope.last_model, Model):
             raise ModelError("the example has no model", fix="declare a Model before it")
-        self.model, self.name, self.place = model, name, scope.here()
+        self.model = model
+        self.name = name
+        self.place = scope.here()
         self.feeds = [*map(_feed_parts, feeds)]
         self.groups: list[list[Variation]] = []
         self.must_fail = False
@@ -94,7 +96,9 @@ class Example:
         return self.AddAxis(range(-rank, rank), *operands, includeDefault=False)
 
     def AddDims(self, dims: int | Iterable[int], *operands: Operand, **default: Any) -> Self:
-        rank, axis, ranks = _rank(operands), _working_axis(operands), _several(dims)
+        rank = _rank(operands)
+        axis = _working_axis(operands)
+        ranks = _several(dims)
         if not all(1 <= kept <= rank for kept in ranks):
             raise ModelError(f"the ranks {ranks} are not all between 1 and {rank}")
         others = [other for other in range(rank) if other != axis]
@@ -118,7 +122,8 @@ class Example:
         self, operands: Sequence[Operand], moves: Iterable[tuple[int, Iterable[int]]], **default: Any
     ) -> Self:
         """One alternative for each move: where the working axis goes, and the axes that are then dropped."""
-        rank, origin = _rank(operands), _working_axis(operands)
+        rank = _rank(operands)
+        origin = _working_axis(operands)
         converters = (AxisConverter(origin, target, rank, dropped).Identify(operands) for target, dropped in moves)
         return self.AddVariations(*converters, **default)
 

@@ -63,7 +63,8 @@ class _AsInternal(Variation):
 
     def apply(self, record: Record) -> Record | None:
         scope = SCOPE.get()
-        members, operations = [*record.main.operands], [*record.main.operations]
+        members = [*record.main.operands]
+        operations = [*record.main.operations]
         chosen = [number for number, operand in enumerate(members) if self._fits(operand)]
         if len(operations) != 1 or not chosen:
             return None

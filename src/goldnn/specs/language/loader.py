@@ -60,7 +60,8 @@ MODULES = {module.__name__: module for module in (collections, copy, itertools, 
 
 def read_spec(path: PathLike, seed: int = 0, *, needs_outputs: bool = True) -> list[Record]:
     """A spec file's examples as records. Unless `needs_outputs`, they come without expected outputs."""
-    source, scope = read_text(path), Scope(str(path))
+    source = read_text(path)
+    scope = Scope(str(path))
     namespace = {
         **{word.__name__: word for word in LANGUAGE},
         **MODULES,
@@ -84,7 +85,8 @@ def read_spec(path: PathLike, seed: int = 0, *, needs_outputs: bool = True) -> l
 @contextmanager
 def _isolated(scope: Scope, seed: int) -> Iterator[None]:
     """Each file starts from the same random state, and what it prints stays out of our own output."""
-    token, states = SCOPE.set(scope), (random.getstate(), np.random.get_state())
+    token = SCOPE.set(scope)
+    states = (random.getstate(), np.random.get_state())
     random.seed(seed)
     np.random.seed(seed % 2**32)
     try:

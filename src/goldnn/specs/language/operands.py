@@ -21,7 +21,8 @@ class Operand:
 
     def __init__(self, name: str, *type_: Any, extraParams: SymmPerChannelQuantParams | None = None) -> None:
         scope = SCOPE.get()
-        self.name, self.place = scope.operand_names.take(str(name)), scope.here()
+        self.name = scope.operand_names.take(str(name))
+        self.place = scope.here()
         self.encoding, self.dims = parse_type(type_, extraParams)
         self.value: Any = None
 

@@ -20,7 +20,8 @@ class Names:
     """Hands out each name once. Repeats are numbered from `first`."""
 
     def __init__(self, separator: str = "", first: int = 1) -> None:
-        self._separator, self._first = separator, first
+        self._separator = separator
+        self._first = first
         self._taken: set[str] = set()
         self._repeats: Counter[str] = Counter()
 
