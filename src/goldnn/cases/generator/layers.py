@@ -67,9 +67,9 @@ def _layer(
 
 def _centering_offsets(builder: CaseBuilder, sums: Array) -> Array:
     """Biases usually take out most of each channel's mean, as folded batch normalization does."""
-    noise: Array = (sums.std() + 1) * builder.rng.uniform(-1, 1, sums.shape[1])
-    means: Array = sums.mean(0)
-    return np.round(noise - builder.pick(0, 1, 1) * means)
+    noise = (sums.std() + 1) * builder.rng.uniform(-1, 1, sums.shape[1])
+    offsets: Array = np.round(noise - builder.pick(0, 1, 1) * sums.mean(0))
+    return offsets
 
 
 def _fitted_to_sums(builder: CaseBuilder, sums: Array, units: Array, clamp: Clamp) -> Tensor:
