@@ -124,7 +124,7 @@ def test_refusals(options):
 
 
 def test_numbers_meant_for_pixels_up_to_1_are_refused_with_the_right_ones():
-    with pytest.raises(goldnn.InputError, match=r"give --mean 123\.675,116\.28,103\.53 --std 127\.5$"):
+    with pytest.raises(goldnn.InputError, match=r"give `mean=\(123\.675,116\.28,103\.53\)` `std=127\.5`$"):
         reader(np.float32, mean="0.485,0.456,0.406", std="0.5")
 
 

@@ -100,6 +100,15 @@ def test_no_command_guesses_the_range_of_a_float_input(command):
     assert goldnn_command(*command.split(), "--std", 1).status == 0
 
 
+def test_a_command_names_its_flags_where_python_names_arguments():
+    refusal = goldnn_command("run", saved_model(), "photos/a.png", "--mean", "0.485,0.456,0.406", "--std", "0.5")
+    assert refusal.err.endswith("give --mean 123.675,116.28,103.53 --std 127.5\n")
+    assert (
+        "give --mean 127.5 --std 127.5"
+        in goldnn_command("run", saved_model(normalizing([0.5], [0.5])), "photos/a.png").err
+    )
+
+
 def test_a_float_input_is_not_taken_for_quantized_by_a_cast():
     tensors = [files.tensor(PIXELS.shape), files.tensor(PIXELS.shape, "FLOAT16")]
     with pytest.raises(goldnn.InputError, match="in what range"):
@@ -150,7 +159,7 @@ def test_integer_inputs(numbers, kind, scale, zero, expected):
         (normalizing([0], [0]), "divided by it"),
         (normalizing([np.nan], [1]), "mean is nan"),
         (normalizing([1, 2], [1]), "mean has 2 numbers"),
-        (normalizing([0.5], [0.5]), "give --mean 127.5 --std 127.5"),
+        (normalizing([0.5], [0.5]), "give `mean=127.5` `std=127.5`"),
         (metadata([], []), "describes 2 inputs"),
         (metadata([(NORMALIZATION, *CENTRED)] * 2), "2 normalizations"),
         (metadata([]), "in what range"),

@@ -40,7 +40,9 @@ def shrink(
     held is the result. Without `crops`, only operators are dropped.
     """
     search = _Search((graph, inputs), fails, arithmetic, attempts)
-    steps: list[Step] = [partial(_fewer_operators, arithmetic), *([_fewer_options, _in_rows] if crops else [])]
+    steps: list[Step] = [partial(_fewer_operators, arithmetic)]
+    if crops:
+        steps += [_fewer_options, _in_rows]
     while any(map(search.improve, steps)) or (crops and search.crop()):
         pass
     return search.best
@@ -109,10 +111,9 @@ def _part(graph: Graph, nodes: Sequence[Node], values: Mapping[Tensor, Array]) -
 def _fewer_options(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
     for position, node in enumerate(graph.nodes):
         for plainer in _plainer(node):
-            yield (
-                _unshaped(replace(graph, nodes=[*graph.nodes[:position], plainer, *graph.nodes[position + 1 :]])),
-                inputs,
-            )
+            nodes = [*graph.nodes]
+            nodes[position] = plainer
+            yield _unshaped(replace(graph, nodes=nodes)), inputs
 
 
 def _in_rows(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
@@ -150,8 +151,11 @@ def _crops(size: int, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example
     """Axes of one size may have to be cropped together. Rather than know which, try them: validation tells."""
     by_size = _axes_by_size(graph, inputs)
     axes = by_size.get(size, [])
-    counts = range(1, min(len(axes) - 1, _MAX_TIED_AXES if len(axes) <= _MAX_AXES_TO_COMBINE else 1) + 1)
-    groups = [axes, *(group for count in counts for group in combinations(axes, count))] if axes else []
+    if not axes:
+        return
+    most_tied = _MAX_TIED_AXES if len(axes) <= _MAX_AXES_TO_COMBINE else 1
+    counts = range(1, min(len(axes) - 1, most_tied) + 1)
+    groups = [axes, *(group for count in counts for group in combinations(axes, count))]
     # Dropping a half, a quarter and so on finds one bad element; a divisor undoes a depth multiplier or groups.
     lengths = {
         1,
@@ -166,11 +170,13 @@ def _crops(size: int, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example
 
 def _cropped(graph: Graph, inputs: Sequence[Array], axes: Sequence[Axis], kept: slice) -> Example:
     arrays = _sources(graph, inputs)
-    tensors = dict[Tensor, Tensor]()
+    tensors: dict[Tensor, Tensor] = {}
     for tensor, axis in axes:
-        array = arrays[tensor] = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
-        new = tensors[tensor] = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)
-        new.quantization = new.quantization and new.quantization.cropped(axis, kept)
+        array = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
+        cropped = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)
+        cropped.quantization = cropped.quantization and cropped.quantization.cropped(axis, kept)
+        arrays[tensor] = array
+        tensors[tensor] = cropped
     state = [replace(entry, initial=arrays[entry.read]) for entry in graph.state]
     return _unshaped(replace(graph, state=state).rewired(tensors)), [arrays[tensor] for tensor in graph.inputs]
 

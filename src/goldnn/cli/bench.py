@@ -1,4 +1,4 @@
-"""goldnn bench"""
+"""goldnn bench: timing a model."""
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -49,34 +49,36 @@ def command(
         content = ModelFile.of(session.graph if signature else file).content
         contenders[against] = bench.litert_call(content, arrays, threads, LITERT_RESOLVERS[against])
     times = bench.medians(contenders, seconds, threads)
-    kernels = [*map(_facts, bench.profile(session, arrays))]
-    peer = (
-        {"name": against, "milliseconds": times[against] * 1e3, "ratio": times[against] / times["goldnn"]}
-        if against
-        else None
-    )
-
+    kernels = [*map(_kernel_facts, bench.profile(session, arrays))]
+    facts: dict[str, Any] = {
+        "model": model,
+        "engine": engine,
+        "target": target,
+        "threads": threads,
+        "profile": session.profile.name,
+        "milliseconds": times["goldnn"] * 1e3,
+        "against": None,
+        "kernels": kernels,
+    }
+    if against:
+        ratio = times[against] / times["goldnn"]
+        facts["against"] = {"name": against, "milliseconds": times[against] * 1e3, "ratio": ratio}
     if as_json:
-        setting = {
-            "model": model,
-            "engine": engine,
-            "target": target,
-            "threads": threads,
-            "profile": session.profile.name,
-        }
-        print_json({**setting, "milliseconds": times["goldnn"] * 1e3, "against": peer, "kernels": kernels})
-        return
-    table(["operator", "kind", "kernel", "µs", "GMAC/s", "of peak"], map(_row, kernels))
+        print_json(facts)
+    else:
+        _show(facts)
+
+
+def _show(facts: dict[str, Any]) -> None:
+    table(["operator", "kind", "kernel", "µs", "GMAC/s", "of peak"], map(_row, facts["kernels"]))
     say()
-    say(
-        f"goldnn: {times['goldnn'] * 1e3:.4g} ms ({target or engine}, {session.profile.name}, threads: {threads})",
-        bold=True,
-    )
-    if peer:
-        say(f"{against}: {peer['milliseconds']:.4g} ms, {peer['ratio']:.2f} times as long")
+    setting = f"{facts['target'] or facts['engine']}, {facts['profile']}, threads: {facts['threads']}"
+    say(f"goldnn: {facts['milliseconds']:.4g} ms ({setting})", bold=True)
+    if peer := facts["against"]:
+        say(f"{peer['name']}: {peer['milliseconds']:.4g} ms, {peer['ratio']:.2f} times as long")
 
 
-def _facts(timing: "Timing") -> dict[str, Any]:
+def _kernel_facts(timing: "Timing") -> dict[str, Any]:
     rate = timing.multiply_adds / timing.seconds if timing.multiply_adds and timing.seconds else None
     return {
         "operator": timing.operator and timing.operator.index,

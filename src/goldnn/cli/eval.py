@@ -1,4 +1,4 @@
-"""goldnn eval"""
+"""goldnn eval: a classifier's accuracy on a data set."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -46,7 +46,8 @@ def command(
     from goldnn.session import Session
 
     if labels and not truth and labels.suffix.lower() in (".csv", ".tsv", ".npy"):
-        labels, truth = None, labels
+        truth = labels
+        labels = None
     evaluation = Evaluation(
         Session(model, engine=engine, threads=1, arithmetic=arithmetic, signature=signature),
         data,
@@ -108,7 +109,9 @@ def _show(evaluation: "Evaluation", report: "Report") -> None:
         return f"{count / total:.2%} ({count:,} of {total:,})"
 
     def named(number: int | None) -> str | None:
-        return None if number is None else f"{number} {names[number]}" if names else str(number)
+        if number is None:
+            return None
+        return f"{number} {names[number]}" if names else str(number)
 
     say(f"input: {evaluation.model.reader}")
     say(f"labels: {evaluation.dataset.note}")
@@ -129,6 +132,10 @@ def _show(evaluation: "Evaluation", report: "Report") -> None:
         say(f"\n{counted(len(report.flips), 'flipped answer')}{_rest(len(report.flips))}", "yellow")
         rows = [(s.name or s.number, *map(named, (s.label, s.top[0], s.other))) for s in report.flips[:SHOWN_SAMPLES]]
         table(["sample", "label", "prediction", "against"], rows)
+    _show_left_out(evaluation, report)
+
+
+def _show_left_out(evaluation: "Evaluation", report: "Report") -> None:
     if report.unreadable:
         say(f"\n{counted(len(report.unreadable), 'unreadable sample')}{_rest(len(report.unreadable))}", "yellow")
         for sample in report.unreadable[:SHOWN_SAMPLES]:

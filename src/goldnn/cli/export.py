@@ -1,4 +1,4 @@
-"""goldnn export"""
+"""goldnn export: a model as an object file and a C header."""
 
 from pathlib import Path
 from typing import Annotated

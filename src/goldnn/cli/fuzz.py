@@ -1,4 +1,4 @@
-"""goldnn fuzz"""
+"""goldnn fuzz: testing a back end on generated models."""
 
 import json
 import textwrap
@@ -72,13 +72,7 @@ def command(
     with progress("fuzzing", plan.count) as advance:
         device = Device(backend, timeout)
         report = fuzz(device, plan, jobs=jobs, scheduler=scheduler, advance=advance)
-    given = {
-        "backend": backend,
-        "arithmetic": arithmetic,
-        "tolerance": tolerance,
-        "operators": ",".join(plan.operators),
-    }
-    again = ["goldnn", "fuzz", *(word for name, value in given.items() if value for word in (f"--{name}", str(value)))]
+    again = _replay_command(backend, arithmetic, plan)
     findings = [_facts(finding, plan, again) for finding in report.findings]
     refusal = None
     try:
@@ -89,9 +83,8 @@ def command(
         counts = {"passed": report.passed, "failed": report.failed, "refused": report.refused}
         print_json({**setting, "tolerance": tolerance, **counts, "findings": findings, "refusals": _refusals(report)})
     else:
-        _show(
-            report, findings, f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
-        )
+        title = f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
+        _show(report, findings, title)
     if refusal:
         raise refusal
     fail_if(not report.ok)
@@ -99,6 +92,21 @@ def command(
 
 def _names(arguments: Names) -> list[str]:
     return " ".join(arguments or ()).lower().replace(",", " ").split()
+
+
+def _replay_command(backend: str, arithmetic: str | None, plan: "Plan") -> list[str]:
+    """The words of a command that, given a case's name, runs that case again."""
+    given = {
+        "--backend": backend,
+        "--arithmetic": arithmetic,
+        "--tolerance": plan.tolerance,
+        "--operators": ",".join(plan.operators),
+    }
+    words = ["goldnn", "fuzz"]
+    for flag, value in given.items():
+        if value:
+            words += [flag, str(value)]
+    return words
 
 
 def _list(plan: "Plan", as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""goldnn inspect"""
+"""goldnn inspect: a model's tensors and operators."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -41,33 +41,31 @@ def command(
     if not missing:
         session = Session(graph, engine="reference", arithmetic=profile)
         graph = session.graph
-        (shaped, places) = _specialized(session, engine)
+        shaped, places = _specialized(session, engine)
     indexed = {tensor.index: shaped.get(tensor.index, tensor) for tensor in graph.tensors if tensor.index is not None}
     inputs, outputs = ([indexed[tensor.index or 0] for tensor in ends] for ends in (graph.inputs, graph.outputs))
+    every_tensor = [indexed[index] for index in sorted(indexed)]
     rows = _operator_facts(graph, profile, places)
     unusable = _unusable_signatures(whole)
     if as_json:
-        print_json(
-            {
-                "model": model,
-                "arithmetic": profile.name,
-                "inputs": [*map(tensor_facts, inputs)],
-                "outputs": [*map(tensor_facts, outputs)],
-                "state": [{**tensor_facts(state.read), "name": state.name} for state in graph.state],
-                "signatures": [*whole.signatures],
-                "unusable_signatures": unusable,
-                "unsupported": missing,
-                "operators": rows,
-                **({"tensors": [tensor_facts(indexed[index]) for index in sorted(indexed)]} if tensors else {}),
-            }
-        )
+        facts = {
+            "model": model,
+            "arithmetic": profile.name,
+            "inputs": [*map(tensor_facts, inputs)],
+            "outputs": [*map(tensor_facts, outputs)],
+            "state": [{**tensor_facts(state.read), "name": state.name} for state in graph.state],
+            "signatures": [*whole.signatures],
+            "unusable_signatures": unusable,
+            "unsupported": missing,
+            "operators": rows,
+        }
+        if tensors:
+            facts["tensors"] = [*map(tensor_facts, every_tensor)]
+        print_json(facts)
         return
     constants = sum(tensor.value.nbytes for part in graph.walk() for tensor in part.tensors if tensor.value is not None)
     say(f"{model}: {counted(len(rows), 'operator')}, {constants:,} bytes of constants, {profile.name} arithmetic")
-    if whole.signatures:
-        say(f"signatures: {', '.join(whole.signatures)}")
-    for key, reason in unusable.items():
-        say(f"signature {key!r} cannot run: {reason}", "red")
+    _show_signatures(whole, unusable)
     say()
     roles = {"input": inputs, "output": outputs, "state": [state.read for state in graph.state]}
     _show_tensors([(role, tensor) for role in roles for tensor in roles[role]])
@@ -75,7 +73,7 @@ def command(
     _show_operators(rows, operators)
     if tensors:
         say()
-        _show_tensors([("" if t.value is None else "constant", t) for t in map(indexed.__getitem__, sorted(indexed))])
+        _show_tensors([("" if tensor.value is None else "constant", tensor) for tensor in every_tensor])
     if missing:
         say(f"\nunsupported: {', '.join(missing)}", "red")
 
@@ -125,6 +123,13 @@ def _operator_facts(graph: "Graph", profile: "Profile", places: dict["Origin | N
             }
         )
     return rows
+
+
+def _show_signatures(graph: "Graph", unusable: dict[str, str]) -> None:
+    if graph.signatures:
+        say(f"signatures: {', '.join(graph.signatures)}")
+    for key, reason in unusable.items():
+        say(f"signature {key!r} cannot run: {reason}", "red")
 
 
 def _show_tensors(tensors: list[tuple[str, "Tensor"]]) -> None:

@@ -10,6 +10,8 @@ from typing import Any
 
 import typer
 
+from goldnn.cli.flags import with_flags
+
 FAILED = 1
 BAD_INPUT = 2
 
@@ -27,7 +29,7 @@ def say(text: object = "", color: str | None = None, *, bold: bool = False) -> N
 
 
 def complain(problem: object) -> None:
-    typer.echo(f"goldnn: {_harmless(problem)}", err=True)
+    typer.echo(f"goldnn: {_harmless(with_flags(problem))}", err=True)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,4 +1,4 @@
-"""goldnn run"""
+"""goldnn run: running a model on users' files."""
 
 import hashlib
 from collections.abc import Sequence
@@ -48,8 +48,11 @@ def command(
         raise InputError("a trace's name must end in .npz, for other commands to know it").at(trace)
 
     arguments = [feed.array for feed in feeds]
-    traced = session.trace(*arguments) if trace else {}
-    arrays = [traced[port.tensor.index or 0] for port in session.outputs] if trace else session.run(*arguments)
+    if trace:
+        traced = session.trace(*arguments)
+        arrays = [traced[port.tensor.index or 0] for port in session.outputs]
+    else:
+        arrays = session.run(*arguments)
     results = [port.tensor.holding(array) for port, array in zip(session.outputs, arrays, strict=True)]
     if labels and names:
         _check_labels(labels, names, results)

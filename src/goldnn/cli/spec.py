@@ -1,4 +1,4 @@
-"""goldnn spec run, goldnn spec export"""
+"""goldnn spec run and goldnn spec export: NNAPI test specs and vector files."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from goldnn.cli import options
 from goldnn.cli.describing import counted
+from goldnn.cli.flags import with_flags
 from goldnn.cli.printing import BAD_INPUT, complain, fail_if, print_json, progress, say, table
 from goldnn.errors import InputError
 
@@ -56,7 +57,7 @@ def run(
     from goldnn.arithmetic import Profile
     from goldnn.backends import Device
     from goldnn.cases.suites.junit import junit_xml
-    from goldnn.cases.suites.running import Mistake, Outcome, Tester, run_suite
+    from goldnn.cases.suites.running import Outcome, ReadFailure, Tester, run_suite
     from goldnn.cases.suites.sources import Selection, find_files
     from goldnn.files import write
 
@@ -65,7 +66,7 @@ def run(
     profile = Profile.of(arithmetic or "nnapi")
     options.protect([*files, arithmetic], [junit])
     outcomes: list[Outcome] = []
-    mistakes: list[Mistake] = []
+    unread: list[ReadFailure] = []
     with Device(backend, timeout) if backend else nullcontext() as device, progress("files", len(files)) as advance:
         reached = set(files[:1])
         for result in run_suite(files, Tester(engine, profile, device), selection, jobs):
@@ -75,27 +76,22 @@ def run(
             if isinstance(result, Outcome):
                 outcomes.append(result)
             else:
-                mistakes.append(result)
-    _require_some(outcomes or mistakes)
+                unread.append(result)
+    errors = [with_flags(failure.message) for failure in unread]
+    _require_some(outcomes or errors)
 
-    counts = _counts(outcomes)
-    native, operations = map(sum, zip((0, 0), *(outcome.native for outcome in outcomes), strict=True))
     if as_json:
         setting = {"backend": backend} if backend else {"engine": engine, "arithmetic": profile.name}
-        share = {"native_operations": native, "counted_operations": operations} if operations else {}
-        details = {"operations": _by_operation(outcomes), "examples": [*map(_example_facts, outcomes)]}
-        print_json(counts | setting | share | {"errors": [mistake.message for mistake in mistakes]} | details)
+        print_json(_run_facts(outcomes, errors, setting))
     else:
         _show_outcomes(outcomes, verbose)
-        if operations:
-            say(f"{native:,} of {counted(operations, 'operation')} ran natively")
-        setting_text = f"back end {backend}" if backend else f"{engine} engine, arithmetic {profile.name}"
-        summary = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-        summary += f", {counted(len(mistakes), 'error')}" if mistakes else ""
-        say(f"{summary} ({setting_text})", "red" if counts["failed"] or mistakes else "green", bold=True)
+        _show_totals(
+            outcomes, errors, f"back end {backend}" if backend else f"{engine} engine, arithmetic {profile.name}"
+        )
     if junit:
-        write(junit, junit_xml(outcomes, mistakes))
-    _refuse([mistake.message for mistake in mistakes])
+        write(junit, junit_xml(outcomes, unread))
+    _refuse(errors)
+    counts = _counts(outcomes)
     fail_if(counts["failed"] or not counts["passed"])
 
 
@@ -130,17 +126,17 @@ def export(
         results = exporter.export_all(targets, jobs, advance)
     examples = sum(result.examples for result in results)
     skipped = [(name, reason) for result in results for name, reason in result.skipped.items()]
-    mistakes = [result.mistake for result in results if result.mistake]
-    _require_some(examples or skipped or mistakes)
+    errors = [with_flags(result.error) for result in results if result.error]
+    _require_some(examples or skipped or errors)
 
     if as_json:
         written = [path for result in results for path in result.written]
         left_out = [{"name": name, "reason": reason} for name, reason in skipped]
-        print_json({"examples": examples, "written": written, "skipped": left_out, "errors": mistakes})
+        print_json({"examples": examples, "written": written, "skipped": left_out, "errors": errors})
     else:
         _show_skipped([reason for _, reason in skipped])
         say(f"wrote {counted(examples, 'example')} to {output}")
-    _refuse(mistakes)
+    _refuse(errors)
     if not examples:
         raise InputError(f"the format {form} can hold none of these examples")
 
@@ -150,12 +146,12 @@ def _require_some(results: object) -> None:
         raise InputError("no example fits the selection")
 
 
-def _refuse(mistakes: Sequence[str]) -> None:
-    for mistake in mistakes[:SHOWN_FAILURES]:
-        complain(mistake)
-    if len(mistakes) > SHOWN_FAILURES:
-        complain(f"and {len(mistakes) - SHOWN_FAILURES:,} more, which --json lists")
-    if mistakes:
+def _refuse(errors: Sequence[str]) -> None:
+    for error in errors[:SHOWN_FAILURES]:
+        complain(error)
+    if len(errors) > SHOWN_FAILURES:
+        complain(f"and {len(errors) - SHOWN_FAILURES:,} more, which --json lists")
+    if errors:
         raise typer.Exit(BAD_INPUT)
 
 
@@ -170,6 +166,24 @@ def _by_operation(outcomes: Sequence["Outcome"]) -> dict[str, dict[str, int]]:
         for operation in outcome.operations:
             groups[operation].append(outcome)
     return {operation: _counts(groups[operation]) for operation in sorted(groups)}
+
+
+def _native_share(outcomes: Sequence["Outcome"]) -> tuple[int, int]:
+    """How many operations ran as machine code, and out of how many."""
+    return sum(outcome.native[0] for outcome in outcomes), sum(outcome.native[1] for outcome in outcomes)
+
+
+def _run_facts(outcomes: Sequence["Outcome"], errors: Sequence[str], setting: dict[str, str]) -> dict[str, Any]:
+    native, operations = _native_share(outcomes)
+    share = {"native_operations": native, "counted_operations": operations} if operations else {}
+    return {
+        **_counts(outcomes),
+        **setting,
+        **share,
+        "errors": errors,
+        "operations": _by_operation(outcomes),
+        "examples": [*map(_example_facts, outcomes)],
+    }
 
 
 def _example_facts(outcome: "Outcome") -> dict[str, Any]:
@@ -201,6 +215,17 @@ def _show_outcomes(outcomes: Sequence["Outcome"], verbose: bool) -> None:
         if len(failed) > SHOWN_FAILURES:
             say(f"and {len(failed) - SHOWN_FAILURES:,} more, which --verbose lists")
         _show_skipped([outcome.verdict.reason for outcome in outcomes if outcome.verdict.status == "skipped"])
+
+
+def _show_totals(outcomes: Sequence["Outcome"], errors: Sequence[str], setting: str) -> None:
+    native, operations = _native_share(outcomes)
+    if operations:
+        say(f"{native:,} of {counted(operations, 'operation')} ran natively")
+    counts = _counts(outcomes)
+    totals = [f"{count:,} {status}" for status, count in counts.items()]
+    if errors:
+        totals.append(counted(len(errors), "error"))
+    say(f"{', '.join(totals)} ({setting})", "red" if counts["failed"] or errors else "green", bold=True)
 
 
 def _show_skipped(reasons: Sequence[str]) -> None:

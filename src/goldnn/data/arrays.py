@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from goldnn.arithmetic import Array
-from goldnn.errors import Error, InputError
+from goldnn.errors import Error, InputError, located
 from goldnn.files import PathLike, naming, replacing
 from goldnn.graph import Shape
 from goldnn.graph.limits import checked_shape
@@ -25,14 +25,13 @@ _DAMAGE = (ValueError, TypeError, EOFError, SyntaxError, TokenError, RuntimeErro
 @contextmanager
 def reading(path: PathLike, kind: str) -> Iterator[IO[bytes]]:
     """Open a file of this kind. Whatever damage its parser meets becomes an InputError."""
-    with naming(path), Path(path).open("rb") as file:
+    with naming(path), located(path), Path(path).open("rb") as file:
         try:
             yield file
-        except Error as error:
-            error.at(path)
+        except Error:  # ours are ValueErrors too
             raise
         except _DAMAGE as error:
-            raise InputError(f"it is damaged, or no {kind} file ({error})").at(path) from error
+            raise InputError(f"it is damaged, or no {kind} file ({error})") from error
 
 
 def read_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:

@@ -148,7 +148,7 @@ def _as_bytes(numbers: Array, tensor: Tensor) -> Array:
 
 
 def _narrowed(numbers: Array, tensor: Tensor) -> Array:
-    if numbers.dtype.kind == "c" != tensor.dtype.kind:
+    if numbers.dtype.kind == "c" and tensor.dtype.kind != "c":
         raise InputError(f"a dump holds complex numbers, but {tensor.label} is {tensor.type_name}")
     narrow = numbers.astype(tensor.dtype, order="C")
     return narrow if tensor.dtype.kind in "fc" or (narrow == numbers).all() else numbers.astype(np.float64)

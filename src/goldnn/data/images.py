@@ -34,7 +34,7 @@ class Preprocessing:
             with located(graph.name):
                 return Preprocessing(port, layout, *model_normalization(graph, port.tensor, channels))
         if not (port.tensor.is_float or port.tensor.is_quantized):
-            raise InputError(f"the input {port} takes plain integers", fix="leave out --mean and --std")
+            raise InputError(f"the input {port} takes plain integers", fix="leave out `mean` and `std`")
         return Preprocessing(port, layout, given_normalization(mean, std, channels))
 
     def read(self, path: PathLike) -> Array:

@@ -46,7 +46,7 @@ def read_inputs(
     ports = session.inputs
     paths = _assign(ports, arguments) if arguments else []
     if (mean is not None or std is not None) and not any(map(is_image, paths)):
-        raise InputError("--mean and --std apply to images, and no input is one")
+        raise InputError("`mean` and `std` apply to images, and no input is one")
     if not arguments:
         arrays = random_inputs(ports, seed)
         return [Feed(port, array, note=f"random, seed {seed}") for port, array in zip(ports, arrays, strict=True)]

@@ -1,4 +1,4 @@
-"""Knowing goldnn's output by its content, in a folder that has lost its ledger or, as from 0.1.0, never had one."""
+"""Recognizing goldnn's output by its content, in a folder that has lost its ledger or, as from 0.1.0, never had one."""
 
 from pathlib import Path
 

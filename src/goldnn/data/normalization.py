@@ -19,8 +19,9 @@ _LEAST_STD = 1e-30  # so that the quotients fit float32
 _MOST_CLIPPED_SHARE = 0.25
 _FEWEST_LEVELS = 16
 _USUAL_CHOICES = (
-    "give the --mean and --std that it was trained with: usually --std 255 for 0..1, --mean 127.5 --std 127.5 for"
-    " -1..1, --mean 123.675,116.28,103.53 --std 58.395,57.12,57.375 for ImageNet's statistics, or --std 1 for 0..255"
+    "give the `mean` and `std` that it was trained with: usually `std=255` for 0..1, `mean=127.5` `std=127.5` for"
+    " -1..1, `mean=(123.675,116.28,103.53)` `std=(58.395,57.12,57.375)` for ImageNet's statistics,"
+    " or `std=1` for 0..255"
 )
 
 
@@ -37,10 +38,10 @@ def listed(numbers: Iterable[float]) -> str:
 def given_normalization(mean: Numbers | None, std: Numbers | None, channels: int) -> Normalization:
     """The user's, which takes nothing from the model: a missing mean is 0, and a missing std 1."""
     given = Normalization(_parsed("mean", 0 if mean is None else mean), _parsed("std", 1 if std is None else std))
-    if problem := _flaw(given, channels):
-        raise InputError(f"--{problem}")
+    if problem := _flaw(given, channels, names=("`mean`", "`std`")):
+        raise InputError(problem)
     if _is_for_unit_pixels(given):
-        raise InputError("--mean and --std look meant for pixels in 0..1, but they are in 0..255", _rescaled(given))
+        raise InputError("`mean` and `std` look meant for pixels in 0..1, but they are in 0..255", _rescaled(given))
     return given
 
 
@@ -75,17 +76,17 @@ def _parsed(option: str, numbers: Numbers) -> tuple[float, ...]:
     try:
         return tuple(map(float, words))
     except (TypeError, ValueError):
-        raise InputError(f"--{option} is {numbers!r}", fix="give one number, or one for each channel") from None
+        raise InputError(f"`{option}` is {numbers!r}", fix="give one number, or one for each channel") from None
 
 
-def _flaw(normalization: Normalization, channels: int) -> str:
-    for name, numbers in (("mean", normalization.mean), ("std", normalization.std)):
+def _flaw(normalization: Normalization, channels: int, names: tuple[str, str] = ("mean", "std")) -> str:
+    for name, numbers in zip(names, (normalization.mean, normalization.std), strict=True):
         if len(numbers) not in (1, channels):
             return f"{name} has {len(numbers)} numbers, not one, or one for each of the {channels} channels"
         if not all(map(math.isfinite, numbers)):
             return f"{name} is {listed(numbers)}"
     if min(map(abs, normalization.std)) < _LEAST_STD:
-        return f"std is {listed(normalization.std)}, and pixels are divided by it"
+        return f"{names[1]} is {listed(normalization.std)}, and pixels are divided by it"
     return ""
 
 
@@ -94,8 +95,11 @@ def _is_for_unit_pixels(normalization: Normalization) -> bool:
 
 
 def _rescaled(normalization: Normalization) -> str:
-    mean, std = (listed(255 * number for number in numbers) for numbers in (normalization.mean, normalization.std))
-    return f"give --mean {mean} --std {std}"
+    def argument(name: str, numbers: Sequence[float]) -> str:
+        value = listed(255 * number for number in numbers)
+        return f"`{name}={value}`" if len(numbers) == 1 else f"`{name}=({value})`"
+
+    return f"give {argument('mean', normalization.mean)} {argument('std', normalization.std)}"
 
 
 def _quantized_form(graph: Graph, tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from goldnn.arithmetic import Array
-from goldnn.errors import InputError
+from goldnn.errors import InputError, located
 from goldnn.files import PathLike, naming
 
 _TURNS = {  # by EXIF orientation
@@ -41,16 +41,15 @@ _UNKNOWN_RANGE = "its pixels are floats, or signed or 32-bit integers, of unknow
 
 def read_pixels(path: PathLike, mode: str, width: int | None, height: int | None) -> Array:
     """uint8 [height, width, channels]."""
-    with naming(path), Path(path).open("rb") as file:
+    with naming(path), located(path), Path(path).open("rb") as file:
         try:
             image = _converted(_decoded(Image.open(file)), mode)
         except UnidentifiedImageError:
-            raise InputError("it is no image of a format that goldnn reads", fix="save it as PNG").at(path) from None
-        except InputError as error:
-            error.at(path)
+            raise InputError("it is no image of a format that goldnn reads", fix="save it as PNG") from None
+        except InputError:
             raise
         except Exception as error:  # each of Pillow's decoders has its own ways to fail on a damaged file
-            raise InputError(f"cannot read the image: {str(error) or type(error).__name__}").at(path) from error
+            raise InputError(f"cannot read the image: {str(error) or type(error).__name__}") from error
     resized = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(resized))
 

@@ -43,7 +43,7 @@ class Classes:
         if len(numbers) == len(words):
             return {word: self.checked(number) for word, number in numbers.items()}, "class numbers"
         example = min(set(words) - numbers.keys())
-        fix = "give the model's class names with --labels, or use class numbers throughout"
+        fix = "give the model's class names with `labels`, or use class numbers throughout"
         if numbers:
             raise InputError(f"some labels are class numbers, but {example!r} is not", fix)
         if all(map(_NUMBER.fullmatch, words)):
@@ -71,7 +71,7 @@ class Classes:
             shifted = f" + {self.offset}" if self.offset else ""
             raise InputError(
                 f"the label {label}{shifted} is not among the model's classes, 0 to {self.count - 1}",
-                fix="--offset shifts labels that count from elsewhere",
+                fix="`offset` shifts labels that count from elsewhere",
             )
         return label + self.offset
 

@@ -18,7 +18,7 @@ from goldnn.errors import InputError
 from goldnn.evaluate.classes import Classes
 from goldnn.evaluate.datasets import Arrays, open_dataset
 from goldnn.evaluate.results import Report, ResultFile
-from goldnn.evaluate.scoring import Contestant, RowReader, Scorer, class_count
+from goldnn.evaluate.scoring import Classifier, RowReader, Scorer, class_count
 from goldnn.files import PathLike
 from goldnn.formats import Model
 from goldnn.ops import OPERATORS
@@ -26,7 +26,7 @@ from goldnn.ops.custom import custom_name
 from goldnn.parallel import distribute
 from goldnn.session import Session
 
-Rival: TypeAlias = Model | Session | Profile | Device
+Baseline: TypeAlias = Model | Session | Profile | Device
 
 
 class Evaluation:
@@ -45,7 +45,7 @@ class Evaluation:
         labels: PathLike | None = None,
         truth: PathLike | None = None,
         offset: int = 0,
-        against: Rival | None = None,
+        against: Baseline | None = None,
         scores: int = 0,
         mean: Numbers | None = None,
         std: Numbers | None = None,
@@ -56,21 +56,22 @@ class Evaluation:
         if self.classes.names and len(self.classes.names) != self.classes.count:
             raise InputError(
                 f"it has {len(self.classes.names)} names, but the model has {self.classes.count} classes",
-                fix="give one line for each class; the samples' own labels go to --truth",
+                fix="give one line for each class; the samples' own labels go to `truth`",
             ).at(labels)
         self.dataset = open_dataset(Path(data), Path(truth) if truth else None, self.classes)
         normalizes = mean is not None or std is not None
-        if normalizes if isinstance(self.dataset, Arrays) else quantize:
-            raise InputError("--mean and --std apply only to images, and --quantize only to arrays")
+        has_arrays = isinstance(self.dataset, Arrays)
+        if (normalizes and has_arrays) or (quantize and not has_arrays):
+            raise InputError("`mean` and `std` apply only to images, and `quantize` only to arrays")
         self._mean = mean
         self._std = std
         self._quantize = quantize
 
-        self.model = Contestant(self.session, self._reader(self.session), scores)
-        self.other = None
-        self.other_name = None
+        self.model = Classifier(self.session, self._reader(self.session), scores)
+        self.other: Classifier | None = None
+        self.other_name: str | None = None
         if against is not None:
-            self.other, self.other_name = self._rival(_resolved(against, self.session.profile), scores)
+            self.other, self.other_name = self._baseline(_resolved(against, self.session.profile), scores)
         self._scorer = Scorer(self.model, self.other, self.classes.count)
 
     def _reader(self, session: Session) -> Preprocessing | RowReader:
@@ -78,18 +79,18 @@ class Evaluation:
             return RowReader.of(self.dataset, session.inputs[0], None if self._quantize else self.session.inputs[0])
         return Preprocessing.of(session.graph, session.inputs[0], self._mean, self._std)
 
-    def _rival(self, against: Rival, scores: int) -> tuple[Contestant, str]:
+    def _baseline(self, against: Baseline, scores: int) -> tuple[Classifier, str]:
         own = self.session
         reader = self.model.reader
         if isinstance(against, Device):
-            return Contestant(own, reader, scores, against), str(against)
+            return Classifier(own, reader, scores, against), str(against)
         if isinstance(against, Profile):
             session = Session(own.graph, engine=own.engine, threads=own.threads, arithmetic=against)
-            return Contestant(session, reader, scores), f"profile {against.name}"
+            return Classifier(session, reader, scores), f"profile {against.name}"
         session = against if isinstance(against, Session) else Session(against, engine=own.engine, threads=own.threads)
         if (count := class_count(session, scores)) != self.classes.count:
             raise InputError(f"it has {count} classes, and the first model {self.classes.count}").at(session.graph.name)
-        return Contestant(session, self._reader(session), scores), f"model {session.graph.name}".strip()
+        return Classifier(session, self._reader(session), scores), f"model {session.graph.name}".strip()
 
     def run(
         self,
@@ -128,13 +129,13 @@ class Evaluation:
         """Machine code runs without the GIL, and threads spare the arrays a trip through a pipe."""
         if not workers.FORKS and any(map(custom_name, OPERATORS)):
             return True  # a new process would lack the operators that the user registered
-        contestants = filter(None, (self.model, self.other))
+        classifiers = filter(None, (self.model, self.other))
         return isinstance(self.dataset, Arrays) and all(
-            each.session.engine == "native" and not each.takes_turns for each in contestants
+            each.session.engine == "native" and not each.needs_lock for each in classifiers
         )
 
 
-def _resolved(against: Rival, own: Profile) -> Rival:
+def _resolved(against: Baseline, own: Profile) -> Baseline:
     """A word that names both a profile and a back end is the profile, unless the model already runs under that."""
     if not isinstance(against, str):
         return against

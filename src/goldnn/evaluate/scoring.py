@@ -37,23 +37,21 @@ class RowReader:
     def of(arrays: Arrays, port: Port, source: Port | None) -> "RowReader":
         held = f"its samples are {arrays.dtype.name} {list(arrays.shape)}"
         shape = next(filter(port.tensor.admits, [arrays.shape, (1, *arrays.shape)]), None)
-        if shape is None:
-            raise InputError(f"{held}, but the input is {port}", fix="stack the samples on a first axis").at(
-                arrays.path
-            )
-        if source is None and arrays.dtype.kind != "f":
-            raise InputError(f"{held}, but only real numbers can be quantized").at(arrays.path)
-        if source and source.dtype.name != arrays.dtype.name:
-            fix = "--quantize converts real numbers" if arrays.dtype.kind == "f" else "nothing is cast silently"
-            raise InputError(f"{held}, but the input is {port}", fix).at(arrays.path)
+        with located(arrays.path):
+            if shape is None:
+                raise InputError(f"{held}, but the input is {port}", fix="stack the samples on a first axis")
+            if source is None and arrays.dtype.kind != "f":
+                raise InputError(f"{held}, but only real numbers can be quantized")
+            if source and source.dtype.name != arrays.dtype.name:
+                fix = "`quantize` converts real numbers" if arrays.dtype.kind == "f" else "nothing is cast silently"
+                raise InputError(f"{held}, but the input is {port}", fix)
         return RowReader(port, shape, source)
 
     @property
     def converts(self) -> bool:
-        return not self.source or (self.source.dtype, self.source.quantization) != (
-            self.port.dtype,
-            self.port.quantization,
-        )
+        if self.source is None:
+            return True
+        return self.source.dtype != self.port.dtype or self.source.quantization != self.port.quantization
 
     def read(self, row: Array) -> Array:
         row = row.reshape(self.shape)
@@ -65,7 +63,7 @@ class RowReader:
         return f"real values, converted to {self.port.tensor.type_name}" if self.converts else "as stored"
 
 
-class Contestant:
+class Classifier:
     """A model on an engine or a device, with its way of reading a sample. Each sample starts from a fresh state."""
 
     def __init__(
@@ -75,12 +73,12 @@ class Contestant:
         self.reader = reader
         self.output = output
         self.device = device
-        self.takes_turns = bool(device or session.graph.state)
+        self.needs_lock = bool(device or session.graph.state)
         self._lock = threading.Lock()
         self._is_loaded = False
 
     def run(self, x: Array) -> list[Array]:
-        if not self.takes_turns:
+        if not self.needs_lock:
             return self.session.run(x)
         with self._lock:
             if not self.device:
@@ -92,7 +90,7 @@ class Contestant:
             return self.device.invoke([x])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Contestant, (self.session, self.reader, self.output, self.device)
+        return Classifier, (self.session, self.reader, self.output, self.device)
 
 
 def class_count(session: Session, output: int) -> int:
@@ -110,23 +108,23 @@ def class_count(session: Session, output: int) -> int:
 class Scorer:
     """Scores batches. Each process has one copy, and so compiles once, however many threads and tasks ask for it."""
 
-    _living: ClassVar[WeakValueDictionary[str, "Scorer"]] = WeakValueDictionary()
-    _reviving: ClassVar[threading.Lock] = threading.Lock()
+    _by_token: ClassVar[WeakValueDictionary[str, "Scorer"]] = WeakValueDictionary()
+    _unpickling: ClassVar[threading.Lock] = threading.Lock()
 
-    def __init__(self, model: Contestant, other: Contestant | None, classes: int, token: str = "") -> None:
+    def __init__(self, model: Classifier, other: Classifier | None, classes: int, token: str = "") -> None:
         self.model = model
         self.other = other
         self.classes = classes
         self._token = token or uuid.uuid4().hex
-        self._living[self._token] = self
+        self._by_token[self._token] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer._revived, (self._token, cloudpickle.dumps((self.model, self.other, self.classes)))
+        return Scorer._unpickled, (self._token, cloudpickle.dumps((self.model, self.other, self.classes)))
 
     @classmethod
-    def _revived(cls, token: str, parts: bytes) -> "Scorer":
-        with cls._reviving:
-            if (scorer := cls._living.get(token)) is None:
+    def _unpickled(cls, token: str, parts: bytes) -> "Scorer":
+        with cls._unpickling:
+            if (scorer := cls._by_token.get(token)) is None:
                 model, other, classes = cloudpickle.loads(parts)
                 scorer = Scorer(model, other, classes, token)
             return scorer
@@ -151,9 +149,8 @@ class Scorer:
             if other is None:
                 return Sample(number, name, label, top, score)
             others = other.run(other_x)
-            return Sample(
-                number, name, label, top, score, self._ranked(others[other.output])[0], _same(outputs, others)
-            )
+            other_best = self._ranked(others[other.output])[0]
+            return Sample(number, name, label, top, score, other_best, _same(outputs, others))
 
     def _ranked(self, scores: Array) -> tuple[int, ...]:
         if scores.size != self.classes:

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from goldnn.data.image_names import has_image_name
-from goldnn.errors import InputError
+from goldnn.errors import InputError, located
 from goldnn.evaluate.classes import folded
 from goldnn.files import read_text
 
@@ -32,17 +32,15 @@ class Row(NamedTuple):
 def read_table(path: Path) -> dict[str, str]:
     """Each image's label, from a CSV with a column of each. Whatever stands above the first image is a heading."""
     text = read_text(path)
-    try:
-        rows = max((list(_rows(text, delimiter)) for delimiter in _DELIMITERS), key=_labelled_images)
+    with located(path):
+        try:
+            rows = max((list(_rows(text, delimiter)) for delimiter in _DELIMITERS), key=_labelled_images)
+        except csv.Error as error:
+            raise InputError(f"it is not a CSV file: {error}") from error
         if not _labelled_images(rows):
             raise InputError("no row has both an image's file name and a label", fix="write rows such as cat.jpg,281")
         first = next(position for position, row in enumerate(rows) if _labelled_images([row]))
-        return _labels(rows[first:], rows[first - 1] if first else None)
-    except csv.Error as error:
-        raise InputError(f"it is not a CSV file: {error}").at(path) from error
-    except InputError as error:
-        error.at(path)
-        raise
+        return _labels(rows[first:], header=rows[first - 1] if first else None)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:

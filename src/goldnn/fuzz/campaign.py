@@ -67,7 +67,7 @@ def fuzz(
                 culprit = trial.operator if outcome.symptom == REFUSED else outcome.operators
                 group = (culprit, trial.type, outcome.symptom)
                 counts[group] += 1
-                if group not in first or first[group][0].operator == GRAPH != trial.operator:
+                if group not in first or _is_simpler(trial, than=first[group][0]):
                     first[group] = trial, outcome
         advance(len(batch))
 
@@ -75,10 +75,14 @@ def fuzz(
     refusals = {trial[:2]: (count, outcome.details) for trial, outcome, count in groups if outcome.symptom == REFUSED}
     faults = [(trial, outcome, count) for trial, outcome, count in groups if outcome.symptom != REFUSED]
     findings = distribute(lambda: examiner().investigate, faults, jobs=jobs, executor=executor, scheduler=scheduler)
-    return Report(plan.count - counts.total(), sorted(findings, key=_gravity), dict(sorted(refusals.items())))
+    return Report(plan.count - counts.total(), sorted(findings, key=_severity), dict(sorted(refusals.items())))
 
 
-def _gravity(finding: Finding) -> tuple[bool, Sequence[str], str]:
+def _is_simpler(trial: Trial, than: Trial) -> bool:
+    return than.operator == GRAPH and trial.operator != GRAPH
+
+
+def _severity(finding: Finding) -> tuple[bool, Sequence[str], str]:
     return finding.symptom == "off by one", finding.operators, finding.trial.type
 
 

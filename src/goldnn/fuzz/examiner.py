@@ -1,4 +1,4 @@
-"""A worker's part: trying cases on the device, and shrinking those that fail."""
+"""Running generated cases on the device, classifying their failures, and shrinking those that fail."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -66,7 +66,9 @@ class Plan:
     def pairs(self) -> list[tuple[str, str]]:
         """The operators and types that come up."""
         pairs = catalogue([*self.operators, GRAPH] if self.operators else (), self.types)
-        return [pair for pair in pairs if pair[0] != GRAPH or not self.tolerance or GRAPH in self.operators]
+        if self.tolerance and GRAPH not in self.operators:
+            return [(name, type_) for name, type_ in pairs if name != GRAPH]
+        return pairs
 
     def __iter__(self) -> Iterator[Trial]:
         """Rounds through every pair, in a shuffled order."""

@@ -32,7 +32,7 @@ class Exported:
     written: list[Path] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
     """By name, why the format cannot hold an example."""
-    mistake: str = ""
+    error: str = ""
     contents: dict[Path, bytes] = field(default_factory=dict)
     """Of the files that are still to be written."""
 
@@ -57,11 +57,11 @@ class Exporter:
     def export_all(
         self, targets: Mapping[Path, Path], jobs: int | None = None, advance: Callable[[], object] = lambda: None
     ) -> list[Exported]:
-        """A mistake in one source does not stop the others. `advance` is called as each is converted."""
+        """An error in one source does not stop the others. `advance` is called as each is converted."""
         results = []
 
         def files() -> Iterator[tuple[Path, bytes]]:
-            for exported in distribute(lambda: lambda pair: self._export(*pair), targets.items(), jobs=jobs):
+            for exported in distribute(lambda: self._export, targets.items(), jobs=jobs):
                 yield from exported.contents.items()
                 results.append(replace(exported, contents={}))
                 advance()
@@ -69,15 +69,18 @@ class Exporter:
         write_outputs("spec export", files())
         return results
 
-    def _export(self, source: Path, target: Path) -> Exported:
+    def _export(self, paths: tuple[Path, Path]) -> Exported:
+        source, target = paths
         exported = Exported()
         try:
             given = read_records(source, self.selection.seed, needs_outputs=not self.record)
-            chosen = filter(None, map(self.selection.record, given))
-            if records := [*map(self._recorded, chosen)] if self.record else [*chosen]:
+            records = [*filter(None, map(self.selection.record, given))]
+            if self.record:
+                records = [*map(self._recorded, records)]
+            if records:
                 self._convert(records, target, exported)
         except Error as error:
-            exported.mistake = str(error.at(source))
+            exported.error = str(error.at(source))
         return exported
 
     def _recorded(self, record: Record) -> Record:
@@ -105,14 +108,12 @@ class Exporter:
     def _convert_to_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
         names = Names("_", first=2)
         for record in records:
-            try:
-                contents = tflite_files(case_of(record))
-            except UnsupportedError as error:
-                exported.skipped[record.name] = str(error)
-                continue
-            except Error as error:
-                error.at(f"example {record.name}")
-                raise
+            with located(f"example {record.name}"):
+                try:
+                    contents = tflite_files(case_of(record))
+                except UnsupportedError as error:
+                    exported.skipped[record.name] = str(error)
+                    continue
             folder = target / names.take(identifier(record.name))
             exported.contents.update({folder / file: content for file, content in contents.items()})
             exported.examples += 1

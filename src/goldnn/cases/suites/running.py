@@ -36,7 +36,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Mistake:
+class ReadFailure:
     """A file, or a line of one, that gave no examples."""
 
     path: Path
@@ -64,8 +64,9 @@ class Tester:
             verdict = judge(case, run)
         except Exception as error:  # one fault of ours must not cost the user all the other verdicts
             verdict = Verdict(case.name, "failed", f"a fault in goldnn itself: {error!r}")
-        counts = self.engine == "native" and verdict.passed and not case.must_fail
-        return verdict, _native_share(sessions[0], case) if counts else (0, 0)
+        if self.engine == "native" and verdict.passed and not case.must_fail:
+            return verdict, _native_share(sessions[0], case)
+        return verdict, (0, 0)
 
 
 def _native_share(session: Session, case: Case) -> tuple[int, int]:
@@ -97,13 +98,15 @@ class _Piece(NamedTuple):
     def records(self, seed: int) -> list[Record]:
         if isinstance(self.content, Error):
             raise self.content
-        return [vectors.parse_line(self.path, *self.content)] if self.content else read_spec(self.path, seed)
+        if self.content is None:
+            return read_spec(self.path, seed)
+        return [vectors.parse_line(self.path, *self.content)]
 
 
 def run_suite(
     files: Sequence[Path], tester: Tester, selection: Selection = EVERYTHING, jobs: int | None = None
-) -> Iterator[Outcome | Mistake]:
-    """The outcomes in the files' order. A mistake in one file does not stop the others."""
+) -> Iterator[Outcome | ReadFailure]:
+    """The outcomes in the files' order. An error in one file does not stop the others."""
     if jobs is None and tester.device and tester.device.is_exclusive:
         jobs = 1
     for results in distribute(lambda: partial(_run_task, tester, selection), _tasks(files), jobs=jobs):
@@ -134,8 +137,8 @@ def _tasks(files: Sequence[Path]) -> Iterator[list[_Piece]]:
     yield task
 
 
-def _run_task(tester: Tester, selection: Selection, task: list[_Piece]) -> list[Outcome | Mistake]:
-    results: list[Outcome | Mistake] = []
+def _run_task(tester: Tester, selection: Selection, task: list[_Piece]) -> list[Outcome | ReadFailure]:
+    results: list[Outcome | ReadFailure] = []
     for piece in task:
         try:
             for record in piece.records(selection.seed):
@@ -145,5 +148,5 @@ def _run_task(tester: Tester, selection: Selection, task: list[_Piece]) -> list[
                     seconds = time.perf_counter() - started
                     results.append(Outcome(verdict, piece.path, record.spec, record.operation_names, seconds, native))
         except Error as error:
-            results.append(Mistake(piece.path, str(error.at(piece.path))))
+            results.append(ReadFailure(piece.path, str(error.at(piece.path))))
     return results

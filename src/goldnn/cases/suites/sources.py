@@ -63,10 +63,16 @@ class Selection:
     def _words(self) -> list[str]:
         return [term.removeprefix("not ") for clause in self._clauses for term in clause]
 
+    def _selects(self, name: str) -> bool:
+        def holds(term: str) -> bool:
+            return term.removeprefix("not ") not in name if term.startswith("not ") else term in name
+
+        return any(all(map(holds, clause)) for clause in self._clauses)
+
     def record(self, record: Record) -> Record | None:
-        name = record.name.casefold()
-        holds = (all((t.removeprefix("not ") in name) != t.startswith("not ") for t in each) for each in self._clauses)
-        if not any(holds) or (self.blank_sizes and not derived.can_blank_sizes(record)):
+        if not self._selects(record.name.casefold()):
+            return None
+        if self.blank_sizes and not derived.can_blank_sizes(record):
             return None
         return derived.signed(record) if self.signed else record
 

@@ -75,7 +75,7 @@ def _fed(main: Subgraph, example: Example, feed: Sequence[Mapping[Operand, Any]]
             members[number] = operand.holding(np.zeros(checked_shape(operand.dims), np.uint8))
         elif isinstance(operand, Input) or (isinstance(operand, Output) and needs_outputs):
             if values.get(operand) is None:
-                fix = "" if isinstance(operand, Input) else "give them, or compute them with `spec export --record`"
+                fix = "" if isinstance(operand, Input) else "give them, or compute them by a spec export with `record`"
                 raise ModelError(f"the feed has no values for {operand.name!r}", fix)
             members[number] = operand.holding(values[operand], must_fill=not example.must_fail)
     return main._replace(operands=tuple(members))

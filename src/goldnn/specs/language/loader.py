@@ -17,7 +17,6 @@ import numpy as np
 
 from goldnn.errors import Error, ModelError
 from goldnn.files import PathLike, read_text
-from goldnn.specs import Record
 from goldnn.specs.language import lifetimes, operands, variations
 from goldnn.specs.language.compiling import compiled
 from goldnn.specs.language.examples import Example
@@ -25,6 +24,7 @@ from goldnn.specs.language.expansion import expand
 from goldnn.specs.language.models import Model
 from goldnn.specs.language.scope import SCOPE, Scope
 from goldnn.specs.language.types import SymmPerChannelQuantParams
+from goldnn.specs.record import Record
 
 LANGUAGE = (
     Example,
@@ -86,7 +86,8 @@ def read_spec(path: PathLike, seed: int = 0, *, needs_outputs: bool = True) -> l
 def _isolated(scope: Scope, seed: int) -> Iterator[None]:
     """Each file starts from the same random state, and what it prints stays out of our own output."""
     token = SCOPE.set(scope)
-    states = (random.getstate(), np.random.get_state())
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     random.seed(seed)
     np.random.seed(seed % 2**32)
     try:
@@ -94,8 +95,8 @@ def _isolated(scope: Scope, seed: int) -> Iterator[None]:
             yield
     finally:
         SCOPE.reset(token)
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def _located(error: BaseException, scope: Scope) -> Error:

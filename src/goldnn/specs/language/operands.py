@@ -88,7 +88,8 @@ class Parameter(Operand):
         if value is _NOT_GIVEN:
             if len(type_) < 2 or isinstance(type_[-1], str):
                 raise ModelError(f"the parameter {name!r} has no value", fix="give one after its type, or None")
-            type_, value = type_[:-1], type_[-1]
+            value = type_[-1]
+            type_ = type_[:-1]
         super().__init__(name, *type_, extraParams=extraParams)
         scope = SCOPE.get()
         self.value = value
