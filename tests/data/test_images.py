@@ -84,7 +84,11 @@ def test_another_tag_of_the_wrong_type_does_no_harm(path):
     [
         ({"quantization": Quantization(1 / 127.5, 127)}, PIXELS, "as they are"),
         ({"dtype": np.int8, "quantization": Quantization(1 / 255, -128)}, PIXELS - 128.0, "pixel - 128"),
-        ({"dtype": np.int16, "quantization": Quantization(1 / 32767)}, np.rint(PIXELS / 255 * 32767), "/ 255, then"),
+        (
+            {"dtype": np.int16, "quantization": Quantization(1 / 32767), "std": 255},
+            np.rint(PIXELS / 255 * 32767),
+            "/ 255, then",
+        ),
         ({"dtype": np.float32, "std": "1"}, PIXELS, "as they are"),
         ({"dtype": np.float32, "then": Tensor(np.int8, None, Quantization(1 / 128))}, PIXELS / 128 - 1, "- 128) / 128"),
         ({"dtype": np.float32, "mean": "1,2,3", "std": 4}, (PIXELS - np.array([1, 2, 3])) / 4, "- 1,2,3) / 4"),
@@ -115,6 +119,7 @@ def test_resizes_and_greys(path):
     [
         {"shape": (1, 640)},
         {"mean": "1"},
+        {"dtype": np.float32, "then": Tensor(np.int16, None, Quantization(1 / 32767))},
         *({"dtype": np.float32, "std": std} for std in ("0", "1e-50", "1,2", "nan", "x")),
     ],
 )

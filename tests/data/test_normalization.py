@@ -109,6 +109,17 @@ def test_a_command_names_its_flags_where_python_names_arguments():
     )
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "in what range"), (normalizing([0], [1]), "contradicts")], ids=["none", "would clip"]
+)
+def test_the_range_of_an_int16_input_is_not_guessed_without_metadata_that_fits(content, cause):
+    model = saved_model(content, "INT16", scale=2**-14, zero=0)
+    refusal = goldnn_command("run", model, "photos/a.png")
+    assert refusal.status == 2
+    assert all(words in refusal.err for words in (cause, "--std 255", "--mean 127.5 --std 127.5"))
+    np.testing.assert_array_equal(fed(model, mean=127.5, std=127.5).array, np.rint(real(*CENTRED) * 2**14))
+
+
 def test_a_float_input_is_not_taken_for_quantized_by_a_cast():
     tensors = [files.tensor(PIXELS.shape), files.tensor(PIXELS.shape, "FLOAT16")]
     with pytest.raises(goldnn.InputError, match="in what range"):

@@ -50,9 +50,10 @@ def model_normalization(graph: Graph, tensor: Tensor, channels: int) -> tuple[No
     quantized = _quantized_form(graph, tensor)
     stated = tensor.normalization if tensor.is_float or tensor.is_quantized else None
     if stated is None:
-        if quantized.is_float:
+        if _has_unknown_range(quantized):
+            takes = "floats" if tensor.is_float else f"quantized {tensor.type_name}"
             raise InputError(
-                f"the input {tensor.name!r} takes floats, and the model does not say in what range", _USUAL_CHOICES
+                f"the input {tensor.name!r} takes {takes}, and the model does not say in what range", _USUAL_CHOICES
             )
         return _spanning(quantized), ""
     if problem := stated.damage or _flaw(stated, channels):
@@ -60,14 +61,17 @@ def model_normalization(graph: Graph, tensor: Tensor, channels: int) -> tuple[No
     if _is_for_unit_pixels(stated):
         raise InputError("the model's metadata looks meant for pixels in 0..1, not 0..255", _rescaled(stated))
     if quantized.is_quantized:
-        spanning = _spanning(quantized)
         levels = _levels(stated, quantized, channels)
         if not _fit(levels, quantized):
+            if _has_unknown_range(quantized):
+                raise InputError(
+                    f"the quantization of the input {tensor.name!r} contradicts the model's metadata", _USUAL_CHOICES
+                )
             # Some writers say "mean 0, std 1" of any quantized input. The quantization was made from real data.
-            return spanning, "not by the model's metadata, which its quantization contradicts"
+            return _spanning(quantized), "not by the model's metadata, which its quantization contradicts"
         # Devices feed a camera's bytes as they are, where (pixel - 127.5) / 127.5 at a scale of 1/128 would move half.
-        if tensor.dtype.itemsize == 1 and np.abs(levels - _levels(spanning, quantized, channels)).max() <= 1:
-            return spanning, ""
+        if tensor.dtype.itemsize == 1 and np.abs(levels - _levels(_spanning(tensor), tensor, channels)).max() <= 1:
+            return _spanning(tensor), ""
     return stated, "from the model's metadata"
 
 
@@ -110,14 +114,17 @@ def _quantized_form(graph: Graph, tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _has_unknown_range(tensor: Tensor) -> bool:
+    """A 16-bit scale is symmetric, so it is the same for pixels in 0..1 as for pixels in -1..1."""
+    return tensor.is_float or (tensor.is_quantized and tensor.dtype.itemsize > 1)
+
+
 def _spanning(tensor: Tensor) -> Normalization:
-    """Spreads pixels over an integer tensor's quantized range; over its upper half, if it is wider than 8 bits."""
-    low, high = tensor.limits
-    if tensor.dtype.itemsize == 1:
-        return Normalization((float(tensor.zero_point - low),), (1 / tensor.scale,))
-    if tensor.is_quantized:
-        return Normalization((0.0,), (255 / (tensor.scale * max(high - tensor.zero_point, 1)),))
-    return Normalization((0.0,), (1.0,))
+    """Spreads pixels over a byte's range. Wider integers, which have no quantization, take them as they are."""
+    if tensor.dtype.itemsize > 1:
+        return Normalization((0.0,), (1.0,))
+    low, _ = tensor.limits
+    return Normalization((float(tensor.zero_point - low),), (1 / tensor.scale,))
 
 
 def _levels(normalization: Normalization, tensor: Tensor, channels: int) -> Array:
