@@ -25,7 +25,7 @@ _TURNS = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 _SIXTEEN_BIT_FORMATS = ("PNG", "PPM", "JPEG2000")  # whose deep grey Pillow spreads over 0..65535
-_PNG_WIDENING = {"L;2": 255 // 3, "L;4": 255 // 15}  # by Pillow's raw mode
+_PNG_WHITE = {"L;2": 0b11, "L;4": 0b1111}  # by Pillow's raw mode
 
 # Values of TIFF's tags.
 _WHITE_IS_ZERO = 0  # PhotometricInterpretation
@@ -94,12 +94,13 @@ def _check_tiff(image: Any) -> None:
 
 
 def _widen_transparent_color(image: Any) -> None:
-    """Pillow brings a PNG's pixels to 8 bits, but leaves the color that stands for transparent at the file's depth."""
+    """Pillow brings a PNG's pixels to 8 bits, but older releases leave the transparent color at the file's depth."""
     if "transparency" not in image.info:
         return
     *_, raw_mode = image.tile[0]
-    if raw_mode in _PNG_WIDENING:
-        image.info["transparency"] *= _PNG_WIDENING[raw_mode]
+    if white := _PNG_WHITE.get(raw_mode):
+        # Widening repeats a value's bits, so the low ones are the file's, whether or not Pillow has widened it.
+        image.info["transparency"] = (image.info["transparency"] & white) * (255 // white)
     elif raw_mode == "RGB;16B":
         raise InputError("one of its 16-bit colors stands for transparent", fix="save it with an alpha channel")
 
