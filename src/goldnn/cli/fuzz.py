@@ -121,7 +121,7 @@ def _list(plan: "Plan", as_json: bool) -> None:
 
 def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: dict[str, Any], as_json: bool) -> None:
     from goldnn.cases.formats import case_files
-    from goldnn.data import write_outputs
+    from goldnn.data import stream_outputs
 
     written = []
 
@@ -129,17 +129,17 @@ def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: 
         with progress("generating", setting["count"]) as advance:
             for case in cases:
                 contents = case_files(case, format_, folder)
-                written.append({"name": case.name, "files": [*contents]})
+                if as_json:
+                    written.append({"name": case.name, "files": [*contents]})
                 yield from contents.items()
                 advance()
 
-    write_outputs("fuzz", files())
+    stream_outputs("fuzz", files())
     if as_json:
         print_json({**setting, "cases": written})
     else:
-        say(
-            f"wrote {counted(len(written), 'case')} to {folder}, with the outputs of {setting['arithmetic']} arithmetic"
-        )
+        total = counted(setting["count"], "case")
+        say(f"wrote {total} to {folder}, with the outputs of {setting['arithmetic']} arithmetic")
 
 
 def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, Any]:
@@ -169,14 +169,16 @@ def _saved(
     from goldnn.cases.formats import case_files
     from goldnn.data import write_outputs
 
-    everything = {}
+    reproducers: dict[Path, bytes] = {}
+    descriptions = {}
     saved = []
     for finding, note in zip(findings, notes, strict=True):
         contents = case_files(finding.reproducer, format_, folder)
-        contents[folder / f"{note['name']}.finding.json"] = json.dumps(note, indent=2).encode() + b"\n"
-        everything.update(contents)
-        saved.append({**note, "files": [*contents]})
-    write_outputs("fuzz", everything.items())
+        reproducers.update(contents)
+        description = folder / f"{note['name']}.finding.json"
+        descriptions[description] = json.dumps(note, indent=2).encode() + b"\n"
+        saved.append({**note, "files": [*contents, description]})
+    write_outputs("fuzz", (reproducers | descriptions).items())
     return saved
 
 

@@ -4,7 +4,7 @@ from goldnn.data.arrays import npy_bytes, read_archive, read_array, write_archiv
 from goldnn.data.images import Preprocessing
 from goldnn.data.inputs import Feed, random_input, random_inputs, read_input, read_inputs
 from goldnn.data.labels import read_labels
-from goldnn.data.outputs import write_outputs
+from goldnn.data.outputs import stream_outputs, write_outputs
 
 __all__ = [
     "Feed",
@@ -17,6 +17,7 @@ __all__ = [
     "read_input",
     "read_inputs",
     "read_labels",
+    "stream_outputs",
     "write_archive",
     "write_outputs",
 ]

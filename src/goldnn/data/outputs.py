@@ -8,21 +8,20 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
-from functools import cache
+from itertools import groupby, starmap
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 from urllib.parse import quote
 
 from goldnn.data.marks import bears_mark, has_witness
+from goldnn.data.spool import Spool, nearest_existing
 from goldnn.errors import InputError
 from goldnn.files import make_folder, naming, read_bytes, write
 
 LEDGER = ".goldnn-outputs"
 
-_MOST_BYTES_IN_MEMORY = 2**26
 _MOST_SUPERSEDED_LINES = 1000
 
 
@@ -37,7 +36,7 @@ class _Entry(NamedTuple):
 
 class _Output(NamedTuple):
     path: Path
-    size: int
+    content: bytes
     entry: _Entry
 
 
@@ -52,6 +51,7 @@ class _Ledger:
         self._path = folder / LEDGER
         self.entries: defaultdict[str, set[_Entry]] = defaultdict(set)
         """By name."""
+        self._superseded = 0
         self.exists = self._path.is_file()
         text = read_bytes(self._path).decode(errors="replace") if self.exists else ""
         for fields in (line.split("\t") for line in text.splitlines()):
@@ -59,51 +59,72 @@ class _Ledger:
                 entry = _Entry(*fields)
                 self.entries[entry.name].add(entry)
 
-    def add(self, entries: Iterable[_Entry]) -> None:
-        if new := [entry for entry in entries if entry not in self.entries[entry.name]]:
+    def add(self, entry: _Entry) -> None:
+        if entry not in self.entries.get(entry.name, ()):
             with naming(self._path, "write"):
                 make_folder(self._path.parent)
                 with self._path.open("ab") as file:
-                    file.write(_lines(new))
+                    file.write(_lines([entry]))
 
-    def compact(self, latest: Iterable[_Entry]) -> None:
+    def supersede(self, entry: _Entry) -> None:
+        """Note that the entry's file has been written, so that its earlier lines are of no more use."""
+        self._superseded += len(self.entries[entry.name] - {entry})
+        self.entries[entry.name] = {entry}
+
+    def compact(self) -> None:
         """Forget what has been replaced, once that is much."""
-        kept = {**self.entries, **{entry.name: {entry} for entry in latest}}
-        if sum(map(len, self.entries.values())) - sum(map(len, kept.values())) > _MOST_SUPERSEDED_LINES:
-            write(self._path, _lines(entry for entries in kept.values() for entry in entries))
+        if self._superseded > _MOST_SUPERSEDED_LINES:
+            write(self._path, _lines(entry for entries in self.entries.values() for entry in entries))
 
 
 def write_outputs(command: str, files: Iterable[tuple[Path, bytes]]) -> list[Path]:
+    """`stream_outputs`, for so few files that their paths can be kept and given back."""
+    paths = []
+
+    def noted(path: Path, content: bytes) -> tuple[Path, bytes]:
+        paths.append(path)
+        return path, content
+
+    stream_outputs(command, starmap(noted, files))
+    return paths
+
+
+def stream_outputs(command: str, files: Iterable[tuple[Path, bytes]]) -> None:
     """Write each path's content, or else nothing at all if a file that is not the command's own is in the way.
 
-    `files` may be a stream of any length. Gives the paths.
+    `files` may be a stream of any length. They wait on disk until the last has come, and only one folder's ledger is
+    in memory at a time.
     """
-    with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as spool:
-        outputs = []
-        for path, content in files:
-            entry = _Entry(hashlib.sha256(content).hexdigest(), command, quote(os.fsencode(path.name)))
-            outputs.append(_Output(path, spool.write(content), entry))
-        ledger_of = cache(_Ledger)
-        actions = [_action(output, ledger_of(output.path.parent)) for output in outputs]
+    with Spool() as spool:
+        for ledger, outputs in _by_folder(command, files):
+            for output in outputs:
+                _action(output, ledger)  # so that a refusal does not wait for the rest of the stream
+                spool.append(output.path, output.content)
 
-        entries = defaultdict(list)
-        for output, action in zip(outputs, actions, strict=True):
-            if action is not _Action.LEAVE:
-                entries[output.path.parent].append(output.entry)
-        for folder in entries:
-            ledger_of(folder).add(entries[folder])
+        # The stream may have taken hours, so what is in the way is looked at again.
+        actions = iter(
+            [_action(output, ledger) for ledger, outputs in _by_folder(command, spool) for output in outputs]
+        )
 
-        spool.seek(0)
-        for output, action in zip(outputs, actions, strict=True):
-            _carry_out(action, output.path, spool.read(output.size))
-        for folder in entries:
-            ledger_of(folder).compact(entries[folder])
-    return [output.path for output in outputs]
+        for ledger, outputs in _by_folder(command, spool):
+            for output in outputs:
+                _carry_out(next(actions), output, ledger)
+            ledger.compact()
+
+
+def _by_folder(command: str, files: Iterable[tuple[Path, bytes]]) -> Iterator[tuple[_Ledger, Iterator[_Output]]]:
+    """Each run of files that share a folder, with that folder's ledger."""
+
+    def output(path: Path, content: bytes) -> _Output:
+        entry = _Entry(hashlib.sha256(content).hexdigest(), command, quote(os.fsencode(path.name)))
+        return _Output(path, content, entry)
+
+    for folder, outputs in groupby(starmap(output, files), lambda each: each.path.parent):
+        yield _Ledger(folder), outputs
 
 
 def _action(output: _Output, ledger: _Ledger) -> _Action:
-    path = output.path
-    entry = output.entry
+    path, _, entry = output
     if not os.path.lexists(path):
         _check_folder(path.parent)
         return _Action.WRITE
@@ -140,18 +161,22 @@ def _refusal(command: str, recorded: set[_Entry]) -> InputError:
 
 
 def _check_folder(folder: Path) -> None:
-    nearest = next(filter(os.path.lexists, [folder, *folder.parents]), None)
-    if nearest and not nearest.is_dir():
+    nearest = nearest_existing(folder)
+    if not nearest.is_dir():
         raise InputError("it is not a folder").at(nearest)
 
 
-def _carry_out(action: _Action, path: Path, content: bytes) -> None:
+def _carry_out(action: _Action, output: _Output, ledger: _Ledger) -> None:
+    path, content, entry = output
+    if action is _Action.LEAVE:
+        return
+    ledger.add(entry)
     if action is _Action.SET_ASIDE_AND_WRITE:
         with naming(path, "rename"):
             path.rename(_aside(path))
         logging.getLogger(__name__).warning("%r may have been edited, and is kept as %r", str(path), _aside(path).name)
-    if action is not _Action.LEAVE:
-        write(path, content)
+    write(path, content)
+    ledger.supersede(entry)
 
 
 def _aside(path: Path) -> Path:

@@ -12,7 +12,7 @@ from goldnn.cases.formats import c_header, cpp_examples
 from goldnn.cases.formats.files import tflite_files
 from goldnn.cases.suites.criteria import case_of
 from goldnn.cases.suites.sources import EVERYTHING, Selection, read_records, stem
-from goldnn.data import write_outputs
+from goldnn.data import stream_outputs
 from goldnn.errors import Error, UnsupportedError, located
 from goldnn.parallel import distribute
 from goldnn.session import Engine, Session
@@ -66,7 +66,7 @@ class Exporter:
                 results.append(replace(exported, contents={}))
                 advance()
 
-        write_outputs("spec export", files())
+        stream_outputs("spec export", files())
         return results
 
     def _export(self, paths: tuple[Path, Path]) -> Exported:
