@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from goldnn.cli import options
 from goldnn.cli.describing import counted
-from goldnn.cli.flags import with_flags
 from goldnn.cli.printing import BAD_INPUT, complain, fail_if, print_json, progress, say, table
 from goldnn.errors import InputError
 
@@ -77,7 +76,7 @@ def run(
                 outcomes.append(result)
             else:
                 unread.append(result)
-    errors = [with_flags(failure.message) for failure in unread]
+    errors = [failure.message for failure in unread]
     _require_some(outcomes or errors)
 
     if as_json:
@@ -126,7 +125,7 @@ def export(
         results = exporter.export_all(targets, jobs, advance)
     examples = sum(result.examples for result in results)
     skipped = [(name, reason) for result in results for name, reason in result.skipped.items()]
-    errors = [with_flags(result.error) for result in results if result.error]
+    errors = [result.error for result in results if result.error]
     _require_some(examples or skipped or errors)
 
     if as_json:

@@ -20,6 +20,8 @@ from goldnn.specs.language.variations import Variation
 from goldnn.specs.record import VERSIONS, Record, Subgraph
 
 MAX_EXAMPLES_PER_FILE = 200_000
+# Recording has no Python function, so the command is the way out for every caller.
+_HOW_TO_GET_OUTPUTS = "give them, or compute them with `goldnn spec export --record`"
 
 
 def expand(scope: Scope, path: Path, *, needs_outputs: bool) -> list[Record]:
@@ -75,7 +77,7 @@ def _fed(main: Subgraph, example: Example, feed: Sequence[Mapping[Operand, Any]]
             members[number] = operand.holding(np.zeros(checked_shape(operand.dims), np.uint8))
         elif isinstance(operand, Input) or (isinstance(operand, Output) and needs_outputs):
             if values.get(operand) is None:
-                fix = "" if isinstance(operand, Input) else "give them, or compute them by a spec export with `record`"
+                fix = "" if isinstance(operand, Input) else _HOW_TO_GET_OUTPUTS
                 raise ModelError(f"the feed has no values for {operand.name!r}", fix)
             members[number] = operand.holding(values[operand], must_fill=not example.must_fail)
     return main._replace(operands=tuple(members))
