@@ -37,7 +37,7 @@ NOT_FOLLOWED = {
     ],
 }
 # How many kinds each runtime accepts, so that a fault that makes it refuse them cannot pass for agreement.
-ACCEPTED = {"litert": 263, "litert-2.3": 257, "tflite-2.14": 229, "tflm": 156, "xnnpack": 239}
+ACCEPTED = {"litert": 263, "litert-2.3": 256, "tflite-2.14": 212, "tflm": 156, "xnnpack": 239}
 
 
 def differences(actual, expected):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nnapi_models import Draft
+from nnapi_models import ModelMaker
 
 import goldnn
 from goldnn import vx
@@ -13,13 +13,13 @@ X, WEIGHTS = (GENERATOR.integers(0, 256, shape, np.uint8) for shape in [(1, 3, 6
 
 
 def nnapi_model():
-    draft = Draft()
+    maker = ModelMaker()
     kind = "TENSOR_QUANT8_ASYMM"
-    x = draft.input(kind, X.shape, 0.5, 128)
-    weights = draft.constant(kind, WEIGHTS, 0.25, 128)
-    bias = draft.constant("TENSOR_INT32", [1, 2, 3, 4], 0.125)
-    y = draft.apply("CONV_2D", x, weights, bias, 1, 1, 1, 0, True, out=draft.operand(kind, (1, 4, 6, 7), 70.0, 120))
-    return draft.finish(draft.apply("ADD", y, y, 0, out=draft.operand(kind, (1, 4, 6, 7), 110.0, 125)))
+    x = maker.input(kind, X.shape, 0.5, 128)
+    weights = maker.constant(kind, WEIGHTS, 0.25, 128)
+    bias = maker.constant("TENSOR_INT32", [1, 2, 3, 4], 0.125)
+    y = maker.apply("CONV_2D", x, weights, bias, 1, 1, 1, 0, True, out=maker.operand(kind, (1, 4, 6, 7), 70.0, 120))
+    return maker.finish(maker.apply("ADD", y, y, 0, out=maker.operand(kind, (1, 4, 6, 7), 110.0, 125)))
 
 
 def vx_graph():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from nnapi_models import Draft
+from nnapi_models import ModelMaker
 
 import goldnn
 from goldnn import nnapi
@@ -11,14 +11,14 @@ BOOL = "TENSOR_BOOL8"
 
 
 def unary(name, *description):
-    draft = Draft()
-    return draft.finish(draft.apply(name, draft.input(*description)))
+    maker = ModelMaker()
+    return maker.finish(maker.apply(name, maker.input(*description)))
 
 
 def branching(then, otherwise, condition=(BOOL, [1]), x=(FLOAT, [2]), out=(FLOAT, [2])):
-    draft = Draft()
-    return draft.finish(
-        draft.apply("IF", draft.input(*condition), then, otherwise, draft.input(*x), out=draft.operand(*out))
+    maker = ModelMaker()
+    return maker.finish(
+        maker.apply("IF", maker.input(*condition), then, otherwise, maker.input(*x), out=maker.operand(*out))
     )
 
 
@@ -32,10 +32,10 @@ def test_if_runs_one_branch(condition, expected):
 
 
 def test_branches_may_take_nothing():
-    inner = Draft()
-    draft = Draft()
+    inner = ModelMaker()
+    maker = ModelMaker()
     constant = inner.finish(inner.apply("NEG", inner.constant(FLOAT, [3])))
-    model = draft.finish(draft.apply("IF", draft.input(BOOL, [1]), constant, constant, out=draft.operand(FLOAT)))
+    model = maker.finish(maker.apply("IF", maker.input(BOOL, [1]), constant, constant, out=maker.operand(FLOAT)))
     assert goldnn.Session(model).run(np.array([True]))[0].tolist() == [-3]
 
 
@@ -66,25 +66,25 @@ def test_a_branch_must_keep_the_quantization():
 
 def loop_part():
     """Its values are a list that grows, a counter that is only state, and a limit that is only read."""
-    draft = Draft()
-    return draft, draft.input(FLOAT, [0]), draft.input(INT, [1]), draft.input(INT, [1])
+    maker = ModelMaker()
+    return maker, maker.input(FLOAT, [0]), maker.input(INT, [1]), maker.input(INT, [1])
 
 
 def below_limit(dims=(1,)):
-    draft, _, counter, limit = loop_part()
-    return draft.finish(draft.apply("LESS", counter, limit, out=draft.operand(BOOL, dims)))
+    maker, _, counter, limit = loop_part()
+    return maker.finish(maker.apply("LESS", counter, limit, out=maker.operand(BOOL, dims)))
 
 
 def doubling(step=1, order=(0, 1)):
-    draft, values, counter, _ = loop_part()
-    joined = draft.apply("CONCATENATION", values, values, 0) if step else draft.apply("NEG", values)
-    results = joined, draft.apply("ADD", counter, draft.constant(INT, [step]), 0)
-    return draft.finish(*(results[position] for position in order))
+    maker, values, counter, _ = loop_part()
+    joined = maker.apply("CONCATENATION", values, values, 0) if step else maker.apply("NEG", values)
+    results = joined, maker.apply("ADD", counter, maker.constant(INT, [step]), 0)
+    return maker.finish(*(results[position] for position in order))
 
 
 def looping(condition, body, outputs=(FLOAT,)):
-    draft, *values = loop_part()
-    return draft.finish(*draft.apply("WHILE", condition, body, *values, out=[*map(draft.operand, outputs)]))
+    maker, *values = loop_part()
+    return maker.finish(*maker.apply("WHILE", condition, body, *values, out=[*map(maker.operand, outputs)]))
 
 
 @pytest.mark.parametrize("engine", ["reference", "native"])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from nnapi_models import Draft, sample_records
+from nnapi_models import ModelMaker, sample_records
 
 import goldnn
 from goldnn.cases import check
@@ -56,10 +56,10 @@ def test_examples_pass_with_shapes_and_constants_given_late(shared, late_constan
 
 
 def strided_pool():
-    draft = Draft()
-    x = draft.input("TENSOR_FLOAT32", [1, 1, 6, 1])
-    stride = draft.input("INT32")
-    return draft.finish(draft.apply("MAX_POOL_2D", x, 2, stride, 1, 1, 1, 0))
+    maker = ModelMaker()
+    x = maker.input("TENSOR_FLOAT32", [1, 1, 6, 1])
+    stride = maker.input("INT32")
+    return maker.finish(maker.apply("MAX_POOL_2D", x, 2, stride, 1, 1, 1, 0))
 
 
 ROW = np.arange(6, dtype=np.float32).reshape(1, 1, 6, 1)
@@ -98,9 +98,9 @@ def test_graphs_for_old_parameters_are_forgotten():
 
 
 def test_shapes_that_follow_from_the_inputs_need_not_wait_for_a_run():
-    draft = Draft()
-    x = draft.input("TENSOR_FLOAT32", [1, 4, 4, 2])
-    pooled = draft.apply("AVERAGE_POOL_2D", draft.apply("RELU", x), 2, 2, 2, 2, 2, 0)
-    session = goldnn.Session(draft.finish(draft.apply("MEAN", pooled, draft.constant("TENSOR_INT32", [1, 2]), 0)))
+    maker = ModelMaker()
+    x = maker.input("TENSOR_FLOAT32", [1, 4, 4, 2])
+    pooled = maker.apply("AVERAGE_POOL_2D", maker.apply("RELU", x), 2, 2, 2, 2, 2, 0)
+    session = goldnn.Session(maker.finish(maker.apply("MEAN", pooled, maker.constant("TENSOR_INT32", [1, 2]), 0)))
     assert [node.op for node in session.graph.nodes] == ["clamp", "average_pool", "reduce"]
     assert session.outputs[0].shape == (1, 2)

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 from byte_buffers import READABLE
-from nnapi_models import Draft
+from nnapi_models import ModelMaker
 
 import goldnn
 from goldnn.nnapi import FuseCode, Model, OperandCode, OperationCode, PaddingCode
@@ -103,10 +103,10 @@ def test_bad_channel_scales_are_refused(type_, axis, scales, message):
 
 
 def plus_constant(value):
-    draft = Draft()
-    constant = draft.operand("TENSOR_INT32", [2, 2])
-    draft.model.set_operand_value(constant.index, value)
-    return draft.finish(draft.apply("ADD", draft.input("TENSOR_INT32", [1]), constant, 0))
+    maker = ModelMaker()
+    constant = maker.operand("TENSOR_INT32", [2, 2])
+    maker.model.set_operand_value(constant.index, value)
+    return maker.finish(maker.apply("ADD", maker.input("TENSOR_INT32", [1]), constant, 0))
 
 
 MATRIX = np.int32([[1, 2], [3, 4]])
@@ -127,10 +127,10 @@ def test_any_buffer_of_bytes_is_raw_memory(kind):
 
 @pytest.mark.parametrize("kind", READABLE)
 def test_scales_may_be_raw_memory(kind):
-    draft = Draft()
-    weights = draft.constant("TENSOR_QUANT8_SYMM_PER_CHANNEL", [4, 4])
-    draft.model.set_operand_symm_per_channel_quant_params(weights.index, 0, READABLE[kind](struct.pack("2f", 0.5, 3)))
-    model = draft.finish(draft.apply("DEQUANTIZE", weights, out=draft.operand(FLOAT, [2])))
+    maker = ModelMaker()
+    weights = maker.constant("TENSOR_QUANT8_SYMM_PER_CHANNEL", [4, 4])
+    maker.model.set_operand_symm_per_channel_quant_params(weights.index, 0, READABLE[kind](struct.pack("2f", 0.5, 3)))
+    model = maker.finish(maker.apply("DEQUANTIZE", weights, out=maker.operand(FLOAT, [2])))
     assert goldnn.Session(model).run()[0].tolist() == [2, 12]
 
 
@@ -213,12 +213,12 @@ def test_inputs_and_results_cannot_be_constants(constant, message):
 
 
 def test_per_channel_operands_need_their_scales():
-    draft = Draft()
-    result = draft.apply("DEQUANTIZE", draft.input(CHANNELS, [2]), out=draft.operand(FLOAT))
+    maker = ModelMaker()
+    result = maker.apply("DEQUANTIZE", maker.input(CHANNELS, [2]), out=maker.operand(FLOAT))
     with refused("operand 0: it has no scales"):
-        draft.finish(result)
-    draft.model.set_operand_symm_per_channel_quant_params(0, 0, [0.5, 2])
-    assert goldnn.Session(draft.model.finish()).run(np.int8([3, 3]))[0].tolist() == [1.5, 6]
+        maker.finish(result)
+    maker.model.set_operand_symm_per_channel_quant_params(0, 0, [0.5, 2])
+    assert goldnn.Session(maker.model.finish()).run(np.int8([3, 3]))[0].tolist() == [1.5, 6]
 
 
 def test_operations_may_come_in_any_order():

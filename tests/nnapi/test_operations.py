@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nnapi_models import Draft, small_records
+from nnapi_models import ModelMaker, small_records
 
 import goldnn
 
@@ -20,14 +20,14 @@ BYTE_FILTER = (BYTE, [2, 1, 1, 2], 0.25, 0)
 
 def single(name, *arguments, out=None):
     """A tuple describes an input, a list is an int32 constant, and None an omitted one."""
-    draft = Draft()
+    maker = ModelMaker()
 
     def operand(argument):
         if isinstance(argument, tuple):
-            return draft.input(*argument)
-        return draft.constant(INT, argument) if argument is None or isinstance(argument, list) else argument
+            return maker.input(*argument)
+        return maker.constant(INT, argument) if argument is None or isinstance(argument, list) else argument
 
-    return draft.finish(draft.apply(name, *map(operand, arguments), out=out and draft.operand(*out)))
+    return maker.finish(maker.apply(name, *map(operand, arguments), out=out and maker.operand(*out)))
 
 
 @pytest.mark.parametrize(
@@ -94,12 +94,12 @@ def test_invalid_operations_are_refused_by_name(call, out, message):
     ("axis", "bias_scale", "message"), [(3, 0.0, "along dimension 3, not 0"), (0, 0.5, "per-channel weights it must")]
 )
 def test_per_channel_weights_have_their_rules(axis, bias_scale, message):
-    draft = Draft()
-    weights = draft.input(CHANNELS, [2, 1, 1, 2])
-    draft.model.set_operand_symm_per_channel_quant_params(weights.index, axis, [1, 1])
+    maker = ModelMaker()
+    weights = maker.input(CHANNELS, [2, 1, 1, 2])
+    maker.model.set_operand_symm_per_channel_quant_params(weights.index, axis, [1, 1])
     with pytest.raises(goldnn.ModelError, match=message):
-        draft.finish(
-            draft.apply("CONV_2D", draft.input(*BYTES), weights, draft.input(INT, [2], bias_scale), 1, 1, 1, 0)
+        maker.finish(
+            maker.apply("CONV_2D", maker.input(*BYTES), weights, maker.input(INT, [2], bias_scale), 1, 1, 1, 0)
         )
 
 
@@ -143,18 +143,18 @@ def test_documented_cases(engine, call, out, inputs, expected):
 
 
 def test_top_k_lists_the_last_of_equal_values_first():
-    draft = Draft()
-    outputs = draft.apply("TOPK_V2", draft.input(FLOAT, [4]), 2, out=[draft.operand(FLOAT), draft.operand(INT)])
-    assert goldnn.Session(draft.finish(*outputs)).run(np.float32([3, 3, 3, 1]))[1].tolist() == [2, 1]
+    maker = ModelMaker()
+    outputs = maker.apply("TOPK_V2", maker.input(FLOAT, [4]), 2, out=[maker.operand(FLOAT), maker.operand(INT)])
+    assert goldnn.Session(maker.finish(*outputs)).run(np.float32([3, 3, 3, 1]))[1].tolist() == [2, 1]
 
 
 def test_a_bias_that_is_also_a_number_is_not_scaled():
-    draft = Draft()
-    bias = draft.input(INT, [1], 0.25)
-    x = draft.input(BYTE, [1, 1], 0.5)
-    model = draft.finish(
-        draft.apply("FULLY_CONNECTED", x, x, bias, 0, out=draft.operand(BYTE, [], 0.25)),
-        draft.apply("MUL", bias, bias, 0),
+    maker = ModelMaker()
+    bias = maker.input(INT, [1], 0.25)
+    x = maker.input(BYTE, [1, 1], 0.5)
+    model = maker.finish(
+        maker.apply("FULLY_CONNECTED", x, x, bias, 0, out=maker.operand(BYTE, [], 0.25)),
+        maker.apply("MUL", bias, bias, 0),
     )
     assert [y.item() for y in goldnn.Session(model).run(np.int32([5]), np.uint8([[3]]))] == [14, 25]
 

@@ -19,7 +19,7 @@ class Ref(NamedTuple):
     quantization: tuple
 
 
-class Draft:
+class ModelMaker:
     """Builds a model from nested calls. Python's scalars and models become constants."""
 
     def __init__(self, name=""):

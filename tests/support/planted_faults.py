@@ -7,7 +7,7 @@ import numpy as np
 
 import goldnn
 from goldnn.diagnose.replay import run_nodes
-from goldnn.diagnose.steps import steps_of
+from goldnn.diagnose.user_operators import user_operators
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.ops.values import RELU
 from goldnn.tflite import to_bytes
@@ -50,7 +50,7 @@ def device_tensors(graph, inputs, fault=None, at=None, arithmetic="xnnpack"):
     """Every operator's results by tensor, from a device that rounds by `arithmetic` and spoils operator `at`."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     shown = {}
-    for step in steps_of(graph):
+    for step in user_operators(graph):
         values |= run_nodes(step.nodes, values, goldnn.Profile.of(arithmetic))
         for tensor in step.outputs:
             if step.origin.index == at:

@@ -24,7 +24,8 @@ def split_multiplier(real: ArrayLike) -> tuple[Array, Array]:
     fraction, exponent = np.frexp(np.asarray(real, np.float64))
     mantissa = round_away(fraction * 2.0**31).astype(np.int64)
     carry = mantissa == 2**31
-    mantissa, exponent = mantissa >> carry, exponent.astype(np.int64) + carry
+    mantissa = mantissa >> carry
+    exponent = exponent.astype(np.int64) + carry
     return mantissa * (exponent >= -31), exponent * (exponent >= -31)
 
 

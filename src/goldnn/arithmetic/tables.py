@@ -17,7 +17,8 @@ def interpolation_table(
 
     Each is moved by half the error that interpolation makes at the next midpoint, which evens the errors out.
     """
-    first, last = scale * (-(2**15) - zero_point), scale * (2**15 - 1 - zero_point)
+    first = scale * (-(2**15) - zero_point)
+    last = scale * (2**15 - 1 - zero_point)
     step = (last - first) / _STEPS
     gain = 2**16 / (result_scale * (2**15 - 1) + result_scale * 2**15)
     nodes = first + np.arange(_STEPS + 1, dtype=scale.dtype) * step
@@ -49,9 +50,11 @@ _SIGMOID = _sigmoid_table()
 
 def sigmoid_argument(scale: float) -> tuple[int, int]:
     """The multiplier of 15 bits, and the right shift, that take a stored value to units of 1 / (3 * 4096)."""
-    multiplier, shift = scale * 3 * 4096, 0
+    multiplier = scale * 3 * 4096
+    shift = 0
     while multiplier <= 32767 / 2 and shift <= 30:
-        multiplier, shift = 2 * multiplier, shift + 1
+        multiplier = 2 * multiplier
+        shift = shift + 1
     # Past 2^17, even the smallest value lands beyond the table.
     return int(min(multiplier, 2**17)), shift
 

@@ -20,7 +20,8 @@ def _exp_of_last_quarter(x: Array, bits: int) -> Array:
     """exp(x) for -1/4 <= x < 0, both in Q0, by four terms of Taylor's series about -1/8."""
     u = x + (1 << (bits - 3))
     u2 = high_product(u, u, bits)
-    u3, u4 = high_product(u2, u, bits), high_product(u2, u2, bits)
+    u3 = high_product(u2, u, bits)
+    u4 = high_product(u2, u2, bits)
     series = u + shift_away(high_product(shift_away(u4, 2) + u3, _constant(1 / 3, 0, bits), bits) + u2, 1)
     centre = _constant(math.exp(-1 / 8), 0, bits)
     return clip_to(centre + high_product(series, centre, bits), bits)
@@ -82,7 +83,8 @@ def inverse_sqrt(x: Array) -> tuple[Array, Array]:
     for _ in range(5):
         cube = clip_to(high_product(high_product(y, y), y) << 6, 31)
         y = clip_to((high_product(y, _constant(1.5, 3)) - high_product(half, cube)) << 3, 31)
-    mantissa, exponent = high_product(y, _constant(0.5**0.5)), pairs - 11
+    mantissa = high_product(y, _constant(0.5**0.5))
+    exponent = pairs - 11
     return np.where(x > 1, mantissa << np.maximum(exponent, 0), 2**31 - 1), np.minimum(exponent, 0)
 
 
@@ -92,17 +94,20 @@ def logarithm(x: Array, integer_bits: int, result_bits: int) -> Array:
     With c = 2^(-1/4), x is split as 2^p * r / c, where r lies within a factor c of c and p is an odd number of
     quarters. Two splits are tried, of x and of x / sqrt(2). A rational function then gives log(r / c).
     """
-    c, root_half = 0.5**0.25, _constant(0.5**0.5)
+    c = 0.5**0.25
+    root_half = _constant(0.5**0.5)
     excess = np.maximum(bit_length(x) - 31, 0)  # of sums on which the reference overflows
     x = x >> excess
-    length, reduced_length = bit_length(x), bit_length(high_product(x, root_half))
+    length = bit_length(x)
+    reduced_length = bit_length(high_product(x, root_half))
     r = np.minimum(
         clip_to(2 * high_product(with_length(x, length, 31), root_half), 31),
         clip_to(with_length(x, reduced_length, 31), 31),
     )
     quarters = np.maximum(4 * (length - 1) + 1, 4 * reduced_length - 1) + 4 * (excess + integer_bits - 31)
 
-    mean, q = (r + _constant(c) + 1) >> 1, 2 * (r - _constant(c))
+    mean = (r + _constant(c) + 1) >> 1
+    q = 2 * (r - _constant(c))
     q2 = high_product(q, q)
     numerator = high_product(q, r) + high_product(high_product(q, q2), _constant(11 / 240 / c))
     series = _constant(2 * c - 1 / c) + q + high_product(q2, _constant(1 / 20 / c))

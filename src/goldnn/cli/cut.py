@@ -86,12 +86,12 @@ def _parse_tensors(texts: list[str], graph: "Graph") -> list[str] | None:
 
 
 def _parse_operators(text: str, graph: "Graph") -> range:
-    from goldnn.diagnose.steps import steps_of
+    from goldnn.diagnose.user_operators import user_operators
 
     match = _RANGE.fullmatch(text)
     if not match or not (match["first"] or match["colon"]):
         raise InputError(f"--ops is {text!r}", fix="write A:B for the operators from A up to, but without, B")
-    count = max((operator.origin.index + 1 for operator in steps_of(graph)), default=0)
+    count = max((operator.origin.index + 1 for operator in user_operators(graph)), default=0)
     first = int(match["first"] or 0)
     end = int(match["end"] or count) if match["colon"] else first
     lacks_colon = match["end"] and not match["colon"]

@@ -106,11 +106,11 @@ def _specialized(session: "Session", engine: str) -> tuple[dict[int | None, "Ten
 
 def _operator_facts(graph: "Graph", profile: "Profile", places: dict["Origin | None", str]) -> list[dict[str, Any]]:
     from goldnn.diagnose.replay import rounding_key
-    from goldnn.diagnose.steps import steps_of
+    from goldnn.diagnose.user_operators import user_operators
     from goldnn.ops import OPERATORS
 
     rows = []
-    for step in steps_of(graph):
+    for step in user_operators(graph):
         is_supported = all(node.op in OPERATORS for node in step.nodes)
         keys = filter(None, map(rounding_key, step.nodes if is_supported else ()))
         rows.append(

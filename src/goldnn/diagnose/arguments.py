@@ -9,7 +9,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Profile
 from goldnn.backends import Backend, Device
 from goldnn.data import random_inputs
-from goldnn.diagnose.steps import numbered
+from goldnn.diagnose.user_operators import numbered
 from goldnn.formats import Model, as_graph
 from goldnn.session import Engine, Session
 

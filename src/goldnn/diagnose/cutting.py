@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from goldnn.diagnose.dataflow import Dataflow
-from goldnn.diagnose.steps import UserOperator
+from goldnn.diagnose.user_operators import UserOperator
 from goldnn.graph import Graph, Node, Tensor
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.diagnose.dataflow import Dataflow
-from goldnn.diagnose.steps import UserOperator, steps_of
+from goldnn.diagnose.user_operators import UserOperator, user_operators
 from goldnn.errors import Error, InputError
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
@@ -44,7 +44,7 @@ class Replay:
         self.graph = session.graph
         self.profile = session.profile
         self.inputs = inputs
-        self.operators = steps_of(self.graph)
+        self.operators = user_operators(self.graph)
         self.dataflow = Dataflow(self.graph)
         self.golden = _golden_values(session, inputs)
         self.writers = self._writers()

@@ -15,7 +15,7 @@ import numpy as np
 from goldnn.arithmetic import Profile, Rule
 from goldnn.comparison import Tolerance, for_one_rounding, for_same_rule
 from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
-from goldnn.diagnose.steps import UserOperator
+from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import Error
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.passes import rule_key

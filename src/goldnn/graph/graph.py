@@ -149,7 +149,8 @@ class Graph:
 
     def walk(self) -> Iterator["Graph"]:
         """This graph and all that it calls, each once."""
-        pending, seen = [self], {self}
+        pending = [self]
+        seen = {self}
         while pending:
             graph = pending.pop()
             yield graph
@@ -180,7 +181,8 @@ class Graph:
 
     def pruned(self) -> "Graph":
         """A copy without the nodes that no result depends on."""
-        needed, kept = set(self.results), []
+        needed = set(self.results)
+        kept = []
         for node in reversed(self.nodes):
             if needed.intersection(node.outputs):
                 needed.update(node.operands)

@@ -24,7 +24,7 @@ from goldnn.graph import Shape, Tensor
 from goldnn.native.targets import Target
 from goldnn.sizes import ceil_div, round_up
 
-LINE = 64
+CACHE_LINE = 64
 """Bytes in a cache line."""
 
 
@@ -91,7 +91,7 @@ class Layout:
         if pixels == 1 or shape[-1] <= block:
             return Layout(shape, encoding, block, pixels * block)
         # An odd multiple of a cache line, so that the planes do not compete for the same cache sets.
-        plane = round_up(pixels * block, LINE) | LINE
+        plane = round_up(pixels * block, CACHE_LINE) | CACHE_LINE
         return Layout(shape, encoding, block, plane)
 
     @property

@@ -29,7 +29,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.barriers import place_barriers
 from goldnn.native.kernels import SLOT_SHIFT, WORD_BYTES, Kernel
-from goldnn.native.layout import LINE
+from goldnn.native.layout import CACHE_LINE
 from goldnn.native.plan import Address, Buffer, Home, KernelPlan, Step
 from goldnn.sizes import round_up
 
@@ -91,13 +91,13 @@ class _Allocation(NamedTuple):
 
 def aligned_bytes(size: int) -> Array:
     """Zeros that start on a cache line."""
-    raw = np.zeros(size + LINE, np.uint8)
-    start = -raw.ctypes.data % LINE
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + size]
 
 
 def _footprint(buffer: Buffer) -> int:
-    return round_up(buffer.size, LINE)
+    return round_up(buffer.size, CACHE_LINE)
 
 
 def _outermost(buffer: Buffer) -> Address:
@@ -231,10 +231,10 @@ def lay_out(plan: KernelPlan) -> Image:
 
     argument_sizes = [WORD_BYTES * len(step.arguments) for step in steps]
     *argument_offsets, arguments_end = accumulate(argument_sizes, initial=0)
-    data_start = round_up(arguments_end, LINE)
+    data_start = round_up(arguments_end, CACHE_LINE)
     constant_offsets = _pack_constants(list(lifetimes["constants"]), data_start)
     arena_offsets = _pack_arena(lifetimes["arena"], plan.threads)
-    margin = round_up(plan.margin, LINE)
+    margin = round_up(plan.margin, CACHE_LINE)
     addresses = _addresses(plan, constant_offsets, arena_offsets, margin)
 
     argument_words = [_resolve(addresses, argument) for step in steps for argument in step.arguments.values()]

@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import Kernel
-from goldnn.native.layout import LINE, Layout
+from goldnn.native.layout import CACHE_LINE, Layout
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
 from goldnn.sizes import ceil_div
@@ -100,7 +100,7 @@ class KernelPlan:
         self.steps: list[Step] = []
         self.inputs: dict[Tensor, Buffer] = {}
         self.outputs: dict[Tensor, Buffer] = {}
-        self.margin = 4 * LINE
+        self.margin = 4 * CACHE_LINE
         """Readable bytes before and after the arena's buffers."""
         self.node: Node | None = None
         """The node being lowered."""

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
 from goldnn.data.dumps import Dump
-from goldnn.diagnose.steps import UserOperator, tensor_named
+from goldnn.diagnose.user_operators import UserOperator, tensor_named
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Tensor
 

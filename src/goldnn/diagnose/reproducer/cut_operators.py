@@ -14,8 +14,8 @@ from goldnn.diagnose.cutting import section
 from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.reproducer.reproducer import Reproducer
 from goldnn.diagnose.reproducer.same_failure import SameFailure, first_failure
-from goldnn.diagnose.scrambling import scrambled
-from goldnn.diagnose.steps import steps_of
+from goldnn.diagnose.reproducer.scramble import scrambled
+from goldnn.diagnose.user_operators import user_operators
 from goldnn.errors import InputError, RunError
 from goldnn.formats import Model, ModelFile, opened
 from goldnn.graph import Graph
@@ -102,6 +102,6 @@ def _reproducer(graph: Graph, inputs: Sequence[Array], profile: Profile, device:
     """The outputs and the report come from the written file, since that is what the vendor gets."""
     file = ModelFile(ModelFile.of(graph).content)
     outputs = Session(file, engine="reference", arithmetic=profile).run(*inputs)
-    origins = [operator.origin for operator in steps_of(graph)]
+    origins = [operator.origin for operator in user_operators(graph)]
     report = diff(file, inputs, backend=device, arithmetic=profile) if device else None
     return Reproducer(file.content, inputs, outputs, origins, profile, report)

@@ -7,7 +7,7 @@ from goldnn.arithmetic import Profile
 from goldnn.diagnose.arguments import Inputs, input_arrays, open_session
 from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.reproducer.reproducer import Reproducer
-from goldnn.diagnose.steps import tensor_named
+from goldnn.diagnose.user_operators import tensor_named
 from goldnn.formats import Model, ModelFile, opened
 from goldnn.session import Engine
 

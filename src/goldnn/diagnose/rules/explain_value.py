@@ -13,7 +13,7 @@ from goldnn.diagnose.arguments import Inputs, input_arrays, open_session
 from goldnn.diagnose.integer_layer import run_in_float64
 from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
 from goldnn.diagnose.rules.derivation import derivation
-from goldnn.diagnose.steps import tensor_named
+from goldnn.diagnose.user_operators import tensor_named
 from goldnn.errors import InputError
 from goldnn.formats import Model
 from goldnn.graph import Node, Origin, Shape, Tensor

@@ -16,7 +16,7 @@ from goldnn.arithmetic import PROFILES, Array, Profile
 from goldnn.backends import Device, DeviceError
 from goldnn.diagnose.replay import Replay, Values
 from goldnn.diagnose.segments import Segment, segments_of
-from goldnn.diagnose.steps import UserOperator
+from goldnn.diagnose.user_operators import UserOperator
 from goldnn.diagnose.verdict.device_runs import run_up_to
 from goldnn.graph import Tensor
 

@@ -6,7 +6,7 @@ from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
 from goldnn.diagnose.cutting import section
 from goldnn.diagnose.replay import Replay
-from goldnn.diagnose.steps import UserOperator
+from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import located
 from goldnn.formats import Model
 from goldnn.graph import Tensor

@@ -5,7 +5,7 @@ or builds a kernel, allocates the result (`plan.allocate`) and adds steps (`plan
 reason, and the node runs by its definition. `softmax.py` is a short one to read first.
 
     Operators                           Lowered in     With the help of
-    conv, transpose_conv                contraction    gemm, gemm_tiling, packing; winograd for 3x3
+    conv, transpose_conv                convolution    gemm, gemm_tiling, packing; winograd for 3x3
     dense, matmul                       matmul         gemm, gemm_tiling, packing
     depthwise_conv                      depthwise      depthwise_tiling
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
@@ -22,7 +22,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
 from collections.abc import Callable
 
 from goldnn.graph import Node
-from goldnn.native.lowering import contraction, depthwise, elementwise, matmul, movement, pooling, resize, softmax
+from goldnn.native.lowering import convolution, depthwise, elementwise, matmul, movement, pooling, resize, softmax
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS, blaming
@@ -33,9 +33,9 @@ MAX_ELEMENTS = 2**27
 Lowering = Callable[[KernelPlan, Node], None]
 
 LOWERINGS: dict[str, Lowering] = {
-    "conv": contraction.conv,
+    "conv": convolution.conv,
     "dense": matmul.dense,
-    "transpose_conv": contraction.transpose_conv,
+    "transpose_conv": convolution.transpose_conv,
     "depthwise_conv": depthwise.depthwise_conv,
     "matmul": matmul.matmul,
     "gather": movement.gather,

@@ -14,7 +14,7 @@ from goldnn.graph import Node
 from goldnn.native.kernels.depthwise import DepthwiseSpec, Tiling, depthwise_kernel
 from goldnn.native.kernels.epilogue import results_per_lane
 from goldnn.native.layout import Layout
-from goldnn.native.lowering.contraction import add_convolution
+from goldnn.native.lowering.convolution import add_convolution
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.depthwise_tiling import EPILOGUE_OPERATIONS, choose_tiling
 from goldnn.native.lowering.layer import WeightedLayer, analyze

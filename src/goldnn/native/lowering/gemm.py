@@ -21,7 +21,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.native.kernels.epilogue import results_per_lane
 from goldnn.native.kernels.gemm import GemmSpec, gemm_kernel
-from goldnn.native.layout import LINE, Encoding
+from goldnn.native.layout import CACHE_LINE, Encoding
 from goldnn.native.lowering.gemm_tiling import choose_tile
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.packing import PackedWeights, pack, pack_on_every_run
@@ -219,7 +219,7 @@ class MatrixProduct:
         spec = replace(spec, prefetches=is_streamed and spec.pixels > 1, masks=packed.has_absent)
         # A unit's tiles share the fetching of the next panel, and one prefetch brings at most a cache line.
         most_tiles = int(np.diff(units.edges).max())
-        fetch_step = min(ceil_div(spec.step_bytes, most_tiles), LINE)
+        fetch_step = min(ceil_div(spec.step_bytes, most_tiles), CACHE_LINE)
 
         cycles = units.cycles(spec)
         sections_used = int(np.diff(rows.section_ranges(packed.sections)).sum())

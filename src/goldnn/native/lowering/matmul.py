@@ -11,7 +11,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.contraction import add_pointwise
+from goldnn.native.lowering.convolution import add_pointwise
 from goldnn.native.lowering.copies import copy_elements, in_layout
 from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
 from goldnn.native.lowering.layer import WeightedLayer, analyze

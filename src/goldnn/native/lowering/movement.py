@@ -149,7 +149,7 @@ def _channels_stay_together(numbers: Array, channels: int) -> bool:
     """Judged by the middle pixel, which is the least likely to be padding."""
     pixels = numbers.reshape(-1, channels)
     steps = np.diff(pixels[len(pixels) // 2])
-    return bool(np.isin(steps, (0, 1)).mean() > _MIN_NEIGHBOURING_CHANNELS)
+    return bool(np.isin(steps, (0, 1)).sum() > _MIN_NEIGHBOURING_CHANNELS * steps.size)
 
 
 def _result_layout(out: Tensor, numbers: Array, sources: Sequence[_NumberedSource]) -> Layout:

@@ -199,7 +199,7 @@ def reduce(plan: KernelPlan, node: Node) -> None:
     assert rule is not None
     kind = node.attributes["kind"]
     combiners: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
-    decline_unless(kind in combiners and x.dtype != bool, f"there is no kernel for a {kind} of {x.dtype}")
+    decline_unless(kind in combiners and x.dtype != bool, f"there is no kernel that reduces {x.dtype} by {kind}")
     combine = combiners[kind]
     count = x.size // out.size
 

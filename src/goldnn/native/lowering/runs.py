@@ -19,7 +19,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Width
-from goldnn.native.layout import LINE, Layout
+from goldnn.native.layout import CACHE_LINE, Layout
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.passes.matching import decline_unless
 
@@ -76,7 +76,7 @@ def _ownership(plan: KernelPlan, layout: Layout) -> tuple[Array, Array]:
     threads = np.arange(plan.threads)
     if not plan.divides_pixels(layout):
         even_edges = layout.extent * threads // plan.threads
-        return even_edges // LINE * LINE, threads
+        return even_edges // CACHE_LINE * CACHE_LINE, threads
     planes = np.arange(layout.blocks) * layout.plane
     edges = np.add.outer(planes, plan.first_owned(layout))
     return edges.reshape(-1), np.tile(threads, layout.blocks)

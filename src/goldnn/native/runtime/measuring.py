@@ -14,7 +14,7 @@ from goldnn.arithmetic import Array
 from goldnn.native.code import load
 from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
-from goldnn.native.layout import LINE
+from goldnn.native.layout import CACHE_LINE
 from goldnn.native.memory import aligned_bytes
 from goldnn.native.runtime.driver import StepField
 from goldnn.native.runtime.partition import Partition
@@ -73,15 +73,17 @@ def _peak_loop(target: Target, dot: Dot, rows: int, columns: int) -> str:
     f = Function(SYMBOL, ["ptr"])
     (memory,) = f.parameters
     factors = target.lanes * dot.depth
-    weights = [(memory + LINE * n).load(dot.weights, factors) for n in range(columns)]
-    tile = [(memory + LINE * n).load(dot.sums, target.lanes) for n in range(rows * columns)]
+    weights = [(memory + CACHE_LINE * n).load(dot.weights, factors) for n in range(columns)]
+    tile = [(memory + CACHE_LINE * n).load(dot.sums, target.lanes) for n in range(rows * columns)]
     with f.loop(0, _PEAK_ITERATIONS, carried=tile) as loop:
         # Each iteration's address is new to the compiler, or it would multiply once, before the loop.
-        inputs = [(memory + (loop.index & 1) * LINE + LINE * n).load(dot.inputs, factors) for n in range(rows)]
+        inputs = [
+            (memory + (loop.index & 1) * CACHE_LINE + CACHE_LINE * n).load(dot.inputs, factors) for n in range(rows)
+        ]
         pairs = product(inputs, weights)
         loop.carried = [target.dot(sums, x, w) for sums, (x, w) in zip(loop.carried, pairs, strict=True)]
     for n, sums in enumerate(loop.carried):
-        (memory + LINE * n).store(sums)
+        (memory + CACHE_LINE * n).store(sums)
     return f.text()
 
 
@@ -92,7 +94,7 @@ def peak_rate(target: Target, dot: Dot) -> float:
     rows, columns = _LARGE_TILE if has_room else _SMALL_TILE
     code = load(_peak_loop(target, dot, rows, columns), target)
     loop = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(code.address)
-    zeros = aligned_bytes(LINE * rows * columns)
+    zeros = aligned_bytes(CACHE_LINE * rows * columns)
     seconds = min(timeit.repeat(lambda: loop(zeros.ctypes.data), number=1, repeat=_PEAK_REPEATS))
     multiply_adds = _PEAK_ITERATIONS * rows * columns * target.lanes * dot.depth
     return multiply_adds / seconds

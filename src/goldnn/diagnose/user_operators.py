@@ -33,7 +33,7 @@ class UserOperator:
         return -1
 
 
-def steps_of(graph: Graph) -> list[UserOperator]:
+def user_operators(graph: Graph) -> list[UserOperator]:
     """The user's operators, in the order in which they finish."""
     nodes_by_origin: dict[Origin, list[Node]] = {}
     for position, node in enumerate(graph.nodes):
