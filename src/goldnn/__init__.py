@@ -7,6 +7,7 @@ from goldnn.errors import Error, InputError, ModelError, RunError, UnsupportedEr
 
 if TYPE_CHECKING:
     from goldnn.arithmetic import Profile
+    from goldnn.arithmetic.names import register_rounding
     from goldnn.cases.suites.sources import load_spec
     from goldnn.formats import load, save
     from goldnn.graph import Graph
@@ -26,6 +27,7 @@ __all__ = [
     "load",
     "load_spec",
     "register",
+    "register_rounding",
     "save",
 ]
 
@@ -37,6 +39,7 @@ _HOMES = {
     "load": "formats",
     "load_spec": "cases.suites.sources",
     "register": "tflite.read.custom",
+    "register_rounding": "arithmetic.names",
     "save": "formats",
 }
 

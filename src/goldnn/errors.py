@@ -40,6 +40,10 @@ class RunError(Error, RuntimeError):
     """A run could not finish, as when an index is out of range or a loop misses its deadline."""
 
 
+class Untraceable(Exception):
+    """A formula did something to a kernel's value that only arrays can do. The NumPy engine then runs it."""
+
+
 class located:
     """A block whose errors all get an enclosing place, such as an operator or a file."""
 
@@ -65,3 +69,9 @@ def require_among(word: object, known: Collection[str], what: str) -> None:
     """For a name that the user has chosen."""
     if not isinstance(word, str) or word not in known:
         raise InputError(f"there is no {what} {word!r}", fix=f"use one of {', '.join(known)}")
+
+
+def require_within(number: object, allowed: range, what: str) -> None:
+    """For a number that the user has chosen."""
+    if number not in allowed:
+        raise InputError(f"{what} cannot be {number!r}", fix=f"use {allowed[0]} to {allowed[-1]}")

@@ -4,7 +4,7 @@ from manual import Page
 
 from goldnn.arithmetic import PROFILES, Profile
 from goldnn.arithmetic.families import FAMILIES, VARIANTS
-from goldnn.arithmetic.names import MODIFIERS
+from goldnn.arithmetic.names import ABBREVIATIONS, METHODS, MODIFIERS
 
 PAGE = Page("arithmetic.md")
 
@@ -17,7 +17,7 @@ def test_the_example_and_the_file_give_the_same_profile(tmp_path, monkeypatch):
 
 
 def test_every_name_that_a_profile_may_hold_is_documented():
-    formulas = {formula for known in FAMILIES.values() for formula in known.methods}
+    formulas = {*METHODS, *ABBREVIATIONS}
     assert {
         name for name in {*PROFILES, *FAMILIES, *VARIANTS, *MODIFIERS, *formulas} if f"`{name}`" not in PAGE.text
     } == set()

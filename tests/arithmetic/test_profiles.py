@@ -43,7 +43,7 @@ def test_a_file_as_users_write_it(tmp_path, text):
         ("base = litert", "not valid TOML"),
         ('base = "tensorrt"', "no base profile 'tensorrt'"),
         ("base = [1]", "no base profile"),
-        ('format = 2\nbase = "litert"', "format 2"),
+        ('format = 3\nbase = "litert"', "format 3"),
         ('base = "litert"\nconv = "one-step"', r"put a line \[rules\]"),
         ('base = "litert"\nrules = 3', "not a table"),
         ('base = "litert"\n[rule]\nconv = "one-step"', "no setting 'rule'"),

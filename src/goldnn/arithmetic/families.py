@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from goldnn.arithmetic.formulas import FixedPointBlend, Formula, WeightedSum
-from goldnn.arithmetic.names import METHODS, Method
-from goldnn.arithmetic.roundings import Coarse, FloatingPoint, Rounding
+from goldnn.arithmetic.formulas import FixedPointBlend, Formula
+from goldnn.arithmetic.names import ABBREVIATIONS, METHODS, REGISTERED, Method
+from goldnn.arithmetic.roundings import Coarse, FixedPoint, FloatingPoint, Rounding, Shift
+from goldnn.arithmetic.rules import Rule
 
 
 @dataclass(frozen=True)
@@ -16,15 +17,26 @@ class Family:
     options: tuple[str, ...] = ()
     """The fields of a `Rule` that only some families heed, and it does."""
 
-    def admits(self, method: Method) -> bool:
+    def admits(self, rule: Rule) -> bool:
+        """Whether it has the rule's method."""
+        method = rule.method
         if method in self.formulas or type(method) in self.formulas:
-            return True
-        return self.roundings is not None and isinstance(method, self.roundings) and not isinstance(method, Coarse)
+            return not rule.parts
+        # A rule's parts bring an integer formula with them.
+        kind = Rounding if rule.parts else self.roundings
+        return kind is not None and isinstance(method, kind) and not isinstance(method, Coarse)
+
+    def lacks(self, rule: Rule) -> list[str]:
+        """The parts of the rule that its definitions would ignore."""
+        lacking = sorted(rule.parts - set(self.options))
+        shares_shift = isinstance(rule.method, FixedPoint) and rule.method.shift is Shift.SHARED
+        return [*lacking, "shared shift"] if shares_shift and "accumulator" not in self.options else lacking
 
     @property
-    def methods(self) -> dict[str, Method]:
-        """Those that have a name of their own."""
-        return {name: method for name, method in METHODS.items() if self.admits(method)}
+    def named_rules(self) -> dict[str, Rule]:
+        """Those that one word names."""
+        rules = {name: Rule.named(name) for name in (*METHODS, *ABBREVIATIONS, *REGISTERED)}
+        return {name: rule for name, rule in rules.items() if self.admits(rule) and not self.lacks(rule)}
 
 
 _RAW = Formula.RAW
@@ -33,10 +45,17 @@ _INTERPOLATED = Formula.INTERPOLATED
 CONTRACTION_FAMILIES = ("conv", "depthwise", "transpose_conv", "dense", "matmul")
 
 FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(CONTRACTION_FAMILIES, Family(Rounding)),
+    **dict.fromkeys(CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator",))),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
-    "add": Family(Rounding, (WeightedSum,), ("aligns_by_shifts",)),
-    "sub": Family(Rounding, (WeightedSum,), ("aligns_by_shifts", "negates_first")),
+    "add": Family(
+        Rounding,
+        (),
+        (
+            "weights",
+            "aligns_by_shifts",
+        ),
+    ),
+    "sub": Family(Rounding, (), ("weights", "aligns_by_shifts", "negates_first")),
     "mul": Family(Rounding),
     "div": Family(Rounding, (Formula.FLOOR_DIVISION,)),
     "squared_difference": Family(Rounding, (), ("negates_first",)),
@@ -65,8 +84,8 @@ FAMILIES: dict[str, Family] = {
     "log_softmax": Family(Rounding),
     "l2_normalize": Family(Rounding),
     "local_response": Family(FloatingPoint, (), ("open_window",)),
-    "average_pool": Family(FloatingPoint, (_RAW,)),
-    "mean": Family(Rounding, (_RAW, Formula.AFFINE)),
+    "average_pool": Family(FloatingPoint, (_RAW,), ("average",)),
+    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average",)),
     "sum": Family(Rounding, (Formula.AFFINE,)),
     "prod": Family(Rounding),
     "resize": Family(FloatingPoint, (_RAW, FixedPointBlend)),

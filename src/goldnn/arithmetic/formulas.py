@@ -31,14 +31,6 @@ class Formula(Enum):
 
 
 @dataclass(frozen=True)
-class WeightedSum:
-    """A sum as two whole-number weights, the larger of which has `bits` bits, and one rounding."""
-
-    bits: int
-    mode: Mode
-
-
-@dataclass(frozen=True)
 class FixedPointBlend:
     """A bilinear resize whose weights have `bits` bits of fraction."""
 

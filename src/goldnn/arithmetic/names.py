@@ -1,34 +1,54 @@
 """The names of rules, which are a stored format. No other module looks at how they are spelled.
 
-A name is a method followed by any modifiers: `two-step/product32`.
+A name is a method followed by any modifiers: `two-step/product32`. Some of these words take parameters:
+`fixed(bits=16, mode=even)/accumulator(bits=24)`.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from goldnn.arithmetic.formulas import FixedPointBlend, Formula, WeightedSum
+from goldnn.arithmetic import parameters
+from goldnn.arithmetic.accumulator import Accumulator
+from goldnn.arithmetic.averages import Average
+from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.formulas import FixedPointBlend, Formula
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import NEAREST, ONE_STEP, SHORT, TWO_STEP, TWO_STEP_UP, Coarse, FloatingPoint, Rounding
+from goldnn.arithmetic.roundings import (
+    DOUBLE,
+    NEAREST,
+    ONE_STEP,
+    SHORT,
+    TWO_STEP,
+    TWO_STEP_UP,
+    Coarse,
+    FixedPoint,
+    FloatingPoint,
+    Offset,
+    Registered,
+    Rounding,
+)
 from goldnn.arithmetic.scales import ScalePrecision
-from goldnn.errors import InputError
+from goldnn.arithmetic.weights import Weights
+from goldnn.errors import InputError, located
 
-Method: TypeAlias = Rounding | Formula | WeightedSum | FixedPointBlend
+Method: TypeAlias = Rounding | Formula | FixedPointBlend
 
 METHODS: dict[str, Method] = {
     "two-step": TWO_STEP,
     "two-step-up": TWO_STEP_UP,
     "one-step": ONE_STEP,
     "short": SHORT,
-    "float64": FloatingPoint(np.float64, Mode.AWAY),
-    "float64-offset-away": FloatingPoint(np.float64, Mode.AWAY, zero_point_first=True),
+    "float64": DOUBLE,
+    "float64-offset-away": FloatingPoint(np.float64, Mode.AWAY, Offset.BEFORE),
     "float32-away": NEAREST,
     "float32-even": FloatingPoint(np.float32, Mode.EVEN),
     "float32-truncate": FloatingPoint(np.float32, Mode.TRUNCATE),
-    "float32-offset-even": FloatingPoint(np.float32, Mode.EVEN, zero_point_first=True),
-    "float32-offset-away": FloatingPoint(np.float32, Mode.AWAY, zero_point_first=True),
-    "float32-offset-truncate": FloatingPoint(np.float32, Mode.TRUNCATE, zero_point_first=True),
+    "float32-offset-even": FloatingPoint(np.float32, Mode.EVEN, Offset.BEFORE),
+    "float32-offset-away": FloatingPoint(np.float32, Mode.AWAY, Offset.BEFORE),
+    "float32-offset-truncate": FloatingPoint(np.float32, Mode.TRUNCATE, Offset.BEFORE),
     "coarse": Coarse(fraction_bits=8),
     "raw": Formula.RAW,
     "affine": Formula.AFFINE,
@@ -41,11 +61,25 @@ METHODS: dict[str, Method] = {
     "micro": Formula.MICRO_LSTM,
     "quantize-inputs": Formula.QUANTIZE_INPUTS,
     "dequantize-weights": Formula.DEQUANTIZE_WEIGHTS,
-    "weighted": WeightedSum(21, Mode.UP),
     "fixed10-away": FixedPointBlend(10, Mode.AWAY),
     "fixed10-up": FixedPointBlend(10, Mode.UP),
     "fixed11-up": FixedPointBlend(11, Mode.UP),
 }
+
+REGISTERED: dict[str, Registered] = {}
+_ENTRY_POINTS = "goldnn.roundings"
+
+_WITH_PARAMETERS: dict[str, tuple[type[Rounding], dict[str, Any]]] = {
+    "fixed": (FixedPoint, {}),
+    "float32": (FloatingPoint, {"precision": np.float32}),
+    "float64": (FloatingPoint, {"precision": np.float64}),
+}
+"""The class of each, and the fields that the word itself sets."""
+
+ABBREVIATIONS = {"weighted": "one-step/ratio32/weights(bits=21, mode=even)"}
+
+PARTS: dict[str, type] = {"accumulator": Accumulator, "weights": Weights, "average": Average}
+"""The modifiers that take parameters. Each is the field of `Rule` with its name."""
 
 _SCALE_PRECISIONS = {
     "product32": ScalePrecision.PRODUCT,
@@ -66,7 +100,10 @@ _SWITCHES = {
 }
 """The field of `Rule` that each modifier turns on."""
 
-MODIFIERS = (*_SCALE_PRECISIONS, *_SWITCHES)
+MODIFIERS = (*_SCALE_PRECISIONS, *_SWITCHES, *PARTS)
+
+_CALL = re.compile(r"([\w-]+)\s*\((.*)\)", re.DOTALL)
+_PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
 
 class UnknownMethod(InputError):
@@ -75,30 +112,106 @@ class UnknownMethod(InputError):
         self.word = word
 
 
+def register_rounding(name: str, function: Callable[..., Array]) -> None:
+    """Let profiles name a rounding that no parameters describe.
+
+    `function(x, multiplier)` takes int64 accumulators and float64 multipliers that broadcast against them, and gives
+    the rounded products. The zero point is added to those, unless it has a parameter `zero_point` and adds it itself.
+    """
+    if not (isinstance(name, str) and _PLAIN_NAME.fullmatch(name)):
+        raise InputError(f"a rounding cannot be named {name!r}", fix="use a letter, then letters, digits and - _ .")
+    if name in METHODS or name in _WITH_PARAMETERS or name in ABBREVIATIONS:
+        raise InputError(f"{name!r} is the name of a built-in rule", fix="choose another")
+    if not callable(function):
+        raise InputError(f"the rounding {name!r} is a {type(function).__name__}, not a function")
+    rounding = Registered(name, function)
+    rounding.try_out()
+    REGISTERED[name] = rounding
+
+
+def _registered(name: str) -> Registered:
+    """One that this process has registered, or that an installed package offers."""
+    if name not in REGISTERED:
+        from importlib.metadata import entry_points  # slow to import
+
+        for offered in entry_points(group=_ENTRY_POINTS, name=name):
+            register_rounding(name, offered.load())
+    if name not in REGISTERED:
+        raise UnknownMethod(name)
+    return REGISTERED[name]
+
+
+def _word_and_parameters(text: str) -> tuple[str, str]:
+    call = _CALL.fullmatch(text)
+    return (call[1], call[2]) if call else (text, "")
+
+
+def _method(text: str) -> Method:
+    if text in METHODS:
+        return METHODS[text]
+    word, settings = _word_and_parameters(text)
+    if word not in _WITH_PARAMETERS:
+        return _registered(text)
+    kind, preset = _WITH_PARAMETERS[word]
+    with located(text):
+        return kind(**preset, **parameters.parse(settings, kind))
+
+
 def parse(name: object) -> dict[str, Any]:
     """The fields of the `Rule` with this name."""
     if not isinstance(name, str):
         raise UnknownMethod(name)
-    method, *modifiers = name.split("/")
-    if unknown := set(modifiers) - set(MODIFIERS):
-        raise InputError(
-            f"the rule {name!r} has the unknown modifier {min(unknown)!r}", fix=f"use {', '.join(MODIFIERS)}"
-        )
-    if method not in METHODS:
-        raise UnknownMethod(method)
-    scales = ScalePrecision.DOUBLE
-    for modifier in _SCALE_PRECISIONS.keys() & modifiers:
-        scales |= _SCALE_PRECISIONS[modifier]
-    switches = {field: modifier in modifiers for modifier, field in _SWITCHES.items()}
-    return {"method": METHODS[method], "scales": scales, **switches}
+    first, *modifiers = map(str.strip, name.split("/"))
+    method, *implied = ABBREVIATIONS.get(first, first).split("/")
+    fields: dict[str, Any] = {"scales": ScalePrecision.DOUBLE}
+    for modifier in (*implied, *modifiers):
+        word, settings = _word_and_parameters(modifier)
+        if word in PARTS:
+            if word in fields:
+                raise InputError(f"the rule {name!r} has {word} twice")
+            with located(modifier):
+                fields[word] = PARTS[word](**parameters.parse(settings, PARTS[word]))
+        elif modifier in _SCALE_PRECISIONS:
+            fields["scales"] |= _SCALE_PRECISIONS[modifier]
+        elif modifier in _SWITCHES:
+            fields[_SWITCHES[modifier]] = True
+        else:
+            fix = f"use {', '.join(MODIFIERS)}"
+            raise InputError(f"the rule {name!r} has the unknown modifier {modifier!r}", fix)
+    return {"method": _method(method), **fields}
+
+
+def _with_parameters(word: str, part: object) -> str:
+    settings = parameters.spell(part)
+    return f"{word}({settings})" if settings else word
 
 
 def method_name(method: Method) -> str:
-    return next(name for name, known in METHODS.items() if known == method)
+    if isinstance(method, Registered):
+        return method.name
+    for name, known in METHODS.items():
+        if known == method:
+            return name
+    for word, (kind, preset) in _WITH_PARAMETERS.items():
+        if type(method) is kind and preset.items() <= vars(method).items():
+            return _with_parameters(word, method)
+    raise InputError(f"the method {method!r} has no name")
 
 
 def spell(fields: Mapping[str, Any]) -> str:
     """The name of the `Rule` with these fields."""
+    method = method_name(fields["method"])
     modifiers = [modifier for modifier, step in _SCALE_PRECISIONS.items() if step in fields["scales"]]
     modifiers += [modifier for modifier, field in _SWITCHES.items() if fields[field]]
-    return "/".join([method_name(fields["method"]), *sorted(modifiers)])
+    modifiers += [_with_parameters(word, fields[word]) for word in PARTS if fields[word] not in (None, Accumulator())]
+    for abbreviation, meaning in ABBREVIATIONS.items():
+        own_method, *own_modifiers = meaning.split("/")
+        if own_method == method and set(own_modifiers) <= set(modifiers):
+            return "/".join([abbreviation, *sorted(set(modifiers) - set(own_modifiers))])
+    return "/".join([method, *sorted(modifiers)])
+
+
+def fits_first_format(name: str) -> bool:
+    """Whether format 1 of profile files has this name, which it does if the name has only fixed words."""
+    method, *modifiers = name.split("/")
+    return (method in METHODS or method in ABBREVIATIONS) and {*modifiers} <= {*_SCALE_PRECISIONS, *_SWITCHES}

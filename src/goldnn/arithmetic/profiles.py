@@ -1,13 +1,15 @@
 """A profile says which rule each operator family follows on each element type."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from goldnn import files
 from goldnn.arithmetic import names, profile_files
 from goldnn.arithmetic.families import ELEMENT_TYPES, FAMILIES, VARIANTS, family_of
+from goldnn.arithmetic.measured import Site, Table
+from goldnn.arithmetic.roundings import Rounding
 from goldnn.arithmetic.rules import Rule
 from goldnn.arithmetic.runtimes import RUNTIMES
 from goldnn.errors import InputError, located, require_among
@@ -20,11 +22,15 @@ def _checked_rule(key: str, given: Rule | str) -> Rule:
     family = FAMILIES[family_of(key)]
     try:
         rule = given if isinstance(given, Rule) else Rule.named(given)
-        if not family.admits(rule.method):
-            raise names.UnknownMethod(names.method_name(rule.method))
+        if not family.admits(rule):
+            raise names.UnknownMethod(str(rule) if rule.parts else names.method_name(rule.method))
     except names.UnknownMethod as error:
-        fix = f"use one of {', '.join(family.methods)}"
+        fix = f"use one of {', '.join(family.named_rules)}"
+        if family.roundings is Rounding:
+            fix += ", or register a rounding of that name"
         raise InputError(f"there is no {family_of(key)} rule {error.word!r}", fix) from None
+    if lacking := family.lacks(rule):
+        raise InputError(f"there is no {family_of(key)} rule {str(given)!r}", f"that family has no {lacking[0]}")
     return rule
 
 
@@ -40,6 +46,8 @@ class Profile:
     rules: Mapping[str, Rule] = field(repr=False, hash=False)
     base: str = "litert"
     """The built-in profile that it was made from. A file holds only what differs from that."""
+    tables: Mapping[Site, Table] = field(default_factory=dict, repr=False, hash=False)
+    """An operator that has a table follows that, and not its rule."""
 
     def __post_init__(self) -> None:
         if missing := [family for family in FAMILIES if family not in self.rules]:
@@ -72,16 +80,22 @@ class Profile:
         if not name:
             changes = ", ".join(f"{key}={rule}" for key, rule in rules.items())
             name = f"{self.name} with {changes}" if rules else self.name
-        return Profile(name, kept | checked, self.base)
+        return replace(self, name=name, rules=kept | checked)
+
+    def with_tables(self, tables: Iterable[Table]) -> "Profile":
+        return replace(self, tables={**self.tables, **{table.site: table for table in tables}})
 
     def changes(self) -> dict[str, Rule]:
         """Overrides that turn the base into this profile: the keys of each family that differs."""
         differing = {family_of(key) for key, _ in self.rules.items() ^ PROFILES[self.base].rules.items()}
         return {key: self.rules[key] for key in sorted(self.rules) if family_of(key) in differing}
 
-    def to_toml(self) -> str:
+    def to_toml(self, notes: Mapping[str, str] | None = None) -> str:
+        """`notes` become comments above the rules with their keys."""
         rules = {key: str(rule) for key, rule in self.changes().items()}
-        return profile_files.to_toml(profile_files.Content(self.name, self.base, rules))
+        return profile_files.to_toml(
+            profile_files.Content(self.name, self.base, rules, [*self.tables.values()]), notes or {}
+        )
 
     def save(self, path: files.PathLike) -> None:
         files.write(path, self.to_toml())
@@ -92,7 +106,8 @@ class Profile:
         with located(path):
             content = profile_files.from_toml(text)
             require_among(content.base, PROFILES, "base profile")
-            return PROFILES[content.base].override(content.rules, content.name or Path(path).stem)
+            profile = PROFILES[content.base].override(content.rules, content.name or Path(path).stem)
+            return profile.with_tables(content.tables)
 
 
 PROFILES: dict[str, Profile] = {}

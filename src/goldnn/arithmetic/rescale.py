@@ -32,11 +32,27 @@ class Rescale:
     @property
     def fixed_point(self) -> FixedPointMultiplier | None:
         """None if the rule multiplies in some other way."""
-        return FixedPointMultiplier(*self.constants) if isinstance(self.rule.rounding, IntegerRounding) else None
+        return self.rule.rounding.merged(self.constants)
 
     def __call__(self, x: Array, zero_point: int = 0) -> Array:
         """round(x * multiplier) + zero_point, not yet clamped."""
         return self.rule.rounding.apply(x, self.constants, zero_point)
+
+    def late_bias(self, bias: Array) -> Array:
+        """What a layer's bias adds to its results' steps after rescaling. Under most rules that is nothing."""
+        *_, late = self.rule.accumulator.split(bias)
+        if not self.rule.accumulator.has_late_bias:
+            return late
+        return np.clip(self(self.widened(late)), -_SAFE_PRODUCT, _SAFE_PRODUCT).astype(np.int64)
+
+    def accumulated(self, sums: Array, bias: Array, zero_point: int, *, fit_int32: bool = False) -> Array:
+        """A layer's results, not yet clamped, from its int64 sums of products and its bias."""
+        total = self.rule.accumulator.total(sums, bias)
+        scaled = self(total if fit_int32 else self.widened(total), zero_point)
+        return scaled + self.late_bias(bias) if self.rule.accumulator.has_late_bias else scaled
+
+    def channel(self, index: int) -> "Rescale":
+        return replace(self, constants=tuple(np.asarray(each).flat[index % np.size(each)] for each in self.constants))
 
     def for_rows(self, shape: tuple[int, ...], rectified: bool) -> "Rescale":
         """The same, but quicker on arrays of this shape, since NumPy's loops are slow along a short last axis.
@@ -51,20 +67,21 @@ class Rescale:
 
     def widened(self, x: Array) -> Array:
         """x, as Python's unbounded integers if its product with the multiplier could overflow int64."""
-        if (multiplier := self.fixed_point) is None:
+        if not isinstance(self.rule.rounding, IntegerRounding):
             return x
+        mantissa = self.constants[0]
         peak = max(int(x.max(initial=0)), -int(x.min(initial=0)))
-        return x.astype(object) if peak * int(multiplier.mantissa.max(initial=0)) >= _SAFE_PRODUCT else x
+        return x.astype(object) if peak * int(mantissa.max(initial=0)) >= _SAFE_PRODUCT else x
 
 
-def explain_rescale(x: int, real: float, how: str, rule: Rule, zero_point: int) -> list[Term]:
+def explain_rescale(x: int, real: float, how: str, rescale: Rescale, zero_point: int) -> list[Term]:
     """From an accumulator to the output's steps, which the last term holds. `how` says where `real` comes from."""
-    rescale = Rescale.by(real, rule)
+    rounding = rescale.rule.rounding
     steps = int(rescale(rescale.widened(np.array([x])), zero_point)[0]) - zero_point
-    name, how_rounded = rule.rounding.describe_result(x, real)
+    name, how_rounded = rounding.describe_result(x, rescale.constants, zero_point)
     return [
         Term("real multiplier", real, how),
         Term("exact product", x * real),
-        *rule.rounding.explain(x, real),
+        *rounding.explain(x, rescale.constants, zero_point),
         Term(name, steps, how_rounded),
     ]

@@ -5,10 +5,21 @@ from dataclasses import KW_ONLY, dataclass
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import names
+from goldnn.arithmetic.accumulator import Accumulator
+from goldnn.arithmetic.averages import Average
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.formulas import Formula
-from goldnn.arithmetic.roundings import NEAREST, ONE_STEP, FixedPoint, FloatingPoint, Rounding
+from goldnn.arithmetic.roundings import NEAREST, ONE_STEP, FixedPoint, FloatingPoint, Registered, Rounding
 from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.weights import Weights
+
+_EXACT_SUMS = Accumulator()
+_SWITCHES_IN_WORDS = {
+    "by_reciprocal": "it multiplies by 1 / scale",
+    "even_clamp": "an activation's bounds are rounded with ties to even",
+    "wraps": "results wrap around",
+    "negates_first": "it negates before it rescales",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,6 +40,9 @@ class Rule:
     """A result outside the type's range wraps around instead of saturating."""
 
     # For the families that list them as their options.
+    accumulator: Accumulator = _EXACT_SUMS
+    weights: Weights | None = None
+    average: Average | None = None
     negates_first: bool = False
     """A subtrahend, or a value on a negative slope, is negated before it is rescaled, not after."""
     aligns_by_shifts: bool = False
@@ -51,6 +65,24 @@ class Rule:
         return f"Rule.named({str(self)!r})"
 
     @property
+    def parts(self) -> set[str]:
+        """Which of its options with parameters are in use."""
+        return {name for name in names.PARTS if getattr(self, name) not in (None, _EXACT_SUMS)}
+
+    def in_words(self) -> str:
+        parts = (part for part in (self.weights, self.average) if part is not None)
+        clauses = [clause for part in parts for clause in part.in_words()]
+        is_rounding = isinstance(self.method, Rounding)
+        if (self.weights and self.weights.parts is None) or (self.average and self.average.is_self_contained):
+            clauses.append(self.rounding.last_step_in_words())
+        else:
+            clauses.append(self.rounding.in_words() if is_rounding else f"the formula {names.method_name(self.method)}")
+        clauses += self.accumulator.in_words()
+        clauses += self.scales.in_words()
+        clauses += [words for field, words in _SWITCHES_IN_WORDS.items() if getattr(self, field)]
+        return "; ".join(clauses)
+
+    @property
     def in_float(self) -> bool:
         """Whether a family with more to do than one rescaling dequantizes, computes and quantizes."""
         return isinstance(self.method, FloatingPoint)
@@ -58,7 +90,7 @@ class Rule:
     @property
     def in_fixed_point(self) -> bool:
         """Whether the family follows its integer formula."""
-        return isinstance(self.method, FixedPoint)
+        return isinstance(self.method, FixedPoint | Registered)
 
     @property
     def is_raw(self) -> bool:

@@ -35,3 +35,14 @@ class ScalePrecision(Flag):
             product_type = np.float32 if is_per_tensor or ScalePrecision.PRODUCT in self else self.dtype
             product = np.asarray(a, product_type) * np.asarray(b, product_type)
         return np.asarray(product.astype(quotient_type) / np.asarray(over, quotient_type), np.float64)
+
+    def in_words(self) -> list[str]:
+        return [words for step, words in _IN_WORDS.items() if step in self]
+
+
+_IN_WORDS = {
+    ScalePrecision.PRODUCT: "scales are multiplied in float32",
+    ScalePrecision.PER_TENSOR_PRODUCT: "single scales are multiplied in float32",
+    ScalePrecision.RATIO: "scales are divided in float32",
+    ScalePrecision.ALL: "the real multiplier is formed in float32",
+}

@@ -50,8 +50,8 @@ class IntegerLayer:
     def requantize(self, sums: Array, rule: Rule) -> Array:
         """The results for some rows of sums."""
         rescale = output_rescale(self.x, self.weights, self.out, rule)
-        accumulators = rescale.widened(sums + self.biases)
-        return saturate(rescale(accumulators, self.out.zero_point), self.out, self.clamp, rule)
+        scaled = rescale.accumulated(sums, self.biases.astype(np.int64), self.out.zero_point)
+        return saturate(scaled, self.out, self.clamp, rule)
 
 
 def bias_of(node: Node) -> Tensor | None:

@@ -7,8 +7,8 @@ A node that has no kernel ends the partition before it, and runs by its NumPy de
 
 from dataclasses import dataclass
 
+from goldnn.errors import Untraceable
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.native.ir import Untraceable
 from goldnn.native.lowering import lower
 from goldnn.native.lowering.copies import deliver
 from goldnn.native.memory import Image, lay_out

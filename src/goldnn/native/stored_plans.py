@@ -15,6 +15,7 @@ import numpy as np
 
 from goldnn import __version__
 from goldnn.arithmetic import Array
+from goldnn.arithmetic.roundings import Registered
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
@@ -164,7 +165,9 @@ def _restore(content: memoryview, graph: Graph, target: Target) -> Partitioning:
 def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning:
     """`graph` must be bound and specialized."""
     rewritten = rewrite(graph)
-    if len(rewritten.nodes) < MIN_NODES:
+    # A registered rounding's name does not tell whether its function has changed since a plan was stored.
+    is_registered = any(node.rule and isinstance(node.rule.method, Registered) for node in graph.nodes)
+    if len(rewritten.nodes) < MIN_NODES or is_registered:
         return partition(rewritten, target, threads)
     key = _fingerprint(graph, target, threads)
     if content := disk.fetch(key):

@@ -104,8 +104,7 @@ def _float_rule(rule: Rule | None) -> Rule:
 def _rounded(steps: Array, zero_points: Array | int, out: Tensor, clamp: Clamp, rule: Rule) -> Array:
     if out.dtype.itemsize < 4:
         return saturate(rule.float_rounding.to_int32(steps, zero_points), out, clamp, rule)
-    whole, zero_points = rule.float_rounding.to_whole(steps, zero_points)
-    return saturate(truncated(whole.astype(np.float64) + zero_points, out), out, clamp, rule)
+    return saturate(truncated(rule.float_rounding.to_doubles(steps, zero_points), out), out, clamp, rule)
 
 
 def quantize(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:

@@ -1,10 +1,13 @@
-"""Giving each node the rule that a profile has for it."""
+"""Giving each node the rule, or the measured table, that a profile has for it."""
 
 import numpy as np
 
 from goldnn.arithmetic import Profile, Rule
+from goldnn.arithmetic.measured import INPUT_TYPES, RESULT_TYPES, Coding, Site, Table
+from goldnn.errors import InputError
 from goldnn.graph import Graph, Node
 from goldnn.ops import OPERATORS, attributes_of
+from goldnn.ops.values import are_narrow
 
 
 def rule_key(node: Node) -> str | None:
@@ -34,10 +37,33 @@ def rule_for(node: Node, profile: Profile) -> Rule | None:
     return node.rule
 
 
+def table_site(node: Node) -> Site | None:
+    """What a table for the node depends on, if it is a function of one 8-bit operand."""
+    operator = OPERATORS[node.op]
+    if not operator.elementwise or node.rule is not None or len(node.operands) != 1:
+        return None
+    x = node.operands[0]
+    out = node.outputs[0]
+    if not (are_narrow(x, out) and x.type_name in INPUT_TYPES and out.type_name in RESULT_TYPES):
+        return None
+    changed = {name: value for name, value in node.attributes.items() if value != operator.defaults.get(name)}
+    return Site.of(node.op, changed, *(Coding(end.type_name, end.scale, end.zero_point) for end in (x, out)))
+
+
+def table_for(node: Node, profile: Profile) -> Table | None:
+    site = table_site(node) if profile.tables else None
+    return profile.tables.get(site) if site else None
+
+
 def bind(graph: Graph, profile: Profile) -> Graph:
     """A copy whose nodes have their rules and all their attributes. Subgraphs are bound when they are called."""
+    for site in profile.tables:
+        if site.operator not in OPERATORS:
+            raise InputError(f"the profile {profile.name!r} has a table for {site.operator!r}, which is no operator")
 
     def bound(node: Node) -> Node:
+        if table := table_for(node, profile):
+            return Node("measured_table", (*node.operands,), node.outputs, {"values": table.values}, node.origin)
         return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule_for(node, profile))
 
     return graph.rewired({}, [*map(bound, graph.nodes)])

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Profile
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FloatingPoint
+from goldnn.arithmetic.roundings import FloatingPoint, Offset
 from goldnn.errors import ModelError, require
 from goldnn.graph import Builder, Node, Origin, Quantization, Tensor
 from goldnn.ops import OPERATORS, infer
@@ -24,7 +24,7 @@ from goldnn.vx.types import DataLayout
 FLOAT32 = Tensor(np.dtype(np.float32))
 INT32 = Tensor(np.dtype(np.int32))
 UINT8 = Tensor(np.dtype(np.uint8))
-_TRUNCATING = FloatingPoint(np.float32, Mode.TRUNCATE, zero_point_first=True)
+_TRUNCATING = FloatingPoint(np.float32, Mode.TRUNCATE, Offset.BEFORE)
 _KEEP_PLAIN_INTEGERS = ("cast", "convert", "div")
 """A change of type reads stored values as they are, and a quotient of plain integers cannot overflow."""
 

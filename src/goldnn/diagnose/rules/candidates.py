@@ -1,7 +1,6 @@
 """The rules to try on a segment, and a cheap way to turn most of them down."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -30,13 +29,11 @@ def reproducing_variants(base: Profile, key: str, segment: Segment) -> list[Prof
     return [variant for variant in variants if segment.is_reproduced(variant, spot_check)]
 
 
-@cache
 def plain_rules(family: str) -> list[Rule]:
     """Each formula of the family, with no modifier."""
-    return [Rule(method) for method in FAMILIES[family].methods.values()]
+    return [*FAMILIES[family].named_rules.values()]
 
 
-@cache
 def _modified_rules(family: str) -> list[Rule]:
     roundings = [rule for rule in plain_rules(family) if rule.in_float or rule.in_fixed_point]
     precisions = (ScalePrecision.PRODUCT, ScalePrecision.ALL)

@@ -11,6 +11,7 @@ from goldnn.diagnose.integer_layer import IntegerLayer, run_in_float64
 from goldnn.diagnose.replay import Values, with_value
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.ops import OPERATORS, attributes_of, call
+from goldnn.ops.layers.contraction import output_rescale
 from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds, dequantize
 
 
@@ -58,17 +59,22 @@ def _layer_steps(layer: IntegerLayer, at: Shape, rule: Rule) -> list[Term]:
     channel = at[-1]
     products = int(layer.sums[at])
     bias = int(layer.biases[channel])
-    accumulator = products + bias
+    accumulator = int(rule.accumulator.total(np.array([products]), np.array([bias]))[0])
+    rescale = output_rescale(x, layer.weights, layer.out, rule).channel(channel)
     weight_scales = layer.weights.channel_scales
     weight_scale = float(weight_scales[channel % weight_scales.size])
     multiplier = float(rule.multiplier(x.scale, weight_scale, over=layer.out.scale))
     how = f"input scale {x.scale:.9g} * weight scale {weight_scale:.9g} / output scale {layer.out.scale:.9g}"
-    return [
+    terms = [
         Term("sum of products", products, f"of inputs less their zero point {x.zero_point}, and weights less theirs"),
         Term("bias", bias),
-        Term("accumulator", accumulator),
-        *explain_rescale(accumulator, multiplier, how, rule, layer.out.zero_point),
+        Term("accumulator", accumulator, "; ".join(rule.accumulator.in_words())),
+        *explain_rescale(accumulator, multiplier, how, rescale, layer.out.zero_point),
     ]
+    if rule.accumulator.has_late_bias:
+        late_bias = int(rescale.late_bias(np.array([bias]))[0])
+        terms.append(Term("plus rescaled bias", terms[-1].value + late_bias, f"{terms[-1].value} + {late_bias}"))
+    return terms
 
 
 def _closing_steps(node: Node, scaled: int, rule: Rule) -> list[Term]:

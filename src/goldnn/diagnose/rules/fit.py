@@ -58,7 +58,7 @@ def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     segments_by_key = _by_key(segments)
     known = [golden]
     if not all(segment.is_reproduced(golden) for segment in segments):
-        known += PROFILES.values()
+        known += [profile.with_tables(golden.tables.values()) for profile in PROFILES.values()]
 
     explaining: dict[Segment, Profile] = {}
     settled = _settle_lone_keys(segments_by_key, golden, known, explaining)

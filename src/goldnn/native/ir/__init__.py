@@ -12,6 +12,6 @@ Instructions come in the order in which Python evaluates, and no optimizer runs 
 
 from goldnn.native.ir import transcendental, ufuncs
 from goldnn.native.ir.function import Function, Pointer
-from goldnn.native.ir.value import Untraceable, Value, concatenate, untyped
+from goldnn.native.ir.value import Value, concatenate, untyped
 
-__all__ = ["Function", "Pointer", "Untraceable", "Value", "concatenate", "transcendental", "ufuncs", "untyped"]
+__all__ = ["Function", "Pointer", "Value", "concatenate", "transcendental", "ufuncs", "untyped"]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from goldnn.native.ir.value import Untraceable, Value, type_name
+from goldnn.errors import Untraceable
+from goldnn.native.ir.value import Value, type_name
 
 
 @dataclass(frozen=True)

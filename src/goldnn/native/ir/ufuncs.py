@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from goldnn.arithmetic.lookup import look_up
+from goldnn.errors import Untraceable
 from goldnn.native.ir.function import Function, Pointer
-from goldnn.native.ir.value import Untraceable, Value, untyped
+from goldnn.native.ir.value import Value, untyped
 
 Emitter = Callable[..., Value]
 
@@ -116,6 +117,12 @@ def _clip(_: Function, x: Any, low: Any, high: Any) -> Any:
     return x
 
 
+def _round(_: Function, x: Any, decimals: int = 0) -> Any:
+    if decimals:
+        raise Untraceable("kernels round only to whole numbers")
+    return np.rint(x) if x.dtype.kind == "f" else x
+
+
 def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
     """table[index] in every lane. The table must have three spare bytes at its end."""
     word = np.dtype(np.int32) if dtype.itemsize < 4 else dtype
@@ -186,4 +193,4 @@ Value.UFUNCS.update(
         np.rint: _rounding("rint"),
     }
 )
-Value.FUNCTIONS.update({np.where: where, np.clip: _clip})
+Value.FUNCTIONS.update({np.where: where, np.clip: _clip, np.round: _round})

@@ -8,12 +8,10 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from goldnn.errors import Untraceable
+
 if TYPE_CHECKING:
     from goldnn.native.ir.function import Function
-
-
-class Untraceable(Exception):
-    """A formula did something to a value that only arrays can do."""
 
 
 @cache

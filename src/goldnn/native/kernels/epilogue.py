@@ -12,13 +12,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from goldnn.arithmetic import Rescale, Rule, round_away
+from goldnn.arithmetic import Rescale, Rule
+from goldnn.arithmetic.accumulator import Accumulator
 from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
+from goldnn.native.targets.generic import WHOLE_FLOAT_BITS
 
-Method = Literal["none", "fma", "fma16", "floats", "high", "even", "away", "rule"]
+Method = Literal["none", "fma", "fma16", "floats", "high", "even", "float", "rule"]
 """How a sum x is rescaled. lowering/requantize.py chooses the method and proves it exact.
 
     none    the sums are the results
@@ -27,11 +29,15 @@ Method = Literal["none", "fma", "fma16", "floats", "high", "even", "away", "rule
     floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
     high    (x * boost * multiplier + nudge) >> 32 >> shift
     even    x * factor + offset in float32, to the nearest whole number, ties to even
-    away    x * factor in the factor's precision, ties away from zero
+    float   x * factor in the factor's precision, rounded as the rule does
     rule    the definition's own formula
 
-A parameter `negative`, if there is one, replaces the nudge or the addend for negative sums.
+A parameter `negative`, if there is one, replaces the nudge or the addend for negative sums. `move` is added to x
+before the method, and `late` to its result.
 """
+
+SECOND = "second "
+"""What the names of a second method's parameters begin with."""
 
 FMA_METHODS = ("fma", "fma16")
 
@@ -57,9 +63,16 @@ class EpilogueSpec:
     adds_zero_point: bool
     clamps_low: bool
     clamps_high: bool
+    accumulator: Accumulator | None = None
+    """If set, the sums are first held to its width."""
+    second_method: Method | None = None
+    """If set, its result is added to the first method's, or replaces it where its x is under its parameter `below`."""
     rule: Rule | None = None
     zero_point: int = 0
-    """Both only for the method `rule`."""
+    """Both only for the methods `float` and `rule`."""
+
+    def method_of(self, parameter: str) -> Method | None:
+        return self.second_method if parameter.startswith(SECOND) else self.method
 
     def table_bytes(self, lanes: int) -> int:
         return lanes * sum(dtype.itemsize for _, dtype in self.parameters)
@@ -113,7 +126,23 @@ class EpilogueEmitter:
         return packed
 
     def _rescale(self, x: Value, parameters: ParameterVectors) -> Value:
-        match self.spec.method:
+        spec = self.spec
+        if spec.accumulator:
+            x = untyped(spec.accumulator.limited(untyped(x)))
+        if "move" in parameters:
+            x = x + parameters["move"]
+        result = self._by_method(spec.method, x, parameters)
+        if spec.second_method is None:
+            return result
+        own = {name.removeprefix(SECOND): vector for name, vector in parameters.items() if name.startswith(SECOND)}
+        moved = x + own["move"]
+        first = _as_integer(spec.method, result)
+        second = _as_integer(spec.second_method, self._by_method(spec.second_method, moved, own))
+        joined: Value = untyped(np.where(moved < own["below"], second, first) if "below" in own else first + second)
+        return joined
+
+    def _by_method(self, method: Method, x: Value, parameters: ParameterVectors) -> Value:
+        match method:
             case "none":
                 return x
             case "fma" | "fma16":
@@ -123,20 +152,24 @@ class EpilogueEmitter:
             case "high":
                 return _by_high_half(self.target, x, parameters)
             case "even":
-                return _by_float_to_even(x, parameters)
-            case "away":
-                return _by_float_away(x, parameters)
+                return _with_late_bias(_by_float_to_even(x, parameters), parameters)
+            case "float":
+                return _with_late_bias(_by_float_rule(self.spec, x, parameters), parameters)
             case "rule":
                 return _by_definition(self.spec, x, parameters)
 
     def _narrow(self, scaled: Sequence[Value], zero_point: Value) -> Value:
         spec = self.spec
-        if spec.method in FMA_METHODS:
+        if spec.method in FMA_METHODS and spec.second_method is None:
             return self.target.narrow_floats(scaled, spec.result, fit_in_words=spec.method == "fma16")
         if spec.result.itemsize >= LANE_BYTES:
             return concatenate(scaled)
         offset = zero_point.view(np.int16) if spec.adds_zero_point else None
         return self.target.narrow(scaled, offset, spec.result)
+
+
+def _as_integer(method: Method, result: Value) -> Any:
+    return result - WHOLE_FLOAT_BITS if method in FMA_METHODS else result
 
 
 def _clamp(results: Value, bound: Value, is_beyond: np.ufunc) -> Value:
@@ -179,16 +212,23 @@ def _by_float_to_even(x: Value, parameters: ParameterVectors) -> Value:
     return scaled.function.call(f"llvm.lrint.{x.suffix}.{scaled.suffix}", np.int32, x.lanes, scaled)
 
 
-def _by_float_away(x: Value, parameters: ParameterVectors) -> Value:
+def _by_float_rule(spec: EpilogueSpec, x: Any, parameters: ParameterVectors) -> Value:
+    assert spec.rule is not None
     factor = parameters["factor"]
-    rounded: Value = untyped(round_away(x.astype(factor.dtype) * factor))
-    return rounded.astype(np.int32)
+    rounded: Value = untyped(
+        spec.rule.float_rounding.moderate_to_int32(x.astype(factor.dtype) * factor, spec.zero_point)
+    )
+    return rounded
 
 
 def _by_definition(spec: EpilogueSpec, x: Any, parameters: ParameterVectors) -> Value:
-    """Traces the rule's NumPy formula, with the parameters after `start` as its constants."""
+    """Traces the rule's NumPy formula."""
     assert spec.rule is not None
-    _, *constants = parameters.values()
-    scaled = Rescale(spec.rule, untyped(constants))(x, spec.zero_point)
-    saturated: Value = untyped(np.clip(scaled, -(2**31), 2**31 - 1))
+    constants = [vector for name, vector in parameters.items() if name.startswith("constant")]
+    scaled = _with_late_bias(untyped(Rescale(spec.rule, untyped(constants))(x, spec.zero_point)), parameters)
+    saturated: Value = untyped(np.clip(untyped(scaled), -(2**31), 2**31 - 1))
     return saturated.astype(np.int32)
+
+
+def _with_late_bias(scaled: Value, parameters: ParameterVectors) -> Value:
+    return scaled + parameters["late"] if "late" in parameters else scaled

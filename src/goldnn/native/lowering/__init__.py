@@ -9,7 +9,8 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
     dense, matmul                       matmul         gemm, gemm_tiling, packing
     depthwise_conv                      depthwise      depthwise_tiling
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
-                                                       epilogue, requantize, single_fma (from sums to results)
+                                                       epilogue, accumulation, requantize (from sums to results),
+                                                       and for that bounds, equivalents, single_fma, taping
     any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
     any operator that moves elements    movement       transposing
     pools, reduce, arg_max, arg_min     pooling        rows

@@ -1,14 +1,17 @@
 """A layer's epilogue at compile time: the spec of its code, and the tables of numbers that the code reads."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale
 from goldnn.graph import Node
-from goldnn.native.kernels.epilogue import FMA_METHODS, EpilogueSpec, Method, results_per_lane
+from goldnn.native.kernels.epilogue import FMA_METHODS, SECOND, EpilogueSpec, results_per_lane
 from goldnn.native.layout import Encoding
-from goldnn.native.lowering.requantize import Parameters, SumBounds, choose_method
+from goldnn.native.lowering.accumulation import Limit, accumulate
+from goldnn.native.lowering.bounds import ResultRange, SumBounds
+from goldnn.native.lowering.requantize import Choice, Parameters, choose_methods
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import Target
 from goldnn.ops.values import NO_CLAMP, Clamp, clamp_bounds
@@ -47,24 +50,34 @@ class Epilogue:
         rule = rescale.rule
         decline_unless(not rule.wraps, "its results wrap around")
         low, high = clamp_bounds(out, node.attributes.get("clamp", NO_CLAMP), rule)
-        method, parameters = choose_method(target, rescale, sums, out, (low, high), encoding.offset)
+        results = ResultRange(low - out.zero_point, high - out.zero_point, out.zero_point + encoding.offset)
+        accumulation = accumulate(rescale, sums, results, out.zero_point)
+        choices = choose_methods(target, rescale, accumulation, out, results)
+        first, *others = choices
+        parameters = _joined(choices, accumulation.limit)
 
-        offset = _offset_left_to_add(method, parameters, out.zero_point, encoding)
+        # A stored result is the rescaled sum + zero point + the encoding's offset. Some methods add part of that.
+        if first.method in FMA_METHODS and not others:
+            offset = 0
+        else:
+            offset = encoding.offset + (0 if first.adds_zero_point else out.zero_point)
         stored_low = low + encoding.offset
         stored_high = high + encoding.offset
         types = {name: values.dtype for name, values in parameters.items()}
         types["start"] = np.dtype(np.int32)
         spec = EpilogueSpec(
-            method=method,
+            method=first.method,
             parameters=tuple(types.items()),
             result=encoding.dtype,
             adds_zero_point=offset != 0,
             # Narrowing saturates, so the type's own limits need no clamp.
             clamps_low=stored_low > np.iinfo(encoding.dtype).min,
             clamps_high=stored_high < np.iinfo(encoding.dtype).max,
+            accumulator=accumulation.limit.accumulator if accumulation.limit else None,
+            second_method=others[0].method if others else None,
+            rule=first.rule,
+            zero_point=out.zero_point if first.rule and first.adds_zero_point else 0,
         )
-        if method == "rule":
-            spec = replace(spec, rule=rule, zero_point=out.zero_point)
         limits = [
             repeated_in_word(offset, np.dtype(np.int16)),
             repeated_in_word(stored_low, encoding.dtype),
@@ -81,7 +94,7 @@ class Epilogue:
             vectors = np.zeros((ceil_div(channels, block), block), dtype)
             vectors.reshape(-1)[:channels] = parameters[name]
             vectors = np.tile(vectors, plan.target.lanes // block)  # a half-wide block serves two pixels at once
-            if self.spec.method == "high" and dtype == np.int64:
+            if self.spec.method_of(name) == "high" and dtype == np.int64:
                 vectors = np.ascontiguousarray(vectors[:, plan.target.addend_order()])
             columns.append(vectors.view(np.uint8))
         return plan.constant(np.concatenate(columns, axis=1))
@@ -92,10 +105,16 @@ def repeated_in_word(number: int, dtype: np.dtype[np.generic]) -> Array:
     return np.full(results_per_lane(dtype), number, dtype).view(np.int32)
 
 
-def _offset_left_to_add(method: Method, parameters: Parameters, zero_point: int, encoding: Encoding) -> int:
-    """A stored result is the rescaled sum + zero point + the encoding's offset. Some methods add part of that."""
-    if method in FMA_METHODS:
-        return 0
-    if method == "rule" or "offset" in parameters:
-        return encoding.offset
-    return encoding.offset + zero_point
+def _joined(choices: Sequence[Choice], limit: Limit | None) -> Parameters:
+    """All the methods' parameters. There is one start, and each method that needs another gets a `move` from it."""
+    parameters = dict(choices[0].parameters)
+    start = parameters["start"]
+    if limit:
+        parameters["start"] = limit.start
+        if (move := start - limit.center).any():
+            parameters["move"] = move.astype(np.int32)
+    for second in choices[1:]:
+        own = dict(second.parameters)
+        own["move"] = (own.pop("start") - start).astype(np.int32)
+        parameters |= {SECOND + name: values for name, values in own.items()}
+    return parameters

@@ -15,8 +15,8 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding
+from goldnn.native.lowering.bounds import SumBounds
 from goldnn.native.lowering.epilogue import Epilogue
-from goldnn.native.lowering.requantize import SumBounds
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import FLOATS, Dot, Target
 from goldnn.ops.layers.contraction import is_integer, output_rescale

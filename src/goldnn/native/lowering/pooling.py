@@ -146,7 +146,7 @@ def _pool_fold(node: Node, window_cells: int) -> Fold:
             if not x.is_float:
                 sums = sums + (cells - count) * x.zero_point
             count = cells
-        return average_of(sums, count, x, out, rule, clamp)
+        return average_of(sums, count, window_cells, x, out, rule, clamp)
 
     if node.op == "max_pool":
         return Fold([x.dtype.type(lowest(x))], _combining_by(np.maximum), largest)

@@ -9,9 +9,11 @@ same results. The methods are tried from the quickest down:
     high         the top half of a 64-bit product, and a 32-bit shift    `_high_half_parameters`
     rule         the definition's own formula, which always applies
 
-A rule that multiplies in floats needs no proof: `even` and `away` are its own steps. kernels/epilogue.py emits each.
+Other rules are first restated as one or two such multipliers, where equivalents.py can. One that multiplies in float32
+needs no proof: `even` and `float` are its own steps. kernels/epilogue.py emits each method.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,26 +21,45 @@ import numpy as np
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
+from goldnn.arithmetic.roundings import Offset, Registered
 from goldnn.graph import Tensor
 from goldnn.native.kernels.epilogue import Method
-from goldnn.native.lowering.single_fma import ResultRange, find_constants
+from goldnn.native.lowering.accumulation import Accumulation
+from goldnn.native.lowering.bounds import INT32_LIMIT, ResultRange, SumBounds
+from goldnn.native.lowering.equivalents import Piece, equivalent_pieces
+from goldnn.native.lowering.single_fma import find_constants
+from goldnn.native.lowering.taping import taped
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
 from goldnn.sizes import ceil_div
 
 Parameters = dict[str, Array]
 """A method's numbers by name, each with a value for every channel."""
-Choice = tuple[Method, Parameters]
+
+
+class Choice(NamedTuple):
+    method: Method
+    parameters: Parameters
+    """`start` is what the method's x is where the sum of products is zero."""
+    rule: Rule | None = None
+    """For the methods that trace a rule."""
+    adds_zero_point: bool = False
+
+    def starting(self, sums: SumBounds, late_bias: Array | None = None) -> "Choice":
+        late = {"late": late_bias} if late_bias is not None and late_bias.any() else {}
+        return self._replace(parameters={"start": sums.start, **self.parameters, **late})
+
 
 MAX_CHANNELS_PER_PIXEL = 20
-"""With more, the search for each channel's single-FMA constants would not be repaid."""
+"""With more, a search through each channel's steps would not be repaid."""
 
-_INT32_LIMIT = 2**31
 _INT16_LIMIT = 2**15
 _INT64_SAFE_LIMIT = 2**62.9
 """Just short of 2^63, for bounds that are themselves computed in floats."""
 _QUICK_RESULT_LIMIT = 2**30
 """The quick methods keep unclamped results in int32, with room to spare."""
+_EXACT_OFFSET_LIMIT = 2**28
+"""What `FloatingPoint.moderate_to_int32` needs, if it adds the zero point exactly."""
 _FMA_RESULT_LIMIT = 2**22
 """Within this distance of 1.5 * 2^23, floats are the whole numbers."""
 _FMA_OFFSET_ROOM = 2**9
@@ -48,52 +69,78 @@ _FLOAT32_SCALE = 2**23
 _FLOAT64_DIGITS = 53
 
 
-class SumBounds(NamedTuple):
-    """Each channel's sums lie within `spread` of `start`."""
+def choose_methods(
+    target: Target, rescale: Rescale, accumulation: Accumulation, out: Tensor, results: ResultRange
+) -> list[Choice]:
+    """One method, or two that share the work."""
+    sums, late_bias, _ = accumulation
+    constants = tuple(np.broadcast_to(constant, sums.start.shape) for constant in rescale.constants)
+    rescale = Rescale(rescale.rule, constants)
+    multiplier = rescale.fixed_point
+    if multiplier is not None and not late_bias.any():
+        return [_for_merged_rule(target, rescale.rule, multiplier, accumulation, out, results)]
+    if choices := _for_equivalents(target, rescale, accumulation, out, results):
+        return choices
 
-    start: Array
-    spread: Array
-    pixels: int
-    """How many sums each channel has in one run."""
-
-    @property
-    def peak(self) -> Array:
-        """Each channel's greatest magnitude."""
-        largest: Array = np.abs(self.start.astype(float)) + self.spread
-        return largest
+    decline_unless(accumulation.fits_int32, "its sums may pass 32 bits")
+    if rescale.rule.in_float and (choice := _for_float_rule(rescale, accumulation, out)):
+        return [choice]
+    if isinstance(rescale.rule.method, Registered):
+        rescale = taped(rescale, out.zero_point)
+    return [_by_rule(rescale).starting(sums, late_bias)]
 
 
-def choose_method(
-    target: Target, rescale: Rescale, sums: SumBounds, out: Tensor, bounds: tuple[int, int], offset: int
+def _by_rule(rescale: Rescale) -> Choice:
+    parameters = {f"constant{index}": constant for index, constant in enumerate(rescale.constants)}
+    return Choice("rule", parameters, rescale.rule, adds_zero_point=True)
+
+
+def _for_merged_rule(
+    target: Target,
+    rule: Rule,
+    multiplier: FixedPointMultiplier,
+    accumulation: Accumulation,
+    out: Tensor,
+    results: ResultRange,
 ) -> Choice:
-    """`bounds` are the result's least and greatest value, and `offset` is that of its encoding."""
-    constants = [np.broadcast_to(constant, sums.start.shape) for constant in rescale.constants]
-    results = ResultRange(bounds[0] - out.zero_point, bounds[1] - out.zero_point, out.zero_point + offset)
-    multiplier = Rescale(rescale.rule, tuple(constants)).fixed_point
-    if multiplier is not None:
-        if results.low >= 0:  # negative sums are clamped, whichever way their ties go
-            multiplier = multiplier.ignoring_sign()
+    """For a rule that is a fixed-point multiplier as it stands."""
+    sums = accumulation.sums
+    if results.low >= 0:  # negative sums are clamped, whichever way their ties go
+        multiplier = multiplier.ignoring_sign()
+    if not accumulation.fits_int32:
         multiplier, sums = _without_large_biases(multiplier, sums)
-        constants = [*multiplier]
-    decline_unless(sums.peak.max() < _INT32_LIMIT, "its sums may pass 32 bits")
-
-    quick = None
-    if multiplier is not None:
-        quick = _for_fixed_point(target, multiplier, sums, out, results)
-    elif rescale.rule.in_float:
-        quick = _for_float_rule(rescale.rule, constants[0], sums, out)
-    method, parameters = quick or _by_rule(constants)
-    return method, {"start": sums.start, **parameters}
+        decline_unless(sums.peak.max() < INT32_LIMIT, "its sums may pass 32 bits")
+    quick = _for_fixed_point(target, Piece(multiplier, sums, results), out)
+    return quick or _by_rule(Rescale(rule, multiplier)).starting(sums)
 
 
-def _by_rule(constants: list[Array]) -> Choice:
-    return "rule", {f"constant{index}": constant for index, constant in enumerate(constants)}
+def _for_equivalents(
+    target: Target, rescale: Rescale, accumulation: Accumulation, out: Tensor, results: ResultRange
+) -> list[Choice] | None:
+    if out.dtype.itemsize > 1 or (rescale.rule.in_float and not _repays_search(accumulation.sums)):
+        return None
+    choices = []
+    for piece in equivalent_pieces(rescale, accumulation, results, out.zero_point) or ():
+        choice = _for_fixed_point(target, piece, out) if piece.sums.peak.max() < INT32_LIMIT else None
+        if choice is None:
+            return None
+        if piece.below is not None:
+            below = choice.parameters["start"] + piece.below
+            if np.abs(below).max() >= INT32_LIMIT:
+                return None
+            choice.parameters["below"] = below.astype(np.int32)
+        choices.append(choice)
+    return choices
+
+
+def _repays_search(sums: SumBounds) -> bool:
+    return len(sums.start) <= MAX_CHANNELS_PER_PIXEL * sums.pixels
 
 
 def _without_large_biases(multiplier: FixedPointMultiplier, sums: SumBounds) -> tuple[FixedPointMultiplier, SumBounds]:
     """A bias that int32 cannot hold moves into the nudge, where it also decides the sign. Dead channels have such."""
     keeps_its_sign = sums.peak > 2 * sums.spread
-    bias = np.where((sums.peak >= _INT32_LIMIT) & keeps_its_sign, sums.start, 0)
+    bias = np.where((sums.peak >= INT32_LIMIT) & keeps_its_sign, sums.start, 0)
     if not bias.any():
         return multiplier, sums
     greatest_product = (sums.peak * multiplier.mantissa + multiplier.nudge).max()
@@ -115,35 +162,41 @@ def _suits_quick_methods(factor: Array, addend: Array | int, sums: SumBounds, ou
     return is_narrow and bool((sums.peak * factor + np.abs(addend)).max() < _QUICK_RESULT_LIMIT)
 
 
-def _for_float_rule(rule: Rule, factor: Array, sums: SumBounds, out: Tensor) -> Choice | None:
-    if _results_are_sums(factor, 0, out):
-        return "none", {}
-    if not _suits_quick_methods(factor, 0, sums, out):
+def _for_float_rule(rescale: Rescale, accumulation: Accumulation, out: Tensor) -> Choice | None:
+    sums, late_bias, _ = accumulation
+    (factor,) = rescale.constants
+    if _results_are_sums(factor, late_bias, out):
+        return Choice("none", {}).starting(sums)
+    if not _suits_quick_methods(factor, late_bias, sums, out):
         return None
-    rounding = rule.float_rounding
-    if rounding.mode is Mode.EVEN and rounding.precision is np.float32:
-        if rounding.zero_point_first and out.zero_point:
-            return "even", {"factor": factor, "offset": np.array(out.zero_point, np.float32)}
-        return "even", {"factor": factor}
-    if rounding.mode is Mode.AWAY and not rounding.zero_point_first:
-        return "away", {"factor": factor}
-    return None
+    rounding = rescale.rule.float_rounding
+    if not out.zero_point:
+        rounding = replace(rounding, zero_point=Offset.AFTER)
+    if rounding.zero_point is Offset.BETWEEN and (sums.peak * factor).max() >= _EXACT_OFFSET_LIMIT:
+        return None
+
+    is_inside = rounding.zero_point is not Offset.AFTER
+    if rounding.mode is Mode.EVEN and rounding.precision is np.float32 and rounding.zero_point is not Offset.BETWEEN:
+        offset = {"offset": np.array(out.zero_point, np.float32)} if is_inside else {}
+        choice = Choice("even", {"factor": factor, **offset}, adds_zero_point=is_inside)
+    else:
+        choice = Choice("float", {"factor": factor}, Rule(rounding), adds_zero_point=is_inside)
+    return choice.starting(sums, late_bias.astype(np.int32))
 
 
-def _for_fixed_point(
-    target: Target, multiplier: FixedPointMultiplier, sums: SumBounds, out: Tensor, results: ResultRange
-) -> Choice | None:
+def _for_fixed_point(target: Target, piece: Piece, out: Tensor) -> Choice | None:
+    multiplier, sums, results, _ = piece
     whole_nudge = multiplier.nudge >> multiplier.shift
     if _results_are_sums(multiplier.real, whole_nudge, out):
-        return "none", {}
+        return Choice("none", {}).starting(sums)
     if not _suits_quick_methods(multiplier.real, whole_nudge, sums, out):
         return None
     if target.fuses and (choice := _single_fma(multiplier, sums, results)):
         return choice
     if target.rounds_down and (parameters := _two_fma_parameters(multiplier, sums, results)):
-        return "floats", parameters
+        return Choice("floats", parameters)
     if parameters := _high_half_parameters(multiplier, sums):
-        return "high", parameters
+        return Choice("high", parameters).starting(sums)
     return None
 
 
@@ -151,13 +204,12 @@ def _single_fma(multiplier: FixedPointMultiplier, sums: SumBounds, results: Resu
     # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
     overshoot = np.ldexp(2.0 * sums.spread * multiplier.mantissa, -multiplier.shift).max()
     extent = overshoot + results.magnitude + _FMA_OFFSET_ROOM
-    is_repaid = len(sums.start) <= MAX_CHANNELS_PER_PIXEL * sums.pixels
-    if extent >= _FMA_RESULT_LIMIT or not is_repaid:
+    if extent >= _FMA_RESULT_LIMIT or not _repays_search(sums):
         return None
     parameters = find_constants(multiplier, sums.start, sums.spread, results)
     if parameters is None:
         return None
-    return ("fma16" if extent < _INT16_LIMIT else "fma"), parameters
+    return Choice("fma16" if extent < _INT16_LIMIT else "fma", parameters)
 
 
 def _two_fma_parameters(multiplier: FixedPointMultiplier, sums: SumBounds, results: ResultRange) -> Parameters | None:
@@ -184,7 +236,7 @@ def _two_fma_parameters(multiplier: FixedPointMultiplier, sums: SumBounds, resul
     is_proven = exact_in_float64 & exact_in_float32 & nudges_are_fractions & (sums_are_small | large_sums_saturate)
 
     dead = _dead_channels(multiplier, sums, results)
-    if not (is_proven | dead.is_dead).all() or sums._replace(start=dead.start).peak.max() >= _INT32_LIMIT:
+    if not (is_proven | dead.is_dead).all() or sums._replace(start=dead.start).peak.max() >= INT32_LIMIT:
         return None
     high, low, nudge, negative_nudge = np.where(dead.is_dead, dead.numbers, numbers).astype(np.float32)
     return {"start": dead.start, "high": high, "low": low, **_nudge_parameters(nudge, negative_nudge)}
@@ -232,7 +284,7 @@ def _high_half_parameters(multiplier: FixedPointMultiplier, sums: SumBounds) -> 
     _, mantissa_bits = np.frexp(multiplier.mantissa)
     of_mantissa = np.minimum(doublings, 31 - mantissa_bits)
     of_sum = doublings - of_mantissa
-    if np.ldexp(sums.peak, of_sum).max() >= _INT32_LIMIT or of_mantissa.min() < 0:
+    if np.ldexp(sums.peak, of_sum).max() >= INT32_LIMIT or of_mantissa.min() < 0:
         return None
     parameters = {
         "multiplier": (multiplier.mantissa << of_mantissa).astype(np.int32),

@@ -19,8 +19,8 @@ from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.affine import affine_formula, fit_affine
+from goldnn.native.lowering.bounds import SumBounds
 from goldnn.native.lowering.epilogue import Epilogue
-from goldnn.native.lowering.requantize import SumBounds
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.rewrites import originals

@@ -25,6 +25,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
+from goldnn.native.lowering.bounds import ResultRange
 from goldnn.native.targets.generic import WHOLE_FLOAT
 from goldnn.sizes import ceil_div
 
@@ -41,22 +42,6 @@ _SLOPE_CHANGES = (0, -1, 1, -2, 2)
 """The slopes to try, in last bits from the float that is nearest to the multiplier."""
 _NEVER = 2**34
 """A sum so far out that it constrains nothing: that of a level which the clamp guarantees, or forbids."""
-
-
-class ResultRange(NamedTuple):
-    """Rescaled sums are clipped to low..high, and then `offset` makes them stored values."""
-
-    low: int
-    high: int
-    offset: int
-
-    @property
-    def magnitude(self) -> int:
-        return max(-self.low, self.high)
-
-    def clip(self, values: Array) -> Array:
-        clipped: Array = np.clip(values, self.low, self.high)
-        return clipped
 
 
 class _Staircase(NamedTuple):

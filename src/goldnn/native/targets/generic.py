@@ -32,6 +32,7 @@ class Dot(NamedTuple):
 
 WHOLE_FLOAT = 3 * 2**22
 """Floats near this are whole numbers, and their low bits are their distance from it."""
+WHOLE_FLOAT_BITS = int(np.float32(WHOLE_FLOAT).view(np.int32))
 
 FLOATS = Dot(np.dtype(np.float32), np.dtype(np.float32), 1)
 WORD_PAIRS = Dot(np.dtype(np.int16), np.dtype(np.int16), 2)
@@ -86,8 +87,7 @@ class Target:
 
     def narrow_floats(self, vectors: Sequence[Value], dtype: np.dtype[Any], fit_in_words: bool) -> Value:
         """The same with no offset, for lanes that hold their numbers as floats, with WHOLE_FLOAT added."""
-        bits = int(np.float32(WHOLE_FLOAT).view(np.int32))
-        return self.narrow([vector - bits for vector in vectors], None, dtype)
+        return self.narrow([vector - WHOLE_FLOAT_BITS for vector in vectors], None, dtype)
 
     def multiply_high(self, x: Value, m: Value, addend: Value, negative_addend: Value | None) -> Value:
         """(x * m + addend) >> 32 for int32 factors, with another int64 addend where the product is negative."""

@@ -9,12 +9,12 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FloatingPoint
+from goldnn.arithmetic.roundings import FloatingPoint, Offset
 from goldnn.errors import RunError
 from goldnn.graph import Tensor
 from goldnn.ops.checks import require_integers, require_shape
 
-OFFSET_FIRST = Rule(FloatingPoint(np.float32, Mode.AWAY, zero_point_first=True))
+OFFSET_FIRST = Rule(FloatingPoint(np.float32, Mode.AWAY, Offset.BEFORE))
 """NNAPI's box operators add the zero point before they round."""
 
 _FIRST_BLOCK = 64

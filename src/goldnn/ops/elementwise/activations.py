@@ -55,10 +55,10 @@ def clamped(x: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = RELU) -> Array
 
 
 def _two_slopes(x: Tensor, sloped: Array, out: Tensor, rule: Rule) -> Array:
-    """The rescaled input where it is not negative, and elsewhere `sloped`, which is in the result's steps."""
+    """The rescaled input where it is not negative, and elsewhere `sloped`, which has the zero point too."""
     steps = centered(x)
-    kept = Rescale.by(rule.multiplier(x.scale, over=out.scale), rule)(steps)
-    return saturate(np.where(steps >= 0, kept, sloped) + out.zero_point, out, rule=rule)
+    kept = Rescale.by(rule.multiplier(x.scale, over=out.scale), rule)(steps, out.zero_point)
+    return saturate(np.where(steps >= 0, kept, sloped), out, rule=rule)
 
 
 @operator(like_first, family="leaky_relu", elementwise=True)
@@ -67,8 +67,13 @@ def leaky_relu(x: Tensor, *, out: Tensor, rule: Rule, alpha: float) -> Array:
         return apply(lambda v: np.where(v > 0, v, v * alpha), x, out, rule)
     slope = Rescale.by(rule.multiplier(x.scale, np.float32(abs(alpha)), over=out.scale), rule)
     sign = -1 if alpha < 0 else 1
-    before, after = (sign, 1) if rule.negates_first else (1, sign)
-    return tabulated(lambda each: _two_slopes(each, after * slope(before * centered(each)), out, rule), x, out)
+
+    def sloped(each: Tensor) -> Array:
+        if rule.negates_first:
+            return slope(sign * centered(each), out.zero_point)
+        return sign * slope(centered(each), sign * out.zero_point)
+
+    return tabulated(lambda each: _two_slopes(each, sloped(each), out, rule), x, out)
 
 
 @operator(broadcast, family="prelu", elementwise=True)
@@ -77,7 +82,7 @@ def prelu(x: Tensor, alpha: Tensor, *, out: Tensor, rule: Rule) -> Array:
         values = dequantize(x)
         return quantize(np.where(values >= 0, values, values * dequantize(alpha)), out, rule=rule)
     slope = Rescale.by(rule.multiplier(x.scale, alpha.scale, over=out.scale), rule)
-    return _two_slopes(x, slope(centered(x, np.int64) * centered(alpha, np.int64)), out, rule)
+    return _two_slopes(x, slope(centered(x, np.int64) * centered(alpha, np.int64), out.zero_point), out, rule)
 
 
 def _squashed(

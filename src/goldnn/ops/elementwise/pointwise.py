@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Formula, Rule
+from goldnn.arithmetic import Array, Formula, Rescale, Rule
 from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Rounding, Term
@@ -73,10 +73,11 @@ def explain_product(*factors: Tensor, out: Tensor, rule: Rule) -> list[Term]:
     steps = [centered(x).item() for x in factors]
     scales = [x.scale for x in factors]
     product = math.prod(steps)
+    real = float(rule.multiplier(*scales, over=out.scale))
     how = f"{' * '.join(f'{scale:.9g}' for scale in scales)} / output scale {out.scale:.9g}"
     return [
         Term("accumulator", product, f"{' * '.join(map(str, steps))}, the zero points taken off"),
-        *explain_rescale(product, float(rule.multiplier(*scales, over=out.scale)), how, rule, out.zero_point),
+        *explain_rescale(product, real, how, Rescale.by(real, rule), out.zero_point),
     ]
 
 
@@ -84,3 +85,9 @@ def explain_product(*factors: Tensor, out: Tensor, rule: Rule) -> list[Term]:
 def formula(*operands: Tensor, out: Tensor, function: Callable[..., Array]) -> Array:
     """Any elementwise function of stored values. Only rewrites make such a node."""
     return function(*(operand.data for operand in operands)).astype(out.dtype)
+
+
+@operator(broadcast, elementwise=True)
+def measured_table(x: Tensor, *, out: Tensor, values: tuple[int, ...]) -> Array:
+    """The entry for each stored value, from the least up. Binding puts it in place of a node that has a table."""
+    return look_up(x.data.astype(np.int32) - x.limits[0], np.array(values, out.dtype))

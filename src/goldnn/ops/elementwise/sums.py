@@ -8,7 +8,6 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.fixed_point import shift_away
-from goldnn.arithmetic.formulas import WeightedSum
 from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Term
 from goldnn.graph import Tensor
@@ -16,7 +15,7 @@ from goldnn.ops.elementwise.pointwise import are_symmetric_int16
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast
 from goldnn.ops.traits import NUMBERS, Complex
-from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, centered, dequantize, quantize, saturate
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, centered, dequantize, quantize, reach, saturate
 
 # Bits of fraction that terms get, so that int32 just holds their sum or its square.
 _BYTE_HEADROOM = 20
@@ -24,7 +23,6 @@ _WORD_HEADROOM = 15
 _SQUARED_HEADROOM = 7
 
 _MAX_SHIFT = 62
-_MAX_WEIGHT = 2**40
 _POWER_OF_TWO_SLACK = 1e-3
 """How far the logarithm of a scale may be from a whole number, for the reference to take it as one."""
 
@@ -62,12 +60,19 @@ def _aligned_for_sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -
     return _Aligned(a, b, sign, _WORD_HEADROOM if has_words else _BYTE_HEADROOM, rule)
 
 
-def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, method: WeightedSum) -> Array:
-    """a + sign * b in the result's steps."""
-    ratios = [float(np.float32(x.scale) / np.float32(out.scale)) for x in (a, b)]
-    shift = min(max(method.bits - math.frexp(max(ratios))[1], 1), _MAX_SHIFT)
-    left, right = (round(min(ratio * 2**shift, _MAX_WEIGHT)) for ratio in ratios)
-    return method.mode.shift(centered(a, np.int64) * left + centered(b, np.int64) * (sign * right), shift)
+def _ratios(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> tuple[float, float]:
+    return float(rule.multiplier(a.scale, over=out.scale)), float(rule.multiplier(b.scale, over=out.scale))
+
+
+def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array:
+    """a + sign * b as stored values, not yet clamped."""
+    assert rule.weights is not None
+    ratios = _ratios(a, b, out, rule)
+    left, right = rule.weights.whole(ratios)
+    total = centered(a, np.int64) * left + centered(b, np.int64) * (sign * right)
+    if rule.weights.parts and reach(a) * left + reach(b) * right >= 2**31:
+        total = total.astype(object)  # its product with a mantissa could overflow
+    return rule.weights.rescaled(total, ratios, rule.rounding, out.zero_point)
 
 
 def _right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
@@ -81,19 +86,37 @@ def _right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
 
 
 def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp, by_shifts: bool) -> Array:
+    if rule.weights and are_narrow(a, b, out):
+        return saturate(_weighted(a, b, sign, out, rule), out, clamp, rule)
     if rule.in_float or not are_narrow(a, b, out):
         return quantize(dequantize(a) + dequantize(b) if sign > 0 else dequantize(a) - dequantize(b), out, clamp, rule)
-    if isinstance(rule.method, WeightedSum):
-        steps = _weighted(a, b, sign, out, rule.method)
-    elif by_shifts and rule.aligns_by_shifts and (shifts := _right_shifts(a, b, out)):
+    if by_shifts and rule.aligns_by_shifts and (shifts := _right_shifts(a, b, out)):
         steps = shift_away(centered(a, np.int64), shifts[0]) + sign * shift_away(centered(b, np.int64), shifts[1])
-    else:
-        aligned = _aligned_for_sum(a, b, sign, out, rule)
-        steps = Rescale.by(aligned.scale / out.scale, rule)(aligned.total())
-    return saturate(steps + out.zero_point, out, clamp, rule)
+        return saturate(steps + out.zero_point, out, clamp, rule)
+    aligned = _aligned_for_sum(a, b, sign, out, rule)
+    return saturate(Rescale.by(aligned.scale / out.scale, rule)(aligned.total(), out.zero_point), out, clamp, rule)
+
+
+def _explain_weighted(sign: int, a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> list[Term]:
+    assert rule.weights is not None
+    ratios = _ratios(a, b, out, rule)
+    left, right = rule.weights.whole(ratios)
+    shift = rule.weights.shift(ratios)
+    unit = f"{max(ratios):.9g} / {rule.weights.parts}" if shift is None else f"2^-{shift}"
+    steps = [centered(x).item() for x in (a, b)]
+    total = steps[0] * left + sign * steps[1] * right
+    rounded = _weighted(a, b, sign, out, rule).item() - out.zero_point
+    return [
+        Term("weight 0", left, f"{ratios[0]:.9g} in units of {unit}"),
+        Term("weight 1", right, f"{ratios[1]:.9g} in units of {unit}"),
+        Term("accumulator", total, f"{steps[0]} * weight 0 {'+' if sign > 0 else '-'} {steps[1]} * weight 1"),
+        Term("rounded", rounded, f"accumulator * {unit}; {rule.rounding.last_step_in_words()}"),
+    ]
 
 
 def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> list[Term]:
+    if rule.weights:
+        return _explain_weighted(sign, a, b, out, rule)
     if not rule.in_fixed_point:
         return []
     aligned = _aligned_for_sum(a, b, sign, out, rule)
@@ -105,7 +128,8 @@ def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) ->
         terms.append(Term(f"term {n}", value, how))
     terms.append(Term("accumulator", total, f"term 0 {'+' if sign > 0 else '-'} term 1"))
     how = f"{aligned.common_scale:.9g} / (2^{aligned.headroom} * output scale {out.scale:.9g})"
-    return terms + explain_rescale(total, aligned.scale / out.scale, how, rule, out.zero_point)
+    real = aligned.scale / out.scale
+    return terms + explain_rescale(total, real, how, Rescale.by(real, rule), out.zero_point)
 
 
 _sum_operator = partial(operator, broadcast, elementwise=True, complex_numbers=Complex.THROUGHOUT)

@@ -50,16 +50,17 @@ def output_rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Resca
 
 def _output_stage(rows: Array, bound: int, bias: Tensor | None, rescale: Rescale, out: Tensor, clamp: Clamp) -> Array:
     """Add the bias to whole sums of at most `bound`, rescale, add the zero point and clamp."""
-    rule, results = rescale.rule, np.empty(rows.shape, out.dtype)
+    rule = rescale.rule
+    results = np.empty(rows.shape, out.dtype)
     step = min(max(_CHUNK // rows.shape[1], 1), len(rows))
-    offsets = np.zeros((step, rows.shape[1]), np.int64) + (0 if bias is None else bias.data.reshape(-1))
-    fits = bound + np.abs(offsets[0], dtype=float).max() < 2**31
+    biases = np.zeros((step, rows.shape[1]), np.int64) + (0 if bias is None else bias.data.reshape(-1))
+    fit_int32 = bound + np.abs(biases[0], dtype=float).max() < 2**31
     low, high = clamp_bounds(out, clamp, rule)
-    rescale = rescale.for_rows(offsets.shape, rectified=low >= out.zero_point and not rule.wraps)
+    rectified = low >= out.zero_point and not (rule.wraps or rule.accumulator.has_late_bias)
+    rescale = rescale.for_rows(biases.shape, rectified)
     for start in range(0, len(rows), step):
         chunk = slice(min(start, len(rows) - step), start + step)  # the last one overlaps, to have the same shape
-        whole = rows[chunk].astype(np.int64) + offsets
-        scaled = rescale(whole if fits else rescale.widened(whole), out.zero_point)
+        scaled = rescale.accumulated(rows[chunk].astype(np.int64), biases, out.zero_point, fit_int32=fit_int32)
         results[chunk] = saturate(scaled, out, rule=rule) if rule.wraps else scaled.clip(low, high)
     return results
 

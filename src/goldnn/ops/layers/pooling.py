@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.averages import Counts
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_rank
+from goldnn.ops.layers.reduction import averaged
 from goldnn.ops.registry import operator
-from goldnn.ops.values import NO_CLAMP, Clamp, dequantize, quantize, saturate
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, dequantize, quantize, saturate
 from goldnn.ops.window import Padding, Steps, Window
 
 
@@ -76,8 +78,10 @@ def max_pool(
     return largest_of(_reduce(np.maximum, window, x.data, lowest(x), initial=lowest(x)), x, out, rule, clamp)
 
 
-def average_of(sums: Array, counts: Array, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
-    """The result for `sums` of `counts` stored values each."""
+def average_of(sums: Array, counts: Array, cells: int, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
+    """The result for `sums` of `counts` stored values each, which are at most `cells`."""
+    if rule.average and are_narrow(x, out):
+        return averaged(sums, Counts(counts, cells), x, out, rule, clamp)
     if x.is_quantized and rule.is_raw:
         # Stored values are averaged as they are, ties away from zero. The quotient is exact enough in double.
         return saturate(np.trunc((sums + np.sign(sums) * (counts >> 1)) / counts).astype(np.int32), out, clamp)
@@ -103,7 +107,8 @@ def average_pool(
     sums = _reduce(np.add, window, x.data, 0, dtype=np.float32 if x.is_float else np.int64)
     if count_padding and x.is_quantized:
         sums += x.zero_point * (math.prod(window.kernel) - _cells_inside(window))
-    return average_of(sums, cell_counts(window, count_padding), x, out, rule, clamp)
+    counts = cell_counts(window, count_padding)
+    return average_of(sums, counts, int(counts.max(initial=1)), x, out, rule, clamp)
 
 
 @operator(pool_shape, family="quantize")

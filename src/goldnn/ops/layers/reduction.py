@@ -6,12 +6,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula, Rescale, Rule
+from goldnn.arithmetic.averages import Counts
 from goldnn.arithmetic.fixed_point import clip_to, divide_toward_zero, split_multiplier
+from goldnn.arithmetic.roundings import FixedPoint
 from goldnn.errors import require
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.ops.checks import integers
 from goldnn.ops.registry import operator
-from goldnn.ops.values import are_narrow, carried, centered, dequantize, quantize, saturate
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, dequantize, quantize, saturate
 
 Kind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "all", "any"]
 
@@ -31,12 +33,22 @@ def _reduced_shape(x: Tensor, axes: Tensor, *, keep_dims: bool) -> Shape:
 def sum_rescale(x: Tensor, out: Tensor, rule: Rule, divisor: int) -> Rescale:
     """From a sum of the input's steps to the result's steps, dividing it on the way."""
     ratio = rule.multiplier(x.scale, over=out.scale)
-    if rule.in_float:
+    if not isinstance(rule.rounding, FixedPoint):
         return Rescale.by(ratio / divisor, rule)
     # The divisor is folded into the mantissa, which is first shifted so as to keep its length.
     mantissa, exponent = split_multiplier(ratio)
     shift = min(divisor.bit_length() - 1, 32, 31 + int(exponent))
     return Rescale.exactly((mantissa << shift) // divisor, exponent - shift, rule)
+
+
+def averaged(sums: Array, counts: Counts, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP) -> Array:
+    """The means of sums of stored values, under a rule that says how to average."""
+    assert rule.average is not None
+    could_overflow = counts.most * (x.limits[1] - x.limits[0]) >= 2**31
+    wide = sums.astype(object if could_overflow else np.int64)
+    ratio = float(rule.multiplier(x.scale, over=out.scale))
+    means = rule.average.mean(wide, counts, ratio, (x.zero_point, out.zero_point), rule.rounding)
+    return saturate(means, out, clamp, rule)
 
 
 def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
@@ -47,6 +59,8 @@ def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: 
     divisor = max(divisor, 1)
     if not (x.is_quantized or out.is_quantized or out.is_float) or (rule.is_raw and x.dtype == out.dtype):
         return divide_toward_zero(sums, divisor).astype(out.dtype)
+    if rule.average and are_narrow(x, out):
+        return averaged(sums, Counts(divisor, divisor), x, out, rule)
     if rule.method is Formula.AFFINE and are_narrow(x, out):
         slope = np.float32(x.scale) / np.float32(out.scale) * (1 / np.float32(divisor))
         intercept = np.float32(out.zero_point) - np.float32(count * x.zero_point) * slope
@@ -72,7 +86,11 @@ def _quantized_product(x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array
 
 
 def _extreme(function: np.ufunc, x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array:
-    low, high = (-np.inf, np.inf) if x.is_float else (False, True) if x.dtype == bool else x.limits
+    if x.is_float:
+        low = -np.inf
+        high = np.inf
+    else:
+        low, high = (False, True) if x.dtype == bool else x.limits
     values = function.reduce(x.data, axes, keepdims=True, initial=low if function is np.maximum else high)
     return carried(x.holding(np.asarray(values)), out, rule)
 
@@ -135,7 +153,8 @@ def cumsum(
     x: Tensor, axis: Tensor, *, out: Tensor, rule: Rule, exclusive: bool = False, reverse: bool = False
 ) -> Array:
     """Running sums, from the far end if `reverse`, and without each element itself if `exclusive`."""
-    along, direction = _one_axis(x, axis), -1 if reverse else 1
+    along = _one_axis(x, axis)
+    direction = -1 if reverse else 1
     values = np.moveaxis(dequantize(x), along, 0)[::direction]
     sums = np.cumsum(values, 0)
     if exclusive:

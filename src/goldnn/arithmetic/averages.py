@@ -1,0 +1,98 @@
+"""From a sum of N values to their mean, by a division or by a reciprocal."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.lookup import look_up
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import Rounding
+from goldnn.errors import InputError, require_within
+
+RECIPROCAL_BITS = range(1, 41)
+
+
+class By(Enum):
+    DIVISION = "a true division"
+    RECIPROCAL = "a reciprocal"
+
+
+class Order(Enum):
+    """Where the change from the input's scale to the result's comes in."""
+
+    FOLDED = "the change of scale is part of it"
+    BESIDE = "it is then multiplied by the change of scale"
+    FIRST = "the sum is first rescaled and rounded"
+    LAST = "the rounded mean is then rescaled"
+    STORED = "stored values are averaged with their zero point, and the rounded mean is then rescaled"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """How many values each sum has: one number, or an array of numbers that are at most `most`."""
+
+    each: Array | int
+    most: int
+
+
+@dataclass(frozen=True)
+class Average:
+    by: By = By.DIVISION
+    fraction_bits: int | None = None
+    """Those of the reciprocal. Without them, it is a multiplier like any other of the rule's rounding."""
+    mode: Mode = Mode.AWAY
+    """How a reciprocal is made to fit its bits of fraction."""
+    order: Order = Order.FOLDED
+
+    def __post_init__(self) -> None:
+        if self.fraction_bits is not None:
+            require_within(self.fraction_bits, RECIPROCAL_BITS, "a reciprocal's bits")
+            if self.by is By.DIVISION:
+                raise InputError("a division has no bits of fraction", fix="add by=reciprocal")
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether a mean at one scale needs only a last rounding from the rule, and no multiplier."""
+        return self.by is By.DIVISION or self.fraction_bits is not None
+
+    def mean(
+        self, sums: Array, counts: Counts, ratio: float, zero_points: tuple[int, int], rounding: Rounding
+    ) -> Array:
+        """For int64 sums of stored values, and the input's and the result's zero point. It is not yet clamped."""
+        inner, outer = zero_points
+        centered = sums - counts.each * inner
+        if self.order in (Order.FOLDED, Order.BESIDE):
+            return self._quotient(centered, counts, ratio, rounding, outer)
+        if self.order is Order.FIRST:
+            rescaled = rounding.apply(centered, rounding.constants(ratio), 0)
+            return self._quotient(rescaled, counts, 1.0, rounding, outer)
+        if self.order is Order.STORED:
+            mean = self._quotient(sums, counts, 1.0, rounding, 0)
+        else:
+            mean = self._quotient(centered, counts, 1.0, rounding, inner)
+        return rounding.apply(mean - inner, rounding.constants(ratio), outer)
+
+    def _quotient(self, x: Array, counts: Counts, ratio: float, rounding: Rounding, zero_point: int) -> Array:
+        if self.by is By.DIVISION:
+            return rounding.divided(x, ratio, counts.each, zero_point)
+        if isinstance(counts.each, int):
+            return rounding.apply(x, rounding.constants(self.multiplier(ratio, counts.each)), zero_point)
+        # The constants of every count are made ahead, since a kernel learns its window's count only as it runs.
+        tables = rounding.constants(self.multiplier(ratio, np.arange(counts.most + 1).clip(1)))
+        return rounding.apply(x, tuple(look_up(counts.each, table) for table in tables), zero_point)
+
+    def multiplier(self, ratio: float, count: Array | int) -> Array:
+        """What stands for ratio / count."""
+        if self.fraction_bits is None:
+            return np.asarray(np.float64(ratio) / count)
+        inside, beside = (1.0, ratio) if self.order is Order.BESIDE else (ratio, 1.0)
+        whole = self.mode.round(np.asarray(np.ldexp(inside, self.fraction_bits) / count))
+        return np.asarray(np.ldexp(whole, -self.fraction_bits) * beside)
+
+    def in_words(self) -> list[str]:
+        how = self.by.value
+        if self.fraction_bits is not None:
+            how += f" with {self.fraction_bits} bits of fraction, {self.mode.as_participle}"
+        return [how if self.order is Order.FOLDED else f"{how}; {self.order.value}"]

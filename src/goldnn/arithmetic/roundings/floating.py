@@ -1,0 +1,83 @@
+"""Rescaling in floats."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings.base import Constants, Offset, Rounding, Term
+
+_FAR = 2**31 - 2**17
+"""Far outside every quantized type, yet exact in float32 and safe to offset in int32."""
+_GUARD_BITS = 2
+_FAR_WITH_GUARD_BITS = 2**28
+
+
+@dataclass(frozen=True)
+class FloatingPoint(Rounding):
+    """The multiplier and the product are floats."""
+
+    precision: type[np.floating]
+    mode: Mode = Mode.AWAY
+    zero_point: Offset = Offset.AFTER
+    """BEFORE adds it in floats, which may round. BETWEEN adds it exactly."""
+
+    def constants(self, real: ArrayLike) -> Constants:
+        return (np.asarray(real, self.precision),)
+
+    def apply(self, x: Array, constants: Constants, zero_point: int) -> Array:
+        (factor,) = constants
+        return self.to_int32(x.astype(factor.dtype) * factor, zero_point)
+
+    def divided(self, x: Array, real: float, divisor: Array | int, zero_point: int) -> Array:
+        product = x.astype(self.precision) * self.precision(real)
+        return self.to_int32(product / (divisor + 0 * x).astype(self.precision), zero_point)
+
+    def to_int32(self, x: Array, zero_point: Array | int) -> Array:
+        """The rounded floats plus the zero point, with NaN as zero. They stop short of the ends of int32."""
+        far = _FAR_WITH_GUARD_BITS if self.zero_point is Offset.BETWEEN else _FAR
+        clipped = np.clip(x, -far, far)
+        return self.moderate_to_int32(np.where(np.isnan(clipped), 0, clipped), zero_point)
+
+    def moderate_to_int32(self, x: Array, zero_point: Array | int) -> Array:
+        """The same, for numbers whose magnitude is known to be at most 2^28."""
+        offset = np.asarray(zero_point, np.int32)
+        if self.zero_point is Offset.BETWEEN:
+            # Two bits of fraction decide every rounding: the half, and whether anything lies below it.
+            doubled = x + x
+            quarters = (np.floor(doubled) + np.ceil(doubled)).astype(np.int32)
+            return self.mode.shift(quarters + (offset << _GUARD_BITS), _GUARD_BITS)
+        if self.zero_point is Offset.BEFORE:
+            return self.mode.round(x + offset.astype(x.dtype)).astype(np.int32)
+        rounded: Array = self.mode.round(x).astype(np.int32) + offset
+        return rounded
+
+    def to_doubles(self, x: Array, zero_point: Array | int) -> Array:
+        """As `to_int32`, but as whole doubles, for results of 32 bits or more."""
+        x = np.where(np.isnan(x), 0, x)
+        if self.zero_point is Offset.BEFORE:
+            x = x + np.asarray(zero_point, x.dtype)
+        elif self.zero_point is Offset.BETWEEN:
+            x = x.astype(np.float64) + zero_point
+        is_whole = np.abs(x) >= 2.0 ** np.finfo(x.dtype).nmant
+        whole = np.where(is_whole, x, self.mode.round(x)).astype(np.float64)
+        return whole + zero_point if self.zero_point is Offset.AFTER else whole
+
+    def explain(self, x: int, constants: Constants, zero_point: int) -> list[Term]:
+        product = self.precision(x) * self.precision(constants[0])
+        return [Term(f"{product.dtype} product", float(product))]
+
+    def describe_result(self, x: int, constants: Constants, zero_point: int) -> tuple[str, str]:
+        return "rounded", ("" if self.zero_point is Offset.AFTER else "with the zero point added, ") + self.mode.value
+
+    def in_words(self) -> str:
+        return f"a product in {np.dtype(self.precision)}; {self.last_step_in_words()}"
+
+    def last_step_in_words(self) -> str:
+        words = f"one rounding, {self.mode.value}"
+        if self.zero_point is Offset.AFTER:
+            return words
+        exactly = " exactly" if self.zero_point is Offset.BETWEEN else ""
+        return f"{words}; the zero point is added{exactly} before rounding"

@@ -1,0 +1,68 @@
+"""Adding two tensors with a whole-number weight for each, as hardware does in place of three rescalings."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FloatingPoint, Rounding
+from goldnn.errors import InputError, require_within
+
+WEIGHT_BITS = range(1, 41)
+PART_COUNTS = range(1, 2**16 + 1)
+_MAX_SHIFT = 62
+_MAX_WEIGHT = 2**40
+
+
+@dataclass(frozen=True)
+class Weights:
+    """An operand's weight stands for its scale over the result's. Exactly one of the sizes is given."""
+
+    fraction_bits: int | None = None
+    """Each weight counts units of 2^-fraction_bits."""
+    bits: int | None = None
+    """The same, but with as many bits of fraction as give the larger weight this many bits."""
+    parts: int | None = None
+    """The larger weight is this number, and the total is rescaled by its ratio over this number."""
+    mode: Mode = Mode.AWAY
+    """How a weight is made whole."""
+
+    def __post_init__(self) -> None:
+        if [self.fraction_bits, self.bits, self.parts].count(None) != 2:
+            raise InputError("weights need exactly one of fraction-bits, bits and parts")
+        for size, allowed in ((self.fraction_bits, WEIGHT_BITS), (self.bits, WEIGHT_BITS), (self.parts, PART_COUNTS)):
+            if size is not None:
+                require_within(size, allowed, "the size of weights")
+
+    def shift(self, ratios: tuple[float, float]) -> int | None:
+        """The bits of fraction, unless the weights are parts."""
+        if self.bits is None:
+            return self.fraction_bits
+        return min(max(self.bits - math.frexp(max(ratios))[1], 1), _MAX_SHIFT)
+
+    def whole(self, ratios: tuple[float, float]) -> list[int]:
+        shift = self.shift(ratios)
+        if shift is None:
+            exact = np.array(ratios) / max(ratios) * self.parts
+        else:
+            exact = np.minimum(np.ldexp(ratios, shift), _MAX_WEIGHT)
+        return [int(weight) for weight in self.mode.round(exact)]
+
+    def rescaled(self, total: Array, ratios: tuple[float, float], rounding: Rounding, zero_point: int) -> Array:
+        """A weighted total in the result's steps, plus its zero point."""
+        if (shift := self.shift(ratios)) is not None:
+            return rounding.shifted(total, shift, zero_point)
+        assert self.parts is not None
+        if isinstance(rounding, FloatingPoint):
+            return rounding.divided(total, max(ratios), self.parts, zero_point)
+        return rounding.apply(total, rounding.constants(max(ratios) / self.parts), zero_point)
+
+    def in_words(self) -> list[str]:
+        made = self.mode.as_participle
+        if self.parts is not None:
+            return [f"whole weights in {self.parts} parts of the larger scale, {made}"]
+        if self.bits is not None:
+            return [f"whole weights, the larger of {self.bits} bits, {made}"]
+        return [f"whole weights with {self.fraction_bits} bits of fraction, {made}"]

@@ -1,0 +1,136 @@
+"""Rules from the whole space of parameters run as machine code, and give their definitions' bytes."""
+
+import random
+
+import numpy as np
+import pytest
+from native_layers import HOST_TARGETS, Layers, assert_equals_definition, compiled, layer
+
+import goldnn
+from goldnn.arithmetic import Rule
+from goldnn.arithmetic.accumulator import Accumulator, Bias, Overflow
+from goldnn.arithmetic.averages import Average, By, Order
+from goldnn.arithmetic.families import CONTRACTION_FAMILIES
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import Carry, FixedPoint, FloatingPoint, Offset, Shift
+from goldnn.arithmetic.weights import Weights
+
+LITERT = goldnn.Profile.of("litert")
+
+
+def any_rounding(rng, shifts=(Shift.OWN,)):
+    mode = rng.choice([*Mode])
+    offset = rng.choice([*Offset])
+    if rng.random() < 0.3:
+        return FloatingPoint(rng.choice([np.float32, np.float64]), mode, offset)
+    return FixedPoint(
+        mode,
+        first=rng.choice([None, rng.choice([*Mode])]),
+        bits=rng.choice([8, 31, rng.randint(8, 31)]),
+        mantissa=rng.choice([Mode.AWAY, Mode.FLOOR]),
+        carry=rng.choice([*Carry]),
+        shift=rng.choice(shifts),
+        zero_point=offset,
+    )
+
+
+def any_profile(seed):
+    rng = random.Random(seed)
+    bits = rng.choice([64, 32, 16, rng.randint(12, 22)])
+    accumulator = Accumulator(bits, rng.choice([*Overflow]), rng.choice([*Bias]))
+    size = rng.choice([{"fraction_bits": rng.randint(4, 31)}, {"bits": 9}, {"parts": 255}])
+    width = rng.choice([{}, {"by": By.RECIPROCAL}, {"by": By.RECIPROCAL, "fraction_bits": rng.randint(6, 31)}])
+    average = Average(order=rng.choice([*Order]), **width)
+    rules = {
+        **dict.fromkeys(CONTRACTION_FAMILIES, Rule(any_rounding(rng, [*Shift]), accumulator=accumulator)),
+        **dict.fromkeys(["add", "sub"], Rule(any_rounding(rng), weights=rng.choice([None, Weights(**size)]))),
+        **dict.fromkeys(["average_pool", "mean"], Rule(any_rounding(rng), average=average)),
+        **dict.fromkeys(["mul", "requantize", "relu", "leaky_relu", "sum"], Rule(any_rounding(rng))),
+    }
+    return LITERT.override(rules)
+
+
+def check(graph, inputs, target, profile):
+    program = compiled(graph, target, profile)
+    assert_equals_definition(graph, inputs, program(inputs, None), profile, profile.name)
+    return program
+
+
+@pytest.mark.parametrize("kind", ["conv", "depthwise_conv", "dense", "wide_conv", "binary", "pool", "reduce"])
+@pytest.mark.parametrize("batch", range(3))
+def test_any_rule_runs_natively(kind, batch):
+    for seed in range(12 * batch, 12 * batch + 12):
+        graph, inputs = layer(kind, seed, ["int8", "uint8", "int8"][batch])
+        profile = any_profile(f"{kind} {seed}")
+        assert not check(graph, inputs, HOST_TARGETS[seed % len(HOST_TARGETS)], profile).declined, profile.name
+
+
+@pytest.mark.parametrize("kind", ["conv", "dense", "binary", "pool", "reduce"])
+def test_any_rule_on_16_bits(kind):
+    for seed in range(6):
+        check(*layer(kind, seed, "int16"), HOST_TARGETS[-seed % len(HOST_TARGETS)], any_profile(seed))
+
+
+@pytest.mark.parametrize("batch", range(4))
+def test_every_step_of_every_channel(batch):
+    """One weight of 1 and one of 127 take each channel's sum through every value that matters."""
+    for seed in range(25 * batch, 25 * batch + 25):
+        rng = np.random.default_rng(seed)
+        builder = goldnn.graph.Builder()
+        quantization = goldnn.graph.Quantization
+        x = goldnn.graph.Tensor(np.dtype(np.int8), (1, 256, 128, 2), quantization(0.0213, 0))
+        scales = rng.uniform(0.002, 0.03, 19).astype(np.float32)
+        weights = np.tile(np.array([127, 1], np.int8), (19, 1, 1, 1))
+        operands = (
+            goldnn.graph.Tensor.constant(weights, quantization(scales, 0, axis=0)),
+            goldnn.graph.Tensor.constant(rng.integers(-9000, 9000, 19).astype(np.int32)),
+        )
+        out = goldnn.graph.Tensor(np.dtype(np.int8), None, quantization(0.0371, int(rng.integers(-128, 100))))
+        clamp = [(0.0, 6.0), (-np.inf, np.inf)][seed % 3 > 0]
+        graph = builder.graph([x], [builder.apply("conv", x, *operands, out=out, clamp=clamp)])
+        inputs = [np.stack(np.mgrid[-128:128, 0:128], axis=-1)[None].astype(np.int8)]
+        assert not check(graph, inputs, HOST_TARGETS[0], any_profile(seed)).declined
+
+
+def to_odd(x, multiplier):
+    fraction, exponent = np.frexp(multiplier)
+    product = x * np.round(fraction * 2**12).astype(np.int64)
+    shift = np.clip(12 - exponent.astype(np.int64), 0, 62)
+    product |= (product & ((1 << shift) - 1) != 0) << shift
+    return product >> shift
+
+
+def with_zero_point(x, multiplier, zero_point):
+    return np.where(multiplier > 0.01, np.round(x * multiplier + zero_point), np.floor(x * multiplier) + zero_point)
+
+
+def one_by_one(x, multiplier):
+    return np.vectorize(lambda each, factor: int(each * factor))(x, multiplier)
+
+
+@pytest.mark.parametrize(("function", "is_native"), [(to_odd, True), (with_zero_point, True), (one_by_one, False)])
+@pytest.mark.parametrize("kind", ["conv", "mul"])
+def test_a_registered_rounding_is_machine_code_where_it_can_be_traced(function, is_native, kind):
+    goldnn.register_rounding(function.__name__, function)
+    layers = Layers(3, "int8")
+    x = layers.input(1, 5, 6, 21)
+    if kind == "conv":
+        layers.conv(x, 37)
+    else:
+        layers.apply("mul", x, layers.input(*x.dims), out=layers.tensor(0.05))
+    profile = LITERT.override({kind: function.__name__})
+    program = check(layers.graph(), [*layers.feeds.values()], HOST_TARGETS[0], profile)
+    assert bool(program.declined) != is_native
+
+
+def test_a_registered_rounding_that_has_changed_is_compiled_again():
+    layers = Layers(1, "int8")
+    x = layers.input(1, 4, 4, 8)
+    for _ in range(15):
+        layers.weighted("conv", x, (8, 1, 1, 8), 0, 8)
+    for function in (np.floor, np.ceil):
+        goldnn.register_rounding("changing", lambda x, multiplier, function=function: function(x * multiplier))
+        profile = LITERT.override({"conv": "changing"})
+        inputs = [*layers.feeds.values()]
+        outputs = goldnn.Session(layers.graph(), arithmetic=profile).run(*inputs)
+        assert_equals_definition(layers.graph(), inputs, outputs, profile)
