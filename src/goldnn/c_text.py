@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from goldnn.arithmetic import Array
 
 _VALUES_PER_LINE = 12
+_LINE_BREAK = ",\n    "
 _NOT_FINITE = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 
 
@@ -31,15 +32,58 @@ def real(value: float) -> str:
 def numbers(values: Array | Iterable[int]) -> str:
     """An initializer's contents. Floats have the fewest digits that give back the same float32."""
     flat = values.ravel() if isinstance(values, np.ndarray) else np.array(list(values), object)
+    if flat.dtype.kind in "iu" and flat.itemsize <= 4 and flat.size:
+        return _short_integers(flat)
     if flat.dtype.kind == "f":
         wide = flat.dtype == np.float64
         digits = (flat if wide else flat.astype(np.float32)).astype(str).tolist()
         words = [_NOT_FINITE.get(text, text if wide else f"{text}f") for text in digits]
     else:
-        # The least int64 has no literal: its magnitude overflows before the sign applies.
-        words = [f"({value + 1} - 1)" if value == -(2**63) else f"{value:d}" for value in flat.tolist()]
+        words = [*map(_integer, flat.tolist())]
     lines = (", ".join(words[start : start + _VALUES_PER_LINE]) for start in range(0, len(words), _VALUES_PER_LINE))
-    return ",\n    ".join(lines)
+    return _LINE_BREAK.join(lines)
+
+
+def _integer(value: int) -> str:
+    if value == -(2**63):  # it has no literal: its magnitude overflows before the sign applies
+        return f"({value + 1} - 1)"
+    return f"{value:d}u" if value >= 2**63 else f"{value:d}"
+
+
+def _short_integers(flat: Array) -> str:
+    """The same text for integers of up to 32 bits, of which a model has millions.
+
+    Each value gets a cell of one width, filled up with NULs that are deleted at the end.
+    """
+    low = int(flat.min())
+    high = int(flat.max())
+    if high - low < flat.size:
+        cells = _decimal_cells(np.arange(low, high + 1)).take(flat.astype(np.intp) - low, axis=0)
+    else:
+        cells = _decimal_cells(flat.astype(np.int64))
+    ending = np.frombuffer(_LINE_BREAK[1:].encode(), np.uint8)
+    whole_lines = (flat.size - 1) // _VALUES_PER_LINE
+    before_last = whole_lines * _VALUES_PER_LINE
+    rows = cells[:before_last].reshape(whole_lines, _VALUES_PER_LINE * cells.shape[1])
+    lines = np.hstack([rows[:, :-1], np.broadcast_to(ending, (whole_lines, ending.size))])
+    text = lines.tobytes() + cells[before_last:].tobytes().removesuffix(b", ")
+    return text.translate(None, b"\0").decode()
+
+
+def _decimal_cells(values: Array) -> Array:
+    """For each value a row of characters: its sign, its digits, a comma and a space."""
+    rest = np.abs(values).astype(np.uint32)
+    digits = len(str(rest.max()))
+    cells = np.empty((len(values), digits + 3), np.uint8)
+    cells[:, 0] = (values < 0) * np.uint8(ord("-"))
+    for column in range(digits, 0, -1):
+        higher = rest // 10
+        character = (rest - 10 * higher).astype(np.uint8) + ord("0")
+        cells[:, column] = character if column == digits else character * (rest > 0)
+        rest = higher
+    cells[:, -2] = ord(",")
+    cells[:, -1] = ord(" ")
+    return cells
 
 
 @cache
