@@ -141,6 +141,13 @@ def _registered(name: str) -> Registered:
     return REGISTERED[name]
 
 
+def all_registered() -> dict[str, Registered]:
+    """Those of this process, and all that installed packages offer."""
+    from importlib.metadata import entry_points  # slow to import
+
+    return {name: _registered(name) for name in (*REGISTERED, *sorted(entry_points(group=_ENTRY_POINTS).names))}
+
+
 def _word_and_parameters(text: str) -> tuple[str, str]:
     call = _CALL.fullmatch(text)
     return (call[1], call[2]) if call else (text, "")

@@ -1,9 +1,11 @@
 """goldnn cut"""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -13,7 +15,7 @@ from goldnn.cli.printing import print_json, say
 from goldnn.errors import InputError
 
 if TYPE_CHECKING:
-    from goldnn.diagnose import Reproducer
+    from goldnn.diagnose import Reproducer, Vectors
     from goldnn.graph import Graph
 
 _RANGE = re.compile(r"\s*(?P<first>[0-9]{0,9})\s*(?P<colon>:?)\s*(?P<end>[0-9]{0,9})\s*")
@@ -27,6 +29,10 @@ def command(
         str | None,
         Option(metavar="A:B", help="From operator A up to, but without, B; or just A. By default the first fault."),
     ] = None,
+    file_format: Annotated[
+        Literal["tflite", "hex", "c", "npz"],
+        Option("--format", help="A model; or each layer's numbers for a testbench, by default of every operator."),
+    ] = "tflite",
     backend: options.Backend = None,
     shrink: Annotated[bool, Option("--shrink", help="Reduce the shapes while the back end still fails.")] = False,
     scramble: Annotated[bool, Option("--scramble", help="Replace the weights, inputs and names.")] = False,
@@ -43,36 +49,47 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Cut out a reproducer: a standalone .tflite file with its inputs and golden outputs."""
+    """Cut out a reproducer: a standalone .tflite file with its inputs and golden outputs, or test vectors."""
     from goldnn import data, diagnose
     from goldnn.formats import ModelFile
 
     if expose and (ops or backend or shrink or scramble):
         raise InputError("--expose keeps the whole model", fix="leave out --ops, --backend, --shrink and --scramble")
+    if expose and file_format != "tflite":
+        raise InputError("--expose writes a model", fix=f"leave it out: --format {file_format} has every tensor")
+    if backend is None and ops is None and not expose and file_format == "tflite":
+        raise InputError("give --ops, or a --backend to find them")
+    if backend is None and shrink:
+        raise InputError("--shrink needs a --backend")
     model_file = ModelFile.of(model)
     session = diagnose.open_session(model_file, arithmetic)
     feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
     arrays = [feed.array for feed in feeds]
     shared: dict[str, Any] = {"arithmetic": arithmetic, "engine": engine, "threads": threads, "seed": seed}
-    if expose:
-        result = diagnose.expose(model_file, arrays, _parse_tensors(expose, session.graph), **shared)
+    chosen = None if ops is None else _parse_operators(ops, session.graph)
+    cutting: dict[str, Any] = {"backend": backend, "shrink": shrink, "scramble": scramble, "timeout": timeout}
+
+    result: Reproducer | Vectors
+    if file_format == "tflite":
+        if expose:
+            result = diagnose.expose(model_file, arrays, _parse_tensors(expose, session.graph), **shared)
+        else:
+            result = diagnose.cut(model_file, arrays, chosen, **cutting, **shared)
+        paths = result.paths(folder)
+        save = partial(result.save, folder)
+        written = _reproducer_lines(result, paths)
     else:
-        if backend is None and ops is None:
-            raise InputError("give --ops, or a --backend to find them")
-        chosen = None if ops is None else _parse_operators(ops, session.graph)
-        if backend is None and shrink:
-            raise InputError("--shrink needs a --backend")
-        result = diagnose.cut(
-            model_file, arrays, chosen, backend=backend, shrink=shrink, scramble=scramble, timeout=timeout, **shared
-        )
-    paths = result.paths(folder)
+        result = diagnose.cut_vectors(model_file, arrays, chosen, **cutting, **shared)
+        paths = result.paths(folder, file_format)
+        save = partial(result.save, folder, file_format)
+        written = _vector_lines(result, paths)
     options.protect([model, arithmetic, *(feed.path for feed in feeds)], paths)
-    result.save(folder)
+    save()
     if as_json:
         print_json(_facts(result, paths))
     else:
         show_feeds(feeds)
-        _show_reproducer(result, paths)
+        _show(result, written)
 
 
 def _parse_tensors(texts: list[str], graph: "Graph") -> list[str] | None:
@@ -100,7 +117,7 @@ def _parse_operators(text: str, graph: "Graph") -> range:
     return range(first, max(end, first + 1))
 
 
-def _facts(result: "Reproducer", paths: list[Path]) -> dict[str, Any]:
+def _facts(result: "Reproducer | Vectors", paths: list[Path]) -> dict[str, Any]:
     return {
         "files": paths,
         "operators": [asdict(origin) for origin in result.operators],
@@ -109,16 +126,31 @@ def _facts(result: "Reproducer", paths: list[Path]) -> dict[str, Any]:
     }
 
 
-def _show_reproducer(result: "Reproducer", paths: list[Path]) -> None:
+def _reproducer_lines(result: "Reproducer", paths: list[Path]) -> Iterator[str]:
+    yield f"wrote {paths[0]} ({len(result.model):,} bytes), with golden outputs in {result.arithmetic.name} arithmetic"
+    npy_paths = [path for path in paths if path.suffix == ".npy"]
+    for path, array in zip(npy_paths, [*result.inputs, *result.outputs], strict=True):
+        yield f"wrote {path} and .bin: {array.dtype} {list(array.shape)}"
+
+
+def _vector_lines(result: "Vectors", paths: list[Path]) -> Iterator[str]:
+    from goldnn.diagnose.report.findings import spans
+
+    yield f"wrote {paths[-1]} and {counted(len(paths) - 1, 'file')}, in {result.arithmetic.name} arithmetic"
+    explained = {layer.operator for layer in result.layers if layer.formula}
+    if others := [origin for origin in result.operators if origin not in explained]:
+        kinds = ", ".join(dict.fromkeys(origin.kind for origin in others))
+        yield f"with only inputs and outputs: {spans([origin.index for origin in others])} ({kinds})"
+
+
+def _show(result: "Reproducer | Vectors", written: Iterable[str]) -> None:
     from goldnn.diagnose.report.findings import spans
 
     indexes = [origin.index for origin in result.operators]
     kinds = ", ".join(dict.fromkeys(origin.kind for origin in result.operators))
     say(f"kept {counted(len(indexes), 'operator')}: {spans(indexes)} ({kinds})")
-    say(f"wrote {paths[0]} ({len(result.model):,} bytes), with golden outputs in {result.arithmetic.name} arithmetic")
-    npy_paths = [path for path in paths if path.suffix == ".npy"]
-    for path, array in zip(npy_paths, [*result.inputs, *result.outputs], strict=True):
-        say(f"wrote {path} and .bin: {array.dtype} {list(array.shape)}")
+    for line in written:
+        say(line)
     if result.report:
         say(f"\nOn {result.report.source}:")
         show_summary(result.report)

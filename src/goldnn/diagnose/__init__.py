@@ -5,7 +5,7 @@ Start at `compare_device.py`, which leads through the parts:
     dumps/ or a back end  ->  replay, segments  ->  rules/         ->  verdict/       ->  report/
     the device's tensors      what each should be   how it rounds      what is a fault    text, JSON, HTML
 
-`reproducer/` then makes a small model that shows the fault.
+`reproducer/` then makes a small model that shows the fault, and `vectors/` gives its numbers to a testbench.
 """
 
 from goldnn.diagnose.arguments import open_session
@@ -15,17 +15,24 @@ from goldnn.diagnose.report.report import Report
 from goldnn.diagnose.reproducer.cut_operators import cut
 from goldnn.diagnose.reproducer.expose_tensors import expose
 from goldnn.diagnose.reproducer.reproducer import Reproducer
+from goldnn.diagnose.rules.explain_numbers import Roundings, explain_numbers
 from goldnn.diagnose.rules.explain_value import Explanation, explain
+from goldnn.diagnose.vectors.cut_vectors import cut_vectors
+from goldnn.diagnose.vectors.saving import Vectors
 
 __all__ = [
     "Explanation",
     "Finding",
     "Report",
     "Reproducer",
+    "Roundings",
+    "Vectors",
     "assert_matches",
     "cut",
+    "cut_vectors",
     "diff",
     "explain",
+    "explain_numbers",
     "expose",
     "open_session",
 ]

@@ -165,10 +165,14 @@ class FixedPoint(IntegerRounding):
         inner = self._inner(zero_point)
         return self.mode.shift(_wide(x), bits, inner) + (zero_point - inner)
 
-    def divided(self, x: Array, real: float, divisor: Array | int, zero_point: int) -> Array:
+    @property
+    def for_division(self) -> FloatingPoint:
         # A double tells a quotient of integers from a tie, as long as they have fewer than 52 bits together.
         offset = Offset.AFTER if self.zero_point is Offset.AFTER else Offset.BEFORE
-        return FloatingPoint(np.float64, self.mode, offset).divided(x, real, divisor, zero_point)
+        return FloatingPoint(np.float64, self.mode, offset)
+
+    def divided(self, x: Array, real: float, divisor: Array | int, zero_point: int) -> Array:
+        return self.for_division.divided(x, real, divisor, zero_point)
 
     def explain(self, x: int, constants: Constants, zero_point: int) -> list[Term]:
         mantissa, shift = constants[:2]

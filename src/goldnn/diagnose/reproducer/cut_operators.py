@@ -1,7 +1,7 @@
 """`cut`: a few of a model's operators as a reproducer."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
@@ -45,27 +45,47 @@ def cut(
     """
     if backend is None and operators is None:
         raise InputError("give the operators to cut out, or a back end to find them")
-    if backend is None and shrink:
-        raise InputError("shrinking needs a back end")
     model = opened(model)
     session = open_session(model, arithmetic, engine, threads)
-    profile = session.profile
     replay = Replay(session, input_arrays(session, inputs, seed))
+    with optional_device(backend, timeout) as device:
+        graph, arrays = cut_part(model, replay, operators, device, shrink=shrink, scramble=scramble, seed=seed)
+        return _reproducer(graph, arrays, session.profile, device)
 
-    with nullcontext() if backend is None else open_device(backend, timeout) as device:
-        if operators is None:
-            operators = first_failure(diff(model, replay.inputs, backend=device, arithmetic=profile)).suspects
-        graph, arrays = _cut_out(replay, operators)
-        still_fails = None
-        if device and (shrink or scramble):
-            still_fails = SameFailure(graph, arrays, device, profile)
-        # Scrambling comes first, since a rare failure recurs more readily among many values.
-        if scramble:
-            graph, arrays = _scrambled_and_failing(graph, arrays, profile, seed, still_fails)
-        if shrink:
-            assert still_fails is not None
-            graph, arrays = shrinking.shrink(graph, arrays, still_fails, arithmetic=profile, attempts=_SHRINK_ATTEMPTS)
-        return _reproducer(graph, arrays, profile, device)
+
+def optional_device(backend: Device | Backend | str | None, timeout: float) -> AbstractContextManager[Device | None]:
+    return nullcontext() if backend is None else open_device(backend, timeout)
+
+
+def cut_part(
+    model: Model,
+    replay: Replay,
+    operators: Iterable[int] | None,
+    device: Device | None,
+    *,
+    shrink: bool,
+    scramble: bool,
+    seed: int,
+) -> tuple[Graph, Sequence[Array]]:
+    """The graph that is cut out, and its inputs. By default it is where the device fails, or else everything."""
+    if device is None and shrink:
+        raise InputError("shrinking needs a back end")
+    profile = replay.profile
+    if operators is None and device:
+        operators = first_failure(diff(model, replay.inputs, backend=device, arithmetic=profile)).suspects
+    if operators is None:
+        operators = [operator.origin.index for operator in replay.operators]
+    graph, arrays = _cut_out(replay, operators)
+    still_fails = None
+    if device and (shrink or scramble):
+        still_fails = SameFailure(graph, arrays, device, profile)
+    # Scrambling comes first, since a rare failure recurs more readily among many values.
+    if scramble:
+        graph, arrays = _scrambled_and_failing(graph, arrays, profile, seed, still_fails)
+    if shrink:
+        assert still_fails is not None
+        graph, arrays = shrinking.shrink(graph, arrays, still_fails, arithmetic=profile, attempts=_SHRINK_ATTEMPTS)
+    return graph, arrays
 
 
 def _cut_out(replay: Replay, indexes: Iterable[int]) -> tuple[Graph, Sequence[Array]]:

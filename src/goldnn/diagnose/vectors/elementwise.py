@@ -1,0 +1,115 @@
+"""The steps of sums, products and requantizing."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FloatingPoint
+from goldnn.diagnose.vectors.layer import Vector
+from goldnn.diagnose.vectors.worksheet import Quantity, Worksheet, rounded
+from goldnn.graph import Node, Tensor
+from goldnn.ops.elementwise.binary import product_rescale
+from goldnn.ops.elementwise.sums import _aligned_for_sum, _ratios, _right_shifts
+from goldnn.ops.values import are_narrow, has_one_scale
+
+_OPERANDS = ("input_0", "input_1")
+
+
+def _combined(terms: list[Quantity], sign: int) -> Quantity:
+    left, right = terms
+    return Quantity(f"{left.text} {'+' if sign > 0 else '-'} {right.text}", left.values + sign * right.values)
+
+
+def _add_or_sub(sheet: Worksheet, node: Node) -> None:
+    a, b = node.operands
+    if not are_narrow(a, b, sheet.out):
+        return
+    rule = sheet.rule
+    sign = 1 if node.op == "add" else -1
+    steps = [sheet.operand(name, x) for name, x in zip(_OPERANDS, node.operands, strict=True)]
+    if rule.weights:
+        result = _by_weights(sheet, steps, sign, _ratios(a, b, sheet.out, rule))
+    elif rule.in_float:
+        total = _combined([*map(sheet.dequantized, steps, _OPERANDS, node.operands)], sign)
+        result = sheet.quantized(sheet.let("real", total._replace(text=f"float32({total.text})")))
+    elif node.attributes["by_shifts"] and rule.aligns_by_shifts and (shifts := _right_shifts(a, b, sheet.out)):
+        result = _by_shifts(sheet, steps, sign, shifts)
+    else:
+        result = _by_three_rescalings(sheet, steps, sign, a, b)
+    sheet.finish(result, node.attributes["clamp"])
+
+
+def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, ratios: tuple[float, float]) -> Quantity:
+    weights = sheet.rule.weights
+    assert weights is not None
+    terms = []
+    for name, x, whole in zip(_OPERANDS, steps, weights.whole(ratios), strict=True):
+        weight = sheet.given(f"{name}_weight", Vector.integers(whole))
+        terms.append(Quantity(f"{x.text} * {weight.text}", x.values * whole))
+    total = sheet.keep("accumulator", _combined(terms, sign))
+    zero_point = sheet.output_zero_point()
+    if (shift := weights.shift(ratios)) is not None:
+        return sheet.shifted(total, shift, zero_point)
+    assert weights.parts is not None
+    if isinstance(sheet.rule.rounding, FloatingPoint):
+        return sheet.divided(total, max(ratios), sheet.given("parts", Vector.integers(weights.parts)), zero_point)
+    return sheet.scaled(total, max(ratios) / weights.parts, zero_point)
+
+
+def _by_shifts(sheet: Worksheet, steps: list[Quantity], sign: int, shifts: list[int]) -> Quantity:
+    """Only for tensors without zero points."""
+    terms = []
+    for name, x, shift in zip(_OPERANDS, steps, shifts, strict=True):
+        bits = sheet.give_constant(f"{name}_right_shift", np.array(shift, np.int8))
+        terms.append(Quantity(rounded(f"{x.text} / 2^{bits.text}", Mode.AWAY), Mode.AWAY.shift(x.values, shift)))
+    return sheet.keep("accumulator", _combined(terms, sign))
+
+
+def _by_three_rescalings(sheet: Worksheet, steps: list[Quantity], sign: int, a: Tensor, b: Tensor) -> Quantity:
+    aligned = _aligned_for_sum(a, b, sign, sheet.out, sheet.rule)
+    sheet.give_constant("left_shift", np.array(aligned.headroom, np.int8))
+    if sign < 0 and sheet.rule.negates_first:
+        steps = [steps[0], Quantity(f"-{steps[1].text}", -steps[1].values)]
+        sign = 1
+    terms = []
+    for position, (name, x, tensor) in enumerate(zip(_OPERANDS, steps, (a, b), strict=True)):
+        raised = Quantity(f"{x.text} * 2^left_shift", x.values << aligned.headroom)
+        term = sheet.scaled(raised, tensor.scale / aligned.common_scale, prefix=f"{name}_")
+        terms.append(sheet.keep(f"term_{position}", term))
+    total = sheet.keep("accumulator", _combined(terms, sign))
+    return sheet.scaled(total, aligned.scale / sheet.out.scale, sheet.output_zero_point())
+
+
+def _mul(sheet: Worksheet, node: Node) -> None:
+    a, b = node.operands
+    if rescale := product_rescale(a, b, sheet.out, sheet.rule, node.attributes["factor"]):
+        left, right = map(sheet.operand, _OPERANDS, node.operands)
+        product = sheet.keep("accumulator", Quantity(f"{left.text} * {right.text}", left.values * right.values))
+        sheet.finish(sheet.rescaled(product, rescale, sheet.output_zero_point()), node.attributes["clamp"])
+
+
+def _rescale_input(sheet: Worksheet, x: Tensor) -> Quantity:
+    steps = sheet.keep("accumulator", sheet.operand("input", x))
+    return sheet.scaled(steps, sheet.rule.multiplier(x.scale, over=sheet.out.scale), sheet.output_zero_point())
+
+
+def _convert(sheet: Worksheet, node: Node) -> None:
+    (x,) = node.operands
+    if has_one_scale(x) and has_one_scale(sheet.out) and np.can_cast(x.dtype, np.int32):
+        sheet.finish(_rescale_input(sheet, x))
+
+
+def _clamp(sheet: Worksheet, node: Node) -> None:
+    (x,) = node.operands
+    if are_narrow(x, sheet.out) and sheet.rule.in_fixed_point:
+        sheet.finish(_rescale_input(sheet, x), node.attributes["clamp"])
+
+
+STEPS: dict[str, Callable[[Worksheet, Node], None]] = {
+    "add": _add_or_sub,
+    "sub": _add_or_sub,
+    "mul": _mul,
+    "convert": _convert,
+    "clamp": _clamp,
+}
