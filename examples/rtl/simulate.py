@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 TESTBENCH = Path(__file__).with_name("pointwise_tb.v")
+CLAMP = "output = min(max(result, clamp_min), clamp_max)"
 
 
 def fits(layer: dict[str, Any]) -> bool:
@@ -26,8 +27,9 @@ def fits(layer: dict[str, Any]) -> bool:
     is_pointwise = {*geometry["kernel"], *geometry["stride"], geometry["groups"]} == {1}
     is_padded = any(geometry["padding_before"] + geometry["padding_after"])
     types = {(arrays[name]["bits"], arrays[name]["signed"]) for name in ("input", "weights", "output")}
-    has_plain_sum = "accumulator = sum + bias" in layer["formula"]
-    return is_pointwise and not is_padded and types == {(8, True)} and has_plain_sum
+    has_plain_steps = {"accumulator = sum + bias", CLAMP} <= {*layer["formula"]}
+    has_words = arrays["bias"]["bits"] == arrays["accumulator"]["bits"] == 32
+    return is_pointwise and not is_padded and types == {(8, True)} and has_plain_steps and has_words
 
 
 def simulate(folder: Path, layer: dict[str, Any]) -> int:

@@ -66,10 +66,9 @@ def _hex_text(vector: Vector) -> bytes:
     words = vector.as_integers.view(f"u{size}") & (2**vector.bits - 1)
     text = words.astype(f">u{size}").tobytes().hex("\n", size).encode()
     if not text:
-        return text
+        return b""
     lines = np.frombuffer(text + b"\n", np.uint8).reshape(-1, 2 * size + 1)
-    trimmed: bytes = lines[:, -1 - digits :].tobytes()
-    return trimmed
+    return lines[:, -1 - digits :].tobytes()
 
 
 def _c_place(layer: Layer, name: str) -> dict[str, str]:
