@@ -136,8 +136,7 @@ def _along_last_axis(writer: Writer, node: Node) -> None:
     on_last_axis = {**node.attributes, "axis": -1}
     if axis != -1 and axis != x.rank - 1:
         swap = [*range(x.rank)]
-        swap[axis] = swap[-1]
-        swap[-1] = swap[axis]
+        swap[axis], swap[-1] = swap[-1], swap[axis]
         results = [out.blank() for out in node.outputs]
         writer.node(node.op, [writer.transpose(x, swap), *node.inputs[1:]], results, node.rule, **on_last_axis)
         for result, out in zip(results, node.outputs, strict=True):
