@@ -58,6 +58,11 @@ class Device:
         self.load(model)
         return self.invoke(inputs)
 
+    def run_sequence(self, model: Model, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """The outputs of each run, one after another from the initial state."""
+        self.load(model)
+        return [self.invoke(inputs) for inputs in runs]
+
     def trace(self, model: Model, inputs: Sequence[Array], indexes: Iterable[int] | None = None) -> dict[int, Array]:
         """Tensors by index, from one run of a copy that has them as outputs. By default, all that operators write."""
         source = opened(model)

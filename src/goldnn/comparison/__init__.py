@@ -10,6 +10,7 @@ from goldnn.comparison.mismatch import Criterion, Element, Mismatch
 from goldnn.comparison.policies import (
     FLOAT_FLOOR,
     FLOAT_TOLERANCE,
+    Leeway,
     for_any_summation_order,
     for_one_rounding,
     for_same_rule,
@@ -24,6 +25,7 @@ __all__ = [
     "Difference",
     "Distribution",
     "Element",
+    "Leeway",
     "Mismatch",
     "Tolerance",
     "compare",

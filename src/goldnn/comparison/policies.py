@@ -7,13 +7,15 @@
 | `for_one_rounding`        | 1 step   | the same, and more in a dynamic-range layer               |
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from numbers import Integral
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.comparison.measures import magnitude
 from goldnn.comparison.tolerance import EXACT, Tolerance
+from goldnn.errors import InputError
 from goldnn.graph import Tensor
 
 FLOAT_TOLERANCE = 1e-4
@@ -24,6 +26,27 @@ FLOAT16_TOLERANCE = 1e-2
 """R for an operator's float16 results."""
 DYNAMIC_RANGE_TOLERANCE = 5e-2
 """A dynamic-range layer quantizes its input by the greatest value, so its error is a share of the greatest result."""
+
+
+@dataclass(frozen=True)
+class Leeway:
+    """What a user allows one operator, in place of the usual."""
+
+    relative: float | None = None
+    """R for floats, which replaces all the constants above."""
+    steps: int | None = None
+    """How far a quantized result may be off, in any pattern, as that of a coarse table is."""
+
+    def __post_init__(self) -> None:
+        if self.relative is not None and not 0 <= self.relative < 1:
+            raise InputError(
+                f"the tolerance is {self.relative:g}", fix="give a relative error from 0 to 1, or `steps=N`"
+            )
+        if self.steps is not None and not (isinstance(self.steps, Integral) and self.steps >= 0):
+            raise InputError(f"{self.steps!r} is no number of steps", fix="give a whole number from 0 up")
+
+
+NO_LEEWAY = Leeway()
 
 
 def for_any_summation_order(expected: Array, noise: float = 0.0) -> Tolerance:
@@ -43,15 +66,12 @@ def for_same_rule(tensor: Tensor) -> Tolerance:
     return _for_floats(FLOAT16_TOLERANCE if tensor.dtype == np.float16 else FLOAT_TOLERANCE)
 
 
-def for_one_rounding(tensor: Tensor, relative: float | None = None, *, is_dynamic_range: bool = False) -> Tolerance:
-    """For an operator's result, however it is rounded. An index or a truth value is never rounded.
-
-    `relative` is the user's own R, which replaces all the constants above.
-    """
+def for_one_rounding(tensor: Tensor, leeway: Leeway = NO_LEEWAY, *, is_dynamic_range: bool = False) -> Tolerance:
+    """For an operator's result, however it is rounded. An index or a truth value is never rounded."""
     if tensor.dtype.kind not in "fc":
-        return Tolerance(steps=1) if tensor.is_quantized else EXACT
-    if relative is not None:
-        return _for_floats(relative)
+        return Tolerance(steps=max(leeway.steps or 1, 1)) if tensor.is_quantized else EXACT
+    if leeway.relative is not None:
+        return _for_floats(leeway.relative)
     if is_dynamic_range:
         return replace(for_same_rule(tensor), of_peak=DYNAMIC_RANGE_TOLERANCE)
     return for_same_rule(tensor)

@@ -5,6 +5,7 @@ from typing import Any
 
 from goldnn.arithmetic import Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
+from goldnn.comparison import Leeway
 from goldnn.data.dumps import Dumps, Layout, read_dumps
 from goldnn.diagnose.arguments import Inputs, input_arrays, open_device, open_session
 from goldnn.diagnose.dumps.conventions import dumped_inputs
@@ -32,6 +33,7 @@ def diff(
     mapping: UserMapping | None = None,
     layout: Layout | None = None,
     tolerance: float | None = None,
+    steps: int | None = None,
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     arithmetic: Profile | str | None = None,
     engine: Engine = "reference",
@@ -42,23 +44,22 @@ def diff(
 
     Without `inputs`, they are taken from the dumps, or else drawn from `seed`. `mapping` gives dumps their tensors, or
     None to leave one out, and `layout` says how they are laid out. `tolerance` is the relative error that floats may
-    have.
+    have, and `steps` how far any quantized result may be off.
     """
     if (dumps is None) == (backend is None):
         raise InputError("give either dumps or a back end")
-    if tolerance is not None and not 0 <= tolerance < 1:
-        raise InputError(f"the tolerance is {tolerance:g}", fix="give a relative error from 0 to 1")
+    leeway = Leeway(tolerance, steps)
     model = opened(model)
     session = open_session(model, arithmetic, engine, threads)
     if dumps is not None:
-        return _diff_dumps(session, inputs, seed, dumps, mapping or {}, layout, tolerance)
+        return _diff_dumps(session, inputs, seed, dumps, mapping or {}, layout, leeway)
     if mapping or layout:
         raise InputError("a mapping and a layout apply to dumps, not to a back end")
     assert backend is not None
     replay = Replay(session, input_arrays(session, inputs, seed))
     model_for_device = model if isinstance(model, ModelFile) else session.graph
     with open_device(backend, timeout) as device:
-        return judge_backend(replay, model_for_device, device, tolerance)
+        return judge_backend(replay, model_for_device, device, leeway)
 
 
 def assert_matches(model: Model, inputs: Inputs = None, *, exact: bool = False, **options: Any) -> Report:
@@ -79,7 +80,7 @@ def _diff_dumps(
     source: Dumps,
     mapping: UserMapping,
     layout: Layout | None,
-    tolerance: float | None,
+    leeway: Leeway,
 ) -> Report:
     dumps = read_dumps(source)
     if not dumps:
@@ -90,7 +91,7 @@ def _diff_dumps(
     matcher, matches = match_dumps(replays, dumps, mapping, layout)
 
     source_name = "dumps" if isinstance(source, Mapping) else str(source)
-    report = judge(matcher.replay, matcher.shown, source_name, tolerance)
+    report = judge(matcher.replay, matcher.shown, source_name, leeway)
     report.matches = matches
     if dumped:
         report.notes.append("The input was taken from the dumps.")

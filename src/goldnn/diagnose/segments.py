@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Profile, Rule
-from goldnn.comparison import Tolerance, for_one_rounding, for_same_rule
+from goldnn.comparison import Leeway, Tolerance, for_one_rounding, for_same_rule
 from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import Error
@@ -36,6 +36,8 @@ class Segment:
     """The device's values of the last operator's results."""
     expected: Values
     """What the definitions make of the same operands."""
+    golden: Values
+    """What they give from the model's inputs."""
     _reproduced_by: dict[tuple[Rule, ...], bool] = field(default_factory=dict)
 
     @cached_property
@@ -56,10 +58,10 @@ class Segment:
     def has_right_shapes(self) -> bool:
         return all(actual.shape == self.expected[tensor].shape for tensor, actual in self.actual.items())
 
-    def exceeds_one_rounding(self, tolerance: float | None) -> bool:
+    def exceeds_one_rounding(self, leeway: Leeway) -> bool:
         """Whether a result is further off than the rounding of a single operator can take it."""
         return not all(
-            rounding_tolerance(tensor, self.nodes, tolerance).accepts(actual, self.expected[tensor])
+            rounding_tolerance(tensor, self.nodes, leeway).accepts(actual, self.expected[tensor])
             for tensor, actual in self.actual.items()
         )
 
@@ -109,6 +111,7 @@ def segments_of(replay: Replay, shown: Values) -> list[Segment]:
             replayed.operands,
             actual={tensor: shown[tensor] for tensor in results},
             expected={tensor: replayed.expected[tensor] for tensor in results},
+            golden={tensor: replay.golden[tensor] for tensor in results},
         )
         segment.remember(replay.profile, replayed.expected)
         segments.append(segment)
@@ -120,8 +123,8 @@ def _operators_of(nodes: Sequence[Node], replay: Replay) -> list[UserOperator]:
     return list(dict.fromkeys(replay.writers[tensor] for tensor in written if tensor in replay.writers))
 
 
-def rounding_tolerance(tensor: Tensor, nodes: Iterable[Node], tolerance: float | None) -> Tolerance:
-    """What one operator's rounding can do to a result of these nodes. `tolerance` is the user's own, for floats."""
+def rounding_tolerance(tensor: Tensor, nodes: Iterable[Node], leeway: Leeway) -> Tolerance:
+    """What one operator's rounding can do to a result of these nodes."""
     keys = (rule_key(node) or "" for node in nodes)
     is_dynamic_range = any(key.startswith("dynamic_range") for key in keys)
-    return for_one_rounding(tensor, tolerance, is_dynamic_range=is_dynamic_range)
+    return for_one_rounding(tensor, leeway, is_dynamic_range=is_dynamic_range)

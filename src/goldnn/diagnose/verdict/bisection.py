@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from goldnn.arithmetic import PROFILES, Array, Profile
 from goldnn.backends import Device, DeviceError
+from goldnn.comparison import Leeway
 from goldnn.diagnose.replay import Replay, Values
 from goldnn.diagnose.segments import Segment, segments_of
 from goldnn.diagnose.user_operators import UserOperator
@@ -21,12 +22,12 @@ from goldnn.diagnose.verdict.device_runs import run_up_to
 from goldnn.graph import Tensor
 
 
-def bisect_differences(replay: Replay, device: Device, known: Values, tolerance: float | None) -> dict[Tensor, Array]:
+def bisect_differences(replay: Replay, device: Device, known: Values, leeway: Leeway) -> dict[Tensor, Array]:
     """The known tensors, and enough more to bring the first difference and the first fault down to one operator."""
     shown = dict(known)
     tried: set[UserOperator] = set()
     while True:
-        unsettled = _unsettled(segments_of(replay, shown), replay.profile, tolerance)
+        unsettled = _unsettled(segments_of(replay, shown), replay.profile, leeway)
         middles = _middles(unsettled, tried)
         if not middles:
             return shown
@@ -38,7 +39,7 @@ def bisect_differences(replay: Replay, device: Device, known: Values, tolerance:
                 continue  # the cut model is beyond it, so the segment is halved elsewhere
 
 
-def _unsettled(segments: Sequence[Segment], golden: Profile, tolerance: float | None) -> list[Segment]:
+def _unsettled(segments: Sequence[Segment], golden: Profile, leeway: Leeway) -> list[Segment]:
     """The first segment that differs, and those that no known profile explains, up to the first fault."""
     differing = [segment for segment in segments if not segment.is_identical]
     unsettled = differing[:1]
@@ -51,7 +52,7 @@ def _unsettled(segments: Sequence[Segment], golden: Profile, tolerance: float | 
             profiles.insert(0, reproducing)
             continue
         unsettled.append(segment)
-        if len(segment.operators) == 1 and segment.exceeds_one_rounding(tolerance):
+        if len(segment.operators) == 1 and segment.exceeds_one_rounding(leeway):
             break
     return unsettled
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.comparison import Difference
+from goldnn.comparison import Difference, Leeway
 from goldnn.diagnose.replay import Perturbation, Values, run_nodes
 from goldnn.diagnose.segments import Segment, rounding_tolerance
 from goldnn.errors import Error
@@ -37,11 +37,9 @@ class Drift:
         return Drift(max(self.largest, trial.largest), max(self.rms, trial.rms))
 
 
-def estimate_drift(
-    segment: Segment, unperturbed: Values, profile: Profile, tolerance: float | None
-) -> dict[Tensor, Drift]:
+def estimate_drift(segment: Segment, unperturbed: Values, profile: Profile, leeway: Leeway) -> dict[Tensor, Drift]:
     """For each of the segment's results. `unperturbed` holds all its tensors under `profile`."""
-    perturb = _random_rounding(segment, tolerance)
+    perturb = _random_rounding(segment, leeway)
     drifts = dict.fromkeys(segment.actual, Drift())
     for _ in range(_trial_count(segment, unperturbed)):
         try:
@@ -60,7 +58,7 @@ def _trial_count(segment: Segment, values: Values) -> int:
     return min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS)
 
 
-def _random_rounding(segment: Segment, tolerance: float | None) -> Perturbation:
+def _random_rounding(segment: Segment, leeway: Leeway) -> Perturbation:
     generator = np.random.default_rng(0)
 
     def perturb(node: Node, tensor: Tensor, values: Array) -> Array:
@@ -72,7 +70,7 @@ def _random_rounding(segment: Segment, tolerance: float | None) -> Perturbation:
         goes_down = chance > 1 - _MOVED_SHARE / 2
         signs = goes_up.astype(np.int8) - goes_down
         if tensor.is_float:
-            step = rounding_tolerance(tensor, [node], tolerance).slack(values)
+            step = rounding_tolerance(tensor, [node], leeway).slack(values)
         else:
             step = (values > values.min()) & (values < values.max())  # a clamped value stays, however it was rounded
         return np.asarray(values + signs * step, values.dtype)
