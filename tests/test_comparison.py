@@ -88,7 +88,7 @@ def test_cosines_worked_by_hand(actual, expected, cosine):
         ("float32", {}, [2.01e-4, 6.01e-4]),
         ("float16", {}, [2.01e-2, 6.01e-2]),
         ("float32", {"is_dynamic_range": True}, [0.2 + 2.01e-4, 0.2 + 6.01e-4]),
-        ("float32", {"is_dynamic_range": True, "relative": 0.1}, [0.201, 0.601]),
+        ("float32", {"is_dynamic_range": True, "leeway": Leeway(0.1)}, [0.201, 0.601]),
     ],
 )
 def test_the_slack_of_one_rounding_in_floats(dtype, options, slack):

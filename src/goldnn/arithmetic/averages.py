@@ -1,5 +1,6 @@
 """From a sum of N values to their mean, by a division or by a reciprocal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -8,10 +9,12 @@ import numpy as np
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import Rounding
+from goldnn.arithmetic.roundings import Constants, Rounding
 from goldnn.errors import InputError, require_within
 
-RECIPROCAL_BITS = range(1, 41)
+RECIPROCAL_BITS = range(1, 33)
+MAX_WHOLE_RECIPROCAL = 2**48
+"""Any sum but zero saturates a 16-bit result with this, at any width."""
 
 
 class By(Enum):
@@ -35,6 +38,12 @@ class Counts:
 
     each: Array | int
     most: int
+
+    def looked_up(self, make: Callable[[Array | int], Constants]) -> Constants:
+        """The constants of every count are made ahead, since a kernel learns its window's count only as it runs."""
+        if isinstance(self.each, int):
+            return make(self.each)
+        return tuple(look_up(self.each, table) for table in make(np.arange(self.most + 1).clip(1)))
 
 
 @dataclass(frozen=True)
@@ -77,19 +86,23 @@ class Average:
     def _quotient(self, x: Array, counts: Counts, ratio: float, rounding: Rounding, zero_point: int) -> Array:
         if self.by is By.DIVISION:
             return rounding.divided(x, ratio, counts.each, zero_point)
-        if isinstance(counts.each, int):
-            return rounding.apply(x, rounding.constants(self.multiplier(ratio, counts.each)), zero_point)
-        # The constants of every count are made ahead, since a kernel learns its window's count only as it runs.
-        tables = rounding.constants(self.multiplier(ratio, np.arange(counts.most + 1).clip(1)))
-        return rounding.apply(x, tuple(look_up(counts.each, table) for table in tables), zero_point)
+        if self.fraction_bits is not None and self.order is not Order.BESIDE:
+            (whole,) = counts.looked_up(lambda count: (self.whole_reciprocal(ratio, count),))
+            return rounding.shifted(x * whole, self.fraction_bits, zero_point)
+        constants = counts.looked_up(lambda count: rounding.constants(self.multiplier(ratio, count)))
+        return rounding.apply(x, constants, zero_point)
+
+    def whole_reciprocal(self, ratio: float, count: Array | int) -> Array:
+        """ratio / count in units of 2^-fraction_bits."""
+        assert self.fraction_bits is not None
+        exact = np.minimum(np.ldexp(ratio, self.fraction_bits) / count, MAX_WHOLE_RECIPROCAL)
+        return np.asarray(self.mode.round(np.asarray(exact)), np.int64)
 
     def multiplier(self, ratio: float, count: Array | int) -> Array:
-        """What stands for ratio / count."""
+        """What stands for ratio / count, where that is a real multiplier of the rule's rounding."""
         if self.fraction_bits is None:
             return np.asarray(np.float64(ratio) / count)
-        inside, beside = (1.0, ratio) if self.order is Order.BESIDE else (ratio, 1.0)
-        whole = self.mode.round(np.asarray(np.ldexp(inside, self.fraction_bits) / count))
-        return np.asarray(np.ldexp(whole, -self.fraction_bits) * beside)
+        return np.asarray(np.ldexp(self.whole_reciprocal(1.0, count), -self.fraction_bits) * ratio)
 
     def in_words(self) -> list[str]:
         how = self.by.value

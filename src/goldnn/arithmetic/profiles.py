@@ -82,6 +82,14 @@ class Profile:
             name = f"{self.name} with {changes}" if rules else self.name
         return replace(self, name=name, rules=kept | checked)
 
+    def with_rules(self, rules: Mapping[str, Rule], name: str) -> "Profile":
+        """A copy in which these keys have these rules. Unlike `override`, it keeps the rules of longer keys."""
+        profile = replace(self, name=name)
+        for key in sorted(rules):  # a type before its variants, so that only what differs is listed
+            if profile.rule(key) != rules[key]:
+                profile = replace(profile, rules={**profile.rules, key: rules[key]})
+        return profile
+
     def with_tables(self, tables: Iterable[Table]) -> "Profile":
         return replace(self, tables={**self.tables, **{table.site: table for table in tables}})
 

@@ -58,8 +58,8 @@ def command(
         feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
     dumped = dump_files(dumps) if dumps else []
     options.protect([model, arithmetic, *dumped, *(feed.path for feed in feeds)], [html, save_profile])
-    if save_profile and save_profile.suffix.lower() != ".toml":
-        raise InputError("a profile's name must end in .toml, for --arithmetic to know it").at(save_profile)
+    if save_profile:
+        options.check_profile_path(save_profile)
     if (dumps is None) == (backend is None):
         raise InputError("give either --dumps or --backend")
     if backend is not None and (mapping or layout):
@@ -137,4 +137,4 @@ def _show_rules(report: "Report") -> None:
     for fit in report.rules:
         other_rules = ", ".join(fit.also[:_LISTED_OTHER_RULES])
         rows.append((fit.key, fit.usual, fit.rule or "unknown", f"{fit.reproduced} of {fit.compared}", other_rules))
-    table(["family", "golden rule", "device's rule", "reproduces", "fits too"], rows)
+    table(["key", "golden rule", "device's rule", "reproduces", "fits too"], rows)

@@ -71,3 +71,11 @@ def _identity(path: Path) -> object:
     except OSError:
         return os.path.realpath(path)
     return status.st_dev, status.st_ino
+
+
+def check_profile_path(path: Path) -> None:
+    """Refuse, before any work, a name under which a profile could not be written or used."""
+    if path.suffix.lower() != ".toml":
+        raise InputError("a profile's name must end in .toml, for --arithmetic to know it").at(path)
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError("cannot write it: " + ("it is a folder" if path.is_dir() else "no such folder")).at(path)

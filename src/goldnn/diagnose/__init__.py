@@ -10,6 +10,8 @@ Start at `compare_device.py`, which leads through the parts:
 
 from goldnn.diagnose.arguments import open_session
 from goldnn.diagnose.compare_device import assert_matches, diff
+from goldnn.diagnose.probing.learn import probe
+from goldnn.diagnose.probing.results import Probed
 from goldnn.diagnose.report.findings import Finding
 from goldnn.diagnose.report.report import Report
 from goldnn.diagnose.reproducer.cut_operators import cut
@@ -23,6 +25,7 @@ from goldnn.diagnose.vectors.saving import Vectors
 __all__ = [
     "Explanation",
     "Finding",
+    "Probed",
     "Report",
     "Reproducer",
     "Roundings",
@@ -35,4 +38,5 @@ __all__ = [
     "explain_numbers",
     "expose",
     "open_session",
+    "probe",
 ]

@@ -53,9 +53,9 @@ class Report:
 
     @property
     def resembles(self) -> list[str]:
-        """The built-in profiles that have all the rules found."""
+        """The built-in profiles that reproduce every operator that is not at fault."""
         found = [fit for fit in self.rules if fit.rule]
-        if not found:
+        if not found or any(fit.unexplained for fit in self.rules):
             return []
 
         def has_all_rules(profile: Profile) -> bool:

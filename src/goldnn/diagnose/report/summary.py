@@ -35,13 +35,16 @@ def _verdict(report: "Report") -> Iterator[str]:
 
 
 def _device_rules(report: "Report") -> Iterator[str]:
-    changed = [f"{fit.key} = {fit.rule}" for fit in report.rules if fit.rule and fit.rule != fit.usual]
-    if not changed:
-        return
-    line = f"The device's rules: {', '.join(changed)}."
-    if profiles := report.resembles:
-        line += f" Built-in profiles that agree: {', '.join(profiles)}."
-    yield line
+    changed = [fit for fit in report.rules if fit.rule and fit.rule != fit.usual]
+    if changed:
+        line = f"The device's rules: {'; '.join(f'{fit.key} = {fit.rule}' for fit in changed)}."
+        if profiles := report.resembles:
+            line += f" Built-in profiles that agree: {', '.join(profiles)}."
+        yield line
+    if open_keys := [fit.key for fit in changed if fit.also]:
+        yield f"Other rules fit these values too, for {', '.join(open_keys)}. `goldnn probe` tells them apart."
+    if mixed := [fit.key for fit in report.rules if not fit.rule and fit.reproduced and fit.unexplained]:
+        yield f"No one rule reproduces all the operators of {', '.join(mixed)}, so none is named or saved."
 
 
 def _unexplained_rounding(report: "Report") -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 A profile has a rule for each *key*, such as `conv.int8.per-channel`. To try every combination would take too long, so:
 
-1. Segments with one key settle its rule. Whole built-in profiles are tried first, and then every rule for that key.
+1. Segments with one key settle its rule: the golden one, else one that has a name, else one from the whole space.
 2. Segments with several keys are tried under whole profiles, each mended to agree with what is settled.
 
 Few values tell two rules apart, so a segment usually leaves several in the running, and the next one narrows them:
@@ -12,23 +12,26 @@ Few values tell two rules apart, so a segment usually leaves several in the runn
     conv 2                    nothing    a fault, or an unknown rule: it changes nothing
     conv 3                    D          a second group starts: D
 
-The group that reproduces most segments wins. Its first rule is named, and the others "fit too".
+The group that reproduces most segments wins. Its first rule is the device's, and the others "fit too".
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
 from goldnn.arithmetic import PROFILES, Profile, Rule
-from goldnn.arithmetic.families import CONTRACTION_FAMILIES
-from goldnn.diagnose.rules.candidates import plain_rules, reproducing_variants
+from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
+from goldnn.diagnose.rules.samples import with_rule
+from goldnn.diagnose.rules.search import named_rules, plain_rules, search_for_all_layers, search_rules
 from goldnn.diagnose.segments import Segment
 
 Search: TypeAlias = Callable[[Segment], Sequence[Profile]]
 """Gives those of some guesses that reproduce a segment."""
 Settled: TypeAlias = dict[str, list[Rule]]
 """For each key, the rules that its segments leave in the running."""
+
+_CONVINCING_VALUES = 512
 
 
 @dataclass(frozen=True)
@@ -37,44 +40,98 @@ class RuleFit:
 
     key: str
     rule: str | None
-    """The rule that reproduces most of them, if any does."""
+    """The rule that reproduces every one of them that is not at fault, if any does."""
     usual: str
     """The golden profile's rule."""
     reproduced: int
+    """How many the best rule reproduces, be it named or not."""
     compared: int
     also: tuple[str, ...]
     """Other rules that were tried, and that these values cannot tell from `rule`."""
+    unexplained: int = 0
+    """How many that are not at fault the best rule does not reproduce."""
 
 
 @dataclass(frozen=True)
 class Fit:
+    golden: Profile
     profile: Profile
-    rules: list[RuleFit]
+    """The best guess at the device, with a rule for a key even if that reproduces only some of its segments."""
     explaining: dict[Segment, Profile]
     """A profile for each segment that any reproduces. For most or all, it is `profile`."""
+    fitting: Settled
+    """For each key of which any segment is reproduced, the rule of `profile`, then those that do as well."""
+    segments_by_key: dict[str, list[Segment]]
+
+    def rules_to_try(self, key: str) -> list[Rule]:
+        """The device's likely rules, best first: the key's own, then the other keys', then the golden one."""
+        family = FAMILIES[family_of(key)]
+        others = _hints(self.fitting, self.segments_by_key)
+        borrowed = [rule for rule in others if family.admits(rule) and not family.lacks(rule)]
+        return [*dict.fromkeys([*self.fitting.get(key, ()), *borrowed, self.golden.rule(key)])]
+
+    def is_well_founded(self, key: str) -> bool:
+        """Whether the key's rule is more than one of the space's millions that happens to give a few values.
+
+        It is if a built-in profile or another key has it too, or if it reproduces many values.
+        """
+        rule = self.profile.rule(key)
+        usual = [profile.rule(key) for profile in (self.golden, *PROFILES.values())]
+        shared = [rules[0] for other, rules in self.fitting.items() if other != key]
+        reproduced = [segment for segment in self.segments_by_key[key] if segment.is_reproduced(self.profile)]
+        return rule in usual + shared or sum(map(_size, reproduced)) >= _CONVINCING_VALUES
+
+    def claims(self, faulty: Collection[Segment]) -> tuple[list[RuleFit], Profile]:
+        """What can be said of each key once the faults are known, and the profile that says the same."""
+        fits = []
+        rules = {}
+        for key, users in self.segments_by_key.items():
+            usual = self.golden.rule(key)
+            sound = [segment for segment in users if segment not in faulty]
+            reproduced = [segment for segment in sound if segment.is_reproduced(self.profile)]
+            # A segment that has an unexplained key besides is no evidence against this one.
+            against = [each for each in sound if each not in reproduced and self._knows_the_rest(each, key)]
+            named = [*map(str, self.fitting[key])] if reproduced and not against else []
+            rules[key] = self.profile.rule(key) if named else usual
+            rule = next(iter(named), None)
+            unexplained = len(sound) - len(reproduced)
+            fits.append(RuleFit(key, rule, str(usual), len(reproduced), len(users), (*named[1:],), unexplained))
+        return fits, self.golden.with_rules(rules, "device")
+
+    def _knows_the_rest(self, segment: Segment, key: str) -> bool:
+        return all(other in self.fitting for other in segment.keys if other != key)
 
 
 def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     segments_by_key = _by_key(segments)
-    known = [golden]
-    if not all(segment.is_reproduced(golden) for segment in segments):
-        known += [profile.with_tables(golden.tables.values()) for profile in PROFILES.values()]
+    if all(segment.is_reproduced(golden) for segment in segments):
+        usual = {key: [golden.rule(key)] for key in segments_by_key}
+        return Fit(golden, golden, dict.fromkeys(segments, golden), usual, segments_by_key)
 
+    known = [golden, *(profile.with_tables(golden.tables.values()) for profile in PROFILES.values())]
     explaining: dict[Segment, Profile] = {}
-    settled = _settle_lone_keys(segments_by_key, golden, known, explaining)
+    settled = _settle_lone_keys(segments_by_key, golden, explaining)
     best_profiles = _best_whole_profiles(segments, known, settled, explaining)
     best = best_profiles[0]
     explaining.update({segment: best for segment in segments if segment.is_reproduced(best)})
 
-    fits = []
-    device_rules = {}
+    fitting = {}
     for key, users in segments_by_key.items():
-        usual = golden.rule(key)
-        fitting = settled.get(key) or [profile.rule(key) for profile in best_profiles]
-        reproduced = sum(segment.is_reproduced(best) for segment in users)
-        fits.append(_rule_fit(key, [best.rule(key), *fitting], usual, reproduced, compared=len(users)))
-        device_rules[key] = best.rule(key) if reproduced else usual
-    return Fit(golden.override(device_rules, "device"), fits, explaining)
+        if any(segment.is_reproduced(best) for segment in users):
+            rivals = settled.get(key) or [profile.rule(key) for profile in best_profiles]
+            fitting[key] = [*dict.fromkeys([best.rule(key), *rivals])]
+    rules = {key: fitting[key][0] if key in fitting else golden.rule(key) for key in segments_by_key}
+    return Fit(golden, replace(golden, rules={**golden.rules, **rules}), explaining, fitting, segments_by_key)
+
+
+def _size(segment: Segment) -> int:
+    return sum(values.size for values in segment.actual.values())
+
+
+def _hints(settled: Settled, segments_by_key: dict[str, list[Segment]]) -> list[Rule]:
+    """A device often has one rule for many keys. Those that rest on most values come first."""
+    keys = sorted(settled, key=lambda key: sum(map(_size, segments_by_key[key])), reverse=True)
+    return [*dict.fromkeys(settled[key][0] for key in keys)]
 
 
 def _by_key(segments: Sequence[Segment]) -> dict[str, list[Segment]]:
@@ -86,19 +143,31 @@ def _by_key(segments: Sequence[Segment]) -> dict[str, list[Segment]]:
 
 
 def _settle_lone_keys(
-    segments_by_key: dict[str, list[Segment]],
-    golden: Profile,
-    known: Sequence[Profile],
-    explaining: dict[Segment, Profile],
+    segments_by_key: dict[str, list[Segment]], golden: Profile, explaining: dict[Segment, Profile]
 ) -> Settled:
-    """Step 1."""
-    settled = {}
-    for key, users in segments_by_key.items():
-        with_no_other_key = [segment for segment in users if len(segment.keys) == 1]
-        searches: list[Search] = [partial(_reproducing, known), partial(reproducing_variants, golden, key)]
-        if group := _best_group(with_no_other_key, searches, explaining):
-            settled[key] = list(dict.fromkeys(profile.rule(key) for profile in group))
+    """Step 1. The keys with most values come first, since their rules are the best hints for the others."""
+    settled: Settled = {}
+    for key in sorted(segments_by_key, key=lambda key: sum(map(_size, segments_by_key[key])), reverse=True):
+        alone = [segment for segment in segments_by_key[key] if len(segment.keys) == 1]
+        if rules := _settle(key, alone, golden, _hints(settled, segments_by_key), explaining):
+            settled[key] = rules
     return settled
+
+
+def _settle(
+    key: str, segments: Sequence[Segment], golden: Profile, hints: Sequence[Rule], explaining: dict[Segment, Profile]
+) -> list[Rule]:
+    def count(rule: Rule) -> int:
+        return sum(segment.is_reproduced(with_rule(golden, [key], rule)) for segment in segments)
+
+    def among_named(segment: Segment) -> list[Profile]:
+        return _reproducing((with_rule(golden, [key], rule) for rule in named_rules(segment, key, golden)), segment)
+
+    named = [profile.rule(key) for profile in _best_group(segments, [among_named], explaining)]
+    if named and count(named[0]) == len(segments):
+        return named
+    searched = search_rules(segments, key, [*named[:1], *hints], golden)
+    return searched if searched and not (named and count(named[0]) >= count(searched[0])) else named
 
 
 def _best_whole_profiles(
@@ -117,7 +186,25 @@ def _best_whole_profiles(
         uniform.append(_agreeing(all_layers_alike, settled))
     with_several_keys = [segment for segment in segments if len(segment.keys) > 1]
     searches: list[Search] = [partial(_reproducing, runtimes), partial(_reproducing, uniform)]
-    return _best_group(with_several_keys, searches, explaining) or runtimes
+    best = _best_group(with_several_keys, searches, explaining) or runtimes
+    return _with_searched_layers(with_several_keys, best[0], settled) or best
+
+
+def _with_searched_layers(segments: Sequence[Segment], best: Profile, settled: Settled) -> list[Profile]:
+    """A profile that reproduces more segments, with one rule for all the layers that are not settled."""
+    keys = dict.fromkeys(key for segment in segments for key in segment.keys)
+    open_keys = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES and key not in settled]
+    missed = [segment for segment in segments if not segment.is_reproduced(best) and segment.has_right_shapes]
+    of_layers = [segment for segment in missed if {*segment.keys} <= {*open_keys, *settled}]
+    if not open_keys or 2 * len(missed) <= len(segments):
+        return []
+    family = FAMILIES["conv"]
+    rules = [each[0] for each in settled.values() if family.admits(each[0]) and not family.lacks(each[0])]
+    for rule in (*rules, None):
+        found = rule or (search_for_all_layers(of_layers, open_keys, best) if of_layers else None)
+        if found and any(segment.is_reproduced(with_rule(best, open_keys, found)) for segment in missed):
+            return [with_rule(best, open_keys, found)]
+    return []
 
 
 def _agreeing(profile: Profile, settled: Settled) -> Profile:
@@ -162,12 +249,3 @@ def _start_group(groups: list[Sequence[Profile]], segment: Segment, searches: Se
 
 def _reproducing(guesses: Iterable[Profile], segment: Segment) -> list[Profile]:
     return [guess for guess in guesses if segment.is_reproduced(guess)]
-
-
-def _rule_fit(key: str, fitting: Sequence[Rule], usual: Rule, reproduced: int, compared: int) -> RuleFit:
-    if not reproduced:
-        return RuleFit(key, None, str(usual), reproduced, compared, ())
-    # A rule is named as another than the golden one only where the values rule the golden one out.
-    golden_first = sorted(dict.fromkeys(fitting), key=lambda rule: rule != usual)
-    named, *also = map(str, golden_first)
-    return RuleFit(key, named, str(usual), reproduced, compared, tuple(also))

@@ -10,7 +10,7 @@ from goldnn.diagnose.vectors.layer import Vector
 from goldnn.diagnose.vectors.worksheet import Quantity, Worksheet, rounded
 from goldnn.graph import Node, Tensor
 from goldnn.ops.elementwise.binary import product_rescale
-from goldnn.ops.elementwise.sums import _aligned_for_sum, _ratios, _right_shifts
+from goldnn.ops.elementwise.sums import aligned_for_sum, right_shifts, scale_ratios
 from goldnn.ops.values import are_narrow, has_one_scale
 
 _OPERANDS = ("input_0", "input_1")
@@ -29,11 +29,11 @@ def _add_or_sub(sheet: Worksheet, node: Node) -> None:
     sign = 1 if node.op == "add" else -1
     steps = [sheet.operand(name, x) for name, x in zip(_OPERANDS, node.operands, strict=True)]
     if rule.weights:
-        result = _by_weights(sheet, steps, sign, _ratios(a, b, sheet.out, rule))
+        result = _by_weights(sheet, steps, sign, scale_ratios(a, b, sheet.out, rule))
     elif rule.in_float:
         total = _combined([*map(sheet.dequantized, steps, _OPERANDS, node.operands)], sign)
         result = sheet.quantized(sheet.let("real", total._replace(text=f"float32({total.text})")))
-    elif node.attributes["by_shifts"] and rule.aligns_by_shifts and (shifts := _right_shifts(a, b, sheet.out)):
+    elif node.attributes["by_shifts"] and rule.aligns_by_shifts and (shifts := right_shifts(a, b, sheet.out)):
         result = _by_shifts(sheet, steps, sign, shifts)
     else:
         result = _by_three_rescalings(sheet, steps, sign, a, b)
@@ -67,7 +67,7 @@ def _by_shifts(sheet: Worksheet, steps: list[Quantity], sign: int, shifts: list[
 
 
 def _by_three_rescalings(sheet: Worksheet, steps: list[Quantity], sign: int, a: Tensor, b: Tensor) -> Quantity:
-    aligned = _aligned_for_sum(a, b, sign, sheet.out, sheet.rule)
+    aligned = aligned_for_sum(a, b, sign, sheet.out, sheet.rule)
     sheet.give_constant("left_shift", np.array(aligned.headroom, np.int8))
     if sign < 0 and sheet.rule.negates_first:
         steps = [steps[0], Quantity(f"-{steps[1].text}", -steps[1].values)]

@@ -23,7 +23,8 @@ def judge(replay: Replay, shown: Values, source: str, leeway: Leeway) -> Report:
     for segment in segments:
         findings[segment.operators[-1]] = judge_segment(segment, segments, replay.profile, fit, leeway)
     notes = _notes(replay, shown, segments)
-    return Report(replay.graph.name, source, replay.profile, list(findings.values()), fit.profile, fit.rules, notes)
+    rules, profile = fit.claims({each for each in segments if findings[each.operators[-1]].verdict == "fault"})
+    return Report(replay.graph.name, source, replay.profile, list(findings.values()), profile, rules, notes)
 
 
 def _notes(replay: Replay, shown: Values, segments: Sequence[Segment]) -> list[str]:

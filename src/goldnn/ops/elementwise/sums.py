@@ -55,19 +55,19 @@ class _Aligned:
         return self.term(self.a) - self.term(self.b)
 
 
-def _aligned_for_sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> _Aligned:
+def aligned_for_sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> _Aligned:
     has_words = any(tensor.dtype.itemsize == 2 for tensor in (a, b, out))
     return _Aligned(a, b, sign, _WORD_HEADROOM if has_words else _BYTE_HEADROOM, rule)
 
 
-def _ratios(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> tuple[float, float]:
+def scale_ratios(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> tuple[float, float]:
     return float(rule.multiplier(a.scale, over=out.scale)), float(rule.multiplier(b.scale, over=out.scale))
 
 
 def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array:
     """a + sign * b as stored values, not yet clamped."""
     assert rule.weights is not None
-    ratios = _ratios(a, b, out, rule)
+    ratios = scale_ratios(a, b, out, rule)
     left, right = rule.weights.whole(ratios)
     total = centered(a, np.int64) * left + centered(b, np.int64) * (sign * right)
     if rule.weights.parts and reach(a) * left + reach(b) * right >= 2**31:
@@ -75,7 +75,7 @@ def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array
     return rule.weights.rescaled(total, ratios, rule.rounding, out.zero_point)
 
 
-def _right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
+def right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
     """What takes each operand to the result's scale, if all three are int16 with scales near powers of two."""
     if not are_symmetric_int16(a, b, out):
         return None
@@ -90,16 +90,16 @@ def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp,
         return saturate(_weighted(a, b, sign, out, rule), out, clamp, rule)
     if rule.in_float or not are_narrow(a, b, out):
         return quantize(dequantize(a) + dequantize(b) if sign > 0 else dequantize(a) - dequantize(b), out, clamp, rule)
-    if by_shifts and rule.aligns_by_shifts and (shifts := _right_shifts(a, b, out)):
+    if by_shifts and rule.aligns_by_shifts and (shifts := right_shifts(a, b, out)):
         steps = shift_away(centered(a, np.int64), shifts[0]) + sign * shift_away(centered(b, np.int64), shifts[1])
         return saturate(steps + out.zero_point, out, clamp, rule)
-    aligned = _aligned_for_sum(a, b, sign, out, rule)
+    aligned = aligned_for_sum(a, b, sign, out, rule)
     return saturate(Rescale.by(aligned.scale / out.scale, rule)(aligned.total(), out.zero_point), out, clamp, rule)
 
 
 def _explain_weighted(sign: int, a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> list[Term]:
     assert rule.weights is not None
-    ratios = _ratios(a, b, out, rule)
+    ratios = scale_ratios(a, b, out, rule)
     left, right = rule.weights.whole(ratios)
     shift = rule.weights.shift(ratios)
     unit = f"{max(ratios):.9g} / {rule.weights.parts}" if shift is None else f"2^-{shift}"
@@ -119,7 +119,7 @@ def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) ->
         return _explain_weighted(sign, a, b, out, rule)
     if not rule.in_fixed_point:
         return []
-    aligned = _aligned_for_sum(a, b, sign, out, rule)
+    aligned = aligned_for_sum(a, b, sign, out, rule)
     total = aligned.total().item()
     first = aligned.term(a).item()
     terms = []

@@ -78,6 +78,15 @@ def max_pool(
     return largest_of(_reduce(np.maximum, window, x.data, lowest(x), initial=lowest(x)), x, out, rule, clamp)
 
 
+def window_sums(x: Tensor, window: Window, count_padding: bool) -> tuple[Array, Array, int]:
+    """Each window's sum of stored values, how many values that is, and the most that any has."""
+    sums = _reduce(np.add, window, x.data, 0, dtype=np.float32 if x.is_float else np.int64)
+    if count_padding and x.is_quantized:
+        sums += x.zero_point * (math.prod(window.kernel) - _cells_inside(window))
+    counts = cell_counts(window, count_padding)
+    return sums, counts, int(counts.max(initial=1))
+
+
 def average_of(sums: Array, counts: Array, cells: int, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
     """The result for `sums` of `counts` stored values each, which are at most `cells`."""
     if rule.average and are_narrow(x, out):
@@ -104,11 +113,7 @@ def average_pool(
 ) -> Array:
     """Padding is left out of the average, unless `count_padding` makes it count as real zeros."""
     window = pool_window(x, size=size, stride=stride, padding=padding)
-    sums = _reduce(np.add, window, x.data, 0, dtype=np.float32 if x.is_float else np.int64)
-    if count_padding and x.is_quantized:
-        sums += x.zero_point * (math.prod(window.kernel) - _cells_inside(window))
-    counts = cell_counts(window, count_padding)
-    return average_of(sums, counts, int(counts.max(initial=1)), x, out, rule, clamp)
+    return average_of(*window_sums(x, window, count_padding), x, out, rule, clamp)
 
 
 @operator(pool_shape, family="quantize")

@@ -44,9 +44,10 @@ def sum_rescale(x: Tensor, out: Tensor, rule: Rule, divisor: int) -> Rescale:
 def averaged(sums: Array, counts: Counts, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP) -> Array:
     """The means of sums of stored values, under a rule that says how to average."""
     assert rule.average is not None
-    could_overflow = counts.most * (x.limits[1] - x.limits[0]) >= 2**31
-    wide = sums.astype(object if could_overflow else np.int64)
     ratio = float(rule.multiplier(x.scale, over=out.scale))
+    largest_sum = counts.most * (x.limits[1] - x.limits[0])
+    could_overflow = largest_sum * max(ratio, 1) >= 2**29  # times a factor of up to 33 bits
+    wide = sums.astype(object if could_overflow else np.int64)
     means = rule.average.mean(wide, counts, ratio, (x.zero_point, out.zero_point), rule.rounding)
     return saturate(means, out, clamp, rule)
 

@@ -1,0 +1,63 @@
+"""One operator with all its values, which a device can answer and any rule can be tried on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.diagnose.rules.descent import Sample
+from goldnn.diagnose.rules.samples import under_any_rule
+from goldnn.graph import Node, Quantization, Tensor
+from goldnn.ops import attributes_of
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    node: Node
+    """All its operands hold their values."""
+    fed: int = 1
+    """How many of them, from the first, the device gets as inputs. The others are constants of the model."""
+
+    @staticmethod
+    def of(op: str, operands: Sequence[Tensor | None], out: Tensor, fed: int = 1, **attributes: Any) -> "Question":
+        node = Node(op, tuple(operands), (out,), attributes)
+        return Question(replace(node, attributes=attributes_of(node), proven=True), fed)
+
+    @property
+    def out(self) -> Tensor:
+        return self.node.outputs[0]
+
+    @cached_property
+    def result(self) -> Callable[[Rule], Array]:
+        return under_any_rule(self.node)
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    question: Question
+    values: Array
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(self.question.result, self.values)
+
+    def is_given_by(self, rule: Rule) -> bool:
+        return np.array_equal(self.question.result(rule), self.values)
+
+
+def quantized(dtype: np.dtype[Any], scale: float, zero_point: int = 0) -> Tensor:
+    """`zero_point` counts from the middle of the type, so that one design serves int8 and uint8."""
+    return Tensor(dtype, None, Quantization(scale, zero_point + middle(dtype)))
+
+
+def middle(dtype: np.dtype[Any]) -> int:
+    return 128 if dtype == np.uint8 else 0
+
+
+def holding_steps(tensor: Tensor, steps: ArrayLike) -> Tensor:
+    """The tensor with these distances from its zero point, as far as its type goes."""
+    return tensor.holding(np.clip(np.asarray(steps) + tensor.zero_point, *tensor.limits).astype(tensor.dtype))

@@ -1,0 +1,84 @@
+"""Probing the operators whose rules have no parameters: each is one of the named ones, or a rounding of the layers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from goldnn.arithmetic import PROFILES, Rule
+from goldnn.arithmetic.families import FAMILIES
+from goldnn.diagnose.probing.questions import Question, middle, quantized
+from goldnn.diagnose.probing.subjects.subject import Subject
+from goldnn.graph import Tensor
+from goldnn.graph.tensor import int32
+from goldnn.ops.values import RELU, dequantize
+
+_RESCALING = ("relu", "leaky_relu")
+
+
+class Function(Subject):
+    def ordinary(self) -> Question:
+        return _QUESTIONS[self.family](self)
+
+    def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
+        rescales = self.family in _RESCALING
+        usual = [profile.rule(self.key) for profile in PROFILES.values()]
+        for rule in super().known_rules(peers) if rescales else (*usual, *FAMILIES[self.family].named_rules.values()):
+            yield rule
+            if rule.in_float:
+                yield replace(rule, by_reciprocal=True)
+            elif "negates_first" in FAMILIES[self.family].options:
+                yield replace(rule, negates_first=True)
+
+    def any_scale(self, low: float = 0.01, high: float = 0.1) -> float:
+        """Scales of one digit, and powers of two, put many values on a tie or within float32's error of one."""
+        scale = self.scale(low, high)
+        return self.pick(scale, float(f"{scale:.0e}"), 2.0 ** round(np.log2(scale)))
+
+    def every_value(self) -> Tensor:
+        x = quantized(self.dtype, self.any_scale(), self.zero_point())
+        return x.holding((np.arange(-128, 128) + middle(self.dtype)).astype(self.dtype).reshape(1, 4, 4, 16))
+
+    def result_for(self, x: Tensor) -> Tensor:
+        return quantized(self.dtype, self.any_scale(x.scale / 2, x.scale * 3), self.between(-100, 20))
+
+
+def _activation(op: str, subject: Function, **attributes: object) -> Question:
+    x = subject.every_value()
+    return Question.of(op, [x], subject.result_for(x), 1, **attributes)
+
+
+def _probabilities(subject: Function) -> Tensor:
+    return quantized(subject.dtype, 1 / 256, -128)
+
+
+def _softmax(subject: Function) -> Question:
+    x = quantized(subject.dtype, subject.scale(0.02, 0.3), subject.zero_point())
+    shape = (subject.between(64, 256), subject.pick(2, 3, 10, 12, subject.between(4, 40)))
+    return Question.of("softmax", [subject.random(shape, x)], _probabilities(subject))
+
+
+def _quantize(subject: Function) -> Question:
+    """Ties and their float32 neighbours."""
+    like = subject.every_value()
+    ties = dequantize(like) + np.float32(like.scale / 2)
+    values = np.nextafter(ties, ties + subject.rng.choice(np.array([-1, 0, 0, 1], np.float32), ties.shape))
+    return Question.of("convert", [Tensor.constant(values)], like.blank())
+
+
+def _resize(subject: Function) -> Question:
+    x = subject.random((1, subject.between(2, 6), subject.between(2, 6), 16))
+    size = int32([subject.between(3, 12), subject.between(3, 12)])
+    return Question.of("resize", [x, size], x.blank(), half_pixel_centers=subject.pick(False, True))
+
+
+_QUESTIONS: dict[str, Callable[[Function], Question]] = {
+    "softmax": _softmax,
+    "logistic": lambda subject: Question.of("logistic", [subject.every_value()], _probabilities(subject)),
+    "tanh": lambda subject: Question.of("tanh", [subject.every_value()], quantized(subject.dtype, 1 / 128)),
+    "relu": lambda subject: _activation("clamp", subject, clamp=RELU),
+    "leaky_relu": lambda subject: _activation("leaky_relu", subject, alpha=subject.any_scale(0.05, 0.5)),
+    "hard_swish": lambda subject: _activation("hard_swish", subject),
+    "quantize": _quantize,
+    "resize": _resize,
+}

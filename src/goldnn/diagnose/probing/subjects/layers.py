@@ -1,0 +1,199 @@
+"""Probing the operators that sum products: their rescaling, their accumulator and their bias."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.diagnose.probing.questions import Question, holding_steps, middle, quantized
+from goldnn.diagnose.probing.subjects.rescaling import COLUMNS, Design, Rescaling, as_image
+from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.rules import variants
+from goldnn.graph import Quantization, Tensor
+from goldnn.graph.element import INT4
+from goldnn.ops.values import NO_CLAMP, RELU6, Clamp
+
+_OPERATORS = {"depthwise": "depthwise_conv"}
+_WEIGHT_LIMIT = 127
+_PRODUCT_BITS = 15
+_BIAS_BITS = 32
+_LARGEST_BIAS = 2**31 - 2**17
+_DEEPEST = 2048
+_LARGEST_WINDOW = 7
+_WIDE_COLUMNS = 8
+
+
+class WeightedOperator(Subject):
+    """Makes layers of the subject's family, with one scale for the weights or one for each channel."""
+
+    def __init__(self, key: str, seed: int) -> None:
+        super().__init__(key, seed)
+        self.op = _OPERATORS.get(self.family, self.family)
+        self.is_per_channel = key.endswith(".per-channel")
+        self.has_narrow_weights = key.endswith(".weights4")
+        self.has_bias = self.family != "matmul"
+
+    def layer(
+        self, x: Tensor, taps: Array, scales: Array, bias: Array | None, out: Tensor, **attributes: Any
+    ) -> Question:
+        """`taps` are the weights less their zero point, with the output channels first."""
+        channels = len(taps)
+        axis = {"depthwise": 3, "matmul": 1}.get(self.family, 0)
+        if self.family == "depthwise":
+            taps = np.moveaxis(taps, 0, -1).reshape(1, *taps.shape[1:3], channels)
+        elif self.family == "matmul":
+            taps = taps.T
+        zero_point = attributes.pop("weights_zero_point", middle(self.dtype))
+        quantization = Quantization(scales, zero_point, axis if scales.size > 1 else None)
+        weights = Tensor.constant((taps + zero_point).astype(self.dtype), quantization)
+        if self.has_narrow_weights:
+            weights.element = INT4
+        if not self.has_bias:
+            return Question.of(self.op, [x, weights], out)
+        units = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
+        offsets = np.zeros(channels, np.int32) if bias is None else bias.astype(np.int32)
+        return Question.of(self.op, [x, weights, Tensor.constant(offsets, units)], out, **attributes)
+
+    def plain(self) -> Question:
+        return self._random(8, 8, 1, NO_CLAMP)
+
+    def ordinary(self) -> Question:
+        inputs = self.pick(self.between(1, 12), self.between(8, 70), 8 * self.between(1, 20))
+        outputs = self.pick(self.between(2, 12), self.between(8, 70), 8 * self.between(1, 8))
+        return self._random(inputs, outputs, self.pick(1, 3, 3, 5), self.activation())
+
+    def with_relu6(self, out: Tensor) -> Question:
+        return self._random(8, 8, 1, RELU6, out)
+
+    def _random(self, inputs: int, outputs: int, side: int, clamp: Clamp, out: Tensor | None = None) -> Question:
+        attributes: dict[str, Any] = {"clamp": clamp} if self.has_bias else {}
+        if self.family in ("dense", "matmul"):
+            x = self.random((self.pick(1, self.between(2, 24)), inputs * side))
+            shape: tuple[int, ...] = (outputs, inputs * side)
+        else:
+            side = max(side, 3) if self.family == "depthwise" else side
+            is_depthwise = self.family == "depthwise"
+            x = self.random(
+                (1, side + self.between(0, 4), side + self.between(0, 4), outputs if is_depthwise else inputs)
+            )
+            shape = (outputs, side, side, 1 if is_depthwise else inputs)
+            attributes |= {"padding": self.pick("same", "valid"), "stride": self.pick(1, 1, min(side, 2))}
+
+        limit = INT4.limits[1] if self.has_narrow_weights else _WEIGHT_LIMIT
+        taps = self.rng.integers(-limit, limit, shape, endpoint=True)
+        if self.dtype == np.uint8:
+            shift = self.between(-20, 20)
+            attributes["weights_zero_point"] = middle(self.dtype) + shift
+            taps -= shift
+        has_several = self.is_per_channel or (self.has_narrow_weights and self.rng.random() < 0.5)
+        scales = np.array([self.scale(0.004, 0.012) for _ in range(outputs if has_several else 1)])
+        # Inputs of about 100 steps from their zero point meet weights of about half their limit.
+        spread = 100 * limit / 2 * math.sqrt(math.prod(shape[1:]))
+        bias = self.rng.normal(0, spread / 2, outputs).round()
+        if out is None:
+            out = self.fitted(np.array(spread * x.scale * scales.mean()))
+        else:
+            scales *= 50 * out.scale / (spread * x.scale * scales.mean())
+        return self.layer(x, taps, scales, bias, out, **attributes)
+
+
+class NarrowWeights(WeightedOperator):
+    """Layers with 4-bit weights cannot make every sum, so they choose among the rules that are known by then."""
+
+    def telling(self, candidates: Sequence[Rule]) -> Question:
+        question = self.ordinary()
+        if self.rng.random() < 0.5:
+            return question
+        # Powers of two for scales make ties common.
+        operands = [*map(_with_dyadic_scales, question.node.operands[:2])]
+        x, weights = operands
+        bias = question.node.operands[2]
+        units = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
+        out = _with_dyadic_scales(question.out)
+        return Question.of(self.op, [*operands, replace(bias, quantization=units)], out, **question.node.attributes)
+
+
+def _with_dyadic_scales(tensor: Tensor) -> Tensor:
+    assert tensor.quantization is not None
+    scales = np.exp2(np.rint(np.log2(tensor.quantization.scales)))
+    return replace(tensor, quantization=tensor.quantization.with_scales(scales))
+
+
+class Layer(WeightedOperator, Rescaling):
+    def __init__(self, key: str, seed: int) -> None:
+        super().__init__(key, seed)
+        self.multiplier_count = COLUMNS if self.is_per_channel else 1
+        self.deepest = _LARGEST_WINDOW**2 if self.family == "depthwise" else _DEEPEST
+
+    def first_stages(self) -> list[Stage]:
+        exact = self.exact_questions()
+        if not self.has_bias:
+            return [Stage(exact, lambda rule: [rule]), self._width_stage()]
+        return [Stage(exact, variants.with_either_bias), self._width_stage()]
+
+    def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
+        stages = super().second_stages(candidates)
+        return [*stages, self.clamp_stage(self.with_relu6)] if self.has_bias else stages
+
+    def realized(self, design: Design) -> Question:
+        """A sum is 127 * w0 + w1, to which a third weight of 1 adds the sweep."""
+        coarse = np.rint(design.sums / _WEIGHT_LIMIT).astype(np.int64)
+        taps = np.stack([coarse, design.sums - _WEIGHT_LIMIT * coarse, np.ones_like(coarse)], axis=1)
+        rows = np.stack(np.broadcast_arrays(_WEIGHT_LIMIT, 1, design.sweep), axis=1)
+        x = quantized(self.dtype, design.input_scale)
+        out = quantized(self.dtype, design.output_scale, design.zero_point)
+        return self._matrix_product(x, rows, taps, design.weight_scales, design.bias, out)
+
+    def _matrix_product(
+        self, x: Tensor, rows: Array, taps: Array, scales: Array, bias: Array | None, out: Tensor
+    ) -> Question:
+        """A layer whose sums include rows @ taps.T."""
+        if self.family in ("dense", "matmul"):
+            return self.layer(holding_steps(x, rows), taps, scales, bias, out)
+        if self.family != "depthwise":
+            return self.layer(holding_steps(x, as_image(rows)), taps[:, None, None, :], scales, bias, out)
+        # Each row becomes a square patch, the same in every channel, and the patches are stacked.
+        side = next(side for side in range(3, _LARGEST_WINDOW + 1, 2) if side * side >= taps.shape[1])
+        rows, taps = (np.pad(each, [(0, 0), (0, side * side - each.shape[1])]) for each in (rows, taps))
+        image = rows.reshape(1, -1, side, 1).repeat(len(taps), axis=3)
+        return self.layer(holding_steps(x, image), taps.reshape(-1, side, side, 1), scales, bias, out)
+
+    def _width_stage(self) -> Stage:
+        """Sums of every size, by many products and by a bias. The multipliers are exact."""
+        by_products = range(_PRODUCT_BITS + 1, _PRODUCT_BITS + self.deepest.bit_length() + 1)
+        questions = [self._large_sums(bits, by_bias=False) for bits in by_products]
+        widest = by_products[-1]
+        if self.has_bias:
+            questions += [self._large_sums(bits, by_bias=True) for bits in range(_PRODUCT_BITS + 2, _BIAS_BITS, 2)]
+            questions.append(self._past_32_bits())
+            widest = _BIAS_BITS
+        return Stage(questions[::-1], partial(variants.with_accumulators, widest=widest), is_optional=True)
+
+    def _large_sums(self, bits: int, by_bias: bool) -> Question:
+        depth = 2 if by_bias else min(2 ** (bits - _PRODUCT_BITS), self.deepest)
+        # Each channel's weights change sign at some point. A device that saturates on the way shows up there.
+        turns = np.r_[0, depth, self.rng.integers(0, depth, _WIDE_COLUMNS - 2, endpoint=True)]
+        taps = np.where(np.arange(depth) < turns[:, None], _WEIGHT_LIMIT, -_WEIGHT_LIMIT)
+        if by_bias:
+            sizes = np.minimum(np.exp2(bits - self.rng.uniform(0, 2, _WIDE_COLUMNS)), _LARGEST_BIAS)
+            bias = sizes * np.resize([-1, 1], _WIDE_COLUMNS)
+        else:
+            bias = self.rng.uniform(-1, 1, _WIDE_COLUMNS) * 2.0 ** (_PRODUCT_BITS - 1)
+        return self._at_size(bits, taps, bias)
+
+    def _past_32_bits(self) -> Question:
+        signs = np.resize([-1, 1], _WIDE_COLUMNS)
+        taps = np.full(min(self.deepest, 256), _WEIGHT_LIMIT) * signs[:, None]
+        return self._at_size(_BIAS_BITS - 1, taps, _LARGEST_BIAS * signs)
+
+    def _at_size(self, bits: int, taps: Array, bias: Array) -> Question:
+        """A sum of 2^bits becomes 96 steps."""
+        rows = np.array([255, 190, self.between(20, 180)])[:, None].repeat(taps.shape[1], axis=1)
+        scales = np.full(_WIDE_COLUMNS if self.is_per_channel else 1, 0.75 * 2.0**-8)
+        x = quantized(self.dtype, 2.0**-8, -128)
+        out = quantized(self.dtype, 2.0 ** (bits - 23), self.between(-20, 20))
+        return self._matrix_product(x, rows, taps, scales, bias, out)

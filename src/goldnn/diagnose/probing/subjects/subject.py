@@ -1,0 +1,107 @@
+"""What the search needs to know about one key of a profile."""
+
+import math
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from goldnn.arithmetic import PROFILES, Array, Rule
+from goldnn.arithmetic.families import FAMILIES, family_of
+from goldnn.diagnose.probing.questions import Answer, Question, quantized
+from goldnn.diagnose.rules.variants import with_either_clamp, with_scale_precisions
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp
+
+Choice = TypeVar("Choice")
+
+_CLAMP_QUESTIONS = 6
+_USUAL_SPREAD = 45
+"""The standard deviation of an ordinary result, in steps."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    questions: Sequence[Question]
+    vary: Callable[[Rule], Iterable[Rule]]
+    fits: Callable[[Answer, Rule], bool] = Answer.is_given_by
+    is_optional: bool = False
+    """If the device refuses its questions, the candidates stay as they are."""
+
+
+class Subject(ABC):
+    def __init__(self, key: str, seed: int) -> None:
+        self.key = key
+        self.family = family_of(key)
+        self.dtype = np.dtype(key.split(".")[1])
+        self.rng = np.random.default_rng([seed, zlib.crc32(key.encode())])
+
+    def seeds(self) -> list[Rule]:
+        """The candidates that the first stage varies."""
+        return []
+
+    def first_stages(self) -> list[Stage]:
+        """Those whose questions go into the first run."""
+        return []
+
+    def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
+        """Those whose questions depend on what the first run has left."""
+        return []
+
+    @abstractmethod
+    def ordinary(self) -> Question:
+        """A random operator as a real model might have it."""
+
+    def plain(self) -> Question:
+        """One that any device takes which takes this subject at all."""
+        return self.ordinary()
+
+    def telling(self, candidates: Sequence[Rule]) -> Question:
+        """A random question that is likely to tell similar rules apart."""
+        return self.ordinary()
+
+    def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
+        """Those that have a name, and those of the device's other subjects."""
+        family = FAMILIES[self.family]
+        named = [variant for rule in family.named_rules.values() for variant in with_scale_precisions(rule)]
+        borrowed = [each for rule in peers for each in (rule, Rule(rule.method, scales=rule.scales))]
+        for rule in (*(profile.rule(self.key) for profile in PROFILES.values()), *named, *borrowed):
+            if family.admits(rule) and not family.lacks(rule):
+                yield rule
+
+    # Random choices.
+
+    def pick(self, *choices: Choice) -> Choice:
+        return choices[self.between(0, len(choices) - 1)]
+
+    def between(self, low: int, high: int) -> int:
+        """Both ends are included."""
+        return int(self.rng.integers(low, high, endpoint=True))
+
+    def scale(self, low: float = 0.01, high: float = 0.1) -> float:
+        return float(np.float32(math.exp(self.rng.uniform(math.log(low), math.log(high)))))
+
+    def zero_point(self) -> int:
+        """Counted from the middle of the type. Real models have the least one after every ReLU."""
+        return self.pick(-128, self.between(-40, 40), self.between(-128, 127))
+
+    def random(self, shape: Shape, tensor: Tensor | None = None) -> Tensor:
+        tensor = tensor or quantized(self.dtype, self.scale(), self.zero_point())
+        return tensor.holding(self.rng.integers(*tensor.limits, shape, tensor.dtype, endpoint=True))
+
+    def activation(self) -> Clamp:
+        return self.pick(NO_CLAMP, NO_CLAMP, RELU, RELU6, RELU1)
+
+    def fitted(self, reals: Array) -> Tensor:
+        """A result's type that holds most of these real values."""
+        scale = max(float(np.sqrt(np.mean(np.square(reals)))), 1e-4) / _USUAL_SPREAD
+        return quantized(self.dtype, scale * self.scale(0.7, 1.4), self.between(-40, 40))
+
+    def clamp_stage(self, question: Callable[[Tensor], Question]) -> Stage:
+        """`question` makes one with a ReLU6 and the given result, whose bound falls on a tie."""
+        halves = (2 * self.between(20, 60) + 1 for _ in range(_CLAMP_QUESTIONS))
+        results = [quantized(self.dtype, 2 * RELU6[1] / count, self.between(-40, 40)) for count in halves]
+        return Stage([*map(question, results)], with_either_clamp, is_optional=True)

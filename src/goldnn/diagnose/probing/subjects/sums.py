@@ -1,0 +1,168 @@
+"""Probing ADD and SUB.
+
+Whatever its rounding, a device that weights its operands gives results that rise with the total a * wa + b * wb. That
+finds the weights first, and the rounding afterwards.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FixedPoint
+from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.weights import Weights
+from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, quantized
+from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.rules import variants
+from goldnn.graph import Tensor
+from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, centered, dequantize
+
+_WIDTHS = (40, *range(32, 1, -1))
+_FEW_PARTS = 1024
+_PART_COUNTS = (*range(2, _FEW_PARTS + 1), *(2**bits - less for bits in range(11, 17) for less in (0, 1)))
+_PAIRS = 512
+_POOL = 4096
+"""The pairs from which those nearest to a boundary are chosen."""
+_CLOSEST = 32
+
+
+class Sum(Subject):
+    def __init__(self, key: str, seed: int) -> None:
+        super().__init__(key, seed)
+        self.sign = -1 if self.family == "sub" else 1
+
+    def seeds(self) -> list[Rule]:
+        sizes = [{"fraction_bits": bits} for bits in _WIDTHS]
+        sizes += [{"bits": bits} for bits in _WIDTHS]
+        sizes += [{"parts": count} for count in _PART_COUNTS]
+        return [Rule(FixedPoint(), weights=Weights(mode=mode, **size)) for size in sizes for mode in _WEIGHT_MODES]
+
+    def first_stages(self) -> list[Stage]:
+        # A result's scale that is a power of two makes the ratios exact, in whatever precision they are formed.
+        general = [self._near_boundaries(self.scale(0.02, 0.07), self.scale(0.01, 0.04), 2.0**-4) for _ in range(8)]
+        with_ties = [self._with_ties() for _ in range(6)]
+        return [Stage(general, lambda rule: [rule], self._rises), Stage([*general, *with_ties], _with_roundings)]
+
+    def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
+        close = [self._aimed(distance) for distance in np.linspace(8, _CLOSEST, 24)]
+        return [Stage(close, _with_details), self.clamp_stage(lambda out: self._random(RELU6, out))]
+
+    def _rises(self, answer: Answer, rule: Rule) -> bool:
+        assert rule.weights is not None
+        a, b = answer.question.node.operands
+        scale = answer.question.out.scale
+        left, right = rule.weights.whole((a.scale / scale, b.scale / scale))
+        totals = (centered(a, np.int64) * left + centered(b, np.int64) * (self.sign * right)).ravel()
+        if answer.values.size != totals.size:
+            return False
+        order = np.argsort(answer.values.ravel(), kind="stable")
+        starts = np.flatnonzero(np.diff(answer.values.ravel()[order].astype(int), prepend=-256))
+        least, greatest = (extreme.reduceat(totals[order], starts) for extreme in (np.minimum, np.maximum))
+        return bool((greatest[:-1] < least[1:]).all())
+
+    def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
+        peers = [*peers]
+        for rule in super().known_rules(peers):
+            yield rule
+            if self.sign < 0 and rule.in_fixed_point and not rule.weights:
+                yield replace(rule, negates_first=True)
+        yield from map(Rule, variants.all_roundings())
+
+    def telling(self, candidates: Sequence[Rule]) -> Question:
+        rules = [self.pick(*candidates) for _ in range(2)]
+        match self.between(0, 9):
+            case 0:
+                return self._with_ties()
+            case 1 | 2 | 3:
+                return self._where_they_differ(rules)
+        weights = rules[0].weights
+        bits = (weights.fraction_bits or weights.bits or 24) if weights else 22
+        return self._aimed(min(bits, _CLOSEST) - 6 + self.rng.uniform(0, 4))
+
+    def _where_they_differ(self, rules: Sequence[Rule]) -> Question:
+        """The pairs on which two rules disagree, out of very many."""
+        scales = (self.scale(), self.scale(), self.scale(0.05, 0.15))
+        many = self._question(scales, self._pairs(8 * _POOL), self.between(-20, 20))
+        agree = np.equal(*map(many.result, rules)).ravel()
+        chosen = np.argsort(agree, kind="stable")[:_PAIRS]
+        operands = [x.holding(x.data.ravel()[chosen].reshape(1, 1, -1, 16)) for x in many.node.operands]
+        return Question.of(self.family, operands, many.out, fed=2)
+
+    def _question(self, scales: Sequence[float], steps: Array, zero_point: int) -> Question:
+        first, second, output = scales
+        a, b = (
+            holding_steps(quantized(self.dtype, scale, self.between(-5, 5)), values.reshape(1, 1, -1, 16))
+            for scale, values in ((first, steps[0]), (second, steps[1]))
+        )
+        return Question.of(self.family, [a, b], quantized(self.dtype, output, zero_point), fed=2)
+
+    def _pairs(self, count: int) -> Array:
+        return self.rng.integers(-120, 120, (2, count), endpoint=True)
+
+    def _with_ties(self) -> Question:
+        """Equal scales make equal weights, and each result a multiple of a half or a quarter."""
+        scale = self.scale()
+        zero_point = self.pick(-1, 1) * (2 * self.between(5, 18) + 1)
+        return self._question((scale, scale, self.pick(2, 4) * scale), self._pairs(_PAIRS), zero_point)
+
+    def _near_boundaries(self, *scales: float, first_pair: Array | None = None) -> Question:
+        """Half of the pairs are random, and half have results next to a whole number or a half."""
+        first, second, output = np.array(scales, np.float32).tolist()
+        pairs = self._pairs(_POOL)
+        doubled = 2 * (pairs[0] * first + self.sign * pairs[1] * second) / output
+        nearest = np.argsort(np.abs(doubled - np.rint(doubled)))[: _PAIRS // 2]
+        steps = np.concatenate([pairs[:, nearest], pairs[:, : _PAIRS // 2]], axis=1)
+        if first_pair is not None:
+            steps[:, -first_pair.shape[1] :] = first_pair
+        return self._question(scales, steps, self.between(-20, 20))
+
+    def _aimed(self, distance: float) -> Question:
+        """The first scale puts one pair about 2^-distance steps from a half, and its double from a whole number."""
+        output = self.scale(0.05, 0.1)
+        second = self.scale(0.2 * output, 0.9 * output)
+        rough = self.scale(0.2 * output, 0.9 * output)
+        a, b = self.rng.integers(20, 60, (2, _POOL)) * self.rng.choice([-1, 1], (2, _POOL))
+        others = self.sign * b * second / output
+        aims = np.floor(a * rough / output + others) + 0.5 + self.pick(-1, 1) * 2.0**-distance
+        firsts = ((aims - others) * output / a).astype(np.float32).astype(np.float64)
+        best = np.abs(a * firsts / output + others - aims).argmin()
+        pairs = np.outer([a[best], b[best]], [1, -1, 2, -2])
+        return self._near_boundaries(firsts[best], second, output, first_pair=pairs)
+
+    def ordinary(self) -> Question:
+        return self._random(self.activation())
+
+    def plain(self) -> Question:
+        return self._random(NO_CLAMP)
+
+    def _random(self, clamp: Clamp, out: Tensor | None = None) -> Question:
+        shape = (1, self.between(2, 7), self.between(2, 7), self.between(8, 70))
+        a, b = (self.random(shape) for _ in range(2))
+        out = out or self.fitted(dequantize(a) + self.sign * dequantize(b))
+        return Question.of(self.family, [a, b], out, fed=2, clamp=clamp)
+
+
+_WEIGHT_MODES = (Mode.AWAY, Mode.FLOOR)
+
+
+def _with_roundings(rule: Rule) -> Iterator[Rule]:
+    assert rule.weights is not None
+    if rule.weights.parts is None:
+        yield from (replace(rule, method=rounding) for rounding in variants.one_rounding())
+        return
+    # A total in parts still needs a multiplier. If that is narrow, the search's rescue finds it.
+    twice = [rounding for rounding in variants.two_roundings() if rounding.first is Mode.UP]
+    for rounding in (*variants.one_rounding(), *twice, *variants.in_floats()):
+        yield replace(rule, method=rounding)
+
+
+def _with_details(rule: Rule) -> Iterator[Rule]:
+    """The precision of the ratios, and where a weight's ties go."""
+    assert rule.weights is not None
+    ties = (Mode.AWAY, Mode.EVEN) if rule.weights.mode is Mode.AWAY else (rule.weights.mode,)
+    for scales in (ScalePrecision.DOUBLE, ScalePrecision.RATIO):
+        for mode in ties:
+            yield replace(rule, scales=scales, weights=replace(rule.weights, mode=mode))

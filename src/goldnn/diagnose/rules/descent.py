@@ -1,0 +1,224 @@
+"""Searching the whole space of rules for one that gives some observed values.
+
+A rule that is nearly right misses few values, so the search goes downhill. A *move* changes one group of parameters,
+such as the modes or the multiplier's width, in every way, and the variant that misses least is kept. That takes some
+hundreds of trials where the space has 10^8 rules. It may end in a hollow, so several starts are tried.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.accumulator import Bias
+from goldnn.arithmetic.averages import Average, By, Order
+from goldnn.arithmetic.families import FAMILIES
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import ONE_STEP, FixedPoint, FloatingPoint, Rounding, Shift
+from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.weights import Weights
+from goldnn.diagnose.rules import variants
+
+Move: TypeAlias = Callable[[Rule], Iterable[Rule]]
+
+_STARTS = 4
+_MOST_PER_VALUE = 4
+"""A value counts as at most this many steps off, so that a few wild ones do not lead the search."""
+_SEARCHED_FAMILIES = ("add", "sub", "mul", "requantize", "average_pool", "mean")
+_WEIGHTS = [
+    *(Weights(fraction_bits=bits) for bits in range(4, 32)),
+    *(Weights(bits=bits) for bits in range(4, 32)),
+    *(Weights(parts=2**bits - less) for bits in range(3, 17) for less in (0, 1)),
+]
+_WIDEST_COARSE_MANTISSA = 20
+_USUAL_ORDERS = (Order.FOLDED, Order.STORED)
+_CUT_OR_ROUNDED = (Mode.AWAY, Mode.FLOOR)
+
+
+class Sample(NamedTuple):
+    """Some of a device's values, and what any rule gives in their place."""
+
+    result: Callable[[Rule], Array]
+    wanted: Array
+
+    def misses(self, rule: Rule) -> int:
+        result = self.result(rule)
+        if result.shape != self.wanted.shape:
+            return _MOST_PER_VALUE * max(result.size, 1)
+        return int(np.minimum(np.abs(result.astype(np.int64) - self.wanted), _MOST_PER_VALUE).sum())
+
+
+class Space(NamedTuple):
+    """The rules of one family."""
+
+    family: str
+    moves: Sequence[Move]
+
+    @staticmethod
+    def of(family: str) -> "Space | None":
+        """None for a family whose rules have no parameters worth a search."""
+        options = FAMILIES[family].options
+        if "accumulator" in options:
+            return Space(family, [_bias_and_last_mode, _width_and_shift, _modes, _details])
+        if "weights" in options:
+            return Space(family, [_weights, _modes, _width, _details])
+        if "average" in options:
+            return Space(family, [_reciprocal, _modes, _width, _order, _details])
+        return Space(family, [_modes, _width, _details]) if family in _SEARCHED_FAMILIES else None
+
+    @staticmethod
+    def coarse(family: str) -> "Space":
+        """For a layer's rule, where each trial is slow."""
+        return Space(family, [_bias_and_last_mode, _first_mode, _narrow_width_and_shift])
+
+    def starts(self, hints: Iterable[Rule]) -> list[Rule]:
+        """The hints that suit this family, and their roundings with this family's usual parts."""
+        family = FAMILIES[self.family]
+        rules = []
+        for hint in (*hints, Rule(ONE_STEP)):
+            if not isinstance(hint.method, FixedPoint | FloatingPoint):
+                continue
+            rounding = replace(hint.method, shift=Shift.OWN) if isinstance(hint.method, FixedPoint) else hint.method
+            plain = Rule(rounding, scales=hint.scales)
+            rules += [hint, plain]
+            rules += [replace(plain, weights=each) for each in (Weights(fraction_bits=16), Weights(parts=2**16))]
+            rules += [replace(plain, average=Average(by, order=order)) for by, order in product(By, _USUAL_ORDERS)]
+        return [rule for rule in dict.fromkeys(rules) if family.admits(rule) and not family.lacks(rule)]
+
+    def solve(self, samples: Sequence[Sample], hints: Iterable[Rule], starts: int = _STARTS) -> Rule | None:
+        """A rule that gives all the samples. Among equals, an earlier hint wins."""
+        scores = _Scores(samples)
+        ranked = sorted(self.starts(hints), key=scores.of)
+        best_of_each_kind = {_kind(start): start for start in reversed(ranked)}.values()
+        for start in sorted(best_of_each_kind, key=ranked.index)[:starts]:
+            if not scores.of(rule := self._descend(start, scores)):
+                return rule
+        return None
+
+    def _descend(self, rule: Rule, scores: "_Scores") -> Rule:
+        while scores.of(rule):
+            before = rule
+            for move in self.moves:
+                for variant in move(rule):
+                    if scores.is_better(variant, rule):
+                        rule = variant
+                if not scores.of(rule):
+                    return rule
+            if rule is before:
+                break
+        return rule
+
+    def neighbours(self, rule: Rule, samples: Sequence[Sample]) -> Iterator[Rule]:
+        """The rules one move away that give all the samples too."""
+        for variant in dict.fromkeys(variant for move in self.moves for variant in move(rule)):
+            if variant != rule and not any(sample.misses(variant) for sample in samples):
+                yield variant
+
+
+class _Scores:
+    """How many steps each rule misses the samples by."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self._samples = samples
+        self._partial: dict[Rule, list[int]] = {}
+
+    def _at_least(self, rule: Rule, enough: float) -> int:
+        """The score, or the part of it that first reaches `enough`."""
+        misses = self._partial.setdefault(rule, [])
+        while len(misses) < len(self._samples) and sum(misses) < enough:
+            misses.append(self._samples[len(misses)].misses(rule))
+        return sum(misses)
+
+    def of(self, rule: Rule) -> int:
+        return self._at_least(rule, np.inf)
+
+    def is_better(self, rule: Rule, other: Rule) -> bool:
+        return self._at_least(rule, self.of(other)) < self.of(other)
+
+
+def _kind(rule: Rule) -> object:
+    """Starts of one kind tend to end in the same hollow."""
+    if rule.weights or rule.average:
+        return rule.average or (rule.weights and rule.weights.parts is None)
+    return type(rule.method), rule.accumulator.bias
+
+
+def _with_modes_of(rule: Rule, modes: Rounding) -> Rule:
+    """The rule's multiplier, where that is of the same kind, with other modes."""
+    if isinstance(modes, FixedPoint) and isinstance(rule.method, FixedPoint):
+        modes = replace(rule.method, mode=modes.mode, first=modes.first, zero_point=modes.zero_point)
+    return replace(rule, method=modes)
+
+
+def _as_fixed_point(rule: Rule) -> Rule:
+    if isinstance(rule.method, FloatingPoint):
+        return replace(rule, method=FixedPoint(rule.method.mode, zero_point=rule.method.zero_point))
+    return rule
+
+
+def _is_likely(rounding: Rounding) -> bool:
+    """No hardware is known to round upward, and that would pass for a floor with a zero point that is off by one."""
+    return Mode.CEILING not in (getattr(rounding, "mode", None), getattr(rounding, "first", None))
+
+
+_ROUNDINGS = [*filter(_is_likely, variants.all_roundings())]
+_SINGLE_ROUNDINGS = [*filter(_is_likely, variants.one_rounding())]
+
+
+def _modes(rule: Rule) -> Iterator[Rule]:
+    only_shifts = rule.weights is not None and rule.weights.parts is None
+    return (_with_modes_of(rule, rounding) for rounding in (_SINGLE_ROUNDINGS if only_shifts else _ROUNDINGS))
+
+
+def _bias_and_last_mode(rule: Rule) -> Iterator[Rule]:
+    for rounding, bias in product(_SINGLE_ROUNDINGS, (Bias.INSIDE, Bias.LATE)):
+        first = rule.method.first if isinstance(rule.method, FixedPoint) else None
+        moved = _with_modes_of(rule, replace(rounding, first=first))
+        yield replace(moved, accumulator=replace(rule.accumulator, bias=bias))
+
+
+def _first_mode(rule: Rule) -> Iterator[Rule]:
+    if isinstance(rule.method, FixedPoint):
+        for first in dict.fromkeys([None, Mode.UP, Mode.FLOOR, rule.method.mode]):
+            yield replace(rule, method=replace(rule.method, first=first))
+
+
+def _width(rule: Rule) -> Iterator[Rule]:
+    return variants.with_mantissas(_as_fixed_point(rule), _CUT_OR_ROUNDED)
+
+
+def _width_and_shift(rule: Rule) -> Iterator[Rule]:
+    return (variant for shifted in variants.with_either_shift(_as_fixed_point(rule)) for variant in _width(shifted))
+
+
+def _narrow_width_and_shift(rule: Rule) -> Iterator[Rule]:
+    for variant in _width_and_shift(rule):
+        if isinstance(variant.method, FixedPoint) and variant.method.bits <= _WIDEST_COARSE_MANTISSA:
+            yield variant
+
+
+def _details(rule: Rule) -> Iterator[Rule]:
+    for scales in (ScalePrecision.DOUBLE, ScalePrecision.ALL, ScalePrecision.PRODUCT):
+        yield replace(rule, scales=scales)
+    yield from variants.with_carries(rule)
+    yield replace(rule, even_clamp=not rule.even_clamp)
+    if isinstance(rule.method, FixedPoint) and rule.method.mantissa is Mode.AWAY:
+        yield replace(rule, method=replace(rule.method, mantissa=Mode.EVEN))
+
+
+def _weights(rule: Rule) -> Iterator[Rule]:
+    return (replace(rule, weights=replace(each, mode=mode)) for each in _WEIGHTS for mode in _CUT_OR_ROUNDED)
+
+
+def _reciprocal(rule: Rule) -> Iterator[Rule]:
+    order = rule.average.order if rule.average else Order.FOLDED
+    yield from (replace(rule, average=Average(by, order=order)) for by in By)
+    for bits, mode in product(range(31, 3, -1), _CUT_OR_ROUNDED):
+        yield replace(rule, average=Average(By.RECIPROCAL, bits, mode, order))
+
+
+def _order(rule: Rule) -> Iterator[Rule]:
+    return (replace(rule, average=replace(rule.average or Average(), order=order)) for order in Order)

@@ -1,0 +1,83 @@
+"""A few of a segment's values, on which a rule is quickly tried. Only a "no" is final."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from goldnn.arithmetic import Array, Profile, Rule
+from goldnn.diagnose.integer_layer import IntegerLayer
+from goldnn.diagnose.replay import run_nodes, with_value
+from goldnn.diagnose.rules.descent import Sample
+from goldnn.diagnose.segments import Segment
+from goldnn.graph import Node
+from goldnn.ops import OPERATORS, attributes_of, call
+from goldnn.ops.layers.pooling import average_of, pool_window, window_sums
+from goldnn.ops.values import are_narrow
+
+_VALUES = 2048
+"""About so many are taken where the device differs, and as many again evenly."""
+_POOLING_FAMILIES = ("average_pool", "mean")
+
+
+def under_any_rule(node: Node) -> Callable[[Rule], Array]:
+    """The result of a node whose operands hold their values. Sums that no rule changes are made only once."""
+    node = replace(node, attributes=attributes_of(node))
+    if layer := IntegerLayer.of(node, {}):
+        return partial(layer.requantize, layer.sums)
+    if node.op == "average_pool":
+        (x,) = node.operands
+        sums = window_sums(x, call(pool_window, node, [x]), node.attributes["count_padding"])
+        return lambda rule: average_of(*sums, x, node.outputs[0], rule, node.attributes["clamp"])
+    definition = OPERATORS[node.op].definition
+    return lambda rule: call(definition, replace(node, rule=rule), node.inputs)
+
+
+def sample_of(segment: Segment, guess: Profile | None = None) -> Sample | None:
+    """There is one for a lone integer node. It has values that `guess`, or else the golden profile, gets wrong."""
+    if len(segment.nodes) > 1 or not segment.has_right_shapes:
+        return None
+    (node,) = segment.nodes
+    out = node.outputs[0]
+    if out not in segment.actual or not (are_narrow(out) and segment.actual[out].size):
+        return None
+    actual = segment.actual[out]
+    guessed = segment.expected if guess is None else run_nodes(segment.nodes, segment.operands, guess)
+    differs = actual != guessed[out]
+
+    if layer := IntegerLayer.of(node, segment.operands):
+        channels = actual.shape[-1]
+        pixels = _telling_positions(differs.reshape(-1, channels).any(axis=1), _VALUES // channels + 1)
+        sums = layer.sums.reshape(-1, channels)[pixels]
+        return Sample(partial(layer.requantize, sums), actual.reshape(-1, channels)[pixels])
+    operands = {operand: with_value(operand, segment.operands) for operand in node.operands}
+    if OPERATORS[node.op].elementwise and not any(operand.has_several_scales for operand in operands):
+        positions = _telling_positions(differs.reshape(-1), _VALUES)
+        for operand, filled in operands.items():
+            operands[operand] = operand.holding(np.broadcast_to(filled.data, actual.shape).flat[positions])
+        return Sample(under_any_rule(node.rewired(operands)), actual.flat[positions])
+    if OPERATORS[node.op].family_of(node) in _POOLING_FAMILIES:
+        return Sample(under_any_rule(node.rewired(operands)), actual)
+    return None
+
+
+def whole_sample(segment: Segment, keys: Sequence[str], base: Profile) -> Sample:
+    """All of a segment's first result, with one rule for all these keys."""
+    tensor, actual = next(iter(segment.actual.items()))
+
+    def result(rule: Rule) -> Array:
+        return run_nodes(segment.nodes, segment.operands, with_rule(base, keys, rule))[tensor]
+
+    return Sample(result, actual)
+
+
+def with_rule(profile: Profile, keys: Sequence[str], rule: Rule) -> Profile:
+    """Unlike `override`, it leaves longer keys as they are."""
+    return replace(profile, rules={**profile.rules, **dict.fromkeys(keys, rule)})
+
+
+def _telling_positions(differs: Array, count: int) -> Array:
+    """Up to `count` at which the device differs, and about as many others, both spread evenly."""
+    differing = np.flatnonzero(differs)
+    return np.concatenate([each[:: len(each) // count + 1] for each in (differing, np.arange(len(differs)))])
