@@ -40,9 +40,12 @@ class MockDevice:
     def kernel_class(self, kind):
         return Kernel
 
+    def kernels(self, graph):
+        return [self._kernel(operator, graph.tensors) for operator in graph.operators]
+
     def _prepare(self, model):
         graph = read_graph(model)
-        kernels = [self._kernel(operator, graph.tensors) for operator in graph.operators]
+        kernels = self.kernels(graph)
         constants = {index: tensor.data for index, tensor in enumerate(graph.tensors) if tensor.data is not None}
 
         def run(inputs):

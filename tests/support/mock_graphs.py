@@ -73,6 +73,11 @@ def _operator(kinds, stored):
     return Operator(kinds[stored.OpcodeIndex()], inputs, stored.Outputs(0), options)
 
 
+def tensor_names(content):
+    main = schema.Model.GetRootAs(content).Subgraphs(0)
+    return [main.Tensors(index).Name().decode() for index in range(main.TensorsLength())]
+
+
 def read_graph(content):
     model = schema.Model.GetRootAs(content)
     codes = map(model.OperatorCodes, range(model.OperatorCodesLength()))

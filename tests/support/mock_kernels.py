@@ -44,8 +44,11 @@ class Kernel:
         self.table = table
 
     def __call__(self, *arrays):
+        return np.asarray(np.clip(self.unclamped(*arrays), *self.bounds())).astype(self.output.dtype)
+
+    def unclamped(self, *arrays):
         result = getattr(self, self.operator.kind.lower())(*(array.astype(np.int64) for array in arrays))
-        return np.clip(result, *self.bounds()).astype(self.output.dtype).reshape(self.output.shape)
+        return np.reshape(result, self.output.shape)
 
     def bounds(self):
         lowest, highest = RANGES[self.output.dtype]
