@@ -59,7 +59,7 @@ class Child:
             self.close()
             raise
         if isinstance(answer, DeviceError):
-            raise self._finding(answer.problem, answer.kind)
+            raise self._finding(answer.problem, answer.kind, answer.fix)
         if isinstance(answer, InputError):
             raise answer
         return answer
@@ -73,11 +73,11 @@ class Child:
         except (EOFError, ConnectionError):
             raise self._finding(f"its process {ending(self._tree.root.wait())}", "crashed") from None
 
-    def _finding(self, problem: str, kind: Mishap) -> DeviceError:
+    def _finding(self, problem: str, kind: Mishap, fix: str = "") -> DeviceError:
         self._log.seek(0)
         lines = [line.strip() for line in self._log.read().decode(errors="replace").splitlines() if line.strip()]
         printed = " | ".join([line for line in lines if not line.startswith("INFO:")][-_QUOTED_LINES:])
-        return DeviceError(f"{problem} (it printed: {printed})" if printed else problem, kind=kind)
+        return DeviceError(f"{problem} (it printed: {printed})" if printed else problem, fix, kind)
 
 
 def _stop(owner: int, tree: ProcessTree, log: IO[bytes], folder: str) -> None:
@@ -98,6 +98,8 @@ def serve(channel: int, folder: str) -> None:
                 backend = argument
             elif verb == "load":
                 runner = backend.load(argument)
+            elif verb == "sequence":
+                answer = [[np.asarray(output) for output in outputs] for outputs in backend.run_sequence(*argument)]
             else:
                 answer = [np.asarray(output) for output in runner(argument)]
         except (DeviceError, InputError) as error:

@@ -18,16 +18,26 @@ from goldnn.backends.exit_status import ending, is_crash
 from goldnn.backends.protocol import DeviceError, LoadedModel, Mishap
 from goldnn.errors import InputError
 from goldnn.formats import ModelFile, all_formats
-from goldnn.graph import Tensor
+from goldnn.graph import Shape, Tensor
 
 _UNSUPPORTED_STATUS = 77  # what test harnesses take for "skipped"
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
-_KNOWN = re.compile(r"model|folder|(in|out)put(s|0|[1-9]\d*)")
-_USAGE = "use {model}, {inputs} or {input0}..., {outputs} or {output0}..., or the {folder} that holds them all"
+_KNOWN = re.compile(r"model|folder|runs|(in|out)put(s|0|[1-9]\d*)")
+_USAGE = (
+    "use {model}, {inputs} or {input0}..., {outputs} or {output0}..., or the {folder} that holds them all;"
+    " and {runs} for a sequence"
+)
+_SEQUENCE_USAGE = (
+    "give the command {runs}, the number of runs, and let it read and write all runs one after another in each file;"
+    " or give an input of just one run"
+)
 
 
 class Command:
-    """The files hold raw little-endian elements in the model's layout. No shell sees the arguments."""
+    """The files hold raw little-endian elements in the model's layout. No shell sees the arguments.
+
+    A command with `{runs}` is started once for a whole sequence, and each file holds all runs one after another.
+    """
 
     shows_inner_tensors = False
     is_exclusive = True
@@ -45,6 +55,7 @@ class Command:
             raise InputError(f"the command {template!r} is not told where to write its outputs", fix=_USAGE)
         if not shutil.which(self.words[0]):
             raise InputError(f"there is no program {self.words[0]!r}")
+        self.takes_sequences = "runs" in names
 
     def load(self, model: bytes) -> LoadedModel:
         file = ModelFile(model)
@@ -53,27 +64,36 @@ class Command:
 
         def run(inputs: Sequence[Array]) -> list[Array]:
             if next(runs) and graph.state:
-                raise DeviceError("a command cannot carry the model's state from one run to the next", kind="refused")
-            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                return self._run_in(Path(folder), file, inputs)
+                problem = "the model keeps state, which is lost when the command is started anew for each run"
+                raise DeviceError(problem, _SEQUENCE_USAGE, kind="refused")
+            return self._run(file, [inputs])[0]
 
         return run
 
-    def _run_in(self, folder: Path, model: ModelFile, inputs: Sequence[Array]) -> list[Array]:
+    def run_sequence(self, model: bytes, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        return self._run(ModelFile(model), runs)
+
+    def _run(self, model: ModelFile, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return self._run_in(Path(folder), model, runs)
+
+    def _run_in(self, folder: Path, model: ModelFile, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
         outputs = model.graph.outputs
         paths = {"folder": [folder], "model": [folder / f"model{model.format.suffix}"]}
-        for kind, tensors in (("input", inputs), ("output", outputs)):
+        for kind, tensors in (("input", runs[0]), ("output", outputs)):
             paths[f"{kind}s"] = [folder / f"{kind}{position}.bin" for position in range(len(tensors))]
             paths.update({path.stem: [path] for path in paths[f"{kind}s"]})
         paths["model"][0].write_bytes(model.content)
-        for path, array in zip(paths["inputs"], inputs, strict=True):
-            path.write_bytes(array.tobytes())
-        program, *arguments = (argument for word in self.words for argument in _expanded(word, paths))
+        for position, path in enumerate(paths["inputs"]):
+            path.write_bytes(b"".join(inputs[position].tobytes() for inputs in runs))
+        values: dict[str, Sequence[object]] = {**paths, "runs": [len(runs)]}
+        program, *arguments = (argument for word in self.words for argument in _expanded(word, values))
         # Windows itself would look only for an .exe, and would misread the slash in ./run.bat.
         program_path = Path(shutil.which(program) or program).absolute()
         if status := subprocess.run([program_path, *arguments], check=False).returncode:
             raise DeviceError(f"the command {ending(status)}", kind=_mishap(status))
-        return [*map(_read_output, paths["outputs"], outputs)]
+        by_output = [_read_runs(*pair, len(runs)) for pair in zip(paths["outputs"], outputs, strict=True)]
+        return [[arrays[run] for arrays in by_output] for run in range(len(runs))]
 
 
 def split_words(line: str) -> list[str]:
@@ -97,7 +117,7 @@ def _mishap(status: int) -> Mishap:
     return "crashed" if is_crash(status) else "failed"
 
 
-def _expanded(word: str, paths: Mapping[str, Sequence[Path]]) -> list[str]:
+def _expanded(word: str, paths: Mapping[str, Sequence[object]]) -> list[str]:
     """A word is repeated for each file of `{inputs}` or `{outputs}`, so that `--input={inputs}` works."""
     if not (match := _PLACEHOLDER.search(word)):
         return [word]
@@ -107,14 +127,27 @@ def _expanded(word: str, paths: Mapping[str, Sequence[Path]]) -> list[str]:
     return [f"{word[: match.start()]}{path}{tail}" for path in paths[match[1]] for tail in tails]
 
 
-def _read_output(path: Path, tensor: Tensor) -> Array:
+def _read_runs(path: Path, tensor: Tensor, runs: int) -> list[Array]:
+    """One output's value in each run."""
     if not path.is_file():
         raise DeviceError(f"the command wrote no {path.name}")
-    shape = tensor.shape if tensor.has_shape else tensor.nominal_shape or ()
     content = path.read_bytes()
-    row_bytes = math.prod(shape[1:]) * tensor.dtype.itemsize
-    if len(content) == math.prod(shape) * tensor.dtype.itemsize:
-        return np.frombuffer(content, tensor.dtype).reshape(shape)
-    if not shape or not row_bytes or len(content) % row_bytes:
-        raise DeviceError(f"the {len(content)} bytes of {path.name} are no {tensor.type_name} {list(shape)}")
-    return np.frombuffer(content, tensor.dtype).reshape(-1, *shape[1:])  # a batch, or a count that depends on data
+    usual_shape = tensor.shape if tensor.has_shape else tensor.nominal_shape or ()
+    run_bytes, rest = divmod(len(content), runs)
+    shape = None if rest else _shape_in(run_bytes, usual_shape, tensor.dtype.itemsize)
+    if shape is None:
+        of_runs = f"{runs} runs of " if runs > 1 else ""
+        wanted = f"{of_runs}{tensor.type_name} {list(usual_shape)}"
+        raise DeviceError(f"the {len(content)} bytes of {path.name} are no {wanted}")
+    values = np.frombuffer(content, tensor.dtype).reshape(runs, *shape)
+    return [values[run, ...] for run in range(runs)]
+
+
+def _shape_in(size: int, usual: Shape, itemsize: int) -> Shape | None:
+    """The shape that fills this many bytes. The first axis may be a batch, or a count that depends on data."""
+    if size == math.prod(usual) * itemsize:
+        return usual
+    row_bytes = math.prod(usual[1:]) * itemsize
+    if not usual or not row_bytes or size % row_bytes:
+        return None
+    return (size // row_bytes, *usual[1:])

@@ -12,6 +12,7 @@ from goldnn.errors import InputError, UnsupportedError
 from goldnn.formats import DEFAULT_FORMAT, Model, ModelFile, opened
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
+_LONGEST_TIMEOUT_SECONDS = 1e6
 
 
 class Device:
@@ -22,13 +23,14 @@ class Device:
     """
 
     def __init__(self, backend: Backend | str, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> None:
-        if not 0 < timeout < 1e6:
+        if not 0 < timeout < _LONGEST_TIMEOUT_SECONDS:
             raise InputError(f"a time limit of {timeout:g} s is out of range", fix="give a positive number of seconds")
         self.backend = backend_named(backend) if isinstance(backend, str) else backend
         self.name: str = backend if isinstance(backend, str) else getattr(backend, "name", type(backend).__name__)
         self.formats: Collection[str] = getattr(self.backend, "formats", (DEFAULT_FORMAT,))
         self.shows_inner_tensors: bool = getattr(self.backend, "shows_inner_tensors", True)
         self.is_exclusive: bool = getattr(self.backend, "is_exclusive", False)
+        self.takes_sequences: bool = getattr(self.backend, "takes_sequences", False)
         self.timeout = timeout
         self._child: Child | None = None
         self._model: ModelFile | None = None
@@ -61,33 +63,60 @@ class Device:
     def run_sequence(self, model: Model, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """The outputs of each run, one after another from the initial state."""
         self.load(model)
-        return [self.invoke(inputs) for inputs in runs]
+        if self.takes_sequences and len(runs) > 1:
+            return self._run_at_once(runs)
+        outputs = []
+        for run, inputs in enumerate(runs):
+            try:
+                outputs.append(self.invoke(inputs))
+            except DeviceError as error:
+                error.run = run
+                raise
+        return outputs
+
+    def _run_at_once(self, runs: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        assert self._model is not None
+        copies = [[array.copy(order="C") for array in inputs] for inputs in runs]
+        outputs: list[list[Array]] = self._ask("sequence", (self._model.content, copies), len(runs))
+        if len(outputs) != len(runs):
+            raise DeviceError(f"it gave the outputs of {len(outputs)} runs, not {len(runs)}").at(self)
+        return outputs
 
     def trace(self, model: Model, inputs: Sequence[Array], indexes: Iterable[int] | None = None) -> dict[int, Array]:
         """Tensors by index, from one run of a copy that has them as outputs. By default, all that operators write."""
+        return self.trace_sequence(model, [inputs], indexes)[0]
+
+    def trace_sequence(
+        self, model: Model, runs: Sequence[Sequence[Array]], indexes: Iterable[int] | None = None
+    ) -> list[dict[int, Array]]:
+        """As `trace`, for each run of a sequence."""
         source = opened(model)
         graph = source.to_graph()
         written = {t.index: t for node in graph.nodes for t in node.outputs if t.index is not None}
         chosen = list(written if indexes is None else dict.fromkeys(indexes))
         if unknown := [index for index in chosen if index not in written]:
             raise InputError(f"no operator writes tensor {unknown[0]}").at(graph.name)
+        exposed: Model
         if isinstance(source, ModelFile):
-            outputs = self.run(source.exposing(chosen), inputs)
+            exposed = source.exposing(chosen)
         else:
-            outputs = self.run(replace(graph, outputs=[written[index] for index in chosen], signatures={}), inputs)
-        if len(outputs) != len(chosen):
-            raise DeviceError(f"it gave {len(outputs)} outputs, not {len(chosen)}").at(self)
-        return dict(zip(chosen, outputs, strict=True))
+            exposed = replace(graph, outputs=[written[index] for index in chosen], signatures={})
+        traces = []
+        for outputs in self.run_sequence(exposed, runs):
+            if len(outputs) != len(chosen):
+                raise DeviceError(f"it gave {len(outputs)} outputs, not {len(chosen)}").at(self)
+            traces.append(dict(zip(chosen, outputs, strict=True)))
+        return traces
 
     def close(self) -> None:
         """End the child process. The next run starts another."""
         if self._child:
             self._child.close()
 
-    def _ask(self, verb: str, argument: object) -> Any:
+    def _ask(self, verb: str, argument: object, runs: int = 1) -> Any:
         assert self._child is not None
         try:
-            return self._child.ask(verb, argument, self.timeout)
+            return self._child.ask(verb, argument, min(runs * self.timeout, _LONGEST_TIMEOUT_SECONDS))
         except DeviceError as error:  # not `located`, since an InputError is the user's and not the back end's
             error.at(self)
             raise

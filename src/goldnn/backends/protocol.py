@@ -18,6 +18,9 @@ class Backend(Protocol):
     Four attributes are optional: a `name` for reports; the `formats` that it takes, by default `("tflite",)`;
     `shows_inner_tensors = False` if it cannot take a model that has all its tensors as outputs; and
     `is_exclusive = True` if two copies of it would get in each other's way.
+
+    One that cannot keep state between calls sets `takes_sequences = True`, and has a method `run_sequence(model, runs)`
+    that takes the model's bytes and the inputs of every run, and gives the outputs of every run.
     """
 
     def load(self, model: bytes) -> LoadedModel:
@@ -30,3 +33,5 @@ class DeviceError(RunError):
     def __init__(self, problem: str, fix: str = "", kind: Mishap = "failed") -> None:
         super().__init__(problem, fix)
         self.kind = kind
+        self.run: int | None = None
+        """The run of a sequence in which it happened, where that is known."""

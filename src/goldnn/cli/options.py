@@ -14,7 +14,8 @@ Inputs = Annotated[
     list[str] | None,
     Argument(
         metavar="INPUT",
-        help="Images or tensor files, in the model's order or as NAME=FILE. With none, seeded random data.",
+        help="Images or tensor files, in the model's order or as NAME=FILE. An extra leading axis is a sequence"
+        " of runs. With none, seeded random data.",
         show_default=False,
     ),
 ]
@@ -23,6 +24,8 @@ Mean = Annotated[
 ]
 Std = Annotated[str | None, Option("--std", metavar="S[,S,S]", help="See --mean.")]
 Signature = Annotated[str | None, Option("--signature", metavar="NAME", help="One of the model's named entry points.")]
+
+Run = Annotated[int | None, Option("--run", min=0, metavar="N", help="One run of a sequence, counted from 0.")]
 
 Engine = Annotated[
     Literal["native", "reference"], Option("--engine", help="Generated machine code, or the NumPy definitions.")

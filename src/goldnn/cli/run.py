@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from goldnn.cli import options
-from goldnn.cli.describing import feed_facts, show_feeds, tensor_facts
+from goldnn.cli.describing import counted, feed_facts, show_feeds, tensor_facts
 from goldnn.cli.printing import print_json, say, table
 from goldnn.errors import InputError
 
 if TYPE_CHECKING:
+    from goldnn.arithmetic import Array
     from goldnn.graph import Tensor
 
 SHOWN_VALUES = 16
@@ -40,7 +41,7 @@ def command(
     from goldnn import Session, data
 
     session = Session(model, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
+    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
     names = data.read_labels(labels) if labels else None
     files = [folder / f"output_{position}.npy" for position in range(len(session.outputs))] if folder else []
     options.protect([model, labels, arithmetic, *(feed.path for feed in feeds)], [trace, *files])
@@ -48,12 +49,15 @@ def command(
         raise InputError("a trace's name must end in .npz, for other commands to know it").at(trace)
 
     arguments = [feed.array for feed in feeds]
+    runs = data.Runs.of(session.graph.inputs, arguments)
     if trace:
-        traced = session.trace(*arguments)
+        traced = data.trace_sequence(session, *arguments)
         arrays = [traced[port.tensor.index or 0] for port in session.outputs]
     else:
-        arrays = session.run(*arguments)
-    results = [port.tensor.holding(array) for port, array in zip(session.outputs, arrays, strict=True)]
+        arrays = data.run_sequence(session, *arguments)
+    # The classes of a sequence are those of its last run.
+    last_arrays = [array[-1, ...] for array in arrays] if runs.is_sequence else arrays
+    results = [port.tensor.holding(array) for port, array in zip(session.outputs, last_arrays, strict=True)]
     if labels and names:
         _check_labels(labels, names, results)
     data.write_outputs("run", zip(files, map(data.npy_bytes, arrays), strict=False))
@@ -62,16 +66,17 @@ def command(
 
     if as_json:
         outputs = [
-            {**_result_facts(result, names, top), "name": port.name}
-            for port, result in zip(session.outputs, results, strict=True)
+            {**_result_facts(result, array), "top": _ranking(result, names, top), "name": port.name}
+            for port, result, array in zip(session.outputs, results, arrays, strict=True)
         ]
-        setting = {"model": model, "engine": engine, "arithmetic": session.profile.name}
+        setting = {"model": model, "engine": engine, "arithmetic": session.profile.name, "runs": len(runs)}
         print_json({**setting, "inputs": feed_facts(feeds), "outputs": outputs})
         return
     say(f"{model}: {engine} engine, {session.profile.name} arithmetic")
     show_feeds(feeds)
+    of_run = f", in the last of {counted(len(runs), 'run')}" if runs.is_sequence else ""
     for port, result in zip(session.outputs, results, strict=True):
-        say(f"output {port.name!r}: {result}", bold=True)
+        say(f"output {port.name!r}: {result}{of_run}", bold=True)
         _show(result, names, top)
     for path in filter(None, [*files, trace]):
         say(f"wrote {path}")
@@ -108,9 +113,10 @@ def _ranking(result: "Tensor", names: Sequence[str] | None, top: int) -> list[di
     ]
 
 
-def _result_facts(result: "Tensor", names: Sequence[str] | None, top: int) -> dict[str, Any]:
-    digest = hashlib.sha256(result.data.tobytes()).hexdigest()
-    return {**tensor_facts(result), "sha256": digest, "top": _ranking(result, names, top), "values": result.data}
+def _result_facts(result: "Tensor", values: "Array") -> dict[str, Any]:
+    """`values` are those of all runs."""
+    digest = hashlib.sha256(values.tobytes()).hexdigest()
+    return {**tensor_facts(result), "shape": values.shape, "sha256": digest, "values": values}
 
 
 def _show(result: "Tensor", names: Sequence[str] | None, top: int) -> None:

@@ -2,22 +2,27 @@
 
 from goldnn.data.arrays import npy_bytes, read_archive, read_array, write_archive
 from goldnn.data.images import Preprocessing
-from goldnn.data.inputs import Feed, random_input, random_inputs, read_input, read_inputs
+from goldnn.data.inputs import Feed, random_input, random_inputs, random_runs, read_input, read_inputs
 from goldnn.data.labels import read_labels
 from goldnn.data.outputs import stream_outputs, write_outputs
+from goldnn.data.sequences import Runs, run_sequence, trace_sequence
 
 __all__ = [
     "Feed",
     "Preprocessing",
+    "Runs",
     "npy_bytes",
     "random_input",
     "random_inputs",
+    "random_runs",
     "read_archive",
     "read_array",
     "read_input",
     "read_inputs",
     "read_labels",
+    "run_sequence",
     "stream_outputs",
+    "trace_sequence",
     "write_archive",
     "write_outputs",
 ]

@@ -12,6 +12,7 @@ from goldnn.data.arrays import read_archive, read_array
 from goldnn.data.image_names import is_image
 from goldnn.data.images import Preprocessing
 from goldnn.data.normalization import Numbers
+from goldnn.data.sequences import SEEDED_RUNS, Runs, run_count
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
 from goldnn.errors import InputError, located
 from goldnn.files import PathLike, read_bytes
@@ -19,6 +20,10 @@ from goldnn.graph import Graph, Shape
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
 from goldnn.session import Port, Session
+
+_FLOAT_BYTES = 4
+_USUAL_MAGNITUDES = (1e-12, 1e6)
+"""Of real values that are not zero. Other bytes, when read as floats, soon fall outside."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,14 @@ class Feed:
     path: Path | None = None
     note: str = ""
 
+    @property
+    def runs(self) -> int | None:
+        """How many it holds, if it is a sequence."""
+        return run_count(self.port.tensor, self.array.shape)
+
     def __str__(self) -> str:
-        return ", ".join(str(part) for part in (self.path, self.note) if part)
+        sequence = self.runs and f"a sequence of {self.runs:,} run{'s' * (self.runs > 1)}"
+        return ", ".join(str(part) for part in (self.path, self.note, sequence) if part)
 
 
 def read_inputs(
@@ -41,16 +52,25 @@ def read_inputs(
     seed: int = 0,
     mean: Numbers | None = None,
     std: Numbers | None = None,
+    sequences: bool = False,
 ) -> list[Feed]:
-    """Each argument is a file for the next input, or NAME=FILE. One .npz may hold all, and none means random data."""
+    """Each argument is a file for the next input, or NAME=FILE. One .npz may hold all, and none means random data.
+
+    With `sequences`, a file may hold several runs, and so does the random data of a model with state.
+    """
     ports = session.inputs
     paths = _assign(ports, arguments) if arguments else []
     if (mean is not None or std is not None) and not any(map(is_image, paths)):
         raise InputError("`mean` and `std` apply to images, and no input is one")
     if not arguments:
-        arrays = random_inputs(ports, seed)
+        arrays = random_runs(session, seed).arrays if sequences else random_inputs(ports, seed)
         return [Feed(port, array, note=f"random, seed {seed}") for port, array in zip(ports, arrays, strict=True)]
-    return [read_input(session.graph, port, path, mean, std) for port, path in zip(ports, paths, strict=True)]
+    feeds = [read_input(session.graph, port, path, mean, std) for port, path in zip(ports, paths, strict=True)]
+    for feed in feeds:
+        if feed.runs is not None and not sequences:
+            problem = f"it holds {feed.runs:,} runs of the input {feed.port}"
+            raise InputError(problem, fix="give just one here").at(feed.path)
+    return feeds
 
 
 def _assign(ports: Sequence[Port], arguments: Sequence[str]) -> list[Path]:
@@ -91,8 +111,8 @@ def read_input(
             key = _key(graph, port, arrays)
             return Feed(port, _fitting(port, arrays[key]), path, f"key {key!r}")
         if suffix in TEXT_SUFFIXES:
-            return Feed(port, _from_numbers(port, read_numbers(path)), path, "text")
-        return Feed(port, _from_bytes(port, read_bytes(path)), path, "raw bytes")
+            return Feed(port, _from_numbers(graph, port, read_numbers(path)), path, "text")
+        return Feed(port, _from_bytes(graph, port, read_bytes(path)), path, "raw bytes")
 
 
 def _key(graph: Graph, port: Port, arrays: Mapping[str, Array]) -> str:
@@ -105,7 +125,8 @@ def _key(graph: Graph, port: Port, arrays: Mapping[str, Array]) -> str:
 
 
 def _fitting(port: Port, array: Array) -> Array:
-    if array.dtype != port.dtype or not port.tensor.admits(array.shape):
+    has_right_shape = port.tensor.admits(array.shape) or run_count(port.tensor, array.shape)
+    if array.dtype != port.dtype or not has_right_shape:
         raise InputError(
             f"it holds {array.dtype} {list(array.shape)}, but the input {port.name!r} is {port.tensor}",
             fix="nothing is cast or reshaped silently",
@@ -119,21 +140,55 @@ def _usual_shape(port: Port) -> Shape:
     return checked_shape(tuple(1 if size is None else size for size in port.shape))
 
 
-def _from_bytes(port: Port, content: bytes) -> Array:
+def _flat_shape(graph: Graph, port: Port, count: int) -> Shape | None:
+    """The shape of a file that has this many values and no shape of its own: that of one run, or of several."""
     shape = _usual_shape(port)
-    if len(content) != (size := math.prod(shape) * port.dtype.itemsize):
+    size = math.prod(shape)
+    if count == size:
+        return shape
+    if not count or not size or count % size:
+        return None
+    # State has a fixed size, which fixes the batch's too.
+    if not port.tensor.has_shape and (port.tensor.dims is None or not graph.state):
         raise InputError(
-            f"it has {len(content):,} bytes, but the input {port.name!r} ({port.dtype} {format_dims(shape)})"
-            f" takes {size:,}",
+            f"it has {count // size:,} times the values of the input {port}, whose size is open",
+            fix="give a .npy file, whose shape tells a larger input from a sequence of runs",
+        )
+    return (count // size, *shape)
+
+
+def _from_bytes(graph: Graph, port: Port, content: bytes) -> Array:
+    usual_shape = _usual_shape(port)
+    size = math.prod(usual_shape)
+    count, rest = divmod(len(content), port.dtype.itemsize)
+    shape = None if rest else _flat_shape(graph, port, count)
+    if shape is None:
+        raise InputError(
+            f"it has {len(content):,} bytes, but the input {port.name!r} ({port.dtype} {format_dims(usual_shape)})"
+            f" takes {size * port.dtype.itemsize:,}",
             fix="a file that is not named as an image, .npy, .npz or text is read as raw bytes",
+        )
+    if count > size and len(content) == size * _FLOAT_BYTES and _looks_like_floats(content):
+        raise InputError(
+            f"it may hold {count // size} runs of the input {port}, or one in float32",
+            fix=f"give one run in {port.dtype}, or a sequence as a .npy file",
         )
     return np.frombuffer(content, port.dtype).reshape(shape)
 
 
-def _from_numbers(port: Port, numbers: Array) -> Array:
-    shape = _usual_shape(port)
-    if numbers.size != math.prod(shape):
-        raise InputError(f"it has {numbers.size:,} numbers, but the input {port} takes {math.prod(shape):,}")
+def _looks_like_floats(content: bytes) -> bool:
+    magnitudes = abs(np.frombuffer(content, "<f4"))
+    least, greatest = _USUAL_MAGNITUDES
+    with np.errstate(invalid="ignore"):
+        is_usual = (least < magnitudes) & (magnitudes < greatest)
+        return bool(is_usual.any() and (is_usual | (magnitudes == 0)).all())
+
+
+def _from_numbers(graph: Graph, port: Port, numbers: Array) -> Array:
+    shape = _flat_shape(graph, port, numbers.size)
+    if shape is None:
+        size = math.prod(_usual_shape(port))
+        raise InputError(f"it has {numbers.size:,} numbers, but the input {port} takes {size:,}")
     with np.errstate(all="ignore"):
         array = numbers.astype(port.dtype)
     if not port.tensor.is_float and (array != numbers).any():
@@ -144,6 +199,15 @@ def _from_numbers(port: Port, numbers: Array) -> Array:
 def random_inputs(ports: Sequence[Port], seed: int) -> list[Array]:
     generator = np.random.default_rng(seed)
     return [random_input(port, generator) for port in ports]
+
+
+def random_runs(session: Session, seed: int, count: int | None = None) -> Runs:
+    """By default, a sequence for a model with state and one run for any other. Run 0 is that of `random_inputs`."""
+    if count is None:
+        count = SEEDED_RUNS if session.graph.state else 1
+    generator = np.random.default_rng(seed)
+    inputs = [[random_input(port, generator) for port in session.inputs] for _ in range(count)]
+    return Runs(inputs, is_sequence=count > 1)
 
 
 def random_input(port: Port, generator: np.random.Generator) -> Array:

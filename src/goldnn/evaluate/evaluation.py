@@ -76,7 +76,7 @@ class Evaluation:
 
     def _reader(self, session: Session) -> Preprocessing | RowReader:
         if isinstance(self.dataset, Arrays):
-            return RowReader.of(self.dataset, session.inputs[0], None if self._quantize else self.session.inputs[0])
+            return RowReader.of(self.dataset, session, None if self._quantize else self.session.inputs[0])
         return Preprocessing.of(session.graph, session.inputs[0], self._mean, self._std)
 
     def _baseline(self, against: Baseline, scores: int) -> tuple[Classifier, str]:

@@ -14,10 +14,12 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.backends import Device
 from goldnn.comparison import compare
-from goldnn.data import Preprocessing
+from goldnn.data import Preprocessing, Runs
+from goldnn.data.sequences import run_count
 from goldnn.errors import InputError, RunError, located
 from goldnn.evaluate.datasets import Arrays, Batch
 from goldnn.evaluate.results import Sample, Unreadable
+from goldnn.formats import ModelFile
 from goldnn.graph import Shape
 from goldnn.session import Port, Session
 
@@ -26,7 +28,7 @@ TOP = 5
 
 @dataclass(frozen=True)
 class RowReader:
-    """From a row of an array to a model's input."""
+    """From a row of an array to a model's input, or to a sequence of them."""
 
     port: Port
     shape: Shape
@@ -34,10 +36,15 @@ class RowReader:
     """The input that the rows are stored for. With none, they are real numbers."""
 
     @staticmethod
-    def of(arrays: Arrays, port: Port, source: Port | None) -> "RowReader":
+    def of(arrays: Arrays, session: Session, source: Port | None) -> "RowReader":
+        port = session.inputs[0]
         held = f"its samples are {arrays.dtype.name} {list(arrays.shape)}"
-        shape = next(filter(port.tensor.admits, [arrays.shape, (1, *arrays.shape)]), None)
+        shape = _as_input(port, arrays.shape)
         with located(arrays.path):
+            if shape is None and (one_run := _as_input(port, arrays.shape[1:])) is not None:
+                if not session.graph.state:  # all runs but the last would be passed over
+                    raise InputError(f"{held}, which are sequences for the input {port}, but the model keeps no state")
+                shape = (arrays.shape[0], *one_run)
             if shape is None:
                 raise InputError(f"{held}, but the input is {port}", fix="stack the samples on a first axis")
             if source is None and arrays.dtype.kind != "f":
@@ -60,7 +67,14 @@ class RowReader:
         return self.port.quantize(self.source.dequantize(row) if self.source else row)
 
     def __str__(self) -> str:
-        return f"real values, converted to {self.port.tensor.type_name}" if self.converts else "as stored"
+        values = f"real values, converted to {self.port.tensor.type_name}" if self.converts else "as stored"
+        runs = run_count(self.port.tensor, self.shape)
+        return f"{values}, in sequences of {runs:,} that are scored by their last run" if runs else values
+
+
+def _as_input(port: Port, shape: Shape) -> Shape | None:
+    """A sample may leave out a batch axis of 1."""
+    return next(filter(port.tensor.admits, [shape, (1, *shape)]), None)
 
 
 class Classifier:
@@ -75,19 +89,23 @@ class Classifier:
         self.device = device
         self.needs_lock = bool(device or session.graph.state)
         self._lock = threading.Lock()
-        self._is_loaded = False
+        self._file: ModelFile | None = None
 
-    def run(self, x: Array) -> list[Array]:
+    def run(self, x: Array) -> list[list[Array]]:
+        """The outputs of each of the sample's runs."""
         if not self.needs_lock:
-            return self.session.run(x)
+            return [self.session.run(x)]
+        runs = Runs.of(self.session.graph.inputs, [x])
         with self._lock:
             if not self.device:
                 self.session.reset()
-                return self.session.run(x)
-            if self.session.graph.state or not self._is_loaded:
-                self.device.load(self.session.graph)
-                self._is_loaded = True
-            return self.device.invoke([x])
+                return [self.session.run(*inputs) for inputs in runs]
+            if self._file and not self.session.graph.state:  # it is still loaded
+                return [self.device.invoke([x])]
+            file = self._file or ModelFile.of(self.session.graph)
+            outputs = self.device.run_sequence(file, runs.inputs)
+            self._file = file
+            return outputs
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Classifier, (self.session, self.reader, self.output, self.device)
@@ -143,14 +161,15 @@ class Scorer:
             return Unreadable(number, name, error.problem)
         with located(name or f"sample {number}"):
             outputs = model.run(x)
-            top = self._ranked(outputs[model.output])
+            last_scores = outputs[-1][model.output]
+            top = self._ranked(last_scores)
             scores = model.session.outputs[model.output].tensor
-            score = float(np.float32(scores.scale * (outputs[model.output].item(top[0]) - scores.zero_point)))
+            score = float(np.float32(scores.scale * (last_scores.item(top[0]) - scores.zero_point)))
             if other is None:
                 return Sample(number, name, label, top, score)
             others = other.run(other_x)
-            other_best = self._ranked(others[other.output])[0]
-            return Sample(number, name, label, top, score, other_best, _same(outputs, others))
+            other_best = self._ranked(others[-1][other.output])[0]
+            return Sample(number, name, label, top, score, other_best, all(map(_same, outputs, others)))
 
     def _ranked(self, scores: Array) -> tuple[int, ...]:
         if scores.size != self.classes:
