@@ -209,10 +209,10 @@ def run_case(case, ways=tuple(WAYS)):
     return [Result(case, way, *run(way)) for way in ways]
 
 
-def campaign(chosen, ways=tuple(WAYS), processes=1):
-    """Yields the results of these cases, in order."""
+def campaign(chosen, ways=tuple(WAYS), processes=0):
+    """Yields the results of these cases, in order. With no `processes`, they are run in this one."""
     run = partial(run_case, ways=ways)
-    if processes == 1:
+    if not processes:
         for case in chosen:
             yield from run(case)
         return
@@ -265,7 +265,7 @@ def main():
     options = parser.parse_args()
     devices = range(options.first_device, options.first_device + options.devices)
     chosen = options.only or cases(devices, options.models, options.kinds)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers, which fill the cores already
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for the workers: on busy cores, BLAS threads only spin
 
     start = time.perf_counter()
     results = []
