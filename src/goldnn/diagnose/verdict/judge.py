@@ -9,6 +9,7 @@ from goldnn.diagnose.report.report import Report
 from goldnn.diagnose.rules.fit import fit_rules
 from goldnn.diagnose.segments import Segment, segments_of
 from goldnn.diagnose.verdict.judge_segment import judge_segment
+from goldnn.diagnose.verdict.known_causes import with_known_cause
 
 
 def judge(replay: Replay, shown: Values, source: str, leeway: Leeway) -> Report:
@@ -21,7 +22,8 @@ def judge(replay: Replay, shown: Values, source: str, leeway: Leeway) -> Report:
         reason = "" if operator in comparable else "no result depends on the inputs"
         findings[operator] = Finding(operator.origin, "not compared", reason=reason)
     for segment in segments:
-        findings[segment.operators[-1]] = judge_segment(segment, segments, replay.profile, fit, leeway)
+        finding = judge_segment(segment, segments, replay.profile, fit, leeway)
+        findings[segment.operators[-1]] = with_known_cause(finding, segment, fit.profile, source)
     notes = _notes(replay, shown, segments)
     rules, profile = fit.claims({each for each in segments if findings[each.operators[-1]].verdict == "fault"})
     return Report(replay.graph.name, source, replay.profile, list(findings.values()), profile, rules, notes)

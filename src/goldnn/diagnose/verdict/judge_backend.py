@@ -8,6 +8,7 @@ from goldnn.diagnose.report.report import Report
 from goldnn.diagnose.verdict.bisection import bisect_differences, bisect_failed_run
 from goldnn.diagnose.verdict.device_runs import run_traced, run_whole
 from goldnn.diagnose.verdict.judge import judge
+from goldnn.diagnose.verdict.known_causes import known_cause_of_failure
 from goldnn.formats import Model
 
 _SEVERITY = {"identical": 0, "rounding": 1, "fault": 2}
@@ -38,6 +39,8 @@ def _judge_trace(replay: Replay, trace: Values, outputs: Values, source: str, le
     report = judge(replay, trace, source, leeway)
     if all(for_same_rule(tensor).accepts(array, trace[tensor]) for tensor, array in outputs.items()):
         return report
+    if any(finding.symptom == "reference" for finding in report.faults):
+        return report  # what it reads outside its operands changes from run to run
     of_plain_run = judge(replay, outputs, source, leeway)
     if _SEVERITY[of_plain_run.verdict] > _SEVERITY[report.verdict]:
         report = of_plain_run
@@ -56,6 +59,8 @@ def _judge_failed_run(replay: Replay, device: Device, error: DeviceError, leeway
     report.operators[failed.position] = Finding(
         origin, "fault", suspects=(origin.index,), reason=failed.error.problem, symptom=failed.error.kind
     )
-    if not failed.shown:
+    if known := known_cause_of_failure(report.operators[failed.position], replay, shown, str(device)):
+        report.operators[failed.position] = known
+    elif not failed.shown:
         report.notes.append("The back end ran no part of the model, so the cause may lie in its set-up.")
     return report
