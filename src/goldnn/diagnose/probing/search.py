@@ -9,6 +9,7 @@ those are asked on which the candidates disagree. Last, ordinary random operator
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 
 from goldnn.arithmetic import Rule
 from goldnn.backends import DeviceError
@@ -48,8 +49,11 @@ class Search:
         if not answers:
             self.is_cut_short |= not stage.is_optional
             return
-        varied = dict.fromkeys(variant for rule in self.candidates for variant in stage.vary(rule))
-        self._keep(rule for rule in varied if all(stage.fits(answer, rule) for answer in answers))
+        survivors: dict[Rule, None] = {}
+        for candidate in self.candidates:
+            fitting = (rule for rule in stage.vary(candidate) if all(stage.fits(answer, rule) for answer in answers))
+            survivors |= dict.fromkeys(islice(fitting, 1 if stage.is_conclusive else None))
+        self._keep(survivors)
 
     def add_known(self, rules: Iterable[Rule]) -> None:
         """Consider these too. From here on, a candidate must give every answer so far."""

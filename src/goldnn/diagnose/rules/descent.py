@@ -64,10 +64,10 @@ class Space(NamedTuple):
         if "accumulator" in options:
             return Space(family, [_bias_and_last_mode, _width_and_shift, _modes, _details])
         if "weights" in options:
-            return Space(family, [_weights, _modes, _width, _details])
+            return Space(family, [_last_mode, _width, _weights, _modes, _details])
         if "average" in options:
-            return Space(family, [_reciprocal, _modes, _width, _order, _details])
-        return Space(family, [_modes, _width, _details]) if family in _SEARCHED_FAMILIES else None
+            return Space(family, [_last_mode, _width, _reciprocal, _modes, _order, _details])
+        return Space(family, [_last_mode, _width, _modes, _details]) if family in _SEARCHED_FAMILIES else None
 
     @staticmethod
     def coarse(family: str) -> "Space":
@@ -168,15 +168,22 @@ _ROUNDINGS = [*filter(_is_likely, variants.all_roundings())]
 _SINGLE_ROUNDINGS = [*filter(_is_likely, variants.one_rounding())]
 
 
+def _only_shifts(rule: Rule) -> bool:
+    """Whether it has no multiplier of the rounding's making."""
+    return rule.weights is not None and rule.weights.parts is None
+
+
 def _modes(rule: Rule) -> Iterator[Rule]:
-    only_shifts = rule.weights is not None and rule.weights.parts is None
-    return (_with_modes_of(rule, rounding) for rounding in (_SINGLE_ROUNDINGS if only_shifts else _ROUNDINGS))
+    return (_with_modes_of(rule, rounding) for rounding in (_SINGLE_ROUNDINGS if _only_shifts(rule) else _ROUNDINGS))
+
+
+def _last_mode(rule: Rule) -> Iterator[Rule]:
+    first = rule.method.first if isinstance(rule.method, FixedPoint) else None
+    return (_with_modes_of(rule, replace(rounding, first=first)) for rounding in _SINGLE_ROUNDINGS)
 
 
 def _bias_and_last_mode(rule: Rule) -> Iterator[Rule]:
-    for rounding, bias in product(_SINGLE_ROUNDINGS, (Bias.INSIDE, Bias.LATE)):
-        first = rule.method.first if isinstance(rule.method, FixedPoint) else None
-        moved = _with_modes_of(rule, replace(rounding, first=first))
+    for moved, bias in product(_last_mode(rule), (Bias.INSIDE, Bias.LATE)):
         yield replace(moved, accumulator=replace(rule.accumulator, bias=bias))
 
 
@@ -187,7 +194,8 @@ def _first_mode(rule: Rule) -> Iterator[Rule]:
 
 
 def _width(rule: Rule) -> Iterator[Rule]:
-    return variants.with_mantissas(_as_fixed_point(rule), _CUT_OR_ROUNDED)
+    if not _only_shifts(rule):
+        yield from variants.with_mantissas(_as_fixed_point(rule), _CUT_OR_ROUNDED)
 
 
 def _width_and_shift(rule: Rule) -> Iterator[Rule]:
@@ -210,7 +218,10 @@ def _details(rule: Rule) -> Iterator[Rule]:
 
 
 def _weights(rule: Rule) -> Iterator[Rule]:
-    return (replace(rule, weights=replace(each, mode=mode)) for each in _WEIGHTS for mode in _CUT_OR_ROUNDED)
+    """Of the same kind, since each kind has a start of its own."""
+    for weights, mode in product(_WEIGHTS, _CUT_OR_ROUNDED):
+        if rule.weights and (weights.parts is None) == (rule.weights.parts is None):
+            yield replace(rule, weights=replace(weights, mode=mode))
 
 
 def _reciprocal(rule: Rule) -> Iterator[Rule]:

@@ -91,7 +91,7 @@ class Fit:
             reproduced = [segment for segment in sound if segment.is_reproduced(self.profile)]
             # A segment that has an unexplained key besides is no evidence against this one.
             against = [each for each in sound if each not in reproduced and self._knows_the_rest(each, key)]
-            named = [*map(str, self.fitting[key])] if reproduced and not against else []
+            named = [*map(str, self.fitting[key])] if key in self.fitting and reproduced and not against else []
             rules[key] = self.profile.rule(key) if named else usual
             rule = next(iter(named), None)
             unexplained = len(sound) - len(reproduced)

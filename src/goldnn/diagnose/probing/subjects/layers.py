@@ -171,7 +171,8 @@ class Layer(WeightedOperator, Rescaling):
             questions += [self._large_sums(bits, by_bias=True) for bits in range(_PRODUCT_BITS + 2, _BIAS_BITS, 2)]
             questions.append(self._past_32_bits())
             widest = _BIAS_BITS
-        return Stage(questions[::-1], partial(variants.with_accumulators, widest=widest), is_optional=True)
+        vary = partial(variants.with_accumulators, widest=widest)
+        return Stage(questions[::-1], vary, is_optional=True, is_conclusive=True)
 
     def _large_sums(self, bits: int, by_bias: bool) -> Question:
         depth = 2 if by_bias else min(2 ** (bits - _PRODUCT_BITS), self.deepest)

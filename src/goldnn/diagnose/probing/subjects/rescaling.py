@@ -76,8 +76,13 @@ class Rescaling(Subject):
         # The coarse ones come first, since they turn down most candidates.
         distances = np.linspace(_EXACT_BITS + 2, _CLOSEST, count)
         near_boundaries = [self._near_boundaries(candidates[0], distance) for distance in distances]
-        carrying = [self._carrying(candidates[0], bits) for bits in (_CLOSEST, _CLOSEST, 26, 22, 18, 14, 10)]
-        return [Stage(near_boundaries, self._with_multipliers), Stage(carrying, variants.with_carries)]
+        carrying = [self.realized(self._carrying(bits)) for bits in (_CLOSEST, _CLOSEST, _CLOSEST, 26, 22, 18, 14, 10)]
+        if self.multiplier_count > 1:  # a shared shift passes the carry on to the other channels
+            carrying += [self._near_boundaries(candidates[0], bits, self._carrying(_CLOSEST)) for bits in (12, 20, 28)]
+        return [
+            Stage(near_boundaries, self._with_multipliers),
+            Stage(carrying, variants.with_carries, is_conclusive=True),
+        ]
 
     def _with_multipliers(self, rule: Rule) -> Iterator[Rule]:
         for shifted in variants.with_either_shift(rule) if self.multiplier_count > 1 else [rule]:
@@ -91,7 +96,7 @@ class Rescaling(Subject):
             case 0:
                 return self._exact(self.between(self.exponents[0], 1))
             case 1:
-                return self._carrying(rule, bits + 2)
+                return self.realized(self._carrying(bits + 2))
             case 2:
                 return self._halfway_mantissa(rule, bits)
         return self._near_boundaries(rule, bits + self.rng.uniform(0, 5))
@@ -166,7 +171,7 @@ class Rescaling(Subject):
     def _at_boundaries(self, rule: Rule, multipliers: Array, zero_point: int) -> Array:
         return self.achievable(self._boundaries(rule, multipliers, zero_point, (COLUMNS,)) / multipliers)
 
-    def _carrying(self, rule: Rule, bits: int) -> Question:
+    def _carrying(self, bits: int) -> Design:
         """The largest multiplier is 2^-bits of itself below a power of two."""
         exponent = self.pick(-1, -2, -3)
         wanted = 2.0**exponent * (1 - 2.0**-bits)
@@ -177,10 +182,7 @@ class Rescaling(Subject):
         best = np.where(multipliers < 2.0**exponent, np.abs(multipliers - wanted), np.inf).argmin()
         sums = self.achievable(self.rng.uniform(-1, 1, COLUMNS) * _RESULT_REACH / wanted)
         weight_scales = np.full(self.multiplier_count, scales[best])
-        design = Design(input_scale, weight_scales, output_scales[best], self.between(-40, 40), sums, _SWEEP)
-        if self.multiplier_count > 1 and self.rng.random() < 0.4:  # a shared shift passes the carry on to the others
-            return self._near_boundaries(rule, bits - 3, design)
-        return self.realized(design)
+        return Design(input_scale, weight_scales, output_scales[best], self.between(-40, 40), sums, _SWEEP)
 
     def _halfway_mantissa(self, rule: Rule, bits: int) -> Question:
         """The multipliers have one bit more than the mantissa, so that making it whole is a tie."""

@@ -30,6 +30,8 @@ class Stage:
     fits: Callable[[Answer, Rule], bool] = Answer.is_given_by
     is_optional: bool = False
     """If the device refuses its questions, the candidates stay as they are."""
+    is_conclusive: bool = False
+    """Variants that its questions do not tell apart do not differ in any real model, so only the first is kept."""
 
 
 class Subject(ABC):
@@ -104,4 +106,4 @@ class Subject(ABC):
         """`question` makes one with a ReLU6 and the given result, whose bound falls on a tie."""
         halves = (2 * self.between(20, 60) + 1 for _ in range(_CLAMP_QUESTIONS))
         results = [quantized(self.dtype, 2 * RELU6[1] / count, self.between(-40, 40)) for count in halves]
-        return Stage([*map(question, results)], with_either_clamp, is_optional=True)
+        return Stage([*map(question, results)], with_either_clamp, is_optional=True, is_conclusive=True)
