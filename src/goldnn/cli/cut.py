@@ -40,6 +40,8 @@ def command(
         list[str] | None,
         Option(metavar="T[,T...]", help="Keep the whole model, and make these tensors, or `all`, outputs too."),
     ] = None,
+    run: options.Run = None,
+    signature: options.Signature = None,
     timeout: options.Timeout = 60.0,
     mean: options.Mean = None,
     std: options.Std = None,
@@ -62,10 +64,11 @@ def command(
     if backend is None and shrink:
         raise InputError("--shrink needs a --backend")
     model_file = ModelFile.of(model)
-    session = diagnose.open_session(model_file, arithmetic)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
+    session = diagnose.open_session(model_file, arithmetic, signature=signature)
+    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
     arrays = [feed.array for feed in feeds]
     shared: dict[str, Any] = {"arithmetic": arithmetic, "engine": engine, "threads": threads, "seed": seed}
+    shared |= {"run": run, "signature": signature}
     chosen = None if ops is None else _parse_operators(ops, session.graph)
     cutting: dict[str, Any] = {"backend": backend, "shrink": shrink, "scramble": scramble, "timeout": timeout}
 
@@ -89,7 +92,7 @@ def command(
         print_json(_facts(result, paths))
     else:
         show_feeds(feeds)
-        _show(result, written)
+        _show(result, written, is_sequence=any(feed.runs for feed in feeds))
 
 
 def _parse_tensors(texts: list[str], graph: "Graph") -> list[str] | None:
@@ -122,6 +125,7 @@ def _facts(result: "Reproducer | Vectors", paths: list[Path]) -> dict[str, Any]:
         "files": paths,
         "operators": [asdict(origin) for origin in result.operators],
         "arithmetic": result.arithmetic.name,
+        "runs": list(result.runs),
         "report": result.report.to_json() if result.report else None,
     }
 
@@ -143,12 +147,14 @@ def _vector_lines(result: "Vectors", paths: list[Path]) -> Iterator[str]:
         yield f"with only inputs and outputs: {spans([origin.index for origin in others])} ({kinds})"
 
 
-def _show(result: "Reproducer | Vectors", written: Iterable[str]) -> None:
+def _show(result: "Reproducer | Vectors", written: Iterable[str], *, is_sequence: bool) -> None:
     from goldnn.diagnose.report.findings import spans
 
     indexes = [origin.index for origin in result.operators]
     kinds = ", ".join(dict.fromkeys(origin.kind for origin in result.operators))
     say(f"kept {counted(len(indexes), 'operator')}: {spans(indexes)} ({kinds})")
+    if is_sequence:
+        say(f"kept the run{'s' * (len(result.runs) > 1)} {spans(result.runs)}")
     for line in written:
         say(line)
     if result.report:

@@ -40,6 +40,7 @@ def command(
     timeout: options.Timeout = 60.0,
     mean: options.Mean = None,
     std: options.Std = None,
+    signature: options.Signature = None,
     engine: options.Engine = "reference",
     threads: options.Threads = None,
     arithmetic: options.Arithmetic = None,
@@ -52,10 +53,10 @@ def command(
     from goldnn.formats import ModelFile
 
     model_file = ModelFile.of(model)
-    session = diagnose.open_session(model_file, arithmetic)
+    session = diagnose.open_session(model_file, arithmetic, signature=signature)
     feeds = []
     if inputs or mean or std or not dumps:  # otherwise the dumps may hold the input
-        feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
+        feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
     dumped = dump_files(dumps) if dumps else []
     options.protect([model, arithmetic, *dumped, *(feed.path for feed in feeds)], [html, save_profile])
     if save_profile:
@@ -78,6 +79,7 @@ def command(
         engine=engine,
         threads=threads,
         seed=seed,
+        signature=signature,
     )
     if html:
         report.save_html(html)
@@ -127,8 +129,10 @@ def _show_operators(report: "Report") -> None:
     for finding in report.compared:
         own = finding.own if finding.comparisons else ""
         inherited = finding.inherited if finding.comparisons else ""
-        rows.append((finding.operator.index, finding.operator.kind, finding.verdict, own, inherited, finding.reason))
-    table(["index", "operator", "verdict", "own error", "inherited", "why"], rows)
+        verdict = [finding.verdict, finding.differing_runs] if report.runs > 1 else [finding.verdict]
+        rows.append((finding.operator.index, finding.operator.kind, *verdict, own, inherited, finding.reason))
+    verdict_titles = ["verdict", "in the runs"] if report.runs > 1 else ["verdict"]
+    table(["index", "operator", *verdict_titles, "own error", "inherited", "why"], rows)
     say("An error is the largest difference, in steps for integers, with the share of values that differ.")
 
 

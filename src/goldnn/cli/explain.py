@@ -36,6 +36,8 @@ def command(
     ] = None,
     zero_point: Annotated[str | None, Option(metavar="Z", help="The output's. The default is 0.")] = None,
     bits: Annotated[str | None, Option(metavar="B", help="The mantissa's width. The default is 31.")] = None,
+    run: options.Run = None,
+    signature: options.Signature = None,
     mean: options.Mean = None,
     std: options.Std = None,
     engine: options.Engine = "reference",
@@ -60,7 +62,14 @@ def command(
     }
     numbers = {name: text for name, text in texts.items() if text is not None}
     if model is None:
-        for_models = {"--tensor": tensor, "--at": at, "--mean": mean, "--std": std}
+        for_models = {
+            "--tensor": tensor,
+            "--at": at,
+            "--run": run,
+            "--signature": signature,
+            "--mean": mean,
+            "--std": std,
+        }
         if stray := [flag for flag, value in for_models.items() if value is not None]:
             raise InputError(f"{stray[0]} needs a MODEL")
         _explain_numbers(numbers, arithmetic, as_json)
@@ -72,17 +81,25 @@ def command(
 
     position = _parse_position(at)
     model_file = ModelFile.of(model)
-    session = diagnose.open_session(model_file, arithmetic)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
+    session = diagnose.open_session(model_file, arithmetic, signature=signature)
+    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
     arrays = [feed.array for feed in feeds]
     found = diagnose.explain(
-        model_file, arrays, tensor, position, arithmetic=arithmetic, engine=engine, threads=threads
+        model_file,
+        arrays,
+        tensor,
+        position,
+        arithmetic=arithmetic,
+        engine=engine,
+        threads=threads,
+        run=run or 0,
+        signature=signature,
     )
     if as_json:
         print_json({**found.to_json(), "arithmetic": session.profile.name, "inputs": feed_facts(feeds)})
         return
     show_feeds(feeds)
-    _show_explanation(found, session.profile.name)
+    _show_explanation(found, session.profile.name, is_sequence=any(feed.runs for feed in feeds))
 
 
 def _parse_position(text: str) -> list[int]:
@@ -92,8 +109,9 @@ def _parse_position(text: str) -> list[int]:
         raise InputError(f"--at is {text!r}", fix="give an index for each axis, as in 0,12,7,3") from None
 
 
-def _show_explanation(found: "Explanation", arithmetic: str) -> None:
-    say(f"tensor {found.tensor.index} at {list(found.at)} is {found.value}", bold=True)
+def _show_explanation(found: "Explanation", arithmetic: str, *, is_sequence: bool) -> None:
+    in_run = f" in run {found.run}" if is_sequence else ""
+    say(f"tensor {found.tensor.index} at {list(found.at)} is {found.value}{in_run}", bold=True)
     of_rule = f", rule {found.rule}" if found.rule else ""
     say(f"from operator {found.operator.index} ({found.operator.kind}), {arithmetic} arithmetic{of_rule}\n")
     table(["step", "value", "how"], [(name, _number(value), how) for name, value, how in found.lines])

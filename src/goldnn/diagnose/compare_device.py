@@ -7,17 +7,16 @@ from goldnn.arithmetic import Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
 from goldnn.comparison import Leeway
 from goldnn.data.dumps import Dumps, Layout, read_dumps
-from goldnn.diagnose.arguments import Inputs, input_arrays, open_device, open_session
-from goldnn.diagnose.dumps.conventions import dumped_inputs
-from goldnn.diagnose.dumps.match import match_dumps
+from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_device, open_session
+from goldnn.diagnose.dumped_runs import DumpedRuns
 from goldnn.diagnose.dumps.match_by_name import UserMapping
-from goldnn.diagnose.replay import Replay
+from goldnn.diagnose.replay import replays_of
 from goldnn.diagnose.report.findings import Match
 from goldnn.diagnose.report.report import Report
 from goldnn.diagnose.verdict.judge import judge
 from goldnn.diagnose.verdict.judge_backend import judge_backend
 from goldnn.errors import InputError
-from goldnn.formats import Model, ModelFile, opened
+from goldnn.formats import Model, opened
 from goldnn.session import Engine, Session
 
 _LISTED_UNUSED_DUMPS = 5
@@ -39,27 +38,27 @@ def diff(
     engine: Engine = "reference",
     threads: int | None = None,
     seed: int = 0,
+    signature: str | None = None,
 ) -> Report:
     """Judge each operator of a device, by its `dumps` or by running the model on its `backend`.
 
     Without `inputs`, they are taken from the dumps, or else drawn from `seed`. `mapping` gives dumps their tensors, or
     None to leave one out, and `layout` says how they are laid out. `tolerance` is the relative error that floats may
-    have, and `steps` how far any quantized result may be off.
+    have, and `steps` how far any quantized result may be off. Inputs with an extra leading axis are a sequence of runs.
     """
     if (dumps is None) == (backend is None):
         raise InputError("give either dumps or a back end")
     leeway = Leeway(tolerance, steps)
     model = opened(model)
-    session = open_session(model, arithmetic, engine, threads)
+    session = open_session(model, arithmetic, engine, threads, signature)
     if dumps is not None:
         return _diff_dumps(session, inputs, seed, dumps, mapping or {}, layout, leeway)
     if mapping or layout:
         raise InputError("a mapping and a layout apply to dumps, not to a back end")
     assert backend is not None
-    replay = Replay(session, input_arrays(session, inputs, seed))
-    model_for_device = model if isinstance(model, ModelFile) else session.graph
+    replays = replays_of(session, input_runs(session, inputs, seed))
     with open_device(backend, timeout) as device:
-        return judge_backend(replay, model_for_device, device, leeway)
+        return judge_backend(replays, device_model(model, session), device, leeway)
 
 
 def assert_matches(model: Model, inputs: Inputs = None, *, exact: bool = False, **options: Any) -> Report:
@@ -85,23 +84,26 @@ def _diff_dumps(
     dumps = read_dumps(source)
     if not dumps:
         raise InputError("there are no dumps")
-    dumped = dumped_inputs(session, dumps, mapping, layout) if inputs is None else []
-    possible_inputs = dumped or [input_arrays(session, inputs, seed)]
-    replays = [Replay(session, arrays) for arrays in possible_inputs]
-    matcher, matches = match_dumps(replays, dumps, mapping, layout)
+    given = None if inputs is None else input_runs(session, inputs)
+    matched = DumpedRuns(session, dumps, mapping, layout).match(given, seed)
 
     source_name = "dumps" if isinstance(source, Mapping) else str(source)
-    report = judge(matcher.replay, matcher.shown, source_name, leeway)
-    report.matches = matches
-    if dumped:
+    report = judge(matched.replays, matched.shown, source_name, leeway)
+    report.matches = matched.matches
+    if matched.has_inputs:
         report.notes.append("The input was taken from the dumps.")
-    elif inputs is None and session.inputs and report.compared[0].verdict == "fault":
+    elif inputs is None and session.inputs and _is_wrong_at_once(report):
         raise InputError(
             f"the dumps hold no input, and do not follow from the random one of seed {seed}",
             fix="give the input that the device had",
         )
-    report.notes.extend(_notes_on(matches))
+    report.notes.extend(_notes_on(matched.matches))
     return report
+
+
+def _is_wrong_at_once(report: Report) -> bool:
+    first = report.compared[0]
+    return first.verdict == "fault" and not first.run
 
 
 def _notes_on(matches: Sequence[Match]) -> Iterator[str]:

@@ -24,6 +24,20 @@ def section(graph: Graph, operators: Sequence[UserOperator]) -> Graph:
     return _graph_of(graph, dataflow.leading_to([*outputs, *written_state], comes_from_others), outputs)
 
 
+def computing(graph: Graph, outputs: Sequence[Tensor]) -> Graph:
+    """All that these tensors depend on, in this run and through the state in earlier ones."""
+    nodes, _ = Dataflow(graph).leading_across_runs(outputs, lambda tensor: False)
+    return _graph_of(graph, nodes, list(outputs))
+
+
+def with_state_writers(graph: Graph, chosen: Sequence[UserOperator]) -> set[int]:
+    """The indexes of these operators, and of those that assign to the variables that they read."""
+    operands = {tensor for operator in chosen for node in operator.nodes for tensor in node.operands}
+    written = {entry.write for entry in graph.state if entry.read in operands}
+    writers = [node.origin for node in graph.nodes if node.origin and not written.isdisjoint(node.outputs)]
+    return {origin.index for origin in (*writers, *(operator.origin for operator in chosen))}
+
+
 def _left_to_others(graph: Graph, own_nodes: set[Node], written: Sequence[Tensor]) -> list[Tensor]:
     """Those of the written tensors that are needed outside the nodes, or that would otherwise go unused."""
     used_inside = {entry.write for entry in graph.state}

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph import Graph, Node, State, Tensor
 
 
 class Dataflow:
     def __init__(self, graph: Graph) -> None:
         self._nodes = graph.nodes
+        self._state = graph.state
         self._writers = {tensor: position for position, node in enumerate(graph.nodes) for tensor in node.outputs}
         self.constant_nodes: list[Node] = []
         """The nodes that merely prepare constants, as by widening float16 weights."""
@@ -29,3 +30,17 @@ class Dataflow:
                 needed.add(position)
                 pending.extend(tensor for tensor in self._nodes[position].operands if not is_known(tensor))
         return [self._nodes[position] for position in sorted(needed)]
+
+    def leading_across_runs(
+        self, results: Iterable[Tensor], is_known: Callable[[Tensor], bool]
+    ) -> tuple[list[Node], list[State]]:
+        """As `leading_to`, with the state that those nodes read, and the nodes that lead to its next value."""
+        wanted = set(results)
+        while True:
+            nodes = self.leading_to(wanted, is_known)
+            operands = {tensor for node in nodes for tensor in node.operands}
+            state = [entry for entry in self._state if entry.read in operands and entry.write is not entry.read]
+            written = {entry.write for entry in state if not is_known(entry.write)}
+            if written <= wanted:
+                return nodes, state
+            wanted |= written

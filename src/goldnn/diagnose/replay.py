@@ -10,7 +10,8 @@ it. Each operator is therefore given the operands that the device had:
 The tensors that the device lets us see, as dumps or as outputs, are called *shown*.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,8 +20,9 @@ from goldnn.arithmetic import Array, Profile
 from goldnn.diagnose.dataflow import Dataflow
 from goldnn.diagnose.user_operators import UserOperator, user_operators
 from goldnn.errors import Error, InputError
-from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph import Graph, Node, State, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
+from goldnn.ops import attributes_of
 from goldnn.passes import bind, rule_key
 from goldnn.reference import ReferenceProgram, run_node
 from goldnn.reference.runner import Run, Runner
@@ -28,6 +30,9 @@ from goldnn.session import Session
 
 Values: TypeAlias = Mapping[Tensor, Array]
 Perturbation: TypeAlias = Callable[[Node, Tensor, Array], Array]
+
+_OUTPUT_IS_STATE = ("rnn", "gru", "lstm")
+"""These layers' second result, which they keep, is the last step of their first."""
 
 
 class Replayed(NamedTuple):
@@ -38,7 +43,7 @@ class Replayed(NamedTuple):
 
 
 class Replay:
-    """One run of a model from its initial state, to be held against what a device made of it."""
+    """One run of a model, to be held against what a device made of it. It is the first, unless it comes from `then`."""
 
     def __init__(self, session: Session, inputs: Sequence[Array]) -> None:
         self.graph = session.graph
@@ -46,11 +51,29 @@ class Replay:
         self.inputs = inputs
         self.operators = user_operators(self.graph)
         self.dataflow = Dataflow(self.graph)
+        session.reset()
         self.golden = _golden_values(session, inputs)
         self.writers = self._writers()
         """The tensors that a device can be judged by, with their operators, in the order in which they are computed."""
         self.given = self._given()
-        """What a run starts from: inputs, initial state and prepared constants."""
+        """What a run starts from: inputs, state and prepared constants."""
+
+    def then(self, session: Session, inputs: Sequence[Array]) -> "Replay":
+        """The next run. The session must have made this one last."""
+        following = copy(self)
+        following.inputs = inputs
+        arguments = [*inputs, *session.state.values()]
+        golden = _golden_values(session, inputs)
+        constants = {tensor: self.golden[tensor] for tensor in golden if tensor in self.dataflow.constants}
+        following.golden = golden | constants  # one copy of the weights serves all runs
+        following.given = self.given | dict(zip(self.graph.arguments, arguments, strict=True))
+        return following
+
+    def starting_from(self, state: Values) -> "Replay":
+        """The same run, but replayed from this state. Its golden values stay."""
+        changed = copy(self)
+        changed.given = {**self.given, **state}
+        return changed
 
     def run_on(self, shown: Values, on_result: Callable[[Tensor, Array], None] | None = None) -> Replayed:
         """Compute each tensor from what the device showed before it.
@@ -96,8 +119,35 @@ class Replay:
         return given
 
 
+def replays_of(session: Session, runs: Iterable[Sequence[Array]]) -> list[Replay]:
+    """One for each run of a sequence."""
+    first, *later = runs
+    replays = [Replay(session, first)]
+    for inputs in later:
+        replays.append(replays[-1].then(session, inputs))
+    return replays
+
+
+def state_after(state: Sequence[State], nodes: Sequence[Node], values: Values, shown: Values) -> dict[Tensor, Array]:
+    """What the next run reads, from a run's `values`, in which the device's own stand wherever they are `shown`."""
+    written = {entry.write: with_value(entry.write, values).data for entry in state}
+    for node in nodes:
+        if node.op in _OUTPUT_IS_STATE and len(node.outputs) > 1:
+            output, kept = node.outputs[:2]
+            if kept in written and kept not in shown and kept.has_type_of(output):
+                written[kept] = _last_step(node, values[output]).reshape(written[kept].shape)
+    return {entry.read: written[entry.write] for entry in state}
+
+
+def _last_step(node: Node, outputs: Array) -> Array:
+    if outputs.ndim < 3:
+        return outputs
+    attributes = attributes_of(node)
+    time_axis = 0 if attributes["time_major"] else 1
+    return np.asarray(outputs.take(0 if attributes.get("reverse") else -1, time_axis))
+
+
 def _golden_values(session: Session, inputs: Sequence[Array]) -> dict[Tensor, Array]:
-    session.reset()
     trace = session.trace(*inputs)
     return {tensor: trace[index] for index, tensor in trace.tensors.items()}
 

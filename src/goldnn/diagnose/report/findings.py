@@ -13,6 +13,8 @@ from goldnn.graph import Origin, Tensor
 
 Verdict: TypeAlias = Literal["identical", "rounding", "fault"]
 
+SEVERITY = {"not compared": 0, "identical": 1, "rounding": 2, "fault": 3}
+
 _NAME_LENGTH = 48  # converters join the names of all the layers that they fuse
 _MOST_SPANS = 12
 
@@ -65,32 +67,59 @@ class Finding:
     symptom: str | None = None
     is_estimate: bool = False
     """The verdict is `rounding` only because rounding could grow to this much over the suspects."""
+    by_run: Sequence["Finding"] = ()
+    """Of a sequence, the finding in each run. This one is then the worst of them, with the errors of all."""
+
+    @property
+    def run(self) -> int | None:
+        """The first run of a sequence that has this verdict, if that is a difference."""
+        if self.verdict not in ("rounding", "fault"):
+            return None
+        return next((run for run, finding in enumerate(self.by_run) if finding.verdict == self.verdict), None)
+
+    @property
+    def first_differing_run(self) -> int | None:
+        return next((run for run, each in enumerate(self.by_run) if each.verdict in ("rounding", "fault")), None)
+
+    @property
+    def differing_runs(self) -> str:
+        """Those with its verdict, such as "3-7, 9"."""
+        if self.run is None:
+            return ""
+        return spans([run for run, finding in enumerate(self.by_run) if finding.verdict == self.verdict])
+
+    @property
+    def _all_comparisons(self) -> list[TensorComparison]:
+        return [comparison for finding in self.by_run or [self] for comparison in finding.comparisons]
 
     @cached_property
     def own(self) -> Difference:
-        return Difference.between((result.actual, result.expected) for result in self.comparisons)
+        return Difference.between((result.actual, result.expected) for result in self._all_comparisons)
 
     @cached_property
     def inherited(self) -> Difference:
         """What a faultless operator would be off by, given the device's operands."""
-        return Difference.between((result.expected, result.golden) for result in self.comparisons)
+        return Difference.between((result.expected, result.golden) for result in self._all_comparisons)
 
     @cached_property
     def total(self) -> Difference:
-        return Difference.between((result.actual, result.golden) for result in self.comparisons)
+        return Difference.between((result.actual, result.golden) for result in self._all_comparisons)
 
     @property
     def place(self) -> str:
         brief = replace(self.operator, name="")
+        when = "" if self.run is None else f" in run {self.run}"
         if len(self.suspects) > 1:
-            return f"the operators {spans(self.suspects)}, seen at {brief}"
-        return str(brief)
+            return f"the operators {spans(self.suspects)}, seen at {brief}{when}"
+        return f"{brief}{when}"
 
     def to_json(self) -> dict[str, Any]:
         is_measured = bool(self.comparisons)
         return {
             **asdict(self.operator),
             "verdict": self.verdict,
+            "run": self.run,
+            "runs": [finding.verdict for finding in self.by_run or [self]],
             "reason": self.reason,
             "symptom": self.symptom,
             "estimate": self.is_estimate,
@@ -102,6 +131,18 @@ class Finding:
             "total": asdict(self.total) if is_measured else None,
             "worst": self.comparisons[0].worst if is_measured else None,
         }
+
+
+def over_runs(by_run: Sequence[Finding]) -> Finding:
+    """One operator's finding for a whole sequence: that of its first run with the worst verdict."""
+    if len(by_run) == 1:
+        return by_run[0]
+    worst = max(by_run, key=lambda finding: SEVERITY[finding.verdict])
+    if worst.verdict == "rounding":  # it is explained only as well as the run that is explained least
+        rounded = [finding for finding in by_run if finding.verdict == "rounding"]
+        weakest = max(rounded, key=lambda finding: (finding.is_estimate, not finding.rules))
+        worst = replace(worst, reason=weakest.reason, rules=weakest.rules, is_estimate=weakest.is_estimate)
+    return replace(worst, by_run=by_run)
 
 
 @dataclass(frozen=True)

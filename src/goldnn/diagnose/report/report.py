@@ -23,6 +23,8 @@ class Report:
     rules: list[RuleFit]
     notes: list[str]
     matches: list[Match] = field(default_factory=list)
+    runs: int = 1
+    """How many the sequence has."""
 
     @property
     def compared(self) -> list[Finding]:
@@ -30,11 +32,14 @@ class Report:
 
     @property
     def faults(self) -> list[Finding]:
-        return [finding for finding in self.operators if finding.verdict == "fault"]
+        """In the order in which they appear: by run, and then by operator."""
+        faults = [finding for finding in self.operators if finding.verdict == "fault"]
+        return sorted(faults, key=lambda finding: finding.run or 0)
 
     @property
     def differences(self) -> list[Finding]:
-        return [finding for finding in self.compared if finding.verdict != "identical"]
+        differences = [finding for finding in self.compared if finding.verdict != "identical"]
+        return sorted(differences, key=lambda finding: finding.first_differing_run or 0)
 
     @property
     def verdict(self) -> Verdict:
@@ -50,6 +55,16 @@ class Report:
     @property
     def first_fault(self) -> int | None:
         return next((finding.operator.index for finding in self.faults), None)
+
+    @property
+    def first_difference_run(self) -> int | None:
+        """Of a sequence."""
+        return next((finding.first_differing_run for finding in self.differences), None)
+
+    @property
+    def first_fault_run(self) -> int | None:
+        """Of a sequence."""
+        return next((finding.run for finding in self.faults), None)
 
     @property
     def resembles(self) -> list[str]:
@@ -72,6 +87,9 @@ class Report:
             "verdict": self.verdict,
             "first_difference": self.first_difference,
             "first_fault": self.first_fault,
+            "runs": self.runs,
+            "first_difference_run": self.first_difference_run,
+            "first_fault_run": self.first_fault_run,
             "summary": list(self.summary()),
             "model": self.model,
             "source": self.source,

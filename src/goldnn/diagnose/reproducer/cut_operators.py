@@ -2,20 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
 from goldnn.cases import shrink as shrinking
-from goldnn.diagnose.arguments import Inputs, input_arrays, open_device, open_session
+from goldnn.data import Runs, random_runs
+from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_device, open_session
 from goldnn.diagnose.compare_device import diff
-from goldnn.diagnose.cutting import section
-from goldnn.diagnose.replay import Replay
+from goldnn.diagnose.cutting import section, with_state_writers
+from goldnn.diagnose.replay import Replay, replays_of
 from goldnn.diagnose.reproducer.reproducer import Reproducer
 from goldnn.diagnose.reproducer.same_failure import SameFailure, first_failure
 from goldnn.diagnose.reproducer.scramble import scrambled
-from goldnn.diagnose.user_operators import user_operators
+from goldnn.diagnose.user_operators import UserOperator, user_operators
 from goldnn.errors import InputError, RunError
 from goldnn.formats import Model, ModelFile, opened
 from goldnn.graph import Graph
@@ -23,6 +25,13 @@ from goldnn.session import Engine, Session
 
 _SCRAMBLE_ATTEMPTS = 32
 _SHRINK_ATTEMPTS = 300
+
+
+class Part(NamedTuple):
+    graph: Graph
+    inputs: Runs
+    runs: range
+    """Which of the original's these are."""
 
 
 def cut(
@@ -38,19 +47,22 @@ def cut(
     engine: Engine = "reference",
     threads: int | None = None,
     seed: int = 0,
+    run: int | None = None,
+    signature: str | None = None,
 ) -> Reproducer:
     """Cut out the `operators` with these indexes, or else the first in which `backend` is at fault or differs.
 
     `shrink` reduces the shapes and `scramble` replaces weights, inputs and names, both keeping the back end's failure.
+    Of a sequence, it keeps what leads to `run`. That is by default the first in which the back end fails, or else all.
     """
     if backend is None and operators is None:
         raise InputError("give the operators to cut out, or a back end to find them")
     model = opened(model)
-    session = open_session(model, arithmetic, engine, threads)
-    replay = Replay(session, input_arrays(session, inputs, seed))
+    session = open_session(model, arithmetic, engine, threads, signature)
+    runs = input_runs(session, inputs, seed)
     with optional_device(backend, timeout) as device:
-        graph, arrays = cut_part(model, replay, operators, device, shrink=shrink, scramble=scramble, seed=seed)
-        return _reproducer(graph, arrays, session.profile, device)
+        part = cut_part(model, session, runs, operators, device, run=run, shrink=shrink, scramble=scramble, seed=seed)
+        return _reproducer(part, session.profile, device)
 
 
 def optional_device(backend: Device | Backend | str | None, timeout: float) -> AbstractContextManager[Device | None]:
@@ -59,69 +71,105 @@ def optional_device(backend: Device | Backend | str | None, timeout: float) -> A
 
 def cut_part(
     model: Model,
-    replay: Replay,
+    session: Session,
+    runs: Runs,
     operators: Iterable[int] | None,
     device: Device | None,
     *,
+    run: int | None,
     shrink: bool,
     scramble: bool,
     seed: int,
-) -> tuple[Graph, Sequence[Array]]:
-    """The graph that is cut out, and its inputs. By default it is where the device fails, or else everything."""
+) -> Part:
+    """By default it is where and when the device fails, or else everything."""
     if device is None and shrink:
         raise InputError("shrinking needs a back end")
-    profile = replay.profile
+    if run is not None:
+        runs.require(run)
+        runs = Runs(runs.inputs[: run + 1])
+    profile = session.profile
     if operators is None and device:
-        operators = first_failure(diff(model, replay.inputs, backend=device, arithmetic=profile)).suspects
-    if operators is None:
-        operators = [operator.origin.index for operator in replay.operators]
-    graph, arrays = _cut_out(replay, operators)
+        failure = first_failure(diff(device_model(model, session), runs, backend=device, arithmetic=profile))
+        operators = failure.suspects
+        if run is None and failure.run is not None:
+            run = failure.run
+            runs = Runs(runs.inputs[: run + 1])
+    graph, inputs, kept_runs = _cut_out(replays_of(session, runs), operators, needs_all_runs=run is None)
     still_fails = None
     if device and (shrink or scramble):
-        still_fails = SameFailure(graph, arrays, device, profile)
+        still_fails = SameFailure(graph, inputs, device, profile)
     # Scrambling comes first, since a rare failure recurs more readily among many values.
     if scramble:
-        graph, arrays = _scrambled_and_failing(graph, arrays, profile, seed, still_fails)
+        graph, inputs = _scrambled_and_failing(graph, inputs, profile, seed, still_fails)
     if shrink:
         assert still_fails is not None
-        graph, arrays = shrinking.shrink(graph, arrays, still_fails, arithmetic=profile, attempts=_SHRINK_ATTEMPTS)
-    return graph, arrays
+        graph, inputs = _shrunk(graph, inputs, profile, seed, still_fails)
+    return Part(graph, inputs, kept_runs)
 
 
-def _cut_out(replay: Replay, indexes: Iterable[int]) -> tuple[Graph, Sequence[Array]]:
-    """These operators as a model, and the golden values of its inputs."""
+def _cut_out(replays: Sequence[Replay], indexes: Iterable[int] | None, *, needs_all_runs: bool) -> Part:
+    """These operators as a model, and the golden values of its inputs. One without state needs no earlier runs."""
+    first = replays[0]
+    chosen = first.operators if indexes is None else _operators_numbered(first, indexes)
+    if len(replays) > 1:
+        chosen = _operators_numbered(first, with_state_writers(first.graph, chosen))
+    part = section(first.graph, chosen)
+    if not part.outputs:
+        raise InputError("these operators compute nothing from the inputs", fix="include one that does")
+    runs = range(0 if needs_all_runs or part.state else len(replays) - 1, len(replays))
+    inputs = [[replays[run].golden[tensor] for tensor in part.inputs] for run in runs]
+    graph = part.resized(*(array.shape for array in inputs[0]))
+    return Part(graph, Runs(inputs, is_sequence=len(runs) > 1), runs)
+
+
+def _operators_numbered(replay: Replay, indexes: Iterable[int]) -> list[UserOperator]:
     last = max((operator.origin.index for operator in replay.operators), default=-1)
     wanted = set()
     for index in indexes:
         if not 0 <= index <= last:
             raise InputError(f"it has no operator {index}, only 0 to {last}").at(replay.graph.name)
         wanted.add(index)
-    part = section(replay.graph, [operator for operator in replay.operators if operator.origin.index in wanted])
-    if not part.outputs:
-        raise InputError("these operators compute nothing from the inputs", fix="include one that does")
-    arrays = [replay.golden[tensor] for tensor in part.inputs]
-    return part.resized(*(array.shape for array in arrays)), arrays
+    return [operator for operator in replay.operators if operator.origin.index in wanted]
 
 
 def _scrambled_and_failing(
-    graph: Graph, inputs: Sequence[Array], profile: Profile, seed: int, still_fails: SameFailure | None
-) -> tuple[Graph, Sequence[Array]]:
+    graph: Graph, inputs: Runs, profile: Profile, seed: int, still_fails: SameFailure | None
+) -> tuple[Graph, Runs]:
     """The first scrambled copy that still fails; or with no device to fail on, simply the first."""
     generator = np.random.default_rng(seed)
     for _ in range(_SCRAMBLE_ATTEMPTS):
-        variant, arrays = scrambled(graph, inputs, profile, generator)
-        if still_fails is None or still_fails(variant, arrays):
-            return variant, arrays
+        variant, runs = scrambled(graph, inputs, profile, generator)
+        if still_fails is None or still_fails(variant, runs):
+            return variant, runs
     raise RunError(
         f"the failure did not survive any of {_SCRAMBLE_ATTEMPTS} sets of random weights",
         fix="it may depend on the real ones: try another seed, or do not scramble",
     )
 
 
-def _reproducer(graph: Graph, inputs: Sequence[Array], profile: Profile, device: Device | None) -> Reproducer:
+def _shrunk(graph: Graph, runs: Runs, profile: Profile, seed: int, still_fails: SameFailure) -> tuple[Graph, Runs]:
+    """The last run's inputs are cropped along with the model, and any runs before it get seeded random ones."""
+
+    def sequence_for(variant: Graph, last: Sequence[Array]) -> Runs:
+        if variant is graph:
+            return runs
+        if not runs.is_sequence:
+            return Runs([last], is_sequence=False)
+        earlier = random_runs(open_session(variant, profile), seed, len(runs) - 1)
+        return Runs([*earlier, last])
+
+    def fails(variant: Graph, last: Sequence[Array]) -> bool:
+        return still_fails(variant, sequence_for(variant, last))
+
+    smallest, last = shrinking.shrink(graph, runs.inputs[-1], fails, arithmetic=profile, attempts=_SHRINK_ATTEMPTS)
+    return smallest, sequence_for(smallest, last)
+
+
+def _reproducer(part: Part, profile: Profile, device: Device | None) -> Reproducer:
     """The outputs and the report come from the written file, since that is what the vendor gets."""
-    file = ModelFile(ModelFile.of(graph).content)
-    outputs = Session(file, engine="reference", arithmetic=profile).run(*inputs)
-    origins = [operator.origin for operator in user_operators(graph)]
-    report = diff(file, inputs, backend=device, arithmetic=profile) if device else None
-    return Reproducer(file.content, inputs, outputs, origins, profile, report)
+    file = ModelFile(ModelFile.of(part.graph).content)
+    session = Session(file, engine="reference", arithmetic=profile)
+    outputs = part.inputs.joined([session.run(*inputs) for inputs in part.inputs])
+    origins = [operator.origin for operator in user_operators(part.graph)]
+    report = diff(file, part.inputs, backend=device, arithmetic=profile) if device else None
+    return Reproducer(file.content, part.inputs.arrays, outputs, origins, profile, report, part.runs)

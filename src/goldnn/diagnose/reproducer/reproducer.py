@@ -23,6 +23,8 @@ class Reproducer:
     arithmetic: Profile
     report: Report | None = None
     """What the back end makes of it, if there was one."""
+    runs: range = range(1)
+    """Which of the original's runs it has. With several, its inputs and outputs have a leading axis for them."""
 
     def paths(self, folder: PathLike) -> list[Path]:
         names = ["model.tflite"]

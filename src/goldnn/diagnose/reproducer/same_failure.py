@@ -1,11 +1,10 @@
 """Whether a changed model still shows the failure that it was cut out for."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from goldnn.arithmetic import Array, Profile
+from goldnn.arithmetic import Profile
 from goldnn.backends import Device
+from goldnn.data import Runs
 from goldnn.diagnose.compare_device import diff
 from goldnn.diagnose.report.findings import Finding
 from goldnn.diagnose.report.report import Report
@@ -26,20 +25,20 @@ def first_failure(report: Report) -> Finding:
 class SameFailure:
     """A test that a variant fails on the device as the original does, and not merely in saturated values."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Array], device: Device, profile: Profile) -> None:
+    def __init__(self, graph: Graph, inputs: Runs, device: Device, profile: Profile) -> None:
         self._device = device
         self._profile = profile
         self._original = first_failure(self._diff(graph, inputs))
         self._most_saturated = max(_saturated_share(self._original), _TOLERATED_SATURATION)
 
-    def __call__(self, variant: Graph, inputs: Sequence[Array]) -> bool:
+    def __call__(self, variant: Graph, inputs: Runs) -> bool:
         try:
             report = self._diff(variant, inputs)
         except Error:
             return False
         return any(self._is_like_original(finding) for finding in report.differences)
 
-    def _diff(self, graph: Graph, inputs: Sequence[Array]) -> Report:
+    def _diff(self, graph: Graph, inputs: Runs) -> Report:
         return diff(graph, inputs, backend=self._device, arithmetic=self._profile)
 
     def _is_like_original(self, finding: Finding) -> bool:

@@ -5,12 +5,12 @@ redrawn in order, each on the new values that reach it. A layer is first tried w
 channel's weights are then scaled down until its results fit the output's range, and its bias centres them there.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
+from goldnn.data import Runs
 from goldnn.diagnose.dataflow import Dataflow
 from goldnn.diagnose.integer_layer import bias_of, sums_of_products
 from goldnn.diagnose.replay import Values, run_nodes, with_value
@@ -36,17 +36,17 @@ _LARGEST_INTEGER = 2**62
 _TINY = 1e-30
 
 
-def scrambled(
-    graph: Graph, inputs: Sequence[Array], profile: Profile, generator: np.random.Generator
-) -> tuple[Graph, list[Array]]:
+def scrambled(graph: Graph, runs: Runs, profile: Profile, generator: np.random.Generator) -> tuple[Graph, Runs]:
     """A copy with no name, weight or bias of the original. Only shapes, options and quantization remain."""
     if any(node.subgraphs for node in graph.nodes):
         raise UnsupportedError("operators with subgraphs cannot be scrambled", fix="cut out other operators")
     graph = _anonymous(_with_constants_folded(graph, profile))
-    arrays = [_noise(tensor.holding(array), generator) for tensor, array in zip(graph.inputs, inputs, strict=True)]
+    inputs = []
+    for arrays in runs:
+        inputs.append([_noise(x.holding(array), generator) for x, array in zip(graph.inputs, arrays, strict=True)])
     state = [replace(entry, initial=_noise(entry.read.holding(entry.initial), generator)) for entry in graph.state]
     initial_state = [entry.initial for entry in state]
-    values = dict(zip(graph.arguments, [*arrays, *initial_state], strict=True))
+    values = dict(zip(graph.arguments, [*inputs[0], *initial_state], strict=True))
     nodes = []
     for node in graph.nodes:
         if contraction_of(node) and _has_own_weights(node):
@@ -55,7 +55,7 @@ def scrambled(
             redrawn = node.rewired(_other_constants(node, generator))
         nodes.append(redrawn)
         values |= run_nodes([redrawn], values, profile)
-    return replace(graph, nodes=nodes, state=state), arrays
+    return replace(graph, nodes=nodes, state=state), replace(runs, inputs=inputs)
 
 
 def _with_constants_folded(graph: Graph, profile: Profile) -> Graph:

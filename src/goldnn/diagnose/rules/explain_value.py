@@ -9,9 +9,9 @@ import numpy as np
 
 from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.roundings import Term
-from goldnn.diagnose.arguments import Inputs, input_arrays, open_session
+from goldnn.diagnose.arguments import Inputs, input_runs, open_session
 from goldnn.diagnose.integer_layer import run_in_float64
-from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
+from goldnn.diagnose.replay import Values, replays_of, rounding_key, run_nodes
 from goldnn.diagnose.rules.derivation import derivation
 from goldnn.diagnose.user_operators import tensor_named
 from goldnn.errors import InputError
@@ -32,12 +32,14 @@ class Explanation:
     lines: Sequence[Term]
     profiles: dict[str, tuple[int | float, str | None]]
     """The value from the same operands under each profile, with its rule."""
+    run: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return {
             "operator": asdict(self.operator),
             "tensor": self.tensor.index,
             "at": list(self.at),
+            "run": self.run,
             "value": self.value,
             "rule": self.rule,
             "steps": [line._asdict() for line in self.lines],
@@ -54,10 +56,14 @@ def explain(
     arithmetic: Profile | str | None = None,
     engine: Engine = "reference",
     threads: int | None = None,
+    run: int = 0,
+    signature: str | None = None,
 ) -> Explanation:
-    """The steps that give the value at this position of the tensor with this index or name."""
-    session = open_session(model, arithmetic, engine, threads)
-    replay = Replay(session, input_arrays(session, inputs))
+    """The steps that give the value at this position of the tensor with this index or name, in this run."""
+    session = open_session(model, arithmetic, engine, threads, signature)
+    runs = input_runs(session, inputs)
+    runs.require(run)
+    replay = replays_of(session, runs.inputs[: run + 1])[-1]
     out = tensor_named(session.graph, tensor)
     at = tuple(at)
     replay.require_computed(out)
@@ -80,7 +86,7 @@ def explain(
     lines.append(Term("result", value))
     if out.is_quantized:
         lines.append(Term("real value", float(dequantize(result)[at]), str(out.quantization)))
-    return Explanation(replay.writers[out].origin, result, at, value, rule_name, lines, profiles)
+    return Explanation(replay.writers[out].origin, result, at, value, rule_name, lines, profiles, run)
 
 
 def _require_inside(at: Shape, tensor: Tensor, shape: Shape) -> None:

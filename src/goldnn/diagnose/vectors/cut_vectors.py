@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from goldnn.arithmetic import Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
-from goldnn.diagnose.arguments import Inputs, input_arrays, open_session
+from goldnn.diagnose.arguments import Inputs, input_runs, open_session
 from goldnn.diagnose.compare_device import diff
-from goldnn.diagnose.replay import Replay
+from goldnn.diagnose.replay import replays_of
 from goldnn.diagnose.reproducer.cut_operators import cut_part, optional_device
 from goldnn.diagnose.vectors.describe import layers_of
 from goldnn.diagnose.vectors.saving import Vectors
@@ -27,17 +27,32 @@ def cut_vectors(
     engine: Engine = "reference",
     threads: int | None = None,
     seed: int = 0,
+    run: int | None = None,
+    signature: str | None = None,
 ) -> Vectors:
-    """As `cut`, but it gives each layer's numbers. With neither `operators` nor a `backend`, it takes all operators."""
+    """As `cut`, but it gives each layer's numbers. With neither `operators` nor a `backend`, it takes all operators.
+
+    They are those of one `run`: by default the first in which the back end fails, or else run 0.
+    """
     model = opened(model)
-    session = open_session(model, arithmetic, engine, threads)
+    session = open_session(model, arithmetic, engine, threads, signature)
     profile = session.profile
-    replay = Replay(session, input_arrays(session, inputs, seed))
+    runs = input_runs(session, inputs, seed)
+    if run is None and (backend is None or operators is not None):
+        run = 0
     report = None
     if operators is not None or backend is not None or shrink or scramble:
         with optional_device(backend, timeout) as device:
-            graph, arrays = cut_part(model, replay, operators, device, shrink=shrink, scramble=scramble, seed=seed)
+            part = cut_part(
+                model, session, runs, operators, device, run=run, shrink=shrink, scramble=scramble, seed=seed
+            )
             if device:
-                report = diff(ModelFile(ModelFile.of(graph).content), arrays, backend=device, arithmetic=profile)
-        replay = Replay(open_session(graph, profile, engine, threads), arrays)
-    return Vectors(list(layers_of(replay)), profile, report)
+                file = ModelFile(ModelFile.of(part.graph).content)
+                report = diff(file, part.inputs, backend=device, arithmetic=profile)
+        replays = replays_of(open_session(part.graph, profile, engine, threads), part.inputs)
+        run = part.runs[-1]
+    else:
+        assert run is not None
+        runs.require(run)
+        replays = replays_of(session, runs.inputs[: run + 1])
+    return Vectors(list(layers_of(replays[-1])), profile, report, range(run, run + 1))

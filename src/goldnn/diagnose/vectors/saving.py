@@ -31,6 +31,8 @@ class Vectors:
     arithmetic: Profile
     report: Report | None = None
     """What the back end makes of these operators, if there was one."""
+    runs: range = range(1)
+    """The one run of a sequence that the numbers are from."""
 
     @property
     def operators(self) -> list[Origin]:

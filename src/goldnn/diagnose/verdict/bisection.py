@@ -10,33 +10,53 @@ that still need explaining are split again. With a fault in operator 5:
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from goldnn.arithmetic import PROFILES, Array, Profile
 from goldnn.backends import Device, DeviceError
 from goldnn.comparison import Leeway
-from goldnn.diagnose.replay import Replay, Values
-from goldnn.diagnose.segments import Segment, segments_of
+from goldnn.diagnose.cutting import computing
+from goldnn.diagnose.replay import Replay
+from goldnn.diagnose.segments import Segment
+from goldnn.diagnose.state_history import HiddenStateSegment, segments_of_runs
 from goldnn.diagnose.user_operators import UserOperator
-from goldnn.diagnose.verdict.device_runs import run_up_to
+from goldnn.diagnose.verdict.device_runs import ShownByRun, run_part, run_up_to, start_of
 from goldnn.graph import Tensor
 
 
-def bisect_differences(replay: Replay, device: Device, known: Values, leeway: Leeway) -> dict[Tensor, Array]:
+def bisect_differences(replays: Sequence[Replay], device: Device, known: ShownByRun, leeway: Leeway) -> ShownByRun:
     """The known tensors, and enough more to bring the first difference and the first fault down to one operator."""
-    shown = dict(known)
+    shown = _with_state_readers(replays, device, known) if len(replays) > 1 else known
     tried: set[UserOperator] = set()
     while True:
-        unsettled = _unsettled(segments_of(replay, shown), replay.profile, leeway)
+        unsettled = _unsettled(segments_of_runs(replays, shown).pooled, replays[0].profile, leeway)
         middles = _middles(unsettled, tried)
         if not middles:
             return shown
         tried.update(middles)
         for middle in middles:
             try:
-                shown = run_up_to(replay, middle, device) | shown
+                shown = _merged(shown, run_up_to(replays, middle, device))
             except DeviceError:
                 continue  # the cut model is beyond it, so the segment is halved elsewhere
+
+
+def _with_state_readers(replays: Sequence[Replay], device: Device, shown: ShownByRun) -> ShownByRun:
+    """Lost state may never reach the outputs, as when a detector says "no" throughout, so its readers are asked for."""
+    first = replays[0]
+    state = {entry.read for entry in first.graph.state}
+    for operator in first.operators:
+        reads_state = any(not state.isdisjoint(node.operands) for node in operator.nodes)
+        result = next((tensor for tensor in operator.outputs if tensor in first.writers), None)
+        if reads_state and result and result not in shown[0]:
+            with suppress(DeviceError):  # the report then says if the state went untested
+                shown = _merged(shown, run_part(replays, computing(first.graph, [result]), device))
+    return shown
+
+
+def _merged(known: ShownByRun, new: ShownByRun) -> ShownByRun:
+    return [of_new | of_known for of_known, of_new in zip(known, new, strict=True)]
 
 
 def _unsettled(segments: Sequence[Segment], golden: Profile, leeway: Leeway) -> list[Segment]:
@@ -52,7 +72,7 @@ def _unsettled(segments: Sequence[Segment], golden: Profile, leeway: Leeway) -> 
             profiles.insert(0, reproducing)
             continue
         unsettled.append(segment)
-        if len(segment.operators) == 1 and segment.exceeds_one_rounding(leeway):
+        if not _inner_operators(segment) and segment.exceeds_one_rounding(leeway):
             break
     return unsettled
 
@@ -61,10 +81,18 @@ def _middles(segments: Sequence[Segment], tried: set[UserOperator]) -> list[User
     """The operators after which to cut next."""
     middles = []
     for segment in segments:
-        untried = [operator for operator in segment.operators[:-1] if operator not in tried]
+        untried = [operator for operator in _inner_operators(segment) if operator not in tried]
         if untried:
             middles.append(untried[len(untried) // 2])
     return list(dict.fromkeys(middles))
+
+
+def _inner_operators(segment: Segment) -> Sequence[UserOperator]:
+    """Those that have a say in its result, and whose own are not shown."""
+    if isinstance(segment, HiddenStateSegment) and segment.run:
+        history = segment.history
+        return [operator for operator in history.operators if operator is not history.last and operator.outputs]
+    return segment.operators[:-1]
 
 
 class FailedRun(NamedTuple):
@@ -72,18 +100,19 @@ class FailedRun(NamedTuple):
     """Of the last operator in the shortest start of the model that fails."""
     error: DeviceError
     shown: dict[Tensor, Array]
-    """The outputs of the shorter starts that ran."""
+    """The outputs of the shorter starts that ran, in their first run."""
 
 
-def bisect_failed_run(replay: Replay, device: Device, error: DeviceError) -> FailedRun:
+def bisect_failed_run(replays: Sequence[Replay], device: Device, error: DeviceError) -> FailedRun:
     """`error` is what the whole model gave."""
+    replay = replays[0]
     shown: dict[Tensor, Array] = {}
     low = 0
     high = len(replay.operators) - 1
     while low < high:
         middle = (low + high) // 2
         try:
-            shown |= run_up_to(replay, replay.operators[middle], device)
+            shown |= run_part(replays, start_of(replay, replay.operators[middle]), device)[0]
             low = middle + 1
         except DeviceError as earlier_error:
             high = middle

@@ -1,43 +1,65 @@
 """The ways to get tensors out of a back end: as outputs, all in one trace, or from a model that is cut short."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
-from goldnn.diagnose.cutting import section
+from goldnn.diagnose.cutting import computing, section
 from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import located
 from goldnn.formats import Model
-from goldnn.graph import Tensor
+from goldnn.graph import Graph, Tensor
+
+ShownByRun: TypeAlias = list[dict[Tensor, Array]]
 
 
-def run_whole(replay: Replay, model: Model, device: Device) -> dict[Tensor, Array]:
+def run_whole(replays: Sequence[Replay], model: Model, device: Device) -> ShownByRun:
     """The model's own outputs."""
-    return _by_tensor(replay, replay.graph.outputs, device.run(model, replay.inputs), device)
+    outputs = device.run_sequence(model, [replay.inputs for replay in replays])
+    return _by_run(replays, replays[0].graph.outputs, outputs, device)
 
 
-def run_traced(replay: Replay, model: Model, device: Device) -> dict[Tensor, Array] | None:
+def run_traced(replays: Sequence[Replay], model: Model, device: Device) -> ShownByRun | None:
     """Every operator's results, if the back end can show them."""
     if not device.shows_inner_tensors:
         return None
-    tensors = list(replay.writers)
+    tensors = list(replays[0].writers)
     indexes = [tensor.index for tensor in tensors if tensor.index is not None]
     try:
-        trace = device.trace(model, replay.inputs, indexes)
-        return _by_tensor(replay, tensors, list(trace.values()), device)
+        traces = device.trace_sequence(model, [replay.inputs for replay in replays], indexes)
+        return _by_run(replays, tensors, [list(trace.values()) for trace in traces], device)
     except DeviceError:
         return None
 
 
-def run_up_to(replay: Replay, last: UserOperator, device: Device) -> dict[Tensor, Array]:
-    """Run the model as far as this operator, and give what the rest would have read."""
+def start_of(replay: Replay, last: UserOperator) -> Graph:
+    """The model as far as this operator. Its outputs are what the rest would have read."""
     end = replay.operators.index(last) + 1
-    prefix = section(replay.graph, replay.operators[:end])
-    if not prefix.outputs:
-        return {}
-    arrays = device.run(prefix, [replay.given[tensor] for tensor in prefix.inputs])
-    return _by_tensor(replay, prefix.outputs, arrays, device)
+    return section(replay.graph, replay.operators[:end])
+
+
+def run_up_to(replays: Sequence[Replay], last: UserOperator, device: Device) -> ShownByRun:
+    """Run the model as far as this operator. In a sequence, later operators stay if they lead to the state."""
+    part = start_of(replays[0], last)
+    if len(replays) > 1 and part.state:
+        part = computing(replays[0].graph, part.outputs)
+    return run_part(replays, part, device)
+
+
+def run_part(replays: Sequence[Replay], part: Graph, device: Device) -> ShownByRun:
+    """The outputs of a part of the model that takes the model's own inputs."""
+    if not part.outputs:
+        return [{} for _ in replays]
+    outputs = device.run_sequence(part, [[replay.given[tensor] for tensor in part.inputs] for replay in replays])
+    return _by_run(replays, part.outputs, outputs, device)
+
+
+def _by_run(
+    replays: Sequence[Replay], tensors: Sequence[Tensor], outputs: Sequence[Sequence[Array]], device: Device
+) -> ShownByRun:
+    return [_by_tensor(replay, tensors, arrays, device) for replay, arrays in zip(replays, outputs, strict=True)]
 
 
 def _by_tensor(

@@ -39,7 +39,7 @@ class Drift:
 
 def estimate_drift(segment: Segment, unperturbed: Values, profile: Profile, leeway: Leeway) -> dict[Tensor, Drift]:
     """For each of the segment's results. `unperturbed` holds all its tensors under `profile`."""
-    perturb = _random_rounding(segment, leeway)
+    perturb = random_rounding(segment, leeway)
     drifts = dict.fromkeys(segment.actual, Drift())
     for _ in range(_trial_count(segment, unperturbed)):
         try:
@@ -58,7 +58,7 @@ def _trial_count(segment: Segment, values: Values) -> int:
     return min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS)
 
 
-def _random_rounding(segment: Segment, leeway: Leeway) -> Perturbation:
+def random_rounding(segment: Segment, leeway: Leeway) -> Perturbation:
     generator = np.random.default_rng(0)
 
     def perturb(node: Node, tensor: Tensor, values: Array) -> Array:

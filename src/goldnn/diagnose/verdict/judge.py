@@ -1,39 +1,67 @@
 """From what a device showed to a report, with a finding for every operator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from goldnn.comparison import Leeway
 from goldnn.diagnose.replay import Replay, Values
-from goldnn.diagnose.report.findings import Finding
+from goldnn.diagnose.report.findings import Finding, over_runs, spans
 from goldnn.diagnose.report.report import Report
-from goldnn.diagnose.rules.fit import fit_rules
-from goldnn.diagnose.segments import Segment, segments_of
+from goldnn.diagnose.rules.fit import Fit, fit_rules
+from goldnn.diagnose.segments import Segment
+from goldnn.diagnose.state_history import SegmentedRuns, segments_of_runs
+from goldnn.diagnose.user_operators import UserOperator
 from goldnn.diagnose.verdict.judge_segment import judge_segment
+from goldnn.diagnose.verdict.judge_state import judge_state, untested_state
 from goldnn.diagnose.verdict.known_causes import with_known_cause
 
-
-def judge(replay: Replay, shown: Values, source: str, leeway: Leeway) -> Report:
-    """Judge every operator of which the device showed a result."""
-    segments = segments_of(replay, shown)
-    fit = fit_rules(segments, replay.profile)
-    comparable = set(replay.writers.values())
-    findings = {}
-    for operator in replay.operators:
-        reason = "" if operator in comparable else "no result depends on the inputs"
-        findings[operator] = Finding(operator.origin, "not compared", reason=reason)
-    for segment in segments:
-        finding = judge_segment(segment, segments, replay.profile, fit, leeway)
-        findings[segment.operators[-1]] = with_known_cause(finding, segment, fit.profile, source)
-    notes = _notes(replay, shown, segments)
-    rules, profile = fit.claims({each for each in segments if findings[each.operators[-1]].verdict == "fault"})
-    return Report(replay.graph.name, source, replay.profile, list(findings.values()), profile, rules, notes)
+_LISTED_STATE = 3
 
 
-def _notes(replay: Replay, shown: Values, segments: Sequence[Segment]) -> list[str]:
-    notes = []
-    shown_operators = {replay.writers[tensor] for tensor in shown}
-    if skipped := len(shown_operators) - len(segments):
-        notes.append(f"The definitions cannot go on from the device's values, so {skipped} more were not compared.")
-    if replay.graph.state:
-        notes.append("The model keeps state. This is its first run, from the initial state.")
-    return notes
+def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leeway: Leeway) -> Report:
+    """Judge every operator of which the device showed a result. Both sequences have an entry for each run."""
+    first = replays[0]
+    runs = segments_of_runs(replays, shown)
+    segments = runs.pooled
+    fit = fit_rules(segments, first.profile)
+    if fit.profile is not first.profile:
+        runs.carry_under(fit.profile)
+
+    findings = {operator: [_not_compared(operator, first)] * len(replays) for operator in first.operators}
+    for run, of_run in enumerate(runs.by_run):
+        for segment in of_run:
+            finding = judge_segment(segment, segments, first.profile, fit, leeway)
+            findings[segment.operators[-1]][run] = with_known_cause(finding, segment, fit.profile, source)
+    for history in runs.histories:
+        findings[history.last] = judge_state(history, findings[history.last], fit, leeway)
+
+    faulty: set[Segment] = set()
+    for run, of_run in enumerate(runs.by_run):
+        faulty.update(segment for segment in of_run if findings[segment.operators[-1]][run].verdict == "fault")
+    rules, profile = fit.claims(faulty)
+    operators = [over_runs(by_run) for by_run in findings.values()]
+    notes = [*_notes_on_coverage(first, shown, runs), *_notes_on_state(first, len(replays), runs, fit)]
+    return Report(first.graph.name, source, first.profile, operators, profile, rules, notes, runs=len(replays))
+
+
+def _not_compared(operator: UserOperator, replay: Replay) -> Finding:
+    is_comparable = any(tensor in replay.writers for tensor in operator.outputs)
+    return Finding(operator.origin, "not compared", reason="" if is_comparable else "no result depends on the inputs")
+
+
+def _notes_on_coverage(replay: Replay, shown: Sequence[Values], runs: SegmentedRuns) -> Iterator[str]:
+    shown_operators = [{replay.writers[tensor] for tensor in of_run} for of_run in shown]
+    if skipped := sum(map(len, shown_operators)) - len(runs.pooled):
+        yield f"The definitions cannot go on from the device's values, so {skipped} more were not compared."
+    ever_shown = set().union(*shown)
+    if sparse := [run for run, of_run in enumerate(shown) if len(of_run) < len(ever_shown)]:
+        yield f"The device showed fewer results in the runs {spans(sparse)}."
+
+
+def _notes_on_state(replay: Replay, count: int, runs: SegmentedRuns, fit: Fit) -> Iterator[str]:
+    state = replay.graph.state
+    if state and count == 1:
+        yield "The model keeps state, and only its first run was compared. A sequence of inputs tests the state."
+    elif untested := untested_state(state, runs.histories, fit.profile):
+        names = ", ".join(repr(entry.name) for entry in untested[:_LISTED_STATE])
+        more = f" and {len(untested) - _LISTED_STATE} more" if len(untested) > _LISTED_STATE else ""
+        yield f"A device that dropped the state {names}{more} would show the same values: compare inner tensors."
