@@ -23,6 +23,8 @@ _DRAWS = 80
 _MAX_TRIALS = 2500
 """Of a candidate on such a question."""
 _RESCUE_ROUNDS = 8
+_RESCUE_STARTS = 8
+_FIRST_SAMPLES = 10
 _SURVIVORS_AS_HINTS = 8
 
 
@@ -72,9 +74,9 @@ class Search:
             return
         self._is_hopeless = True
         hints = [*self.last_survivors[:_SURVIVORS_AS_HINTS], *hints]
-        samples = [answer.sample for answer in self.answers[:2]]
+        samples = [answer.sample for answer in self.answers[:: len(self.answers) // _FIRST_SAMPLES + 1]]
         for _ in range(_RESCUE_ROUNDS):
-            if (rule := space.solve(samples, hints)) is None:
+            if (rule := space.solve(samples, hints, _RESCUE_STARTS)) is None:
                 return
             missed = [answer for answer in self.answers if not answer.is_given_by(rule)]
             if not missed:

@@ -34,7 +34,7 @@ _WEIGHTS = [
     *(Weights(parts=2**bits - less) for bits in range(3, 17) for less in (0, 1)),
 ]
 _WIDEST_COARSE_MANTISSA = 20
-_USUAL_ORDERS = (Order.FOLDED, Order.STORED)
+_MANY_PARTS = 1023
 _CUT_OR_ROUNDED = (Mode.AWAY, Mode.FLOOR)
 
 
@@ -64,7 +64,7 @@ class Space(NamedTuple):
         if "accumulator" in options:
             return Space(family, [_bias_and_last_mode, _width_and_shift, _modes, _details])
         if "weights" in options:
-            return Space(family, [_last_mode, _width, _weights, _modes, _details])
+            return Space(family, [_last_mode, _width, _weights, _modes, _details, _parts_and_width])
         if "average" in options:
             return Space(family, [_last_mode, _width, _reciprocal, _modes, _order, _details])
         return Space(family, [_last_mode, _width, _modes, _details]) if family in _SEARCHED_FAMILIES else None
@@ -77,6 +77,7 @@ class Space(NamedTuple):
     def starts(self, hints: Iterable[Rule]) -> list[Rule]:
         """The hints that suit this family, and their roundings with this family's usual parts."""
         family = FAMILIES[self.family]
+        orders = [Order.FOLDED, Order.STORED] + [Order.FIRST, Order.LAST] * (self.family == "mean")
         rules = []
         for hint in (*hints, Rule(ONE_STEP)):
             if not isinstance(hint.method, FixedPoint | FloatingPoint):
@@ -85,7 +86,7 @@ class Space(NamedTuple):
             plain = Rule(rounding, scales=hint.scales)
             rules += [hint, plain]
             rules += [replace(plain, weights=each) for each in (Weights(fraction_bits=16), Weights(parts=2**16))]
-            rules += [replace(plain, average=Average(by, order=order)) for by, order in product(By, _USUAL_ORDERS)]
+            rules += [replace(plain, average=Average(by, order=order)) for by, order in product(By, orders)]
         return [rule for rule in dict.fromkeys(rules) if family.admits(rule) and not family.lacks(rule)]
 
     def solve(self, samples: Sequence[Sample], hints: Iterable[Rule], starts: int = _STARTS) -> Rule | None:
@@ -222,6 +223,14 @@ def _weights(rule: Rule) -> Iterator[Rule]:
     for weights, mode in product(_WEIGHTS, _CUT_OR_ROUNDED):
         if rule.weights and (weights.parts is None) == (rule.weights.parts is None):
             yield replace(rule, weights=replace(weights, mode=mode))
+
+
+def _parts_and_width(rule: Rule) -> Iterator[Rule]:
+    """The errors of many parts and of a wide multiplier are alike in size, so neither can be found alone."""
+    if rule.weights and rule.weights.parts:
+        for weighted in _weights(rule):
+            if weighted.weights and (weighted.weights.parts or 0) >= _MANY_PARTS:
+                yield from _width(weighted)
 
 
 def _reciprocal(rule: Rule) -> Iterator[Rule]:
