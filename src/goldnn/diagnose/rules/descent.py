@@ -92,9 +92,11 @@ class Space(NamedTuple):
     def solve(self, samples: Sequence[Sample], hints: Iterable[Rule], starts: int = _STARTS) -> Rule | None:
         """A rule that gives all the samples. Among equals, an earlier hint wins."""
         scores = _Scores(samples)
-        ranked = sorted(self.starts(hints), key=scores.of)
+        suitable = self.starts(hints)
+        ranked = sorted(suitable, key=scores.of)
         best_of_each_kind = {_kind(start): start for start in reversed(ranked)}.values()
-        for start in sorted(best_of_each_kind, key=ranked.index)[:starts]:
+        # The first hint may be right in all but one parameter, and yet miss more than a rule that is wrong in all.
+        for start in dict.fromkeys([*sorted(best_of_each_kind, key=ranked.index)[:starts], *suitable[: starts > 1]]):
             if not scores.of(rule := self._descend(start, scores)):
                 return rule
         return None
