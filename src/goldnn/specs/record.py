@@ -100,6 +100,8 @@ class Record(NamedTuple):
     min_version: str | None
     multinomial_tolerance: float
     subgraphs: tuple[Subgraph, ...]
+    exact: bool = False
+    """Its integer outputs must equal the expected ones, where Android lets them be one off."""
 
     @property
     def main(self) -> Subgraph:

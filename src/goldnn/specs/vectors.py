@@ -98,6 +98,7 @@ def _record(fields: Fields) -> Record:
         _among(fields, "min_version", (*VERSIONS, None)),
         _real("multinomial_tolerance", _field(fields, "multinomial_tolerance")),
         tuple(map(_subgraph, subgraphs)),
+        "exact" in fields and _typed(fields, "exact", bool),
     )
 
 
@@ -193,6 +194,8 @@ def write_vectors(records: Iterable[Record], path: PathLike) -> None:
 
 def vector_line(record: Record) -> bytes:
     fields = record._asdict() | {"subgraphs": [*map(_subgraph_fields, record.subgraphs)]}
+    if not record.exact:
+        del fields["exact"]
     return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
 
 

@@ -1,4 +1,4 @@
-"""What a record asks of a run: Android's tolerances, except that indexes and hash bits must be exact."""
+"""What a record asks of a run: Android's tolerances, but for indexes, hash bits and records marked exact."""
 
 from goldnn.cases.case import Case
 from goldnn.comparison import EXACT, Criterion, Distribution, Tolerance
@@ -42,7 +42,7 @@ def case_of(record: Record, *, blank_sizes: bool = False) -> Case:
 
 def _criteria(record: Record) -> list[Criterion]:
     coarse = record.relaxed or any(operand.type == "TENSOR_FLOAT16" for operand in record.operands)
-    usual = Tolerance(steps=1, **(_FLOAT16 if coarse else _FLOAT32))
+    usual = Tolerance(steps=0 if record.exact else 1, **(_FLOAT16 if coarse else _FLOAT32))
     exact = {
         number
         for operation in record.main.operations
@@ -54,6 +54,6 @@ def _criteria(record: Record) -> list[Criterion]:
         if number in exact:
             return EXACT
         drifts = "mobilenet" in record.name and "QUANT8" in record.main.operands[number].type
-        return Tolerance(steps=3) if drifts else usual
+        return Tolerance(steps=3) if drifts and not record.exact else usual
 
     return [*map(criterion, record.main.outputs)]

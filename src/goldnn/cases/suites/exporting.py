@@ -98,6 +98,8 @@ class Exporter:
         if self.form == "jsonl":
             content = b"".join(map(vectors.vector_line, records))
         elif self.form == "cpp":
+            if any(record.exact for record in records):
+                raise UnsupportedError("Android's harness cannot be made exact", fix="export as c, tflite or jsonl")
             content = cpp_examples(name, records).encode()
         else:
             content = c_header(name, [*map(case_of, records)]).encode()

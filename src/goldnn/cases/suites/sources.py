@@ -50,6 +50,8 @@ class Selection:
     signed: bool = False
     seed: int = 0
     """For specs that draw random numbers without a seed of their own."""
+    exact: bool = False
+    """Integers must be equal, in every example."""
 
     def __post_init__(self) -> None:
         if self.keywords and not all(word.isprintable() and word and not {*word} & {*" ()"} for word in self._words):
@@ -74,6 +76,8 @@ class Selection:
             return None
         if self.blank_sizes and not derived.can_blank_sizes(record):
             return None
+        if self.exact:
+            record = record._replace(exact=True)
         return derived.signed(record) if self.signed else record
 
     def case(self, record: Record) -> Case | None:
@@ -90,6 +94,9 @@ def load_cases(*paths: PathLike, selection: Selection = EVERYTHING) -> list[Case
     return [case for case in cases if case]
 
 
-def load_spec(path: PathLike) -> list[Case]:
-    """Execute a spec file, which is a Python program, and give its examples with all their variations."""
-    return [*map(case_of, read_spec(path))]
+def load_spec(path: PathLike, *, exact: bool = False) -> list[Case]:
+    """Execute a spec file, which is a Python program, and give its examples with all their variations.
+
+    With `exact`, their integer outputs must equal the expected ones.
+    """
+    return [case_of(record._replace(exact=exact)) for record in read_spec(path)]
