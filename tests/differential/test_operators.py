@@ -21,7 +21,6 @@ NEVER_WRITTEN = {
     "STABLEHLO_COMPOSITE",
 }
 OPERATORS = sorted({operator for operator, _ in catalogue()})
-RUNS_WITH_STATE = 3
 
 # Every operator must run as machine code in every type, but for those in these two tables.
 OPERATORS_WITHOUT_KERNELS = """
@@ -75,16 +74,15 @@ def test_reference_engine_equals_litert(operator, litert_reference):
         model = to_bytes(case)
         session = goldnn.Session(model, engine="reference")
         litert_reference.load(model)
-        for run in range(RUNS_WITH_STATE if session.state else 1):
-            ours = session.run(*case.inputs)
-            theirs = litert_reference.invoke(case.inputs)
-            if run == 0:
-                assert not case.mismatches(ours), f"{case.name} changed on its way through a file"
+        for number, run in enumerate(case.runs):
+            ours = session.run(*run.inputs)
+            theirs = litert_reference.invoke(run.inputs)
+            assert not run.mismatches(ours), f"{case.name} changed on its way through a file"
             verdict = judge(
-                replace(case, expected=theirs, tolerance=tolerances(session.graph, case.inputs, theirs)),
+                replace(run, expected=theirs, tolerance=tolerances(session.graph, run.inputs, theirs)),
                 lambda ours=ours: ours,
             )
-            assert verdict.passed, f"run {run} of {verdict}"
+            assert verdict.passed, f"run {number} of {verdict}"
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -13,6 +13,7 @@ import goldnn
 from goldnn import diagnose
 from goldnn.backends import Device, DeviceError
 from goldnn.cases.generator import catalogue, generate
+from goldnn.fuzz import Plan, fuzz
 from goldnn.reference_faults import REFERENCE_FAULTS, known_reference_fault, reference_faults_met
 from goldnn.tflite import to_bytes
 
@@ -142,3 +143,9 @@ def test_the_docs_show_the_table():
         f"| {fault.case} | {', '.join(f'`{runtime}`' for runtime in fault.runtimes)} | {fault.effect} |"
         for fault in REFERENCE_FAULTS
     ]
+
+
+def test_the_fuzzer_labels_what_it_meets(device):
+    report = fuzz(device("tflm"), Plan(count=20, operators=["GREATER"], types=["int16"], arithmetic="tflm"), jobs=1)
+    (finding,) = report.findings
+    assert finding.symptom == "reference" and FAULTS["int16-greater"].explanation in finding.details

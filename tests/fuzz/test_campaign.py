@@ -1,6 +1,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 from planted_backends import DroppedTail, Faithful, NarrowSums, Unlucky, WrongTies
@@ -94,6 +95,8 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_results(tmp_path):
             if len(done) == 1:
                 os.kill(victim, signal.SIGKILL)
 
-        report = fuzz(WrongTies(), plan, scheduler=cluster.scheduler_address, advance=kill_midway)
+        report = fuzz(
+            WrongTies(), plan, scheduler=cluster.scheduler_address, progress=lambda *_: nullcontext(kill_midway)
+        )
         assert cluster.workers[0].pid != victim
     assert summary(report) == summary(fuzz(WrongTies(), plan, jobs=1))

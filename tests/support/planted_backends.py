@@ -98,6 +98,46 @@ class WrappedTail:
         return run
 
 
+@dataclass
+class Forgetful:
+    """It is LiteRT's reference, but starts afresh after every `span` runs."""
+
+    span: int = 1
+
+    def load(self, model):
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        history = []
+
+        def run(inputs):
+            if len(history) == self.span:
+                history.clear()
+            history.append(inputs)
+            interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+            interpreter.allocate_tensors()
+            for arrays in history:
+                for port, array in zip(interpreter.get_input_details(), arrays, strict=True):
+                    interpreter.set_tensor(port["index"], array)
+                interpreter.invoke()
+            return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+
+        return run
+
+
+@dataclass
+class OneTooHigh:
+    """Adds 1 to every quantized result that has room for it, and takes `seconds` for each run."""
+
+    seconds: float = 0
+
+    def load(self, model):
+        def run(inputs):
+            time.sleep(self.seconds)
+            return [y + (y < np.iinfo(y.dtype).max) if y.dtype.kind in "iu" else y for y in runner(model)(inputs)]
+
+        return run
+
+
 class FusesWrongly:
     """Its bug shows only where a model has a single output."""
 

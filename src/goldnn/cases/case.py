@@ -1,7 +1,7 @@
 """A model with the inputs to give it and the outputs to expect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from goldnn.arithmetic import Array
 from goldnn.comparison import EXACT, Criterion, Mismatch, compare
@@ -20,16 +20,27 @@ class Case:
     """One for all the outputs, or one for each."""
     must_fail: bool = False
     """The model must be refused, or its run must end in an error."""
+    later: Sequence["Case"] = ()
+    """The runs that follow on a model with state, without a reset. The fields above are then the first run's."""
 
     def to_graph(self) -> Graph:
         return self.model.to_graph()
+
+    @property
+    def runs(self) -> list["Case"]:
+        """Each run as a case of its own."""
+        return [replace(self, later=()), *self.later]
+
+    @staticmethod
+    def of_runs(runs: Sequence["Case"]) -> "Case":
+        return replace(runs[0], later=runs[1:])
 
     @property
     def criteria(self) -> Sequence[Criterion]:
         return self.tolerance if isinstance(self.tolerance, Sequence) else [self.tolerance] * len(self.expected)
 
     def mismatches(self, outputs: Sequence[Array]) -> dict[int, Mismatch]:
-        """How each wrong output is wrong, by its position."""
+        """How each wrong output of the first run is wrong, by its position."""
         return {
             position: mismatch
             for position, (actual, wanted, rule) in enumerate(zip(outputs, self.expected, self.criteria, strict=True))

@@ -1,5 +1,7 @@
 """Making a failing model as small as it can be while it still fails."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,9 +16,11 @@ from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.session import Session
 
-Example: TypeAlias = tuple[Graph, Sequence[Array]]
-Fails: TypeAlias = Callable[[Graph, Sequence[Array]], bool]
-Step: TypeAlias = Callable[[Graph, Sequence[Array]], Iterator[Example]]
+Runs: TypeAlias = Sequence[Sequence[Array]]
+"""The inputs of each run."""
+Example: TypeAlias = tuple[Graph, Runs]
+Fails: TypeAlias = Callable[[Graph, Runs], bool]
+Step: TypeAlias = Callable[[Graph, Runs], Iterator[Example]]
 Axis: TypeAlias = tuple[Tensor, int]
 
 DEFAULT_ATTEMPTS = 1000
@@ -28,19 +32,35 @@ _MAX_AXES_TO_COMBINE = 8
 def shrink(
     graph: Graph,
     inputs: Sequence[Array],
+    fails: Callable[[Graph, Sequence[Array]], bool],
+    *,
+    arithmetic: Profile | str | None = None,
+    attempts: int = DEFAULT_ATTEMPTS,
+) -> tuple[Graph, Sequence[Array]]:
+    """`shrink_sequence`, for one run."""
+    smallest, runs = shrink_sequence(
+        graph, [inputs], lambda part, runs: fails(part, runs[0]), arithmetic=arithmetic, attempts=attempts
+    )
+    return smallest, runs[0]
+
+
+def shrink_sequence(
+    graph: Graph,
+    runs: Runs,
     fails: Fails,
     *,
     arithmetic: Profile | str | None = None,
     attempts: int = DEFAULT_ATTEMPTS,
+    deadline: float = math.inf,
     crops: bool = True,
 ) -> Example:
-    """Drop operators, options and slices of tensors for as long as `fails` holds.
+    """Drop runs, operators, options and slices of tensors for as long as `fails` holds.
 
-    `fails` is asked at most `attempts` times, and only about models that goldnn can run. The last one for which it
-    held is the result. Without `crops`, only operators are dropped.
+    `fails` is asked at most `attempts` times, not after the `deadline` of `time.monotonic`, and only about models that
+    goldnn can run. The last one for which it held is the result. Without `crops`, only runs and operators are dropped.
     """
-    search = _Search((graph, inputs), fails, arithmetic, attempts)
-    steps: list[Step] = [partial(_fewer_operators, arithmetic)]
+    search = _Search((graph, runs), fails, arithmetic, attempts, deadline)
+    steps: list[Step] = [_fewer_runs, partial(_fewer_operators, arithmetic)]
     if crops:
         steps += [_fewer_options, _in_rows]
     while any(map(search.improve, steps)) or (crops and search.crop()):
@@ -54,21 +74,23 @@ class _Search:
     fails: Fails
     arithmetic: Profile | str | None
     attempts: int
+    deadline: float
 
     def improve(self, candidates: Step) -> bool:
         """Move to the first of the candidates that is valid and fails."""
-        for graph, inputs in candidates(*self.best):
-            if self.attempts <= 0:
+        for graph, runs in candidates(*self.best):
+            if self.attempts <= 0 or time.monotonic() >= self.deadline:
                 break
             try:
-                outputs = Session(graph, engine="reference", arithmetic=self.arithmetic).run(*inputs)
+                session = Session(graph, engine="reference", arithmetic=self.arithmetic)
+                outputs, *_ = [session.run(*inputs) for inputs in runs]
             except Error:
                 continue
             if all(output.size for output in outputs):
                 self.attempts -= 1
                 # A file states its outputs' shapes even where they depend on data, and some runtimes rely on that.
                 shapes = zip(graph.outputs, outputs, strict=True)
-                example = graph.rewired({t: replace(t, nominal_shape=array.shape) for t, array in shapes}), inputs
+                example = graph.rewired({t: replace(t, nominal_shape=array.shape) for t, array in shapes}), runs
                 with suppress(UnsupportedError):  # a crop may leave something that a .tflite file cannot hold
                     if self.fails(*example):
                         self.best = example
@@ -85,18 +107,28 @@ class _Search:
         return self.best is not before
 
 
-def _fewer_operators(arithmetic: Profile | str | None, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+def _fewer_runs(graph: Graph, runs: Runs) -> Iterator[Example]:
+    """The last few, or all but one."""
+    count = len(runs)
+    tails = [range(count - 2**power, count) for power in range((count - 1).bit_length())]
+    gapped = [[run for run in range(count) if run != gap] for gap in range(count)]
+    for kept in dict.fromkeys(map(tuple, [*tails, *gapped])):
+        if kept:
+            yield graph, [runs[run] for run in kept]
+
+
+def _fewer_operators(arithmetic: Profile | str | None, graph: Graph, runs: Runs) -> Iterator[Example]:
     operators = [list(nodes) for _, nodes in groupby(graph.nodes, lambda node: node.origin)]
     if len(operators) < 2:
         return
     everything = replace(graph, outputs=graph.tensors)
-    trace = Session(everything, engine="reference", arithmetic=arithmetic).run(*inputs)
-    values = dict(zip(everything.outputs, trace, strict=True))
+    session = Session(everything, engine="reference", arithmetic=arithmetic)
+    traces = [dict(zip(everything.outputs, session.run(*inputs), strict=True)) for inputs in runs]
     for kept in [*([operator] for operator in operators), operators[:-1], operators[1:]]:
-        yield _part(graph, [node for operator in kept for node in operator], values)
+        yield _part(graph, [node for operator in kept for node in operator], traces)
 
 
-def _part(graph: Graph, nodes: Sequence[Node], values: Mapping[Tensor, Array]) -> Example:
+def _part(graph: Graph, nodes: Sequence[Node], traces: Sequence[Mapping[Tensor, Array]]) -> Example:
     """Some nodes as a graph, fed with the values that they had in the whole."""
     written = [tensor for node in nodes for tensor in node.outputs]
     read = dict.fromkeys(tensor for node in nodes for tensor in node.operands)
@@ -105,23 +137,25 @@ def _part(graph: Graph, nodes: Sequence[Node], values: Mapping[Tensor, Array]) -
     inputs = [tensor for tensor in read if tensor.value is None and tensor not in written and tensor not in hidden]
     outputs = [tensor for tensor in written if tensor in graph.outputs or not (tensor in read or tensor in hidden)]
     part = replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, state=state)
-    return part.resized(*(values[tensor].shape for tensor in inputs)), [values[tensor] for tensor in inputs]
+    runs = [[values[tensor] for tensor in inputs] for values in traces]
+    return part.resized(*(array.shape for array in runs[0])), runs
 
 
-def _fewer_options(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+def _fewer_options(graph: Graph, runs: Runs) -> Iterator[Example]:
     for position, node in enumerate(graph.nodes):
         for plainer in _plainer(node):
             nodes = [*graph.nodes]
             nodes[position] = plainer
-            yield _unshaped(replace(graph, nodes=nodes)), inputs
+            yield _unshaped(replace(graph, nodes=nodes)), runs
 
 
-def _in_rows(graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+def _in_rows(graph: Graph, runs: Runs) -> Iterator[Example]:
     """A dense layer's input as a matrix, since a depth that is spread over several axes cannot be cropped."""
     if [node.op for node in graph.nodes] == ["dense"] and graph.inputs[:1] == graph.nodes[0].operands[:1]:
-        rows = inputs[0].reshape(-1, _sources(graph, inputs)[graph.nodes[0].operands[1]].shape[-1])
-        if rows.shape != inputs[0].shape:
-            yield _unshaped(graph.resized(rows.shape)), [rows, *inputs[1:]]
+        depth = _sources(graph, runs[0])[graph.nodes[0].operands[1]].shape[-1]
+        in_rows = [[x.reshape(-1, depth), *others] for x, *others in runs]
+        if in_rows[0][0].shape != runs[0][0].shape:
+            yield _unshaped(graph.resized(in_rows[0][0].shape)), in_rows
 
 
 def _plainer(node: Node) -> Iterator[Node]:
@@ -139,17 +173,17 @@ def _sources(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
     return {**dict(zip(graph.inputs, inputs, strict=True)), **state, **constants}
 
 
-def _axes_by_size(graph: Graph, inputs: Sequence[Array]) -> dict[int, list[Axis]]:
+def _axes_by_size(graph: Graph, runs: Runs) -> dict[int, list[Axis]]:
     axes = defaultdict(list)
-    for tensor, array in _sources(graph, inputs).items():
+    for tensor, array in _sources(graph, runs[0]).items():
         for axis, size in enumerate(array.shape):
             axes[size].append((tensor, axis))
     return axes
 
 
-def _crops(size: int, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example]:
+def _crops(size: int, graph: Graph, runs: Runs) -> Iterator[Example]:
     """Axes of one size may have to be cropped together. Rather than know which, try them: validation tells."""
-    by_size = _axes_by_size(graph, inputs)
+    by_size = _axes_by_size(graph, runs)
     axes = by_size.get(size, [])
     if not axes:
         return
@@ -165,20 +199,22 @@ def _crops(size: int, graph: Graph, inputs: Sequence[Array]) -> Iterator[Example
     for length in sorted(lengths - {size}):
         for group in groups:
             for kept in (slice(length), slice(size - length, None)):
-                yield _cropped(graph, inputs, group, kept)
+                yield _cropped(graph, runs, group, kept)
 
 
-def _cropped(graph: Graph, inputs: Sequence[Array], axes: Sequence[Axis], kept: slice) -> Example:
-    arrays = _sources(graph, inputs)
+def _cropped(graph: Graph, runs: Runs, axes: Sequence[Axis], kept: slice) -> Example:
+    sources = [_sources(graph, inputs) for inputs in runs]
     tensors: dict[Tensor, Tensor] = {}
     for tensor, axis in axes:
-        array = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
+        for arrays in sources:
+            arrays[tensor] = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
+        array = sources[0][tensor]
         cropped = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)
         cropped.quantization = cropped.quantization and cropped.quantization.cropped(axis, kept)
-        arrays[tensor] = array
         tensors[tensor] = cropped
-    state = [replace(entry, initial=arrays[entry.read]) for entry in graph.state]
-    return _unshaped(replace(graph, state=state).rewired(tensors)), [arrays[tensor] for tensor in graph.inputs]
+    state = [replace(entry, initial=sources[0][entry.read]) for entry in graph.state]
+    cropped_runs = [[arrays[tensor] for tensor in graph.inputs] for arrays in sources]
+    return _unshaped(replace(graph, state=state).rewired(tensors)), cropped_runs
 
 
 def _unshaped(graph: Graph) -> Graph:

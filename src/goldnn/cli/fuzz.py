@@ -1,8 +1,11 @@
 """goldnn fuzz: testing a back end on generated models."""
 
-import json
+import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -10,15 +13,18 @@ from typer import Option
 
 from goldnn.cli import options
 from goldnn.cli.describing import counted
-from goldnn.cli.printing import fail_if, print_json, progress, say, table
+from goldnn.cli.printing import complain, fail_if, print_json, progress, say, table
 from goldnn.errors import InputError
 
 if TYPE_CHECKING:
     from goldnn.cases import Case
     from goldnn.fuzz import Finding, Plan, Report
+    from goldnn.fuzz.saving import FindingFolder
 
 Format = Literal["tflite", "c"]
 Names = list[str] | None
+
+_SECONDS_BETWEEN_LINES = 10
 
 
 def command(
@@ -37,6 +43,9 @@ def command(
     ] = Path("goldnn-fuzz"),
     format_: Annotated[Format, Option("--format", help="As for spec export.")] = "tflite",
     listing: Annotated[bool, Option("--list", help="Only show the operators and types.")] = False,
+    shrink_time: Annotated[
+        float, Option(metavar="SECONDS", help="How long a failure may be shrunk. With 0, none is.")
+    ] = 120.0,
     timeout: options.Timeout = 60.0,
     scheduler: options.Scheduler = None,
     jobs: options.Jobs = None,
@@ -48,6 +57,7 @@ def command(
     """Test a back end on generated models, and shrink those that fail."""
     from goldnn.backends import Device
     from goldnn.fuzz import Plan, cases, fuzz
+    from goldnn.fuzz.saving import FindingFolder
 
     plan = Plan(
         count=count,
@@ -56,6 +66,7 @@ def command(
         types=_names(types),
         tolerance=tolerance,
         names=_names(names),
+        shrink_time=shrink_time,
         arithmetic=arithmetic or "litert",
         engine=engine,
     )
@@ -69,24 +80,23 @@ def command(
         _write_all(cases(plan, jobs=jobs, scheduler=scheduler), format_, folder, setting, as_json)
         return
 
-    with progress("fuzzing", plan.count) as advance:
-        device = Device(backend, timeout)
-        report = fuzz(device, plan, jobs=jobs, scheduler=scheduler, advance=advance)
     again = _replay_command(backend, arithmetic, plan)
+    saved = FindingFolder(folder, format_, lambda finding: _facts(finding, plan, again))
+    report = fuzz(
+        Device(backend, timeout), plan, jobs=jobs, scheduler=scheduler, on_change=partial(_save, saved), progress=_stage
+    )
     findings = [_facts(finding, plan, again) for finding in report.findings]
-    refusal = None
-    try:
-        findings = _saved(report.findings, findings, format_, folder)
-    except InputError as error:
-        refusal = error  # the report comes first, since it may have taken hours, and tells how to get each case again
+    for facts in findings:
+        if facts["name"] not in saved.refusals:
+            facts["files"] = saved.files[facts["name"]]
     if as_json:
         counts = {"passed": report.passed, "failed": report.failed, "refused": report.refused}
         print_json({**setting, "tolerance": tolerance, **counts, "findings": findings, "refusals": _refusals(report)})
     else:
         title = f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
         _show(report, findings, title)
-    if refusal:
-        raise refusal
+    for refusal in saved.refusals.values():
+        raise refusal  # after the report, which tells how to get each case again
     fail_if(not report.ok)
 
 
@@ -154,6 +164,8 @@ def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, 
         "type": trial.type,
         "symptom": finding.symptom,
         "count": finding.count,
+        "run": finding.run,
+        "shrunk": finding.is_shrunk,
         "seed": trial.seed,
         "arithmetic": plan.profile.name,
         "model": str(case.to_graph()),
@@ -162,24 +174,31 @@ def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, 
     }
 
 
-def _saved(
-    findings: Sequence["Finding"], notes: Sequence[dict[str, Any]], format_: Format, folder: Path
-) -> list[dict[str, Any]]:
-    """Write each reproducer with its note. Gives the notes with their `files`."""
-    from goldnn.cases.formats import case_files
-    from goldnn.data import write_outputs
+def _save(saved: "FindingFolder", findings: Sequence["Finding"]) -> None:
+    known = set(saved.files)
+    for finding in saved.update(findings):
+        name = finding.reproducer.name
+        culprit = f"{' + '.join(finding.operators)} {finding.trial.type}, {finding.symptom}"
+        where = f"not saved: {saved.refusals[name]}" if name in saved.refusals else saved.files[name][0]
+        complain(f"{'shrank' if name in known else 'found'} {culprit}: {where}")
 
-    reproducers: dict[Path, bytes] = {}
-    descriptions = {}
-    saved = []
-    for finding, note in zip(findings, notes, strict=True):
-        contents = case_files(finding.reproducer, format_, folder)
-        reproducers.update(contents)
-        description = folder / f"{note['name']}.finding.json"
-        descriptions[description] = json.dumps(note, indent=2).encode() + b"\n"
-        saved.append({**note, "files": [*contents, description]})
-    write_outputs("fuzz", (reproducers | descriptions).items())
-    return saved
+
+@contextmanager
+def _stage(name: str, total: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal. A log gets a line now and then, so that a slow device is not taken for a dead one."""
+    done = 0
+    last_line = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, last_line
+        done += count
+        advance_bar(count)
+        if not sys.stderr.isatty() and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            complain(f"{name}: {done:,} of {total:,}")
+
+    with progress(name, total) as advance_bar:
+        yield advance
 
 
 def _refusals(report: "Report") -> list[dict[str, Any]]:
@@ -194,6 +213,8 @@ def _show(report: "Report", findings: Sequence[dict[str, Any]], title: str) -> N
         culprit = f"{' + '.join(facts['operators'])} {facts['type']}"
         say(f"{culprit}: {facts['symptom']} in {counted(facts['count'], 'case')}", "red", bold=True)
         reproducer = facts["files"][0] if "files" in facts else "not written"
+        if not facts["shrunk"]:
+            reproducer = f"{reproducer} (not fully shrunk)"
         lines = [facts["model"], facts["details"], f"reproducer: {reproducer}", f"again: {facts['command']}"]
         say(textwrap.indent("\n".join(lines), "  ") + "\n")
     if report.refusals:

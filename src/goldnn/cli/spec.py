@@ -33,6 +33,7 @@ Paths = Annotated[
 Keywords = Annotated[
     str, Option("-k", metavar="WORDS", help="Only the examples whose names fit, as in 'conv and not relaxed'.")
 ]
+Exact = Annotated[bool, Option("--exact", help="Integers must be equal, where Android lets them be one off.")]
 Signed = Annotated[bool, Option("--signed", help="Only unsigned models of one operation, turned into signed ones.")]
 
 
@@ -42,6 +43,7 @@ def run(
     keywords: Keywords = "",
     blank_sizes: Annotated[bool, Option("--blank-sizes", help="Leave the outputs' sizes for the run to find.")] = False,
     signed: Signed = False,
+    exact: Exact = False,
     backend: options.Backend = None,
     timeout: options.Timeout = 60.0,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write the verdicts as JUnit XML.")] = None,
@@ -61,7 +63,7 @@ def run(
     from goldnn.files import write
 
     files = find_files(paths)
-    selection = Selection(keywords, blank_sizes, signed, seed)
+    selection = Selection(keywords, blank_sizes, signed, seed, exact)
     profile = Profile.of(arithmetic or "nnapi")
     options.protect([*files, arithmetic], [junit])
     outcomes: list[Outcome] = []
@@ -105,6 +107,7 @@ def export(
     record: Annotated[bool, Option("--record", help="Compute the expected outputs, in place of any given.")] = False,
     keywords: Keywords = "",
     signed: Signed = False,
+    exact: Exact = False,
     jobs: options.Jobs = None,
     engine: options.Engine = "reference",
     arithmetic: options.Arithmetic = None,
@@ -119,7 +122,7 @@ def export(
     files = find_files(paths)
     targets = destinations(paths, files, form, output)
     options.protect([*files, arithmetic], targets.values())
-    selection = Selection(keywords, signed=signed, seed=seed)
+    selection = Selection(keywords, signed=signed, seed=seed, exact=exact)
     exporter = Exporter(form, selection, record, engine, Profile.of(arithmetic or "nnapi"))
     with progress("files", len(files)) as advance:
         results = exporter.export_all(targets, jobs, advance)
@@ -159,6 +162,10 @@ def _counts(outcomes: Sequence["Outcome"]) -> dict[str, int]:
     return {status: found[status] for status in STATUSES}
 
 
+def _tolerated(outcomes: Sequence["Outcome"]) -> int:
+    return sum(outcome.verdict.is_tolerated for outcome in outcomes)
+
+
 def _by_operation(outcomes: Sequence["Outcome"]) -> dict[str, dict[str, int]]:
     groups = defaultdict(list)
     for outcome in outcomes:
@@ -177,6 +184,7 @@ def _run_facts(outcomes: Sequence["Outcome"], errors: Sequence[str], setting: di
     share = {"native_operations": native, "counted_operations": operations} if operations else {}
     return {
         **_counts(outcomes),
+        "tolerated": _tolerated(outcomes),
         **setting,
         **share,
         "errors": errors,
@@ -220,6 +228,8 @@ def _show_totals(outcomes: Sequence["Outcome"], errors: Sequence[str], setting: 
     native, operations = _native_share(outcomes)
     if operations:
         say(f"{native:,} of {counted(operations, 'operation')} ran natively")
+    if tolerated := _tolerated(outcomes):
+        say(f"{counted(tolerated, 'example')} passed with integers that differ, which --exact would fail", "yellow")
     counts = _counts(outcomes)
     totals = [f"{count:,} {status}" for status, count in counts.items()]
     if errors:

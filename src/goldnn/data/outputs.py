@@ -112,11 +112,30 @@ def stream_outputs(command: str, files: Iterable[tuple[Path, bytes]]) -> None:
             ledger.compact()
 
 
+def remove_outputs(command: str, paths: Iterable[Path]) -> None:
+    """Delete those that the command wrote and that are unchanged since. A folder goes when only its ledger is left."""
+    for folder, files in groupby(paths, lambda path: path.parent):
+        ledger = _Ledger(folder)
+        with naming(folder, "write"):
+            for path in files:
+                if path.is_file() and not path.is_symlink():
+                    entry = _Entry(_sha256(path), command, _ledger_name(path))
+                    if entry in ledger.entries[entry.name]:
+                        path.unlink()
+            if ledger.exists and [path.name for path in folder.iterdir()] == [LEDGER]:
+                (folder / LEDGER).unlink()
+                folder.rmdir()
+
+
+def _ledger_name(path: Path) -> str:
+    return quote(os.fsencode(path.name))
+
+
 def _by_folder(command: str, files: Iterable[tuple[Path, bytes]]) -> Iterator[tuple[_Ledger, Iterator[_Output]]]:
     """Each run of files that share a folder, with that folder's ledger."""
 
     def output(path: Path, content: bytes) -> _Output:
-        entry = _Entry(hashlib.sha256(content).hexdigest(), command, quote(os.fsencode(path.name)))
+        entry = _Entry(hashlib.sha256(content).hexdigest(), command, _ledger_name(path))
         return _Output(path, content, entry)
 
     for folder, outputs in groupby(starmap(output, files), lambda each: each.path.parent):

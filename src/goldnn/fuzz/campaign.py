@@ -1,17 +1,26 @@
-"""Running a plan on many workers, and grouping what fails."""
+"""Running a plan on many workers: every case first, and then the shrinking of what failed."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
 
 from goldnn.backends import Backend, Device
 from goldnn.cases import Case
 from goldnn.cases.generator import GRAPH
-from goldnn.fuzz.examiner import REFUSED, Examiner, Finding, Outcome
-from goldnn.fuzz.plan import Plan, Trial
-from goldnn.parallel import distribute
+from goldnn.fuzz.examiner import Examiner, Finding, Outcome
+from goldnn.fuzz.plan import TRIALS_PER_BATCH, Plan, Trial
+from goldnn.fuzz.tally import Tally
+from goldnn.parallel import Item, Result, distribute
+
+Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
+"""Entered for each stage, with its name and its number of items. What it yields is told how many more are done."""
+
+_BATCH_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,11 @@ class Report:
         return self.passed > 0 and not self.findings
 
 
+@contextmanager
+def _no_progress(stage: str, total: int) -> Iterator[Callable[[int], object]]:
+    yield lambda count: None
+
+
 def fuzz(
     backend: Device | Backend | str,
     plan: Plan | None = None,
@@ -42,44 +56,63 @@ def fuzz(
     jobs: int | None = None,
     executor: Executor | None = None,
     scheduler: str | None = None,
-    advance: Callable[[int], object] = lambda count: None,
+    on_change: Callable[[Sequence[Finding]], object] = lambda findings: None,
+    progress: Progress = _no_progress,
 ) -> Report:
     """Try a plan's cases on a back end, and shrink the first failure of each kind.
 
-    The workers are chosen as by `goldnn.parallel.distribute`, and each starts the back end for itself. `advance` is
-    told how many more cases are done.
+    The workers are chosen as by `goldnn.parallel.distribute`, and each starts the back end for itself. `on_change` is
+    given all the findings whenever one is new, smaller or gone, so it has each before any time is spent on shrinking.
     """
     device = backend if isinstance(backend, Device) else Device(backend)
     plan = plan or Plan()
     if device.is_exclusive and not (jobs or executor or scheduler):
         jobs = 1
-    first: dict[object, tuple[Trial, Outcome]] = {}
-    counts = Counter[object]()
 
-    def examiner() -> Examiner:
-        return Examiner(copy(device), plan)
+    def spread(work: Callable[[Examiner, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        def start() -> Callable[[Item], Result]:
+            return partial(work, Examiner(copy(device), plan))
 
-    for batch in distribute(
-        lambda: examiner().examine, plan.batches(), jobs=jobs, executor=executor, scheduler=scheduler
-    ):
-        for trial, outcome in batch:
-            if outcome:
-                culprit = trial.operator if outcome.symptom == REFUSED else outcome.operators
-                group = (culprit, trial.type, outcome.symptom)
-                counts[group] += 1
-                if group not in first or _is_simpler(trial, than=first[group][0]):
-                    first[group] = trial, outcome
-        advance(len(batch))
+        return distribute(start, items, jobs=jobs, executor=executor, scheduler=scheduler)
 
-    groups = [(trial, outcome, counts[group]) for group, (trial, outcome) in first.items()]
-    refusals = {trial[:2]: (count, outcome.details) for trial, outcome, count in groups if outcome.symptom == REFUSED}
-    faults = [(trial, outcome, count) for trial, outcome, count in groups if outcome.symptom != REFUSED]
-    findings = distribute(lambda: examiner().investigate, faults, jobs=jobs, executor=executor, scheduler=scheduler)
-    return Report(plan.count - counts.total(), sorted(findings, key=_severity), dict(sorted(refusals.items())))
+    tally = Tally(plan, on_change)
+    pace = _Pace()
+    with progress("fuzzing", plan.count) as advance:
+        for batch, seconds in spread(_timed_examination, plan.batches(lambda: pace.batch_size)):
+            pace.note(len(batch), seconds)
+            for trial, outcome in batch:
+                tally.add(trial, outcome)
+            advance(len(batch))
+
+    def refine(stage: str, work: Callable[[Examiner, Finding], Finding], findings: Sequence[Finding]) -> None:
+        if findings and plan.shrink_time:
+            with progress(stage, len(findings)) as advance:
+                for finding in spread(work, findings):
+                    tally.replace(finding)
+                    advance(1)
+
+    graphs = [finding for finding in tally.findings if finding.trial.operator == GRAPH]
+    refine("cutting graphs down", Examiner.isolate, graphs)
+    tally.merge_graphs()
+    refine("shrinking", Examiner.shrink, tally.findings)
+    return Report(tally.passed, sorted(tally.findings, key=_severity), dict(sorted(tally.refusals.items())))
 
 
-def _is_simpler(trial: Trial, than: Trial) -> bool:
-    return than.operator == GRAPH and trial.operator != GRAPH
+def _timed_examination(examiner: Examiner, trials: Sequence[Trial]) -> tuple[list[tuple[Trial, Outcome | None]], float]:
+    started = time.monotonic()
+    outcomes = examiner.examine(trials)
+    return outcomes, time.monotonic() - started
+
+
+@dataclass
+class _Pace:
+    """Batches spare a quick device the cost of handing out work. A slow one reports each case at once."""
+
+    batch_size: int = 1
+
+    def note(self, trials: int, seconds: float) -> None:
+        is_quick = seconds < _BATCH_SECONDS
+        self.batch_size = min(2 * trials, TRIALS_PER_BATCH) if is_quick else 1
 
 
 def _severity(finding: Finding) -> tuple[bool, Sequence[str], str]:

@@ -1,16 +1,18 @@
 """Running generated cases on the device, classifying their failures, and shrinking those that fail."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
-from goldnn.cases import Case, judge
+from goldnn.cases import Case, Verdict, judge_runs
 from goldnn.cases.generator import golden_case
-from goldnn.cases.shrink import DEFAULT_ATTEMPTS, shrink
+from goldnn.cases.shrink import DEFAULT_ATTEMPTS, Runs, shrink_sequence
 from goldnn.fuzz.plan import Plan, Trial, tolerant
-from goldnn.graph import Graph
+from goldnn.graph import Graph, Tensor
+from goldnn.reference_faults import ReferenceFault, known_reference_fault, reference_faults_met
 
 REFUSED = "refused"
 _ATTEMPTS_ON_A_HANG = 5  # each that succeeds costs the whole time limit
@@ -20,9 +22,11 @@ class Outcome(NamedTuple):
     """How a case did not pass. Those that agree in all but their details are taken for one fault."""
 
     symptom: str
-    """off by one, wrong values, wrong outputs (their number, type or shape), refused, failed, crashed or hung."""
+    """off by one, wrong values, wrong outputs (number, type or shape), reference, refused, failed, crashed or hung."""
     operators: tuple[str, ...]
     details: str
+    run: int | None = None
+    """The first bad run of a sequence, where that is known."""
     is_saturated: bool = False
     """The wrong values that it shows should all have been at a limit of their type."""
 
@@ -40,12 +44,32 @@ class Finding:
     trial: Trial
     """The first that showed it, and no graph if one operator did."""
     count: int
-    symptom: str
-    operators: tuple[str, ...]
-    """Of a graph, the fewest that fail without the others."""
-    details: str
+    outcome: Outcome
     """What goes wrong in the reproducer."""
     reproducer: Case
+    """Its last run is the first bad one."""
+    is_shrunk: bool = False
+
+    @property
+    def symptom(self) -> str:
+        return self.outcome.symptom
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        """Of a graph, the fewest that fail without the others."""
+        return self.outcome.operators
+
+    @property
+    def details(self) -> str:
+        return self.outcome.details
+
+    @property
+    def run(self) -> int | None:
+        return self.outcome.run
+
+
+def up_to_failure(case: Case, outcome: Outcome) -> Case:
+    return case if outcome.run is None else Case.of_runs(case.runs[: outcome.run + 1])
 
 
 @dataclass(frozen=True)
@@ -54,49 +78,81 @@ class Examiner:
     plan: Plan
 
     def examine(self, trials: Sequence[Trial]) -> list[tuple[Trial, Outcome | None]]:
-        return [(trial, self._reduced(trial, crops=False)[1]) for trial in trials]
+        return [(trial, self._outcome(self.plan.case(trial))) for trial in trials]
 
-    def investigate(self, group: tuple[Trial, Outcome, int]) -> Finding:
-        trial, first, count = group
-        case, outcome = self._reduced(trial, crops=True)
-        if outcome is None:
-            outcome = first._replace(details=f"{first.details}\nit did not happen again on a second try")
-        return Finding(trial, count, outcome.symptom, outcome.operators, outcome.details, case)
+    def isolate(self, finding: Finding) -> Finding:
+        """Cut a graph down to the fewest operators that fail."""
+        return self._reduced(finding, time.monotonic() + self.plan.shrink_time, crops=False)
 
-    def _reduced(self, trial: Trial, crops: bool) -> tuple[Case, Outcome | None]:
-        """The smallest case that shows the trial's symptom."""
-        case = self.plan.case(trial)
-        if (first := self._outcome(case)) is None or first.symptom == REFUSED:
-            return case, first
-        smallest = [(case, first)]
+    def shrink(self, finding: Finding) -> Finding:
+        deadline = time.monotonic() + self.plan.shrink_time
+        if self._outcome(finding.reproducer) is None:
+            details = f"{finding.details}\nit did not happen again on a second try"
+            return replace(finding, outcome=finding.outcome._replace(details=details))
+        smallest = self._reduced(finding, deadline, crops=True)
+        return replace(smallest, is_shrunk=time.monotonic() < deadline)
 
-        def fails(graph: Graph, inputs: Sequence[Array]) -> bool:
-            golden = golden_case(case.name, graph, inputs, self.plan.profile, self.plan.engine)
-            candidate = tolerant(golden, self.plan.tolerance)
-            if (outcome := self._outcome(candidate)) is None or not outcome.is_like(smallest[-1][1]):
+    def _reduced(self, finding: Finding, deadline: float, crops: bool) -> Finding:
+        """The smallest case that shows the finding's symptom."""
+        case = finding.reproducer
+        profile = self.plan.profile
+        already_met = self._reference_faults(case)
+        smallest = finding
+
+        def fails(graph: Graph, runs: Runs) -> bool:
+            nonlocal smallest
+            candidate = tolerant(golden_case(case.name, graph, runs, profile, self.plan.engine), self.plan.tolerance)
+            if not self._reference_faults(candidate) <= already_met:
                 return False
-            smallest.append((candidate, outcome))
+            if (outcome := self._outcome(candidate)) is None or not outcome.is_like(smallest.outcome):
+                return False
+            smallest = replace(finding, outcome=outcome, reproducer=up_to_failure(candidate, outcome))
             return True
 
-        attempts = _ATTEMPTS_ON_A_HANG if first.symptom == "hung" else DEFAULT_ATTEMPTS
-        shrink(case.to_graph(), case.inputs, fails, arithmetic=self.plan.profile, attempts=attempts, crops=crops)
-        return smallest[-1]
+        attempts = _ATTEMPTS_ON_A_HANG if finding.symptom == "hung" else DEFAULT_ATTEMPTS
+        runs = [run.inputs for run in case.runs]
+        shrink_sequence(
+            case.to_graph(), runs, fails, arithmetic=profile, attempts=attempts, deadline=deadline, crops=crops
+        )
+        return smallest
+
+    def _reference_faults(self, case: Case) -> set[ReferenceFault]:
+        return set(reference_faults_met(case.to_graph().nodes, _first_arguments(case), self.plan.profile))
 
     def _outcome(self, case: Case) -> Outcome | None:
-        operators = tuple(node.origin.kind for node in case.to_graph().nodes if node.origin)
+        graph = case.to_graph()
+        operators = tuple(node.origin.kind for node in graph.nodes if node.origin)
         try:
-            outputs = self.device.run(case, case.inputs)
+            outputs = self.device.run_sequence(case, [run.inputs for run in case.runs])
         except DeviceError as error:
-            return Outcome(error.kind, operators, error.problem)
-        if (verdict := judge(case, lambda: outputs)).passed:
+            run = error.run if case.later and error.kind != REFUSED else None
+            outcome = Outcome(error.kind, operators, Verdict(case.name, "failed", error.problem, run=run).details, run)
+            return outcome if error.kind in (REFUSED, "hung") else self._with_known_cause(outcome, case, None)
+        if (verdict := judge_runs(case, outputs.__getitem__)).passed:
             return None
         if verdict.reason or not all(mismatch.elements for mismatch in verdict.mismatches.values()):
-            return Outcome("wrong outputs", operators, verdict.details)
-        symptom = "wrong values" if tolerant(case, 1).mismatches(outputs) else "off by one"
-        results = case.to_graph().outputs
+            return Outcome("wrong outputs", operators, verdict.details, verdict.run)
+        bad = verdict.run or 0
+        symptom = "wrong values" if tolerant(case.runs[bad], 1).mismatches(outputs[bad]) else "off by one"
         is_saturated = all(
-            results[position].is_quantized and element.expected in results[position].limits
+            graph.outputs[position].is_quantized and element.expected in graph.outputs[position].limits
             for position, mismatch in verdict.mismatches.items()
             for element in mismatch.elements
         )
-        return Outcome(symptom, operators, verdict.details, is_saturated)
+        outcome = Outcome(symptom, operators, verdict.details, verdict.run, is_saturated)
+        return self._with_known_cause(outcome, case, dict(zip(graph.outputs, outputs[bad], strict=True)))
+
+    def _with_known_cause(self, outcome: Outcome, case: Case, actual: Mapping[Tensor, Array] | None) -> Outcome:
+        """A known fault of the reference shows from the first run on."""
+        if outcome.run:
+            return outcome
+        nodes = case.to_graph().nodes
+        fault = known_reference_fault(nodes, _first_arguments(case), actual, self.plan.profile, self.device.name)
+        if fault is None:
+            return outcome
+        return outcome._replace(symptom="reference", details=f"{outcome.details}\n{fault.explanation}")
+
+
+def _first_arguments(case: Case) -> dict[Tensor, Array]:
+    graph = case.to_graph()
+    return dict(zip(graph.arguments, [*case.inputs, *(entry.initial for entry in graph.state)], strict=True))

@@ -1,7 +1,7 @@
 """Which cases a campaign consists of. They depend on the plan alone, never on how the work is divided."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from goldnn.session import Engine
 _FAVOUR = 6
 _FAVOURED_OPERATORS = (GRAPH, "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "MUL", "MEAN")
 _FAVOURED_TYPES = ("uint8", "int8", "int16")
-_TRIALS_PER_BATCH = 25
+TRIALS_PER_BATCH = 25
 
 
 class Trial(NamedTuple):
@@ -46,6 +46,8 @@ class Plan:
     """How many steps a quantized result may be off. That holds for one operator, so graphs must then be asked for."""
     names: Sequence[str] = ()
     """If given, these cases take the place of the random ones."""
+    shrink_time: float = 120.0
+    """The seconds after which no smaller model is tried for a failure."""
     arithmetic: Profile | str = "litert"
     engine: Engine = "reference"
     """What computes the golden outputs. Cases are so small that compiling them does not pay."""
@@ -55,6 +57,8 @@ class Plan:
     def __post_init__(self) -> None:
         if min(self.count, self.seed, self.tolerance) < 0:
             raise InputError("a count, seed or tolerance cannot be negative")
+        if not self.shrink_time >= 0:
+            raise InputError(f"there are no {self.shrink_time:g} s to shrink in", fix="give 0 or more")
         self.count = len(self.names) or self.count
         self.profile = Profile.of(self.arithmetic)
         self.operators = [*map(operator_named, self.operators)]
@@ -82,9 +86,9 @@ class Plan:
         order = islice(cycle(pairs[position] for position in rng.permutation(len(pairs))), self.count)
         return (Trial(name, type_, seed) for seed, (name, type_) in enumerate(order, first_seed))
 
-    def batches(self) -> Iterator[list[Trial]]:
+    def batches(self, size: Callable[[], int] = lambda: TRIALS_PER_BATCH) -> Iterator[list[Trial]]:
         trials = iter(self)
-        while batch := list(islice(trials, _TRIALS_PER_BATCH)):
+        while batch := list(islice(trials, size())):
             yield batch
 
     def case(self, trial: Trial) -> Case:
@@ -94,5 +98,8 @@ class Plan:
 
 def tolerant(case: Case, steps: int) -> Case:
     """A copy whose quantized results may be so many steps off. An index or a count is still right or wrong."""
-    pairs = zip(case.to_graph().outputs, case.criteria, strict=True)
-    return replace(case, tolerance=[Tolerance(steps) if tensor.is_quantized else usual for tensor, usual in pairs])
+    runs = []
+    for run in case.runs:
+        pairs = zip(case.to_graph().outputs, run.criteria, strict=True)
+        runs.append(replace(run, tolerance=[Tolerance(steps) if out.is_quantized else usual for out, usual in pairs]))
+    return Case.of_runs(runs)

@@ -10,6 +10,7 @@ from spec_files import ADD, QUANTIZED_ADD, operands_of, saved
 import goldnn
 from goldnn.cases import Case, Tolerance
 from goldnn.cases.formats import write_case
+from goldnn.cases.generator import generate
 from goldnn.specs import read_vectors
 from goldnn.tflite import to_bytes
 
@@ -105,3 +106,27 @@ def test_litert_gives_the_expected_outputs_of_a_tflite_export(tmp_path):
         interpreter.invoke()
         actual = interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
         assert actual.tolist() == np.load(folder / description["outputs"][0]["file"]).tolist() == [[103, 98], [115, 96]]
+
+
+def test_exact_exports_allow_no_step(tmp_path):
+    options = [saved(tmp_path, QUANTIZED_ADD), "--exact", "-k", "quant8 and not all", "-o", tmp_path, "--format"]
+    assert export(*options, "tflite").status == export(*options, "c").status == 0
+    assert json.loads((tmp_path / "sum/sum_quant8/case.json").read_text())["outputs"][0]["atol"] == 0
+    body = """
+    const uint8_t bytes[] = {104, 98, 115, 95};
+    printf("%d", (int)goldnn_count_wrong(goldnn_sum_cases->outputs, bytes));
+    """
+    assert output_of_c(tmp_path, "sum.h", body) == b"2"
+    assert "cannot be made exact" in export(*options, "cpp").err
+
+
+def test_a_header_holds_a_sequence_along_a_leading_axis(tmp_path):
+    case = generate("READ_VARIABLE", "int32", 1)
+    (header,) = write_case(case, "c", tmp_path)
+    body = """
+    const goldnn_tensor *sums = &goldnn_read_variable_int32_1_cases->outputs->tensor;
+    printf("%d %d ", (int)goldnn_read_variable_int32_1_run_counts[0], (int)sums->dims[0]);
+    fwrite(sums->data, 1, sums->bytes, stdout);
+    """
+    sums = case.to_graph().state[0].initial + np.cumsum([run.inputs[0] for run in case.runs], axis=0, dtype=np.int32)
+    assert output_of_c(tmp_path, header.name, body) == b"12 12 " + sums.tobytes()

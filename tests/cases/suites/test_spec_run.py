@@ -2,8 +2,11 @@ from xml.etree import ElementTree
 
 import pytest
 from command_line import goldnn_command
+from planted_backends import OneTooHigh
 from spec_files import ADD, QUANTIZED_ADD, saved
 
+import goldnn
+from goldnn.backends import Device
 from goldnn.cases import testing
 
 
@@ -116,3 +119,36 @@ def test_pytest_users_get_a_test_for_each_example(tmp_path):
     testing.assert_passes(right)
     with pytest.raises(AssertionError, match=r"expected 0\.0, actual 7\.5"):
         testing.assert_passes(wrong)
+
+
+@pytest.fixture
+def one_too_high(monkeypatch):
+    monkeypatch.setattr("goldnn.backends.device.backend_named", lambda name: OneTooHigh())
+    return ["--backend", "mock", "-k", "quant8", "-j1"]
+
+
+def test_exact_fails_a_device_that_adds_one_everywhere(tmp_path, one_too_high):
+    spec = saved(tmp_path, QUANTIZED_ADD)
+    loose = run(spec, *one_too_high)
+    assert loose.status == 0 and "4 examples passed with integers that differ" in loose.out
+    exact = run(spec, *one_too_high, "--exact", "--json")
+    assert (exact.status, exact.json["failed"], exact.json["tolerated"]) == (1, 4, 0)
+    assert run(spec, "--exact", "--json").json["passed"] == 12
+
+
+def test_goldens_that_were_exported_as_exact_stay_so(tmp_path, one_too_high):
+    spec = saved(tmp_path, QUANTIZED_ADD)
+    for folder, options, status in [("loose", [], 0), ("exact", ["--exact"], 1)]:
+        goldnn_command("spec", "export", spec, "--record", *options, "-o", tmp_path / folder)
+        assert run(tmp_path / folder, *one_too_high).status == status
+
+
+def test_exact_from_python(tmp_path):
+    spec = saved(tmp_path, QUANTIZED_ADD)
+    loose = goldnn.load_spec(spec)[-1]
+    exact = [goldnn.load_spec(spec, exact=True)[-1], testing.parametrize(spec, exact=True).args[1][-1]]
+    with Device(OneTooHigh()) as device:
+        testing.assert_passes(loose, device=device)
+        for case in exact:
+            with pytest.raises(AssertionError, match="expected 103, actual 104"):
+                testing.assert_passes(case, device=device)

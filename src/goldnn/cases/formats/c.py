@@ -8,6 +8,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.c_text import identifier, numbers, template
 from goldnn.cases.case import Case
+from goldnn.cases.formats.stacking import stacked
 from goldnn.comparison import Tolerance
 from goldnn.errors import UnsupportedError
 from goldnn.formats import ModelFile
@@ -49,6 +50,8 @@ class _Arrays:
 
 def c_header(name: str, cases: Sequence[Case]) -> str:
     """An NNAPI example's model is written as tables of operands and operations, and any other as a .tflite file."""
+    run_counts = [len(case.runs) for case in cases]
+    cases = [*map(stacked, cases)]
     for array in (array for case in cases for array in (*case.inputs, *case.expected) if array is not None):
         if array.dtype.name not in _ELEMENTS:
             raise UnsupportedError(f"a C header cannot hold {array.dtype} tensors")
@@ -56,6 +59,7 @@ def c_header(name: str, cases: Sequence[Case]) -> str:
     tables = template(__package__, "tables.h.jinja").render(
         prefix=prefix,
         cases=cases,
+        run_counts=run_counts,
         array=arrays,
         records={case: case.model for case in cases if isinstance(case.model, Record)},
         tflite=lambda case: np.frombuffer(ModelFile.of(case).content, np.uint8),

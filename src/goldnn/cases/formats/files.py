@@ -8,6 +8,7 @@ from goldnn.arithmetic import Array
 from goldnn.c_text import identifier
 from goldnn.cases.case import Case
 from goldnn.cases.formats.c import c_header
+from goldnn.cases.formats.stacking import stacked
 from goldnn.comparison import Tolerance
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.errors import UnsupportedError
@@ -32,6 +33,8 @@ def tflite_files(case: Case) -> dict[str, bytes]:
     """The contents by file name. The description comes last, so that its presence says that the rest is there."""
     if case.must_fail:
         raise UnsupportedError("a .tflite file cannot stand for a model that must fail")
+    sequence = {"runs": len(case.runs)} if case.later else {}
+    case = stacked(case)
     graph = case.to_graph()
     file_format = format_for(graph)
     written = file_format.write(graph)
@@ -50,6 +53,7 @@ def tflite_files(case: Case) -> dict[str, bytes]:
             outputs.append(stored(f"expected_{position}.npy", expected) | {"atol": atol, "rtol": rtol})
     description = {
         "name": case.name,
+        **sequence,
         "inputs": [stored(f"input_{position}.npy", array) for position, array in enumerate(case.inputs)],
         "outputs": outputs,
         "rounding_differences": written.rounding_differences,

@@ -23,6 +23,7 @@ GRAPH = "GRAPH"
 _GRAPH_TYPES = ("uint8", "int8", "int16", "float32")
 _MAX_CHAINED = 6
 _ATTEMPTS = 3
+_RUNS_WITH_STATE = 12  # more than the longest memory of an SVDF recipe
 # Most of what a compiler fuses follows one of these.
 _COMMON = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD")
 
@@ -66,6 +67,7 @@ def generate(
     """The case that these three determine, with the outputs that `arithmetic` gives.
 
     `operator` is a TFLite operator's name, or GRAPH for a graph of the operators `among` (by default, of any).
+    A model with state gets a sequence of runs.
     """
     operator = operator_named(operator)
     is_known = _chainable(type_, among) if operator == GRAPH else type_ in RECIPES[operator].types
@@ -79,20 +81,28 @@ def generate(
         if not (is_cut_short or all(_is_nearly_constant(builder.values[tensor]) for tensor in outputs)):
             break
     graph = builder.finished(outputs)
-    inputs = [builder.values[tensor] for tensor in builder.inputs]
-    return golden_case(f"{operator.lower()}_{type_}_{seed}", graph, inputs, arithmetic, engine)
+    runs = [[builder.values[tensor] for tensor in builder.inputs]]
+    if graph.state:
+        # Later inputs are drawn from the first one's values, which the scales were fitted to.
+        for _ in range(1, _RUNS_WITH_STATE):
+            runs.append([np.asarray(builder.rng.choice(array.ravel(), array.shape)) for array in runs[0]])
+    return golden_case(f"{operator.lower()}_{type_}_{seed}", graph, runs, arithmetic, engine)
 
 
 def golden_case(
     name: str,
     graph: Graph,
-    inputs: Sequence[Array],
+    runs: Sequence[Sequence[Array]],
     arithmetic: Profile | str | None = None,
     engine: Engine = "reference",
 ) -> Case:
-    """A case that expects what goldnn gives."""
-    expected = Session(graph, engine=engine, threads=1, arithmetic=arithmetic).run(*inputs)
-    return Case(name, graph, inputs, expected, tolerances(graph, inputs, expected))
+    """A case that expects what goldnn gives for the inputs of each run."""
+    session = Session(graph, engine=engine, threads=1, arithmetic=arithmetic)
+    cases = []
+    for inputs in runs:
+        expected = session.run(*inputs)
+        cases.append(Case(name, graph, inputs, expected, tolerances(graph, inputs, expected)))
+    return Case.of_runs(cases)
 
 
 def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Tolerance]:

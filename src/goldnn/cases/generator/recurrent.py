@@ -1,4 +1,4 @@
-"""Recipes for the recurrent layers. Their state starts at zero, so they are worth running several times."""
+"""Recipes for the recurrent layers. Their state starts at zero."""
 
 import math
 from collections.abc import Sequence

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.backends import Device, DeviceError
+from goldnn.backends import Device
 from goldnn.cases.case import Case
-from goldnn.cases.runner import Verdict, judge, session_for
+from goldnn.cases.runner import Verdict, check_device, judge, session_for
 from goldnn.cases.suites.sources import EVERYTHING, Selection
-from goldnn.errors import Error, UnsupportedError
+from goldnn.errors import Error
 from goldnn.parallel import distribute
 from goldnn.session import Engine, Session
 from goldnn.specs import Record, vectors
@@ -53,7 +53,7 @@ class Tester:
 
     def test(self, case: Case) -> tuple[Verdict, tuple[int, int]]:
         if self.device:
-            return _on_device(case, self.device), (0, 0)
+            return check_device(case, self.device), (0, 0)
         sessions = []
 
         def run() -> list[Array]:
@@ -76,17 +76,6 @@ def _native_share(session: Session, case: Case) -> tuple[int, int]:
         session = session.resized(*(array.shape for array in case.inputs))
     native = native_nodes(session.program().graph)
     return len({node.origin for node in native}), len({node.origin for node in session.graph.nodes})
-
-
-def _on_device(case: Case, device: Device) -> Verdict:
-    if case.must_fail:
-        return Verdict(case.name, "skipped", "a back end is given only valid models")
-    try:
-        outputs = device.run(case, case.inputs)
-    except Error as error:
-        declined = isinstance(error, UnsupportedError) or (isinstance(error, DeviceError) and error.kind == "refused")
-        return Verdict(case.name, "skipped" if declined else "failed", str(error))
-    return judge(case, lambda: outputs)
 
 
 class _Piece(NamedTuple):
