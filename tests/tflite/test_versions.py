@@ -9,7 +9,7 @@ from tflite_files import constant, model, operator, pack, record, subgraph, tens
 
 import goldnn
 from goldnn.cases.generator import catalogue, generate
-from goldnn.diagnose.cutting import section
+from goldnn.diagnose.cutting import submodel
 from goldnn.diagnose.reproducer.scramble import scrambled
 from goldnn.diagnose.user_operators import user_operators
 from goldnn.tflite import to_bytes
@@ -65,7 +65,7 @@ def test_each_operator_keeps_its_own_version():
 
 def test_cut_and_scrambled_operators_keep_theirs():
     graph = goldnn.load(with_versions(files.classifier(), 1, 3, 12))
-    part = section(graph, user_operators(graph)[1:])
+    part = submodel(graph, user_operators(graph)[1:])
     x = np.ones((1, 3, 3, 4), np.int8)
     profile = goldnn.Profile.of("litert")
     for each in (part, scrambled(part, [x], profile, np.random.default_rng(0))[0]):

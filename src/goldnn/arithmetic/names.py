@@ -102,6 +102,13 @@ _SWITCHES = {
 
 MODIFIERS = (*_SCALE_PRECISIONS, *_SWITCHES, *PARTS)
 
+_FIRST_FORMAT_WORDS = """
+affine coarse dequantize-weights even-clamp finite fixed10-away fixed10-up fixed11-up fixed16 float-table
+float32-away float32-even float32-offset-away float32-offset-even float32-offset-truncate float32-truncate float64
+float64-offset-away floor interpolated micro negated one-step open-window peephole16 product32 quantize-inputs
+ratio32 raw reciprocal saturate scales32 shifts short tables32 tensor-product32 two-step two-step-up weighted wrap
+"""
+
 _CALL = re.compile(r"([\w-]+)\s*\((.*)\)", re.DOTALL)
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
@@ -219,6 +226,5 @@ def spell(fields: Mapping[str, Any]) -> str:
 
 
 def fits_first_format(name: str) -> bool:
-    """Whether format 1 of profile files has this name, which it does if the name has only fixed words."""
-    method, *modifiers = name.split("/")
-    return (method in METHODS or method in ABBREVIATIONS) and {*modifiers} <= {*_SCALE_PRECISIONS, *_SWITCHES}
+    """Whether format 1 of profile files has this name."""
+    return {*name.split("/")} <= {*_FIRST_FORMAT_WORDS.split()}

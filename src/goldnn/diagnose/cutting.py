@@ -8,7 +8,7 @@ from goldnn.diagnose.user_operators import UserOperator
 from goldnn.graph import Graph, Node, Tensor
 
 
-def section(graph: Graph, operators: Sequence[UserOperator]) -> Graph:
+def submodel(graph: Graph, operators: Sequence[UserOperator]) -> Graph:
     """Its inputs are what these operators read from others, and its outputs all that they leave to others."""
     dataflow = Dataflow(graph)
     own_nodes = {node for operator in operators for node in operator.nodes}

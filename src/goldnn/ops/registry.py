@@ -21,6 +21,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from goldnn.arithmetic import Array
+from goldnn.arithmetic.families import FAMILIES
 from goldnn.graph import Node
 from goldnn.ops.shapes import ShapeFunction, Trial
 from goldnn.ops.traits import Contraction, Operator
@@ -38,6 +39,9 @@ def operator(
     def declare(definition: Definition) -> Definition:
         key = name or definition.__name__.rstrip("_")
         assert key not in OPERATORS, f"{key} is defined twice"
+        assert isinstance(shape, Trial) or not traits.get("moves"), f"{key} moves elements, so its shape is a trial"
+        family = traits.get("family")
+        assert not isinstance(family, str) or family in FAMILIES, f"arithmetic/families.py has no {family}"
         OPERATORS[key] = Operator(definition, shape, **traits)
         return definition
 

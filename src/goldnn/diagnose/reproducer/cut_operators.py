@@ -12,7 +12,7 @@ from goldnn.cases import shrink as shrinking
 from goldnn.data import Runs, random_runs
 from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_device, open_session
 from goldnn.diagnose.compare_device import diff
-from goldnn.diagnose.cutting import section, with_state_writers
+from goldnn.diagnose.cutting import submodel, with_state_writers
 from goldnn.diagnose.replay import Replay, replays_of
 from goldnn.diagnose.reproducer.reproducer import Reproducer
 from goldnn.diagnose.reproducer.same_failure import SameFailure, first_failure
@@ -113,7 +113,7 @@ def _cut_out(replays: Sequence[Replay], indexes: Iterable[int] | None, *, needs_
     chosen = first.operators if indexes is None else _operators_numbered(first, indexes)
     if len(replays) > 1:
         chosen = _operators_numbered(first, with_state_writers(first.graph, chosen))
-    part = section(first.graph, chosen)
+    part = submodel(first.graph, chosen)
     if not part.outputs:
         raise InputError("these operators compute nothing from the inputs", fix="include one that does")
     runs = range(0 if needs_all_runs or part.state else len(replays) - 1, len(replays))

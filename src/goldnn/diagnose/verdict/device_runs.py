@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
-from goldnn.diagnose.cutting import computing, section
+from goldnn.diagnose.cutting import computing, submodel
 from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import located
@@ -37,7 +37,7 @@ def run_traced(replays: Sequence[Replay], model: Model, device: Device) -> Shown
 def start_of(replay: Replay, last: UserOperator) -> Graph:
     """The model as far as this operator. Its outputs are what the rest would have read."""
     end = replay.operators.index(last) + 1
-    return section(replay.graph, replay.operators[:end])
+    return submodel(replay.graph, replay.operators[:end])
 
 
 def run_up_to(replays: Sequence[Replay], last: UserOperator, device: Device) -> ShownByRun:

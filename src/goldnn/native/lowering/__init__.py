@@ -10,7 +10,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
     depthwise_conv                      depthwise      depthwise_tiling
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
                                                        epilogue, accumulation, requantize (from sums to results),
-                                                       and for that bounds, equivalents, single_fma, taping
+                                                       requantize uses bounds, equivalents, single_fma and taping
     any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
     any operator that moves elements    movement       transposing
     pools, reduce, arg_max, arg_min     pooling        rows

@@ -38,6 +38,7 @@ class Accumulation(NamedTuple):
 def accumulate(rescale: Rescale, biased: SumBounds, results: ResultRange, zero_point: int) -> Accumulation:
     """`biased` starts at the layer's bias."""
     accumulator = rescale.rule.accumulator
+    # The bias that enters the accumulator, and the one that is added after its limit.
     inside, outside, _ = accumulator.split(biased.start)
     late_bias = rescale.late_bias(biased.start)
     held = biased._replace(start=inside)

@@ -13,8 +13,8 @@ become two multipliers of half the slope, by  r = floor(r / 2) + floor((r + 1) /
 are reached, and the other the odd ones. Where the nudge changes twice, as it may if the zero point is added between two
 roundings, a second multiplier takes over below the first change.
 
-A rule that multiplies in doubles is very nearly a multiplier of 31 bits. That one is checked against it at each of its
-steps, and altered a little for the few channels where they disagree.
+A rule that multiplies in doubles is very nearly a multiplier of 31 bits. That one is checked against it around each jump
+of its result, and altered a little for the few channels where they disagree.
 """
 
 from typing import NamedTuple
@@ -138,6 +138,7 @@ def _halved(piece: Piece, addend: int) -> Piece:
 def _for_doubles(
     rounding: FloatingPoint, factor: Array, accumulation: Accumulation, results: ResultRange, zero_point: int
 ) -> list[Piece] | None:
+    """Starts from the nearest multiplier of 31 bits, and alters each channel until it agrees around every jump."""
     # Ties are too rare for their parity to matter, and the check would find it if it did.
     mode = Mode.UP if rounding.mode is Mode.EVEN else rounding.mode
     near = FixedPoint(mode, zero_point=Offset.AFTER if rounding.zero_point is Offset.AFTER else Offset.BEFORE)
@@ -156,7 +157,7 @@ def _for_doubles(
         mantissa, shift, nudge, negative_nudge = fields[:, pending, None]
         change = (of_mantissa * origin + of_nudge * relevant_sum)[pending, None]
         altered = FixedPointMultiplier(mantissa + of_mantissa, shift, nudge + change, negative_nudge + change)
-        x = _around_steps(altered, piece.sums.start[pending, None], sums.spread[pending, None], results)
+        x = _around_jumps(altered, piece.sums.start[pending, None], sums.spread[pending, None], results)
         wanted = rounding.apply(x + origin[pending, None], (factor[pending, None],), zero_point) - zero_point
         agrees = (results.clip(altered(x)) == results.clip(wanted + late_bias[pending, None])).all(axis=1)
         fields[:, pending[agrees]] = np.array(altered)[:, agrees, 0]
@@ -166,8 +167,8 @@ def _for_doubles(
     return None
 
 
-def _around_steps(multiplier: FixedPointMultiplier, start: Array, spread: Array, results: ResultRange) -> Array:
-    """For each channel, the sums on both sides of every step, and the ends.
+def _around_jumps(multiplier: FixedPointMultiplier, start: Array, spread: Array, results: ResultRange) -> Array:
+    """For each channel, the sums on both sides of every jump of its result, and the ends.
 
     The multiplier's result is constant between these, so a rising function that agrees with it here does everywhere.
     """

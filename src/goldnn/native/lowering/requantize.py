@@ -78,7 +78,7 @@ def choose_methods(
     rescale = Rescale(rescale.rule, constants)
     multiplier = rescale.fixed_point
     if multiplier is not None and not late_bias.any():
-        return [_for_merged_rule(target, rescale.rule, multiplier, accumulation, out, results)]
+        return [_for_single_multiplier(target, rescale.rule, multiplier, accumulation, out, results)]
     if choices := _for_equivalents(target, rescale, accumulation, out, results):
         return choices
 
@@ -95,7 +95,7 @@ def _by_rule(rescale: Rescale) -> Choice:
     return Choice("rule", parameters, rescale.rule, adds_zero_point=True)
 
 
-def _for_merged_rule(
+def _for_single_multiplier(
     target: Target,
     rule: Rule,
     multiplier: FixedPointMultiplier,

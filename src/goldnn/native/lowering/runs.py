@@ -119,7 +119,11 @@ def _among_threads(
 def _row_starts(strides: Array, lengths: Array, owners: Array) -> Array:
     """The runs that begin a row of the table. A thread's evenly spaced runs of one length make one row.
 
-    Link n joins run n to the next, and has `strides[:, n]`. A row ends wherever a link is cut.
+    Link n joins run n to the next, and has `strides[:, n]`. A row ends wherever a link is cut:
+
+        runs at    0     8     16    50    54    58
+        strides       8     8     34    4     4
+        links         kept  kept  cut   kept  kept       two rows, of three runs each
     """
     steady = np.zeros(len(lengths) + 2, bool)  # at n + 1: whether link n has the strides of link n - 1
     steady[2:-1] = (strides[:, 1:] == strides[:, :-1]).all(axis=0)
