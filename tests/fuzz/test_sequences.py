@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 import pytest
-from planted_backends import Forgetful
+from planted_backends import Faithful, Forgetful, OneTooHigh
 
-from goldnn.backends import Device
+from goldnn.backends import Device, DeviceError
 from goldnn.cases import testing
 from goldnn.cases.formats import write_case
 from goldnn.cases.generator import generate
@@ -53,3 +53,18 @@ def test_the_pytest_helper_checks_every_run():
     testing.assert_passes(case)
     with Device(Forgetful(3)) as device, pytest.raises(AssertionError, match="first in run 3"):
         testing.assert_passes(case, device=device)
+
+
+@pytest.mark.parametrize(("backend", "counts"), [(Faithful(), (0, 0, 1)), (OneTooHigh(), (0, 1, 0))])
+def test_a_back_end_that_refuses_sequences_can_fail_but_not_pass(backend, counts):
+    class OneRunOnly:
+        takes_sequences = True
+
+        def load(self, model):
+            return backend.load(model)
+
+        def run_sequence(self, model, runs):
+            raise DeviceError("it keeps no state", kind="refused")
+
+    report = fuzz(OneRunOnly(), Plan(names=["svdf_int8_1"], shrink_time=0), jobs=1)
+    assert (report.passed, report.failed, report.refused) == counts

@@ -125,7 +125,10 @@ class Examiner:
         try:
             outputs = self.device.run_sequence(case, [run.inputs for run in case.runs])
         except DeviceError as error:
-            run = error.run if case.later and error.kind != REFUSED else None
+            # One that cannot take a sequence may still fail in the first run. To pass that is not to pass the case.
+            if error.kind == REFUSED and case.later and (of_first_run := self._outcome(case.runs[0])):
+                return of_first_run._replace(run=0)
+            run = error.run if case.later else None
             outcome = Outcome(error.kind, operators, Verdict(case.name, "failed", error.problem, run=run).details, run)
             return outcome if error.kind in (REFUSED, "hung") else self._with_known_cause(outcome, case, None)
         if (verdict := judge_runs(case, outputs.__getitem__)).passed:
