@@ -6,7 +6,7 @@ conv.npy                          a leading axis; or in raw bytes and text, one 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -65,11 +65,10 @@ def _along_first_axis(dump: Dump, count: int) -> list[Dump]:
     return [replace(dump, values=part) for part in parts]
 
 
-def divisions_by_name(dumps: Sequence[Dump]) -> Iterator[DumpRuns]:
-    """Each way in which a number in the names counts two or more runs from 0 or 1, the likeliest first."""
-    for pattern in (_STATED_RUN, *_BARE_NUMBERS):
-        if division := _divided_by(pattern, dumps):
-            yield division
+def divisions_by_name(dumps: Sequence[Dump]) -> list[DumpRuns]:
+    """Each way in which a number in the names counts two or more runs from 0 or 1. The most complete comes first."""
+    divisions = (_divided_by(pattern, dumps) for pattern in (_STATED_RUN, *_BARE_NUMBERS))
+    return sorted(filter(None, divisions), key=lambda division: len(division.others))
 
 
 def _divided_by(pattern: re.Pattern[str], dumps: Sequence[Dump]) -> DumpRuns | None:

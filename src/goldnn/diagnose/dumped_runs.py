@@ -89,7 +89,7 @@ class DumpedRuns:
         count = len(given)
         if count == 1 and not self.session.graph.state:
             return DumpRuns.undivided(self.dumps)
-        by_name = list(divisions_by_name(self.dumps))
+        by_name = divisions_by_name(self.dumps)
         divided = next((each for each in by_name if len(each) == count), None)
         if divided is None and by_name and by_name[0].is_stated and not by_name[0].others:
             raise InputError(

@@ -10,9 +10,10 @@ as each operator is from the device's own operands. Other state is *hidden*, and
 So a profile reproduces such a run only if it also gives all the earlier ones, with the state carried under its rules.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from goldnn.arithmetic import Array, Profile, Rule
@@ -58,7 +59,7 @@ class History:
         self.nodes, self.state = replay.dataflow.leading_across_runs(self.results, known.__contains__)
         self.is_hidden = any(entry.write not in always_shown for entry in self.state)
         self._replay = replay
-        self._reproduced: dict[tuple[Rule, ...], int] = {}
+        self._agreeing: dict[tuple[Rule, ...], list[bool]] = {}
 
     @cached_property
     def operators(self) -> list[UserOperator]:
@@ -92,20 +93,29 @@ class History:
     def reproduced_runs(self, profile: Profile, carry: Carry = kept) -> int:
         """How many runs, from the first on, come out as on the device."""
         if carry is not kept:
-            return self._count_reproduced(profile, carry)
+            return sum(takewhile(bool, self._agreements(self.steps(profile, carry))))
         rules = self.rules(profile)
-        if rules not in self._reproduced:
-            self._reproduced[rules] = self._count_reproduced(profile, carry)
-        return self._reproduced[rules]
+        if rules not in self._agreeing:
+            self._agreeing[rules] = list(takewhile(bool, self._agreements(self.steps(profile))))
+        return sum(takewhile(bool, self._agreeing[rules]))
 
-    def _count_reproduced(self, profile: Profile, carry: Carry) -> int:
-        count = 0
-        for step in self.steps(profile, carry):
-            actual = self.actual(count)
-            if not all(for_same_rule(tensor).accepts(actual[tensor], step.results[tensor]) for tensor in actual):
-                break
-            count += 1
-        return count
+    def reproduces(self, profile: Profile, run: int) -> bool:
+        """A profile is given up at its first miss, unless it has been followed to the end."""
+        if self.rules(profile) not in self._agreeing:
+            self.reproduced_runs(profile)
+        agreeing = self._agreeing[self.rules(profile)]
+        return run < len(agreeing) and agreeing[run]
+
+    def follow_to_the_end(self, profile: Profile) -> list[Step]:
+        """A device may recover from a fault, and its rules then hold again."""
+        steps = list(self.steps(profile))
+        self._agreeing[self.rules(profile)] = list(self._agreements(steps))
+        return steps
+
+    def _agreements(self, steps: Iterable[Step]) -> Iterator[bool]:
+        for run, step in enumerate(steps):
+            actual = self.actual(run)
+            yield all(for_same_rule(tensor).accepts(actual[tensor], step.results[tensor]) for tensor in actual)
 
     def _follow(
         self, run: DeviceRun, state: Values, profile: Profile, perturb: Perturbation | None
@@ -136,7 +146,7 @@ class HiddenStateSegment(Segment):
         return self.history.as_segment.keys
 
     def is_reproduced(self, profile: Profile, spot_check: SpotCheck | None = None) -> bool:
-        return self.history.reproduced_runs(profile) > self.run
+        return self.history.reproduces(profile, self.run)
 
 
 class SegmentedRuns(NamedTuple):
@@ -152,7 +162,7 @@ class SegmentedRuns(NamedTuple):
     def carry_under(self, profile: Profile) -> None:
         """Give segments the hidden state that these rules lead to. What they expect stays the golden profile's."""
         hiding = [history for history in self.histories if history.is_hidden]
-        steps = {history: list(history.steps(profile)) for history in hiding}
+        steps = {history: history.follow_to_the_end(profile) for history in hiding}
         for segment in self.pooled:
             if isinstance(segment, HiddenStateSegment) and segment.run < len(steps[segment.history]):
                 segment.operands = {**segment.operands, **steps[segment.history][segment.run].state}

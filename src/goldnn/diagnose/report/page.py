@@ -1,7 +1,9 @@
 """A report as one web page, with no script and nothing to fetch. The template escapes all text."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
@@ -19,6 +21,14 @@ _STEPS_IN_FLOAT_RANGE = 256
 """Floats are charted as if their golden values were quantized to bytes."""
 
 
+class RunSpan(NamedTuple):
+    """Consecutive runs in which an operator has one verdict."""
+
+    first: int
+    length: int
+    verdict: str
+
+
 def render(report: "Report") -> str:
     errors = [_errors_in_steps(finding) for finding in report.operators]
     finite = [error for pair in errors for error in pair if math.isfinite(error)]
@@ -29,8 +39,17 @@ def render(report: "Report") -> str:
         heights=[(log_height(own, top), log_height(inherited, top)) for own, inherited in errors],
         ticks=[(tick, log_height(tick, top)) for tick in _TICKS if tick <= top],
         pictures=pictures_of,
+        run_spans=_run_spans,
     )
     return page.encode(errors="replace").decode()
+
+
+def _run_spans(finding: Finding) -> Iterator[RunSpan]:
+    first = 0
+    for verdict, alike in groupby(each.verdict for each in finding.by_run):
+        length = len(list(alike))
+        yield RunSpan(first, length, verdict)
+        first += length
 
 
 def _errors_in_steps(finding: Finding) -> tuple[float, float]:

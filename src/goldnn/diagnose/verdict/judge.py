@@ -23,8 +23,9 @@ def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leewa
     runs = segments_of_runs(replays, shown)
     segments = runs.pooled
     fit = fit_rules(segments, first.profile)
-    if fit.profile is not first.profile:
+    if any(history.is_hidden for history in runs.histories):
         runs.carry_under(fit.profile)
+        fit.explaining.update({segment: fit.profile for segment in segments if segment.is_reproduced(fit.profile)})
 
     findings = {operator: [_not_compared(operator, first)] * len(replays) for operator in first.operators}
     for run, of_run in enumerate(runs.by_run):

@@ -4,7 +4,7 @@
 - Hidden state that is rounded in an unknown way drifts, and takes later results along. That is no fault.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from goldnn.arithmetic import PROFILES, Array, Profile
@@ -24,7 +24,8 @@ _DRIFT_MARGIN = 2
 
 def judge_state(history: History, findings: Sequence[Finding], fit: Fit, leeway: Leeway) -> list[Finding]:
     """`findings` are those of the history's operator in each run."""
-    if history.reproduced_runs(fit.profile) == len(history.runs):
+    is_identical = all(finding.verdict == "identical" for finding in findings)
+    if is_identical or history.reproduced_runs(fit.profile) == len(history.runs):
         return list(findings)
     profiles = _likely_profiles(history, fit)
     first_bad = max(map(history.reproduced_runs, profiles))
@@ -50,13 +51,16 @@ def judge_state(history: History, findings: Sequence[Finding], fit: Fit, leeway:
 
 
 def untested_state(state: Sequence[State], histories: Sequence[History], profile: Profile) -> list[State]:
-    """The parts without which the device would have shown the very same values."""
+    """The parts without which the definitions give the very same results, as far as the device showed them."""
 
-    def is_tested(entry: State) -> bool:
-        readers = [history for history in histories if any(entry is other for other in history.state)]
-        return any(history.reproduced_runs(profile, dropped([entry])) < len(history.runs) for history in readers)
+    def depends_on(entry: State, history: History) -> bool:
+        if all(entry is not other for other in history.state):
+            return False
+        without = history.steps(profile, dropped([entry]))
+        return _first_difference(history, without, history.steps(profile)) is not None
 
-    return [entry for entry in state if entry.write is not entry.read and not is_tested(entry)]
+    written = [entry for entry in state if entry.write is not entry.read]
+    return [entry for entry in written if not any(depends_on(entry, history) for history in histories)]
 
 
 def _likely_profiles(history: History, fit: Fit) -> list[Profile]:
@@ -105,8 +109,8 @@ def _pairs(tensor: Tensor, trial: Sequence[Step], plain: Sequence[Step]) -> Iter
         yield moved.results[tensor], unmoved.results[tensor]
 
 
-def _first_difference(history: History, trial: Sequence[Step], plain: Sequence[Step]) -> int | None:
-    for run, (moved, unmoved) in enumerate(zip(trial, plain, strict=True)):
+def _first_difference(history: History, trial: Iterable[Step], plain: Iterable[Step]) -> int | None:
+    for run, (moved, unmoved) in enumerate(zip(trial, plain, strict=False)):
         if Difference.between((moved.results[each], unmoved.results[each]) for each in history.results).differing:
             return run
     return None
