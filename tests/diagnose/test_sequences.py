@@ -99,6 +99,12 @@ def test_unknown_rounding_does_not_hide_a_reset():
     assert where(diff(MODEL, FRAMES, dumps={FILTERED: theirs})) == ("fault", 0, 9)
 
 
+def test_drift_is_no_excuse_for_a_symptom_that_lasts():
+    scores = SCORES.clip(max=125) + np.int8(2)
+    scores[0] = SCORES[0]
+    assert where(diff(MODEL, FRAMES, dumps={FILTERED: scores})) == ("fault", 0, 1)
+
+
 def test_drift_is_no_excuse_for_a_device_that_was_exact_so_far():
     scores = SCORES.copy()
     scores[10, 3] += 2 if scores[10, 3] < 0 else -2
@@ -214,7 +220,7 @@ def test_a_cut_keeps_only_the_runs_that_it_needs():
 
 def test_a_shrunk_scrambled_cut_still_loses_its_state(dropping):
     found = cut(MODEL, FRAMES, backend=dropping, shrink=True, scramble=True)
-    assert found.outputs[0].size < 2 * stateful_devices.UNITS
+    assert found.inputs[0].shape == (2, 1, 1)
     np.testing.assert_array_equal(found.outputs[0], by_litert(found.model, *found.inputs)[0])
     theirs = dropping.run_sequence(found.model, [[frame] for frame in found.inputs[0]])
     assert not np.array_equal(theirs[-1][0], found.outputs[0][-1])
@@ -243,7 +249,7 @@ def test_a_signature_is_what_the_back_end_runs():
 
 
 def test_the_page_shows_each_run(tmp_path):
-    theirs = filtered_by_formula(FRAMES, state_for=lambda run, states: states[0 if run == 7 else -1])
+    theirs = np.concatenate([SCORES[:7], *by_litert(MODEL, FRAMES[7:])])
     diff(MODEL, FRAMES, dumps={FILTERED: theirs}).save_html(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "<title>identical in run 0 to 6</title>" in page and "<title>fault in run 7 to 11</title>" in page

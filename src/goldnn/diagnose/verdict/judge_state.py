@@ -18,6 +18,7 @@ from goldnn.diagnose.verdict.state_symptoms import dropped, recognize_loss
 from goldnn.graph import State, Tensor
 
 _TRIALS = 4
+_FEWEST_RECURRENCES = 3
 _DRIFT_MARGIN = 2
 """A device may be this many times as far off as the worst trial, and may take this many times as long to differ."""
 
@@ -75,9 +76,11 @@ def _likely_profiles(history: History, fit: Fit) -> list[Profile]:
 def _runs_within_drift(
     history: History, findings: Sequence[Finding], profile: Profile, first_bad: int, leeway: Leeway
 ) -> list[int]:
-    """The later runs whose only fault is an error without a pattern, such as random rounding of the state gives."""
-    doubtful = [run for run in range(1, len(history.runs)) if findings[run].symptom == "unknown"]
-    if not doubtful:
+    """The faulty runs that are no further off than random rounding of the state takes them."""
+    judged = findings[: len(history.runs)]
+    lasting = _lasting_patterns(judged)
+    doubtful = [run for run, each in enumerate(judged) if each.verdict == "fault" and each.reason not in lasting]
+    if not doubtful or judged[0].verdict == "fault":  # in the first run, nothing has drifted yet
         return []
     plain = list(history.steps(profile))
     perturb = random_rounding(history.as_segment, leeway)
@@ -102,6 +105,19 @@ def _runs_within_drift(
             if error.rms > rms + slack.max(initial=0) or exceeds(actual, expected, slack + largest).any():
                 doubtful.remove(run)
     return doubtful
+
+
+def _lasting_patterns(findings: Sequence[Finding]) -> set[str]:
+    """Drift may look like a symptom in one run, but not like the same one in most runs from then on."""
+    runs_by_reason: dict[str, list[int]] = {}
+    for run, finding in enumerate(findings):
+        if finding.symptom not in (None, "unknown"):
+            runs_by_reason.setdefault(finding.reason, []).append(run)
+    return {
+        reason
+        for reason, runs in runs_by_reason.items()
+        if len(runs) >= _FEWEST_RECURRENCES and len(runs) > (len(findings) - runs[0]) / 2
+    }
 
 
 def _pairs(tensor: Tensor, trial: Sequence[Step], plain: Sequence[Step]) -> Iterator[tuple[Array, Array]]:
