@@ -5,7 +5,7 @@ import pytest
 
 from goldnn import nnapi
 from goldnn.cases import EXACT, Case, Tolerance, check, judge
-from goldnn.comparison import Difference, Distribution, compare, cosine_similarity, for_one_rounding, sqnr
+from goldnn.comparison import Difference, Distribution, Leeway, compare, cosine_similarity, for_one_rounding, sqnr
 from goldnn.graph import Quantization, Tensor
 
 

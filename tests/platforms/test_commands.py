@@ -81,6 +81,11 @@ def test_cut():
     np.testing.assert_array_equal(actual, np.load("case/output_0.npy"))
 
 
+def test_probe():
+    command("probe", "--backend", "native:single-rounding", "--family", "relu.int8", "-o", "设备.toml")
+    assert str(goldnn.Profile.of("设备.toml").rule("relu.int8")) == "one-step"
+
+
 def test_fuzz():
     plan = ("--operators", "CONV_2D", "--types", "int8", "--count", "20", "--json", *TWO_JOBS)
     report = json.loads(command("fuzz", "--backend", "native:single-rounding", *plan, status=1))

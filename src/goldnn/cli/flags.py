@@ -6,7 +6,7 @@ A message names an argument as Python has it, in backticks: `std`, or `std=255`.
 import re
 
 _SPELLINGS = {
-    **{name: f"--{name}" for name in ("labels", "mean", "offset", "quantize", "std", "truth")},
+    **{name: f"--{name}" for name in ("labels", "mean", "offset", "quantize", "runs", "std", "steps", "truth")},
     "catalogue()": "goldnn fuzz --list",
 }
 _ARGUMENT = re.compile(rf"`({'|'.join(map(re.escape, _SPELLINGS))})(?:=\(?([^`()]+)\)?)?`")

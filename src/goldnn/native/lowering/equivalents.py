@@ -13,8 +13,8 @@ become two multipliers of half the slope, by  r = floor(r / 2) + floor((r + 1) /
 are reached, and the other the odd ones. Where the nudge changes twice, as it may if the zero point is added between two
 roundings, a second multiplier takes over below the first change.
 
-A rule that multiplies in doubles is very nearly a multiplier of 31 bits. That one is checked against it around each jump
-of its result, and altered a little for the few channels where they disagree.
+A rule that multiplies in doubles is very nearly a multiplier of 31 bits. That one is checked against it around each
+jump of its result, and altered a little for the few channels where they disagree.
 """
 
 from typing import NamedTuple
