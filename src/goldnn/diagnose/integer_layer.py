@@ -12,7 +12,7 @@ from goldnn.ops import contraction_of
 from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, Clamp, centered, saturate
 
-_BIAS_POSITION = 2
+BIAS_POSITION = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class IntegerLayer:
     @staticmethod
     def of(node: Node, values: Values) -> "IntegerLayer | None":
         """None for a node of any other kind."""
-        if not contraction_of(node):
+        if not layer_is_integer(node):
             return None
         x = with_value(node.operands[0], values)
         weights = with_value(node.operands[1], values)
@@ -38,8 +38,6 @@ class IntegerLayer:
         if bias:
             bias = with_value(bias, values)
         out = node.outputs[0]
-        if not is_integer(x, weights, bias, out):
-            return None
         sums = sums_of_products(node, centered(x), centered(weights), values).astype(np.int64)
         return IntegerLayer(x, weights, bias, out, node.attributes.get("clamp", NO_CLAMP), sums)
 
@@ -49,20 +47,30 @@ class IntegerLayer:
 
     def requantize(self, sums: Array, rule: Rule) -> Array:
         """The results for some rows of sums."""
+        return saturate(self.unclamped(sums, rule), self.out, self.clamp, rule)
+
+    def unclamped(self, sums: Array, rule: Rule) -> Array:
         rescale = output_rescale(self.x, self.weights, self.out, rule)
-        scaled = rescale.accumulated(sums, self.biases.astype(np.int64), self.out.zero_point)
-        return saturate(scaled, self.out, self.clamp, rule)
+        return rescale.accumulated(sums, self.biases.astype(np.int64), self.out.zero_point)
+
+
+def layer_is_integer(node: Node) -> bool:
+    """False too for a node that is no layer."""
+    if not contraction_of(node):
+        return False
+    x, weights, *_ = node.operands
+    return is_integer(x, weights, bias_of(node), node.outputs[0])
 
 
 def bias_of(node: Node) -> Tensor | None:
-    return node.inputs[_BIAS_POSITION] if len(node.inputs) > _BIAS_POSITION else None
+    return node.inputs[BIAS_POSITION] if len(node.inputs) > BIAS_POSITION else None
 
 
 def sums_of_products(node: Node, x: Array, weights: Array, values: Values) -> Array:
     """A layer's result in float64 for this input and these weights, with no bias and no clamp."""
     operands: dict[int, Array | None] = {0: x, 1: weights}
     if bias_of(node):
-        operands[_BIAS_POSITION] = None
+        operands[BIAS_POSITION] = None
     return run_in_float64(node, operands, values)
 
 

@@ -67,6 +67,10 @@ class Finding:
     symptom: str | None = None
     is_estimate: bool = False
     """The verdict is `rounding` only because rounding could grow to this much over the suspects."""
+    other_symptoms: tuple[str, ...] = ()
+    """Those that give the device's values too."""
+    cleared: tuple[int, ...] = ()
+    """The operators of the segment that are no suspects, since a fault in another gives the device's values."""
     by_run: Sequence["Finding"] = ()
     """Of a sequence, the finding in each run. This one is then the worst of them, with the errors of all."""
 
@@ -111,6 +115,8 @@ class Finding:
         when = "" if self.run is None else f" in run {self.run}"
         if len(self.suspects) > 1:
             return f"the operators {spans(self.suspects)}, seen at {brief}{when}"
+        if self.cleared and self.suspects != (brief.index,):
+            return f"operator {self.suspects[0]}, seen at {brief}{when}"
         return f"{brief}{when}"
 
     def to_json(self) -> dict[str, Any]:
@@ -122,6 +128,7 @@ class Finding:
             "runs": [finding.verdict for finding in self.by_run or [self]],
             "reason": self.reason,
             "symptom": self.symptom,
+            "other_symptoms": list(self.other_symptoms),
             "estimate": self.is_estimate,
             "rules": dict(self.rules),
             "suspects": list(self.suspects),

@@ -65,7 +65,7 @@ def _coverage(report: "Report") -> str:
     text = f"Compared the results of {len(report.compared)} of {len(report.operators)} operators"
     if report.runs > 1:
         text += f" in {report.runs:,} runs"
-    in_segments = {index for finding in report.compared for index in finding.suspects}
+    in_segments = {index for finding in report.compared for index in (*finding.suspects, *finding.cleared)}
     not_shown = [finding.operator.index for finding in report.operators if not finding.suspects and not finding.reason]
     if indirect := [index for index in not_shown if index in in_segments]:
         text += f"; {spans(indirect)} are seen only through later ones"

@@ -1,29 +1,53 @@
-"""A faulty result beside the expected one, with the views of them that symptoms are recognized by."""
+"""A device's result beside what one arithmetic makes of the same operands."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.comparison import exceeds, signed_errors
+from goldnn.comparison import EXACT, Leeway, Tolerance, signed_errors
+from goldnn.diagnose.replay import Values
+from goldnn.diagnose.segments import Segment, rounding_tolerance
+from goldnn.diagnose.verdict.unrounded import Arithmetic
 from goldnn.graph import Tensor
 
-_NEARLY_ALL = 0.97
+_BITS_OF_A_FLOAT = 10
+"""What a wrong float tells, being known to a few digits."""
 
 
 @dataclass(frozen=True)
 class Evidence:
+    segment: Segment
     tensor: Tensor
-    actual: Array
-    expected: Array
-    slack: Array
-    """The error that rounding explains."""
-    channel_axis: int = -1
+    arithmetic: Arithmetic
+    values: Values
+    """All the segment's tensors under that arithmetic."""
+    leeway: Leeway
+
+    @property
+    def actual(self) -> Array:
+        return self.segment.actual[self.tensor]
+
+    @property
+    def expected(self) -> Array:
+        return self.values[self.tensor]
+
+    @property
+    def channel_axis(self) -> int:
+        return self.segment.operators[-1].channel_axis(self.tensor) % max(self.actual.ndim, 1)
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        """What counts as giving the device's values."""
+        if self.tensor.dtype.kind not in "fc":
+            return EXACT
+        return rounding_tolerance(self.tensor, self.segment.nodes, self.leeway)
 
     @cached_property
     def wrong(self) -> Array:
-        return exceeds(self.actual, self.expected, self.slack)
+        return self.tolerance.wrong(self.actual, self.expected)
 
     @cached_property
     def wrong_count(self) -> int:
@@ -33,24 +57,16 @@ class Evidence:
     def errors(self) -> Array:
         return signed_errors(self.actual, self.expected)
 
-    @cached_property
-    def unclamped(self) -> Array:
-        """Where neither value sits at an end of its range, so that their difference means something."""
-        if self.tensor.is_float:
-            return np.asarray(np.isfinite(self.actual) & np.isfinite(self.expected) & (self.expected != 0))
-        return np.asarray(_between_extremes(self.actual) & _between_extremes(self.expected))
+    def is_given_by(self, guess: Array) -> bool:
+        return self.tolerance.accepts(self.actual, guess)
 
-    def is_explained_by(self, guess: Array, where: Array | None = None, extra_slack: float = 0) -> bool:
-        """Whether a guess at the device's values is right for nearly all, and for nearly all of the wrong ones."""
-        is_right = abs(signed_errors(self.actual, guess)) <= self.slack + extra_slack
-        if where is None:
-            return _nearly_all(is_right) and _nearly_all(is_right[self.wrong])
-        return _nearly_all(is_right[where]) and _nearly_all(is_right[where & self.wrong])
-
-
-def _between_extremes(values: Array) -> Array:
-    return np.asarray((values > values.min()) & (values < values.max()))
-
-
-def _nearly_all(truths: Array) -> bool:
-    return bool(truths.size and truths.mean() >= _NEARLY_ALL)
+    def bits(self, where: Array | None = None) -> float:
+        """What it takes to list the wrong values, or those in one part: the place of each, and its error."""
+        wrong = self.wrong if where is None else self.wrong & where
+        count = int(np.count_nonzero(wrong))
+        if not count:
+            return 0.0
+        places = count * math.log2((wrong.size if where is None else np.count_nonzero(where)) / count)
+        if self.tensor.dtype.kind in "fc":
+            return places + count * _BITS_OF_A_FLOAT
+        return places + float(np.log2(2 * abs(self.errors[wrong])).sum())

@@ -1,0 +1,149 @@
+"""Estimating a hypothesis's one parameter from the device's values. The replay, not the estimate, decides.
+
+Without rounding, a result is nearly linear in a zero point, a scale or a padding value. Two unrounded runs give the
+slope, and least squares the parameter. Where clamps or later operators bend the line, that is repeated.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Site
+from goldnn.diagnose.verdict.unrounded import bounds_of
+
+Family: TypeAlias = Callable[[float], Change]
+"""The change for each value of the parameter. 0 changes nothing."""
+
+_MOST_ROUNDS = 3
+_ROUNDING_NOISE = 0.75
+"""The RMS of two roundings' difference is less than this many steps."""
+_LEAST_EXPLAINED = 0.5
+"""The share of the errors' energy that a parameter must explain, if more than rounding noise is left."""
+_CHANCE = 4.0
+"""In standard deviations."""
+_MOST_DIGITS = 7
+_LEAST_OFFSET = 0.25
+_BISECTIONS = 20
+
+
+class Estimate(NamedTuple):
+    value: float
+    doubt: float
+    """How far off it may be."""
+
+
+def estimate(site: Site, family: Family, step: float) -> Estimate | None:
+    """None if no value of the parameter comes near to the device."""
+    base = site.unchanged_unrounded
+    if base is None:
+        return None
+    target, usable = _target(site, base)
+    noise = _ROUNDING_NOISE if site.evidence.tensor.is_quantized else 0.0
+    found = None
+    value = 0.0
+    current: Array | None = base
+    for _ in range(1 if site.is_shown else _MOST_ROUNDS):
+        if found:
+            current = site.unrounded(family(value))
+        stepped = site.unrounded(family(value + step))
+        if current is None or stepped is None:
+            break
+        slope = (stepped[usable].astype(np.float64) - current[usable]) / step
+        errors = target - current[usable]
+        if not (np.isfinite(slope).all() and np.isfinite(errors).all() and slope.any()):
+            break
+        move = float(slope @ errors / (slope @ slope))
+        left = math.sqrt(np.mean(np.square(errors - move * slope)))
+        if left > noise and left**2 > (1 - _LEAST_EXPLAINED) * np.mean(np.square(errors)):
+            break
+        value += move
+        found = Estimate(value, _CHANCE * max(left, noise / 2) / math.sqrt(slope @ slope))
+        if left <= noise and abs(move) <= step:
+            break
+    return found
+
+
+def _target(site: Site, base: Array) -> tuple[Array, Array]:
+    """The device's values that no clamp has touched, less what its rule is known to add; and where they are."""
+    evidence = site.evidence
+    writer = next(node for node in evidence.segment.nodes if evidence.tensor in node.outputs)
+    low, high = bounds_of(writer, evidence.tensor)
+    actual = evidence.actual
+    if evidence.tensor.is_quantized and actual.min() < actual.max():
+        # A changed zero point takes the clamp with it.
+        usable = (actual > actual.min()) & (actual < actual.max())
+        if not usable.any():
+            usable = (actual > low) & (actual < high)
+    else:
+        usable = (actual > low) & (actual < high)
+    usable = np.asarray(usable)
+    expected = evidence.expected[usable]
+    of_rule = np.where((expected > low) & (expected < high), expected.astype(np.float64) - base[usable], 0)
+    return actual[usable] - of_rule, usable
+
+
+def whole_offsets(site: Site, family: Family, *usual: int) -> list[int]:
+    """The offsets of a stored value that are worth a replay. `usual` ones are tried where the values say little."""
+    found = estimate(site, family, step=1)
+    if found is None:
+        is_saturated = not site.is_shown or len(np.unique(site.evidence.actual)) <= 2 + 1
+        return [offset for offset in usual if offset] if is_saturated else []
+    reach = min(found.doubt + (_LEAST_OFFSET if site.is_shown else 1), 3) + abs(found.value) / 64
+    nearby = range(math.ceil(found.value - reach), math.floor(found.value + reach) + 1)
+    offsets = sorted({*nearby, round(found.value)}, key=lambda offset: abs(offset - found.value))[:6]
+    offsets += [offset for offset in usual if abs(offset - found.value) <= found.doubt]
+    return [offset for offset in dict.fromkeys(offsets) if offset and abs(offset) < 2**16]
+
+
+def factors(site: Site, family: Family, found: Estimate) -> Iterator[tuple[float, int]]:
+    """The factors near 1 + the estimate that are worth a replay, each with its number of digits."""
+    factor = 1 + found.value
+    doubt = found.doubt + (0 if site.is_shown else abs(found.value) / 8)
+    if factor <= 0:
+        return
+    if site.is_shown and site.evidence.tensor.is_quantized:
+        # A narrow multiplier moves in steps, so the estimate may be one of those off.
+        exact = _bisected(site, family, factor, doubt + factor / 2**7)
+        if exact is None:
+            yield from [*_decimals(factor, doubt)][:1]
+            return
+        factor = exact
+    yield from _decimals(factor, doubt + (factor / 2**7 if site.is_shown else 0))
+    yield factor, _MOST_DIGITS + 1
+
+
+def _decimals(factor: float, doubt: float) -> Iterator[tuple[float, int]]:
+    """The short decimals near the factor, and those whose reciprocal is short."""
+    seen = {1.0}
+    for digits in range(1, _MOST_DIGITS + 1):
+        for rounded in (float(f"{factor:.{digits}g}"), 1 / float(f"{1 / factor:.{digits}g}")):
+            if abs(rounded - factor) <= doubt and rounded not in seen:
+                seen.add(rounded)
+                yield rounded, digits
+
+
+def _bisected(site: Site, family: Family, factor: float, doubt: float) -> float | None:
+    """A factor that gives the device's values. Each value grows with it or shrinks, so a miss tells the way."""
+    base = site.unchanged_unrounded
+    doubled = site.unrounded(family(1 / 64))
+    if base is None or doubled is None:
+        return None
+    growth = np.sign(doubled - base)
+    low = max(factor - doubt, factor / 2)
+    high = factor + doubt
+    for _ in range(_BISECTIONS):
+        replayed = site.replay(family(factor - 1))
+        if replayed is None:
+            return None
+        missed = replayed != site.evidence.actual
+        lacking = (site.evidence.actual[missed] - replayed[missed].astype(np.float64)) * growth[missed]
+        if not lacking.size:
+            return factor
+        if lacking.min() <= 0 <= lacking.max() or site.budget.left < 0:
+            return None
+        low, high = (factor, high) if lacking[0] > 0 else (low, factor)
+        factor = (low + high) / 2
+    return None

@@ -1,0 +1,72 @@
+"""The hypothesis that a result holds another tensor's values: outputs are swapped, or an operator never ran."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from goldnn.arithmetic import Array
+from goldnn.diagnose.replay import run_nodes
+from goldnn.diagnose.segments import Segment
+from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Hypothesis, Site
+from goldnn.errors import Error
+from goldnn.graph import Tensor
+
+_BITS_OF_A_TENSOR = 4
+_NEARLY_EQUAL_SHARE = 0.9
+
+
+def other_tensor(segments: Sequence[Segment], site: Site) -> Iterator[Hypothesis]:
+    if not site.is_stored:
+        return
+    operands = [tensor for tensor in site.evidence.segment.nodes[site.position].operands if tensor.value is None]
+    for tensor in operands:
+        description = f"it holds the values of its input, {tensor.label}, as if it never ran"
+        yield from _holding(site, site.evidence.values[tensor], description, bits=0)
+    if site.is_shown:
+        for tensor, values in _others(segments, site):
+            when = " in another run" if tensor is site.out else ""
+            yield from _holding(site, values, f"it holds the values of {tensor.label}{when}", _BITS_OF_A_TENSOR)
+
+
+def _holding(site: Site, values: Array, description: str, bits: float) -> Iterator[Hypothesis]:
+    result = site.result
+    if values.size != result.size or (values.dtype.kind in "fc") != (result.dtype.kind in "fc"):
+        return
+    if values.dtype.itemsize == result.dtype.itemsize:
+        values = np.ascontiguousarray(values).view(result.dtype)
+    if not site.is_shown or values.dtype.kind == "f" or values.flat[-1] == site.evidence.actual.flat[-1]:
+        yield Hypothesis("other tensor", description, Change(then=partial(_in_place_of, values)), bits)
+
+
+def _in_place_of(other: Array, values: Array) -> Array:
+    return other.reshape(values.shape)
+
+
+def _others(segments: Sequence[Segment], site: Site) -> Iterator[tuple[Tensor, Array]]:
+    """What the device had in other tensors, and what it should have had in those that are wrong too."""
+    evidence = site.evidence
+    size = site.result.size
+    for values in (evidence.values, evidence.segment.operands):
+        yield from ((tensor, array) for tensor, array in values.items() if tensor is not site.out)
+    for other in segments:
+        for tensor, expected in other.expected.items():
+            if expected.size != size or (other is evidence.segment and tensor is site.out):
+                continue
+            if other.operands is not evidence.segment.operands:
+                yield tensor, other.actual[tensor]
+            if not other.is_identical and _resembles(evidence.actual, expected, other.golden[tensor]):
+                yield tensor, expected
+                yield tensor, other.golden[tensor]
+                with suppress(Error):
+                    yield tensor, run_nodes(other.nodes, other.operands, evidence.arithmetic.profile)[tensor]
+
+
+def _resembles(actual: Array, *others: Array) -> bool:
+    distances = (
+        abs(actual.reshape(-1) - other.reshape(-1).astype(np.complex64))
+        for other in others
+        if other.size == actual.size
+    )
+    return any(np.mean(each <= 1) > _NEARLY_EQUAL_SHARE for each in distances)
