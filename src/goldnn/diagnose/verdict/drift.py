@@ -4,7 +4,7 @@ One rounding moves a value by half a step, but the next layer may multiply that.
 measured: the segment is run several times without rounding, with each inner value moved by half a step at random.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -93,7 +93,7 @@ def _drifts(
     segment: Segment, rules: DeviceRules, exact: Arithmetic, unrounded: Values, by_rules: Values, leeway: Leeway
 ) -> dict[Tensor, Drift]:
     drifts = dict.fromkeys(segment.actual, Drift())
-    perturb = _random_rounding(segment, rules, leeway)
+    perturb = random_rounding(segment, leeway, rules.open_keys)
     for _ in range(_trial_count(segment, by_rules)):
         try:
             trial = exact.run(segment.nodes, segment.operands, perturb)
@@ -112,7 +112,7 @@ def _drifts(
 def _centres(
     segment: Segment, rules: DeviceRules, exact: Arithmetic, unrounded: Values, by_rules: Values
 ) -> Iterator[Values]:
-    """What a sound device's results scatter around. One that floors or truncates is half a step low at each rounding."""
+    """What a sound device's results scatter around. One that floors or truncates leans at each rounding."""
     yield unrounded
     yield by_rules
     for pivot in ("none", "zero point", "zero") if rules.open_keys and exact.unrounded else ():
@@ -155,14 +155,15 @@ def _trial_count(segment: Segment, values: Values) -> int:
     return min(max(affordable, _FEWEST_TRIALS), _MOST_TRIALS)
 
 
-def _random_rounding(segment: Segment, rules: DeviceRules, leeway: Leeway) -> Perturbation:
+def random_rounding(segment: Segment, leeway: Leeway, open_keys: Collection[str] = ()) -> Perturbation:
+    """`open_keys` are those of whose rule nothing is known."""
     generator = np.random.default_rng(0)
 
     def perturb(node: Node, tensor: Tensor, values: Array) -> Array:
         if not (rule_key(node) and (tensor.is_float or tensor.is_quantized) and values.size):
             return values
         is_unrounded = tensor.is_quantized and values.dtype.kind == "f"
-        if is_unrounded and contraction_of(node) and rounding_key(node) in rules.open_keys:
+        if is_unrounded and contraction_of(node) and rounding_key(node) in open_keys:
             # A layer may round its bias by itself, which moves a whole channel.
             values = values + generator.uniform(-HALF_STEP, HALF_STEP, values.shape[-1:])
         if tensor in segment.actual:

@@ -90,7 +90,7 @@ class _Hearing:
             return self._overflow(profile, unbounded)
         if self._is_doubtful(profile):
             for tensor in self.segment.actual:
-                if not self._is_allowed(tensor) and (symptom := self._better_than_a_rule(tensor, profile)):
+                if not self._is_allowed(tensor) and (symptom := self._better_than_a_rule(tensor)):
                     return self._fault(tensor, symptom)
         return replace(self._rounding(", ".join(dict.fromkeys(changed.values()))), rules=changed)
 
@@ -106,20 +106,20 @@ class _Hearing:
                 return True
         return False
 
-    def _better_than_a_rule(self, tensor: Tensor, profile: Profile) -> Symptom | None:
+    def _better_than_a_rule(self, tensor: Tensor) -> Symptom | None:
         if self._is_rounded(tensor) and self.rules.are_known:
             return None
         inquiry = self._inquiry(tensor)
         if self.rules.are_known:
             return inquiry.cause() or inquiry.place()
-        return inquiry.cause_in_place_of(profile)
+        return inquiry.cause_despite_rounding()
 
     def _overflow(self, profile: Profile, unbounded: Profile) -> Finding:
         values = run_nodes(self.segment.nodes, self.segment.operands, unbounded)
         tensor = next(
             each for each in self.segment.actual if not np.array_equal(self.segment.actual[each], values[each])
         )
-        return self._fault(tensor, self._inquiry(tensor).overflow(profile, unbounded))
+        return self._fault(tensor, self._inquiry(tensor).overflow(profile))
 
     def _of_several_operators(self, suspect: Sequence[Tensor]) -> Finding:
         count = len(self.segment.operators)

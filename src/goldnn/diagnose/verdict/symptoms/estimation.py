@@ -6,6 +6,7 @@ slope, and least squares the parameter. Where clamps or later operators bend the
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,6 +28,14 @@ _CHANCE = 4.0
 _MOST_DIGITS = 7
 _LEAST_OFFSET = 0.25
 _BISECTIONS = 20
+_MOST_NEAR_MISSES = 4
+_MOST_OFFSETS = 6
+_FURTHEST_FROM_ESTIMATE = 3
+_LARGEST_OFFSET = 2**16
+_SATURATED_LEVELS = 3
+"""A result with so few distinct values is all but saturated, and gives no estimate."""
+_NARROW_MANTISSA = 2.0**-7
+"""The relative step of an 8-bit multiplier."""
 
 
 class Estimate(NamedTuple):
@@ -89,13 +98,14 @@ def whole_offsets(site: Site, family: Family, *usual: int) -> list[int]:
     """The offsets of a stored value that are worth a replay. `usual` ones are tried where the values say little."""
     found = estimate(site, family, step=1)
     if found is None:
-        is_saturated = not site.is_shown or len(np.unique(site.evidence.actual)) <= 2 + 1
+        is_saturated = not site.is_shown or len(np.unique(site.evidence.actual)) <= _SATURATED_LEVELS
         return [offset for offset in usual if offset] if is_saturated else []
-    reach = min(found.doubt + (_LEAST_OFFSET if site.is_shown else 1), 3) + abs(found.value) / 64
+    reach = min(found.doubt + (_LEAST_OFFSET if site.is_shown else 1), _FURTHEST_FROM_ESTIMATE)
+    reach += abs(found.value) * _NARROW_MANTISSA
     nearby = range(math.ceil(found.value - reach), math.floor(found.value + reach) + 1)
-    offsets = sorted({*nearby, round(found.value)}, key=lambda offset: abs(offset - found.value))[:6]
+    offsets = sorted({*nearby, round(found.value)}, key=lambda offset: abs(offset - found.value))[:_MOST_OFFSETS]
     offsets += [offset for offset in usual if abs(offset - found.value) <= found.doubt]
-    return [offset for offset in dict.fromkeys(offsets) if offset and abs(offset) < 2**16]
+    return [offset for offset in dict.fromkeys(offsets) if offset and abs(offset) < _LARGEST_OFFSET]
 
 
 def factors(site: Site, family: Family, found: Estimate) -> Iterator[tuple[float, int]]:
@@ -106,12 +116,12 @@ def factors(site: Site, family: Family, found: Estimate) -> Iterator[tuple[float
         return
     if site.is_shown and site.evidence.tensor.is_quantized:
         # A narrow multiplier moves in steps, so the estimate may be one of those off.
-        exact = _bisected(site, family, factor, doubt + factor / 2**7)
+        exact = _bisected(site, family, factor, doubt + factor * _NARROW_MANTISSA)
         if exact is None:
-            yield from [*_decimals(factor, doubt)][:1]
+            yield from islice(_decimals(factor, doubt), 0 if site.trusts_rule else _MOST_NEAR_MISSES)
             return
         factor = exact
-    yield from _decimals(factor, doubt + (factor / 2**7 if site.is_shown else 0))
+    yield from _decimals(factor, doubt + (factor * _NARROW_MANTISSA if site.is_shown else 0))
     yield factor, _MOST_DIGITS + 1
 
 
@@ -128,10 +138,10 @@ def _decimals(factor: float, doubt: float) -> Iterator[tuple[float, int]]:
 def _bisected(site: Site, family: Family, factor: float, doubt: float) -> float | None:
     """A factor that gives the device's values. Each value grows with it or shrinks, so a miss tells the way."""
     base = site.unchanged_unrounded
-    doubled = site.unrounded(family(1 / 64))
-    if base is None or doubled is None:
+    grown = site.unrounded(family(_NARROW_MANTISSA))
+    if base is None or grown is None:
         return None
-    growth = np.sign(doubled - base)
+    growth = np.sign(grown - base)
     low = max(factor - doubt, factor / 2)
     high = factor + doubt
     for _ in range(_BISECTIONS):

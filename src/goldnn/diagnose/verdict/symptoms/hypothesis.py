@@ -70,6 +70,8 @@ class Site:
     position: int
     out: Tensor
     budget: Budget
+    trusts_rule: bool = True
+    """False where the device's rule may be a little off, so that a near miss is worth having."""
 
     @cached_property
     def node(self) -> Node:
@@ -86,6 +88,11 @@ class Site:
     def is_shown(self) -> bool:
         """Whether the device's own values of this result are at hand."""
         return self.out is self.evidence.tensor
+
+    @property
+    def can_screen(self) -> bool:
+        """Whether a few of the device's values can rule a hypothesis out, without a replay."""
+        return self.is_shown and self.trusts_rule
 
     @property
     def is_stored(self) -> bool:

@@ -20,6 +20,7 @@ _LANES = (4, 8, 16, 32)
 _MOST_BORROWING_CHANNELS = 4
 _FEWEST_PER_CHANNEL = 8
 """With fewer values, some bias for each channel would fit almost any error."""
+_VARYING_SHARE = 0.25
 _BITS_OF_A_BIAS = 12
 _WIDEST_BIAS = 2**31 - 1
 
@@ -49,7 +50,7 @@ def accumulator(site: Site) -> Iterator[Hypothesis]:
 
 def _sample(site: Site, layer: IntegerLayer) -> tuple[Array, Array] | None:
     """The sums and the device's values of a few pixels that are wrong, if it showed them."""
-    if not site.is_shown:
+    if not site.can_screen:
         return None
     channels = layer.sums.shape[-1]
     wrong = np.flatnonzero(site.evidence.wrong.reshape(-1, channels).any(axis=1))
@@ -89,7 +90,7 @@ def _multiplier_sources(site: Site, layer: IntegerLayer) -> Iterator[tuple[str, 
             yield f"those of the first {lanes} channels are repeated", channels % lanes, 4
             yield f"each {lanes} channels have that of their first", channels // lanes * lanes, 4
     wrong = _wrong_channels(site)
-    if len(wrong) <= _MOST_BORROWING_CHANNELS:
+    if len(wrong) <= _MOST_BORROWING_CHANNELS and _wrong_channels_vary(site):
         sources = channels.copy()
         sources[wrong] = [_lender(site, layer, channel) for channel in wrong]
         words = ", ".join(f"channel {channel} has that of channel {sources[channel]}" for channel in wrong)
@@ -99,6 +100,12 @@ def _multiplier_sources(site: Site, layer: IntegerLayer) -> Iterator[tuple[str, 
 def _wrong_channels(site: Site) -> Array:
     wrong = site.evidence.wrong
     return np.flatnonzero(wrong.reshape(-1, wrong.shape[-1]).any(axis=0))
+
+
+def _wrong_channels_vary(site: Site) -> bool:
+    """A channel that was never written is constant, as a huge bias or a tiny multiplier would make it too."""
+    actual = site.evidence.actual.reshape(-1, site.result.shape[-1])[:, _wrong_channels(site)]
+    return bool(np.mean(actual.min(axis=0) < actual.max(axis=0)) >= _VARYING_SHARE)
 
 
 def _lender(site: Site, layer: IntegerLayer, channel: int) -> int:
@@ -138,8 +145,8 @@ def usual_biases(site: Site) -> Iterator[Hypothesis]:
 
 def any_bias(site: Site) -> Iterator[Hypothesis]:
     """Each wrong channel has a bias of its own, which is found from its values."""
-    bias = bias_of(site.node) if contraction_of(site.node) and site.is_shown else None
-    if bias is None or site.result.size < _FEWEST_PER_CHANNEL * bias.data.size:
+    bias = bias_of(site.node) if contraction_of(site.node) and site.can_screen else None
+    if bias is None or site.result.size < _FEWEST_PER_CHANNEL * bias.data.size or not _wrong_channels_vary(site):
         return
     values = _bisected_biases(site, site.layer) if site.layer else _float_biases(site, bias)
     if values is not None:

@@ -1,7 +1,7 @@
 """Hypotheses in which a node has a wrong zero point, scale or clamp."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +19,7 @@ from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, has_one_scale
 _ACTIVATIONS = {"ReLU": RELU, "ReLU6": RELU6, "-1..1": RELU1}
 _BITS_PER_DIGIT = math.log2(10)
 _SCALE_STEP = 1 / 64
+_BITS_OF_BOUNDS = 32
 
 
 def output_zero_point(site: Site) -> Iterator[Hypothesis]:
@@ -40,7 +41,7 @@ def output_zero_point(site: Site) -> Iterator[Hypothesis]:
         if site.is_stored:
             changes.insert(0, Change(then=partial(offset_by, offset, out.limits)))
             changes.append(Change(then=partial(offset_by, offset, bounds_of(site.node, out))))
-        if site.is_shown:
+        if site.can_screen:
             changes.append(Change(then=partial(_offset_before_clamp, site, offset)))
         if clamp != NO_CLAMP:
             changes.append(with_zero_point(offset, keeps_bounds=False))
@@ -112,7 +113,7 @@ def output_scale(site: Site) -> Iterator[Hypothesis]:
     out = site.out
     low, high = clamp_of(site.node)
 
-    def of_result(gain: float, by_ties: object = np.rint) -> Change:
+    def of_result(gain: float, by_ties: Callable[[Array], Array] = np.rint) -> Change:
         return Change(site.node if out.is_float else None, partial(_scaled_result, out, 1 + gain, by_ties))
 
     def of_multiplier(gain: float) -> Change:
@@ -160,23 +161,17 @@ def _scaled(tensor: Tensor, factor: float) -> Tensor:
     return replace(tensor, quantization=tensor.quantization.with_scales(scales))
 
 
-def _scaled_result(out: Tensor, factor: float, rounding: np.ufunc, values: Array) -> Array:
+def _scaled_result(out: Tensor, factor: float, rounding: Callable[[Array], Array], values: Array) -> Array:
     if out.is_float:
         return np.asarray(values * factor)
     scaled = rounding((values.astype(np.float64) - out.zero_point) * factor)
     return offset_by(out.zero_point, out.limits, scaled)
 
 
-def clamp(site: Site) -> Iterator[Hypothesis]:
-    out = site.out
-    if not (out.is_float or has_one_scale(out)):
+def usual_clamps(site: Site) -> Iterator[Hypothesis]:
+    if not _may_be_clamped_wrongly(site):
         return
-    evidence = site.evidence
-    if site.is_shown:
-        extremes = (evidence.actual.min(), evidence.actual.max())
-        is_clamped = np.isin(evidence.expected, bounds_of(site.node, out)) | np.isin(evidence.actual, extremes)
-        if not is_clamped[evidence.wrong].all():
-            return
+    out = site.out
     own = clamp_of(site.node)
     unclamped = _with_output(site, out, NO_CLAMP)
     if own != NO_CLAMP:
@@ -187,7 +182,24 @@ def clamp(site: Site) -> Iterator[Hypothesis]:
     for name, other in _ACTIVATIONS.items():
         if other != own and "clamp" in site.node.attributes:
             yield Hypothesis("clamp", f"a wrong clamp: {name}", Change(_with_output(site, out, other)), bits=2)
-    if site.is_shown:
-        low, high = extremes
-        change = Change(unclamped, partial(offset_by, 0, (float(low), float(high))))
-        yield Hypothesis("clamp", f"a wrong clamp: to {low!s}..{high!s}", change, bits=16)
+
+
+def any_clamp(site: Site) -> Iterator[Hypothesis]:
+    """To the least and the greatest of the device's values."""
+    if site.is_shown and _may_be_clamped_wrongly(site):
+        low = site.evidence.actual.min()
+        high = site.evidence.actual.max()
+        change = Change(_with_output(site, site.out, NO_CLAMP), partial(offset_by, 0, (float(low), float(high))))
+        # If the bound is a wrong value's own, that value is no evidence for it.
+        yield Hypothesis("clamp", f"a wrong clamp: to {low!s}..{high!s}", change, _BITS_OF_BOUNDS)
+
+
+def _may_be_clamped_wrongly(site: Site) -> bool:
+    if not (site.out.is_float or has_one_scale(site.out)):
+        return False
+    if not site.can_screen:
+        return True
+    evidence = site.evidence
+    should_be_clamped = np.isin(evidence.expected[evidence.wrong], bounds_of(site.node, site.out))
+    is_clamped = np.isin(evidence.actual[evidence.wrong], (evidence.actual.min(), evidence.actual.max()))
+    return bool((should_be_clamped | is_clamped).all())

@@ -4,11 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import permutations
+from typing import TypeAlias
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Hypothesis, Site, bits_of
+from goldnn.graph import Shape
+
+Rearrangement: TypeAlias = Callable[[Array], Array]
 
 _HIGHEST_PERMUTED_RANK = 4
 _REVERSED_GROUPS = (2, 4, 8, 16)
@@ -54,7 +58,7 @@ def bad_bit(site: Site) -> Iterator[Hypothesis]:
         return
     width = 8 * result.dtype.itemsize
     bits = range(width)
-    if site.is_shown:
+    if site.can_screen:
         differing = int(np.bitwise_or.reduce(_unsigned(site.evidence.actual.astype(result.dtype) ^ result), axis=None))
         bits = range(differing.bit_length())[-1:] if differing.bit_count() == 1 else range(0)
     ways = {"stuck at 0": _cleared, "stuck at 1": np.bitwise_or, "inverted": np.bitwise_xor}
@@ -81,31 +85,34 @@ def layout(site: Site) -> Iterator[Hypothesis]:
     result = site.result
     if result.ndim < 2 or not site.is_stored:
         return
-    if site.is_shown and result.dtype.kind in "iu" and result.sum(dtype=np.int64) != site.evidence.actual.sum():
+    if site.can_screen and result.dtype.kind in "iu" and result.sum() != site.evidence.actual.sum():
         return
-    for words, rearranged, bits in _rearrangements(result, thorough=site.is_shown):
-        change = Change(then=partial(_replaced_by, rearranged))
-        yield Hypothesis("layout", f"swapped layout: {words}", change, bits)
+    for words, rearrange, bits in _rearrangements(result.shape, thorough=site.is_shown):
+        yield Hypothesis("layout", f"swapped layout: {words}", Change(then=partial(_rearranged, rearrange)), bits)
 
 
-def _replaced_by(other: Array, values: Array) -> Array:
-    return other.reshape(values.shape)
+def _rearranged(rearrange: Rearrangement, values: Array) -> Array:
+    return rearrange(values).reshape(values.shape)
 
 
-def _rearrangements(values: Array, thorough: bool) -> Iterator[tuple[str, Array, float]]:
-    batch, *spatial, channels = values.shape
-    yield "the channels are reversed", values[..., ::-1], 1
+def _rearrangements(shape: Shape, thorough: bool) -> Iterator[tuple[str, Rearrangement, float]]:
+    batch, *spatial, channels = shape
+    yield "the channels are reversed", partial(_reversed_in_groups, channels), 1
     if spatial:
-        yield "channels first where they should be last", np.moveaxis(values, -1, 1), 1
-        yield "channels last where they should be first", np.moveaxis(values, 1, -1), 2
-        yield "read as channels first", np.moveaxis(values.reshape(batch, channels, *spatial), 1, -1), 2
-        yield "rows and columns are swapped", values.swapaxes(-3, -2), 2
+        yield "channels first where they should be last", lambda x: np.moveaxis(x, -1, 1), 1
+        yield "channels last where they should be first", lambda x: np.moveaxis(x, 1, -1), 2
+        yield "read as channels first", lambda x: np.moveaxis(x.reshape(batch, channels, *spatial), 1, -1), 2
+        yield "rows and columns are swapped", lambda x: x.swapaxes(-3, -2), 2
     for group in _REVERSED_GROUPS:
         if channels % group == 0 and channels > group:
-            yield f"each {group} channels are reversed", values.reshape(-1, group)[:, ::-1], 2
-    if thorough and values.ndim <= _HIGHEST_PERMUTED_RANK:
-        for order in permutations(range(values.ndim)):
-            yield f"the axes are in the order {list(order)}", values.transpose(order), values.ndim
+            yield f"each {group} channels are reversed", partial(_reversed_in_groups, group), 2
+    if thorough and len(shape) <= _HIGHEST_PERMUTED_RANK:
+        for order in permutations(range(len(shape))):
+            yield f"the axes are in the order {list(order)}", partial(np.transpose, axes=order), len(shape)
+
+
+def _reversed_in_groups(group: int, values: Array) -> Array:
+    return values.reshape(-1, group)[:, ::-1]
 
 
 def shift(site: Site) -> Iterator[Hypothesis]:
@@ -123,7 +130,7 @@ def shift(site: Site) -> Iterator[Hypothesis]:
             if not site.is_shown:
                 for fill in (None, site.out.zero_point, 0):
                     yield Hypothesis("shift", description, Change(then=partial(_shifted, axis, by, gap, fill)), bits)
-            elif _may_be_shifted(site, axis, by):
+            elif not site.can_screen or _may_be_shifted(site, axis, by):
                 # Whatever fills the gap is taken from the device, so it is no evidence.
                 change = Change(then=partial(_shifted, axis, by, gap, site.evidence.actual))
                 yield Hypothesis("shift", description, change, bits + site.evidence.bits() - site.evidence.bits(~gap))

@@ -51,7 +51,7 @@ def padding_side(site: Site) -> Iterator[Hypothesis]:
 
 def padding_value(site: Site) -> Iterator[Hypothesis]:
     window = _window(site)
-    if window is None or window.padded_size == window.size or (site.is_shown and _is_wrong_inside(site, window)):
+    if window is None or window.padded_size == window.size or (site.can_screen and _is_wrong_inside(site, window)):
         return
     x = site.node.operands[0]
     if x.has_several_scales:

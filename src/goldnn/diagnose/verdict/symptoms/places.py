@@ -1,5 +1,7 @@
 """Symptoms that claim no cause: the replay gives every value exactly but those in one part, which is named."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from goldnn.arithmetic import Array
@@ -96,6 +98,21 @@ def _saturated(evidence: Evidence) -> Symptom | None:
     if np.isin(evidence.actual[evidence.wrong], evidence.tensor.limits).all():
         return Symptom("saturated", f"saturated: {evidence.wrong_count:,} values sit wrongly at the type's limits")
     return None
+
+
+def likely_places(evidence: Evidence) -> Iterator[Array]:
+    """Masks of the parts that may hold a fault, if the differences elsewhere come of a rule that is a little off."""
+    wrong = evidence.wrong
+    gross = np.asarray(abs(evidence.errors) > 1)
+    boxes = [_box(gross)] if gross.any() and wrong.ndim else []
+    for axis in range(wrong.ndim):
+        counts = np.moveaxis(wrong, axis, 0).reshape(wrong.shape[axis], -1).sum(axis=1)
+        boxes.append((*[slice(None)] * axis, slice(counts.argmax(), counts.argmax() + 1)))
+    for box in boxes:
+        mask = np.zeros(wrong.shape, bool)
+        mask[box] = True
+        if mask.mean() <= 1 / 2:
+            yield mask
 
 
 def _box(wrong: Array) -> tuple[slice, ...]:
