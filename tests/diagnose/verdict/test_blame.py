@@ -43,13 +43,14 @@ def test_own_error_is_told_from_inherited(network):
     report = diff(graph, x, dumps=by_index(device_tensors(graph, [x], "zero point", 2, "litert")))
     assert [finding.own.largest for finding in report.operators] == [0, 0, 7, 0, 0, 0, 0, 0]
     assert [finding.inherited.largest > 0 for finding in report.operators] == [False] * 3 + [True] * 5
-    assert report.operators[2].reason == "a wrong zero point: 10 in place of 3"
+    assert report.operators[2].reason == "a wrong zero point: 10 in place of 3 (these fit too: bias)"
 
 
-def test_blame_narrows_to_the_segment_between_dumps(network):
+def test_blame_narrows_to_the_operator_whose_hypothesis_gives_the_next_dump(network):
     graph, x = network
     report = diff(graph, x, dumps=by_index(device_tensors(graph, [x], "scale", 4), only={0, 3, 6}))
-    assert [finding.suspects for finding in report.faults] == [(4, 5, 6)]
+    assert [(finding.suspects, finding.cleared) for finding in report.faults] == [((4,), (5, 6))]
+    assert "fault in operator 4, seen at operator 6" in str(report)
     assert [finding.operator.index for finding in report.compared] == [0, 3, 6]
     assert "nothing is known of 7" in str(report)
 

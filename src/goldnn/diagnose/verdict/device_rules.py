@@ -1,6 +1,7 @@
 """What the other operators show of how the device would compute a segment."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -12,11 +13,15 @@ from goldnn.arithmetic.accumulator import FULL_WIDTH
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import FloatingPoint
 from goldnn.arithmetic.roundings.base import Offset
+from goldnn.diagnose.replay import Values, run_nodes
 from goldnn.diagnose.rules.fit import Fit
 from goldnn.diagnose.segments import Segment
 from goldnn.diagnose.verdict.unrounded import TO_NEAREST, Arithmetic, fusable
+from goldnn.errors import Error
 from goldnn.graph import Tensor
 
+_MOST_RIVALS = 3
+"""Of the rules that the other operators cannot tell from the known one."""
 _MOST_BORROWED_RULES = 4
 _MOST_FUSED_IN_ANY_WAY = 2
 """With more tensors that could be fused, only fusing all of them is tried."""
@@ -47,14 +52,36 @@ class DeviceRules:
         return [key for key in self.segment.keys if key not in self.known_keys]
 
     @cached_property
+    def values(self) -> Values:
+        """The segment's tensors under the device's likeliest rules, if those can run it."""
+        segment = self.segment
+        with suppress(Error):
+            values = run_nodes(segment.nodes, segment.operands, without_overflow(self.fit.profile, segment.keys))
+            if all(values[tensor].shape == actual.shape for tensor, actual in segment.actual.items()):
+                return values
+        return run_nodes(segment.nodes, segment.operands, self.fit.golden)
+
+    def is_built_in(self, profile: Profile, key: str) -> bool:
+        """Whether a built-in profile, or the golden one, has the same rule."""
+        return any(profile.rule(key) == usual.rule(key) for usual in (self.fit.golden, *PROFILES.values()))
+
+    def cast_doubt_on(self, profile: Profile) -> bool:
+        """Whether a profile that reproduces the segment may have been picked to fit it alone."""
+        if self.known_keys and not self.segment.is_reproduced(self.fit.profile):
+            return True
+        return not all(self.is_built_in(profile, key) for key in self.open_keys)
+
+    @cached_property
     def profiles(self) -> list[Profile]:
         """Those that the device may follow here, the likeliest first."""
         best = self.fit.profile
         choices = [{key: best.rule(key) for key in self.open_keys}]
+        for key in self.known_keys:
+            choices += [{key: rival} for rival in self.fit.fitting[key][1 : 1 + _MOST_RIVALS]]
         for rank in range(_MOST_BORROWED_RULES if self.open_keys else 0):
             choices.append({key: self._borrowed_rule(key, rank) for key in self.open_keys})
         choices += [{key: usual.rule(key) for key in self.open_keys} for usual in (self.fit.golden, *PROFILES.values())]
-        distinct = {tuple(choice.values()): choice for choice in choices}
+        distinct = {tuple(choice.items()): choice for choice in choices}
         return [replace(best, rules={**best.rules, **choice}) for choice in distinct.values()]
 
     @cached_property

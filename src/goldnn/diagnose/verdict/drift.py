@@ -54,8 +54,9 @@ class Drift:
         return Drift(max(self.largest, errors.max(initial=0)), max(self.rms, _rms(errors)))
 
 
-def beyond_drift(segment: Segment, rules: DeviceRules, by_rules: Values, leeway: Leeway) -> list[Tensor]:
-    """The results that are further off than rounding can take them. `by_rules` is what the likeliest rules give."""
+def beyond_drift(segment: Segment, rules: DeviceRules, leeway: Leeway) -> list[Tensor]:
+    """The results that are further off than rounding can take them."""
+    by_rules = rules.values
     exact = Arithmetic.exact(segment.nodes, rules.fit.profile)
     try:
         unrounded = exact.run(segment.nodes, segment.operands)
@@ -102,10 +103,10 @@ def _drifts(
         drifts = {tensor: drift.including(trial[tensor], unrounded[tensor]) for tensor, drift in drifts.items()}
     # The rules count as one more trial, since a fixed-point function may be a step or so from exact.
     for tensor, drift in drifts.items():
-        trial = by_rules[tensor]
-        if tensor in exact.unrounded and trial.shape == unrounded[tensor].shape:
-            trial = trial - (trial - unrounded[tensor]).clip(-HALF_STEP, HALF_STEP)  # less its last rounding
-        drifts[tensor] = drift.including(trial, unrounded[tensor])
+        result = by_rules[tensor]
+        if tensor in exact.unrounded and result.shape == unrounded[tensor].shape:
+            result = result - (result - unrounded[tensor]).clip(-HALF_STEP, HALF_STEP)  # less its last rounding
+        drifts[tensor] = drift.including(result, unrounded[tensor])
     return drifts
 
 

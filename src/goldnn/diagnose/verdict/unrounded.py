@@ -16,8 +16,7 @@ from goldnn.graph import Node, Tensor
 from goldnn.ops import OPERATORS, attributes_of
 from goldnn.ops.values import NO_CLAMP, centered, clamp_bounds, quantize
 
-_RECURRENT = ("lstm", "svdf")
-_NO_REAL_FORM = (*_RECURRENT, "cast")
+_NO_REAL_FORM = ("lstm", "svdf", "cast")
 """The families whose integer definitions are more than a rounding of their float ones."""
 TO_NEAREST = FloatingPoint(np.float64)
 
@@ -97,10 +96,6 @@ def fusable(nodes: Sequence[Node]) -> list[Tensor]:
         return bool(readers) and all(reader.elementwise or reader.keeps_order for reader in readers)
 
     return [tensor for tensor in may_stay_unrounded(nodes) if is_passed_on(tensor)]
-
-
-def is_recurrent(node: Node) -> bool:
-    return OPERATORS[node.op].family_of(node) in _RECURRENT
 
 
 def _has_real_form(node: Node) -> bool:

@@ -6,7 +6,6 @@ slope, and least squares the parameter. Where clamps or later operators bend the
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,7 +27,14 @@ _CHANCE = 4.0
 _MOST_DIGITS = 7
 _LEAST_OFFSET = 0.25
 _BISECTIONS = 20
-_MOST_NEAR_MISSES = 4
+_AGREEING_SHARE = 0.5
+"""Unless the misses point one way by this margin, no other factor does better."""
+_PROMISING_SHARE = 0.25
+"""Of the wrong values, a factor may leave so many wrong for its neighbours to be tried."""
+_GRID_DECIMALS = 4
+_GRID_REACH = 20
+_BEND = 1 / 8
+"""The share by which later operators may spoil the estimate of a gain."""
 _MOST_OFFSETS = 6
 _FURTHEST_FROM_ESTIMATE = 3
 _LARGEST_OFFSET = 2**16
@@ -111,18 +117,22 @@ def whole_offsets(site: Site, family: Family, *usual: int) -> list[int]:
 def factors(site: Site, family: Family, found: Estimate) -> Iterator[tuple[float, int]]:
     """The factors near 1 + the estimate that are worth a replay, each with its number of digits."""
     factor = 1 + found.value
-    doubt = found.doubt + (0 if site.is_shown else abs(found.value) / 8)
     if factor <= 0:
         return
-    if site.is_shown and site.evidence.tensor.is_quantized:
-        # A narrow multiplier moves in steps, so the estimate may be one of those off.
-        exact = _bisected(site, family, factor, doubt + factor * _NARROW_MANTISSA)
-        if exact is None:
-            yield from islice(_decimals(factor, doubt), 0 if site.trusts_rule else _MOST_NEAR_MISSES)
-            return
-        factor = exact
-    yield from _decimals(factor, doubt + (factor * _NARROW_MANTISSA if site.is_shown else 0))
-    yield factor, _MOST_DIGITS + 1
+    if not (site.can_screen and site.evidence.tensor.is_quantized):
+        yield from _decimals(factor, found.doubt + (0 if site.is_shown else abs(found.value) * _BEND))
+        yield factor, _MOST_DIGITS + 1
+        return
+    # A narrow multiplier moves in steps, so the estimate may be one of those off.
+    doubt = found.doubt + factor * _NARROW_MANTISSA
+    factor, misses = _bisected(site, family, factor, doubt)
+    if misses <= _PROMISING_SHARE * site.evidence.wrong_count:
+        yield from _decimals(factor, doubt)
+        yield factor, _MOST_DIGITS + 1
+    if 0 < misses <= _PROMISING_SHARE * site.evidence.wrong_count:
+        # A bias that is rounded by itself moves against the sums, which misleads the bisection.
+        for step in sorted(range(-_GRID_REACH, _GRID_REACH + 1), key=abs)[1:]:
+            yield round(factor + step * 10.0**-_GRID_DECIMALS, _GRID_DECIMALS), _GRID_DECIMALS + 1
 
 
 def _decimals(factor: float, doubt: float) -> Iterator[tuple[float, int]]:
@@ -135,25 +145,26 @@ def _decimals(factor: float, doubt: float) -> Iterator[tuple[float, int]]:
                 yield rounded, digits
 
 
-def _bisected(site: Site, family: Family, factor: float, doubt: float) -> float | None:
-    """A factor that gives the device's values. Each value grows with it or shrinks, so a miss tells the way."""
+def _bisected(site: Site, family: Family, factor: float, doubt: float) -> tuple[float, float]:
+    """The best factor, and how many values it misses. Each grows with it or shrinks, so the misses tell the way."""
     base = site.unchanged_unrounded
     grown = site.unrounded(family(_NARROW_MANTISSA))
+    best = (factor, math.inf)
     if base is None or grown is None:
-        return None
+        return best
     growth = np.sign(grown - base)
     low = max(factor - doubt, factor / 2)
     high = factor + doubt
     for _ in range(_BISECTIONS):
         replayed = site.replay(family(factor - 1))
         if replayed is None:
-            return None
+            break
         missed = replayed != site.evidence.actual
-        lacking = (site.evidence.actual[missed] - replayed[missed].astype(np.float64)) * growth[missed]
-        if not lacking.size:
-            return factor
-        if lacking.min() <= 0 <= lacking.max() or site.budget.left < 0:
-            return None
-        low, high = (factor, high) if lacking[0] > 0 else (low, factor)
+        lacking = np.sign(site.evidence.actual[missed] - replayed[missed].astype(np.float64)) * growth[missed]
+        if lacking.size < best[1]:
+            best = (factor, lacking.size)
+        if abs(lacking.sum()) <= _AGREEING_SHARE * lacking.size or site.budget.left < 0:
+            break
+        low, high = (factor, high) if lacking.sum() > 0 else (low, factor)
         factor = (low + high) / 2
-    return None
+    return best

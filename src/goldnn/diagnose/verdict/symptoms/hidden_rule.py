@@ -50,7 +50,7 @@ def _nearest_misses(site: Site) -> Sequence[Change]:
     evidence = site.evidence
     tried = [(hypothesis.change, replayed) for source in SOURCES for hypothesis, replayed in replays(site, source)]
     for mask in likely_places(evidence):
-        excuse = partial(np.where, mask, evidence.actual)
+        excuse = partial(_taken_from, evidence.actual, mask)
         tried.append((Change(then=excuse), excuse(evidence.expected)))
     unchanged = _distance(evidence.actual, evidence.expected)
     near: dict[float, Change] = {}
@@ -60,6 +60,10 @@ def _nearest_misses(site: Site) -> Sequence[Change]:
         if far_off.mean() <= _MOST_FAR_OFF_SHARE and distance < unchanged:
             near.setdefault(distance, change)
     return [near[distance] for distance in sorted(near)]
+
+
+def _taken_from(actual: Array, mask: Array, values: Array) -> Array:
+    return np.where(mask, actual, values)
 
 
 def _distance(actual: Array, guess: Array) -> float:

@@ -18,7 +18,7 @@ from goldnn.diagnose.verdict.symptoms.hypothesis import Budget, Site, Symptom
 from goldnn.diagnose.verdict.symptoms.of_layers import describe_accumulator
 from goldnn.diagnose.verdict.symptoms.places import place_of, whereabouts
 from goldnn.diagnose.verdict.symptoms.trials import Match, matches
-from goldnn.diagnose.verdict.unrounded import Arithmetic, is_recurrent
+from goldnn.diagnose.verdict.unrounded import Arithmetic
 from goldnn.errors import Error
 from goldnn.graph import Tensor
 from goldnn.passes.bind import table_site
@@ -59,8 +59,6 @@ class Inquiry:
         return self._named([match for match in sure if self.rules.are_known or not _may_be_rounding(match)])
 
     def place(self) -> Symptom | None:
-        if any(map(is_recurrent, self.segment.nodes)):
-            return None  # its errors come through its state, wherever they show
         found = place_of(self._closest)
         return found and _with_others(found, self._matches)
 

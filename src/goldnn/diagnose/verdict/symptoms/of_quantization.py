@@ -1,13 +1,16 @@
 """Hypotheses in which a node has a wrong zero point, scale or clamp."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from goldnn.arithmetic import Array, round_away
+from goldnn.arithmetic import Array
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FloatingPoint
+from goldnn.arithmetic.roundings.base import Offset
 from goldnn.diagnose.verdict.symptoms.estimation import Family, estimate, factors, whole_offsets
 from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Hypothesis, Site, bits_of
 from goldnn.diagnose.verdict.symptoms.of_results import offset_by
@@ -20,6 +23,13 @@ _ACTIVATIONS = {"ReLU": RELU, "ReLU6": RELU6, "-1..1": RELU1}
 _BITS_PER_DIGIT = math.log2(10)
 _SCALE_STEP = 1 / 64
 _BITS_OF_BOUNDS = 32
+_EXACT_DECIMALS = 14
+_RESULT_ROUNDINGS = (
+    FloatingPoint(np.float64, Mode.EVEN, Offset.BEFORE),
+    FloatingPoint(np.float64, Mode.EVEN),
+    FloatingPoint(np.float64),
+)
+"""For a finished result that is scaled once more."""
 
 
 def output_zero_point(site: Site) -> Iterator[Hypothesis]:
@@ -113,8 +123,9 @@ def output_scale(site: Site) -> Iterator[Hypothesis]:
     out = site.out
     low, high = clamp_of(site.node)
 
-    def of_result(gain: float, by_ties: Callable[[Array], Array] = np.rint) -> Change:
-        return Change(site.node if out.is_float else None, partial(_scaled_result, out, 1 + gain, by_ties))
+    def of_result(gain: float, rounding: FloatingPoint = _RESULT_ROUNDINGS[0]) -> Change:
+        factor = round(1 + gain, _EXACT_DECIMALS)  # so that a short decimal meets its ties
+        return Change(then=partial(_scaled_result, out, factor, rounding))
 
     def of_multiplier(gain: float) -> Change:
         return Change(_with_output(site, _scaled(out, 1 / (1 + gain)), (low / (1 + gain), high / (1 + gain))))
@@ -128,7 +139,7 @@ def output_scale(site: Site) -> Iterator[Hypothesis]:
         if {low, high} - {0, *NO_CLAMP}:
             families.append(of_tensor)
         if site.is_stored:
-            families += [of_result, partial(of_result, by_ties=round_away)]
+            families += [partial(of_result, rounding=rounding) for rounding in _RESULT_ROUNDINGS]
     yield from _scales(site, families, "a wrong scale: the values are {} times what they should be")
 
 
@@ -161,11 +172,11 @@ def _scaled(tensor: Tensor, factor: float) -> Tensor:
     return replace(tensor, quantization=tensor.quantization.with_scales(scales))
 
 
-def _scaled_result(out: Tensor, factor: float, rounding: Callable[[Array], Array], values: Array) -> Array:
+def _scaled_result(out: Tensor, factor: float, rounding: FloatingPoint, values: Array) -> Array:
     if out.is_float:
         return np.asarray(values * factor)
-    scaled = rounding((values.astype(np.float64) - out.zero_point) * factor)
-    return offset_by(out.zero_point, out.limits, scaled)
+    scaled = rounding.to_doubles((values.astype(np.float64) - out.zero_point) * factor, out.zero_point)
+    return np.asarray(scaled.clip(*out.limits))
 
 
 def usual_clamps(site: Site) -> Iterator[Hypothesis]:

@@ -61,7 +61,11 @@ def bad_bit(site: Site) -> Iterator[Hypothesis]:
     if site.can_screen:
         differing = int(np.bitwise_or.reduce(_unsigned(site.evidence.actual.astype(result.dtype) ^ result), axis=None))
         bits = range(differing.bit_length())[-1:] if differing.bit_count() == 1 else range(0)
-    ways = {"stuck at 0": _cleared, "stuck at 1": np.bitwise_or, "inverted": np.bitwise_xor}
+    ways: dict[str, Callable[[Array, Array], Array]] = {
+        "stuck at 0": _cleared,
+        "stuck at 1": np.bitwise_or,
+        "inverted": np.bitwise_xor,
+    }
     for bit in bits:
         for words, function in ways.items():
             change = Change(then=partial(_with_bit, function, bit))

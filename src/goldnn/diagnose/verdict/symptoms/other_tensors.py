@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -22,12 +24,17 @@ def other_tensor(segments: Sequence[Segment], site: Site) -> Iterator[Hypothesis
         return
     operands = [tensor for tensor in site.evidence.segment.nodes[site.position].operands if tensor.value is None]
     for tensor in operands:
-        description = f"it holds the values of its input, {tensor.label}, as if it never ran"
+        description = f"it holds the values of its input, {_number(tensor)}, as if it never ran"
         yield from _holding(site, site.evidence.values[tensor], description, bits=0)
     if site.is_shown:
         for tensor, values in _others(segments, site):
             when = " in another run" if tensor is site.out else ""
-            yield from _holding(site, values, f"it holds the values of {tensor.label}{when}", _BITS_OF_A_TENSOR)
+            yield from _holding(site, values, f"it holds the values of {_number(tensor)}{when}", _BITS_OF_A_TENSOR)
+
+
+def _number(tensor: Tensor) -> str:
+    """Without its name, which a converter may have made very long."""
+    return replace(tensor, name="").label
 
 
 def _holding(site: Site, values: Array, description: str, bits: float) -> Iterator[Hypothesis]:
@@ -45,16 +52,17 @@ def _in_place_of(other: Array, values: Array) -> Array:
 
 
 def _others(segments: Sequence[Segment], site: Site) -> Iterator[tuple[Tensor, Array]]:
-    """What the device had in other tensors, and what it should have had in those that are wrong too."""
+    """What the device had in earlier tensors and in other runs, and should have had in other wrong ones."""
     evidence = site.evidence
     size = site.result.size
     for values in (evidence.values, evidence.segment.operands):
-        yield from ((tensor, array) for tensor, array in values.items() if tensor is not site.out)
+        # A later tensor may be a mere copy of this one.
+        yield from takewhile(lambda entry: entry[0] is not site.out, values.items())
     for other in segments:
         for tensor, expected in other.expected.items():
             if expected.size != size or (other is evidence.segment and tensor is site.out):
                 continue
-            if other.operands is not evidence.segment.operands:
+            if other.operands is not evidence.segment.operands and other.is_reproduced(evidence.arithmetic.profile):
                 yield tensor, other.actual[tensor]
             if not other.is_identical and _resembles(evidence.actual, expected, other.golden[tensor]):
                 yield tensor, expected

@@ -85,6 +85,9 @@ def _tile(evidence: Evidence, wrong: Array) -> Symptom | None:
     inside = wrong[_box(wrong)]
     if inside.size > wrong.size / 2 or inside.any(axis=-1).mean() < _FILLED_SHARE:
         return None
+    channels = inside.shape[-1]
+    if 2 * channels <= wrong.shape[-1] and len(_indexes(inside, -1)) < _FILLED_SHARE * channels:
+        return None
     if inside.size == 1:
         return Symptom("tile", f"one bad value, at {np.argwhere(evidence.wrong)[0].tolist()}")
     if wrong.size == wrong.shape[-1] and inside.mean() < 1:

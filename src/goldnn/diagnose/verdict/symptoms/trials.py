@@ -47,7 +47,7 @@ class Match(NamedTuple):
 def matches(evidence: Evidence, segments: Sequence[Segment], budget: Budget) -> Iterator[Match]:
     """The first of each source at each site, for as long as the budget lasts."""
     sites = _sites(evidence, budget)
-    sources = (of_results.constant, partial(other_tensor, segments), *SOURCES)
+    sources: tuple[Source, ...] = (of_results.constant, partial(other_tensor, segments), *SOURCES)
     # Hypotheses about the shown result come first: they are cheap, and have the best estimates.
     for chosen in ([site for site in sites if site.is_shown], [site for site in sites if not site.is_shown]):
         for source in sources:
