@@ -1,7 +1,7 @@
 """goldnn diff"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -28,7 +28,7 @@ def command(
         ),
     ] = None,
     layout: Annotated[
-        Literal["nhwc", "nchw"] | None, Option(case_sensitive=False, help="Of the dumps. The default is to find out.")
+        str | None, Option(metavar="PARTS", help="Of the dumps: nchw, or nc1hwc0,channels=16... By default, found out.")
     ] = None,
     exact: Annotated[bool, Option("--exact", help="Exit with 1 on any difference, not only on a fault.")] = False,
     tolerance: Annotated[float | None, Option(metavar="R", help="The relative error that floats may have.")] = None,

@@ -2,37 +2,67 @@
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
+from goldnn.data import encodings
 from goldnn.data.arrays import read_archive, read_array
+from goldnn.data.encodings import WordOrder
 from goldnn.data.folders import files_under
-from goldnn.data.text import TEXT_SUFFIXES, read_numbers
+from goldnn.data.hex_text import HexWords
+from goldnn.data.layouts import IMAGE_RANK, Coordinates, MemoryLayout, Placed, dense_shape, place
+from goldnn.data.text import TEXT_SUFFIXES, read_tensor_text
 from goldnn.errors import InputError
 from goldnn.files import PathLike, read_bytes
 from goldnn.graph import Shape, Tensor
+from goldnn.sizes import ceil_div, round_up
 
 RAW_SUFFIXES = frozenset({".bin", ".raw", ".dat"})
 DUMP_SUFFIXES = RAW_SUFFIXES | TEXT_SUFFIXES | {".npy"}
 
-Layout: TypeAlias = Literal["model", "nchw", "nhwc"]
-"""The model's own; or with the model's last axis moved to second place; or its second moved to last."""
+Layout: TypeAlias = str
+"""As the user states it, such as `nchw` or `nc1hwc0,channels=16,file=4096`."""
 Dumps: TypeAlias = PathLike | Mapping[int, ArrayLike] | Mapping[str, ArrayLike] | Mapping[int | str, ArrayLike]
+
+_USUAL_WIDE_VALUE = 4
+_TRANSPOSES = (MemoryLayout("nhwc"), MemoryLayout("nchw"), MemoryLayout("nhwc", model_order="nchw"))
+"""The model's own order; its last axis moved to second place; and its second moved to last."""
 
 
 @dataclass(frozen=True)
 class Convention:
     """How a device writes all its dumps. It decides only what a dump does not say itself."""
 
-    layout: Layout = "model"
+    layout: MemoryLayout = field(default_factory=MemoryLayout)
+    file: int = 1
+    """Each file is padded to a multiple of this many bytes; or values, if it is decimal text or an array."""
+    word_order: WordOrder = "low-first"
+    prefers_wide: bool = False
+    """Whether values are wider than their tensor's type, where padding gives both the same size."""
     dequantized: bool = False
+
+    @property
+    def is_padded(self) -> bool:
+        return max(self.layout.channels, self.layout.row, self.file) > 1
+
+
+UNPADDED = Convention()
+
+
+class Reading(NamedTuple):
+    """How one dump is taken as one tensor."""
+
+    width: int
+    """Of a value, in bytes; 1 for decimal text and arrays."""
+    placed: Placed
+    word_order: WordOrder = "low-first"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +70,15 @@ class Dump:
     name: str
     """Its key, or its path within the folder."""
     stem: str
-    form: Literal["array", "raw", "text", "unreadable"]
+    form: Literal["array", "raw", "hex", "text", "unreadable"]
     values: Array
-    """Bytes for a raw file, and a row of numbers for text."""
+    """Bytes for a raw or hex file, masked where they are unknown; or a row of numbers for decimal text."""
     error: InputError | None = None
+    word_digits: int = 2
+    """Of a hex file."""
+    first_unknown: str = ""
+    is_index: bool = False
+    """Its key is an integer, which can only be a tensor's index."""
 
     @cached_property
     def numbers_in_name(self) -> list[int]:
@@ -51,17 +86,22 @@ class Dump:
 
     @cached_property
     def is_whole(self) -> bool:
-        return self.values.dtype.kind != "f" or bool((self.values == np.rint(self.values)).all())
+        return encodings.is_whole(self.values)
 
     @cached_property
-    def _reach_as_int32(self) -> int:
-        integers = self.values.view("<i4")
-        return max(-int(integers.min(initial=0)), int(integers.max(initial=0)))
+    def size_key(self) -> tuple[object, ...]:
+        """Dumps with the same key fit the same tensors."""
+        return self.form, self.values.shape, self.word_width
 
-    def fits(self, tensor: Tensor, shape: Shape) -> bool:
-        """Whether it has the right size. Raw values have the tensor's own type, or 32 bits."""
-        widths = (tensor.dtype.itemsize, 4) if self.form == "raw" else (1,)
-        return self.form != "unreadable" and any(self.values.size == math.prod(shape) * width for width in widths)
+    @property
+    def word_width(self) -> int:
+        """In bytes."""
+        return ceil_div(self.word_digits, 2)
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether it has bits with no type."""
+        return self.form in ("raw", "hex")
 
     def states(self, shape: Shape) -> bool:
         """Whether it has these dimensions, or its name lists them, in any order."""
@@ -71,87 +111,148 @@ class Dump:
         listed = _without_ones(tuple(self.numbers_in_name))
         return any(sorted(listed[start : start + len(sizes)]) == sizes for start in range(len(listed)))
 
+    def fits(self, tensor: Tensor, shape: Shape, convention: Convention = UNPADDED) -> bool:
+        return self.reading(tensor, shape, convention) is not None
+
+    def reading(self, tensor: Tensor, shape: Shape, convention: Convention) -> Reading | None:
+        """None if it has the wrong size."""
+        if self.form == "unreadable" or self.values.size < math.prod(shape) * min(self._widths(tensor, convention)):
+            return None
+        file_unit = math.lcm(convention.file, self.word_width)
+        for width in self._widths(tensor, convention):
+            for layout in self._layouts(shape, convention.layout):
+                placed = place(layout, shape, width)
+                if self.values.size == round_up(placed.size * width, file_unit):
+                    return Reading(width, placed, self._word_order(width, convention))
+        return None
+
     def read(self, tensor: Tensor, shape: Shape, convention: Convention) -> Array:
         """As the tensor stores its values. What its type cannot hold comes in a wider one."""
-        numbers, is_real = self._numbers(tensor, shape, convention)
-        order = _axes(self.layout(shape, convention), len(shape))
-        arranged = numbers.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+        self.require_known(tensor, shape, convention)
+        return self.decode(tensor, shape, convention)
+
+    def decode(self, tensor: Tensor, shape: Shape, convention: Convention, at: Coordinates | None = None) -> Array:
+        """As `read`, for trying a convention: all values or those `at` some places, with 0 for unknown digits."""
+        numbers, is_real = self.numbers(tensor, shape, convention, at)
         with np.errstate(all="ignore"):
-            if is_real and tensor.quantization:
-                scales, zero_points = tensor.quantization.spread(shape)
-                return _narrowed(np.rint(arranged.astype(np.float64) / scales) + zero_points, tensor)
-            return _narrowed(_as_bytes(arranged, tensor), tensor)
+            if not (is_real and tensor.quantization):
+                return _narrowed(encodings.with_own_sign(numbers, tensor), tensor)
+            scales, zero_points = tensor.quantization.spread(shape)
+            if at is not None and scales.ndim:
+                scales = np.broadcast_to(scales, shape)[at]
+                zero_points = np.broadcast_to(zero_points, shape)[at]
+            return _narrowed(np.rint(numbers.astype(np.float64) / scales) + zero_points, tensor)
 
-    def layout(self, shape: Shape, convention: Convention) -> Layout:
-        layouts: list[Layout] = [convention.layout] if len(shape) > 3 else []
-        layouts += ["model", "nchw", "nhwc"] if len(shape) > 2 else ["model"]
-        stated = _without_ones(self.values.shape)
-        orders = {layout: _axes(layout, len(shape)) for layout in layouts}
-        fitting = (layout for layout in layouts if _without_ones(tuple(shape[a] for a in orders[layout])) == stated)
-        chosen = next(fitting, layouts[0])
-        moved = [axis for axis in orders[chosen] if shape[axis] > 1]
-        return "model" if moved == sorted(moved) else chosen
+    def numbers(
+        self, tensor: Tensor, shape: Shape, convention: Convention, at: Coordinates | None = None
+    ) -> tuple[Array, bool]:
+        """As they are written, but in the tensor's layout; and whether they are dequantized. Padding has no say."""
+        reading = self._fitting_reading(tensor, shape, convention)
+        elements = reading.placed.placement.gather(self._elements(reading), at)
+        if self.is_binary:
+            bits = 4 * self.word_digits if self.word_width == reading.width else 8 * reading.width
+            numbers = encodings.decoded(elements, tensor, bits, zeros_are_real=convention.dequantized)
+            return numbers, tensor.is_quantized and numbers.dtype.kind == "f"
+        may_be_real = tensor.is_quantized and (self.form == "text" or elements.dtype.kind == "f")
+        return elements, may_be_real and (convention.dequantized or not encodings.is_whole(elements))
 
-    def is_real(self, tensor: Tensor, shape: Shape, convention: Convention) -> bool:
-        """Whether it is taken as dequantized."""
-        return self._numbers(tensor, shape, convention)[1]
+    def require_known(self, tensor: Tensor, shape: Shape, convention: Convention) -> None:
+        """Only padding may have an x or z digit, or be skipped."""
+        if not self.first_unknown:
+            return
+        reading = self._fitting_reading(tensor, shape, convention)
+        by_word = np.ma.getmaskarray(self.values).reshape(-1, self.word_width)
+        by_value = encodings.in_order(by_word, reading.width, reading.word_order).any(axis=1)
+        unknown = reading.placed.placement.gather(np.asarray(by_value))
+        if unknown.any():
+            count = f"{np.count_nonzero(unknown):,} of {unknown.size:,}"
+            first = np.argwhere(unknown)[0].tolist()
+            raise InputError(
+                f"{count} values of {tensor.label} are unknown, the first at {first}: {self.first_unknown}",
+                fix="mapping it to nothing leaves it out",
+            ).at(self.name)
 
-    def strain(self, tensor: Tensor, shape: Shape, convention: Convention) -> float:
-        """0 if it holds the tensor's stored values; else 1, plus how far its real ones lie from whole steps."""
-        numbers, is_real = self._numbers(tensor, shape, convention)
-        if not (is_real and tensor.quantization) or tensor.has_several_scales:
-            return float(is_real)
-        with np.errstate(all="ignore"):
-            steps = numbers.astype(np.float64) / tensor.scale
-            return 1 + float(np.nan_to_num(abs(steps - np.rint(steps)), nan=0.5).mean())
-
-    def reading(self, tensor: Tensor, shape: Shape, convention: Convention) -> str:
+    def description(self, tensor: Tensor, shape: Shape, convention: Convention) -> str:
         """In words, how `read` takes it."""
-        numbers, is_real = self._numbers(tensor, shape, convention)
-        words = ["text" if self.form == "text" else f"{self.form} {numbers.dtype}"]
+        reading = self._fitting_reading(tensor, shape, convention)
+        numbers, is_real = self.numbers(tensor, shape, convention)
+        is_widened = self.is_binary and numbers.itemsize != reading.width
+        type_name = f"int{8 * reading.width}" if is_widened else numbers.dtype.name
+        phrases = ["text" if self.form == "text" else f"{self.form} {type_name}"]
+        if self.form == "hex" and (self.word_width != reading.width or reading.word_order != "low-first"):
+            phrases.append(f"{8 * self.word_width}-bit words, {reading.word_order}")
         if is_real:
-            words.append("dequantized")
-        if (layout := self.layout(shape, convention)) != "model":
-            words.append(layout.upper())
-        return ", ".join(words)
+            phrases.append("dequantized")
+        phrases += reading.placed.description
+        if rest := self.values.size - reading.placed.size * reading.width:
+            phrases.append(f"the last {rest:,} {'bytes' if self.is_binary else 'values'} are padding")
+        return ", ".join(phrases)
 
-    def _numbers(self, tensor: Tensor, shape: Shape, convention: Convention) -> tuple[Array, bool]:
-        """The numbers as written, and whether they are dequantized."""
-        if self.form != "raw":
-            may_be_real = self.form == "text" or self.values.dtype.kind == "f"
-            return self.values, tensor.is_quantized and may_be_real and (convention.dequantized or not self.is_whole)
-        if self.values.size == math.prod(shape) * tensor.dtype.itemsize:
-            return self.values.view(tensor.dtype), False
-        # The bits of a float32 that is not zero are those of an integer beyond 2^23.
-        reach = self._reach_as_int32
-        if not tensor.is_float and reach < 2**23 and (reach or not convention.dequantized):
-            return self.values.view("<i4"), False
-        return self.values.view("<f4"), tensor.is_quantized
+    def _fitting_reading(self, tensor: Tensor, shape: Shape, convention: Convention) -> Reading:
+        reading = self.reading(tensor, shape, convention)
+        assert reading is not None
+        return reading
+
+    def _widths(self, tensor: Tensor, convention: Convention) -> list[int]:
+        """A binary value has the tensor's own type, or fills a hex word, or has 32 bits."""
+        if not self.is_binary:
+            return [1]
+        widths = [tensor.dtype.itemsize, _USUAL_WIDE_VALUE]
+        if self.form == "hex" and encodings.can_hold(self.word_width, tensor):
+            widths.insert(1, self.word_width)
+        return sorted(widths, key=lambda width: width == widths[0]) if convention.prefers_wide else widths
+
+    def _word_order(self, width: int, convention: Convention) -> WordOrder:
+        """The first of the word orders that read values of this width as the convention's does."""
+        order = "high-first" if convention.word_order == "bytes" and width == 1 else convention.word_order
+        is_as_low_first = self.word_width == (width if order == "high-first" else 1)
+        return "low-first" if self.form != "hex" or is_as_low_first else order
+
+    def _layouts(self, shape: Shape, layout: MemoryLayout) -> Iterator[MemoryLayout]:
+        """An array's shape may state its own. Only images are transposed, and the rest need not be padded."""
+        if len(shape) < IMAGE_RANK and layout.order != "nc1hwc0":
+            layout = replace(layout, order=layout.model_order)
+        if len(shape) > 2 and self.values.ndim > 1:
+            stated = _without_ones(self.values.shape)
+            transposes = (
+                _TRANSPOSES if layout.order == "nc1hwc0" else (replace(layout, channels=1, row=1), *_TRANSPOSES)
+            )
+            if own := next((each for each in transposes if _without_ones(dense_shape(each, shape)) == stated), None):
+                yield own
+                return
+        yield layout
+        if len(shape) < IMAGE_RANK:
+            yield _TRANSPOSES[0]
+
+    def _elements(self, reading: Reading) -> Array:
+        if not self.is_binary:
+            return self._flat
+        key = (reading.width, reading.word_order)
+        if key not in self._elements_by_width:
+            rows = np.asarray(self.values).reshape(-1, self.word_width)
+            self._elements_by_width[key] = encodings.as_scalars(encodings.in_order(rows, *key))
+        return self._elements_by_width[key]
+
+    @cached_property
+    def _flat(self) -> Array:
+        return self.values.reshape(-1)
+
+    @cached_property
+    def _elements_by_width(self) -> dict[tuple[int, WordOrder], Array]:
+        return {}
 
 
 def _without_ones(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
 
-def _axes(layout: Layout, rank: int) -> list[int]:
-    """The model's axes, in the dump's order."""
-    return {"nchw": [0, rank - 1, *range(1, rank - 1)], "nhwc": [0, *range(2, rank), 1]}.get(layout, [*range(rank)])
-
-
-def _as_bytes(numbers: Array, tensor: Tensor) -> Array:
-    """Bytes are often printed with the other sign: 255 for an int8 of -1."""
-    if tensor.dtype in (np.int8, np.uint8) and numbers.size and numbers.dtype.kind != "c":
-        other = np.iinfo(np.uint8 if tensor.dtype == np.int8 else np.int8)
-        if other.min <= numbers.min() and numbers.max() <= other.max:
-            return numbers.astype(np.int16).astype(tensor.dtype)
-    return numbers
-
-
 def _narrowed(numbers: Array, tensor: Tensor) -> Array:
+    if numbers.dtype == tensor.dtype:
+        return numbers
     if numbers.dtype.kind == "c" and tensor.dtype.kind != "c":
         raise InputError(f"a dump holds complex numbers, but {tensor.label} is {tensor.type_name}")
-    narrow = numbers.astype(tensor.dtype, order="C")
-    return narrow if tensor.dtype.kind in "fc" or (narrow == numbers).all() else numbers.astype(np.float64)
+    narrow = np.asarray(numbers).astype(tensor.dtype, order="C")
+    return narrow if tensor.dtype.kind in "fc" or (narrow == numbers).all() else np.asarray(numbers, np.float64)
 
 
 def dump_files(path: Path) -> list[Path]:
@@ -166,7 +267,7 @@ def dump_files(path: Path) -> list[Path]:
 def read_dumps(source: Dumps) -> list[Dump]:
     """From a mapping, a .npz file, one dump file, or a folder of them."""
     if isinstance(source, Mapping):
-        return [Dump(str(key), str(key), "array", _numeric(key, array)) for key, array in source.items()]
+        return [_from_array(key, array) for key, array in source.items()]
     path = Path(source)
     if path.is_dir():
         shown = [file.relative_to(path) for file in dump_files(path)]
@@ -179,11 +280,16 @@ def read_dumps(source: Dumps) -> list[Dump]:
     return [dump]
 
 
-def _numeric(key: object, values: ArrayLike) -> Array:
+def _from_array(key: object, values: ArrayLike) -> Dump:
     array = np.asarray(values)
     if array.dtype.kind not in "biufc":
         raise InputError(f"the dump {key!r} holds {array.dtype} values, not numbers")
-    return array
+    return Dump(str(key), str(key), "array", array, is_index=isinstance(key, int | np.integer))
+
+
+def _from_hex(name: str, stem: str, words: HexWords) -> Dump:
+    content = words.content if words.unknown is None else np.ma.array(words.content, mask=words.unknown)
+    return Dump(name, stem, "hex", content.reshape(-1), word_digits=words.digits, first_unknown=words.first_unknown)
 
 
 def _read_file(folder: Path, name: Path) -> Dump:
@@ -195,7 +301,10 @@ def _read_file(folder: Path, name: Path) -> Dump:
         if suffix == ".npy":
             return Dump(*names, "array", read_array(path))
         if suffix in TEXT_SUFFIXES:
-            return Dump(*names, "text", read_numbers(path))
+            written = read_tensor_text(path)
+            if isinstance(written, HexWords):
+                return _from_hex(*names, written)
+            return Dump(*names, "text", written)
         return Dump(*names, "raw", np.frombuffer(read_bytes(path), np.uint8))
     except InputError as error:
         return Dump(*names, "unreadable", np.empty(0), error)

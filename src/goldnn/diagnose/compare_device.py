@@ -107,7 +107,7 @@ def _is_wrong_at_once(report: Report) -> bool:
 
 
 def _notes_on(matches: Sequence[Match]) -> Iterator[str]:
-    layouts = [word for word in ("NCHW", "NHWC") if any(word in match.reading for match in matches)]
+    layouts = [word for word in ("NCHW", "NHWC", "NC1HWC0") if any(word in match.reading for match in matches)]
     if layouts:
         yield f"Dumps were read as {' and '.join(layouts)}, unlike the model's layout."
     unused = [match.dump for match in matches if match.tensor is None]

@@ -15,7 +15,7 @@ The strongest evidence is used first, and the model is replayed after each gain:
 5. It has the right size: `match_by_size`.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from goldnn.arithmetic import Array
 from goldnn.comparison import for_one_rounding
 from goldnn.data.dumps import Convention, Dump
 from goldnn.diagnose.dumps.match_by_name import Assignment, Assignments, MatchedBy
+from goldnn.diagnose.dumps.samples import Samples
 from goldnn.diagnose.dumps.similarity import (
     ALIKE,
     CONFIRMED,
@@ -61,18 +62,27 @@ class Candidate(NamedTuple):
 class ContentMatcher:
     """Dumps assigned to tensors under one convention. It starts from the `named` ones, and takes steps 1 to 3."""
 
-    def __init__(self, replay: Replay, dumps: Sequence[Dump], named: Assignments, convention: Convention) -> None:
+    def __init__(
+        self,
+        replay: Replay,
+        dumps: Sequence[Dump],
+        named: Assignments,
+        among: Mapping[Dump, Sequence[Tensor]],
+        convention: Convention,
+    ) -> None:
+        """`among` limits the tensors that a dump may be. A named dump of the wrong size is left to its content."""
         self.replay = replay
         self.convention = convention
+        self.samples = Samples(replay.golden, convention)
         self.assignments: Assignments = {}
         self.shown: dict[Tensor, Array] = {}
-        """The device's values of operators' results."""
+        """The device's values of operators' results. Of several dumps that are named for one, it is the first."""
         self._unassigned = dict.fromkeys(dumps)
-        self._dump_samples: dict[tuple[object, ...], Array] = {}
-        self._expected_samples: dict[Tensor, Array] = {}
+        self._among = among
         self._operands: dict[Tensor, Array] = {}
-        for dump, (tensor, by) in named.items():
-            self._assign(dump, tensor, by)
+        for dump in dumps:
+            if dump in named and self.samples.fits(dump, named[dump].tensor):
+                self._assign(dump, *named[dump])
 
         self._tensors_for = {dump: self._of_its_size(dump, replay.writers) for dump in self._unassigned}
         self._dumps_for: dict[Tensor, list[Dump]] = {tensor: [] for tensor in replay.writers}
@@ -93,6 +103,23 @@ class ContentMatcher:
     def is_perfect(self) -> bool:
         return not self._candidates() and max(self._assigned_distances(), default=0) < NEARLY_SAME
 
+    @property
+    def fitting_count(self) -> int:
+        """The number of dumps that have the size of their tensor, or if they have none yet, of some result."""
+        return len(self.assignments) + sum(bool(self._tensors_for[dump]) for dump in self._unassigned)
+
+    def closeness(self, dump: Dump, tensor: Tensor) -> float:
+        """From 1 if the dump holds what the tensor should, to 0."""
+        return max(1 - self.samples.distance(dump, tensor), 0)
+
+    def resembles_another(self, dump: Dump) -> bool:
+        """Whether an assigned dump is clearly more like another result than like its own."""
+        own = min(self.samples.distance(dump, self.assignments[dump].tensor), UNRELATED)
+        if own < CONFIRMED:
+            return False
+        others = self._of_its_size(dump, self.replay.writers)
+        return any(self.samples.distance(dump, other) < own - CONFIRMED for other in others)
+
     def match_by_consequence(self) -> None:
         """Match the dumps that resemble no tensor, as a faulty one does, by what follows from them."""
         while self._assign_by_consequence(self._suspects(only_next=False), ALIKE, _LOOKAHEAD):
@@ -108,6 +135,9 @@ class ContentMatcher:
 
     def rivals(self, dump: Dump) -> list[Tensor]:
         """The other tensors that a dump which was not matched by its name could as well be."""
+        if dump not in self.assignments:
+            is_copy = any(self._is_copy_of(dump, first) for first in self.assignments)
+            return [] if is_copy else self._tensors_for.get(dump, [])
         tensor, by = self.assignments[dump]
         others = [other for other in self._tensors_for.get(dump, []) if other is not tensor]
         if by == MatchedBy.SIZE:
@@ -115,19 +145,16 @@ class ContentMatcher:
             return [other for other in others if other not in self.shown or other in guessed]
         if not others or tensor not in self.shown:
             return []
-        bound = min(_RIVAL_FACTOR * self._distance(dump, tensor) + _RIVAL_MARGIN, ALIKE)
-        return [other for other in others if other not in self.shown and self._distance(dump, other) <= bound]
-
-    def read(self, dump: Dump, tensor: Tensor) -> Array:
-        return dump.read(tensor, self.replay.golden[tensor].shape, self.convention)
+        bound = min(_RIVAL_FACTOR * self.samples.distance(dump, tensor) + _RIVAL_MARGIN, ALIKE)
+        return [other for other in others if other not in self.shown and self.samples.distance(dump, other) <= bound]
 
     # What is assigned, and what is open
 
     def _assign(self, dump: Dump, tensor: Tensor, by: MatchedBy) -> None:
         self.assignments[dump] = Assignment(tensor, by)
         del self._unassigned[dump]
-        if tensor in self.replay.writers:
-            self.shown[tensor] = self.read(dump, tensor)
+        if tensor in self.replay.writers and tensor not in self.shown:
+            self.shown[tensor] = self.samples.read(dump, tensor)
 
     def _assign_in_turn(self, candidates: Iterable[Candidate], by: MatchedBy) -> None:
         for _, dump, tensor in candidates:
@@ -135,13 +162,8 @@ class ContentMatcher:
                 self._assign(dump, tensor, by)
 
     def _of_its_size(self, dump: Dump, tensors: Iterable[Tensor]) -> list[Tensor]:
-        """Where the dump states the dimensions of some of them, only those."""
-        if not dump.values.size:
-            return []
-        golden = self.replay.golden
-        sized = [tensor for tensor in tensors if dump.fits(tensor, golden[tensor].shape)]
-        shaped = [tensor for tensor in sized if dump.states(golden[tensor].shape)]
-        return shaped or sized
+        allowed = self._among.get(dump)
+        return self.samples.of_its_size(dump, (tensor for tensor in tensors if allowed is None or tensor in allowed))
 
     def _open_dumps(self, tensor: Tensor) -> list[Dump]:
         """The dumps that may still be assigned to it."""
@@ -150,59 +172,49 @@ class ContentMatcher:
         return [dump for dump in self._dumps_for.get(tensor, []) if dump in self._unassigned]
 
     def _candidates_for(self, tensor: Tensor) -> list[Candidate]:
-        return [Candidate(self._distance(dump, tensor), dump, tensor) for dump in self._open_dumps(tensor)]
+        return [Candidate(self.samples.distance(dump, tensor), dump, tensor) for dump in self._open_dumps(tensor)]
 
     def _candidates(self) -> list[Candidate]:
         """In the order of the operators."""
         return [candidate for tensor in self.replay.writers for candidate in self._candidates_for(tensor)]
 
-    # Distances
-
-    def _sample(self, dump: Dump, tensor: Tensor) -> Array:
-        """Of the dump, read as this tensor. Tensors that read it alike share one."""
-        shape = self.replay.golden[tensor].shape
-        quantization = tensor.quantization if dump.is_real(tensor, shape, self.convention) else None
-        key = (dump, tensor.dtype, shape, quantization)
-        if key not in self._dump_samples:
-            self._dump_samples[key] = sample_of(self.read(dump, tensor))
-        return self._dump_samples[key]
-
-    def _distance(self, dump: Dump, tensor: Tensor) -> float:
-        """From what the last replay expects of the tensor."""
-        if tensor not in self._expected_samples:
-            return UNRELATED
-        return distance_between(self._sample(dump, tensor), self._expected_samples[tensor])
-
     def _assigned_distances(self) -> list[float]:
-        return [
-            self._distance(dump, tensor)
-            for dump, (tensor, _) in self.assignments.items()
-            if tensor in self.replay.writers
-        ]
+        dump_of = {tensor: dump for dump, (tensor, _) in reversed(self.assignments.items())}
+        return [self.samples.distance(dump_of[tensor], tensor) for tensor in self.shown]
 
     # Dumps that are no operator's result
 
     def _set_aside(self, tensors: Sequence[Tensor], within: float) -> None:
-        """Match dumps of inputs or constants, which would otherwise be taken for results of their size."""
+        """Match dumps of inputs or constants, which would otherwise be taken for results of their size.
+
+        An input has one dump. A second may be a result that was never written, in a buffer that the input had.
+        """
         for dump in list(self._unassigned):
             may_be_result = bool(self._tensors_for[dump])
             for tensor in self._of_its_size(dump, tensors):
                 golden = sample_of(self.replay.golden[tensor])
                 is_small_constant = tensor not in self.replay.graph.inputs and golden.size < TELLING_SIZE
-                if is_small_constant and may_be_result:
+                is_taken = tensor in self.replay.graph.inputs and self._has_dump(tensor)
+                if (is_small_constant or is_taken) and may_be_result:
                     continue
-                if distance_between(self._sample(dump, tensor), golden) <= within:
+                if distance_between(self.samples.dumped(dump, tensor), golden) <= within:
                     self._assign(dump, tensor, MatchedBy.CONTENT)
                     break
 
     def _is_second_copy(self, dump: Dump) -> bool:
         """A device may write a tensor in two forms. The same form twice may be an operator that did nothing."""
-        return any(
-            tensor in self._tensors_for[dump]
-            and _form(first) != _form(dump)
-            and np.array_equal(self._sample(dump, tensor), self._sample(first, tensor))
-            for first, (tensor, _) in self.assignments.items()
+        return any(_form(first) != _form(dump) and self._is_copy_of(dump, first) for first in self.assignments)
+
+    def _is_copy_of(self, dump: Dump, first: Dump) -> bool:
+        tensor = self.assignments[first].tensor
+        return (
+            self.samples.fits(dump, tensor)
+            and np.array_equal(self.samples.dumped(dump, tensor), self.samples.dumped(first, tensor))
+            and np.array_equal(self.samples.read(dump, tensor), self.samples.read(first, tensor))
         )
+
+    def _has_dump(self, tensor: Tensor) -> bool:
+        return any(found.tensor is tensor for found in self.assignments.values())
 
     # Steps 1 and 3: by resemblance
 
@@ -216,30 +228,16 @@ class ContentMatcher:
 
     def _replay(self) -> None:
         """Run the model on what is matched, and match on the way what is right but for rounding."""
-        self._expected_samples = {}
+        self.samples.expected = {}
         self._operands = self.replay.run_on(self.shown, self._on_result).operands
 
     def _on_result(self, tensor: Tensor, expected: Array) -> None:
-        self._expected_samples[tensor] = sample_of(expected)
+        self.samples.expected[tensor] = sample_of(expected)
         dumps = self._open_dumps(tensor)
         if dumps and expected.shape == self.replay.golden[tensor].shape:
-            dump = self._closest(dumps, tensor)
-            if for_one_rounding(tensor).accepts(self.read(dump, tensor), expected):
+            dump = self.samples.closest(dumps, tensor)
+            if for_one_rounding(tensor).accepts(self.samples.read(dump, tensor), expected):
                 self._assign(dump, tensor, MatchedBy.CONTENT)
-
-    def _closest(self, dumps: Sequence[Dump], tensor: Tensor) -> Dump:
-        """By the largest error. Errors within one step of a quantized tensor are a tie."""
-        samples = np.array([self._sample(dump, tensor) for dump in dumps])
-        errors = abs(samples - self._expected_samples[tensor])
-        largest = errors.max(axis=1)
-        one_step = 1 if tensor.is_quantized else 0
-        tied = np.flatnonzero(largest <= max(largest.min(), one_step))
-        # A tensor that converts this one has the same content, and needs its own dump. So a tie goes to the dump that
-        # takes the least converting, and then to the least total error.
-        shape = self.replay.golden[tensor].shape
-        strains = [round(dumps[position].strain(tensor, shape, self.convention), 1) for position in tied.tolist()]
-        ranking = np.lexsort([errors[tied].sum(axis=1), strains])
-        return dumps[int(tied[ranking[0]])]
 
     def _assign_alike(self) -> bool:
         """Match each dump that is much more like one tensor than any other is, and in any case the earliest."""
@@ -278,7 +276,7 @@ class ContentMatcher:
         """How near the next operators come to another dump, if the suspect's dump is taken for its tensor."""
         assigned = {tensor: dump for dump, (tensor, _) in self.assignments.items()}
         nearest = np.inf
-        supposed = as_stored(self.read(suspect.dump, suspect.tensor), suspect.tensor)
+        supposed = as_stored(self.samples.read(suspect.dump, suspect.tensor), suspect.tensor)
         with suppress(Error, Unknown):  # the replay may have ended before these operands
             for results in islice(self._consequences(suspect.tensor, supposed), lookahead):
                 for tensor, values in results.items():
@@ -305,8 +303,8 @@ class ContentMatcher:
         """Of the dumps that these values of the tensor fit clearly better than the last replay's do."""
         sample = sample_of(values)
         for dump in dumps:
-            distance = distance_between(self._sample(dump, tensor), sample)
-            if distance < self._distance(dump, tensor) / _CLEAR_LEAD:
+            distance = distance_between(self.samples.dumped(dump, tensor), sample)
+            if distance < self.samples.distance(dump, tensor) / _CLEAR_LEAD:
                 yield distance
 
 

@@ -4,9 +4,14 @@ The distance is the RMS error over the tensor's standard deviation: 0 for the sa
 ones. A dump with a wrong offset or scale is still that tensor's dump, so it is also compared with both taken out.
 """
 
+import math
+from functools import lru_cache
+
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.data.layouts import Coordinates
+from goldnn.graph import Shape
 
 CONFIRMED = 0.025
 """Up to this distance, a resemblance is no accident."""
@@ -26,14 +31,41 @@ _SAMPLE_STRIDE = 1_000_003
 """A prime, so that the sample visits all channels and positions."""
 _LARGEST_VALUE = 1e30
 """Its square is still finite."""
+_SMALLEST_COVARIANCE = 1e-60
+"""The variances beside it are not zero."""
+
+
+@lru_cache(maxsize=256)
+def sample_places(shape: Shape, size: int = _SAMPLE_SIZE) -> Coordinates:
+    count = math.prod(shape)
+    positions = np.arange(size) * _SAMPLE_STRIDE % count if count > size else np.arange(count)
+    return np.unravel_index(positions, shape) if shape and count else (positions,) * len(shape)
 
 
 def sample_of(array: Array) -> Array:
-    """Finite doubles, from the same places in every array of this size."""
-    values = array.reshape(-1)
-    if values.size > _SAMPLE_SIZE:
-        values = values[np.arange(_SAMPLE_SIZE) * _SAMPLE_STRIDE % values.size]
-    return np.clip(np.nan_to_num(values.real.astype(np.float64)), -_LARGEST_VALUE, _LARGEST_VALUE)
+    """From the same places in every array of this size."""
+    return as_sample(array[sample_places(array.shape)])
+
+
+def as_sample(values: Array) -> Array:
+    """A row of finite doubles."""
+    with np.errstate(all="ignore"):
+        doubles = values.reshape(-1).real.astype(np.float64)
+    if values.dtype.kind in "biu":
+        return doubles
+    return np.clip(np.nan_to_num(doubles), -_LARGEST_VALUE, _LARGEST_VALUE)
+
+
+def shared_variance(dumped: Array, expected: Array) -> float:
+    """The square of a positive correlation: 1 if they differ only in scale and offset, and near 0 if unrelated."""
+    x = as_sample(dumped)
+    y = as_sample(expected)
+    if x.size < TELLING_SIZE:
+        return max(1 - distance_between(x, y), 0)
+    x -= x.mean()
+    y -= y.mean()
+    covariance = float(x @ y)
+    return covariance**2 / float(x @ x) / float(y @ y) if covariance > _SMALLEST_COVARIANCE else 0.0
 
 
 def distance_between(dumped: Array, expected: Array) -> float:
