@@ -35,7 +35,8 @@ def _verdict(report: "Report") -> Iterator[str]:
 
 
 def _device_rules(report: "Report") -> Iterator[str]:
-    changed = [fit for fit in report.rules if fit.rule and fit.rule != fit.usual]
+    # The summary speaks of a rule only where the values rule the golden one out.
+    changed = [fit for fit in report.rules if fit.rule and fit.usual not in (fit.rule, *fit.also)]
     if changed:
         line = f"The device's rules: {'; '.join(f'{fit.key} = {fit.rule}' for fit in changed)}."
         if profiles := report.resembles:

@@ -22,7 +22,7 @@ from typing import TypeAlias
 
 from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
-from goldnn.diagnose.rules.samples import with_rule
+from goldnn.diagnose.rules.samples import shows_stored_integers, with_rule
 from goldnn.diagnose.rules.search import named_rules, plain_rules, search_for_all_layers, search_rules
 from goldnn.diagnose.segments import Segment
 
@@ -194,7 +194,7 @@ def _with_searched_layers(segments: Sequence[Segment], best: Profile, settled: S
     """A profile that reproduces more segments, with one rule for all the layers that are not settled."""
     keys = dict.fromkeys(key for segment in segments for key in segment.keys)
     open_keys = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES and key not in settled]
-    missed = [segment for segment in segments if not segment.is_reproduced(best) and segment.has_right_shapes]
+    missed = [segment for segment in segments if not segment.is_reproduced(best) and shows_stored_integers(segment)]
     of_layers = [segment for segment in missed if {*segment.keys} <= {*open_keys, *settled}]
     if not open_keys or 2 * len(missed) <= len(segments):
         return []

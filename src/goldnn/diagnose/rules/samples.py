@@ -34,13 +34,19 @@ def under_any_rule(node: Node) -> Callable[[Rule], Array]:
     return lambda rule: call(definition, replace(node, rule=rule), node.inputs)
 
 
+def shows_stored_integers(segment: Segment) -> bool:
+    """A dump may have another shape than its tensor, or values that the tensor cannot hold. No rule gives those."""
+    are_stored = (are_narrow(tensor) and values.dtype == tensor.dtype for tensor, values in segment.actual.items())
+    return segment.has_right_shapes and all(are_stored)
+
+
 def sample_of(segment: Segment, guess: Profile | None = None) -> Sample | None:
     """There is one for a lone integer node. It has values that `guess`, or else the golden profile, gets wrong."""
-    if len(segment.nodes) > 1 or not segment.has_right_shapes:
+    if len(segment.nodes) > 1 or not shows_stored_integers(segment):
         return None
     (node,) = segment.nodes
     out = node.outputs[0]
-    if out not in segment.actual or not (are_narrow(out) and segment.actual[out].size):
+    if out not in segment.actual or not segment.actual[out].size:
         return None
     actual = segment.actual[out]
     guessed = segment.expected if guess is None else run_nodes(segment.nodes, segment.operands, guess)
