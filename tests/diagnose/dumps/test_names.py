@@ -167,3 +167,18 @@ def test_a_counter_is_no_index(pattern, first, only, network):
     tensors, arrays = zip(*device_tensors(graph, [x], arithmetic="litert").items(), strict=True)
     report = diff(graph, x, dumps={pattern.format(count): arrays[n] for count, n in enumerate(only, first)})
     assert (report.verdict, [match.tensor for match in report.matches]) == ("identical", [tensors[n] for n in only])
+
+
+def test_a_stale_buffer_is_not_taken_for_a_counter(network):
+    graph, x = network
+    tensors, arrays = zip(*device_tensors(graph, [x], arithmetic="litert").items(), strict=True)
+    dumps = {f"dump_{tensors[2].index}": arrays[1], f"dump_{tensors[4].index}": arrays[4]}
+    report = diff(graph, x, dumps=dumps)
+    assert (report.first_fault, report.matches[0].doubt) == (2, f"it could be tensor {tensors[1].index}")
+
+
+def test_padding_that_is_not_needed_bears_out_no_number():
+    graph, x, values = _classifier([20])
+    report = diff(graph, x, dumps={"000_node": values["net/trunk"], "001_node": values["net/probs_a"]})
+    assert (report.verdict, len(report.compared)) == ("identical", 2)
+    assert diff(graph, x, dumps={"002_node": values["net/trunk"]}).matches[0].tensor.name == "net/trunk"

@@ -54,7 +54,7 @@ def match_dumps(
     conventions = contenders(replay, _options(replay, others, names), stated)
     search = partial(_under_best_convention, replays, others, names, conventions)
     numbered = numberings(replay.graph, replay.operators, names.unnamed)
-    matcher, by_number, rivals = settle(replay, numbered, [each.convention for each in conventions], search)
+    matcher, by_number, rivals = settle(replay, numbered, _for_telling_sizes(conventions), search)
 
     checks.require_right_sizes(matcher, {dump: found for dump, found in names.certain.items() if dump not in inputs})
     checks.require_right_sizes(matcher, by_number)
@@ -104,6 +104,14 @@ def _options(replay: Replay, dumps: Sequence[Dump], names: Names) -> Options:
     any_tensor = with_shapes([*replay.writers, *replay.graph.inputs])
     limited = {dump: [found.tensor] for dump, found in names.certain.items()} | names.among
     return {dump: with_shapes(limited[dump]) if dump in limited else any_tensor for dump in dumps}
+
+
+def _for_telling_sizes(conventions: Sequence[Contender]) -> list[Convention]:
+    """With enough padding a small tensor has any size, so padding bears out a number only if the dumps need it."""
+    most_evidence = max(contender.evidence for contender in conventions)
+    unpadded = [contender for contender in conventions if not contender.convention.is_padded]
+    needs_padding = all(contender.evidence <= most_evidence - _CONVENTION_LEAD for contender in unpadded)
+    return [contender.convention for contender in (conventions if needs_padding else unpadded)]
 
 
 def _under_best_convention(

@@ -78,7 +78,7 @@ def settle(
     is_more_literal = True
     for numbering, share in zip(numberings, shares, strict=True):
         is_more_literal &= numbering is not best.numbering
-        is_as_good = share == 1 and not best.numbering.is_stated
+        is_as_good = share == 1 and (not best.numbering.is_stated or _is_open_to_doubt(best))
         if _names_only_results(replay, numbering) and (is_as_good or (is_more_literal and share > 0)):
             readings.append(numbering.assignments)
     if by_content and best.numbering.may_be_counter and _follows_counter(by_content, best.numbering):
@@ -159,7 +159,9 @@ def _overrules(challenger: ContentMatcher, standing: _Trial) -> bool:
         return True
     if _moves_an_output(challenger, standing):
         return False
-    return lead >= _DECISIVE_LEAD or _checks_as_much(challenger, standing)
+    if lead >= _DECISIVE_LEAD:
+        return True
+    return _checks_as_much(challenger, standing) and not _excuses_a_stale_buffer(challenger, standing)
 
 
 def _is_counted(by_content: ContentMatcher, standing: _Trial) -> bool:
@@ -179,6 +181,18 @@ def _moves_an_output(challenger: ContentMatcher, standing: _Trial) -> bool:
     return any(
         tensor in outputs and theirs.get(dump) in outputs and theirs[dump] is not tensor
         for dump, tensor in _tensors(standing.numbering.assignments).items()
+    )
+
+
+def _excuses_a_stale_buffer(challenger: ContentMatcher, standing: _Trial) -> bool:
+    """Whether it takes a dump that bears a tensor's own index for an earlier result."""
+    if standing.fitting_share < 1 or standing.numbering.by not in (MatchedBy.INDEX, MatchedBy.NAME):
+        return False
+    theirs = _tensors(challenger.assignments)
+    return any(
+        theirs[dump] in _leading_to(challenger.replay, [tensor])
+        for dump, tensor in _tensors(standing.numbering.assignments).items()
+        if theirs.get(dump, tensor) is not tensor
     )
 
 
