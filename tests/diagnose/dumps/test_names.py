@@ -161,7 +161,7 @@ def test_the_numbers_of_a_device_that_fuses_operators_are_its_own(is_sound, netw
 
 @pytest.mark.parametrize("pattern", ["{}", "layer{}", "out_{}", "dump_{:03}"])
 @pytest.mark.parametrize("first", [0, 1])
-@pytest.mark.parametrize("only", [range(8), [0, 3, 6], [1, 3], [0, 1, 3, 4, 5, 7]])
+@pytest.mark.parametrize("only", [range(8), [0, 3, 6], [0, 3], [1, 3], [0, 1, 3, 4, 5, 7]])
 def test_a_counter_is_no_index(pattern, first, only, network):
     graph, x = network
     tensors, arrays = zip(*device_tensors(graph, [x], arithmetic="litert").items(), strict=True)

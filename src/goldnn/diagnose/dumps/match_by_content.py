@@ -118,7 +118,13 @@ class ContentMatcher:
         if own < CONFIRMED:
             return False
         others = self._of_its_size(dump, self.replay.writers)
-        return any(self.samples.distance(dump, other) < own - CONFIRMED for other in others)
+        distances = [self.samples.distance(dump, other) for other in others]
+        # A misplaced dump spoils what the replay expects behind it, but not the golden values.
+        for other in others:
+            if other not in self.shown:
+                golden = sample_of(self.replay.golden[other])
+                distances.append(distance_between(self.samples.dumped(dump, other), golden))
+        return min(distances, default=own) < own - CONFIRMED
 
     def match_by_consequence(self) -> None:
         """Match the dumps that resemble no tensor, as a faulty one does, by what follows from them."""
