@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from planted_faults import small_network
 
 import goldnn
+from goldnn import data, diagnose
 from goldnn.data.text import read_numbers
 from goldnn.graph import Tensor
 
@@ -73,3 +75,10 @@ def test_words_have_the_type_of_their_tensor(element, text, values, tmp_path):
 def test_the_base_is_never_guessed_and_damage_is_named(name, text, message, tmp_path):
     with pytest.raises(goldnn.InputError, match=message):
         _read(tmp_path, name, text)
+
+
+def test_the_input_that_cut_writes_reads_back(tmp_path):
+    model, x = small_network()
+    diagnose.cut_vectors(model, x).save(tmp_path, "hex")
+    [feed] = data.read_inputs(goldnn.Session(model, engine="reference"), [str(tmp_path / "op000/input.hex")])
+    np.testing.assert_array_equal(feed.array, x, strict=True)

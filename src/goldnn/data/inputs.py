@@ -111,7 +111,7 @@ def read_input(
             key = _key(graph, port, arrays)
             return Feed(port, _fitting(port, arrays[key]), path, f"key {key!r}")
         if suffix in TEXT_SUFFIXES:
-            return Feed(port, _from_numbers(graph, port, read_numbers(path)), path, "text")
+            return Feed(port, _from_numbers(graph, port, read_numbers(path, port.tensor)), path, "text")
         return Feed(port, _from_bytes(graph, port, read_bytes(path)), path, "raw bytes")
 
 

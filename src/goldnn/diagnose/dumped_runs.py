@@ -140,7 +140,7 @@ class DumpedRuns:
         for port in self.session.inputs:
             size = math.prod(each or 1 for each in port.shape or ())
             for dump in self.dumps:
-                count, rest = divmod(dump.values.size, size * (port.dtype.itemsize if dump.form == "raw" else 1))
+                count, rest = divmod(dump.values.size, size * (port.dtype.itemsize if dump.is_binary else 1))
                 if count > 1 and not rest:
                     counts.add(count)
         return sorted(counts, reverse=True)
@@ -205,7 +205,7 @@ def _shown_in(run: int, divided: DumpRuns, matched: _MatchedRun) -> Values:
 
 def _read(dump: Dump, tensor: Tensor, replay: Replay, matcher: ContentMatcher, run: int) -> Array:
     golden = replay.golden[tensor]
-    if not dump.fits(tensor, golden.shape):
+    if not dump.fits(tensor, golden.shape, matcher.convention):
         wrong_size = InputError(f"it has another size than {tensor.label}, which is {tensor.holding(golden)}")
         raise dump.error or wrong_size.at(f"{dump.name} of run {run}")
     return dump.read(tensor, golden.shape, matcher.convention)

@@ -174,3 +174,11 @@ def test_the_files_of_cut_read_back(network, tmp_path):
     assert not any(match.doubt for match in report.matches)
     (tmp_path / "op002/output.hex").write_bytes((tmp_path / "op001/output.hex").read_bytes())
     assert diff(graph, dumps=tmp_path).first_fault == 2
+
+
+def test_every_run_of_a_sequence_may_be_padded(network, tmp_path):
+    graph, x = network
+    for run, frame in enumerate([x, ~x]):
+        (tmp_path / f"run{run}").mkdir()
+        Device("nc1hwc0", 16).write(device_tensors(graph, [frame], arithmetic="litert"), tmp_path / f"run{run}")
+    assert diff(graph, np.stack([x, ~x]), dumps=tmp_path).verdict == "identical"
