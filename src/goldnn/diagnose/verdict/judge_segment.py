@@ -154,7 +154,7 @@ def _why_no_rule_is_needed(finding: Finding, leeway: Leeway) -> str:
         return "within float tolerance"
     if leeway.steps:
         return "no known rule, but within the steps that are allowed"
-    reason = "no known rule, but a rounding of the exact result"
+    reason = "no known rule, but as near and as even as rounding is"
     lean = float(signed_errors(comparison.actual, comparison.expected).mean())
     if abs(lean) > _NOTABLE_LEAN:
         reason += f"; it leans {lean:+.2f} on average"

@@ -106,12 +106,14 @@ def whole_offsets(site: Site, family: Family, *usual: int) -> list[int]:
     if found is None:
         is_saturated = not site.is_shown or len(np.unique(site.evidence.actual)) <= _SATURATED_LEVELS
         return [offset for offset in usual if offset] if is_saturated else []
+    if abs(found.value) >= _LARGEST_OFFSET:
+        return []
     reach = min(found.doubt + (_LEAST_OFFSET if site.is_shown else 1), _FURTHEST_FROM_ESTIMATE)
     reach += abs(found.value) * _NARROW_MANTISSA
     nearby = range(math.ceil(found.value - reach), math.floor(found.value + reach) + 1)
     offsets = sorted({*nearby, round(found.value)}, key=lambda offset: abs(offset - found.value))[:_MOST_OFFSETS]
     offsets += [offset for offset in usual if abs(offset - found.value) <= found.doubt]
-    return [offset for offset in dict.fromkeys(offsets) if offset and abs(offset) < _LARGEST_OFFSET]
+    return [offset for offset in dict.fromkeys(offsets) if offset]
 
 
 def factors(site: Site, family: Family, found: Estimate) -> Iterator[tuple[float, int]]:

@@ -163,7 +163,7 @@ class Site:
                 values[self.out] = np.asarray(change.then(values[self.out]), values[self.out].dtype)
             if self._later:
                 values.update(arithmetic.run(self._later, values))
-        except Error:
+        except (Error, OverflowError):  # the second, where a zero point that is outside its type would be stored
             return None
         result = values.get(self.evidence.tensor)
         return result if result is not None and result.shape == self.evidence.actual.shape else None
