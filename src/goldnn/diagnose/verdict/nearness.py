@@ -25,7 +25,8 @@ _MARGIN = 1.5
 """A device may overshoot this many times as far as the usual rules do."""
 _FEWEST_DIRECTED = 8
 """A device is taken to floor or truncate only if this many values speak against rounding to the nearest."""
-_ISOLATED_SHARE = 0.02
+_ISOLATED_SHARE = 0.04
+_DOUBLE_NOISE = 1e-9
 _FEWEST_IN_A_SLICE = 8
 _LEANING_SHARE = 0.9
 _UPRIGHT_SHARE = 0.4
@@ -51,16 +52,25 @@ class Exact:
         """That which sound rules have on these very values, with a margin."""
         return _MARGIN * max(map(self.overshoot, usual_results)) + FLOAT_NOISE
 
-    def are_isolated(self, actual: Array, expected: Array) -> bool:
-        """Whether `actual` departs from `expected` for only a few of the values that lie as near to a boundary.
+    def strays(self, rounded: Array, usual: float) -> Array:
+        """Where results overshoot by more than is usual, or are a whole step from an exact result that is whole."""
+        is_far = abs(rounded - self._best_aim(rounded)) > HALF_STEP + usual
+        return np.asarray(is_far | (abs(rounded - self.values) > max(1 - FLOAT_NOISE, HALF_STEP + usual)))
+
+    def are_isolated(self, actual: Array, departs: Array) -> bool:
+        """Whether the values that depart are only a few of those that lie as near to a boundary.
 
         Equal exact values count once, since a flat part of an image repeats one many times.
         """
-        aim = min(self._aims(actual), key=lambda aim: float(abs(actual - aim).max(initial=0)))
+        if not departs.any():
+            return False
+        aim = self._best_aim(actual)
         from_boundary = HALF_STEP - abs(aim - np.rint(aim))
-        departs = actual != expected
-        as_near = (from_boundary <= from_boundary[departs].max(initial=0)) & (self.values == self.unclamped)
-        return 0 < len(np.unique(aim[departs])) < _ISOLATED_SHARE * len(np.unique(aim[as_near]))
+        as_near = (from_boundary <= from_boundary[departs].max() + _DOUBLE_NOISE) & (self.values == self.unclamped)
+        return len(np.unique(aim[departs])) < _ISOLATED_SHARE * len(np.unique(aim[as_near]))
+
+    def _best_aim(self, rounded: Array) -> Array:
+        return min(self._aims(rounded), key=lambda aim: float(abs(rounded - aim).max(initial=0)))
 
     def _aims(self, rounded: Array) -> Iterator[Array]:
         """For each kind of rounding, the values that give the same results when they are rounded to the nearest."""

@@ -62,6 +62,10 @@ class Result:
         errors = abs(signed_errors(self.actual, self.by_device_rules))
         return bool(errors.size >= _MANY_VALUES and errors.max() <= 1 and errors.mean() <= _FEW_SHARE)
 
+    def is_slightly_off(self) -> bool:
+        """Whether the device's likeliest rules give nearly all values, as they do if one detail of them is wrong."""
+        return bool(np.mean(self.actual != self.by_device_rules) <= _FEW_SHARE)
+
     def is_rounded(self) -> bool:
         """Whether it is one operator's exact result, rounded in some way."""
         if not (self.tensor.is_quantized and self.segment.keys) or len(self.segment.operators) > 1:
@@ -81,8 +85,8 @@ class Result:
             return False
         if min(usual, overshoot) > UNKNOWN_OVERSHOOT and self._has_a_pattern():
             return False
-        must_be_even = defies_known_rule or overshoot > usual
-        return not (must_be_even and exact.are_isolated(self.actual, self.by_device_rules))
+        departs = self.actual != self.by_device_rules if defies_known_rule else exact.strays(self.actual, usual)
+        return not exact.are_isolated(self.actual, departs)
 
     def is_fused(self) -> bool:
         """Whether it is what several operators give with some or all of their inner roundings left out."""

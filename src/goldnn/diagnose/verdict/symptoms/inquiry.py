@@ -34,6 +34,10 @@ _BITS_BEYOND_CHANCE = 24
 _MIMICKING_KINDS = ("scale", "bias", "multiplier")
 """A narrow multiplier or a late bias gives what these do, and is no fault."""
 _MOST_MIMICKED_STEPS = 3
+_MOST_MIMICKED_SHARE = 0.05
+"""Of the values, those that a wrong detail of a known rule may change."""
+_FEWEST_IN_A_FULL_SLICE = 16
+_SHARE_OF_A_FULL_SLICE = 0.25
 
 
 @dataclass
@@ -56,7 +60,17 @@ class Inquiry:
     def cause_despite_rounding(self) -> Symptom | None:
         """Only one that no rounding could imitate, by its nature or by chance."""
         sure = [match for match in self._matches if match.spare_bits >= _BITS_BEYOND_CHANCE]
-        return self._named([match for match in sure if self.rules.are_known or not _may_be_rounding(match)])
+        return self._named([match for match in sure if not _may_be_rounding(match, self.rules)]) or self._full_slice()
+
+    def _full_slice(self) -> Symptom | None:
+        """A channel or a row of which many values are wrong, while all others are exact."""
+        wrong = self._closest.wrong
+        found = self.place()
+        if found is None or found.kind not in ("channel", "row") or wrong.sum() < _FEWEST_IN_A_FULL_SLICE:
+            return None
+        axes = [self._closest.channel_axis] if found.kind == "channel" else range(wrong.ndim)
+        shares = (np.moveaxis(wrong, axis, 0).reshape(wrong.shape[axis], -1).mean(axis=1).max() for axis in axes)
+        return found if max(shares) >= _SHARE_OF_A_FULL_SLICE else None
 
     def place(self) -> Symptom | None:
         found = place_of(self._closest)
@@ -163,8 +177,10 @@ class Inquiry:
         return Symptom("unknown", description)
 
 
-def _may_be_rounding(match: Match) -> bool:
+def _may_be_rounding(match: Match, rules: DeviceRules) -> bool:
     evidence = match.site.evidence
+    if rules.are_known and evidence.wrong.mean() >= _MOST_MIMICKED_SHARE:
+        return False
     is_small = abs(evidence.errors).max() <= _MOST_MIMICKED_STEPS
     return bool(match.hypothesis.kind in _MIMICKING_KINDS and is_small and not evidence.arithmetic.unrounded)
 
