@@ -69,7 +69,10 @@ class DeviceRules:
         """Whether a profile that reproduces the segment may have been picked to fit it alone."""
         if self.known_keys and not self.segment.is_reproduced(self.fit.profile):
             return True
-        return not all(self.is_built_in(profile, key) for key in self.open_keys)
+        return not all(self.is_built_in(profile, key) or self._is_founded(profile, key) for key in self.open_keys)
+
+    def _is_founded(self, profile: Profile, key: str) -> bool:
+        return profile.rule(key) == self.fit.profile.rule(key) and self.fit.is_well_founded(key)
 
     @cached_property
     def profiles(self) -> list[Profile]:
