@@ -22,6 +22,10 @@ class Family:
         method = rule.method
         if method in self.formulas or type(method) in self.formulas:
             return not rule.parts
+        if rule.simd or rule.splat:
+            # Where there is an integer formula, the vector loop is a variant of that.
+            vectorized = FixedPoint if self.roundings is Rounding else FloatingPoint
+            return isinstance(method, vectorized) and rule.simd is not None and not (rule.weights or rule.average)
         # A rule's parts bring an integer formula with them.
         kind = Rounding if rule.parts else self.roundings
         return kind is not None and isinstance(method, kind) and not isinstance(method, Coarse)
@@ -29,6 +33,8 @@ class Family:
     def lacks(self, rule: Rule) -> list[str]:
         """The parts of the rule that its definitions would ignore."""
         lacking = sorted(rule.parts - set(self.options))
+        if rule.fallback and "fallback" not in self.options:
+            lacking.append("fallback")
         shares_shift = isinstance(rule.method, FixedPoint) and rule.method.shift is Shift.SHARED
         return [*lacking, "shared shift"] if shares_shift and "accumulator" not in self.options else lacking
 
@@ -45,17 +51,10 @@ _INTERPOLATED = Formula.INTERPOLATED
 CONTRACTION_FAMILIES = ("conv", "depthwise", "transpose_conv", "dense", "matmul")
 
 FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator",))),
+    **dict.fromkeys(CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback"))),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
-    "add": Family(
-        Rounding,
-        (),
-        (
-            "weights",
-            "aligns_by_shifts",
-        ),
-    ),
-    "sub": Family(Rounding, (), ("weights", "aligns_by_shifts", "negates_first")),
+    "add": Family(Rounding, (), ("weights", "simd", "splat", "aligns_by_shifts")),
+    "sub": Family(Rounding, (), ("weights", "simd", "splat", "aligns_by_shifts", "negates_first")),
     "mul": Family(Rounding),
     "div": Family(Rounding, (Formula.FLOOR_DIVISION,)),
     "squared_difference": Family(Rounding, (), ("negates_first",)),
@@ -64,8 +63,8 @@ FAMILIES: dict[str, Family] = {
     "order": Family(Rounding, (_RAW,)),
     "select": Family(FloatingPoint, (_RAW,)),
     "concat": Family(FloatingPoint, (_RAW, Formula.AFFINE)),
-    "quantize": Family(FloatingPoint),
-    "requantize": Family(Rounding, (Coarse,)),
+    "quantize": Family(FloatingPoint, (), ("simd",)),
+    "requantize": Family(Rounding, (Coarse,), ("simd",)),
     "cast": Family(None, (Formula.WRAPPING_CAST, Formula.SATURATING_CAST)),
     "relu": Family(Rounding, (_RAW,)),
     "relu6": Family(Rounding, (_RAW,)),
@@ -85,10 +84,10 @@ FAMILIES: dict[str, Family] = {
     "l2_normalize": Family(Rounding),
     "local_response": Family(FloatingPoint, (), ("open_window",)),
     "average_pool": Family(FloatingPoint, (_RAW,), ("average",)),
-    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average",)),
+    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average", "simd", "global_pool")),
     "sum": Family(Rounding, (Formula.AFFINE,)),
     "prod": Family(Rounding),
-    "resize": Family(FloatingPoint, (_RAW, FixedPointBlend)),
+    "resize": Family(FloatingPoint, (_RAW, FixedPointBlend), ("joint_weights",)),
     "lstm": Family(Rounding, (Formula.MICRO_LSTM,), ("vector_peepholes",)),
     "svdf": Family(Rounding),
 }

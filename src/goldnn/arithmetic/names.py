@@ -1,7 +1,7 @@
 """The names of rules, which are a stored format. No other module looks at how they are spelled.
 
 A name is a method followed by any modifiers: `two-step/product32`. Some of these words take parameters:
-`fixed(bits=16, mode=even)/accumulator(bits=24)`.
+`fixed(bits=16, mode=even)/accumulator(bits=24)`. A second name after `else` is the rule's fallback.
 """
 
 import re
@@ -31,6 +31,7 @@ from goldnn.arithmetic.roundings import (
     Rounding,
 )
 from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.simd import Simd
 from goldnn.arithmetic.weights import Weights
 from goldnn.errors import InputError, located
 
@@ -78,7 +79,13 @@ _WITH_PARAMETERS: dict[str, tuple[type[Rounding], dict[str, Any]]] = {
 
 ABBREVIATIONS = {"weighted": "one-step/ratio32/weights(bits=21, mode=even)"}
 
-PARTS: dict[str, type] = {"accumulator": Accumulator, "weights": Weights, "average": Average}
+PARTS: dict[str, type] = {
+    "accumulator": Accumulator,
+    "weights": Weights,
+    "average": Average,
+    "simd": Simd,
+    "splat": Simd,
+}
 """The modifiers that take parameters. Each is the field of `Rule` with its name."""
 
 _SCALE_PRECISIONS = {
@@ -97,6 +104,8 @@ _SWITCHES = {
     "open-window": "open_window",
     "finite": "finite",
     "wrap": "wraps",
+    "global-pool": "global_pool",
+    "joint-weights": "joint_weights",
 }
 """The field of `Rule` that each modifier turns on."""
 
@@ -110,6 +119,7 @@ ratio32 raw reciprocal saturate scales32 shifts short tables32 tensor-product32 
 """
 
 _CALL = re.compile(r"([\w-]+)\s*\((.*)\)", re.DOTALL)
+_ELSE = re.compile(r"\selse\s")
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
 
@@ -172,9 +182,12 @@ def _method(text: str) -> Method:
 
 
 def parse(name: object) -> dict[str, Any]:
-    """The fields of the `Rule` with this name."""
+    """The fields of the `Rule` with this name. Its fallback is left as a name."""
     if not isinstance(name, str):
         raise UnknownMethod(name)
+    name, *fallbacks = _ELSE.split(name)
+    if len(fallbacks) > 1:
+        raise InputError(f"the rule {name!r} has {len(fallbacks)} fallbacks", fix="give at most one")
     first, *modifiers = map(str.strip, name.split("/"))
     method, *implied = ABBREVIATIONS.get(first, first).split("/")
     fields: dict[str, Any] = {"scales": ScalePrecision.DOUBLE}
@@ -192,7 +205,7 @@ def parse(name: object) -> dict[str, Any]:
         else:
             fix = f"use {', '.join(MODIFIERS)}"
             raise InputError(f"the rule {name!r} has the unknown modifier {modifier!r}", fix)
-    return {"method": _method(method), **fields}
+    return {"method": _method(method), "fallback": next(iter(fallbacks), None), **fields}
 
 
 def _with_parameters(word: str, part: object) -> str:
@@ -214,6 +227,8 @@ def method_name(method: Method) -> str:
 
 def spell(fields: Mapping[str, Any]) -> str:
     """The name of the `Rule` with these fields."""
+    if fields["fallback"]:
+        return f"{spell({**fields, 'fallback': None})} else {fields['fallback']}"
     method = method_name(fields["method"])
     modifiers = [modifier for modifier, step in _SCALE_PRECISIONS.items() if step in fields["scales"]]
     modifiers += [modifier for modifier, field in _SWITCHES.items() if fields[field]]

@@ -22,6 +22,9 @@ def _checked_rule(key: str, given: Rule | str) -> Rule:
     family = FAMILIES[family_of(key)]
     try:
         rule = given if isinstance(given, Rule) else Rule.named(given)
+        if (rule.simd or rule.splat) and not family.admits(rule):
+            fix = "simd needs fixed point (in quantize, floats) without weights or average, and splat needs simd"
+            raise InputError(f"there is no {family_of(key)} rule {str(given)!r}", fix)
         if not family.admits(rule):
             raise names.UnknownMethod(str(rule) if rule.parts else names.method_name(rule.method))
     except names.UnknownMethod as error:
@@ -31,6 +34,8 @@ def _checked_rule(key: str, given: Rule | str) -> Rule:
         raise InputError(f"there is no {family_of(key)} rule {error.word!r}", fix) from None
     if lacking := family.lacks(rule):
         raise InputError(f"there is no {family_of(key)} rule {str(given)!r}", f"that family has no {lacking[0]}")
+    if rule.fallback:
+        _checked_rule(key, rule.fallback)
     return rule
 
 

@@ -1,7 +1,9 @@
 """A rule is one way to compute an operator's integers: a method, and the details in which runtimes differ."""
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, replace
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import names
@@ -11,6 +13,7 @@ from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.formulas import Formula
 from goldnn.arithmetic.roundings import NEAREST, ONE_STEP, FixedPoint, FloatingPoint, Registered, Rounding
 from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.simd import Simd
 from goldnn.arithmetic.weights import Weights
 
 _EXACT_SUMS = Accumulator()
@@ -19,6 +22,8 @@ _SWITCHES_IN_WORDS = {
     "even_clamp": "an activation's bounds are rounded with ties to even",
     "wraps": "results wrap around",
     "negates_first": "it negates before it rescales",
+    "global_pool": "a global pool rescales the sum of stored values, and rounds the input's zero point by itself",
+    "joint_weights": "a corner's two weights are multiplied first",
 }
 
 
@@ -43,6 +48,15 @@ class Rule:
     accumulator: Accumulator = _EXACT_SUMS
     weights: Weights | None = None
     average: Average | None = None
+    simd: Simd | None = None
+    splat: Simd | None = None
+    """It takes the place of `simd` where one operand of a sum is a single value throughout the inner loop."""
+    fallback: "Rule | None" = None
+    """The rule of the layers that a delegate declines, and leaves to its runtime's own kernels."""
+    global_pool: bool = False
+    """A mean over an image's height and width that keeps its axes has a kernel of its own, and `simd` is that one's."""
+    joint_weights: bool = False
+    """A bilinear resize multiplies each corner's two weights first, and sums the corners row by row."""
     negates_first: bool = False
     """A subtrahend, or a value on a negative slope, is negated before it is rescaled, not after."""
     aligns_by_shifts: bool = False
@@ -56,7 +70,9 @@ class Rule:
 
     @staticmethod
     def named(name: str) -> "Rule":
-        return Rule(**names.parse(name))
+        fields = names.parse(name)
+        fallback = fields.pop("fallback")
+        return Rule(**fields, fallback=None if fallback is None else Rule.named(fallback))
 
     def __str__(self) -> str:
         return names.spell(vars(self))
@@ -77,10 +93,49 @@ class Rule:
             clauses.append(self.rounding.last_step_in_words())
         else:
             clauses.append(self.rounding.in_words() if is_rounding else f"the formula {names.method_name(self.method)}")
+        if self.simd:
+            clauses.append(f"but {self.simd.in_words()}")
+        if self.splat:
+            clauses.append(f"or where an operand is a single value, {self.splat.in_words()}")
         clauses += self.accumulator.in_words()
         clauses += self.scales.in_words()
         clauses += [words for field, words in _SWITCHES_IN_WORDS.items() if getattr(self, field)]
+        if self.fallback:
+            clauses.append(f"but a layer that a delegate would decline has {self.fallback.in_words()}")
         return "; ".join(clauses)
+
+    def settled(self, is_declined: bool) -> "Rule":
+        """The rule of one layer, which has no fallback."""
+        if self.fallback is None:
+            return self
+        return self.fallback if is_declined else replace(self, fallback=None)
+
+    def with_simd(self, simd: Simd | None) -> "Rule":
+        """The rule with this as its only vector loop."""
+        return replace(self, simd=simd, splat=None)
+
+    def in_loop(self, is_vector: bool) -> "Rule":
+        """The rule of its vector loop, or of its scalar one. Neither depends on a result's position."""
+        if self.simd is None:
+            return self
+        scalar = self.with_simd(None)
+        if not is_vector:
+            return scalar
+        assert isinstance(self.method, FixedPoint | FloatingPoint)
+        by_reciprocal = self.by_reciprocal or self.simd.reciprocal
+        return replace(scalar, method=self.simd.rounding(self.method), by_reciprocal=by_reciprocal)
+
+    def in_vectors(self, shape: tuple[int, ...]) -> Array:
+        """Which results its vector loop computes, to broadcast against their shape."""
+        return self.simd.covers(shape) if self.simd else np.array(False)
+
+    def by_loops(self, in_vectors: Array, compute: Callable[["Rule"], Array]) -> Array:
+        """Each result from its own loop. `compute` gives all the results under one loop's rule."""
+        if self.simd is None:
+            return compute(self)
+        if in_vectors.all() or not in_vectors.any():
+            return compute(self.in_loop(bool(in_vectors.any())))
+        return np.where(in_vectors, compute(self.in_loop(True)), compute(self.in_loop(False)))
 
     @property
     def in_float(self) -> bool:

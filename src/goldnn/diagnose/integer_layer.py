@@ -50,6 +50,8 @@ class IntegerLayer:
         return saturate(self.unclamped(sums, rule), self.out, self.clamp, rule)
 
     def unclamped(self, sums: Array, rule: Rule) -> Array:
+        if rule.simd:
+            return rule.by_loops(rule.in_vectors(sums.shape), lambda each: self.unclamped(sums, each))
         rescale = output_rescale(self.x, self.weights, self.out, rule)
         return rescale.accumulated(sums, self.biases.astype(np.int64), self.out.zero_point)
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from pkgutil import walk_packages
 
 from goldnn.ops.calling import Context, blaming, call, evaluate, infer, window_of
-from goldnn.ops.registry import OPERATORS, attributes_of, channel_axis, contraction_of
+from goldnn.ops.registry import OPERATORS, attributes_of, channel_axis, contraction_of, ignores_position
 from goldnn.ops.traits import Operator
 
 for _module in walk_packages(__path__, f"{__name__}."):
@@ -20,6 +20,7 @@ __all__ = [
     "channel_axis",
     "contraction_of",
     "evaluate",
+    "ignores_position",
     "infer",
     "window_of",
 ]

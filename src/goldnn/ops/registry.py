@@ -53,6 +53,11 @@ def attributes_of(node: Node) -> dict[str, Any]:
     return {**OPERATORS[node.op].defaults, **node.attributes}
 
 
+def ignores_position(node: Node) -> bool:
+    """Whether it is elementwise, under a rule that rounds alike everywhere."""
+    return node.op in OPERATORS and OPERATORS[node.op].elementwise and not (node.rule and node.rule.simd)
+
+
 def contraction_of(node: Node) -> Contraction | None:
     declared = OPERATORS.get(node.op)
     return declared.contraction if declared else None

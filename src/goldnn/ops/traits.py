@@ -54,7 +54,8 @@ class Operator:
     elementwise: bool = False
     """Each result element depends only on the operands' elements at its (broadcast) position.
 
-    The native engine tabulates such a definition, or runs it on LLVM vectors in place of arrays.
+    The native engine tabulates such a definition, or runs it on LLVM vectors in place of arrays. A rule with `simd`
+    forbids that, so passes ask `ignores_position`.
     """
     moves: bool = False
     """Where quantizations agree, each result element is a copy of an element of a `trial` operand, or the zero point.
@@ -71,7 +72,10 @@ class Operator:
     complex_numbers: Complex = Complex.NEVER
     """An operator that `moves` takes them anywhere, unless it says THROUGHOUT."""
     explain: Callable[..., list[Term]] | None = None
-    """Written like the definition. For single stored values, the terms that lead to the result, less its zero point."""
+    """Written like the definition. For single stored values, the terms that lead to the result, less its zero point.
+
+    If its rule has a `simd`, the result lies in a whole vector.
+    """
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -1,12 +1,16 @@
 """Giving each node the rule, or the measured table, that a profile has for it."""
 
+import math
+from collections.abc import Collection
+from itertools import cycle
+
 import numpy as np
 
 from goldnn.arithmetic import Profile, Rule
 from goldnn.arithmetic.measured import INPUT_TYPES, RESULT_TYPES, Coding, Site, Table
 from goldnn.errors import InputError
-from goldnn.graph import Graph, Node
-from goldnn.ops import OPERATORS, attributes_of
+from goldnn.graph import Graph, Node, Tensor
+from goldnn.ops import OPERATORS, attributes_of, contraction_of
 from goldnn.ops.values import are_narrow
 
 
@@ -30,10 +34,26 @@ def rule_key(node: Node) -> str | None:
     return f"{name}.{element.type_name}" + next((variant for variant, applies in variants.items() if applies), "")
 
 
+def is_declined(node: Node, constants: Collection[Tensor]) -> bool:
+    """Whether a delegate such as XNNPACK leaves this layer to its runtime. These of its operands are constants."""
+    if not contraction_of(node):
+        return False
+    _, weights, *_ = node.operands
+    if any(operand not in constants for operand in node.operands[1:]):
+        return True
+    if node.op == "transpose_conv":
+        strides = np.ravel(attributes_of(node)["stride"])
+        return any(stride > taps for stride, taps in zip(cycle(strides), weights.shape[1:-1]))
+    # Two weights of 4 bits share a byte, so rows of an odd length do not start at one.
+    return node.op == "dense" and weights.element.bits == 4 and math.prod(weights.shape[1:]) % 2 == 1
+
+
 def rule_for(node: Node, profile: Profile) -> Rule | None:
     """The rule that the model has pinned, or else the profile's."""
     if node.rule is None and (key := rule_key(node)):
-        return profile.rule(key)
+        rule = profile.rule(key)
+        constants = [operand for operand in node.operands if operand.value is not None]
+        return rule.settled(rule.fallback is not None and is_declined(node, constants))
     return node.rule
 
 

@@ -13,6 +13,7 @@ from goldnn.diagnose.rules.descent import Sample
 from goldnn.diagnose.rules.samples import under_any_rule
 from goldnn.graph import Node, Quantization, Tensor
 from goldnn.ops import attributes_of
+from goldnn.passes.bind import is_declined
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,9 @@ class Question:
 
     @cached_property
     def result(self) -> Callable[[Rule], Array]:
-        return under_any_rule(self.node)
+        result = under_any_rule(self.node)
+        declined = is_declined(self.node, self.node.operands[self.fed :])
+        return lambda rule: result(rule.settled(declined))
 
 
 @dataclass(frozen=True, eq=False)

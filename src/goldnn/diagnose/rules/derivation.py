@@ -11,6 +11,7 @@ from goldnn.diagnose.integer_layer import IntegerLayer, run_in_float64
 from goldnn.diagnose.replay import Values, with_value
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.ops import OPERATORS, attributes_of, call
+from goldnn.ops.elementwise.vector_loops import vector_loop
 from goldnn.ops.layers.contraction import output_rescale
 from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds, dequantize
 
@@ -25,6 +26,8 @@ def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list
     ]
     if rule is None:
         return operand_terms
+    if rule.simd:
+        rule = _at_position(node, values, at, rule)
     if steps := _steps_before_zero_point(node, values, elements, at, rule):
         steps += _closing_steps(node, int(steps[-1].value), rule)
         # An operator may take another way for special operands. Steps that do not lead to its result are not shown.
@@ -33,6 +36,17 @@ def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list
     if len(node.outputs) == 1 and are_narrow(out) and not node.subgraphs:
         return [*operand_terms, _unrounded(node, values, at)]
     return operand_terms
+
+
+def _at_position(node: Node, values: Values, at: Shape, rule: Rule) -> Rule:
+    """The rule with the vector loop that computes this result, or with none."""
+    shape = values[node.outputs[0]].shape
+    if node.op in ("add", "sub"):
+        a, b = (with_value(operand, values).data.shape for operand in node.operands)
+        rule, in_vectors = vector_loop(a, b, rule)
+    else:
+        in_vectors = rule.in_vectors(shape)
+    return rule if np.broadcast_to(in_vectors, shape)[at] else rule.with_simd(None)
 
 
 def _operand_elements(node: Node, values: Values, at: Shape) -> list[Tensor]:
@@ -47,7 +61,7 @@ def _operand_elements(node: Node, values: Values, at: Shape) -> list[Tensor]:
 
 def _steps_before_zero_point(node: Node, values: Values, elements: list[Tensor], at: Shape, rule: Rule) -> list[Term]:
     if layer := IntegerLayer.of(node, values):
-        return _layer_steps(layer, at, rule)
+        return _layer_steps(layer, at, rule.in_loop(is_vector=True))
     explain = OPERATORS[node.op].explain
     if elements and explain and are_narrow(*elements, node.outputs[0]):
         return list(call(explain, replace(node, rule=rule), elements))

@@ -80,7 +80,7 @@ class Space(NamedTuple):
         orders = [Order.FOLDED, Order.STORED] + [Order.FIRST, Order.LAST] * (self.family == "mean")
         rules = []
         for hint in (*hints, Rule(ONE_STEP)):
-            if not isinstance(hint.method, FixedPoint | FloatingPoint):
+            if hint.simd or hint.fallback or not isinstance(hint.method, FixedPoint | FloatingPoint):
                 continue
             rounding = replace(hint.method, shift=Shift.OWN) if isinstance(hint.method, FixedPoint) else hint.method
             plain = Rule(rounding, scales=hint.scales)

@@ -19,6 +19,7 @@ from goldnn.formats import Model
 from goldnn.graph import Node, Origin, Shape, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.ops.values import dequantize
+from goldnn.passes import rule_for
 from goldnn.session import Engine
 
 
@@ -95,8 +96,7 @@ def _require_inside(at: Shape, tensor: Tensor, shape: Shape) -> None:
 
 
 def _rule_of(node: Node, profile: Profile) -> Rule | None:
-    key = rounding_key(node)
-    return profile.rule(key) if key else node.rule
+    return rule_for(node, profile) if rounding_key(node) else node.rule
 
 
 def _computing_node(nodes: Sequence[Node], values: Values, out: Tensor, at: Shape) -> tuple[Node, Shape]:

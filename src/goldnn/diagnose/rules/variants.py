@@ -9,9 +9,11 @@ import numpy as np
 from goldnn.arithmetic import Rule
 from goldnn.arithmetic.accumulator import Accumulator, Bias, Overflow
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import Carry, FixedPoint, FloatingPoint, Offset, Rounding, Shift
+from goldnn.arithmetic.roundings import TWO_STEP, TWO_STEP_UP, Carry, FixedPoint, FloatingPoint, Offset, Rounding, Shift
 from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.simd import Across, Simd
 
+LANE_COUNTS = (16, 8, 4, 32)
 MANTISSA_WIDTHS = range(31, 7, -1)
 _LEAST_ACCUMULATOR = 16
 _MANTISSA_MODES = (Mode.AWAY, Mode.FLOOR, Mode.EVEN)
@@ -85,6 +87,22 @@ def with_carries(rule: Rule) -> list[Rule]:
     if not isinstance(rule.method, FixedPoint) or rule.method.mantissa is Mode.FLOOR:
         return [rule]
     return [replace(rule, method=replace(rule.method, carry=carry)) for carry in Carry]
+
+
+def with_scalar_tails(rule: Rule) -> Iterator[Rule]:
+    """The rule as it is, and then as that of whole vectors only, with another last mode for what they leave over."""
+    yield rule
+    if not isinstance(rule.method, FixedPoint):
+        return
+    tails = [replace(rule.method, mode=mode) for mode in Mode if mode is not rule.method.mode]
+    for tail, across, lanes in product(tails, Across, LANE_COUNTS):
+        yield replace(rule, method=tail, simd=Simd(lanes, across, rule.method.mode))
+
+
+def of_cpu_kernels() -> list[Rule]:
+    """A runtime's own kernels round twice. The last ties go away from zero, or upward, or upward in whole vectors."""
+    loops = [None, *(Simd(lanes, across) for across, lanes in product(Across, LANE_COUNTS))]
+    return [Rule(TWO_STEP_UP), *(Rule(TWO_STEP, simd=simd) for simd in loops)]
 
 
 def with_either_clamp(rule: Rule) -> list[Rule]:

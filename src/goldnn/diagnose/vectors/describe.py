@@ -12,7 +12,7 @@ from goldnn.diagnose.vectors import averages, contractions, elementwise
 from goldnn.diagnose.vectors.layer import Layer, Vector
 from goldnn.diagnose.vectors.worksheet import Worksheet
 from goldnn.graph import Graph, Node, Origin, Tensor
-from goldnn.ops import OPERATORS, blaming
+from goldnn.ops import blaming, ignores_position
 from goldnn.passes import bind
 
 _STEPS = {**contractions.STEPS, **elementwise.STEPS, **averages.STEPS}
@@ -64,7 +64,7 @@ def _node_layer(name: str, origin: Origin, unbound: Node, values: Values, profil
 
 def _worksheet(node: Node) -> Worksheet | None:
     """The node's steps, but only if they lead to its very result."""
-    if node.op not in _STEPS or node.rule is None:
+    if node.op not in _STEPS or node.rule is None or node.rule.simd or node.rule.global_pool:
         return None
     sheet = Worksheet(node.outputs[0], node.rule)
     with blaming(node):
@@ -73,7 +73,7 @@ def _worksheet(node: Node) -> Worksheet | None:
 
 
 def _is_function_of_byte(node: Node) -> bool:
-    if not OPERATORS[node.op].elementwise or len(node.operands) != 1:
+    if not ignores_position(node) or len(node.operands) != 1:
         return False
     (x,) = node.operands
     (out,) = node.outputs

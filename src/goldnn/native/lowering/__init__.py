@@ -26,7 +26,7 @@ from goldnn.graph import Node
 from goldnn.native.lowering import convolution, depthwise, elementwise, matmul, movement, pooling, resize, softmax
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
-from goldnn.ops import OPERATORS, blaming
+from goldnn.ops import OPERATORS, blaming, ignores_position
 from goldnn.passes.matching import decline_unless
 
 MAX_ELEMENTS = 2**27
@@ -57,6 +57,7 @@ def _lowering_for(node: Node) -> Lowering:
     if node.op in LOWERINGS:
         return LOWERINGS[node.op]
     if OPERATORS[node.op].elementwise:
+        decline_unless(ignores_position(node), "its rounding depends on an element's position")
         return elementwise.elementwise
     decline_unless(OPERATORS[node.op].moves, "it has no kernel")
     return movement.move

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goldnn.arithmetic import Array
+from goldnn.arithmetic import Array, Rescale, Rule
+from goldnn.arithmetic.simd import Across
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.bounds import SumBounds
@@ -21,7 +22,7 @@ from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import FLOATS, Dot, Target
 from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, centered, reach
-from goldnn.passes.matching import decline_unless
+from goldnn.passes.matching import Declined, decline_unless
 
 _FACTOR_TYPES = (np.int8, np.uint8, np.int16)
 _RESULT_TYPES = (*_FACTOR_TYPES, np.int32)
@@ -122,10 +123,24 @@ def _integer_layer(target: Target, node: Node, start: Array, channel_axis: int, 
         l1_norms = _row_sums(magnitudes)
 
     sums = SumBounds(start.astype(np.int64), spread=l1_norms * reach(x), pixels=out.size // channels)
-    rescale = output_rescale(x, weights, out, node.rule)
+    rescale = _rescale(x, weights, out, node.rule)
     epilogue = Epilogue.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
     dot, encoding = _choose_dot(target, x, weights, late_weights)
     return WeightedLayer(dot, channels, values, encoding, np.array(x.zero_point, x.dtype), epilogue)
+
+
+def _rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Rescale:
+    """Where a rule's vector and scalar loops share the channels, each channel gets the constants of its own loop."""
+    in_vectors = rule.in_vectors(out.shape)
+    if rule.simd is None or in_vectors.all() or not in_vectors.any():
+        return output_rescale(x, weights, out, rule.in_loop(bool(in_vectors.any())))
+    decline_unless(rule.simd.across is Across.CHANNELS, "its rounding depends on an element's position")
+    decline_unless(not rule.accumulator.has_late_bias, "it has two roundings and a late bias")
+    vector, scalar = (output_rescale(x, weights, out, rule.in_loop(each)).fixed_point for each in (True, False))
+    if vector is None or scalar is None:
+        raise Declined("its two roundings are not both a multiply, add and shift")
+    constants = tuple(np.where(in_vectors, *pair) for pair in zip(vector, scalar, strict=True))
+    return Rescale(rule.in_loop(is_vector=False), constants)
 
 
 def _centered_weights(weights: Tensor) -> Array:

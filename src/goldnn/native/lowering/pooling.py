@@ -25,7 +25,7 @@ from goldnn.native.lowering.tiles import chunks
 from goldnn.native.plan import KernelPlan
 from goldnn.ops import call
 from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
-from goldnn.ops.layers.reduction import reduced_axes, total_of
+from goldnn.ops.layers.reduction import reduced_axes, rule_along, total_of
 from goldnn.ops.values import carried
 from goldnn.ops.window import Window
 from goldnn.passes.matching import decline_unless
@@ -195,8 +195,11 @@ def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge_lanes: Callab
 def reduce(plan: KernelPlan, node: Node) -> None:
     x = node.operands[0]
     out = node.outputs[0]
-    rule = node.rule
-    assert rule is not None
+    assert node.rule is not None
+    looped = rule_along(reduced_axes(*node.operands), node.attributes["keep_dims"], x, node.rule)
+    in_vectors = looped.in_vectors(out.shape)
+    decline_unless(in_vectors.all() or not in_vectors.any(), "its rounding depends on a result's position")
+    rule = looped.in_loop(bool(in_vectors.any()))
     kind = node.attributes["kind"]
     combiners: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
     decline_unless(kind in combiners and x.dtype != bool, f"there is no kernel that reduces {x.dtype} by {kind}")

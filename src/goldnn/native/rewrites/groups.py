@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from goldnn.graph import Node, Tensor
-from goldnn.ops import OPERATORS
+from goldnn.ops import ignores_position
 
 ELEMENTWISE = "fused elementwise"
 RESIZED_ARG_MAX = "fused resize and arg_max"
@@ -23,7 +23,7 @@ def group(op: str, *parts: Node) -> Node:
 
 
 def is_elementwise(node: Node) -> bool:
-    return node.op == ELEMENTWISE or (node.op in OPERATORS and OPERATORS[node.op].elementwise)
+    return node.op == ELEMENTWISE or ignores_position(node)
 
 
 def variables(node: Node) -> list[Tensor]:

@@ -8,7 +8,7 @@ Each transpose sinks down the graph for as long as the nodes below it can work o
 import numpy as np
 
 from goldnn.graph import Node, Shape, Tensor, int32
-from goldnn.ops import OPERATORS
+from goldnn.ops import ignores_position
 from goldnn.passes.matching import Pattern, decline_unless, rewrite
 
 
@@ -17,7 +17,7 @@ def _has_single_scales(node: Node) -> bool:
 
 
 def _ignores_axis_order(node: Node) -> bool:
-    return (OPERATORS[node.op].elementwise or node.op in ("concat", "identity")) and _has_single_scales(node)
+    return (ignores_position(node) or node.op in ("concat", "identity")) and _has_single_scales(node)
 
 
 _TRANSPOSE = Pattern(lambda node: node.op == "transpose" and _has_single_scales(node))

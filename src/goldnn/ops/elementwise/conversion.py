@@ -18,10 +18,12 @@ def _family(node: Node) -> str:
 @operator(like_first, family=_family, elementwise=True, explain=explain_product)
 def convert(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     """Quantize, dequantize, requantize or change float width, as the two types say."""
+    in_vectors = rule.in_vectors(x.data.shape)
     if has_one_scale(x) and has_one_scale(out) and np.can_cast(x.dtype, np.int32):
-        rescale = Rescale.by(rule.multiplier(x.scale, over=out.scale), rule)
-        return saturate(rescale(centered(x), out.zero_point), out, rule=rule)
-    return quantize(dequantize(x), out, rule=rule)
+        ratio = rule.multiplier(x.scale, over=out.scale)
+        scaled = rule.by_loops(in_vectors, lambda each: Rescale.by(ratio, each)(centered(x), out.zero_point))
+        return saturate(scaled, out, rule=rule)
+    return rule.by_loops(in_vectors, lambda each: quantize(dequantize(x), out, rule=each))
 
 
 @operator(like_first, family="cast", elementwise=True, complex_numbers=Complex.ANYWHERE)

@@ -70,6 +70,7 @@ def explain_product(*factors: Tensor, out: Tensor, rule: Rule) -> list[Term]:
     """For an operator that multiplies its one or two operands' steps, and rescales the product."""
     if not isinstance(rule.method, Rounding):
         return []
+    rule = rule.in_loop(is_vector=True)
     steps = [centered(x).item() for x in factors]
     scales = [x.scale for x in factors]
     product = math.prod(steps)

@@ -1,7 +1,7 @@
 """Sums and differences of two tensors. Integers must first be brought to one scale."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
@@ -12,6 +12,7 @@ from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Term
 from goldnn.graph import Tensor
 from goldnn.ops.elementwise.pointwise import are_symmetric_int16
+from goldnn.ops.elementwise.vector_loops import vector_loop
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast
 from goldnn.ops.traits import NUMBERS, Complex
@@ -94,7 +95,9 @@ def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp,
         steps = shift_away(centered(a, np.int64), shifts[0]) + sign * shift_away(centered(b, np.int64), shifts[1])
         return saturate(steps + out.zero_point, out, clamp, rule)
     aligned = aligned_for_sum(a, b, sign, out, rule)
-    return saturate(Rescale.by(aligned.scale / out.scale, rule)(aligned.total(), out.zero_point), out, clamp, rule)
+    looped, in_vectors = vector_loop(a.data.shape, b.data.shape, rule)
+    total = looped.by_loops(in_vectors, lambda each: replace(aligned, rule=each).total())
+    return saturate(Rescale.by(aligned.scale / out.scale, rule)(total, out.zero_point), out, clamp, rule)
 
 
 def _explain_weighted(sign: int, a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> list[Term]:
@@ -115,11 +118,12 @@ def _explain_weighted(sign: int, a: Tensor, b: Tensor, out: Tensor, rule: Rule) 
 
 
 def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> list[Term]:
+    """A rule that still has its `simd` is for a result in a whole vector."""
     if rule.weights:
         return _explain_weighted(sign, a, b, out, rule)
     if not rule.in_fixed_point:
         return []
-    aligned = aligned_for_sum(a, b, sign, out, rule)
+    aligned = aligned_for_sum(a, b, sign, out, rule.in_loop(is_vector=True))
     total = aligned.total().item()
     first = aligned.term(a).item()
     terms = []

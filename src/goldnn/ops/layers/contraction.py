@@ -89,4 +89,8 @@ def contract(
     if not sums.size:
         return sums.astype(out.dtype)
     rows = sums.reshape(-1, sums.shape[-1])
-    return _output_stage(rows, bound, bias, output_rescale(x, weights, out, rule), out, clamp).reshape(sums.shape)
+
+    def results(each: Rule) -> Array:
+        return _output_stage(rows, bound, bias, output_rescale(x, weights, out, each), out, clamp)
+
+    return rule.by_loops(rule.in_vectors(rows.shape), results).reshape(sums.shape)

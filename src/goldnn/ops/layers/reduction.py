@@ -1,11 +1,12 @@
 """Operators that combine the elements along some axes."""
 
 import math
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Formula, Rescale, Rule
+from goldnn.arithmetic import Array, Formula, Rescale, Rule, round_away
 from goldnn.arithmetic.averages import Counts
 from goldnn.arithmetic.fixed_point import clip_to, divide_toward_zero, split_multiplier
 from goldnn.arithmetic.roundings import FixedPoint
@@ -16,6 +17,9 @@ from goldnn.ops.registry import operator
 from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, dequantize, quantize, saturate
 
 Kind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "all", "any"]
+
+_FAR = 2**30
+"""Far outside every narrow type."""
 
 
 def reduced_axes(x: Tensor, axes: Tensor) -> Shape:
@@ -52,6 +56,24 @@ def averaged(sums: Array, counts: Counts, x: Tensor, out: Tensor, rule: Rule, cl
     return saturate(means, out, clamp, rule)
 
 
+def rule_along(axes: Shape, keep_dims: bool, x: Tensor, rule: Rule) -> Rule:
+    """The rule without what it says of global pools, unless this is one."""
+    is_global_pool = x.rank == 4 and axes == (1, 2) and keep_dims
+    return replace(rule, global_pool=False, simd=None) if rule.global_pool and not is_global_pool else rule
+
+
+def _global_pool(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule) -> Array:
+    """The sums are rescaled with the input's zero point still in them. Its share is rounded apart, in float32."""
+    input_scale = np.float32(x.scale)
+    output_scale = np.float32(out.scale)
+    share = np.float32(x.zero_point) * input_scale / output_scale
+    offset = out.zero_point - int(round_away(np.asarray(np.clip(share, -_FAR, _FAR))))
+    rescale = Rescale.by(input_scale / (np.float32(count) * output_scale), rule)
+    if count * (x.limits[1] - x.limits[0]) >= 2**31:
+        sums = rescale.widened(sums)
+    return saturate(rescale(sums) + offset, out, rule=rule)
+
+
 def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
     """The sum or mean, from `sums` of `count` stored values each: int64, or floats for a float input."""
     divisor = count if kind == "mean" else 1
@@ -62,6 +84,8 @@ def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: 
         return divide_toward_zero(sums, divisor).astype(out.dtype)
     if rule.average and are_narrow(x, out):
         return averaged(sums, Counts(divisor, divisor), x, out, rule)
+    if rule.global_pool and kind == "mean" and rule.in_fixed_point and are_narrow(x, out):
+        return _global_pool(sums, divisor, x, out, rule)
     if rule.method is Formula.AFFINE and are_narrow(x, out):
         slope = np.float32(x.scale) / np.float32(out.scale) * (1 / np.float32(divisor))
         intercept = np.float32(out.zero_point) - np.float32(count * x.zero_point) * slope
@@ -105,9 +129,13 @@ def _family(node: Node) -> str:
 def reduce(x: Tensor, axes: Tensor, *, out: Tensor, rule: Rule, kind: Kind, keep_dims: bool = False) -> Array:
     """Axes may be negative or repeated. With none, nothing is reduced."""
     gone = reduced_axes(x, axes)
+    shape = _reduced_shape(x, axes, keep_dims=keep_dims)
     if kind in ("sum", "mean"):
         sums = dequantize(x).sum(gone, keepdims=True) if x.is_float else x.data.sum(gone, np.int64, keepdims=True)
-        result = total_of(np.atleast_1d(sums), math.prod(x.shape[axis] for axis in gone), x, out, rule, kind)
+        count = math.prod(x.shape[axis] for axis in gone)
+        sums = np.atleast_1d(sums.reshape(shape))
+        rule = rule_along(gone, keep_dims, x, rule)
+        result = rule.by_loops(rule.in_vectors(shape), lambda each: total_of(sums, count, x, out, each, kind))
     elif kind in ("max", "min"):
         result = _extreme(np.maximum if kind == "max" else np.minimum, x, gone, out, rule)
     elif kind in ("all", "any"):
@@ -116,7 +144,7 @@ def reduce(x: Tensor, axes: Tensor, *, out: Tensor, rule: Rule, kind: Kind, keep
         result = _quantized_product(x, gone, out, rule)
     else:
         result = quantize(np.atleast_1d(dequantize(x).prod(gone)), out, rule=rule)
-    return result.reshape(_reduced_shape(x, axes, keep_dims=keep_dims))
+    return result.reshape(shape)
 
 
 def _one_axis(x: Tensor, axis: Tensor) -> int:

@@ -86,7 +86,11 @@ def blend(corners: Sequence[Array], down: Array, across: Array, x: Tensor, out: 
     up = 2**bits - down
     back = 2**bits - across
     # In float32, the order of these products and sums shows in the result.
-    total: Array = a * up * back + b * down * back + c * up * across + d * down * across
+    total: Array
+    if rule.joint_weights:
+        total = a * (up * back) + c * (up * across) + b * (down * back) + d * (down * across)
+    else:
+        total = a * up * back + b * down * back + c * up * across + d * down * across
     if bits:
         assert isinstance(rule.method, FixedPointBlend)
         return rule.method.mode.shift(total, 2 * bits).astype(out.dtype)

@@ -5,7 +5,7 @@ windows, a reciprocal's error moves the sums that lie on a boundary, to one side
 next. A mean may also change the scale, which is looked at last.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +13,11 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.averages import Average, By, Order
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint
+from goldnn.arithmetic.roundings import TWO_STEP, FixedPoint, FloatingPoint
 from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.simd import Simd
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
-from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Tensor
 from goldnn.graph.tensor import int32
@@ -49,14 +50,24 @@ class Averaging(Subject):
             return []
         return [Stage([self._rescaled(distance) for distance in np.linspace(8, _CLOSEST, 24)], _with_orders)]
 
+    def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
+        yield from super().known_rules(peers)
+        if self.changes_scale:
+            loops = [None, *map(Simd, variants.LANE_COUNTS)]
+            yield from (Rule(TWO_STEP, global_pool=True, simd=simd) for simd in loops)
+
     def telling(self, candidates: Sequence[Rule]) -> Question:
+        if any(rule.simd for rule in candidates):
+            return self._at_one_scale((2, 2), LONGEST_TAIL)
         if self.changes_scale and self.rng.random() < 0.7:
             return self._rescaled(self.rng.uniform(16, _CLOSEST))
         return self._at_one_scale((self.between(1, _LARGEST_SIDE), self.between(2, _LARGEST_SIDE)))
 
     def _question(self, x: Tensor, out: Tensor, window: tuple[int, int], **attributes: object) -> Question:
         if self.changes_scale:
-            return Question.of("reduce", [x, int32([1, 2])], out, kind="mean", keep_dims=True)
+            return Question.of(
+                "reduce", [x, int32([1, 2])], out, 1, **{"kind": "mean", "keep_dims": True, **attributes}
+            )
         return Question.of("average_pool", [x], out, 1, **{"size": window, "stride": window, **attributes})
 
     def _with_sums(self, x: Tensor, window: tuple[int, int], sums: Array) -> Tensor:
@@ -65,11 +76,11 @@ class Averaging(Subject):
         steps = (sums + np.arange(count)[:, None]) // count
         return holding_steps(x, steps.reshape(1, *window, -1))
 
-    def _at_one_scale(self, window: tuple[int, int]) -> Question:
+    def _at_one_scale(self, window: tuple[int, int], channels: int = _CHANNELS) -> Question:
         """Most sums make a whole mean or a half, or miss it by one."""
         count = window[0] * window[1]
-        halves = self.rng.integers(-170, 170, _CHANNELS) * count // 2
-        sums = halves + self.rng.choice([0, 0, 0, 1, -1, self.between(2, 9)], _CHANNELS)
+        halves = self.rng.integers(-170, 170, channels) * count // 2
+        sums = halves + self.rng.choice([0, 0, 0, 1, -1, self.between(2, 9)], channels)
         x = quantized(self.dtype, self.scale(), self.pick(-1, 1) * (2 * self.between(5, 18) + 1))
         return self._question(self._with_sums(x, window, sums), x.blank(), window)
 
@@ -93,17 +104,25 @@ class Averaging(Subject):
     def plain(self) -> Question:
         return self._at_one_scale((2, 2))
 
-    def ordinary(self) -> Question:
+    def typical(self) -> Question:
         height, width = (self.between(2, 9) for _ in range(2))
-        x = self.random((1, height, width, self.between(8, 130)))
+        x = self.random((1, height, width, self.pick(self.channels(), self.between(64, 130))))
         # Random values average to the middle, so each channel gets a level of its own.
         levels = self.rng.integers(*x.limits, x.shape[-1])
         x = x.holding(((x.data.astype(int) + 3 * levels) // 4).astype(self.dtype))
         if self.changes_scale:
             changed = quantized(self.dtype, x.scale * self.scale(0.7, 2), self.zero_point())
-            return self._question(x, self.pick(x.blank(), changed, changed), (height, width))
+            return self._question(
+                x, self.pick(x.blank(), changed, changed), (height, width), keep_dims=self.pick(True, False)
+            )
         window = self.pick((height, width), (2, 2), (min(height, 3), min(width, 3)))
         return self._question(x, x.blank(), window, stride=self.pick(1, 2), padding=self.pick("same", "valid"))
+
+    def with_ties(self, question: Question) -> Question:
+        tied = self._at_one_scale(self.pick((2, 2), (4, 4), (2, 3)), self.channels())
+        if not self.changes_scale:
+            return tied
+        return Question.of("reduce", tied.node.operands, tied.out, **question.node.attributes)
 
 
 def _with_reciprocals(rule: Rule) -> Iterator[Rule]:

@@ -2,23 +2,32 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from goldnn.arithmetic import PROFILES, Rule
 from goldnn.arithmetic.families import FAMILIES
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import NEAREST
+from goldnn.arithmetic.simd import Across, Simd
 from goldnn.diagnose.probing.questions import Question, middle, quantized
-from goldnn.diagnose.probing.subjects.subject import Subject
+from goldnn.diagnose.probing.subjects.subject import Subject, dyadic, with_scales
+from goldnn.diagnose.rules.variants import LANE_COUNTS
 from goldnn.graph import Tensor
 from goldnn.graph.tensor import int32
 from goldnn.ops.values import RELU, dequantize
+from goldnn.sizes import ceil_div
 
 _RESCALING = ("relu", "leaky_relu")
 
 
 class Function(Subject):
-    def ordinary(self) -> Question:
+    def typical(self) -> Question:
         return _QUESTIONS[self.family](self)
+
+    def with_ties(self, question: Question) -> Question:
+        return with_scales(question, dyadic) if self.family in _RESCALING else question
 
     def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
         rescales = self.family in _RESCALING
@@ -29,6 +38,12 @@ class Function(Subject):
                 yield replace(rule, by_reciprocal=True)
             elif "negates_first" in FAMILIES[self.family].options:
                 yield replace(rule, negates_first=True)
+            elif rule.is_raw and "joint_weights" in FAMILIES[self.family].options:
+                yield replace(rule, joint_weights=True)
+        if self.family == "quantize":
+            for lanes, by_reciprocal in product(LANE_COUNTS, (False, True)):
+                simd = Simd(lanes, Across.ELEMENTS, Mode.EVEN, reciprocal=not by_reciprocal)
+                yield Rule(NEAREST, by_reciprocal=by_reciprocal, simd=simd)
 
     def any_scale(self, low: float = 0.01, high: float = 0.1) -> float:
         """Scales of one digit, and powers of two, put many values on a tie or within float32's error of one."""
@@ -37,7 +52,9 @@ class Function(Subject):
 
     def every_value(self) -> Tensor:
         x = quantized(self.dtype, self.any_scale(), self.zero_point())
-        return x.holding((np.arange(-128, 128) + middle(self.dtype)).astype(self.dtype).reshape(1, 4, 4, 16))
+        values = (np.arange(-128, 128) + middle(self.dtype)).astype(self.dtype)
+        channels = self.channels()
+        return x.holding(np.resize(self.rng.permutation(values), (1, 1, ceil_div(len(values), channels), channels)))
 
     def result_for(self, x: Tensor) -> Tensor:
         return quantized(self.dtype, self.any_scale(x.scale / 2, x.scale * 3), self.between(-100, 20))
@@ -67,7 +84,7 @@ def _quantize(subject: Function) -> Question:
 
 
 def _resize(subject: Function) -> Question:
-    x = subject.random((1, subject.between(2, 6), subject.between(2, 6), 16))
+    x = subject.random((1, subject.between(2, 6), subject.between(2, 6), subject.channels()))
     size = int32([subject.between(3, 12), subject.between(3, 12)])
     return Question.of("resize", [x, size], x.blank(), half_pixel_centers=subject.pick(False, True))
 

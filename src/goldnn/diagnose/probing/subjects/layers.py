@@ -1,21 +1,22 @@
 """Probing the operators that sum products: their rescaling, their accumulator and their bias."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic import PROFILES, Array, Rule
 from goldnn.diagnose.probing.questions import Question, holding_steps, middle, quantized
 from goldnn.diagnose.probing.subjects.rescaling import COLUMNS, Design, Rescaling, as_image
-from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Quantization, Tensor
 from goldnn.graph.element import INT4
-from goldnn.ops.values import NO_CLAMP, RELU6, Clamp
+from goldnn.ops import channel_axis
+from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, centered
 
 _OPERATORS = {"depthwise": "depthwise_conv"}
 _WEIGHT_LIMIT = 127
@@ -25,6 +26,8 @@ _LARGEST_BIAS = 2**31 - 2**17
 _DEEPEST = 2048
 _LARGEST_WINDOW = 7
 _WIDE_COLUMNS = 8
+_TIED_SPREAD = 60
+"""Of the sums in a layer that is made for ties."""
 
 
 class WeightedOperator(Subject):
@@ -61,10 +64,44 @@ class WeightedOperator(Subject):
     def plain(self) -> Question:
         return self._random(8, 8, 1, NO_CLAMP)
 
-    def ordinary(self) -> Question:
+    def typical(self) -> Question:
         inputs = self.pick(self.between(1, 12), self.between(8, 70), 8 * self.between(1, 20))
-        outputs = self.pick(self.between(2, 12), self.between(8, 70), 8 * self.between(1, 8))
+        outputs = self.channels(least=2)
         return self._random(inputs, outputs, self.pick(1, 3, 3, 5), self.activation())
+
+    def with_ties(self, question: Question) -> Question:
+        """Ties are common only among small sums, which a large multiplier brings to the size of a result."""
+        x, weights, *_ = question.node.operands
+        axis = channel_axis(question.node)
+        taps = np.sign(centered(weights))
+        depth = taps.size // taps.shape[axis]
+        reach = _TIED_SPREAD / math.sqrt(depth)
+        small = quantized(self.dtype, 2.0**-3, self.between(-100, 100))
+        x = holding_steps(small, np.rint(self.rng.uniform(-1, 1, x.shape) * 1.5 * reach))
+        assert weights.quantization is not None
+        fractions = self.rng.choice([2, 3, 4, 4], weights.quantization.scales.shape) / 16
+        weights = replace(weights, quantization=weights.quantization.with_scales(fractions / 8))
+        operands = [x, weights.holding((weights.data - centered(weights) + taps).astype(self.dtype))]
+        if self.has_bias:
+            units = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
+            offsets = self.rng.integers(-_TIED_SPREAD, _TIED_SPREAD, taps.shape[axis], np.int32)
+            operands.append(Tensor.constant(offsets, units))
+        out = quantized(self.dtype, 2.0**-6, self.between(-40, 40))
+        return Question.of(self.op, operands, out, **question.node.attributes)
+
+    def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
+        delegate = PROFILES["xnnpack"].rule("conv.int8")
+        for rule in dict.fromkeys(super().known_rules(peers)):
+            yield rule
+            if self.has_bias and replace(rule, accumulator=delegate.accumulator) == delegate:
+                yield from (replace(rule, fallback=each) for each in variants.of_cpu_kernels())
+        yield from variants.of_cpu_kernels()
+
+    def telling(self, candidates: Sequence[Rule]) -> Question:
+        if not any(rule.fallback for rule in candidates):
+            return super().telling(candidates)
+        # Many devices refuse weights that arrive at run time, so only one that rounds like a delegate gets them.
+        return Question(self.with_ties(self._random(8, LONGEST_TAIL, 1, NO_CLAMP)).node, fed=2)
 
     def with_relu6(self, out: Tensor) -> Question:
         return self._random(8, 8, 1, RELU6, out)
@@ -103,24 +140,6 @@ class WeightedOperator(Subject):
 
 class NarrowWeights(WeightedOperator):
     """Layers with 4-bit weights cannot make every sum, so they choose among the rules that are known by then."""
-
-    def telling(self, candidates: Sequence[Rule]) -> Question:
-        question = self.ordinary()
-        if self.rng.random() < 0.5:
-            return question
-        # Powers of two for scales make ties common.
-        operands = [*map(_with_dyadic_scales, question.node.operands[:2])]
-        x, weights = operands
-        bias = question.node.operands[2]
-        units = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
-        out = _with_dyadic_scales(question.out)
-        return Question.of(self.op, [*operands, replace(bias, quantization=units)], out, **question.node.attributes)
-
-
-def _with_dyadic_scales(tensor: Tensor) -> Tensor:
-    assert tensor.quantization is not None
-    scales = np.exp2(np.rint(np.log2(tensor.quantization.scales)))
-    return replace(tensor, quantization=tensor.quantization.with_scales(scales))
 
 
 class Layer(WeightedOperator, Rescaling):

@@ -9,14 +9,16 @@ that close by luck. The device's result then says on which side of the boundary 
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.families import FAMILIES
 from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
-from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Tensor
 from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, dequantize
@@ -29,6 +31,7 @@ _TRIALS = 512
 _NEIGHBOURS = np.arange(-1, 2)
 _SWEEP = np.arange(-8, 8)
 _MULTIPLIERS_PER_STAGE = 24
+_TIED_RESULT = 10
 _EXACT_BITS = 8
 """The narrowest mantissa that is looked for."""
 _CLOSEST = 34
@@ -79,10 +82,23 @@ class Rescaling(Subject):
         carrying = [self.realized(self._carrying(bits)) for bits in (_CLOSEST, _CLOSEST, _CLOSEST, 26, 22, 18, 14, 10)]
         if self.multiplier_count > 1:  # a shared shift passes the carry on to the other channels
             carrying += [self._near_boundaries(candidates[0], bits, self._carrying(_CLOSEST)) for bits in (12, 20, 28)]
-        return [
+        stages = [
             Stage(near_boundaries, self._with_multipliers),
             Stage(carrying, variants.with_carries, is_conclusive=True),
         ]
+        if "simd" in FAMILIES[self.family].options:
+            tails = [self._tail_of_ties(*signs) for signs in product((-1, 1), (0, 1))]
+            stages.append(Stage(tails, variants.with_scalar_tails, is_optional=True, is_conclusive=True))
+        return stages
+
+    def _tail_of_ties(self, sign: int, parity: int) -> Question:
+        """All the questions before fill whole vectors. Here none does, and the last row is one tie throughout."""
+        tie = sign * (4 * (_TIED_RESULT + parity) + 2)
+        scales = np.full(LONGEST_TAIL if self.multiplier_count > 1 else 1, 2.0**-2)
+        sums = np.full(LONGEST_TAIL, tie)
+        # With 33 rows, the elements leave over as many as the channels do.
+        sweep = np.arange(-max(variants.LANE_COUNTS), 1) % 4
+        return self.realized(Design(2.0**-5, scales, 2.0**-5, sign * self.between(1, 3), sums, sweep))
 
     def _with_multipliers(self, rule: Rule) -> Iterator[Rule]:
         for shifted in variants.with_either_shift(rule) if self.multiplier_count > 1 else [rule]:
@@ -216,14 +232,22 @@ class Product(Rescaling):
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         return [*super().second_stages(candidates), self.clamp_stage(lambda out: self._random(RELU6, out))]
 
-    def ordinary(self) -> Question:
+    def typical(self) -> Question:
         return self._random(self.activation())
+
+    def with_ties(self, question: Question) -> Question:
+        """Small factors, under a multiplier of a quarter."""
+        shape = question.node.operands[0].shape
+        a, b = (quantized(self.dtype, 2.0**-2, self.between(-100, 100)) for _ in range(2))
+        factors = [holding_steps(x, self.rng.integers(-20, 20, shape)) for x in (a, b)]
+        out = quantized(self.dtype, 2.0**-2, self.between(-20, 20))
+        return Question.of("mul", factors, out, fed=2, **question.node.attributes)
 
     def plain(self) -> Question:
         return self._random(NO_CLAMP)
 
     def _random(self, clamp: Clamp, out: Tensor | None = None) -> Question:
-        shape = (1, self.between(1, 6), self.between(1, 6), self.between(8, 70))
+        shape = (1, self.between(1, 6), self.between(1, 6), self.channels())
         a, b = (self.random(shape) for _ in range(2))
         out = out or self.fitted(dequantize(a) * dequantize(b))
         return Question.of("mul", [a, b], out, fed=2, clamp=clamp)
@@ -253,11 +277,15 @@ class Requantization(Rescaling):
         out = quantized(self.dtype, design.output_scale, design.zero_point)
         return Question.of("convert", [holding_steps(x, as_image(design.sums + design.sweep[:, None]))], out)
 
-    def ordinary(self) -> Question:
-        shape = (1, self.between(1, 6), self.between(1, 6), self.between(8, 70))
+    def typical(self) -> Question:
+        shape = (1, self.between(1, 6), self.between(1, 6), self.channels())
         x = self.random(shape, quantized(self.input_dtype, self.scale(), self.zero_point()))
         scale = x.scale * self.pick(1, self.scale(0.5, 4), self.scale(0.5, 4), 2, 4)
         return Question.of("convert", [x], quantized(self.dtype, scale, self.zero_point()))
+
+    def with_ties(self, question: Question) -> Question:
+        (x,) = question.node.operands
+        return Question.of("convert", [x], quantized(self.dtype, x.scale * self.pick(2, 4), self.between(-40, 40)))
 
 
 def as_image(rows: Array) -> Array:

@@ -4,7 +4,7 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -12,12 +12,14 @@ import numpy as np
 from goldnn.arithmetic import PROFILES, Array, Rule
 from goldnn.arithmetic.families import FAMILIES, family_of
 from goldnn.diagnose.probing.questions import Answer, Question, quantized
-from goldnn.diagnose.rules.variants import with_either_clamp, with_scale_precisions
+from goldnn.diagnose.rules.variants import LANE_COUNTS, with_either_clamp, with_scale_precisions
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp
 
 Choice = TypeVar("Choice")
 
+LONGEST_TAIL = 2 * max(LANE_COUNTS) - 1
+"""A count of which vectors of each width leave over another number."""
 _CLAMP_QUESTIONS = 6
 _USUAL_SPREAD = 45
 """The standard deviation of an ordinary result, in steps."""
@@ -34,12 +36,34 @@ class Stage:
     """Variants that its questions do not tell apart do not differ in any real model, so only the first is kept."""
 
 
+def dyadic(scales: Array) -> Array:
+    """The nearest powers of two."""
+    powers: Array = np.exp2(np.rint(np.log2(scales)))
+    return powers
+
+
+def decimal(scales: Array) -> Array:
+    """The nearest numbers of one digit. They put many results within float32's error of a tie."""
+    return np.array([float(f"{scale:.0e}") for scale in scales.flat]).reshape(scales.shape)
+
+
+def with_scales(question: Question, change: Callable[[Array], Array]) -> Question:
+    """The same stored values, with the scales of all the tensors changed."""
+    changed = {
+        tensor: replace(tensor, quantization=tensor.quantization.with_scales(change(tensor.quantization.scales)))
+        for tensor in (*question.node.operands, question.out)
+        if tensor.quantization
+    }
+    return Question(question.node.rewired(changed), question.fed)
+
+
 class Subject(ABC):
     def __init__(self, key: str, seed: int) -> None:
         self.key = key
         self.family = family_of(key)
         self.dtype = np.dtype(key.split(".")[1])
         self.rng = np.random.default_rng([seed, zlib.crc32(key.encode())])
+        self._wants_ties = False
 
     def seeds(self) -> list[Rule]:
         """The candidates that the first stage varies."""
@@ -54,12 +78,21 @@ class Subject(ABC):
         return []
 
     @abstractmethod
-    def ordinary(self) -> Question:
+    def typical(self) -> Question:
         """A random operator as a real model might have it."""
+
+    def ordinary(self) -> Question:
+        """Every other one has scales that make ties common, since a few positions may round those otherwise."""
+        self._wants_ties = not self._wants_ties
+        question = self.typical()
+        return self.with_ties(question) if self._wants_ties else question
+
+    def with_ties(self, question: Question) -> Question:
+        return with_scales(question, dyadic)
 
     def plain(self) -> Question:
         """One that any device takes which takes this subject at all."""
-        return self.ordinary()
+        return self.typical()
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
         """A random question that is likely to tell similar rules apart."""
@@ -85,6 +118,10 @@ class Subject(ABC):
 
     def scale(self, low: float = 0.01, high: float = 0.1) -> float:
         return float(np.float32(math.exp(self.rng.uniform(math.log(low), math.log(high)))))
+
+    def channels(self, least: int = 1) -> int:
+        """Fewer than a vector holds, whole vectors, or vectors and a tail."""
+        return self.pick(self.between(least, 12), self.between(8, 70), self.between(8, 70), 8 * self.between(1, 8))
 
     def zero_point(self) -> int:
         """Counted from the middle of the type. Real models have the least one after every ReLU."""

@@ -6,16 +6,18 @@ finds the weights first, and the rounding afterwards.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import combinations, product
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FixedPoint
+from goldnn.arithmetic.roundings import TWO_STEP, FixedPoint
 from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.simd import Across, Simd
 from goldnn.arithmetic.weights import Weights
 from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, quantized
-from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject, decimal, dyadic, with_scales
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Tensor
 from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, centered, dequantize
@@ -24,9 +26,14 @@ _WIDTHS = (40, *range(32, 1, -1))
 _FEW_PARTS = 1024
 _PART_COUNTS = (*range(2, _FEW_PARTS + 1), *(2**bits - less for bits in range(11, 17) for less in (0, 1)))
 _PAIRS = 512
+_DECIMAL_DRAWS = 40
 _POOL = 4096
 """The pairs from which those nearest to a boundary are chosen."""
 _CLOSEST = 32
+_IN_ELEMENTS = Simd(across=Across.ELEMENTS)
+_VECTOR_ROUNDINGS = (replace(_IN_ELEMENTS, once=True), replace(_IN_ELEMENTS, mode=Mode.FLOOR), _IN_ELEMENTS)
+"""How vector code rescales an operand: by one multiply, or by a multiply and a plain or a rounding shift."""
+_LOOP_PAIRS = [*combinations([Rule(TWO_STEP, simd=simd) for simd in (None, *_VECTOR_ROUNDINGS)], 2)]
 
 
 class Sum(Subject):
@@ -48,7 +55,8 @@ class Sum(Subject):
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         close = [self._aimed(distance) for distance in np.linspace(8, _CLOSEST, 24)]
-        return [Stage(close, _with_details), self.clamp_stage(lambda out: self._random(RELU6, out))]
+        tails = Stage([self._one_pair(False, pair) for pair in _LOOP_PAIRS], lambda rule: [rule])
+        return [Stage(close, _with_details), tails, self.clamp_stage(lambda out: self._random(RELU6, out))]
 
     def _rises(self, answer: Answer, rule: Rule) -> bool:
         assert rule.weights is not None
@@ -70,8 +78,28 @@ class Sum(Subject):
             if self.sign < 0 and rule.in_fixed_point and not rule.weights:
                 yield replace(rule, negates_first=True)
         yield from map(Rule, variants.all_roundings())
+        sizes = product(_VECTOR_ROUNDINGS, variants.LANE_COUNTS)
+        loops = [replace(simd, lanes=lanes) for simd, lanes in sizes]
+        for simd, splat in product(loops, loops):
+            yield Rule(TWO_STEP, simd=simd, splat=None if splat == simd else splat)
+
+    def _one_pair(self, is_splat: bool, roundings: Sequence[Rule]) -> Question:
+        """A row that leaves a tail, and holds only a pair of which these rules' operands give two results."""
+        for _ in range(_DECIMAL_DRAWS):
+            scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
+            many = self._question(scales.tolist(), self._pairs(_PAIRS), self.between(-20, 20))
+            if (differing := np.flatnonzero(np.not_equal(*map(many.result, roundings)))).size:
+                break
+        chosen = self.pick(*differing) if differing.size else 0
+        lengths = (LONGEST_TAIL, 1 if is_splat else LONGEST_TAIL)
+        pairs = zip(many.node.operands, lengths, strict=True)
+        operands = [x.holding(np.full((1, 1, 2, length), x.data.flat[chosen])) for x, length in pairs]
+        return Question.of(self.family, operands, many.out, fed=2)
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
+        if any(rule.simd for rule in candidates):
+            # Some devices refuse to broadcast, so only one that has shown a vector loop is asked to.
+            return self._one_pair(self.rng.random() < 0.7, self.pick(*_LOOP_PAIRS))
         rules = [self.pick(*candidates) for _ in range(2)]
         match self.between(0, 9):
             case 0:
@@ -132,14 +160,17 @@ class Sum(Subject):
         pairs = np.outer([a[best], b[best]], [1, -1, 2, -2])
         return self._near_boundaries(firsts[best], second, output, first_pair=pairs)
 
-    def ordinary(self) -> Question:
+    def typical(self) -> Question:
         return self._random(self.activation())
+
+    def with_ties(self, question: Question) -> Question:
+        return with_scales(question, self.pick(dyadic, decimal))
 
     def plain(self) -> Question:
         return self._random(NO_CLAMP)
 
     def _random(self, clamp: Clamp, out: Tensor | None = None) -> Question:
-        shape = (1, self.between(2, 7), self.between(2, 7), self.between(8, 70))
+        shape = (1, self.between(2, 7), self.between(2, 7), self.channels())
         a, b = (self.random(shape) for _ in range(2))
         out = out or self.fitted(dequantize(a) + self.sign * dequantize(b))
         return Question.of(self.family, [a, b], out, fed=2, clamp=clamp)
