@@ -51,7 +51,9 @@ _INTERPOLATED = Formula.INTERPOLATED
 CONTRACTION_FAMILIES = ("conv", "depthwise", "transpose_conv", "dense", "matmul")
 
 FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback"))),
+    **dict.fromkeys(
+        CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback", "reference_groups"))
+    ),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
     "add": Family(Rounding, (), ("weights", "simd", "splat", "aligns_by_shifts")),
     "sub": Family(Rounding, (), ("weights", "simd", "splat", "aligns_by_shifts", "negates_first")),

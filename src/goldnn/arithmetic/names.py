@@ -104,6 +104,7 @@ _SWITCHES = {
     "open-window": "open_window",
     "finite": "finite",
     "wrap": "wraps",
+    "reference-groups": "reference_groups",
     "global-pool": "global_pool",
     "joint-weights": "joint_weights",
 }

@@ -22,6 +22,7 @@ _SWITCHES_IN_WORDS = {
     "even_clamp": "an activation's bounds are rounded with ties to even",
     "wraps": "results wrap around",
     "negates_first": "it negates before it rescales",
+    "reference_groups": "a convolution of several groups rounds by two-step",
     "global_pool": "a global pool rescales the sum of stored values, and rounds the input's zero point by itself",
     "joint_weights": "a corner's two weights are multiplied first",
 }
@@ -53,6 +54,8 @@ class Rule:
     """It takes the place of `simd` where one operand of a sum is a single value throughout the inner loop."""
     fallback: "Rule | None" = None
     """The rule of the layers that a delegate declines, and leaves to its runtime's own kernels."""
+    reference_groups: bool = False
+    """A convolution of several groups is left to the reference's kernel, and so rounds by `two-step`."""
     global_pool: bool = False
     """A mean over an image's height and width that keeps its axes has a kernel of its own, and `simd` is that one's."""
     joint_weights: bool = False
@@ -103,12 +106,6 @@ class Rule:
         if self.fallback:
             clauses.append(f"but a layer that a delegate would decline has {self.fallback.in_words()}")
         return "; ".join(clauses)
-
-    def settled(self, is_declined: bool) -> "Rule":
-        """The rule of one layer, which has no fallback."""
-        if self.fallback is None:
-            return self
-        return self.fallback if is_declined else replace(self, fallback=None)
 
     def with_simd(self, simd: Simd | None) -> "Rule":
         """The rule with this as its only vector loop."""

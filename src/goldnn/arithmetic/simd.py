@@ -32,14 +32,14 @@ class Simd:
     once: bool = False
     """They leave out the first of two roundings."""
     reciprocal: bool = False
-    """They quantize a real value by multiplying it with 1 / scale."""
+    """They quantize a real value by multiplying it with 1 / scale, in float32."""
 
     def __post_init__(self) -> None:
         require_within(self.lanes, LANE_COUNTS, "a vector's lanes")
 
     def rounding(self, scalar: FixedPoint | FloatingPoint) -> FixedPoint | FloatingPoint:
         if isinstance(scalar, FloatingPoint):
-            return replace(scalar, mode=self.mode)
+            return replace(scalar, mode=self.mode, precision=np.float32 if self.reciprocal else scalar.precision)
         return replace(scalar, mode=self.mode, first=None if self.once else scalar.first)
 
     def covers(self, shape: tuple[int, ...], loop_axes: int | None = None) -> Array:
@@ -55,6 +55,6 @@ class Simd:
         return (np.arange(count) < count - count % self.lanes).reshape(shape)
 
     def in_words(self) -> str:
-        steps = "it multiplies by 1 / scale, and " if self.reciprocal else ""
+        steps = "it multiplies by 1 / scale in float32, and " if self.reciprocal else ""
         steps += "it rounds only once" if self.once else "it ends in another rounding"
         return f"in whole groups of {self.lanes} {self.across.value} {steps}, {self.mode.value}"

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
 
 from goldnn.arithmetic import Profile, Rule
 from goldnn.arithmetic.measured import INPUT_TYPES, RESULT_TYPES, Coding, Site, Table
+from goldnn.arithmetic.roundings import TWO_STEP
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import OPERATORS, attributes_of, contraction_of
@@ -34,7 +36,7 @@ def rule_key(node: Node) -> str | None:
     return f"{name}.{element.type_name}" + next((variant for variant, applies in variants.items() if applies), "")
 
 
-def is_declined(node: Node, constants: Collection[Tensor]) -> bool:
+def _is_declined(node: Node, constants: Collection[Tensor]) -> bool:
     """Whether a delegate such as XNNPACK leaves this layer to its runtime. These of its operands are constants."""
     if not contraction_of(node):
         return False
@@ -42,18 +44,32 @@ def is_declined(node: Node, constants: Collection[Tensor]) -> bool:
     if any(operand not in constants for operand in node.operands[1:]):
         return True
     if node.op == "transpose_conv":
-        strides = np.ravel(attributes_of(node)["stride"])
-        return any(stride > taps for stride, taps in zip(cycle(strides), weights.shape[1:-1]))
+        attributes = attributes_of(node)
+        pairs = zip(cycle(np.ravel(attributes["stride"])), weights.shape[1:-1])
+        return attributes["padding"] == "same" and any(stride > taps for stride, taps in pairs)
     # Two weights of 4 bits share a byte, so rows of an odd length do not start at one.
     return node.op == "dense" and weights.element.bits == 4 and math.prod(weights.shape[1:]) % 2 == 1
+
+
+def _groups(node: Node) -> int:
+    """A convolution's, where its operands declare their channels."""
+    if node.op != "conv":
+        return 1
+    inputs, per_group = (operand.dims[-1] if operand.dims else None for operand in node.operands[:2])
+    return inputs // per_group if inputs and per_group else 1
+
+
+def of_kernel(rule: Rule, node: Node, constants: Collection[Tensor]) -> Rule:
+    """The rule of the kernel that takes this node, where a profile's rule speaks of several."""
+    if rule.fallback:
+        rule = rule.fallback if _is_declined(node, constants) else replace(rule, fallback=None)
+    return Rule(TWO_STEP) if rule.reference_groups and _groups(node) > 1 else rule
 
 
 def rule_for(node: Node, profile: Profile) -> Rule | None:
     """The rule that the model has pinned, or else the profile's."""
     if node.rule is None and (key := rule_key(node)):
-        rule = profile.rule(key)
-        constants = [operand for operand in node.operands if operand.value is not None]
-        return rule.settled(rule.fallback is not None and is_declined(node, constants))
+        return of_kernel(profile.rule(key), node, [operand for operand in node.operands if operand.value is not None])
     return node.rule
 
 

@@ -13,7 +13,7 @@ from goldnn.diagnose.rules.descent import Sample
 from goldnn.diagnose.rules.samples import under_any_rule
 from goldnn.graph import Node, Quantization, Tensor
 from goldnn.ops import attributes_of
-from goldnn.passes.bind import is_declined
+from goldnn.passes.bind import of_kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +35,8 @@ class Question:
     @cached_property
     def result(self) -> Callable[[Rule], Array]:
         result = under_any_rule(self.node)
-        declined = is_declined(self.node, self.node.operands[self.fed :])
-        return lambda rule: result(rule.settled(declined))
+        constants = self.node.operands[self.fed :]
+        return lambda rule: result(of_kernel(rule, self.node, constants))
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ def _rarer(type_: str) -> dict[str, type[Subject]]:
 
 _SIGNED_ONLY: dict[str, type[Subject]] = {
     "transpose_conv.int8": Layer,
+    "matmul.int8": Layer,
     "matmul.int8.symmetric": Layer,
     **{f"{family}.int8.weights4": NarrowWeights for family in _LAYERS},
 }

@@ -1,5 +1,6 @@
 """Probing the operators whose rules have no parameters: each is one of the named ones, or a rounding of the layers."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import product
@@ -9,10 +10,10 @@ import numpy as np
 from goldnn.arithmetic import PROFILES, Rule
 from goldnn.arithmetic.families import FAMILIES
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import NEAREST
+from goldnn.arithmetic.roundings import DOUBLE, NEAREST
 from goldnn.arithmetic.simd import Across, Simd
-from goldnn.diagnose.probing.questions import Question, middle, quantized
-from goldnn.diagnose.probing.subjects.subject import Subject, dyadic, with_scales
+from goldnn.diagnose.probing.questions import Question, holding_steps, middle, quantized
+from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Subject, dyadic, with_scales
 from goldnn.diagnose.rules.variants import LANE_COUNTS
 from goldnn.graph import Tensor
 from goldnn.graph.tensor import int32
@@ -20,6 +21,7 @@ from goldnn.ops.values import RELU, dequantize
 from goldnn.sizes import ceil_div
 
 _RESCALING = ("relu", "leaky_relu")
+_SOFTMAX_DISTANCES = 64
 
 
 class Function(Subject):
@@ -27,6 +29,8 @@ class Function(Subject):
         return _QUESTIONS[self.family](self)
 
     def with_ties(self, question: Question) -> Question:
+        if self.family == "softmax":
+            return _softmax_on_tie(self)
         return with_scales(question, dyadic) if self.family in _RESCALING else question
 
     def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
@@ -41,9 +45,8 @@ class Function(Subject):
             elif rule.is_raw and "joint_weights" in FAMILIES[self.family].options:
                 yield replace(rule, joint_weights=True)
         if self.family == "quantize":
-            for lanes, by_reciprocal in product(LANE_COUNTS, (False, True)):
-                simd = Simd(lanes, Across.ELEMENTS, Mode.EVEN, reciprocal=not by_reciprocal)
-                yield Rule(NEAREST, by_reciprocal=by_reciprocal, simd=simd)
+            for lanes, scalar in product(LANE_COUNTS, (NEAREST, DOUBLE)):
+                yield Rule(scalar, simd=Simd(lanes, Across.ELEMENTS, Mode.EVEN, reciprocal=True))
 
     def any_scale(self, low: float = 0.01, high: float = 0.1) -> float:
         """Scales of one digit, and powers of two, put many values on a tie or within float32's error of one."""
@@ -75,12 +78,22 @@ def _softmax(subject: Function) -> Question:
     return Question.of("softmax", [subject.random(shape, x)], _probabilities(subject))
 
 
+def _softmax_on_tie(subject: Function) -> Question:
+    """Rows of two values. The scale puts one row's probabilities within float32's error of a tie."""
+    probability = (subject.between(140, 250) + 0.5) / 256
+    scale = math.log(probability / (1 - probability)) / subject.between(10, _SOFTMAX_DISTANCES - 1)
+    rows = np.outer(np.arange(_SOFTMAX_DISTANCES), [0, 1]) + subject.between(-100, 20)
+    return Question.of("softmax", [holding_steps(quantized(subject.dtype, scale), rows)], _probabilities(subject))
+
+
 def _quantize(subject: Function) -> Question:
     """Ties and their float32 neighbours."""
     like = subject.every_value()
     ties = dequantize(like) + np.float32(like.scale / 2)
     values = np.nextafter(ties, ties + subject.rng.choice(np.array([-1, 0, 0, 1], np.float32), ties.shape))
-    return Question.of("convert", [Tensor.constant(values)], like.blank())
+    # A short tensor is mostly tail, for a kernel that works in vectors.
+    count = subject.pick(values.size, subject.between(1, LONGEST_TAIL))
+    return Question.of("convert", [Tensor.constant(values.reshape(1, 1, 1, -1)[..., :count])], like.blank())
 
 
 def _resize(subject: Function) -> Question:

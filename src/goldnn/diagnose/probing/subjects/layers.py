@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from goldnn.arithmetic import PROFILES, Array, Rule
+from goldnn.arithmetic.roundings import TWO_STEP_UP
 from goldnn.diagnose.probing.questions import Question, holding_steps, middle, quantized
 from goldnn.diagnose.probing.subjects.rescaling import COLUMNS, Design, Rescaling, as_image
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
@@ -26,6 +27,8 @@ _LARGEST_BIAS = 2**31 - 2**17
 _DEEPEST = 2048
 _LARGEST_WINDOW = 7
 _WIDE_COLUMNS = 8
+_GROUPS = 3
+"""It divides `LONGEST_TAIL`."""
 _TIED_SPREAD = 60
 """Of the sums in a layer that is made for ties."""
 
@@ -39,6 +42,9 @@ class WeightedOperator(Subject):
         self.is_per_channel = key.endswith(".per-channel")
         self.has_narrow_weights = key.endswith(".weights4")
         self.has_bias = self.family != "matmul"
+        # Any zero point but the middle makes a matrix product's key `matmul.int8`, and -1 leaves room for every tap.
+        self.weights_zero_point = -1 if key == "matmul.int8" else middle(self.dtype)
+        self._has_asked_of_groups = False
 
     def layer(
         self, x: Tensor, taps: Array, scales: Array, bias: Array | None, out: Tensor, **attributes: Any
@@ -50,7 +56,7 @@ class WeightedOperator(Subject):
             taps = np.moveaxis(taps, 0, -1).reshape(1, *taps.shape[1:3], channels)
         elif self.family == "matmul":
             taps = taps.T
-        zero_point = attributes.pop("weights_zero_point", middle(self.dtype))
+        zero_point = attributes.pop("weights_zero_point", self.weights_zero_point)
         quantization = Quantization(scales, zero_point, axis if scales.size > 1 else None)
         weights = Tensor.constant((taps + zero_point).astype(self.dtype), quantization)
         if self.has_narrow_weights:
@@ -91,17 +97,32 @@ class WeightedOperator(Subject):
 
     def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
         delegate = PROFILES["xnnpack"].rule("conv.int8")
-        for rule in dict.fromkeys(super().known_rules(peers)):
-            yield rule
+        kernels = [each for rule in variants.of_cpu_kernels() for each in self._with_either_groups(rule)]
+        for rule in dict.fromkeys([*super().known_rules(peers), *kernels]):
+            yield from self._with_either_groups(rule)
             if self.has_bias and replace(rule, accumulator=delegate.accumulator) == delegate:
-                yield from (replace(rule, fallback=each) for each in variants.of_cpu_kernels())
-        yield from variants.of_cpu_kernels()
+                yield from (replace(rule, fallback=kernel) for kernel in kernels)
+
+    def _with_either_groups(self, rule: Rule) -> list[Rule]:
+        is_ruy = self.family == "conv" and rule.method == TWO_STEP_UP
+        return [rule, replace(rule, reference_groups=True)] if is_ruy else [rule]
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
-        if not any(rule.fallback for rule in candidates):
-            return super().telling(candidates)
-        # Many devices refuse weights that arrive at run time, so only one that rounds like a delegate gets them.
-        return Question(self.with_ties(self._random(8, LONGEST_TAIL, 1, NO_CLAMP)).node, fed=2)
+        """Many devices refuse groups, or weights that arrive at run time.
+
+        So only one that rounds like a CPU runtime is asked about those, and about groups just once.
+        """
+        is_delegate = any(rule.fallback for rule in candidates)
+        if not self._has_asked_of_groups and any((rule.fallback or rule).reference_groups for rule in candidates):
+            self._has_asked_of_groups = True
+            tied = self._tied_tail()
+            x, *constants = tied.node.operands
+            x = x.holding(np.concatenate([x.data] * _GROUPS, axis=-1))
+            return Question.of(self.op, [x, *constants], tied.out, 1 + is_delegate, **tied.node.attributes)
+        return Question(self._tied_tail().node, fed=2) if is_delegate else super().telling(candidates)
+
+    def _tied_tail(self) -> Question:
+        return self.with_ties(self._random(8, LONGEST_TAIL, 1, NO_CLAMP))
 
     def with_relu6(self, out: Tensor) -> Question:
         return self._random(8, 8, 1, RELU6, out)

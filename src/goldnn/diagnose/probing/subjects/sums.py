@@ -27,6 +27,7 @@ _FEW_PARTS = 1024
 _PART_COUNTS = (*range(2, _FEW_PARTS + 1), *(2**bits - less for bits in range(11, 17) for less in (0, 1)))
 _PAIRS = 512
 _DECIMAL_DRAWS = 40
+_LANE_COUNTS = (16, 8)
 _POOL = 4096
 """The pairs from which those nearest to a boundary are chosen."""
 _CLOSEST = 32
@@ -51,12 +52,13 @@ class Sum(Subject):
         # A result's scale that is a power of two makes the ratios exact, in whatever precision they are formed.
         general = [self._near_boundaries(self.scale(0.02, 0.07), self.scale(0.01, 0.04), 2.0**-4) for _ in range(8)]
         with_ties = [self._with_ties() for _ in range(6)]
-        return [Stage(general, lambda rule: [rule], self._rises), Stage([*general, *with_ties], _with_roundings)]
+        tails = [self._one_pair(False, pair) for pair in _LOOP_PAIRS]
+        rising = Stage(general, lambda rule: [rule], self._rises)
+        return [rising, Stage([*general, *tails, *with_ties], _with_roundings)]
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         close = [self._aimed(distance) for distance in np.linspace(8, _CLOSEST, 24)]
-        tails = Stage([self._one_pair(False, pair) for pair in _LOOP_PAIRS], lambda rule: [rule])
-        return [Stage(close, _with_details), tails, self.clamp_stage(lambda out: self._random(RELU6, out))]
+        return [Stage(close, _with_details), self.clamp_stage(lambda out: self._random(RELU6, out))]
 
     def _rises(self, answer: Answer, rule: Rule) -> bool:
         assert rule.weights is not None
@@ -78,7 +80,7 @@ class Sum(Subject):
             if self.sign < 0 and rule.in_fixed_point and not rule.weights:
                 yield replace(rule, negates_first=True)
         yield from map(Rule, variants.all_roundings())
-        sizes = product(_VECTOR_ROUNDINGS, variants.LANE_COUNTS)
+        sizes = product(_VECTOR_ROUNDINGS, _LANE_COUNTS)
         loops = [replace(simd, lanes=lanes) for simd, lanes in sizes]
         for simd, splat in product(loops, loops):
             yield Rule(TWO_STEP, simd=simd, splat=None if splat == simd else splat)
