@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +15,7 @@ from goldnn.arithmetic.roundings.floating import FloatingPoint
 from goldnn.errors import require_within
 
 MANTISSA_WIDTHS = range(2, MANTISSA_BITS + 1)
+_REMEMBERED_MULTIPLIERS = 4096
 _LEAST_EXPONENT = -MANTISSA_BITS
 """With a smaller one, a multiplier takes every int32 to less than a half."""
 
@@ -69,9 +71,15 @@ class FixedPoint(IntegerRounding):
         require_within(self.bits, MANTISSA_WIDTHS, "a mantissa's bits")
 
     def constants(self, real: ArrayLike) -> Constants:
+        real = np.asarray(real, np.float64)
+        if real.size == 1:
+            return _constants_of_one(self, real.item(), real.shape)
+        return self._constants(real)
+
+    def _constants(self, real: Array) -> Constants:
         if self.narrowed:
             return self.exact_constants(*split_multiplier(real))
-        return self.from_parts(*self._split(np.asarray(real, np.float64)))
+        return self.from_parts(*self._split(real))
 
     def exact_constants(self, mantissa: Array, exponent: Array) -> Constants:
         if self.bits == MANTISSA_BITS:
@@ -104,7 +112,7 @@ class FixedPoint(IntegerRounding):
             mantissa = np.where(exponent < _LEAST_EXPONENT, 0, mantissa)
         shift = self.bits - np.maximum(exponent, _LEAST_EXPONENT)
         # A left shift moves into the mantissa. One of 31 bits saturates whatever a larger one would.
-        mantissa = mantissa << np.clip(-shift, 0, MANTISSA_BITS - self.bits)
+        mantissa = mantissa << np.minimum(np.maximum(-shift, 0), MANTISSA_BITS - self.bits)
         shift = np.maximum(shift, 0)
         if not self._is_merged:
             return np.asarray(mantissa), np.asarray(shift)
@@ -112,7 +120,7 @@ class FixedPoint(IntegerRounding):
             multiplier = FixedPointMultiplier.rounding_once(mantissa, shift, self.mode)
         else:
             multiplier = FixedPointMultiplier.rounding_twice(mantissa, shift, self.bits, self.first, self.mode)
-        return multiplier.ignoring_sign() if np.array_equal(multiplier.nudge, multiplier.negative_nudge) else multiplier
+        return multiplier.ignoring_sign() if (multiplier.nudge == multiplier.negative_nudge).all() else multiplier
 
     @property
     def _is_merged(self) -> bool:
@@ -213,6 +221,15 @@ class FixedPoint(IntegerRounding):
         if self.zero_point is not Offset.AFTER:
             clauses.append(f"the zero point is added {self.zero_point.value}")
         return "; ".join(clauses)
+
+
+@lru_cache(maxsize=_REMEMBERED_MULTIPLIERS)
+def _constants_of_one(rounding: FixedPoint, real: float, shape: tuple[int, ...]) -> Constants:
+    """A search among rules asks for the same ones many times, and NumPy is slow on single numbers."""
+    constants = rounding._constants(np.full(shape, real))
+    for shared in constants:
+        np.asarray(shared).setflags(write=False)
+    return constants
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ class Sum(Subject):
         """A row that leaves a tail, and holds only a pair of which these rules' operands give two results."""
         for _ in range(_DECIMAL_DRAWS):
             scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
-            many = self._question(scales.tolist(), self._pairs(_PAIRS), self.between(-20, 20))
+            many = self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20))
             if (differing := np.flatnonzero(np.not_equal(*map(many.result, roundings)))).size:
                 break
         chosen = self.pick(*differing) if differing.size else 0
@@ -99,9 +99,11 @@ class Sum(Subject):
         return Question.of(self.family, operands, many.out, fed=2)
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
-        if any(rule.simd for rule in candidates):
+        if all(rule.simd for rule in candidates):
             # Some devices refuse to broadcast, so only one that has shown a vector loop is asked to.
             return self._one_pair(self.rng.random() < 0.7, self.pick(*_LOOP_PAIRS))
+        if any(rule.simd for rule in candidates):
+            return self._one_pair(False, self.pick(*_LOOP_PAIRS))
         rules = [self.pick(*candidates) for _ in range(2)]
         match self.between(0, 9):
             case 0:
