@@ -94,7 +94,9 @@ def with_scalar_tails(rule: Rule) -> Iterator[Rule]:
     yield rule
     if not isinstance(rule.method, FixedPoint):
         return
-    tails = [replace(rule.method, mode=mode) for mode in dict.fromkeys([Mode.AWAY, *Mode]) if mode is not rule.method.mode]
+    tails = [
+        replace(rule.method, mode=mode) for mode in dict.fromkeys([Mode.AWAY, *Mode]) if mode is not rule.method.mode
+    ]
     for tail, across, lanes in product(tails, Across, LANE_COUNTS):
         yield replace(rule, method=tail, simd=Simd(lanes, across, rule.method.mode))
 

@@ -236,12 +236,12 @@ class Product(Rescaling):
         return self._random(self.activation())
 
     def with_ties(self, question: Question) -> Question:
-        """Small factors, under a multiplier of a quarter."""
+        """Small factors, under a multiplier of a quarter, with no activation to hide the negative ties."""
         shape = question.node.operands[0].shape
         a, b = (quantized(self.dtype, 2.0**-2, self.between(-100, 100)) for _ in range(2))
         factors = [holding_steps(x, self.rng.integers(-20, 20, shape)) for x in (a, b)]
         out = quantized(self.dtype, 2.0**-2, self.between(-20, 20))
-        return Question.of("mul", factors, out, fed=2, **question.node.attributes)
+        return Question.of("mul", factors, out, fed=2)
 
     def plain(self) -> Question:
         return self._random(NO_CLAMP)
