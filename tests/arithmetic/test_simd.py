@@ -63,7 +63,7 @@ def test_a_name_is_kept_and_needs_format_2(name, tmp_path):
         ("add", "weighted/simd", "without weights"),
         ("mul", "two-step/simd", "has no simd"),
         ("conv", "two-step/simd(lanes=0)", "lanes"),
-        ("add", "two-step else one-step", "has no fallback"),
+        ("mul", "two-step else one-step", "has no fallback"),
         ("conv", "two-step else raw", "no conv rule 'raw'"),
         ("conv", "two-step else one-step else short", "2 fallbacks"),
     ],

@@ -55,8 +55,8 @@ FAMILIES: dict[str, Family] = {
         CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback", "reference_groups"))
     ),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
-    "add": Family(Rounding, (), ("weights", "simd", "splat", "aligns_by_shifts")),
-    "sub": Family(Rounding, (), ("weights", "simd", "splat", "aligns_by_shifts", "negates_first")),
+    "add": Family(Rounding, (), ("weights", "simd", "splat", "fallback", "aligns_by_shifts")),
+    "sub": Family(Rounding, (), ("weights", "simd", "splat", "fallback", "aligns_by_shifts", "negates_first")),
     "mul": Family(Rounding),
     "div": Family(Rounding, (Formula.FLOOR_DIVISION,)),
     "squared_difference": Family(Rounding, (), ("negates_first",)),

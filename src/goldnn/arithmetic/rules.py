@@ -53,7 +53,7 @@ class Rule:
     splat: Simd | None = None
     """It takes the place of `simd` where one operand of a sum is a single value throughout the inner loop."""
     fallback: "Rule | None" = None
-    """The rule of the layers that a delegate declines, and leaves to its runtime's own kernels."""
+    """The rule of the layers and sums that a delegate declines, and leaves to its runtime's own kernels."""
     reference_groups: bool = False
     """A convolution of several groups is left to the reference's kernel, and so rounds by `two-step`."""
     global_pool: bool = False
@@ -104,7 +104,7 @@ class Rule:
         clauses += self.scales.in_words()
         clauses += [words for field, words in _SWITCHES_IN_WORDS.items() if getattr(self, field)]
         if self.fallback:
-            clauses.append(f"but a layer that a delegate would decline has {self.fallback.in_words()}")
+            clauses.append(f"but what a delegate would decline has {self.fallback.in_words()}")
         return "; ".join(clauses)
 
     def with_simd(self, simd: Simd | None) -> "Rule":

@@ -15,6 +15,10 @@ from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import OPERATORS, attributes_of, contraction_of
 from goldnn.ops.values import are_narrow
 
+# The operands' scales, over the result's, of the sums that XNNPACK takes.
+_LEAST_SUM_RATIO = 2.0**-10
+_SUM_RATIO_LIMIT = 2.0**8
+
 
 def rule_key(node: Node) -> str | None:
     """The node's most specific key in a profile, or None if its operator follows no rule."""
@@ -37,7 +41,10 @@ def rule_key(node: Node) -> str | None:
 
 
 def _is_declined(node: Node, constants: Collection[Tensor]) -> bool:
-    """Whether a delegate such as XNNPACK leaves this layer to its runtime. These of its operands are constants."""
+    """Whether a delegate such as XNNPACK leaves this node to its runtime. These of its operands are constants."""
+    if node.op in ("add", "sub") and are_narrow(*node.operands, *node.outputs):
+        ratios = (np.float32(operand.scale) / np.float32(node.outputs[0].scale) for operand in node.operands)
+        return not all(_LEAST_SUM_RATIO <= ratio < _SUM_RATIO_LIMIT for ratio in ratios)
     if not contraction_of(node):
         return False
     _, weights, *_ = node.operands

@@ -120,7 +120,7 @@ class FixedPoint(IntegerRounding):
             multiplier = FixedPointMultiplier.rounding_once(mantissa, shift, self.mode)
         else:
             multiplier = FixedPointMultiplier.rounding_twice(mantissa, shift, self.bits, self.first, self.mode)
-        return multiplier.ignoring_sign() if (multiplier.nudge == multiplier.negative_nudge).all() else multiplier
+        return multiplier.ignoring_sign() if np.array_equal(multiplier.nudge, multiplier.negative_nudge) else multiplier
 
     @property
     def _is_merged(self) -> bool:

@@ -119,7 +119,9 @@ class WeightedOperator(Subject):
             x, *constants = tied.node.operands
             x = x.holding(np.concatenate([x.data] * _GROUPS, axis=-1))
             return Question.of(self.op, [x, *constants], tied.out, 1 + is_delegate, **tied.node.attributes)
-        return Question(self._tied_tail().node, fed=2) if is_delegate else super().telling(candidates)
+        if len({rule.fallback for rule in candidates}) > 1:
+            return Question(self._tied_tail().node, fed=2)
+        return super().telling(candidates)
 
     def _tied_tail(self) -> Question:
         return self.with_ties(self._random(8, LONGEST_TAIL, 1, NO_CLAMP))

@@ -4,13 +4,13 @@ Whatever its rounding, a device that weights its operands gives results that ris
 finds the weights first, and the rounding afterwards.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic import PROFILES, Array, Rule
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import TWO_STEP, FixedPoint
 from goldnn.arithmetic.scales import ScalePrecision
@@ -26,7 +26,7 @@ _WIDTHS = (40, *range(32, 1, -1))
 _FEW_PARTS = 1024
 _PART_COUNTS = (*range(2, _FEW_PARTS + 1), *(2**bits - less for bits in range(11, 17) for less in (0, 1)))
 _PAIRS = 512
-_DECIMAL_DRAWS = 40
+_DRAWS = 40
 _LANE_COUNTS = (16, 8)
 _POOL = 4096
 """The pairs from which those nearest to a boundary are chosen."""
@@ -52,7 +52,7 @@ class Sum(Subject):
         # A result's scale that is a power of two makes the ratios exact, in whatever precision they are formed.
         general = [self._near_boundaries(self.scale(0.02, 0.07), self.scale(0.01, 0.04), 2.0**-4) for _ in range(8)]
         with_ties = [self._with_ties() for _ in range(6)]
-        tails = [self._one_pair(False, pair) for pair in _LOOP_PAIRS]
+        tails = [self._one_pair(self._near_ties, False, pair) for pair in _LOOP_PAIRS]
         rising = Stage(general, lambda rule: [rule], self._rises)
         return [rising, Stage([*general, *tails, *with_ties], _with_roundings)]
 
@@ -80,16 +80,25 @@ class Sum(Subject):
             if self.sign < 0 and rule.in_fixed_point and not rule.weights:
                 yield replace(rule, negates_first=True)
         yield from map(Rule, variants.all_roundings())
-        sizes = product(_VECTOR_ROUNDINGS, _LANE_COUNTS)
-        loops = [replace(simd, lanes=lanes) for simd, lanes in sizes]
-        for simd, splat in product(loops, loops):
-            yield Rule(TWO_STEP, simd=simd, splat=None if splat == simd else splat)
+        yield from _cpu_kernels()
+        delegate = PROFILES["xnnpack"].rule(self.key)
+        yield from (replace(delegate, fallback=kernel) for kernel in _cpu_kernels())
 
-    def _one_pair(self, is_splat: bool, roundings: Sequence[Rule]) -> Question:
-        """A row that leaves a tail, and holds only a pair of which these rules' operands give two results."""
-        for _ in range(_DECIMAL_DRAWS):
-            scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
-            many = self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20))
+    def _near_ties(self) -> Question:
+        scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
+        return self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20))
+
+    def _cancelling(self) -> Question:
+        """Operands that nearly cancel, under a result's scale so fine that a delegate declines the sum."""
+        scale = self.scale()
+        ratio = self.scale(1000, 4000)
+        steps = np.outer([1, -self.sign], np.arange(-120, 120))
+        return self._question((scale, scale * (1 - self.scale(0.3, 0.8) / ratio), scale / ratio), steps, 0)
+
+    def _one_pair(self, draw: Callable[[], Question], is_splat: bool, roundings: Sequence[Rule]) -> Question:
+        """Rows that leave a tail, and hold only one of the drawn pairs, for which these two rules differ."""
+        for _ in range(_DRAWS):
+            many = draw()
             if (differing := np.flatnonzero(np.not_equal(*map(many.result, roundings)))).size:
                 break
         chosen = self.pick(*differing) if differing.size else 0
@@ -99,11 +108,13 @@ class Sum(Subject):
         return Question.of(self.family, operands, many.out, fed=2)
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
+        if len({rule.fallback for rule in candidates}) > 1:
+            return self._one_pair(self._cancelling, self.rng.random() < 0.5, self.pick(*_LOOP_PAIRS))
         if all(rule.simd for rule in candidates):
             # Some devices refuse to broadcast, so only one that has shown a vector loop is asked to.
-            return self._one_pair(self.rng.random() < 0.7, self.pick(*_LOOP_PAIRS))
+            return self._one_pair(self._near_ties, self.rng.random() < 0.7, self.pick(*_LOOP_PAIRS))
         if any(rule.simd for rule in candidates):
-            return self._one_pair(False, self.pick(*_LOOP_PAIRS))
+            return self._one_pair(self._near_ties, False, self.pick(*_LOOP_PAIRS))
         rules = [self.pick(*candidates) for _ in range(2)]
         match self.between(0, 9):
             case 0:
@@ -181,6 +192,14 @@ class Sum(Subject):
 
 
 _WEIGHT_MODES = (Mode.AWAY, Mode.FLOOR)
+
+
+def _cpu_kernels() -> Iterator[Rule]:
+    """The reference's, and that with each pair of vector loops."""
+    yield Rule(TWO_STEP)
+    loops = [replace(simd, lanes=lanes) for simd, lanes in product(_VECTOR_ROUNDINGS, _LANE_COUNTS)]
+    for simd, splat in product(loops, loops):
+        yield Rule(TWO_STEP, simd=simd, splat=None if splat == simd else splat)
 
 
 def _with_roundings(rule: Rule) -> Iterator[Rule]:
