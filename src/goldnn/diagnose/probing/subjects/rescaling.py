@@ -17,6 +17,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.families import FAMILIES
 from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint
+from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
 from goldnn.diagnose.rules import variants
@@ -271,6 +272,10 @@ class Requantization(Rescaling):
     def multiplier(self, input_scale: float | Array, weight_scales: Array, output_scale: float | Array) -> Array:
         ratio: Array = (input_scale * weight_scales).astype(np.float32).astype(np.float64) / output_scale
         return ratio
+
+    def _with_multipliers(self, rule: Rule) -> Iterator[Rule]:
+        """There is no product of scales to form in float32."""
+        return (each for each in super()._with_multipliers(rule) if each.scales is not ScalePrecision.PRODUCT)
 
     def realized(self, design: Design) -> Question:
         x = quantized(self.input_dtype, design.input_scale * design.weight_scales[0])
