@@ -16,7 +16,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.families import FAMILIES
-from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint, Offset
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
@@ -101,7 +102,16 @@ class Rescaling(Subject):
         sweep = np.arange(-max(variants.LANE_COUNTS), 1) % 4
         return self.realized(Design(2.0**-5, scales, 2.0**-5, sign * self.between(1, 3), sums, sweep))
 
+    def _has_simpler_twin(self, rule: Rule) -> bool:
+        """An unsigned result with its zero point is never negative, so only its parity can change a rounding."""
+        method = rule.method
+        if self.dtype != np.uint8 or rule.accumulator.has_late_bias or not isinstance(method, FixedPoint):
+            return False
+        return method.zero_point is not Offset.AFTER and Mode.EVEN not in (method.mode, method.first)
+
     def _with_multipliers(self, rule: Rule) -> Iterator[Rule]:
+        if self._has_simpler_twin(rule):
+            return
         for shifted in variants.with_either_shift(rule) if self.multiplier_count > 1 else [rule]:
             for formed in variants.with_scale_precisions(shifted):
                 yield from variants.with_mantissas(formed)
