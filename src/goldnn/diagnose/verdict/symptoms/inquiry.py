@@ -52,7 +52,12 @@ class Inquiry:
 
     def symptom(self) -> Symptom:
         """Of a result that is known to be faulty."""
-        return self.cause() or self.place() or self._under_a_hidden_rule() or self._unknown()
+        if cause := self.cause():
+            return cause
+        if any(match.spare_bits > -_SPARE_BITS for match in self._matches):
+            # So few values are wrong that a cause is about as simple as their place.
+            return _with_others(Symptom("unknown", "too few values are wrong to tell the cause"), self._matches)
+        return self.place() or self._under_a_hidden_rule() or self._unknown()
 
     def cause(self) -> Symptom | None:
         return self._named([match for match in self._matches if match.spare_bits >= _SPARE_BITS])
