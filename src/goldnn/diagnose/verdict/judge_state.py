@@ -35,19 +35,17 @@ def judge_state(history: History, findings: Sequence[Finding], fit: Fit, leeway:
         if loss := recognize_loss(history, profiles, first_bad):
             for run, finding in enumerate(findings):
                 if run == first_bad or finding.verdict == "fault":
-                    revised[run] = replace(
-                        finding, verdict="fault", symptom="state", reason=loss.description, rules={}, is_estimate=False
-                    )
+                    revised[run] = replace(_unexplained(finding), verdict="fault", symptom="state", reason=loss.description)
         elif history.is_hidden:
             for run in _runs_within_drift(history, findings, fit.profile, first_bad, leeway):
                 reason = "no known rule, but within what rounding can grow to in its state"
-                revised[run] = replace(findings[run], verdict="rounding", symptom=None, reason=reason, is_estimate=True)
+                revised[run] = replace(_unexplained(findings[run]), verdict="rounding", reason=reason, is_estimate=True)
 
     # After the first run, whatever wrote the state is a suspect too.
     suspects = tuple(operator.origin.index for operator in history.operators)
     for run, finding in enumerate(revised):
         if run and finding.verdict == "fault":
-            revised[run] = replace(finding, suspects=suspects)
+            revised[run] = replace(finding, suspects=suspects, cleared=())
     return revised
 
 
@@ -130,3 +128,8 @@ def _first_difference(history: History, trial: Iterable[Step], plain: Iterable[S
         if Difference.between((moved.results[each], unmoved.results[each]) for each in history.results).differing:
             return run
     return None
+
+
+def _unexplained(finding: Finding) -> Finding:
+    """Without what was made of its run alone."""
+    return replace(finding, symptom=None, other_symptoms=(), rules={}, is_estimate=False)
