@@ -7,7 +7,7 @@ import numpy as np
 
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FloatingPoint, Rounding
+from goldnn.arithmetic.roundings import Rounding
 from goldnn.errors import InputError, require_within
 
 WEIGHT_BITS = range(1, 41)
@@ -28,10 +28,14 @@ class Weights:
     """The larger weight is this number, and the total is rescaled by its ratio over this number."""
     mode: Mode = Mode.AWAY
     """How a weight is made whole."""
+    divides: bool = False
+    """A total in parts is multiplied by its ratio and then truly divided by their number."""
 
     def __post_init__(self) -> None:
         if [self.fraction_bits, self.bits, self.parts].count(None) != 2:
             raise InputError("weights need exactly one of fraction-bits, bits and parts")
+        if self.divides and self.parts is None:
+            raise InputError("only weights in parts are divided")
         for size, allowed in ((self.fraction_bits, WEIGHT_BITS), (self.bits, WEIGHT_BITS), (self.parts, PART_COUNTS)):
             if size is not None:
                 require_within(size, allowed, "the size of weights")
@@ -55,14 +59,16 @@ class Weights:
         if (shift := self.shift(ratios)) is not None:
             return rounding.shifted(total, shift, zero_point)
         assert self.parts is not None
-        if isinstance(rounding, FloatingPoint):
+        if self.divides:
             return rounding.divided(total, max(ratios), self.parts, zero_point)
         return rounding.apply(total, rounding.constants(max(ratios) / self.parts), zero_point)
 
     def in_words(self) -> list[str]:
         made = self.mode.as_participle
         if self.parts is not None:
-            return [f"whole weights in {self.parts} parts of the larger scale, {made}"]
+            return [f"whole weights in {self.parts} parts of the larger scale, {made}"] + [
+                "a true division"
+            ] * self.divides
         if self.bits is not None:
             return [f"whole weights, the larger of {self.bits} bits, {made}"]
         return [f"whole weights with {self.fraction_bits} bits of fraction, {made}"]

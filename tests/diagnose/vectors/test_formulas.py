@@ -113,7 +113,12 @@ ACCUMULATORS = [
     "accumulator(bits=40, bias=late)",
     "accumulator(bits=10, overflow=wrap, bias=late-limited)",
 ]
-WEIGHTS = ["weights(fraction-bits=6)", "weights(bits=36, mode=floor)", "weights(parts=100)"]
+WEIGHTS = [
+    "weights(fraction-bits=6)",
+    "weights(bits=36, mode=floor)",
+    "weights(parts=100)",
+    "weights(parts=255, divides=true)",
+]
 AVERAGES = [
     f"average({by}, order={order})"
     for order in ("folded", "beside", "first", "last", "stored")

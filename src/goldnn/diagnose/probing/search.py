@@ -25,7 +25,7 @@ _MAX_TRIALS = 2500
 _RESCUE_ROUNDS = 8
 _RESCUE_STARTS = 8
 _FIRST_SAMPLES = 10
-_SURVIVORS_AS_HINTS = 8
+_RESCUE_ATTEMPTS = 3
 
 
 class Search:
@@ -73,19 +73,22 @@ class Search:
         if self.candidates or space is None or self._is_hopeless:
             return
         self._is_hopeless = True
-        hints = [*self.last_survivors[:_SURVIVORS_AS_HINTS], *hints]
+        survivors = self.last_survivors[:: len(self.last_survivors) // _RESCUE_ATTEMPTS + 1]
         samples = [answer.sample for answer in self.answers[:: len(self.answers) // _FIRST_SAMPLES + 1]]
-        for _ in range(_RESCUE_ROUNDS):
-            if (rule := space.solve(samples, hints, _RESCUE_STARTS)) is None:
-                return
-            missed = [answer for answer in self.answers if not answer.is_given_by(rule)]
-            if not missed:
-                everything = [*samples, *(answer.sample for answer in self.answers)]
-                self._keep([rule, *space.neighbours(rule, everything)])
-                self._is_hopeless = False
-                return
-            samples = [missed[0].sample, missed[-1].sample, *samples]
-            hints = [rule, *hints]
+        # The first again, since a start that led into a hollow may not once the samples have grown.
+        for survivor in [*survivors, *survivors[:1]] or hints[:1]:
+            latest = [survivor]
+            for _ in range(_RESCUE_ROUNDS):
+                if (rule := space.solve(samples, [*latest, *hints], _RESCUE_STARTS)) is None:
+                    break
+                missed = [answer for answer in self.answers if not answer.is_given_by(rule)]
+                if not missed:
+                    everything = [*samples, *(answer.sample for answer in self.answers)]
+                    self._keep([rule, *space.neighbours(rule, everything)])
+                    self._is_hopeless = False
+                    return
+                samples = [missed[0].sample, missed[-1].sample, *samples]
+                latest = [rule]
 
     def narrow(self, answers: Sequence[Answer]) -> None:
         self._keep(rule for rule in self.candidates if all(answer.is_given_by(rule) for answer in answers))

@@ -62,12 +62,16 @@ class Space(NamedTuple):
         """None for a family whose rules have no parameters worth a search."""
         options = FAMILIES[family].options
         if "accumulator" in options:
-            return Space(family, [_bias_and_last_mode, _width_and_shift, _modes, _details])
+            return Space(family, [_bias_and_last_mode, _width_and_shift, _modes, _details, _first_and_width])
         if "weights" in options:
-            return Space(family, [_last_mode, _width, _weights, _modes, _details, _parts_and_width])
+            return Space(family, [_last_mode, _width, _weights, _modes, _details, _first_and_width, _parts_and_width])
         if "average" in options:
-            return Space(family, [_last_mode, _width, _reciprocal, _modes, _order, _details])
-        return Space(family, [_last_mode, _width, _modes, _details]) if family in _SEARCHED_FAMILIES else None
+            return Space(family, [_last_mode, _width, _reciprocal, _modes, _order, _details, _first_and_width])
+        return (
+            Space(family, [_last_mode, _width, _modes, _details, _first_and_width])
+            if family in _SEARCHED_FAMILIES
+            else None
+        )
 
     @staticmethod
     def coarse(family: str) -> "Space":
@@ -225,6 +229,11 @@ def _weights(rule: Rule) -> Iterator[Rule]:
     for weights, mode in product(_WEIGHTS, _CUT_OR_ROUNDED):
         if rule.weights and (weights.parts is None) == (rule.weights.parts is None):
             yield replace(rule, weights=replace(weights, mode=mode))
+
+
+def _first_and_width(rule: Rule) -> Iterator[Rule]:
+    """A first rounding far below the result's last bit moves its boundaries as little as a wide mantissa does."""
+    return (variant for moved in _first_mode(_as_fixed_point(rule)) for variant in _width(moved))
 
 
 def _parts_and_width(rule: Rule) -> Iterator[Rule]:

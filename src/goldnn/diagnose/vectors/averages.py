@@ -132,6 +132,10 @@ def _by_parameters(sheet: Worksheet, x: Tensor, total: Quantity, count: Quantity
     def quotient(dividend: Quantity, factor: float, zero_point: Quantity) -> Quantity:
         if average.by is By.DIVISION:
             return sheet.divided(dividend, factor, count, zero_point)
+        if average.fraction_bits is not None and average.order is not Order.BESIDE:
+            reciprocal = sheet.give_constant("reciprocal", average.whole_reciprocal(factor, count.values))
+            product = Quantity(f"{dividend.text} * {reciprocal.text}", dividend.values * reciprocal.values)
+            return sheet.shifted(product, average.fraction_bits, zero_point)
         return sheet.scaled(dividend, average.multiplier(factor, count.values), zero_point)
 
     if average.order in (Order.FOLDED, Order.BESIDE):

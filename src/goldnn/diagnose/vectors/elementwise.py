@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FloatingPoint
 from goldnn.diagnose.vectors.layer import Vector
 from goldnn.diagnose.vectors.worksheet import Quantity, Worksheet, rounded
 from goldnn.graph import Node, Tensor
@@ -52,7 +51,7 @@ def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, ratios: tupl
     if (shift := weights.shift(ratios)) is not None:
         return sheet.shifted(total, shift, zero_point)
     assert weights.parts is not None
-    if isinstance(sheet.rule.rounding, FloatingPoint):
+    if weights.divides:
         return sheet.divided(total, max(ratios), sheet.given("parts", Vector.integers(weights.parts)), zero_point)
     return sheet.scaled(total, max(ratios) / weights.parts, zero_point)
 

@@ -35,7 +35,9 @@ def judge_state(history: History, findings: Sequence[Finding], fit: Fit, leeway:
         if loss := recognize_loss(history, profiles, first_bad):
             for run, finding in enumerate(findings):
                 if run == first_bad or finding.verdict == "fault":
-                    revised[run] = replace(_unexplained(finding), verdict="fault", symptom="state", reason=loss.description)
+                    revised[run] = replace(
+                        _unexplained(finding), verdict="fault", symptom="state", reason=loss.description
+                    )
         elif history.is_hidden:
             for run in _runs_within_drift(history, findings, fit.profile, first_bad, leeway):
                 reason = "no known rule, but within what rounding can grow to in its state"

@@ -17,9 +17,10 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.families import FAMILIES
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint, Offset
+from goldnn.arithmetic.roundings import FixedPoint, Offset
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
+from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Tensor
@@ -152,17 +153,7 @@ class Rescaling(Subject):
         """Random values of x * M at which the result steps up, under the rule's modes."""
         reach = np.minimum(multipliers * self.largest_sum, _RESULT_REACH)
         steps = np.rint(self.rng.uniform(0.3, 1, shape) * self.rng.choice([-1, 1], shape) * reach).astype(np.int64)
-        match rule.method:
-            case FixedPoint(mode=mode, first=first, zero_point=offset):
-                exact = FixedPoint(mode, first, zero_point=offset)
-            case FloatingPoint(mode=mode, zero_point=offset):
-                exact = FixedPoint(mode, zero_point=offset)
-            case _:
-                exact = FixedPoint()
-        _, shift, *_ = exact.constants(multipliers)
-        stored_zero_point = quantized(self.dtype, 1, zero_point).zero_point
-        boundaries: Array = steps - np.ldexp(exact.nudge_to_reach(steps, shift, stored_zero_point), -shift)
-        return boundaries
+        return boundaries_of(rule, steps, multipliers, quantized(self.dtype, 1, zero_point).zero_point)
 
     def _near_boundaries(self, rule: Rule, distance: float, largest: Design | None = None) -> Question:
         """Each multiplier puts one sum about 2^-distance from a boundary. `largest` has a given first multiplier."""

@@ -17,13 +17,16 @@ from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.simd import Across, Simd
 from goldnn.arithmetic.weights import Weights
 from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, quantized
+from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject, decimal, dyadic, with_scales
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Tensor
+from goldnn.ops.elementwise.sums import scale_ratios
 from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, centered, dequantize
 
 _WIDTHS = (40, *range(32, 1, -1))
 _FEW_PARTS = 1024
+_UNCLAMPED = 100
 _PART_COUNTS = (*range(2, _FEW_PARTS + 1), *(2**bits - less for bits in range(11, 17) for less in (0, 1)))
 _PAIRS = 512
 _DRAWS = 40
@@ -43,21 +46,25 @@ class Sum(Subject):
         self.sign = -1 if self.family == "sub" else 1
 
     def seeds(self) -> list[Rule]:
-        sizes = [{"fraction_bits": bits} for bits in _WIDTHS]
-        sizes += [{"bits": bits} for bits in _WIDTHS]
-        sizes += [{"parts": count} for count in _PART_COUNTS]
-        return [Rule(FixedPoint(), weights=Weights(mode=mode, **size)) for size in sizes for mode in _WEIGHT_MODES]
+        sizes = [Weights(fraction_bits=bits) for bits in _WIDTHS]
+        sizes += [Weights(bits=bits) for bits in _WIDTHS]
+        sizes += [Weights(parts=count) for count in _PART_COUNTS]
+        return [Rule(FixedPoint(), weights=replace(size, mode=mode)) for size in sizes for mode in _WEIGHT_MODES]
 
     def first_stages(self) -> list[Stage]:
         # A result's scale that is a power of two makes the ratios exact, in whatever precision they are formed.
         general = [self._near_boundaries(self.scale(0.02, 0.07), self.scale(0.01, 0.04), 2.0**-4) for _ in range(8)]
         with_ties = [self._with_ties() for _ in range(6)]
         tails = [self._one_pair(self._near_ties, False, pair) for pair in _LOOP_PAIRS]
-        rising = Stage(general, lambda rule: [rule], self._rises)
+        crowded = [self._crowded() for _ in range(6)]
+        rising = Stage([*general, *crowded], lambda rule: [rule], self._rises)
         return [rising, Stage([*general, *tails, *with_ties], _with_roundings)]
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         close = [self._aimed(distance) for distance in np.linspace(8, _CLOSEST, 24)]
+        if in_parts := [rule for rule in candidates if rule.weights and rule.weights.parts]:
+            distances = np.linspace(16, _CLOSEST, 24)
+            close += [self._aimed_in_parts(self.pick(*in_parts), distance) for distance in distances]
         return [Stage(close, _with_details), self.clamp_stage(lambda out: self._random(RELU6, out))]
 
     def _rises(self, answer: Answer, rule: Rule) -> bool:
@@ -83,6 +90,11 @@ class Sum(Subject):
         yield from _cpu_kernels()
         delegate = PROFILES["xnnpack"].rule(self.key)
         yield from (replace(delegate, fallback=kernel) for kernel in _cpu_kernels())
+
+    def _crowded(self) -> Question:
+        """So many pairs that some lie just on either side of each boundary, wherever the device has put it."""
+        scales = (self.scale(0.02, 0.04), self.scale(0.01, 0.04), 2.0**-4)
+        return self._question(scales, self._pairs(_POOL), self.between(-20, 20))
 
     def _near_ties(self) -> Question:
         scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
@@ -119,20 +131,36 @@ class Sum(Subject):
         match self.between(0, 9):
             case 0:
                 return self._with_ties()
-            case 1 | 2 | 3:
+            case 1 | 2 | 3 | 4:
                 return self._where_they_differ(rules)
         weights = rules[0].weights
+        if weights and weights.parts:
+            bits = rules[0].method.bits if isinstance(rules[0].method, FixedPoint) else 24
+            return self._aimed_in_parts(rules[0], bits + self.rng.uniform(0, 4))
         bits = (weights.fraction_bits or weights.bits or 24) if weights else 22
         return self._aimed(min(bits, _CLOSEST) - 6 + self.rng.uniform(0, 4))
 
     def _where_they_differ(self, rules: Sequence[Rule]) -> Question:
-        """The pairs on which two rules disagree, out of very many."""
+        """Of very many pairs, those on which two rules disagree, then those nearest to the first's boundaries."""
         scales = (self.scale(), self.scale(), self.scale(0.05, 0.15))
         many = self._question(scales, self._pairs(8 * _POOL), self.between(-20, 20))
         agree = np.equal(*map(many.result, rules)).ravel()
-        chosen = np.argsort(agree, kind="stable")[:_PAIRS]
+        halves = 2 * self._unrounded(many, rules[0])
+        chosen = np.argpartition(agree + np.abs(halves - np.rint(halves)), _PAIRS)[:_PAIRS]
         operands = [x.holding(x.data.ravel()[chosen].reshape(1, 1, -1, 16)) for x in many.node.operands]
         return Question.of(self.family, operands, many.out, fed=2)
+
+    def _unrounded(self, question: Question, rule: Rule) -> Array:
+        """The results in steps, by the rule's own weights and multiplier."""
+        a, b = question.node.operands
+        factors = np.array(scale_ratios(a, b, question.out, rule))
+        if rule.weights and (shift := rule.weights.shift((*factors,))) is not None:
+            factors = np.ldexp(rule.weights.whole((*factors,)), -shift)
+        elif rule.weights and rule.weights.parts:
+            unit, *rest = rule.rounding.constants(factors.max() / rule.weights.parts)
+            factors = np.multiply(rule.weights.whole((*factors,)), np.ldexp(unit, -rest[0]) if rest else unit)
+        steps: Array = centered(a) * factors[0] + centered(b) * (self.sign * factors[1])
+        return steps.ravel()
 
     def _question(self, scales: Sequence[float], steps: Array, zero_point: int) -> Question:
         first, second, output = scales
@@ -161,6 +189,28 @@ class Sum(Subject):
         if first_pair is not None:
             steps[:, -first_pair.shape[1] :] = first_pair
         return self._question(scales, steps, self.between(-20, 20))
+
+    def _aimed_in_parts(self, rule: Rule, distance: float) -> Question:
+        """The larger scale puts one weighted total 2^-distance of itself from a boundary, to show its multiplier."""
+        assert rule.weights is not None and rule.weights.parts is not None
+        parts = rule.weights.parts
+        output = self.scale(0.05, 0.1)
+        rough = self.pick(0.25, 0.5) * self.scale(1.15, 1.75)
+        weight = self.between(parts // 3, parts - 1)
+        zero_point = self.between(-20, 20)
+        a, b = self.rng.integers(40, 100, (2, _POOL)) * self.rng.choice([-1, 1], _POOL)
+        totals = a * parts + b * weight
+        steps = np.rint(totals * rough / parts).astype(np.int64)
+        stored_zero_point = quantized(self.dtype, output, zero_point).zero_point
+        aims = boundaries_of(rule, steps, np.array(rough / parts), stored_zero_point)
+        aims *= 1 + self.pick(-1, 1) * 2.0**-distance
+        firsts = (aims * parts / totals * output).astype(np.float32).astype(np.float64)
+        misses = np.abs(totals * firsts / output / parts - aims)
+        best = np.where(np.abs(steps) < _UNCLAMPED, misses, np.inf).argmin()
+        # A quarter more makes the same weight whether it is rounded or cut.
+        scales = (firsts[best], firsts[best] * (weight + 0.25) / parts, output)
+        pairs = np.concatenate([[[a[best]], [self.sign * b[best]]], self._pairs(_PAIRS - 1)], axis=1)
+        return self._question(scales, pairs, zero_point)
 
     def _aimed(self, distance: float) -> Question:
         """The first scale puts one pair about 2^-distance steps from a half, and its double from a whole number."""
@@ -211,6 +261,8 @@ def _with_roundings(rule: Rule) -> Iterator[Rule]:
     twice = [rounding for rounding in variants.two_roundings() if rounding.first is Mode.UP]
     for rounding in (*variants.one_rounding(), *twice, *variants.in_floats()):
         yield replace(rule, method=rounding)
+    for rounding in variants.in_floats():
+        yield replace(rule, method=rounding, weights=replace(rule.weights, divides=True))
 
 
 def _with_details(rule: Rule) -> Iterator[Rule]:
