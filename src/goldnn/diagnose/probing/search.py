@@ -16,7 +16,7 @@ from goldnn.backends import DeviceError
 from goldnn.diagnose.probing.interview import Reply
 from goldnn.diagnose.probing.questions import Answer, Question
 from goldnn.diagnose.probing.subjects.subject import Stage, Subject
-from goldnn.diagnose.rules.descent import Space
+from goldnn.diagnose.rules.descent import Space, with_any_multiplier
 
 _DRAWS = 80
 """How many questions are tried, for each run, in search of ones that tell candidates apart."""
@@ -65,30 +65,40 @@ class Search:
         self.last_survivors = self.candidates or survivors
 
     def rescue(self, hints: Sequence[Rule]) -> None:
-        """Where the stages have left nothing, look downhill from their last survivors, in the whole space.
+        """Where the stages have left nothing, look again from their last survivors, in the whole space.
 
-        The parameters of some rules show only together, as do wide weights and a narrow multiplier after them.
+        The parameters of some rules show only together, as do a sum's weights and a narrow multiplier after them.
         """
         space = Space.of(self.subject.family)
         if self.candidates or space is None or self._is_hopeless:
             return
-        self._is_hopeless = True
-        survivors = self.last_survivors[:: len(self.last_survivors) // _RESCUE_ATTEMPTS + 1]
+        found = self._with_other_multipliers() or self._downhill(space, hints)
+        self._is_hopeless = not found
+        if found:
+            neighbours = space.neighbours(found[0], [answer.sample for answer in self.answers])
+            self._keep(dict.fromkeys([*found, *neighbours]))
+
+    def _with_other_multipliers(self) -> list[Rule]:
+        if len(self.last_survivors) > _RESCUE_ATTEMPTS:
+            return []
+        variants = (variant for rule in self.last_survivors for variant in with_any_multiplier(rule))
+        answers = self.answers[1:] + self.answers[:1]  # the first is too plain to turn many down
+        return [rule for rule in variants if all(answer.is_given_by(rule) for answer in answers)]
+
+    def _downhill(self, space: Space, hints: Sequence[Rule]) -> list[Rule]:
+        """The descent sees a few answers, and then also some that its rule has got wrong."""
+        starts = self.last_survivors[:: len(self.last_survivors) // _RESCUE_ATTEMPTS + 1] or hints[:1]
         samples = [answer.sample for answer in self.answers[:: len(self.answers) // _FIRST_SAMPLES + 1]]
-        # The first again, since a start that led into a hollow may not once the samples have grown.
-        for survivor in [*survivors, *survivors[:1]] or hints[:1]:
-            latest = [survivor]
+        for start in starts:
             for _ in range(_RESCUE_ROUNDS):
-                if (rule := space.solve(samples, [*latest, *hints], _RESCUE_STARTS)) is None:
+                if (rule := space.solve(samples, [start, *hints], _RESCUE_STARTS)) is None:
                     break
                 missed = [answer for answer in self.answers if not answer.is_given_by(rule)]
                 if not missed:
-                    everything = [*samples, *(answer.sample for answer in self.answers)]
-                    self._keep([rule, *space.neighbours(rule, everything)])
-                    self._is_hopeless = False
-                    return
+                    return [rule]
                 samples = [missed[0].sample, missed[-1].sample, *samples]
-                latest = [rule]
+                start = rule
+        return []
 
     def narrow(self, answers: Sequence[Answer]) -> None:
         self._keep(rule for rule in self.candidates if all(answer.is_given_by(rule) for answer in answers))

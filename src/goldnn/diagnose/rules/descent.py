@@ -231,6 +231,11 @@ def _weights(rule: Rule) -> Iterator[Rule]:
             yield replace(rule, weights=replace(weights, mode=mode))
 
 
+def with_any_multiplier(rule: Rule) -> Iterator[Rule]:
+    """Every rounding at every width, with all else kept: too many for a move, but with no hollow to end in."""
+    return (variant for moved in _modes(rule) if isinstance(moved.method, FixedPoint) for variant in _width(moved))
+
+
 def _first_and_width(rule: Rule) -> Iterator[Rule]:
     """A first rounding far below the result's last bit moves its boundaries as little as a wide mantissa does."""
     return (variant for moved in _first_mode(_as_fixed_point(rule)) for variant in _width(moved))
