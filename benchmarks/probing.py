@@ -22,6 +22,10 @@ from mock_devices import MockDevice, draw_spec  # noqa: E402
 
 FOLDER = ROOT.parent / "shared" / "models"
 MODELS = ["resnet8_int8", "kws_int8", "vww_int8", "anomaly_int8", "mobilenet_v2_int8", "mobilenet_v2_uint8"]
+KEYS_OF_MODELS = [
+    *("conv.int8.per-channel", "depthwise.int8.per-channel", "conv.uint8", "depthwise.uint8", "dense.int8"),
+    *("add", "average_pool", "mean.int8", "requantize.int8.retype", "requantize.uint8.retype", "softmax"),
+]
 TIMED_MODEL = FOLDER / "mobilenet_v2_int8.tflite"
 FAMILIES_OF_TIMED_MODEL = ["conv.int8.per-channel", "depthwise.int8.per-channel", "add.int8", "mean.int8"]
 
@@ -41,14 +45,14 @@ def wrong_tensors(device, profile, name, seed, engines=("reference", "native")):
     return wrong
 
 
-def check_devices(seeds):
+def check_devices(seeds, families):
     exact = 0
     seconds = []
     runs = []
     for seed in seeds:
         device = MockDevice(draw_spec(seed))
         start = time.perf_counter()
-        found = diagnose.probe(device)
+        found = diagnose.probe(device, families=families)
         seconds.append(time.perf_counter() - start)
         runs.append(found.runs)
         wrong = {name: each for name in MODELS if (each := wrong_tensors(device, found.profile, name, seed))}
@@ -79,8 +83,10 @@ if __name__ == "__main__":
     parser.add_argument("--devices", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first device's seed")
     parser.add_argument("--speed", type=int, metavar="DEVICES", help="time MobileNetV2 under so many learned profiles")
+    parser.add_argument("--only-used", action="store_true", help="probe only the keys that the models have")
     arguments = parser.parse_args()
     if arguments.speed:
         time_profiles(range(arguments.first, arguments.first + arguments.speed))
     else:
-        sys.exit(not check_devices(range(arguments.first, arguments.first + arguments.devices)))
+        families = KEYS_OF_MODELS if arguments.only_used else ()
+        sys.exit(not check_devices(range(arguments.first, arguments.first + arguments.devices), families))
