@@ -66,7 +66,9 @@ class Space(NamedTuple):
         if "weights" in options:
             return Space(family, [_last_mode, _width, _weights, _modes, _details, _first_and_width, _parts_and_width])
         if "average" in options:
-            return Space(family, [_last_mode, _width, _reciprocal, _modes, _order, _details, _first_and_width])
+            return Space(
+                family, [_last_mode, _width, _reciprocal, _modes, _order, _details, _first_and_width, _whole_average]
+            )
         return (
             Space(family, [_last_mode, _width, _modes, _details, _first_and_width])
             if family in _SEARCHED_FAMILIES
@@ -254,6 +256,15 @@ def _reciprocal(rule: Rule) -> Iterator[Rule]:
     yield from (replace(rule, average=Average(by, order=order)) for by in By)
     for bits, mode in product(range(31, 3, -1), _CUT_OR_ROUNDED):
         yield replace(rule, average=Average(By.RECIPROCAL, bits, mode, order))
+
+
+def _whole_average(rule: Rule) -> Iterator[Rule]:
+    """A pool has few results, so its score falls only once the mode and the reciprocal are both right."""
+    for moved in _last_mode(replace(rule, method=ONE_STEP)):
+        yield from _reciprocal(moved)
+        yield from _width(
+            replace(moved, average=replace(rule.average or Average(), by=By.RECIPROCAL, fraction_bits=None))
+        )
 
 
 def _order(rule: Rule) -> Iterator[Rule]:

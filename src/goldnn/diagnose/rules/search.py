@@ -40,7 +40,9 @@ def named_rules(segment: Segment, key: str, base: Profile) -> list[Rule]:
     family = family_of(key)
     rules = [profile.rule(key) for profile in (base, *PROFILES.values())] + plain_rules(family)
     if sample := sample_of(segment):
-        rules = [rule for rule in dict.fromkeys(rules + _modified_rules(family)) if _may_fit(sample, rule)]
+        # A sample loses its values' positions, on which a rule with a vector loop depends.
+        candidates = dict.fromkeys(rules + _modified_rules(family))
+        rules = [rule for rule in candidates if rule.simd or _may_fit(sample, rule)]
     return [*dict.fromkeys(rules)]
 
 
