@@ -13,8 +13,6 @@ from goldnn.errors import InputError
 if TYPE_CHECKING:
     from goldnn.diagnose import Report
 
-_LISTED_OTHER_RULES = 3
-
 
 def command(
     model: options.Model,
@@ -139,6 +137,7 @@ def _show_operators(report: "Report") -> None:
 def _show_rules(report: "Report") -> None:
     rows = []
     for fit in report.rules:
-        other_rules = ", ".join(fit.also[:_LISTED_OTHER_RULES])
+        more = f", and {len(fit.also) - 1} more" if len(fit.also) > 1 else ""
+        other_rules = fit.also[0] + more if fit.also else ""
         rows.append((fit.key, fit.usual, fit.rule or "unknown", f"{fit.reproduced} of {fit.compared}", other_rules))
     table(["key", "golden rule", "device's rule", "reproduces", "fits too"], rows)

@@ -38,7 +38,11 @@ def _device_rules(report: "Report") -> Iterator[str]:
     # The summary speaks of a rule only where the values rule the golden one out.
     changed = [fit for fit in report.rules if fit.rule and fit.usual not in (fit.rule, *fit.also)]
     if changed:
-        line = f"The device's rules: {'; '.join(f'{fit.key} = {fit.rule}' for fit in changed)}."
+        keys_by_rule: dict[str | None, list[str]] = {}
+        for fit in changed:
+            keys_by_rule.setdefault(fit.rule, []).append(fit.key)
+        listed = "; ".join(f"{' and '.join(keys)} = {rule}" for rule, keys in keys_by_rule.items())
+        line = f"The device's rules: {listed}."
         if profiles := report.resembles:
             line += f" Built-in profiles that agree: {', '.join(profiles)}."
         yield line

@@ -91,7 +91,8 @@ class Space(NamedTuple):
             rounding = replace(hint.method, shift=Shift.OWN) if isinstance(hint.method, FixedPoint) else hint.method
             plain = Rule(rounding, scales=hint.scales)
             rules += [hint, plain]
-            rules += [replace(plain, weights=each) for each in (Weights(fraction_bits=16), Weights(parts=2**16))]
+            shift = FixedPoint(rounding.mode, zero_point=rounding.zero_point)
+            rules += [Rule(shift, weights=Weights(fraction_bits=16)), replace(plain, weights=Weights(parts=2**16))]
             rules += [replace(plain, average=Average(by, order=order)) for by, order in product(By, orders)]
         return [rule for rule in dict.fromkeys(rules) if family.admits(rule) and not family.lacks(rule)]
 
