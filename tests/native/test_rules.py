@@ -134,3 +134,19 @@ def test_a_registered_rounding_that_has_changed_is_compiled_again():
         inputs = [*layers.feeds.values()]
         outputs = goldnn.Session(layers.graph(), arithmetic=profile).run(*inputs)
         assert_equals_definition(layers.graph(), inputs, outputs, profile)
+
+
+@pytest.mark.parametrize("offset", Offset)
+@pytest.mark.parametrize("mode", Mode)
+def test_float32_products_on_and_beside_every_tie(mode, offset):
+    """Each channel's multiplier puts a sum of 1 on a tie, or on the float next to it."""
+    ties = np.float32([0.5, 1, 1.5, 2.5, 7.5, 8, 16.5])
+    scales = np.concatenate([ties, np.nextafter(ties, np.float32(0)), np.nextafter(ties, np.float32(99))])
+    builder = goldnn.graph.Builder()
+    x = goldnn.graph.Tensor(np.int8, (1, 1, 9, 1), goldnn.graph.Quantization(1, 0))
+    ones = np.ones((len(scales), 1, 1, 1), np.int8)
+    weights = goldnn.graph.Tensor.constant(ones, goldnn.graph.Quantization(scales, 0, axis=0))
+    outs = [goldnn.graph.Tensor(np.int8, None, goldnn.graph.Quantization(1, zero)) for zero in (0, 3, -8)]
+    graph = builder.graph([x], [builder.apply("conv", x, weights, out=out) for out in outs])
+    profile = LITERT.override({"conv": Rule(FloatingPoint(np.float32, mode, offset))})
+    assert not check(graph, [np.arange(-4, 5, dtype=np.int8).reshape(x.shape)], HOST_TARGETS[0], profile).declined

@@ -20,7 +20,7 @@ from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
 from goldnn.native.targets.generic import WHOLE_FLOAT_BITS
 
-Method = Literal["none", "fma", "fma16", "floats", "high", "even", "float", "rule"]
+Method = Literal["none", "fma", "fma16", "floats", "high", "even", "floor", "float", "rule"]
 """How a sum x is rescaled. lowering/requantize.py chooses the method and proves it exact.
 
     none    the sums are the results
@@ -29,6 +29,7 @@ Method = Literal["none", "fma", "fma16", "floats", "high", "even", "float", "rul
     floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
     high    (x * boost * multiplier + nudge) >> 32 >> shift
     even    x * factor + offset in float32, to the nearest whole number, ties to even
+    floor   floor(x * factor + offset + nudge) in float32, with the last sum rounded down
     float   x * factor in the factor's precision, rounded as the rule does
     rule    the definition's own formula
 
@@ -153,6 +154,8 @@ class EpilogueEmitter:
                 return _by_high_half(self.target, x, parameters)
             case "even":
                 return _with_late_bias(_by_float_to_even(x, parameters), parameters)
+            case "floor":
+                return _with_late_bias(_by_floored_product(self.target, x, parameters), parameters)
             case "float":
                 return _with_late_bias(_by_float_rule(self.spec, x, parameters), parameters)
             case "rule":
@@ -205,10 +208,22 @@ def _by_high_half(target: Target, x: Value, parameters: ParameterVectors) -> Val
     return shift_right(high_half, parameters["shift"])
 
 
-def _by_float_to_even(x: Value, parameters: ParameterVectors) -> Value:
+def _float32_product(x: Value, parameters: ParameterVectors) -> Value:
     scaled: Value = x.astype(np.float32) * parameters["factor"]
-    if "offset" in parameters:
-        scaled = scaled + parameters["offset"]
+    return scaled + parameters["offset"] if "offset" in parameters else scaled
+
+
+def _by_floored_product(target: Target, x: Value, parameters: ParameterVectors) -> Value:
+    scaled: Any = _float32_product(x, parameters)
+    nudge: Any = parameters["nudge"]
+    if "negative" in parameters:
+        nudge = np.where(scaled < parameters["edge"], parameters["negative"], nudge)
+    one = x.function.constant(1, np.float32, x.lanes)
+    return target.floor_to_int(target.multiply_add_down(scaled, one, nudge))
+
+
+def _by_float_to_even(x: Value, parameters: ParameterVectors) -> Value:
+    scaled = _float32_product(x, parameters)
     return scaled.function.call(f"llvm.lrint.{x.suffix}.{scaled.suffix}", np.int32, x.lanes, scaled)
 
 

@@ -10,7 +10,7 @@ same results. The methods are tried from the quickest down:
     rule         the definition's own formula, which always applies
 
 Other rules are first restated as one or two such multipliers, where equivalents.py can. One that multiplies in float32
-needs no proof: `even` and `float` are its own steps. kernels/epilogue.py emits each method.
+needs no proof: `even`, `floor` and `float` are its own steps. kernels/epilogue.py emits each method.
 """
 
 from dataclasses import replace
@@ -21,7 +21,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
-from goldnn.arithmetic.roundings import Offset, Registered
+from goldnn.arithmetic.roundings import FloatingPoint, Offset, Registered
 from goldnn.graph import Tensor
 from goldnn.native.kernels.epilogue import Method
 from goldnn.native.lowering.accumulation import Accumulation
@@ -67,6 +67,8 @@ _FMA_OFFSET_ROOM = 2**9
 _FLOAT32_SCALE = 2**23
 """float32 has 23 bits of fraction."""
 _FLOAT64_DIGITS = 53
+_NUDGE_BITS = 25
+"""The float32 below a half is 2^-25 less."""
 
 
 def choose_methods(
@@ -83,7 +85,7 @@ def choose_methods(
         return choices
 
     decline_unless(accumulation.fits_int32, "its sums may pass 32 bits")
-    if rescale.rule.in_float and (choice := _for_float_rule(rescale, accumulation, out)):
+    if rescale.rule.in_float and (choice := _for_float_rule(target, rescale, accumulation, out)):
         return [choice]
     if isinstance(rescale.rule.method, Registered):
         rescale = taped(rescale, out.zero_point)
@@ -162,7 +164,7 @@ def _suits_quick_methods(factor: Array, addend: Array | int, sums: SumBounds, ou
     return is_narrow and bool((sums.peak * factor + np.abs(addend)).max() < _QUICK_RESULT_LIMIT)
 
 
-def _for_float_rule(rescale: Rescale, accumulation: Accumulation, out: Tensor) -> Choice | None:
+def _for_float_rule(target: Target, rescale: Rescale, accumulation: Accumulation, out: Tensor) -> Choice | None:
     sums, late_bias, _ = accumulation
     (factor,) = rescale.constants
     if _results_are_sums(factor, late_bias, out):
@@ -170,7 +172,7 @@ def _for_float_rule(rescale: Rescale, accumulation: Accumulation, out: Tensor) -
     if not _suits_quick_methods(factor, late_bias, sums, out):
         return None
     rounding = rescale.rule.float_rounding
-    if not out.zero_point:
+    if not out.zero_point or (rounding.mode.is_uniform and rounding.zero_point is Offset.BETWEEN):
         rounding = replace(rounding, zero_point=Offset.AFTER)
     if rounding.zero_point is Offset.BETWEEN and (sums.peak * factor).max() >= _EXACT_OFFSET_LIMIT:
         return None
@@ -179,9 +181,33 @@ def _for_float_rule(rescale: Rescale, accumulation: Accumulation, out: Tensor) -
     if rounding.mode is Mode.EVEN and rounding.precision is np.float32 and rounding.zero_point is not Offset.BETWEEN:
         offset = {"offset": np.array(out.zero_point, np.float32)} if is_inside else {}
         choice = Choice("even", {"factor": factor, **offset}, adds_zero_point=is_inside)
+    elif target.rounds_down and rounding.precision is np.float32 and _takes_a_nudge(rounding):
+        choice = _floored_product(rounding, factor, out.zero_point)
     else:
         choice = Choice("float", {"factor": factor}, Rule(rounding), adds_zero_point=is_inside)
     return choice.starting(sums, late_bias.astype(np.int32))
+
+
+def _takes_a_nudge(rounding: FloatingPoint) -> bool:
+    """Ties away from zero, about zero itself, are quicker by copying the sign onto a half."""
+    if rounding.mode is Mode.AWAY:
+        return rounding.zero_point is Offset.BETWEEN
+    return rounding.mode in (Mode.UP, Mode.DOWN, Mode.TOWARD_ZERO)
+
+
+def _floored_product(rounding: FloatingPoint, factor: Array, zero_point: int) -> Choice:
+    """A tie rule as floor(p + nudge), where the sum rounds down and so cannot cross a whole number.
+
+    Ties go downward under the float just below a half. Near a tie, floats are at least that far apart.
+    """
+    nudges = np.ldexp(rounding.mode.nudges(_NUDGE_BITS), -_NUDGE_BITS).astype(np.float32)
+    parameters = {"factor": factor, **_nudge_parameters(*(np.asarray(nudge) for nudge in nudges))}
+    if "negative" in parameters:
+        is_exact = rounding.zero_point is Offset.BETWEEN
+        parameters["edge"] = np.array(-zero_point if is_exact else 0, np.float32)
+    if rounding.zero_point is Offset.BEFORE:
+        parameters["offset"] = np.array(zero_point, np.float32)
+    return Choice("floor", parameters, adds_zero_point="offset" in parameters)
 
 
 def _for_fixed_point(target: Target, piece: Piece, out: Tensor) -> Choice | None:
