@@ -149,3 +149,10 @@ def test_a_file_holds_only_a_registered_roundings_name():
     goldnn.register_rounding("floored", lambda x, multiplier: np.floor(x * multiplier))
     text = LITERT.override({"mul": "floored"}, "npu").to_toml()
     assert text == 'format = 2\nname = "npu"\nbase = "litert"\n\n[rules]\nmul = "floored"\n'
+
+
+def test_a_weight_that_is_whole_is_not_cut_by_the_error_of_a_division():
+    smaller, larger, output = (float(np.float32(scale)) for scale in (0.03, 0.08, 0.1))
+    assert Fraction(smaller) / Fraction(larger) == Fraction(3, 8)
+    weights = Rule.named("fixed/weights(parts=4096, mode=floor)").weights
+    assert weights.whole((smaller / output, larger / output)) == [1536, 4096]

@@ -13,6 +13,7 @@ from goldnn.errors import InputError, require_within
 WEIGHT_BITS = range(1, 41)
 PART_COUNTS = range(1, 2**16 + 1)
 _MAX_SHIFT = 62
+_TRUSTED_DECIMALS = 9
 _MAX_WEIGHT = 2**40
 
 
@@ -49,7 +50,8 @@ class Weights:
     def whole(self, ratios: tuple[float, float]) -> list[int]:
         shift = self.shift(ratios)
         if shift is None:
-            exact = np.array(ratios) / max(ratios) * self.parts
+            # Three divisions may miss a whole number by a last bit. A true miss between float32 scales is far larger.
+            exact = np.round(np.array(ratios) / max(ratios) * self.parts, _TRUSTED_DECIMALS)
         else:
             exact = np.minimum(np.ldexp(ratios, shift), _MAX_WEIGHT)
         return [int(weight) for weight in self.mode.round(exact)]

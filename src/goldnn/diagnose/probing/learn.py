@@ -126,12 +126,20 @@ def _solve(interview: Interview, searches: Sequence[Search]) -> None:
         for search in unsettled:
             search.rescue(peers)
         unsettled = [search for search in unsettled if asked[search]]
+    _check(interview, [search for search in searches if not search.is_cut_short])
+    # A check may expose a near miss that has a right neighbour. That one needs a fresh check of its own.
+    failed = [search for search in searches if not search.candidates and not search.is_cut_short]
+    if interview.runs < interview.max_runs:
+        for search in failed:
+            search.rescue(peers)
+        _check(interview, [search for search in failed if search.candidates])
 
-    def checks(search: Search) -> list[Question]:
+
+def _check(interview: Interview, searches: Sequence[Search]) -> None:
+    def fresh(search: Search) -> list[Question]:
         return [search.subject.ordinary() for _ in range(_CHECKS)]
 
-    answered = _ask_each(interview, [s for s in searches if not s.is_cut_short], checks, "a check on fresh cases", 0)
-    for search, count in answered.items():
+    for search, count in _ask_each(interview, searches, fresh, "a check on fresh cases", 0).items():
         search.is_cut_short |= not count
 
 

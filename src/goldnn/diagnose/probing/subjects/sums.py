@@ -6,6 +6,7 @@ finds the weights first, and the rounding afterwards.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from itertools import combinations, product
 
 import numpy as np
@@ -16,7 +17,7 @@ from goldnn.arithmetic.roundings import TWO_STEP, FixedPoint
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.simd import Across, Simd
 from goldnn.arithmetic.weights import Weights
-from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, quantized
+from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, middle, quantized
 from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject, decimal, dyadic, with_scales
 from goldnn.diagnose.rules import variants
@@ -98,7 +99,7 @@ class Sum(Subject):
 
     def _near_ties(self) -> Question:
         scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
-        return self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20))
+        return _without_short_ratio(self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20)))
 
     def _cancelling(self) -> Question:
         """Operands that nearly cancel, under a result's scale so fine that a delegate declines the sum."""
@@ -229,7 +230,7 @@ class Sum(Subject):
         return self._random(self.activation())
 
     def with_ties(self, question: Question) -> Question:
-        return with_scales(question, self.pick(dyadic, decimal))
+        return _without_short_ratio(with_scales(question, self.pick(dyadic, decimal)))
 
     def plain(self) -> Question:
         return self._random(NO_CLAMP)
@@ -252,6 +253,19 @@ def _cpu_kernels() -> Iterator[Rule]:
         yield Rule(TWO_STEP, simd=simd, splat=None if splat == simd else splat)
 
 
+def _without_short_ratio(question: Question) -> Question:
+    """Under scales such as 3:8, a weight in parts is whole, and hangs on the last bit of the device's own divisions."""
+    a, b = question.node.operands
+    ratio = Fraction(a.scale) / Fraction(b.scale)
+    terms = ratio.numerator * ratio.denominator
+    if terms.bit_count() == 1 or max(ratio.numerator, ratio.denominator) > max(_PART_COUNTS):
+        return question
+    moved = quantized(
+        a.dtype, float(np.nextafter(np.float32(a.scale), np.float32(np.inf))), a.zero_point - middle(a.dtype)
+    )
+    return Question(question.node.rewired({a: moved.holding(a.data)}), question.fed)
+
+
 def _with_roundings(rule: Rule) -> Iterator[Rule]:
     assert rule.weights is not None
     if rule.weights.parts is None:
@@ -266,9 +280,9 @@ def _with_roundings(rule: Rule) -> Iterator[Rule]:
 
 
 def _with_details(rule: Rule) -> Iterator[Rule]:
-    """The precision of the ratios, and where a weight's ties go."""
+    """The precision of the ratios, where a weight's ties go, and the width of the multiplier that parts need."""
     assert rule.weights is not None
     ties = (Mode.AWAY, Mode.EVEN) if rule.weights.mode is Mode.AWAY else (rule.weights.mode,)
-    for scales in (ScalePrecision.DOUBLE, ScalePrecision.RATIO):
-        for mode in ties:
-            yield replace(rule, scales=scales, weights=replace(rule.weights, mode=mode))
+    widths = variants.with_mantissas(rule, _WEIGHT_MODES) if rule.weights.parts else [rule]
+    for variant, scales, mode in product(widths, (ScalePrecision.DOUBLE, ScalePrecision.RATIO), ties):
+        yield replace(variant, scales=scales, weights=replace(rule.weights, mode=mode))
