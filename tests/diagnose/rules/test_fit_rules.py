@@ -15,9 +15,9 @@ def test_a_rule_that_no_built_in_profile_has_is_found(rule, network):
     assert diff(graph, x, dumps=dumps, arithmetic=report.profile).verdict == "identical"
 
 
-def test_an_unknown_rounding_is_said_to_be_unknown(network):
+def test_errors_of_one_step_that_no_rounding_gives_are_a_fault_and_name_no_rule(network):
     graph, x = network
     dumps = by_index(device_tensors(graph, [x], arithmetic="litert"))
     dumps[graph.outputs[0].index][0, ::3] ^= 1
     report = diff(graph, x, dumps=dumps)
-    assert (report.verdict, report.first_difference, report.rules[-1].rule) == ("rounding", 7, None)
+    assert (report.verdict, report.first_difference, report.rules[-1].rule) == ("fault", 7, None)
