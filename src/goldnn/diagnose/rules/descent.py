@@ -34,7 +34,7 @@ _WEIGHTS = [
     *(Weights(parts=2**bits - less) for bits in range(3, 17) for less in (0, 1)),
 ]
 _WIDEST_COARSE_MANTISSA = 20
-_MANY_PARTS = 1023
+_HINTS_WITH_ANY_PARTS = 2
 _CUT_OR_ROUNDED = (Mode.AWAY, Mode.FLOOR)
 
 
@@ -85,6 +85,7 @@ class Space(NamedTuple):
         family = FAMILIES[self.family]
         orders = [Order.FOLDED, Order.STORED] + [Order.FIRST, Order.LAST] * (self.family == "mean")
         rules = []
+        likely = 0
         for hint in (*hints, Rule(ONE_STEP)):
             if hint.simd or hint.fallback or not isinstance(hint.method, FixedPoint | FloatingPoint):
                 continue
@@ -94,6 +95,9 @@ class Space(NamedTuple):
             shift = FixedPoint(rounding.mode, zero_point=rounding.zero_point)
             rules += [Rule(shift, weights=Weights(fraction_bits=16)), replace(plain, weights=Weights(parts=2**16))]
             rules += [replace(plain, average=Average(by, order=order)) for by, order in product(By, orders)]
+            likely += 1
+            if likely <= _HINTS_WITH_ANY_PARTS and "weights" in family.options:
+                rules += _weights(replace(plain, weights=Weights(parts=1)))
         return [rule for rule in dict.fromkeys(rules) if family.admits(rule) and not family.lacks(rule)]
 
     def solve(self, samples: Sequence[Sample], hints: Iterable[Rule], starts: int = _STARTS) -> Rule | None:
@@ -245,11 +249,10 @@ def _first_and_width(rule: Rule) -> Iterator[Rule]:
 
 
 def _parts_and_width(rule: Rule) -> Iterator[Rule]:
-    """The errors of many parts and of a wide multiplier are alike in size, so neither can be found alone."""
+    """The errors of the parts and of their multiplier may be alike in size, so neither can be found alone."""
     if rule.weights and rule.weights.parts:
         for weighted in _weights(rule):
-            if weighted.weights and (weighted.weights.parts or 0) >= _MANY_PARTS:
-                yield from _width(weighted)
+            yield from _width(weighted)
 
 
 def _reciprocal(rule: Rule) -> Iterator[Rule]:

@@ -20,9 +20,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
+import numpy as np
+
 from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
-from goldnn.diagnose.rules.samples import shows_stored_integers, with_rule
+from goldnn.diagnose.rules.samples import shows_stored_integers, whole_sample, with_rule
 from goldnn.diagnose.rules.search import named_rules, plain_rules, search_for_all_layers, search_rules
 from goldnn.diagnose.segments import Segment
 
@@ -32,6 +34,7 @@ Settled: TypeAlias = dict[str, list[Rule]]
 """For each key, the rules that its segments leave in the running."""
 
 _CONVINCING_VALUES = 512
+_FEW = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -149,9 +152,37 @@ def _settle_lone_keys(
     settled: Settled = {}
     for key in sorted(segments_by_key, key=lambda key: sum(map(_size, segments_by_key[key])), reverse=True):
         alone = [segment for segment in segments_by_key[key] if len(segment.keys) == 1]
-        if rules := _settle(key, alone, golden, _hints(settled, segments_by_key), explaining):
+        if _is_nearly_common(key, alone, golden, settled):
+            rules = _among_named(key, alone, golden, explaining)
+        else:
+            rules = _settle(key, alone, golden, _hints(settled, segments_by_key), explaining)
+        if rules:
             settled[key] = rules
     return settled
+
+
+def _is_nearly_common(key: str, segments: Sequence[Segment], golden: Profile, settled: Settled) -> bool:
+    """Whether a small layer is only a few values off the rule that the other kinds of layer share.
+
+    Some rule of the space would give those few by chance, and so hide a fault.
+    """
+    of_layers = [rules[0] for other, rules in settled.items() if family_of(other) in CONTRACTION_FAMILIES]
+    is_shared = len(of_layers) > 1 and len(set(of_layers)) == 1
+    size = sum(map(_size, segments))
+    if family_of(key) not in CONTRACTION_FAMILIES or not is_shared or size >= _CONVINCING_VALUES:
+        return False
+    samples = [whole_sample(each, [key], golden) for each in segments if shows_stored_integers(each)]
+    wrong = sum(int(np.count_nonzero(sample.result(of_layers[0]) != sample.wanted)) for sample in samples)
+    return 0 < wrong <= size * _FEW
+
+
+def _among_named(
+    key: str, segments: Sequence[Segment], golden: Profile, explaining: dict[Segment, Profile]
+) -> list[Rule]:
+    def reproducing(segment: Segment) -> list[Profile]:
+        return _reproducing((with_rule(golden, [key], rule) for rule in named_rules(segment, key, golden)), segment)
+
+    return [profile.rule(key) for profile in _best_group(segments, [reproducing], explaining)]
 
 
 def _settle(
@@ -160,10 +191,7 @@ def _settle(
     def count(rule: Rule) -> int:
         return sum(segment.is_reproduced(with_rule(golden, [key], rule)) for segment in segments)
 
-    def among_named(segment: Segment) -> list[Profile]:
-        return _reproducing((with_rule(golden, [key], rule) for rule in named_rules(segment, key, golden)), segment)
-
-    named = [profile.rule(key) for profile in _best_group(segments, [among_named], explaining)]
+    named = _among_named(key, segments, golden, explaining)
     if named and count(named[0]) == len(segments):
         return named
     searched = search_rules(segments, key, [*named[:1], *hints], golden)
