@@ -47,7 +47,6 @@ def assert_is_whole(folder):
     }
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it signals a process group")
 @pytest.fixture(autouse=True)
 def heeding_ctrl_c():
     """A shell starts a background job with Ctrl-C ignored, and its children would inherit that."""
@@ -56,6 +55,7 @@ def heeding_ctrl_c():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it signals a process group")
 @pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGINT, "1"), (signal.SIGTERM, "2")])
 def test_a_campaign_that_is_stopped_while_it_shrinks_keeps_its_finding(tmp_path, stop, jobs):
     arguments = ["fuzz", "--backend", "mock", "--case", "conv_2d_int8_1", "-o", "found", "--jobs", jobs]

@@ -9,6 +9,7 @@ from tflite_files import constant, model, operator, pack, record, subgraph, tens
 
 import goldnn
 from goldnn.cases.generator import catalogue, generate
+from goldnn.data.sequences import Runs
 from goldnn.diagnose.cutting import submodel
 from goldnn.diagnose.reproducer.scramble import scrambled
 from goldnn.diagnose.user_operators import user_operators
@@ -68,7 +69,7 @@ def test_cut_and_scrambled_operators_keep_theirs():
     part = submodel(graph, user_operators(graph)[1:])
     x = np.ones((1, 3, 3, 4), np.int8)
     profile = goldnn.Profile.of("litert")
-    for each in (part, scrambled(part, [x], profile, np.random.default_rng(0))[0]):
+    for each in (part, scrambled(part, Runs([[x]], is_sequence=False), profile, np.random.default_rng(0))[0]):
         assert versions(to_bytes(each)) == [("MEAN", 3), ("FULLY_CONNECTED", 12)]
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -39,13 +40,19 @@ def accumulator(site: Site) -> Iterator[Hypothesis]:
     peak = int(abs(layer.sums).max(initial=0)) + int(abs(layer.biases.astype(np.int64)).max(initial=0))
     widths = [bits for bits in reversed(WIDTHS) if bits <= peak.bit_length()]
     sample = _sample(site, layer)
-    for bits in widths if sample else widths[:_MOST_HIDDEN_WIDTHS]:
-        for bias in sorted(biases, key=lambda each: each is not own_bias)[: 2 if sample else 1]:
-            for overflow in Overflow:
-                narrow = replace(rule, accumulator=Accumulator(bits, overflow, bias))
-                if sample is None or np.array_equal(layer.requantize(sample[0], narrow), sample[1]):
-                    change = Change(replace(site.node, rule=narrow))
-                    yield Hypothesis("accumulator", describe_accumulator(narrow.accumulator), change, bits=4)
+    biases_in_turn = sorted(biases, key=lambda each: each is not own_bias)[: 2 if sample else 1]
+    choices = product(widths if sample else widths[:_MOST_HIDDEN_WIDTHS], biases_in_turn, Overflow)
+    rules = [replace(rule, accumulator=Accumulator(bits, overflow, bias)) for bits, bias, overflow in choices]
+    doubt = ""
+    if sample:
+        rules = [each for each in rules if np.array_equal(layer.requantize(sample[0], each), sample[1])]
+        rules = [each for each in rules if np.array_equal(layer.requantize(layer.sums, each), site.evidence.actual)]
+        fitting_widths = sorted({each.accumulator.bits for each in rules})
+        if len(fitting_widths) > 1:
+            doubt = f"; {len(fitting_widths) - 1} other widths, down to {fitting_widths[0]} bits, give the same values"
+    for narrow in rules:
+        change = Change(replace(site.node, rule=narrow))
+        yield Hypothesis("accumulator", describe_accumulator(narrow.accumulator) + doubt, change, bits=4)
 
 
 def _sample(site: Site, layer: IntegerLayer) -> tuple[Array, Array] | None:
