@@ -63,7 +63,7 @@ ONE_STEP_FAULTS = {
     "bit": lambda values: values ^ 1,
     "channel": _at(np.s_[..., 3], 1),
     "row": _at(np.s_[:, 2], -1),
-    "tile": _at(np.s_[0, 1, 2, 3], 1),
+    "unknown": _at(np.s_[0, 1, 2, 3], 1),
 }
 
 
@@ -87,7 +87,7 @@ def test_one_value_that_crosses_a_near_boundary_alone_is_a_fault():
     values = np.rint(GROUP.layer_steps)
     at = np.unravel_index(abs(GROUP.layer_steps - values - 0.4).argmin(), values.shape)
     values[at] += 1
-    assert faults(GROUP.diff(1, values)) == [(0, "tile")]
+    assert faults(GROUP.diff(1, values)) == [(0, "unknown")]
 
 
 @pytest.mark.parametrize("name", ["ties to odd", "dithered rounding", "wide kernels round twice"])

@@ -88,8 +88,8 @@ def _tile(evidence: Evidence, wrong: Array) -> Symptom | None:
     channels = inside.shape[-1]
     if 2 * channels <= wrong.shape[-1] and len(_indexes(inside, -1)) < _FILLED_SHARE * channels:
         return None
-    if inside.size == 1:
-        return Symptom("tile", f"one bad value, at {np.argwhere(evidence.wrong)[0].tolist()}")
+    if inside.size == 1:  # it lies in a channel, a row and a tile alike
+        return Symptom("unknown", f"one bad value, at {np.argwhere(evidence.wrong)[0].tolist()}")
     if wrong.size == wrong.shape[-1] and inside.mean() < 1:
         return None
     return Symptom("tile", f"one bad tile: {_box_in_words(evidence.wrong)}")
