@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import Rounding
 from goldnn.errors import InputError, require_within
 
 WEIGHT_BITS = range(1, 41)
@@ -55,15 +53,6 @@ class Weights:
         else:
             exact = np.minimum(np.ldexp(ratios, shift), _MAX_WEIGHT)
         return [int(weight) for weight in self.mode.round(exact)]
-
-    def rescaled(self, total: Array, ratios: tuple[float, float], rounding: Rounding, zero_point: int) -> Array:
-        """A weighted total in the result's steps, plus its zero point."""
-        if (shift := self.shift(ratios)) is not None:
-            return rounding.shifted(total, shift, zero_point)
-        assert self.parts is not None
-        if self.divides:
-            return rounding.divided(total, max(ratios), self.parts, zero_point)
-        return rounding.apply(total, rounding.constants(max(ratios) / self.parts), zero_point)
 
     def in_words(self) -> list[str]:
         made = self.mode.as_participle

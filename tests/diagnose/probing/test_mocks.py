@@ -146,3 +146,10 @@ def test_a_registered_rounding_is_tried():
             return lambda inputs: session.run(*inputs)
 
     assert str(diagnose.probe(Device(), families=["mul.int8"]).profile.rule("mul.int8")) == "ties-to-odd"
+
+
+def test_a_part_is_worth_the_nearest_double():
+    """With scales of 0.09 and 0.3 there are exact ties, which the multiplier's last bit decides."""
+    rule = Rule(multiplier="double", first_rounding=None, rounding="even", add="parts", add_size=63)
+    (family,) = diagnose.probe(MockDevice(Spec(rule)), families=["add.uint8"]).families
+    assert str(family.rule) == "float64(mode=even)/weights(parts=63)"

@@ -9,7 +9,7 @@ from goldnn.diagnose.vectors.layer import Vector
 from goldnn.diagnose.vectors.worksheet import Quantity, Worksheet, rounded
 from goldnn.graph import Node, Tensor
 from goldnn.ops.elementwise.binary import product_rescale
-from goldnn.ops.elementwise.sums import aligned_for_sum, right_shifts, scale_ratios
+from goldnn.ops.elementwise.sums import aligned_for_sum, part_multiplier, right_shifts, scale_ratios
 from goldnn.ops.values import are_narrow, has_one_scale
 
 _OPERANDS = ("input_0", "input_1")
@@ -28,7 +28,7 @@ def _add_or_sub(sheet: Worksheet, node: Node) -> None:
     sign = 1 if node.op == "add" else -1
     steps = [sheet.operand(name, x) for name, x in zip(_OPERANDS, node.operands, strict=True)]
     if rule.weights:
-        result = _by_weights(sheet, steps, sign, scale_ratios(a, b, sheet.out, rule))
+        result = _by_weights(sheet, steps, sign, a, b)
     elif rule.in_float:
         total = _combined([*map(sheet.dequantized, steps, _OPERANDS, node.operands)], sign)
         result = sheet.quantized(sheet.let("real", total._replace(text=f"float32({total.text})")))
@@ -39,7 +39,8 @@ def _add_or_sub(sheet: Worksheet, node: Node) -> None:
     sheet.finish(result, node.attributes["clamp"])
 
 
-def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, ratios: tuple[float, float]) -> Quantity:
+def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, a: Tensor, b: Tensor) -> Quantity:
+    ratios = scale_ratios(a, b, sheet.out, sheet.rule)
     weights = sheet.rule.weights
     assert weights is not None
     terms = []
@@ -53,7 +54,7 @@ def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, ratios: tupl
     assert weights.parts is not None
     if weights.divides:
         return sheet.divided(total, max(ratios), sheet.given("parts", Vector.integers(weights.parts)), zero_point)
-    return sheet.scaled(total, max(ratios) / weights.parts, zero_point)
+    return sheet.scaled(total, part_multiplier(a, b, sheet.out, sheet.rule), zero_point)
 
 
 def _by_shifts(sheet: Worksheet, steps: list[Quantity], sign: int, shifts: list[int]) -> Quantity:

@@ -65,15 +65,31 @@ def scale_ratios(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> tuple[float, 
     return float(rule.multiplier(a.scale, over=out.scale)), float(rule.multiplier(b.scale, over=out.scale))
 
 
+def part_multiplier(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> float:
+    """What one part of a total is worth in the result's steps."""
+    assert rule.weights is not None and rule.weights.parts is not None
+    larger = max(a.scale, b.scale)
+    ratio = max(scale_ratios(a, b, out, rule))
+    if ratio != larger / out.scale:
+        return ratio / rule.weights.parts  # the rule has cut the ratio to a float32
+    # The product is exact, so this rounds once. A second division could move the last bit, which decides ties.
+    return larger / (out.scale * rule.weights.parts)
+
+
 def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array:
     """a + sign * b as stored values, not yet clamped."""
     assert rule.weights is not None
     ratios = scale_ratios(a, b, out, rule)
     left, right = rule.weights.whole(ratios)
     total = centered(a, np.int64) * left + centered(b, np.int64) * (sign * right)
-    if rule.weights.parts and reach(a) * left + reach(b) * right >= 2**31:
+    if (shift := rule.weights.shift(ratios)) is not None:
+        return rule.rounding.shifted(total, shift, out.zero_point)
+    assert rule.weights.parts is not None
+    if reach(a) * left + reach(b) * right >= 2**31:
         total = total.astype(object)  # its product with a mantissa could overflow
-    return rule.weights.rescaled(total, ratios, rule.rounding, out.zero_point)
+    if rule.weights.divides:
+        return rule.rounding.divided(total, max(ratios), rule.weights.parts, out.zero_point)
+    return rule.rounding.apply(total, rule.rounding.constants(part_multiplier(a, b, out, rule)), out.zero_point)
 
 
 def right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:

@@ -22,7 +22,7 @@ from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject, decimal, dyadic, with_scales
 from goldnn.diagnose.rules import variants
 from goldnn.graph import Tensor
-from goldnn.ops.elementwise.sums import scale_ratios
+from goldnn.ops.elementwise.sums import part_multiplier, scale_ratios
 from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, centered, dequantize
 
 _WIDTHS = (40, *range(32, 1, -1))
@@ -158,7 +158,7 @@ class Sum(Subject):
         if rule.weights and (shift := rule.weights.shift((*factors,))) is not None:
             factors = np.ldexp(rule.weights.whole((*factors,)), -shift)
         elif rule.weights and rule.weights.parts:
-            unit, *rest = rule.rounding.constants(factors.max() / rule.weights.parts)
+            unit, *rest = rule.rounding.constants(part_multiplier(a, b, question.out, rule))
             factors = np.multiply(rule.weights.whole((*factors,)), np.ldexp(unit, -rest[0]) if rest else unit)
         steps: Array = centered(a) * factors[0] + centered(b) * (self.sign * factors[1])
         return steps.ravel()
