@@ -137,3 +137,19 @@ def test_an_infinite_drift_excuses_nothing():
     dumped = -np.log(inputs - 1)
     dumped[2] = np.nan
     assert faults(diff(graph, inputs, dumps={1: dumped})) == [(2, "not finite")]
+
+
+def test_an_overflow_that_may_be_of_either_kind_names_both():
+    """A bias of 2^24 is 80 steps. It comes to none if it wraps in 24 bits, or saturates in 17."""
+    values = np.arange(-128, 128, dtype=np.int8).reshape(1, 16, 16, 1)
+    signs = np.array([0, 1, 0, -1, 1, 0, -1, 0])
+    scales = Quantization(np.where(signs, 80 / 2**24, 2.0**-13), 0, axis=0)
+    weights = Tensor.constant(np.full((8, 1, 1, 1), 127, np.int8), scales)
+    small_biases = np.array([1, 0, -1, 0, 0, 2, 0, -2])
+    bias = Tensor.constant((signs * 2**24 + small_biases * 2**13).astype(np.int32), scales)
+    builder = Builder()
+    x = int8(1.0, shape=values.shape, index=0)
+    out = builder.apply("conv", x, weights, bias, out=int8(1.0, index=1))
+    dumped = stored(np.where(signs, 0, np.rint(values * (127 / 2**13) + small_biases)))
+    (fault,) = diff(builder.graph([x], [out]), values, dumps={1: dumped}).faults
+    assert fault.reason.startswith("a 24-bit accumulator that wraps, or a 17-bit accumulator that saturates")

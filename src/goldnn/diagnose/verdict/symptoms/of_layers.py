@@ -43,16 +43,24 @@ def accumulator(site: Site) -> Iterator[Hypothesis]:
     biases_in_turn = sorted(biases, key=lambda each: each is not own_bias)[: 2 if sample else 1]
     choices = product(widths if sample else widths[:_MOST_HIDDEN_WIDTHS], biases_in_turn, Overflow)
     rules = [replace(rule, accumulator=Accumulator(bits, overflow, bias)) for bits, bias, overflow in choices]
-    doubt = ""
     if sample:
         rules = [each for each in rules if np.array_equal(layer.requantize(sample[0], each), sample[1])]
         rules = [each for each in rules if np.array_equal(layer.requantize(layer.sums, each), site.evidence.actual)]
-        fitting_widths = sorted({each.accumulator.bits for each in rules})
-        if len(fitting_widths) > 1:
-            doubt = f"; {len(fitting_widths) - 1} other widths, down to {fitting_widths[0]} bits, give the same values"
     for narrow in rules:
-        change = Change(replace(site.node, rule=narrow))
-        yield Hypothesis("accumulator", describe_accumulator(narrow.accumulator) + doubt, change, bits=4)
+        alike = [each.accumulator for each in rules] if sample else [narrow.accumulator]
+        yield Hypothesis("accumulator", _describe_any_of(alike), Change(replace(site.node, rule=narrow)), bits=4)
+
+
+def _describe_any_of(alike: list[Accumulator]) -> str:
+    """For accumulators that give the same values, from the widest down."""
+    widest: dict[Overflow, Accumulator] = {}
+    for held in alike:
+        widest.setdefault(held.overflow, held)
+    description = ", or ".join(map(describe_accumulator, widest.values()))
+    others = {held.bits for held in alike} - {held.bits for held in widest.values()}
+    if others:
+        description += f"; {len(others)} other widths, down to {min(others)} bits, give the same values"
+    return description
 
 
 def _sample(site: Site, layer: IntegerLayer) -> tuple[Array, Array] | None:
