@@ -83,7 +83,6 @@ HARMLESS = {
     "stale intermediates": setting(lambda whole: main(whole).operators[0], intermediates=[-1, 99]),
     "input listed twice": setting(main, inputs=[0, 0]),
     "omitted input": setting(main, inputs=[0, -1]),
-    "omitted output": setting(main, outputs=[3, -1]),
 }
 UNSUPPORTED = {
     "result written twice": negating(0, 3),
@@ -101,6 +100,15 @@ def test_harmless_oddity_changes_nothing(name):
     assert first_output(goldnn.litert, content) == expected
     assert goldnn.Session(content, engine="reference").run(X)[0].tolist() == expected
     assert first_output(files.litert, to_bytes(goldnn.load(content))) == expected
+
+
+def test_omitted_output_changes_nothing():
+    """LiteRT loads such a file, but its `invoke` reads tensor -1 and may crash, so it gets only the saved copy."""
+    content = changed(setting(main, outputs=[3, -1]))
+    saved = to_bytes(goldnn.load(content))
+    assert list(main(files.unpack(saved)).outputs) == [3]
+    assert first_output(goldnn.litert, content) == first_output(files.litert, saved) == [[-4, -10, -18]]
+    assert goldnn.Session(content, engine="reference").run(X)[0].tolist() == [[-4, -10, -18]]
 
 
 @pytest.mark.parametrize("name", UNSUPPORTED)
