@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, KINDS, assert_equals_definition, compiled, layer
 
+from goldnn.native.status import STATUS_BYTES
 from goldnn.sizes import round_up
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -44,7 +45,11 @@ def test_kernels_stay_inside_their_buffers(kind, target):
             # The arena starts out as noise or as NaNs, and the units run backward, since neither may matter.
             arena = np.random.default_rng(seed).integers(255 * at_end, 256, image.arena_bytes, np.uint8)
             outputs = [fenced(np.ones(tensor.shape, tensor.dtype), at_end, True) for tensor in partition.outputs]
-            buffers = [fenced(image.constants, at_end, False), fenced(arena, at_end, True)]
+            buffers = [
+                fenced(image.constants, at_end, False),
+                fenced(arena, at_end, True),
+                np.zeros(STATUS_BYTES, np.uint8),
+            ]
             buffers += [*(fenced(array, at_end, False) for array in inputs), *outputs]
             slots = np.array([buffer.ctypes.data for buffer in buffers])
             for step in image.calls:

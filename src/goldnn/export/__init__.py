@@ -10,7 +10,7 @@ from goldnn.c_text import identifier, template
 from goldnn.comparison import for_any_summation_order
 from goldnn.data import random_inputs, write_outputs
 from goldnn.errors import UnsupportedError, located
-from goldnn.export.linking import link, single_image
+from goldnn.export.linking import error_codes, link, single_image
 from goldnn.files import PathLike
 from goldnn.formats import Model
 from goldnn.graph import Tensor
@@ -76,6 +76,7 @@ def export_model(
             "profile": session.profile.name,
             "graph": graph,
             "arena_bytes": image.arena_bytes,
+            "errors": error_codes(image),
             "c_type": _c_type,
             "samples": arguments,
             "goldens": [(golden, for_any_summation_order(golden).bounds(golden.dtype)[0]) for golden in expected],

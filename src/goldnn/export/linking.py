@@ -10,6 +10,7 @@ from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT, Image
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
+from goldnn.native.status import STATUS_SLOT, has_failed, new_status
 from goldnn.native.targets import Target
 
 
@@ -34,14 +35,21 @@ def single_image(graph: Graph, target: Target) -> Image:
     raise UnsupportedError("it has an empty input or output, or state that never changes")
 
 
+def error_codes(image: Image) -> dict[str, int]:
+    """A code, from 1 up, for each operator that has a check."""
+    operators = dict.fromkeys(str(step.node) for step in image.calls if step.kernel.problems)
+    return {operator: code for code, operator in enumerate(operators, 1)}
+
+
 def link(symbol: str, image: Image, target: Target) -> bytes:
-    """Defines void symbol(const void *const inputs[], void *const outputs[], void *arena), and nothing else."""
-    f = Function(symbol, ["ptr", "ptr", "ptr"])
+    """Defines int symbol(const void *const inputs[], void *const outputs[], void *arena), and nothing else."""
+    f = Function(symbol, ["ptr", "ptr", "ptr"], returns="i32")
     inputs, outputs, arena = f.parameters
     callers = [(inputs + WORD_BYTES * n).load_pointer() for n in range(len(image.inputs))]
     callers += [(outputs + WORD_BYTES * n).load_pointer() for n in range(len(image.outputs))]
     constants = f.table(image.constants)
-    bases = {CONSTANTS_SLOT: constants, ARENA_SLOT: arena}
+    status = new_status(f)
+    bases = {CONSTANTS_SLOT: constants, ARENA_SLOT: arena, STATUS_SLOT: status}
     bases.update(enumerate(callers, FIRST_CALLER_SLOT))
     slots = f.stack(WORD_BYTES * len(bases))
     for slot, base in bases.items():
@@ -49,7 +57,12 @@ def link(symbol: str, image: Image, target: Target) -> bytes:
 
     distinct_texts = dict.fromkeys(step.kernel.text for step in image.calls)
     names = {text: f"{symbol}_kernel{n}" for n, text in enumerate(distinct_texts)}
+    codes = error_codes(image)
     for step in image.calls:
         f.perform(names[step.kernel.text], slots, constants + step.offset, "i64 0", f"i64 {step.units}")
+        if step.kernel.problems:
+            with f.when(has_failed(status)):
+                f.leave(f"i32 {codes[str(step.node)]}")
+    f.leave("i32 0")
     kernels = {name: text.replace(SYMBOL, name) for text, name in names.items()}
     return object_file(f.text(), kernels, target)

@@ -4,7 +4,8 @@ An address is a slot and an offset, and the slots' base pointers are supplied fo
 
     slot 0      the constants    [ every step's arguments | weights | tables | ... ]
     slot 1      the arena        [ margin | intermediate tensors | margin ]
-    slots 2...  the caller's inputs, and then its outputs
+    slot 2      the status record (`status.py`)
+    slots 3...  the caller's inputs, and then its outputs
 
 A buffer in the arena lives from the first step that uses it to the last, and then its place is free for another:
 
@@ -31,11 +32,12 @@ from goldnn.native.barriers import place_barriers
 from goldnn.native.kernels import SLOT_SHIFT, WORD_BYTES, Kernel
 from goldnn.native.layout import CACHE_LINE
 from goldnn.native.plan import Address, Buffer, Home, KernelPlan, Step
+from goldnn.native.status import STATUS_SLOT
 from goldnn.sizes import round_up
 
 CONSTANTS_SLOT = 0
 ARENA_SLOT = 1
-FIRST_CALLER_SLOT = 2
+FIRST_CALLER_SLOT = STATUS_SLOT + 1
 
 _REST_STEPS = 4
 """With threads, a place rests before it is used again, since a slower thread may still be reading there."""

@@ -93,13 +93,13 @@ def _numbered(items: Sequence[Any]) -> dict[Any, int]:
 
 def _kernel_record(kernel: Kernel) -> list[object]:
     dot_name = kernel.dot.name if kernel.dot else None
-    return [kernel.name, kernel.text, kernel.arguments, dot_name]
+    return [kernel.name, kernel.text, kernel.arguments, dot_name, kernel.problems]
 
 
 def _restore_kernel(record: Sequence[Any], target: Target) -> Kernel:
-    name, text, arguments, dot_name = record
+    name, text, arguments, dot_name, problems = record
     dots = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
-    return Kernel(name, text, tuple(arguments), dots.get(dot_name))
+    return Kernel(name, text, tuple(arguments), dots.get(dot_name), tuple(problems))
 
 
 def _call_record(call: ResolvedStep, kernels: Mapping[Kernel, int], nodes: Mapping[Node, int]) -> list[object]:

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value
+from goldnn.native.status import STATUS_SLOT, report_failure
 from goldnn.native.targets import Dot
 
 SLOT_SHIFT = 48
@@ -42,6 +43,8 @@ class Kernel:
     arguments: tuple[str, ...]
     dot: Dot | None
     """Its multiply-add, if it spends its time on those."""
+    problems: tuple[str, ...] = ()
+    """What each of its checks says when it fails, with `{}` for each number."""
 
 
 class KernelBuilder(Function):
@@ -49,6 +52,7 @@ class KernelBuilder(Function):
         super().__init__(SYMBOL, ["ptr", "ptr", "int64", "int64"])
         self._slots, self._arguments, self.first, self.stop = self.parameters
         self._names: list[str] = []
+        self._problems: list[str] = []
 
     def number(self, name: str) -> Value:
         """Load an argument. The first mention of a name gives it its place among them."""
@@ -63,5 +67,16 @@ class KernelBuilder(Function):
         offset: Value = word & (2**SLOT_SHIFT - 1)
         return base + offset
 
+    def require(self, condition: Value, problem: str, *numbers: Value) -> None:
+        """Unless the scalar `condition` holds, return at once and end the run with a RunError that names the node.
+
+        `problem` has a `{}` for each of up to six integer scalars.
+        """
+        with self.when(~condition):
+            status = (self._slots + STATUS_SLOT * WORD_BYTES).load_pointer()
+            report_failure(status, self._arguments, len(self._problems), numbers)
+            self.leave()
+        self._problems.append(problem)
+
     def finish(self, name: str, dot: Dot | None = None) -> Kernel:
-        return Kernel(name, self.text(), tuple(self._names), dot)
+        return Kernel(name, self.text(), tuple(self._names), dot, tuple(self._problems))

@@ -15,9 +15,10 @@ Threads talk through their *worker slots*, a few words each in the pool's memory
           at a barrier: ARRIVED = ticket, then spins until every member's ARRIVED has reached that ticket
                                                   STEP = 0, STATE = READY
     waits at a final barrier <------------------- arrives at the final barrier
-    unlocks the pool                              if no job comes: STATE: READY -> ASLEEP, and returns to Python
+    clears the tickets, unlocks the pool          if no job comes: STATE: READY -> ASLEEP, and returns to Python
 
-So the caller never waits for a worker to wake up. Tickets only grow, from run to run too, so no barrier is ever reset.
+So the caller never waits for a worker to wake up. A thread's tickets count its barriers in this run. The final one is
+beyond them all, so a thread that leaves early, because a check has failed (`status.py`), holds up nobody.
 """
 
 from enum import IntEnum
@@ -28,6 +29,7 @@ import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value
 from goldnn.native.kernels import SYMBOL, WORD_BYTES
+from goldnn.native.status import STATUS_SLOT, has_failed
 from goldnn.native.targets import Target, triple_of
 
 WORKER_SLOT_BYTES = 256
@@ -35,6 +37,7 @@ IDLE_SPINS = 30_000
 """About half a millisecond: enough to bridge the Python between two runs."""
 SPINS_BEFORE_YIELDING = 2_000
 _FOREVER = 2**62
+_FINAL_TICKET = _FOREVER
 
 
 class StepField(IntEnum):
@@ -57,8 +60,6 @@ class _WorkerField(IntEnum):
     SLOTS = 3
     PARTS = 4
     TEAM_SIZE = 5
-    TICKET = 6
-    """That of the last barrier before this job."""
     ARRIVED = 16
     """The ticket of the last barrier that the thread has come to, in a cache line of its own."""
 
@@ -81,16 +82,9 @@ class Job(NamedTuple):
     end: Value
     """The addresses of the first row, and of the end of the table."""
     slots: Pointer
-    """The base pointers of the constants, the arena, the inputs and the outputs."""
+    """The base pointers of the constants, the arena, the status, the inputs and the outputs."""
     parts: Value
     """How many parts each step has. Fewer threads than that take several each."""
-
-
-class _Team(NamedTuple):
-    size: Value
-    """With the caller."""
-    ticket: Value
-    """That of the last barrier so far."""
 
 
 def word(base: Pointer, index: int | Value) -> Pointer:
@@ -141,7 +135,7 @@ def _run_parts(row: Pointer, slots: Pointer, first_part: int | Value, stop_part:
         f.perform(kernel, slots, arguments, first_unit, stop_unit)
 
 
-def _barrier(target: Target, pool: Pointer, worker: Pointer, team_size: Value, ticket: Value) -> None:
+def _barrier(target: Target, pool: Pointer, worker: Pointer, team_size: Value, ticket: Value | int) -> None:
     """Announce this thread's arrival, and spin until the whole team has arrived."""
     f = pool.function
     yield_core = "SwitchToThread" if "windows" in triple_of(target) else "sched_yield"
@@ -163,19 +157,22 @@ def _own_parts(rank: Value, team_size: Value, parts: Value) -> list[Value]:
     return [-(-parts * (rank + n) // team_size) for n in (0, 1)]
 
 
-def _run_in_team(target: Target, pool: Pointer, rank: Value) -> Value:
-    """Do one thread's parts of the job in its slot. Gives the ticket of the final barrier, which is still to come."""
+def _run_in_team(target: Target, pool: Pointer, rank: Value) -> None:
+    """Do one thread's parts of the job in its slot. The final barrier is still to come."""
     f = pool.function
     worker = _worker_slot(pool, rank)
     first = word(worker, _WorkerField.STEP).load(np.int64)
     end = word(worker, _WorkerField.END).load(np.int64)
     parts = word(worker, _WorkerField.PARTS).load(np.int64)
     team_size = word(worker, _WorkerField.TEAM_SIZE).load(np.int64)
-    previous_ticket = word(worker, _WorkerField.TICKET).load(np.int64)
     slots = word(worker, _WorkerField.SLOTS).load_pointer()
     first_part, stop_part = _own_parts(rank, team_size, parts)
+    status = word(slots, STATUS_SLOT).load_pointer()
+    done = f.label()
 
-    with f.loop(first, end, _row_bytes(parts), carried=[previous_ticket + 1]) as step:
+    with f.loop(first, end, _row_bytes(parts), carried=[f.constant(1, np.int64)]) as step:
+        with f.when(has_failed(status)):
+            f.go(done)
         row = _as_pointer(step.index)
         (ticket,) = step.carried
         _run_parts(row, slots, first_part, stop_part)
@@ -183,16 +180,14 @@ def _run_in_team(target: Target, pool: Pointer, rank: Value) -> Value:
         with f.when(has_barrier != 0):
             _barrier(target, pool, worker, team_size, ticket)
         step.carried = [ticket + has_barrier]
-    final_ticket: Value = step.carried[0]
-    return final_ticket
+    f.mark(done)
 
 
-def _claim_workers(pool: Pointer, threads: Value) -> _Team:
-    """Claim workers in order, up to the first that is not ready."""
+def _claim_workers(pool: Pointer, threads: Value) -> Value:
+    """Claim workers in order, up to the first that is not ready. Gives the team's size, with the caller."""
     f = pool.function
     done = f.label()
     team_size = word(pool, _WorkerField.TEAM_SIZE)
-    ticket = word(pool, _WorkerField.ARRIVED).load(np.int64)
     team_size.store(f.constant(1, np.int64))
     with f.loop(1, threads) as rank:
         worker = _worker_slot(pool, rank.index)
@@ -200,33 +195,37 @@ def _claim_workers(pool: Pointer, threads: Value) -> _Team:
             f.go(done)
         team_size.store(rank.index + 1)
     f.mark(done)
-    return _Team(team_size.load(np.int64), ticket)
+    return team_size.load(np.int64)
 
 
-def _post_job(worker: Pointer, job: Job, team: _Team) -> None:
+def _post_job(worker: Pointer, job: Job, team_size: Value) -> None:
     word(worker, _WorkerField.END).store(job.end)
     word(worker, _WorkerField.SLOTS).store(job.slots)
     word(worker, _WorkerField.PARTS).store(job.parts)
-    word(worker, _WorkerField.TEAM_SIZE).store(team.size)
-    word(worker, _WorkerField.TICKET).store(team.ticket)
+    word(worker, _WorkerField.TEAM_SIZE).store(team_size)
     store_release(word(worker, _WorkerField.STEP), job.first)  # last, since it sets the worker off
 
 
 def _lead_team(target: Target, pool: Pointer, job: Job, threads: Value) -> None:
     """Run a job with the workers that are ready. The pool must be locked."""
     f = pool.function
-    team = _claim_workers(pool, threads)
-    with f.loop(0, team.size) as rank:
-        _post_job(_worker_slot(pool, rank.index), job, team)
-    final_ticket = _run_in_team(target, pool, f.constant(0, np.int64))
-    _barrier(target, pool, pool, team.size, final_ticket)
+    team_size = _claim_workers(pool, threads)
+    with f.loop(0, team_size) as rank:
+        _post_job(_worker_slot(pool, rank.index), job, team_size)
+    _run_in_team(target, pool, f.constant(0, np.int64))
+    _barrier(target, pool, pool, team_size, _FINAL_TICKET)
+    with f.loop(0, team_size) as rank:
+        store_release(word(_worker_slot(pool, rank.index), _WorkerField.ARRIVED), 0)
 
 
 def run_steps(target: Target, job: Job, pool: Pointer, threads: Value) -> None:
     """Emit the caller's side. One run at a time has the workers; others go alone."""
     f = pool.function
     done = f.label()
+    status = word(job.slots, STATUS_SLOT).load_pointer()
     with f.loop(job.first, job.end, _row_bytes(job.parts)) as step:
+        with f.when(has_failed(status)):
+            f.go(done)
         with f.when(threads > 1):
             last_worker = _worker_slot(pool, threads - 1)
             is_ready = _load_acquire(word(last_worker, _WorkerField.STATE)) == _WorkerState.READY.value
@@ -248,10 +247,10 @@ def worker_loop(target: Target) -> str:
     wait_for_job = f.mark(f.label())
     with f.loop(0, IDLE_SPINS):
         with f.when(_load_acquire(word(worker, _WorkerField.STEP)) != 0):
-            final_ticket = _run_in_team(target, pool, rank)
+            _run_in_team(target, pool, rank)
             store_release(word(worker, _WorkerField.STEP), 0)
             store_release(word(worker, _WorkerField.STATE), _WorkerState.READY)
-            store_release(word(worker, _WorkerField.ARRIVED), final_ticket)  # now the run's memory may be gone
+            store_release(word(worker, _WorkerField.ARRIVED), _FINAL_TICKET)  # now the run's memory may be gone
             f.go(wait_for_job)
         target.pause(f)
     # A caller may have claimed it at the last moment.

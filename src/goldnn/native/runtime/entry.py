@@ -11,6 +11,8 @@ function of CPython's METH_FASTCALL kind that does both, through the C interface
             return control.when_busy(*inputs)
         with the GIL released:
             run the steps (driver.py)
+        if a check has failed:
+            control.when_failed(the status record)    # raises
         return outputs
 
 The code is compiled once. What differs between partitions is in the *control block*, an array that is its `self`.
@@ -20,7 +22,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -32,6 +34,7 @@ from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
 from goldnn.native.runtime.driver import Job, StepField, run_steps, store_release, word
 from goldnn.native.runtime.pool import POOL
+from goldnn.native.status import STATUS_BYTES, STATUS_SLOT, has_failed, new_status
 from goldnn.native.targets import Target
 
 _C_CONTIGUOUS = 1
@@ -65,11 +68,12 @@ class _Control(IntEnum):
     OUTPUT_COUNT = 8
     ARENA_IS_BUSY = 9
     NDARRAY = 10
-    """This and the next three are Python objects."""
+    """This and the next four are Python objects."""
     NP_EMPTY = 11
     NONE = 12
     WHEN_BUSY = 13
-    PORTS = 14
+    WHEN_FAILED = 14
+    PORTS = 15
     """From here on: an `_InputPort` for each input, and then the arguments of `np.empty` for each output."""
 
 
@@ -104,6 +108,8 @@ class _EntryBuilder(Function):
         self._slots = self.stack((FIRST_CALLER_SLOT + self._input_count + self._output_count) * WORD_BYTES)
         word(self._slots, CONSTANTS_SLOT).store(self._control_pointer(_Control.CONSTANTS))
         word(self._slots, ARENA_SLOT).store(self._control_pointer(_Control.ARENA))
+        self._status = new_status(self)
+        word(self._slots, STATUS_SLOT).store(self._status)
 
     def _control_number(self, field: _Control) -> Value:
         return word(self._control, field).load(np.int64)
@@ -179,6 +185,15 @@ class _EntryBuilder(Function):
         store_release(word(self._control, _Control.ARENA_IS_BUSY), 0)
         self.perform("PyEval_RestoreThread", thread_state)
 
+    def raise_if_failed(self, outputs: Pointer) -> None:
+        with self.when(has_failed(self._status)):
+            self.perform("Py_DecRef", outputs)
+            record = self._call_python("PyBytes_FromStringAndSize", self._status, f"i64 {STATUS_BYTES}")
+            with self.when(~_is_null(record)):
+                self._call_python("PyObject_CallOneArg", self._control_pointer(_Control.WHEN_FAILED), record)
+                self.perform("Py_DecRef", record)
+            self.leave("ptr null")
+
     def return_none_if_refused(self) -> None:
         self.mark(self._refusal)
         none = self._control_pointer(_Control.NONE)
@@ -192,6 +207,7 @@ def _entry_text(target: Target) -> str:
     outputs = f.make_outputs()
     f.lock_arena(outputs)
     f.run_and_unlock(target)
+    f.raise_if_failed(outputs)
     f.leave(outputs)
     f.return_none_if_refused()
     return f.text()
@@ -218,13 +234,15 @@ def entry_point(
     threads: Array,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
+    when_failed: Callable[[bytes], NoReturn],
     arena: Array,
     when_busy: Callable[..., list[Array] | None],
 ) -> Callable[..., list[Array] | None]:
     """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.
 
     It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are
-    passed on to `when_busy`. `threads` holds the number to use, which may change between calls.
+    passed on to `when_busy`. `threads` holds the number to use, which may change between calls. `when_failed`
+    raises the error that a status record stands for.
     """
     input_shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
     empty_arguments = [(tensor.shape, tensor.dtype) for tensor in outputs]
@@ -243,12 +261,13 @@ def entry_point(
         _Control.NP_EMPTY: id(np.empty),
         _Control.NONE: id(None),
         _Control.WHEN_BUSY: id(when_busy),
+        _Control.WHEN_FAILED: id(when_failed),
     }
     words = [fields[field] for field in sorted(fields)]
     for tensor, shape in zip(inputs, input_shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
     words += [id(arguments) for arguments in empty_arguments]
     control = np.array(words, np.int64).view(_ControlBlock)
-    control.keeps = (steps, kernels, constants, threads, arena, input_shapes, empty_arguments, when_busy)
+    control.keeps = (steps, kernels, constants, threads, arena, input_shapes, empty_arguments, when_busy, when_failed)
     function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
     return function

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Mapping, MutableMapping
 from functools import partial
 from time import perf_counter
+from typing import NoReturn
 
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.errors import RunError
 from goldnn.graph import Tensor
 from goldnn.native.code import load
 from goldnn.native.memory import Image, aligned_bytes
 from goldnn.native.runtime.entry import entry_point
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.runtime.tuner import ThreadTuner
+from goldnn.native.status import read_status
 from goldnn.native.targets import Target
 from goldnn.reference.runner import Shortcut
 
@@ -32,6 +35,13 @@ def _useful_threads(image: Image) -> int:
 
 def _never_busy(*_: Array) -> None:
     raise AssertionError("a private arena was in use")
+
+
+def _raise_failure(image: Image, graph_name: str, status: bytes) -> NoReturn:
+    arguments, problem, numbers = read_status(status)
+    offset = arguments - image.constants.ctypes.data
+    step = next(step for step in image.calls if step.offset == offset)
+    raise RunError(step.kernel.problems[problem].format(*numbers)).at(step.node).at(graph_name)
 
 
 def _run_in_spare_arena(spares: list[Shortcut], make: Callable[[], Shortcut], *inputs: Array) -> list[Array] | None:
@@ -60,8 +70,9 @@ def _run_with_workers(
 
 
 class Partition:
-    def __init__(self, image: Image, target: Target) -> None:
+    def __init__(self, image: Image, target: Target, graph_name: str) -> None:
         self.image = image
+        self._when_failed = partial(_raise_failure, image, graph_name)
         self.inputs = image.inputs
         self.outputs = image.outputs
         self.target = target
@@ -85,9 +96,8 @@ class Partition:
         threads = np.ones(1, np.int64)
         # The closure does not hold `self`, which would make a cycle that keeps the code and the arena alive.
         arena_bytes = self.image.arena_bytes
-        bind = partial(
-            entry_point, self.target, steps, self.kernels, self.image.constants, threads, self.inputs, self.outputs
-        )
+        bind = partial(entry_point, self.target, steps, self.kernels, self.image.constants, threads)
+        bind = partial(bind, self.inputs, self.outputs, self._when_failed)
 
         def with_new_arena(when_busy: Shortcut = _never_busy) -> Shortcut:
             return bind(aligned_bytes(arena_bytes), when_busy)

@@ -17,7 +17,8 @@ class NativeProgram:
         self.graph = graph
         self.declined = partitioning.declined
         self.parts = [
-            part if isinstance(part, Node) else Partition(part, partitioning.target) for part in partitioning.parts
+            part if isinstance(part, Node) else Partition(part, partitioning.target, graph.name)
+            for part in partitioning.parts
         ]
         self._arguments = rewritten.arguments
         self._results = Results(rewritten)
