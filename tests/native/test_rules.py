@@ -71,25 +71,38 @@ def test_any_rule_on_16_bits(kind):
         check(*layer(kind, seed, "int16"), HOST_TARGETS[-seed % len(HOST_TARGETS)], any_profile(seed))
 
 
+def check_every_step(seed, profile):
+    """One weight of 1 and one of 127 take each channel's sum through every value that matters."""
+    rng = np.random.default_rng(seed)
+    builder = goldnn.graph.Builder()
+    quantization = goldnn.graph.Quantization
+    x = goldnn.graph.Tensor(np.dtype(np.int8), (1, 256, 128, 2), quantization(0.0213, 0))
+    scales = rng.uniform(0.002, 0.03, 19).astype(np.float32)
+    weights = np.tile(np.array([127, 1], np.int8), (19, 1, 1, 1))
+    operands = (
+        goldnn.graph.Tensor.constant(weights, quantization(scales, 0, axis=0)),
+        goldnn.graph.Tensor.constant(rng.integers(-9000, 9000, 19).astype(np.int32)),
+    )
+    out = goldnn.graph.Tensor(np.dtype(np.int8), None, quantization(0.0371, int(rng.integers(-128, 100))))
+    clamp = [(0.0, 6.0), (-np.inf, np.inf)][seed % 3 > 0]
+    graph = builder.graph([x], [builder.apply("conv", x, *operands, out=out, clamp=clamp)])
+    inputs = [np.stack(np.mgrid[-128:128, 0:128], axis=-1)[None].astype(np.int8)]
+    assert not check(graph, inputs, HOST_TARGETS[0], profile).declined
+
+
 @pytest.mark.parametrize("batch", range(4))
 def test_every_step_of_every_channel(batch):
-    """One weight of 1 and one of 127 take each channel's sum through every value that matters."""
     for seed in range(25 * batch, 25 * batch + 25):
-        rng = np.random.default_rng(seed)
-        builder = goldnn.graph.Builder()
-        quantization = goldnn.graph.Quantization
-        x = goldnn.graph.Tensor(np.dtype(np.int8), (1, 256, 128, 2), quantization(0.0213, 0))
-        scales = rng.uniform(0.002, 0.03, 19).astype(np.float32)
-        weights = np.tile(np.array([127, 1], np.int8), (19, 1, 1, 1))
-        operands = (
-            goldnn.graph.Tensor.constant(weights, quantization(scales, 0, axis=0)),
-            goldnn.graph.Tensor.constant(rng.integers(-9000, 9000, 19).astype(np.int32)),
-        )
-        out = goldnn.graph.Tensor(np.dtype(np.int8), None, quantization(0.0371, int(rng.integers(-128, 100))))
-        clamp = [(0.0, 6.0), (-np.inf, np.inf)][seed % 3 > 0]
-        graph = builder.graph([x], [builder.apply("conv", x, *operands, out=out, clamp=clamp)])
-        inputs = [np.stack(np.mgrid[-128:128, 0:128], axis=-1)[None].astype(np.int8)]
-        assert not check(graph, inputs, HOST_TARGETS[0], any_profile(seed)).declined
+        check_every_step(seed, any_profile(seed))
+
+
+@pytest.mark.parametrize("offset", Offset)
+@pytest.mark.parametrize("first", [Mode.AWAY, Mode.TRUNCATE])
+@pytest.mark.parametrize("mode", [Mode.EVEN, Mode.TOWARD_ZERO])
+def test_every_step_under_rules_that_take_two_multipliers(mode, first, offset):
+    for seed, overflow in enumerate(Overflow):
+        rule = Rule(FixedPoint(mode, first, zero_point=offset), accumulator=Accumulator(15, overflow, Bias.LATE))
+        check_every_step(seed + 1, LITERT.override({"conv": rule}))
 
 
 def to_odd(x, multiplier):

@@ -13,34 +13,44 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Rescale, Rule
-from goldnn.arithmetic.accumulator import Accumulator
 from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
-from goldnn.native.targets.generic import WHOLE_FLOAT_BITS
+from goldnn.native.targets.generic import WHOLE_FLOAT, WHOLE_FLOAT_BITS
 
-Method = Literal["none", "fma", "fma16", "floats", "high", "even", "floor", "float", "rule"]
+Method = Literal["none", "fma", "fma16", "floats", "high", "even", "inward", "floor", "float", "rule"]
 """How a sum x is rescaled. lowering/requantize.py chooses the method and proves it exact.
 
     none    the sums are the results
-    fma     the low bits of x * slope + addend, with the bits of x read as a float; below `edge`, x first jumps
+    fma     the low bits of x * slope + addend, with the bits of x read as a float; below `edge`, x first jumps;
+            so it does below a `lower edge`; a second multiply-add by a `chained slope` adds to the first
     fma16   the same, where it is known to fit in 16 bits
     floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
     high    (x * boost * multiplier + nudge) >> 32 >> shift
     even    x * factor + offset in float32, to the nearest whole number, ties to even
+    inward  the same, with ties toward zero
     floor   floor(x * factor + offset + nudge) in float32, with the last sum rounded down
     float   x * factor in the factor's precision, rounded as the rule does
     rule    the definition's own formula
 
-A parameter `negative`, if there is one, replaces the nudge or the addend for negative sums. `move` is added to x
-before the method, and `late` to its result.
+A parameter `negative`, if there is one, replaces the nudge or the addend for negative sums. Before the method, x
+is held from `least` to `greatest` or cut to the bits of `mask`, as a narrow accumulator does, and `move` is added.
+`late` is added to the method's result.
 """
 
 SECOND = "second "
 """What the names of a second method's parameters begin with."""
 
+CHAINED = "chained "
+"""What the names of a second multiply-add's parameters begin with."""
+
+EDGES = ("", "lower ")
+"""What the names begin with of the parameters for the sums below each edge."""
+
 FMA_METHODS = ("fma", "fma16")
+
+_JUST_UNDER_ONE = 1 - 2.0**-24
 
 LANE_BYTES = 4
 """The size of one sum."""
@@ -64,8 +74,6 @@ class EpilogueSpec:
     adds_zero_point: bool
     clamps_low: bool
     clamps_high: bool
-    accumulator: Accumulator | None = None
-    """If set, the sums are first held to its width."""
     second_method: Method | None = None
     """If set, its result is added to the first method's, or replaces it where its x is under its parameter `below`."""
     rule: Rule | None = None
@@ -128,14 +136,11 @@ class EpilogueEmitter:
 
     def _rescale(self, x: Value, parameters: ParameterVectors) -> Value:
         spec = self.spec
-        if spec.accumulator:
-            x = untyped(spec.accumulator.limited(untyped(x)))
-        if "move" in parameters:
-            x = x + parameters["move"]
+        x = _accumulated(x, parameters)
         result = self._by_method(spec.method, x, parameters)
         if spec.second_method is None:
             return result
-        own = {name.removeprefix(SECOND): vector for name, vector in parameters.items() if name.startswith(SECOND)}
+        own = _with_prefix(SECOND, parameters)
         moved = x + own["move"]
         first = _as_integer(spec.method, result)
         second = _as_integer(spec.second_method, self._by_method(spec.second_method, moved, own))
@@ -154,6 +159,8 @@ class EpilogueEmitter:
                 return _by_high_half(self.target, x, parameters)
             case "even":
                 return _with_late_bias(_by_float_to_even(x, parameters), parameters)
+            case "inward":
+                return _with_late_bias(_by_float_toward_zero(x, parameters), parameters)
             case "floor":
                 return _with_late_bias(_by_floored_product(self.target, x, parameters), parameters)
             case "float":
@@ -171,6 +178,19 @@ class EpilogueEmitter:
         return self.target.narrow(scaled, offset, spec.result)
 
 
+def _with_prefix(prefix: str, parameters: ParameterVectors) -> ParameterVectors:
+    return {name.removeprefix(prefix): vector for name, vector in parameters.items() if name.startswith(prefix)}
+
+
+def _accumulated(x: Any, parameters: ParameterVectors) -> Value:
+    if "least" in parameters:
+        x = np.minimum(np.maximum(x, untyped(parameters["least"])), untyped(parameters["greatest"]))
+    if "mask" in parameters:
+        x = x & parameters["mask"]
+    moved: Value = x + parameters["move"] if "move" in parameters else x
+    return moved
+
+
 def _as_integer(method: Method, result: Value) -> Any:
     return result - WHOLE_FLOAT_BITS if method in FMA_METHODS else result
 
@@ -182,13 +202,22 @@ def _clamp(results: Value, bound: Value, is_beyond: np.ufunc) -> Value:
 
 
 def _by_single_fma(x: Any, parameters: ParameterVectors) -> Value:
-    addend: Any = parameters["addend"]
-    if "edge" in parameters:
-        is_negative = x < parameters["edge"]
-        x = np.where(is_negative, x + parameters["jump"], x)
-        addend = np.where(is_negative, parameters["negative"], addend)
-    whole: Value = x.view(np.float32).intrinsic("fma", parameters["slope"], addend)
-    return whole.view(np.int32)
+    total: Any = parameters["addend"]
+    is_below = {side: x < parameters[side + "edge"] for side in EDGES if side + "edge" in parameters}
+    for side, mask in is_below.items():
+        total = np.where(mask, parameters[side + "negative"], total)
+
+    terms = [(x, parameters)]
+    if chained := _with_prefix(CHAINED, parameters):
+        terms.append((x + chained["move"], chained))
+    for bits, own in terms:
+        jumped = bits
+        for side, mask in is_below.items():
+            if side + "jump" in own:
+                jumped = np.where(mask, bits + own[side + "jump"], jumped)
+        total = jumped.view(np.float32).intrinsic("fma", own["slope"], total)
+    whole: Value = total.view(np.int32)
+    return whole
 
 
 def _by_two_fmas(target: Target, x: Value, parameters: ParameterVectors) -> Value:
@@ -225,6 +254,15 @@ def _by_floored_product(target: Target, x: Value, parameters: ParameterVectors) 
 def _by_float_to_even(x: Value, parameters: ParameterVectors) -> Value:
     scaled = _float32_product(x, parameters)
     return scaled.function.call(f"llvm.lrint.{x.suffix}.{scaled.suffix}", np.int32, x.lanes, scaled)
+
+
+def _by_float_toward_zero(x: Value, parameters: ParameterVectors) -> Value:
+    """Inside the multiply-add, each float moves toward zero by less than its last bit, so only ties cross a half."""
+    scaled = _float32_product(x, parameters)
+    shrink = x.function.constant(_JUST_UNDER_ONE, np.float32, x.lanes)
+    whole = x.function.constant(WHOLE_FLOAT, np.float32, x.lanes)
+    rounded: Value = scaled.intrinsic("fma", shrink, whole).view(np.int32) - WHOLE_FLOAT_BITS
+    return rounded
 
 
 def _by_float_rule(spec: EpilogueSpec, x: Any, parameters: ParameterVectors) -> Value:

@@ -13,11 +13,27 @@ _LANE_BITS = 32
 
 
 class Limit(NamedTuple):
-    """Sums that begin at `start` are held to the accumulator's width. They then lie around `center`."""
+    """Sums within `held` are held to the accumulator's width. They then lie around `center`."""
 
     accumulator: Accumulator
-    start: Array
+    held: SumBounds
     center: Array
+
+    def parameters(self, start: Array) -> dict[str, Array]:
+        """Those with which an epilogue limits its sums, and then has them around `start` in place of `center`."""
+        least, greatest = self.accumulator.limits
+        move = start - self.center
+        if self.accumulator.overflow is Overflow.WRAP:
+            # Counted from the least value, a sum wraps by losing its high bits.
+            numbers = {"start": self.held.start - least, "mask": greatest - least, "move": move + least}
+        elif (self.held.peak + np.abs(move)).max() < INT32_LIMIT:
+            # The move comes first, at no cost. Limits that the sums cannot reach are drawn in, to fit in a lane.
+            lowest = np.clip(self.held.start - self.held.spread, least, greatest)
+            highest = np.clip(self.held.start + self.held.spread, least, greatest)
+            numbers = {"start": self.held.start + move, "least": lowest + move, "greatest": highest + move}
+        else:
+            numbers = {"start": self.held.start, "least": least, "greatest": greatest, "move": move}
+        return {name: np.asarray(values).astype(np.int32) for name, values in numbers.items()}
 
 
 class Accumulation(NamedTuple):
@@ -66,4 +82,4 @@ def accumulate(rescale: Rescale, biased: SumBounds, results: ResultRange, zero_p
         center = (lowest + highest) >> 1
         spread = highest - center
     sums = SumBounds(center + outside, spread, biased.pixels)
-    return Accumulation(sums, late_bias, Limit(accumulator, inside, center))
+    return Accumulation(sums, late_bias, Limit(accumulator, held, center))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.arithmetic.multiplier import FixedPointMultiplier
 
 INT32_LIMIT = 2**31
 
@@ -38,3 +39,13 @@ class ResultRange(NamedTuple):
     def clip(self, values: Array) -> Array:
         clipped: Array = np.clip(values, self.low, self.high)
         return clipped
+
+
+class Piece(NamedTuple):
+    """A multiplier, the sums that it is applied to, and the results in which it must be exact."""
+
+    multiplier: FixedPointMultiplier
+    sums: SumBounds
+    results: ResultRange
+    below: Array | None = None
+    """If set, it replaces the other piece where the sum of products is less than this. Otherwise the two are added."""

@@ -12,6 +12,7 @@ from goldnn.native.layout import Encoding
 from goldnn.native.lowering.accumulation import Limit, accumulate
 from goldnn.native.lowering.bounds import ResultRange, SumBounds
 from goldnn.native.lowering.requantize import Choice, Parameters, choose_methods
+from goldnn.native.lowering.single_fma import with_offset
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import Target
 from goldnn.ops.values import NO_CLAMP, Clamp, clamp_bounds
@@ -58,6 +59,7 @@ class Epilogue:
 
         # A stored result is the rescaled sum + zero point + the encoding's offset. Some methods add part of that.
         if first.method in FMA_METHODS and not others:
+            parameters = with_offset(parameters, results.offset)
             offset = 0
         else:
             offset = encoding.offset + (0 if first.adds_zero_point else out.zero_point)
@@ -73,7 +75,6 @@ class Epilogue:
             # Narrowing saturates, so the type's own limits need no clamp.
             clamps_low=stored_low > np.iinfo(encoding.dtype).min,
             clamps_high=stored_high < np.iinfo(encoding.dtype).max,
-            accumulator=accumulation.limit.accumulator if accumulation.limit else None,
             second_method=others[0].method if others else None,
             rule=first.rule,
             zero_point=out.zero_point if first.rule and first.adds_zero_point else 0,
@@ -110,9 +111,7 @@ def _joined(choices: Sequence[Choice], limit: Limit | None) -> Parameters:
     parameters = dict(choices[0].parameters)
     start = parameters["start"]
     if limit:
-        parameters["start"] = limit.start
-        if (move := start - limit.center).any():
-            parameters["move"] = move.astype(np.int32)
+        parameters |= limit.parameters(start)
     for second in choices[1:]:
         own = dict(second.parameters)
         own["move"] = (own.pop("start") - start).astype(np.int32)

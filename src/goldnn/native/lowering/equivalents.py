@@ -26,7 +26,7 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.arithmetic.roundings import FixedPoint, FloatingPoint, Offset
 from goldnn.native.lowering.accumulation import Accumulation
-from goldnn.native.lowering.bounds import ResultRange, SumBounds
+from goldnn.native.lowering.bounds import Piece, ResultRange, SumBounds
 from goldnn.sizes import ceil_div
 
 _LEVEL_COUNTS = range(2, 256)
@@ -37,24 +37,15 @@ _ALTERATIONS = ((0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, -1), (-1, 1))
 """Changes to try: of the mantissa, and of the nudge in units of the most that such a change moves a product."""
 
 
-class Piece(NamedTuple):
-    """A multiplier, the sums that it is applied to, and the results in which it must be exact."""
-
-    multiplier: FixedPointMultiplier
-    sums: SumBounds
-    results: ResultRange
-    below: Array | None = None
-    """If set, it replaces the other piece where the sum of products is less than this. Otherwise the two are added."""
-
-
 class _Change(NamedTuple):
     """Where each channel's nudge first changes, going up the levels."""
 
     is_before: Array
     after: Array
     """The next nudge."""
-    at: Array
-    """A sum at which to switch from one to the other."""
+    earliest: Array
+    latest: Array
+    """The sums at which a multiplier may switch from one to the other."""
 
 
 def equivalent_pieces(
@@ -95,22 +86,26 @@ class _Layer(NamedTuple):
 
     def _by_parity(self, levels: Array, nudges: Array, results: ResultRange) -> list[Piece] | None:
         halved = ResultRange(results.low // 2 - _SPARE_LEVELS, results.high // 2 + _SPARE_LEVELS, 0)
-        masks = (levels % 2 == parity for parity in (0, 1))
-        even, odd = (self._with_one_change(levels[mask], nudges[:, mask], halved) for mask in masks)
+        halves = [(levels[levels % 2 == parity], nudges[:, levels % 2 == parity]) for parity in (0, 1)]
+        # Where both can switch at the same sum, a kernel tests the sign once.
+        together = np.maximum(*(self._first_change(*half).earliest for half in halves))
+        even, odd = (self._with_one_change(*half, halved, together) for half in halves)
         return [_halved(even, 0), _halved(odd, 1)] if even and odd else None
 
     def _with_two_changes(self, levels: Array, nudges: Array, results: ResultRange) -> list[Piece] | None:
-        results = results._replace(offset=0)
         change = self._first_change(levels, nudges)
         upper = self._with_one_change(levels, np.where(change.is_before, change.after[:, None], nudges), results)
         lower = self._with_one_change(levels[:1], nudges[:, :1], results)
-        return [upper, lower._replace(below=change.at - self.sums.start)] if upper and lower else None
+        return [upper, lower._replace(below=change.earliest - self.sums.start)] if upper and lower else None
 
-    def _with_one_change(self, levels: Array, nudges: Array, results: ResultRange) -> Piece | None:
-        """None if a channel's nudge changes more often."""
-        is_before, after, origin = self._first_change(levels, nudges)
+    def _with_one_change(
+        self, levels: Array, nudges: Array, results: ResultRange, near: Array | int = 0
+    ) -> Piece | None:
+        """It switches as close to the sum `near` as it can. None if a channel's nudge changes more often."""
+        is_before, after, earliest, latest = self._first_change(levels, nudges)
         if not (is_before | (nudges == after[:, None])).all():
             return None
+        origin = np.clip(near, earliest, latest)
         moved = origin * self.mantissa + (self.late_bias << self.shift)
         multiplier = FixedPointMultiplier(self.mantissa, self.shift, after + moved, nudges[:, 0] + moved)
         return Piece(multiplier, self.sums._replace(start=self.sums.start - origin), results)
@@ -119,13 +114,21 @@ class _Layer(NamedTuple):
         before = nudges[:, 0]
         is_before = np.logical_and.accumulate(nudges == before[:, None], axis=1)
         count = np.count_nonzero(is_before, axis=1)
-        after = nudges[np.arange(len(count)), np.minimum(count, len(levels) - 1)]
-        # The last level before the change is then reached under both nudges, and the next under neither.
-        steps = levels[count - 1] - self.late_bias
-        at = ceil_div((steps << self.shift) - np.minimum(before, after), np.maximum(self.mantissa, 1))
-        at = np.where(before == after, 0, at)
-        start, spread, _ = self.sums
-        return _Change(is_before, after, np.clip(at, start - spread, start + spread + 1))
+        following = np.minimum(count, len(levels) - 1)
+        after = nudges[np.arange(len(count)), following]
+        # At the switch, the last level before the change is reached under both nudges, and the next under neither.
+        earliest = self._first_sum_at(levels[count - 1], np.minimum(before, after))
+        latest = np.maximum(self._first_sum_at(levels[following], np.maximum(before, after)), earliest)
+        first = self.sums.start - self.sums.spread
+        beyond = self.sums.start + self.sums.spread + 1
+        changes = before != after
+        earliest = np.where(changes, np.clip(earliest, first, beyond), first)
+        latest = np.where(changes, np.clip(latest, first, beyond), beyond)
+        return _Change(is_before, after, earliest, latest)
+
+    def _first_sum_at(self, level: Array, nudge: Array) -> Array:
+        least: Array = ceil_div(((level - self.late_bias) << self.shift) - nudge, np.maximum(self.mantissa, 1))
+        return least
 
 
 def _halved(piece: Piece, addend: int) -> Piece:

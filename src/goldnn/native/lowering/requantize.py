@@ -10,7 +10,7 @@ same results. The methods are tried from the quickest down:
     rule         the definition's own formula, which always applies
 
 Other rules are first restated as one or two such multipliers, where equivalents.py can. One that multiplies in float32
-needs no proof: `even`, `floor` and `float` are its own steps. kernels/epilogue.py emits each method.
+needs no proof: `even`, `inward`, `floor` and `float` are its own steps. kernels/epilogue.py emits each method.
 """
 
 from dataclasses import replace
@@ -23,11 +23,11 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.arithmetic.roundings import FloatingPoint, Offset, Registered
 from goldnn.graph import Tensor
-from goldnn.native.kernels.epilogue import Method
+from goldnn.native.kernels.epilogue import FMA_METHODS, Method
 from goldnn.native.lowering.accumulation import Accumulation
-from goldnn.native.lowering.bounds import INT32_LIMIT, ResultRange, SumBounds
-from goldnn.native.lowering.equivalents import Piece, equivalent_pieces
-from goldnn.native.lowering.single_fma import find_constants
+from goldnn.native.lowering.bounds import INT32_LIMIT, Piece, ResultRange, SumBounds
+from goldnn.native.lowering.equivalents import equivalent_pieces
+from goldnn.native.lowering.single_fma import chain, find_constants
 from goldnn.native.lowering.taping import taped
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
@@ -121,8 +121,12 @@ def _for_equivalents(
 ) -> list[Choice] | None:
     if out.dtype.itemsize > 1 or (rescale.rule.in_float and not _repays_search(accumulation.sums)):
         return None
+    pieces = equivalent_pieces(rescale, accumulation, results, out.zero_point) or []
+    replaces = len(pieces) > 1 and pieces[1].below is not None
+    if replaces and target.fuses and (choice := _single_fma(pieces)):
+        return [choice]
     choices = []
-    for piece in equivalent_pieces(rescale, accumulation, results, out.zero_point) or ():
+    for piece in pieces:
         choice = _for_fixed_point(target, piece, out) if piece.sums.peak.max() < INT32_LIMIT else None
         if choice is None:
             return None
@@ -132,7 +136,17 @@ def _for_equivalents(
                 return None
             choice.parameters["below"] = below.astype(np.int32)
         choices.append(choice)
-    return choices
+    chained = _chained(pieces, choices) if len(pieces) > 1 and not replaces else None
+    return [chained] if chained else choices
+
+
+def _chained(pieces: list[Piece], choices: list[Choice]) -> Choice | None:
+    """Two FMAs whose results are added, as one method."""
+    if any(choice.method not in FMA_METHODS for choice in choices):
+        return None
+    extent = sum(_fma_extent(piece) for piece in pieces)
+    parameters = chain(choices[0].parameters, choices[1].parameters, extent)
+    return None if parameters is None else _fma_choice(parameters, extent)
 
 
 def _repays_search(sums: SumBounds) -> bool:
@@ -178,9 +192,13 @@ def _for_float_rule(target: Target, rescale: Rescale, accumulation: Accumulation
         return None
 
     is_inside = rounding.zero_point is not Offset.AFTER
-    if rounding.mode is Mode.EVEN and rounding.precision is np.float32 and rounding.zero_point is not Offset.BETWEEN:
-        offset = {"offset": np.array(out.zero_point, np.float32)} if is_inside else {}
+    offset = {"offset": np.array(out.zero_point, np.float32)} if is_inside else {}
+    rounds_a_float32 = rounding.precision is np.float32 and rounding.zero_point is not Offset.BETWEEN
+    suits_an_fma = target.fuses and (sums.peak * factor).max() + abs(out.zero_point) < _FMA_RESULT_LIMIT - 1
+    if rounds_a_float32 and rounding.mode is Mode.EVEN:
         choice = Choice("even", {"factor": factor, **offset}, adds_zero_point=is_inside)
+    elif rounds_a_float32 and rounding.mode is Mode.TOWARD_ZERO and suits_an_fma:
+        choice = Choice("inward", {"factor": factor, **offset}, adds_zero_point=is_inside)
     elif target.rounds_down and rounding.precision is np.float32 and _takes_a_nudge(rounding):
         choice = _floored_product(rounding, factor, out.zero_point)
     else:
@@ -217,7 +235,7 @@ def _for_fixed_point(target: Target, piece: Piece, out: Tensor) -> Choice | None
         return Choice("none", {}).starting(sums)
     if not _suits_quick_methods(multiplier.real, whole_nudge, sums, out):
         return None
-    if target.fuses and (choice := _single_fma(multiplier, sums, results)):
+    if target.fuses and (choice := _single_fma([piece])):
         return choice
     if target.rounds_down and (parameters := _two_fma_parameters(multiplier, sums, results)):
         return Choice("floats", parameters)
@@ -226,16 +244,24 @@ def _for_fixed_point(target: Target, piece: Piece, out: Tensor) -> Choice | None
     return None
 
 
-def _single_fma(multiplier: FixedPointMultiplier, sums: SumBounds, results: ResultRange) -> Choice | None:
+def _fma_extent(piece: Piece) -> float:
+    """A bound on the magnitude of an FMA's results before the clamp."""
+    multiplier, sums, results, _ = piece
     # A channel that is always clamped may have its unclamped results anywhere up to twice its spread away.
     overshoot = np.ldexp(2.0 * sums.spread * multiplier.mantissa, -multiplier.shift).max()
-    extent = overshoot + results.magnitude + _FMA_OFFSET_ROOM
-    if extent >= _FMA_RESULT_LIMIT or not _repays_search(sums):
-        return None
-    parameters = find_constants(multiplier, sums.start, sums.spread, results)
-    if parameters is None:
-        return None
+    return float(overshoot + results.magnitude + _FMA_OFFSET_ROOM)
+
+
+def _fma_choice(parameters: Parameters, extent: float) -> Choice:
     return Choice("fma16" if extent < _INT16_LIMIT else "fma", parameters)
+
+
+def _single_fma(pieces: list[Piece]) -> Choice | None:
+    extent = _fma_extent(pieces[0])
+    if extent >= _FMA_RESULT_LIMIT or not _repays_search(pieces[0].sums):
+        return None
+    parameters = find_constants(pieces)
+    return None if parameters is None else _fma_choice(parameters, extent)
 
 
 def _two_fma_parameters(multiplier: FixedPointMultiplier, sums: SumBounds, results: ResultRange) -> Parameters | None:

@@ -19,19 +19,22 @@ the interval is seldom empty for multipliers above 2^-10 or so. That is what sha
 where the saving counts.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
-from goldnn.native.lowering.bounds import ResultRange
+from goldnn.native.kernels.epilogue import CHAINED, EDGES
+from goldnn.native.lowering.bounds import Piece, ResultRange
 from goldnn.native.targets.generic import WHOLE_FLOAT
 from goldnn.sizes import ceil_div
 
 _FIRST_WHOLE = 2**23
 """From here to twice as much, floats are the whole numbers."""
 _FIRST_WHOLE_BITS = int(np.float32(_FIRST_WHOLE).view(np.int32))
+_ADDENDS = ("addend", *(side + "negative" for side in EDGES))
 _SLOPE_BITS = 24
 _MAX_LEVELS = 256
 _MAX_SPREAD = 2**21
@@ -104,45 +107,82 @@ class _Solution(NamedTuple):
     """Both are [staircase][channel]."""
 
 
-def find_constants(
-    multiplier: FixedPointMultiplier, bias: Array, spread: Array, results: ResultRange
-) -> dict[str, Array] | None:
-    """The parameters of the method `fma` for sums within `spread` of the bias, if every channel has some."""
+class _Region(NamedTuple):
+    """The sums under `edge`, counted from the bias, unless a later region takes them."""
+
+    edge: Array
+    staircase: _Staircase
+
+
+def find_constants(pieces: Sequence[Piece]) -> dict[str, Array] | None:
+    """The parameters of the method `fma`, if every channel has some. A second piece must replace the first below."""
+    multiplier, sums, results, _ = pieces[0]
     fraction, exponent = np.frexp(np.maximum(multiplier.real, _LEAST_SLOPE))
-    if not 0 < results.high - results.low < _MAX_LEVELS or spread.max() >= _MAX_SPREAD or exponent.max() > 0:
+    if not 0 < results.high - results.low < _MAX_LEVELS or sums.spread.max() >= _MAX_SPREAD or exponent.max() > 0:
         return None
     nearest = np.rint(fraction * 2**_SLOPE_BITS).astype(np.int64)
     shift = _SLOPE_BITS - exponent.astype(np.int64)
-    sign_change = np.clip(-bias, -spread, spread + 1)
-    staircases = _staircases(multiplier, bias, spread, sign_change, results)
-    solution = _search(staircases, nearest, shift, spread)
+    regions = _regions(pieces)
+    solution = _search([region.staircase for region in regions], nearest, shift, sums.spread)
     if solution is None:
         return None
 
-    starts = solution.starts
-    addends = (solution.addends + results.offset).astype(np.float32)
-    slopes = np.ldexp(solution.mantissas, -shift).astype(np.float32)
-    constants = {"start": starts[0], "slope": slopes, "addend": addends[0]}
-    if len(staircases) > 1:
-        # Sums below `edge` are negative. The kernel moves them to the second start, and gives them the second addend.
-        constants["edge"] = (starts[0] + sign_change).astype(np.int32)
-        constants["jump"] = (starts[1] - starts[0]).astype(np.int32)
-        constants["negative"] = addends[1]
+    start, *other_starts = solution.starts
+    addend, *other_addends = solution.addends.astype(np.float32)
+    constants = {"start": start, "slope": np.ldexp(solution.mantissas, -shift).astype(np.float32), "addend": addend}
+    # The kernel moves the sums of each further region to that region's start, and gives them its addend.
+    sides = EDGES[: len(other_starts)]
+    for side, region, own_start, own_addend in zip(sides, regions[1:], other_starts, other_addends, strict=True):
+        constants[side + "edge"] = (start + region.edge).astype(np.int32)
+        constants[side + "jump"] = (own_start - start).astype(np.int32)
+        constants[side + "negative"] = own_addend
     return constants
 
 
-def _staircases(
-    multiplier: FixedPointMultiplier, bias: Array, spread: Array, sign_change: Array, results: ResultRange
-) -> list[_Staircase]:
-    """One for all sums or, where negative ones have their own nudge and so their own c, a second one for those."""
-    for_positive = multiplier.ignoring_sign()
-    if (multiplier.nudge == multiplier.negative_nudge).all():
-        return [_Staircase.of(for_positive, bias, -spread, spread, results)]
-    for_negative = multiplier._replace(nudge=multiplier.negative_nudge)
-    return [
-        _Staircase.of(for_positive, bias, np.minimum(sign_change, spread), spread, results),
-        _Staircase.of(for_negative, bias, -spread, np.maximum(sign_change - 1, -spread), results),
-    ]
+def with_offset(parameters: dict[str, Array], offset: int) -> dict[str, Array]:
+    """The parameters for results that are `offset` greater."""
+    return parameters | {name: parameters[name] + np.float32(offset) for name in _ADDENDS if name in parameters}
+
+
+def chain(first: dict[str, Array], second: dict[str, Array], extent: float) -> dict[str, Array] | None:
+    """The parameters for the sum of two results, whose magnitudes together are less than `extent`.
+
+    The first FMA's result is a whole float, so it can be the second's addend. It then carries both addends, and must
+    still lie among the whole floats. The two share one test of the sum's sign.
+    """
+    move = second["start"] - first["start"]
+    edges = [own["edge"] - own["start"] for own in (first, second) if "edge" in own]
+    if not all(np.array_equal(edge, edges[0]) for edge in edges):
+        return None
+    chained = first | {CHAINED + "move": move.astype(np.int32), CHAINED + "slope": second["slope"]}
+    if "edge" in second:
+        chained["edge"] = (first["start"] + edges[0]).astype(np.int32)
+        chained[CHAINED + "jump"] = second["jump"]
+    for name in ("addend", "negative") if edges else ("addend",):
+        carried = second.get(name, second["addend"]) - WHOLE_FLOAT
+        if np.abs(carried).max() + extent >= WHOLE_FLOAT - _FIRST_WHOLE:
+            return None
+        chained[name] = first.get(name, first["addend"]) + carried
+    return chained
+
+
+def _regions(pieces: Sequence[Piece]) -> list[_Region]:
+    """From the greatest sums down, one for each nudge, since each needs its own c."""
+    spread = pieces[0].sums.spread
+    parts = []  # the edge, the multiplier below it, and its piece
+    for piece in pieces:
+        multiplier = piece.multiplier
+        parts.append((spread + 1 if piece.below is None else piece.below, multiplier.ignoring_sign(), piece))
+        if (multiplier.nudge != multiplier.negative_nudge).any():
+            parts.append((-piece.sums.start, multiplier._replace(nudge=multiplier.negative_nudge), piece))
+
+    edges = [np.clip(edge, -spread, spread + 1) for edge, _, _ in parts]
+    regions = []
+    for (_, multiplier, piece), edge, next_edge in zip(parts, edges, [*edges[1:], -spread], strict=True):
+        highest = np.maximum(edge - 1, -spread)
+        lowest = np.minimum(next_edge, highest)
+        regions.append(_Region(edge, _Staircase.of(multiplier, piece.sums.start, lowest, highest, piece.results)))
+    return regions
 
 
 def _search(staircases: list[_Staircase], nearest: Array, shift: Array, spread: Array) -> _Solution | None:
