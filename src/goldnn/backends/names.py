@@ -28,9 +28,21 @@ def backend_named(name: str) -> Backend:
         return Native(Profile.of(argument or "litert"))
     if kind == "command":
         return Command(argument)
+    if kind == "timvx":
+        from goldnn.backends.timvx import TimVX  # the other back ends need none of `vx`
+
+        return TimVX.named(argument)
     plugins = entry_points(group="goldnn.backends")
     if kind not in plugins.names:
-        known = [*LITERT_RESOLVERS, "litert:PATH", "tflm", "native", "command:TEMPLATE", *sorted(plugins.names)]
+        known = [
+            *LITERT_RESOLVERS,
+            "litert:PATH",
+            "tflm",
+            "native",
+            "timvx:SDK",
+            "command:TEMPLATE",
+            *sorted(plugins.names),
+        ]
         raise InputError(f"there is no back end {name!r}", fix=f"use one of {', '.join(known)}")
     backend: Backend = plugins[kind].load()(*([argument] if colon else []))
     return backend

@@ -88,8 +88,18 @@ def _bound(overload: Signature, args: Sequence[Any], named: Mapping[str, Any]) -
         raise _Unbound(error) from error
 
 
-def matched(name: str, overloads: Sequence[Signature], args: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-    """All the arguments, by name, of the first overload that takes these."""
+def without_last_defaults(overload: Signature, arguments: Mapping[str, Any]) -> list[Any]:
+    """The arguments by position, up to the last that has no default or differs from it."""
+    parameters = list(overload.parameters.values())
+    while parameters and arguments[parameters[-1].name] == parameters[-1].default:
+        parameters.pop()
+    return [arguments[parameter.name] for parameter in parameters]
+
+
+def matched(
+    name: str, overloads: Sequence[Signature], args: Sequence[Any], named: Mapping[str, Any]
+) -> tuple[Signature, dict[str, Any]]:
+    """The first overload that takes these arguments, and all of its arguments by name."""
     problem = ""
     most = -1
     for overload in overloads:
@@ -105,6 +115,6 @@ def matched(name: str, overloads: Sequence[Signature], args: Sequence[Any], name
                 problem = str(error)
                 most = progress
         else:
-            return arguments
+            return overload, arguments
     forms = (f"({', '.join(map(_listed, overload.parameters.values()))})" for overload in overloads)
     raise InputError(problem, fix=f"it takes {' or '.join(forms)}").at(name)

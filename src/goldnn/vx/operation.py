@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform, get_
 
 from goldnn import graph as core
 from goldnn.errors import InputError
-from goldnn.vx.arguments import checked, matched, overloads_of
+from goldnn.vx.arguments import checked, matched, overloads_of, without_last_defaults
 from goldnn.vx.tensor import Tensor
 from goldnn.vx.types import OverflowPolicy, RoundingPolicy, RoundType
 
@@ -57,7 +57,10 @@ class Operation:
         cls.__signature__ = cls.overloads[-1]
 
     def __init__(self, *args: Any, **named: Any) -> None:
-        vars(self).update(matched(type(self).__name__, self.overloads, args, named))
+        overload, arguments = matched(type(self).__name__, self.overloads, args, named)
+        vars(self).update(arguments)
+        self.arguments = without_last_defaults(overload, arguments)
+        """The constructor's arguments by position, as C++ would be given them."""
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.overflow_policy = OverflowPolicy.SATURATE

@@ -27,7 +27,7 @@ class Quantization:
     @overload
     def __init__(self, type: QuantType, fl: int) -> None: ...
     def __init__(self, *args: Any, **named: Any) -> None:
-        given = matched("Quantization", _QUANTIZATION_OVERLOADS, args, named)
+        _, given = matched("Quantization", _QUANTIZATION_OVERLOADS, args, named)
         if "scale" in given:
             given.update(scales=[given["scale"]], zero_points=[given["zero_point"]])
         self._type: QuantType = given.get("type", QuantType.NONE)

@@ -150,14 +150,20 @@ def _outputs(g: Lowering, operation: Operation, results: Sequence[core.Tensor]) 
     return outputs
 
 
-def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profile: Profile) -> Translation:
-    """`profile` has the rules that a rounding or overflow policy alters."""
+def fed_and_kept(tensors: Sequence[Tensor], operations: Sequence[Operation]) -> tuple[list[Tensor], list[Tensor]]:
+    """A run's inputs and its outputs, each in order of creation."""
     producers = _producers(operations)
     inputs = [t for t in tensors if t.attribute & _FED and not (t.is_transient or t.IsConstTensor() or t in producers)]
     outputs = [t for t in tensors if t.attribute & _KEPT and not t.is_transient and t in producers]
+    return inputs, outputs
+
+
+def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profile: Profile) -> Translation:
+    """`profile` has the rules that a rounding or overflow policy alters."""
+    inputs, outputs = fed_and_kept(tensors, operations)
     known = {tensor: _declared(tensor) for tensor in inputs}
     nodes = []
-    for operation in _in_order(operations, producers):
+    for operation in _in_order(operations, _producers(operations)):
         with located(operation):
             nodes += _lower(operation, profile, known)
     graph = core.Graph([known[t] for t in inputs], [known[t] for t in outputs], nodes, profile="vx", format="vx")
