@@ -2,11 +2,13 @@
 
 python benchmarks/probing.py --devices 200
 python benchmarks/probing.py --speed 40
+python benchmarks/probing.py --slowest
 """
 
 import argparse
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -64,17 +66,35 @@ def check_devices(seeds, families):
     return exact == len(seeds)
 
 
-def time_profiles(seeds):
+def learned_profiles(seeds):
+    for seed in seeds:
+        yield diagnose.probe(MockDevice(draw_spec(seed)), families=FAMILIES_OF_TIMED_MODEL).profile
+
+
+def slowest_profiles():
+    """The rules that take most instructions: ties that go by both sign and parity, after a narrow accumulator."""
+    roundings = (
+        "fixed(mode=even, first=truncate, zero-point=before)",
+        "fixed(mode=even, first=away, bits=10)",
+        "fixed(mode=toward-zero, first=truncate, zero-point=between)",
+        "float32(mode=toward-zero, zero-point=between)",
+    )
+    for rounding, accumulator in product(roundings, ("bits=16", "bits=16, overflow=wrap", "bits=18", "bits=20")):
+        layer = f"{rounding}/accumulator({accumulator}, bias=late)"
+        rules = {"conv": layer, "depthwise": layer, "add": f"{rounding}/weights(parts=255)"}
+        yield goldnn.Profile.of("litert").override(rules)
+
+
+def time_profiles(profiles):
     usual = goldnn.Session(TIMED_MODEL, threads=1)
     inputs = random_inputs(usual.inputs, 0)
     ratios = []
-    for seed in seeds:
-        profile = diagnose.probe(MockDevice(draw_spec(seed)), families=FAMILIES_OF_TIMED_MODEL).profile
+    for profile in profiles:
         learned = goldnn.Session(TIMED_MODEL, threads=1, arithmetic=profile)
         contenders = {"usual": lambda: usual.run(*inputs), "learned": lambda learned=learned: learned.run(*inputs)}
         times = medians(contenders, 0.5, 1)
         ratios.append(times["usual"] / times["learned"])
-        print(f"device {seed}: {ratios[-1]:.2f}", *(profile.rule(key) for key in FAMILIES_OF_TIMED_MODEL), flush=True)
+        print(f"{ratios[-1]:.2f}", *(profile.rule(key) for key in FAMILIES_OF_TIMED_MODEL), flush=True)
     print(f"speed beside the litert profile: {min(ratios):.2f} at least, {np.median(ratios):.2f} in the median")
 
 
@@ -83,10 +103,13 @@ if __name__ == "__main__":
     parser.add_argument("--devices", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first device's seed")
     parser.add_argument("--speed", type=int, metavar="DEVICES", help="time MobileNetV2 under so many learned profiles")
+    parser.add_argument("--slowest", action="store_true", help="time it under the slowest rules of the space")
     parser.add_argument("--only-used", action="store_true", help="probe only the keys that the models have")
     arguments = parser.parse_args()
-    if arguments.speed:
-        time_profiles(range(arguments.first, arguments.first + arguments.speed))
+    if arguments.slowest:
+        time_profiles(slowest_profiles())
+    elif arguments.speed:
+        time_profiles(learned_profiles(range(arguments.first, arguments.first + arguments.speed)))
     else:
         families = KEYS_OF_MODELS if arguments.only_used else ()
         sys.exit(not check_devices(range(arguments.first, arguments.first + arguments.devices), families))

@@ -163,3 +163,25 @@ def test_float32_products_on_and_beside_every_tie(mode, offset):
     graph = builder.graph([x], [builder.apply("conv", x, weights, out=out) for out in outs])
     profile = LITERT.override({"conv": Rule(FloatingPoint(np.float32, mode, offset))})
     assert not check(graph, [np.arange(-4, 5, dtype=np.int8).reshape(x.shape)], HOST_TARGETS[0], profile).declined
+
+
+@pytest.mark.parametrize("operator", ["add", "sub"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "fixed(mode=even)/weights(fraction-bits=8)",
+        "fixed(mode=truncate)/weights(fraction-bits=16)",
+        "fixed(mode=even, first=away, bits=12, zero-point=before)/weights(parts=255)",
+    ],
+)
+def test_sums_with_uneven_ties_take_a_layers_epilogue_for_every_pair_of_bytes(operator, rule):
+    builder = goldnn.graph.Builder()
+    quantization = goldnn.graph.Quantization
+    a = goldnn.graph.Tensor(np.int8, (256, 256), quantization(0.031, -7))
+    b = goldnn.graph.Tensor(np.int8, (256, 256), quantization(0.052, 20))
+    out = goldnn.graph.Tensor(np.int8, None, quantization(0.061, 3))
+    graph = builder.graph([a, b], [builder.apply(operator, a, b, out=out)])
+    inputs = [*np.mgrid[-128:128, -128:128].astype(np.int8)]
+    for target in HOST_TARGETS:
+        (part,) = check(graph, inputs, target, LITERT.override({operator: rule})).parts
+        assert any(step.kernel.name.startswith("weighted") for step in part.image.calls)

@@ -18,7 +18,7 @@ from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, is_mostly_unused
 from goldnn.native.lowering.copies import same_positions
 from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
-from goldnn.native.lowering.shortcuts import Shortcut, affine, every_value, product, table
+from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.groups import is_byte, originals, variables
@@ -126,7 +126,7 @@ def _relabelled(plan: KernelPlan, group: Node, x: Tensor) -> Placed | None:
 def _byte_shortcut(
     plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding
 ) -> Shortcut | None:
-    for attempt in (table, affine, product):
+    for attempt in (table, addition, product):
         if shortcut := attempt(plan, group, operands, result):
             return shortcut
     return None

@@ -1,7 +1,8 @@
 """Fast paths for elementwise groups from bytes to bytes. Each gives None where it does not apply.
 
 table     any function of one tensor, as a lookup table that the definitions fill in
-affine    add or sub, as one formula that is checked against all the definition's results (affine.py)
+addition  add or sub, as one affine formula (affine.py) or as a layer whose sums have two terms; either is checked
+          against all the definition's results
 product   mul, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
 """
 
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldnn.arithmetic import Array
+from goldnn.arithmetic import Array, Rescale
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel, KernelBuilder
@@ -21,12 +22,13 @@ from goldnn.native.layout import Encoding
 from goldnn.native.lowering.affine import affine_formula, fit_affine
 from goldnn.native.lowering.bounds import SumBounds
 from goldnn.native.lowering.epilogue import Epilogue
+from goldnn.native.lowering.linear_forms import slopes, weighted_sum
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
 from goldnn.ops.elementwise.binary import product_rescale
-from goldnn.ops.values import reach
+from goldnn.ops.values import NO_CLAMP, centered, reach, saturate
 
 Sources = tuple[Source, ...]
 
@@ -38,7 +40,7 @@ _SPARE_ENTRIES = 3
 _PERMUTE_LOOKUP_CYCLES = 2
 _GATHER_LOOKUP_CYCLES = 20
 _AFFINE_CYCLES = 10
-_PRODUCT_CYCLES = 12
+_LAYER_CYCLES = 12
 
 
 class Shortcut(NamedTuple):
@@ -74,20 +76,30 @@ def _table_kernel(target: Target, result: np.dtype[Any], sources: Sources, width
     return runs_kernel("table", formula, sources, result, width)
 
 
-def affine(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
+def addition(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     node, *others = originals(group)
-    if others or node.op not in ("add", "sub"):
+    if others or node.op not in ("add", "sub") or node.rule is None:
         return None
     a, b = node.operands
     out = node.outputs[0]
-    every_pair = {a: _in_stored_order(a, operands[a])[:, None], b: _in_stored_order(b, operands[b])}
-    results = result.encode(compute(group, every_pair))
     sign = 1 if node.op == "add" else -1
-    formula = fit_affine(results, slopes=(a.scale / out.scale, sign * b.scale / out.scale))
-    if formula is None:
+    every_pair = {a: _in_stored_order(a, operands[a])[:, None], b: _in_stored_order(b, operands[b])}
+    results = compute(group, every_pair)
+    of_a, of_b = slopes(a, b, out, node.rule)
+    if formula := fit_affine(result.encode(results), slopes=(of_a, sign * of_b)):
+        words = plan.constant(formula.words(result.dtype))
+        return Shortcut(partial(_affine_kernel, plan.target, result.dtype), _AFFINE_CYCLES, {"words": words})
+
+    # No affine formula has ties that go by the sign or the parity, but a layer's epilogue does.
+    guess = weighted_sum(a, b, out, node.rule)
+    if guess is None or node.rule.wraps:
         return None
-    words = plan.constant(formula.words(result.dtype))
-    return Shortcut(partial(_affine_kernel, plan.target, result.dtype), _AFFINE_CYCLES, {"words": words})
+    weights = (guess.weights[0], sign * guess.weights[1])
+    sums = sum(weight * centered(x.holding(every_pair[x]), np.int64) for weight, x in zip(weights, (a, b), strict=True))
+    rescaled = guess.rescale(np.asarray(sums), out.zero_point)
+    if not np.array_equal(saturate(rescaled, out, node.attributes.get("clamp", NO_CLAMP), guess.rescale.rule), results):
+        return None
+    return _as_layer(plan, node, guess.rescale, operands, result, weights)
 
 
 def _in_stored_order(tensor: Tensor, encoding: Encoding) -> Array:
@@ -112,27 +124,38 @@ def product(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], 
     a, b = node.operands
     out = node.outputs[0]
     rescale = product_rescale(a, b, out, node.rule, node.attributes["factor"])
-    if rescale is None:
-        return None
+    return None if rescale is None else _as_layer(plan, node, rescale, operands, result)
 
+
+def _as_layer(
+    plan: KernelPlan,
+    node: Node,
+    rescale: Rescale,
+    operands: Mapping[Tensor, Encoding],
+    result: Encoding,
+    weights: tuple[int, int] | None = None,
+) -> Shortcut:
+    """Its sums are the two operands' weighted sum, or their product if there are no weights."""
+    a, b = node.operands
+    spread = reach(a) * abs(weights[0]) + reach(b) * abs(weights[1]) if weights else reach(a) * reach(b)
     # Each lane counts as a channel, and all have the same numbers.
     lanes = plan.target.lanes
-    sums = SumBounds(np.zeros(lanes, np.int64), spread=np.full(lanes, reach(a) * reach(b)), pixels=out.size // lanes)
+    sums = SumBounds(np.zeros(lanes, np.int64), np.full(lanes, spread), pixels=node.outputs[0].size // lanes)
     epilogue = Epilogue.rescaled(plan.target, node, rescale, sums, result)
     stored_zeros = [tensor.zero_point + encoding.offset for tensor, encoding in operands.items()]
     arguments = {
-        "zeros": plan.table(*stored_zeros),
+        "numbers": plan.table(*stored_zeros, *(weights or ())),
         "tables": epilogue.tables(plan, lanes),
         "limits": plan.constant(epilogue.limits),
     }
-    return Shortcut(partial(_product_kernel, plan.target, epilogue.spec), _PRODUCT_CYCLES, arguments)
+    return Shortcut(partial(_layer_kernel, plan.target, epilogue.spec, bool(weights)), _LAYER_CYCLES, arguments)
 
 
 @lru_cache(256)
-def _product_kernel(target: Target, spec: EpilogueSpec, sources: Sources, width: Width) -> Kernel:
+def _layer_kernel(target: Target, spec: EpilogueSpec, is_weighted: bool, sources: Sources, width: Width) -> Kernel:
     lanes = target.lanes
 
-    def centered(stored: Value, zero: Value) -> Value:
+    def from_zero_point(stored: Value, zero: Value) -> Value:
         """In int32, and repeated to fill a vector if it is shorter."""
         filled = stored.shuffle(lane % stored.lanes for lane in range(max(stored.lanes, lanes)))
         difference: Value = filled.astype(np.int32) - zero.astype(np.int32)
@@ -140,18 +163,17 @@ def _product_kernel(target: Target, spec: EpilogueSpec, sources: Sources, width:
 
     def formula(k: KernelBuilder) -> Callable[[Value, Value], Value]:
         epilogue = EpilogueEmitter(k, spec, target)
-        a_zero, b_zero = k.address("zeros").row(0, 2)
+        a_zero, b_zero, *weights = k.address("numbers").row(0, 4 if is_weighted else 2)
         parameters = epilogue.load_parameters(k.address("tables"))
         limits = epilogue.load_limits()
 
-        def multiply(a: Value, b: Value) -> Value:
-            a = centered(a, a_zero)
-            b = centered(b, b_zero)
-            sums = []
-            for first in range(0, a.lanes, lanes):
-                sums.append(a.part(first, lanes) * b.part(first, lanes) + parameters["start"])
+        def combine(a: Value, b: Value) -> Value:
+            a = from_zero_point(a, a_zero)
+            b = from_zero_point(b, b_zero)
+            terms: Value = a * weights[0].astype(np.int32) + b * weights[1].astype(np.int32) if weights else a * b
+            sums = [terms.part(first, lanes) + parameters["start"] for first in range(0, terms.lanes, lanes)]
             return epilogue.results(sums, parameters, limits).part(0, width.lanes)
 
-        return multiply
+        return combine
 
-    return runs_kernel("product", formula, sources, spec.result, width)
+    return runs_kernel("weighted" if is_weighted else "product", formula, sources, spec.result, width)
