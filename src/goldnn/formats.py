@@ -1,12 +1,15 @@
 """The file formats, and a model's file in any of them. What lies above this module knows no format's details."""
 
+import os
 import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 from typing import TypeAlias
 
 from goldnn import files
+from goldnn.errors import located
 from goldnn.graph import Graph, HasGraph, graph_of
 from goldnn.graph.file_format import Format, RoundingWarning, read_model, unrecognized
 
@@ -43,7 +46,17 @@ class ModelFile:
         if isinstance(model, HasGraph):
             graph = model.to_graph()
             return ModelFile(format_for(graph).write(graph).content, graph.name)
-        return ModelFile(*read_model(model))
+        return ModelFile.read(model)
+
+    @staticmethod
+    def read(source: files.PathLike | bytes) -> "ModelFile":
+        """A model that is given by its path may keep constants beside it. They become part of its bytes."""
+        content, name = read_model(source)
+        for known in all_formats().values():
+            if isinstance(source, str | os.PathLike) and known.recognizes(content):
+                with located(name):
+                    content = known.gather(content, Path(source).parent)
+        return ModelFile(content, name)
 
     def is_among(self, formats: Collection[str]) -> bool:
         """Whether no format but those named claims it."""
@@ -82,7 +95,7 @@ def load(source: files.PathLike | bytes) -> Graph:
 
     Operators that goldnn lacks stay in the graph, so that a session can name them all at once.
     """
-    return ModelFile(*read_model(source)).graph
+    return ModelFile.read(source).graph
 
 
 def save(model: HasGraph, path: files.PathLike) -> None:

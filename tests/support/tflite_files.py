@@ -29,6 +29,18 @@ def constant(values, dtype=np.float32, **fields):
     return tensor(array.shape, array.dtype.name.upper(), array.tobytes(), **fields)
 
 
+def narrow(values, kind, **fields):
+    """A constant of INT2, INT4, UINT4 or INT8."""
+    bits = np.asarray(values).reshape(-1, 1) >> np.arange(int(kind[-1])) & 1
+    return tensor(np.shape(values), kind, np.packbits(bits, bitorder="little").tobytes(), **fields)
+
+
+def in_blocks(**details):
+    kind = schema.QuantizationDetails.BlockwiseQuantization
+    blocks = record("BlockwiseQuantization", **{"zeroPoints": -1, **details})
+    return record("QuantizationParameters", detailsType=kind, details=blocks)
+
+
 def handle():
     return tensor(kind="RESOURCE")
 

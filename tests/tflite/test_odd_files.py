@@ -1,7 +1,5 @@
 """What LiteRT runs, goldnn runs alike or calls unsupported. It never calls it damaged."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import tflite_files as files
@@ -124,15 +122,12 @@ def test_input_that_is_never_set_has_its_value_in_the_file():
     assert first_output(goldnn.litert, content) == first_output(files.litert, content) == [[-4, -10, -18]]
 
 
-def test_models_of_todays_converters_run_or_are_unsupported(shared):
+def test_models_of_todays_converters_run(shared):
     random = np.random.default_rng(0)
-    ran = []
     paths = sorted((shared / "recent").glob("*.tflite"))
     for path in paths:
-        with contextlib.suppress(goldnn.UnsupportedError):
-            session = goldnn.Session(path, engine="reference")
-            is_index = (port.dtype.kind == "i" and not port.quantization for port in session.inputs)
-            pairs = zip(session.inputs, is_index, strict=True)
-            session.run(*(np.ones(p.shape, p.dtype) if index else random_input(p, random) for p, index in pairs))
-            ran.append(path)
-    assert {path.stem for path in paths if path not in ran} <= {"decoder_int2_dynamic", "decoder_int4_blockwise"}
+        session = goldnn.Session(path, engine="reference")
+        is_index = (port.dtype.kind == "i" and not port.quantization for port in session.inputs)
+        pairs = zip(session.inputs, is_index, strict=True)
+        inputs = [np.ones(p.shape, p.dtype) if index else random_input(p, random) for p, index in pairs]
+        assert [array.dtype for array in session.run(*inputs)] == [port.dtype for port in session.outputs]

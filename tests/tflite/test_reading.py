@@ -35,7 +35,7 @@ def test_int4_of_odd_length():
     packed = tensor([3], "INT4", bytes([0x78, 0x0F]), scale=0.5)
     content = model(subgraph([packed, tensor([3])], [], [1], operator("DEQUANTIZE", [0], [1])))
     assert run(content)[0].tolist() == invoke(reference(content))[0].tolist() == [-4, 3.5, -0.5]
-    assert goldnn.load(goldnn.tflite.to_bytes(goldnn.load(content))).tensors[0].value.tolist() == [-8, 7, -1]
+    assert goldnn.load(goldnn.tflite.to_bytes(goldnn.load(content))).tensors[0].data.tolist() == [-8, 7, -1]
 
 
 @pytest.mark.parametrize("start", [1024, 1027])
@@ -68,10 +68,11 @@ def test_reshape_by_its_option(sizes, shape):
 
 
 def test_one_message_names_all_that_is_missing():
-    blockwise = constant([[1, 2, 3]], np.int8, scale=1)
-    blockwise.quantization.detailsType = files.schema.QuantizationDetails.BlockwiseQuantization
-    blockwise.quantization.details = record("BlockwiseQuantization", blockSize=32)
-    inputs = [tensor([3]), blockwise, tensor([3], "INT2", b"\0"), tensor([3], externalBuffer=1), tensor([3], "STRING")]
+    multi_axis = constant([[1, 2, 3]], np.int8, scale=1)
+    multi_axis.quantization.detailsType = files.schema.QuantizationDetails.MultiAxisQuantization
+    multi_axis.quantization.details = record("MultiAxisQuantization", blockSize=32)
+    floats = tensor([3], "FLOAT8_E5M2", bytes(3)), tensor([3], "BFLOAT16")
+    inputs = [tensor([3]), multi_axis, *floats, tensor([3], "STRING")]
     steps = [
         operator("FlexErf", [0], [5]),
         operator("FlexErf", [5], [6]),
@@ -89,9 +90,9 @@ def test_one_message_names_all_that_is_missing():
     for expected in (
         "FlexErf (2 times)",
         "SKIP_GRAM",
-        "FULLY_CONNECTED with blockwise quantization",
-        "DEQUANTIZE with INT2 tensors",
-        "NEG with an external buffer",
+        "FULLY_CONNECTED with multi-axis quantization",
+        "DEQUANTIZE with FLOAT8_E5M2 tensors",
+        "NEG with BFLOAT16 tensors",
         "SHAPE with STRING tensors",
         "ADD with fused_activation_function 4",
         "FULLY_CONNECTED with a quant_spec",

@@ -168,7 +168,7 @@ def _plainer(node: Node) -> Iterator[Node]:
 
 
 def _sources(graph: Graph, inputs: Sequence[Array]) -> dict[Tensor, Array]:
-    constants = {tensor: tensor.value for tensor in graph.tensors if tensor.value is not None}
+    constants = {tensor: tensor.data for tensor in graph.tensors if tensor.value is not None}
     state = {entry.read: entry.initial for entry in graph.state}
     return {**dict(zip(graph.inputs, inputs, strict=True)), **state, **constants}
 

@@ -8,21 +8,26 @@ from goldnn.cli.printing import say
 if TYPE_CHECKING:
     from goldnn.data import Feed
     from goldnn.diagnose import Report
-    from goldnn.graph import Tensor
+    from goldnn.graph import Quantization, Tensor
 
 _COLORS = {"identical": "green", "rounding": "yellow", "fault": "red"}
 
 
 def tensor_facts(tensor: "Tensor") -> dict[str, Any]:
-    scaling = tensor.quantization
     return {
         "index": tensor.index,
         "name": tensor.name,
         "dtype": tensor.type_name,
         "shape": tensor.dims,
-        "quantization": scaling
-        and {"scales": scaling.scales, "zero_points": scaling.zero_points, "axis": scaling.axis},
+        "quantization": tensor.quantization and _quantization_facts(tensor.quantization),
     }
+
+
+def _quantization_facts(scaling: "Quantization") -> dict[str, Any]:
+    facts = {"scales": scaling.scales, "zero_points": scaling.zero_points}
+    if scaling.is_blockwise:
+        return {**facts, "axis": None, "block_shape": dict(scaling.block_shape)}
+    return {**facts, "axis": scaling.axis}
 
 
 def feed_facts(feeds: Sequence["Feed"]) -> list[dict[str, Any]]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Node, Origin, Tensor
 
@@ -29,7 +31,7 @@ class UserOperator:
         last = self.nodes[-1]
         if len(self.nodes) > 1 and last.op == "transpose" and tensor in last.outputs:
             order = last.operands[-1].value
-            return 0 if order is None else int(order.argmax())
+            return 0 if order is None else int(np.argmax(order))
         return -1
 
 

@@ -35,6 +35,10 @@ class Format(ABC):
     def recognizes(self, content: bytes) -> bool:
         """Whether a file says that it is of this format. It may still be damaged."""
 
+    def gather(self, content: bytes, folder: Path) -> bytes:
+        """A file's bytes, with the constants that it keeps in other files of its folder, so that it needs none."""
+        return content
+
     @abstractmethod
     def read(self, content: bytes, name: str) -> Graph:
         """The file's graph. Operators that goldnn lacks stay in it, so that a session can name them all at once."""

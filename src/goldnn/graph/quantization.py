@@ -33,7 +33,7 @@ class Quantization:
         self.scales = np.array(scales, np.float32).reshape(-1)
         """One for each block, in C order."""
         zeros = np.array(zero_points, np.int64).reshape(-1)
-        self.zero_points = zeros.repeat(self.scales.size) if zeros.size == 1 else zeros
+        self.zero_points = np.broadcast_to(zeros, self.scales.shape) if zeros.size == 1 else zeros
         self.block_shape: Mapping[int, int] = {} if axis is None else {axis: 1}
 
     @classmethod
@@ -99,6 +99,13 @@ class Quantization:
         self._refuse_blocks()
         return self.scales
 
+    @property
+    def compact_scales(self) -> Array:
+        """The scales in float16, as converters store those of blocks, if that holds them all. Or else as they are."""
+        with np.errstate(over="ignore"):
+            halves = self.scales.astype(np.float16)
+        return halves if np.array_equal(halves, self.scales) else self.scales
+
     def _require_per_tensor(self) -> None:
         if not self.per_tensor:
             raise ModelError(f"a tensor has {self} where only one scale is allowed")
@@ -107,10 +114,16 @@ class Quantization:
         if self.is_blockwise:
             raise UnsupportedError(f"a tensor has {self}, where at most one for each channel is supported")
 
-    def _block_counts(self, shape: Sequence[int]) -> list[int]:
+    def block_counts(self, shape: Sequence[int]) -> list[int]:
         return [
             ceil_div(size, self.block_shape[axis]) if axis in self.block_shape else 1 for axis, size in enumerate(shape)
         ]
+
+    def row_blocks(self, shape: Sequence[int]) -> tuple[int, Array]:
+        """For a matrix: the length of the blocks along a row, and the scales as [row][block]."""
+        rows, columns = shape
+        scales = self.scales.reshape(self.block_counts(shape))
+        return min(self.block_shape.get(1, columns), columns), scales[np.arange(rows) // self.block_shape.get(0, rows)]
 
     def spread(self, shape: Sequence[int]) -> tuple[Array, Array]:
         """The scales and the zero points, shaped to broadcast against an array of this shape."""
@@ -119,11 +132,12 @@ class Quantization:
         if self.per_channel:
             column = (-1,) + (1,) * (len(shape) - 1 - (self.axis or 0))
             return self.scales.reshape(column), self.zero_points.reshape(column)
-        counts = self._block_counts(shape)
+        counts = self.block_counts(shape)
         blocks = np.ix_(
             *(np.arange(size) // self.block_shape[axis] if counts[axis] > 1 else [0] for axis, size in enumerate(shape))
         )
-        return self.scales.reshape(counts)[blocks], self.zero_points.reshape(counts)[blocks]
+        zero_points = np.zeros((), np.int64) if self.is_symmetric else self.zero_points.reshape(counts)[blocks]
+        return self.scales.reshape(counts)[blocks], zero_points
 
     def with_scales(self, scales: ArrayLike) -> Self:
         """The same blocks and zero points, with one scale for all or one for each."""
@@ -133,7 +147,7 @@ class Quantization:
 
     def with_zero_points(self, zero_points: ArrayLike) -> Self:
         changed = copy.copy(self)
-        changed.zero_points = np.broadcast_to(zero_points, self.scales.shape).astype(np.int64)
+        changed.zero_points = np.broadcast_to(np.array(zero_points, np.int64), self.scales.shape)
         return changed
 
     def along(self, axis: int) -> "Quantization":
@@ -145,6 +159,16 @@ class Quantization:
         if self.per_tensor or self.axis != axis:
             return self
         return Quantization(self.scales[kept], self.zero_points[kept], axis)
+
+    def of_rows(self, indexes: Array, shape: Sequence[int]) -> "Quantization":
+        """For a list of some entries along the first axis of a tensor of this shape."""
+        if self.per_tensor or 0 not in self.block_shape:
+            return self
+        counts = self.block_counts(shape)
+        blocks = indexes // self.block_shape[0]
+        scales = self.scales.reshape(counts)[blocks]
+        zero_points = self.zero_points.reshape(counts)[blocks]
+        return Quantization.blockwise(scales, zero_points, {**self.block_shape, 0: 1})
 
     def check(self, dims: Sequence[int | None] | None, element: ElementType, divides: bool) -> None:
         """Raise a ModelError unless it suits such a tensor. If something `divides` by them, no scale may be 0."""
@@ -167,7 +191,7 @@ class Quantization:
             require(size > 0, f"its blocks have the size {size}")
         if any(dims[axis] is None for axis in self.block_shape):
             return
-        blocks = math.prod(self._block_counts([size or 0 for size in dims]))
+        blocks = math.prod(self.block_counts([size or 0 for size in dims]))
         part = "channel" if self.per_channel else "block"
         require(
             blocks == self.scales.size,

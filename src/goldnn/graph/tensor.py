@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from goldnn.arithmetic import Array
 from goldnn.errors import ModelError
 from goldnn.graph.element import ElementType
+from goldnn.graph.packed import Packed
 from goldnn.graph.quantization import Quantization
 
 Shape: TypeAlias = tuple[int, ...]
@@ -38,8 +39,8 @@ class Tensor:
     dims: Dims
     """What the shape must be: None for a size, or for the rank, that may be anything."""
     quantization: Quantization | None
-    value: Array | None
-    """A constant's elements, or an operand's while its definition runs."""
+    value: Array | Packed | None
+    """A constant's elements, or an operand's while its definition runs. `data` has them as an array."""
     name: str
     index: int | None
     """Its number in the user's model. A tensor that a front end made up has none."""
@@ -54,7 +55,7 @@ class Tensor:
         dims: Dims = None,
         quantization: Quantization | None = None,
         *,
-        value: Array | None = None,
+        value: Array | Packed | None = None,
         name: str = "",
         index: int | None = None,
         nominal_shape: Shape | None = None,
@@ -74,7 +75,7 @@ class Tensor:
         array = np.asarray(value)
         return Tensor(array.dtype, array.shape, quantization, value=array, name=name)
 
-    def shaped(self, dims: Dims, value: Array | None = None) -> "Tensor":
+    def shaped(self, dims: Dims, value: Array | Packed | None = None) -> "Tensor":
         """A copy with other dims, and no value but the one given."""
         return Tensor(
             self.element,
@@ -86,7 +87,7 @@ class Tensor:
             normalization=self.normalization,
         )
 
-    def holding(self, value: Array) -> "Tensor":
+    def holding(self, value: Array | Packed) -> "Tensor":
         return self.shaped(value.shape, value)
 
     def blank(self) -> "Tensor":
@@ -125,7 +126,13 @@ class Tensor:
     def data(self) -> Array:
         if self.value is None:
             raise Unknown
-        return self.value
+        return np.asarray(self.value) if isinstance(self.value, Packed) else self.value
+
+    def rows(self, indexes: Array) -> "Tensor":
+        """A constant of the entries along the first axis at these valid indexes, a list of them, with their scales."""
+        taken = self.value.rows(indexes) if isinstance(self.value, Packed) else self.data[indexes]
+        quantization = self.quantization and self.quantization.of_rows(indexes, self.shape)
+        return Tensor(self.element, taken.shape, quantization, value=taken)
 
     @property
     def rank(self) -> int:
@@ -148,6 +155,10 @@ class Tensor:
     @property
     def has_several_scales(self) -> bool:
         return self.quantization is not None and not self.quantization.per_tensor
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.quantization is not None and self.quantization.is_blockwise
 
     @property
     def is_symmetric(self) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import InputError, UnsupportedError
 from goldnn.files import PathLike
-from goldnn.graph.file_format import read_model
+from goldnn.formats import ModelFile
 from goldnn.litert.subgraph_session import SubgraphSession, tensor_indexes
 from goldnn.session import Engine
 from goldnn.tflite.read import ModelReader
@@ -47,7 +47,8 @@ def _open(path: PathLike | None, content: bytes | None) -> ModelReader:
     if content and not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"model_content must be bytes, not {type(content).__name__}")
     try:
-        return ModelReader.open(*read_model(content or os.fsdecode(path or "")))
+        file = ModelFile.read(content or os.fsdecode(path or ""))
+        return ModelReader.open(file.content, file.name)
     except UnsupportedError as error:
         raise LoadError(str(error)) from error
 

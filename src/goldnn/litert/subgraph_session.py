@@ -158,7 +158,7 @@ class SubgraphSession:
             return self.inputs[index]
         tensor = self.tensor(index)
         if tensor.value is not None:
-            return tensor.value
+            return tensor.data
         session = self.allocated()
         if (name := self.reader.state_tensors.get(tensor)) and name in session.state:
             return session.state[name]

@@ -138,7 +138,7 @@ class KernelPlan:
                 buffer.home = "caller"
                 self.inputs[tensor] = buffer
             else:
-                buffer = self.constant(tensor.value)
+                buffer = self.constant(tensor.data)
             self.places[tensor] = Placed(buffer, layout)
         return self.places[tensor]
 

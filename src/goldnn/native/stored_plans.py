@@ -16,7 +16,7 @@ import numpy as np
 from goldnn import __version__
 from goldnn.arithmetic import Array
 from goldnn.arithmetic.roundings import Registered
-from goldnn.graph import Graph, Node, Tensor
+from goldnn.graph import Graph, Node, Packed, Tensor
 from goldnn.native import cache as disk
 from goldnn.native.kernels import Kernel
 from goldnn.native.memory import Image, ResolvedStep, aligned_bytes
@@ -52,7 +52,8 @@ def _tensor_facts(tensor: Tensor) -> object:
 
 
 def _tensor_arrays(tensor: Tensor) -> list[Array]:
-    arrays = [] if tensor.value is None else [tensor.value]
+    value = tensor.value.stored if isinstance(tensor.value, Packed) else tensor.value
+    arrays = [] if value is None else [value]
     if tensor.quantization:
         arrays += [tensor.quantization.scales, tensor.quantization.zero_points]
     return arrays

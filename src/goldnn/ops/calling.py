@@ -10,7 +10,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.errors import Error, ModelError, RunError, located, require
-from goldnn.graph import Graph, Node, Shape, Tensor, Unknown
+from goldnn.graph import Graph, Node, Packed, Shape, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
 from goldnn.ops.registry import OPERATORS, attributes_of, contraction_of
@@ -119,7 +119,7 @@ def infer(node: Node) -> list[Shape] | None:
             return None
 
 
-def evaluate(node: Node, values: Sequence[Array | None], context: Context | None = None) -> list[Array]:
+def evaluate(node: Node, values: Sequence[Array | Packed | None], context: Context | None = None) -> list[Array]:
     """Run a bound node's definition on its inputs' values."""
     operands = [
         tensor.holding(value) if tensor and value is not None else tensor

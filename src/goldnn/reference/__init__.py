@@ -38,8 +38,7 @@ class Results:
         results = []
         taken = set(map(id, arguments))
         for tensor in self._tensors:
-            array = values.get(tensor, tensor.value)
-            assert array is not None
+            array = values[tensor] if tensor.value is None else tensor.data
             is_shared = id(array) in taken or id(array) in self._constants or not array.flags.owndata
             taken.add(id(array))
             results.append(np.array(array, order="C") if is_shared or not array.flags.c_contiguous else array)

@@ -3,20 +3,21 @@
 import numpy as np
 
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Tensor
-from goldnn.tflite.flat import names, number
+from goldnn.graph import INT2, INT4, UINT4, ElementType, Tensor
+from goldnn.tflite.flat import names
 
 OPAQUE = np.dtype("V1")
 """The type of a tensor whose elements are no numbers that goldnn knows."""
 
 _NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
 TYPE_NAMES = names("TensorType") | _NEWER_TYPES
-DTYPES = {name: np.dtype(name.lower()) for name in TYPE_NAMES.values() if name.lower() in np.sctypeDict}
-DTYPES["INT4"] = np.dtype(np.int8)
+_TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
+ELEMENT_TYPES = {name: ElementType.of(name.lower()) for name in _TYPE_CODES if name.lower() in np.sctypeDict}
+ELEMENT_TYPES |= {"INT2": INT2, "INT4": INT4, "UINT4": UINT4}
 
 
 def type_code(tensor: Tensor) -> int:
     name = "RESOURCE" if tensor.dtype == OPAQUE else tensor.type_name.upper()
-    if name not in names("TensorType").values():
+    if name not in _TYPE_CODES:
         raise UnsupportedError(f"TFLite has no type {tensor.type_name}").at(tensor.label)
-    return number("TensorType", name)
+    return _TYPE_CODES[name]

@@ -1,10 +1,12 @@
 """The .tflite format, as the rest of goldnn sees it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from goldnn.graph import Graph
 from goldnn.graph.file_format import Format, Written
-from goldnn.tflite.flat import has_identifier
+from goldnn.tflite.external import with_external_buffers
+from goldnn.tflite.flat import has_identifier, within_file
 from goldnn.tflite.read import ModelReader
 from goldnn.tflite.write import ModelWriter
 from goldnn.tflite.write.exposing import expose
@@ -16,6 +18,10 @@ class TFLiteFormat(Format):
 
     def recognizes(self, content: bytes) -> bool:
         return has_identifier(content)
+
+    def gather(self, content: bytes, folder: Path) -> bytes:
+        with within_file():
+            return with_external_buffers(content, folder)
 
     def read(self, content: bytes, name: str) -> Graph:
         return ModelReader.open(content, name).graph

@@ -7,7 +7,8 @@ import math
 import re
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import flatbuffers
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags, Uint32Flags, Uint64Flags, UOffsetTFlags
 from numpy.typing import DTypeLike
 
 from goldnn.arithmetic import Array
@@ -38,14 +40,33 @@ class Field(NamedTuple):
 
     @property
     def is_offset(self) -> bool:
-        return self.flags is flatbuffers.number_types.UOffsetTFlags
+        return self.flags is UOffsetTFlags
+
+
+def _in_order(first_slot: int = 0, /, **types: Any) -> dict[str, Field]:
+    return {name: Field(slot, flags, 0) for slot, (name, flags) in enumerate(types.items(), first_slot)}
 
 
 _NEWER_FIELDS = {
-    "FullyConnectedOptions": {"quant_spec": Field(5, flatbuffers.number_types.UOffsetTFlags, 0)},
-    "Tensor": {"external_buffer": Field(10, flatbuffers.number_types.Uint32Flags, 0)},
+    "FullyConnectedOptions": _in_order(5, quant_spec=UOffsetTFlags),
+    "Tensor": _in_order(10, external_buffer=Uint32Flags),
+    "Model": _in_order(8, external_buffer_groups=UOffsetTFlags, external_buffers=UOffsetTFlags),
 }
 """Fields that the schema package predates. Converters may write them empty, which asks for nothing new."""
+
+_DECLARED = {
+    "BlockwiseQuantization": _in_order(
+        scales=Int32Flags, zero_points=Int32Flags, block_size=Int32Flags, block_shape=UOffsetTFlags
+    ),
+    "ExternalBufferGroup": _in_order(name=UOffsetTFlags),
+    "ExternalBuffer": _in_order(
+        id=Uint32Flags, group=Uint32Flags, offset=Uint64Flags, length=Uint64Flags, packing=UOffsetTFlags
+    ),
+}
+"""Tables that the schema package lacks."""
+
+BLOCKWISE = 2
+"""In the union of a quantization's details."""
 
 
 class _Spy:
@@ -55,9 +76,6 @@ class _Spy:
         number_type = method.removeprefix("Prepend").removesuffix("Slot").removesuffix("Relative")
         flags = getattr(flatbuffers.number_types, f"{number_type}Flags")
         return lambda slot, _, default: setattr(self, "field", Field(slot, flags, flags.py_type(default)))
-
-
-_DECLARED: dict[str, dict[str, Field]] = {}
 
 
 def declare(table: str, /, **fields: Field) -> None:
@@ -90,6 +108,15 @@ def number(enumeration: str, name: str) -> int:
 
 def damaged(problem: str) -> ModelError:
     return ModelError(f"the file is damaged or cut short: {problem}")
+
+
+@contextmanager
+def within_file() -> Iterator[None]:
+    """A block that reads tables."""
+    try:
+        yield
+    except struct.error as error:
+        raise damaged("a table lies outside it") from error
 
 
 def pick(items: Sequence[Item], index: int, what: str) -> Item:
@@ -133,27 +160,36 @@ class File:
 class Table:
     """Reads a table's fields. One that points outside the file raises `struct.error` or a ModelError."""
 
-    __slots__ = ("_fields", "_file", "_offsets", "_position")
+    __slots__ = ("_fields", "_file", "offsets", "position")
 
     def __init__(self, file: File, position: int, name: str) -> None:
         self._file = file
-        self._position = position
+        self.position = position
         self._fields = layout(name)
         vtable = position - _SIGNED.unpack_from(file.data, position)[0]
         size = _SHORT.unpack_from(file.data, vtable)[0] if vtable >= 0 else 0
         if size < 4:
             raise damaged(f"the {name} table at byte {position:,} has no list of fields")
         file.spend(size)
-        self._offsets = struct.unpack_from(f"<{size // 2 - 2}H", file.data, vtable + 4)
+        self.offsets = struct.unpack_from(f"<{size // 2 - 2}H", file.data, vtable + 4)
+
+    @property
+    def size(self) -> int:
+        """The bytes that its own fields take."""
+        vtable = self.position - _SIGNED.unpack_from(self._file.data, self.position)[0]
+        return int(_SHORT.unpack_from(self._file.data, vtable + 2)[0])
+
+    def place(self, field: str) -> int:
+        """Where a field lies in the file, or 0 if it is absent."""
+        return self._place(self._fields[field].slot)
 
     def _place(self, slot: int) -> int:
-        """Where a field lies in the file, or 0 if it is absent."""
-        offset: int = self._offsets[slot] if slot < len(self._offsets) else 0
-        return offset and self._position + offset
+        offset: int = self.offsets[slot] if slot < len(self.offsets) else 0
+        return offset and self.position + offset
 
-    def _target(self, field: str) -> int:
+    def target(self, field: str) -> int:
         """Where the vector or table that a field points to lies, or 0 if it is absent."""
-        place = self._place(self._fields[field].slot)
+        place = self.place(field)
         return place and place + _UNSIGNED.unpack_from(self._file.data, place)[0]
 
     def __getitem__(self, field: str) -> Any:
@@ -163,18 +199,21 @@ class Table:
         return flags.packer_type.unpack_from(self._file.data, place)[0] if place else default
 
     def __contains__(self, field: str) -> bool:
-        return self._place(self._fields[field].slot) != 0
+        return self.place(field) != 0
 
     def has_newer_field(self) -> bool:
         """Whether it sets a field that is not in its layout."""
         last_known = max((field.slot for field in self._fields.values()), default=-1)
-        return any(self._offsets[last_known + 1 :])
+        return any(self.offsets[last_known + 1 :])
+
+    def extent(self, field: str) -> tuple[int, int]:
+        """Where a vector's elements begin, and their number, which is 0 if the field is absent."""
+        start = self.target(field)
+        return start + 4, _UNSIGNED.unpack_from(self._file.data, start)[0] if start else 0
 
     def array(self, field: str, dtype: DTypeLike) -> Array:
-        """A vector as a view, which is empty if the field is absent."""
-        start = self._target(field)
-        length = _UNSIGNED.unpack_from(self._file.data, start)[0] if start else 0
-        array = self._file.array(start + 4, length, dtype)
+        """A vector as a view."""
+        array = self._file.array(*self.extent(field), dtype)
         self._file.spend(array.nbytes)
         return array
 
@@ -186,11 +225,11 @@ class Table:
         return self.array(field, np.uint8).tobytes().decode(errors="replace")
 
     def table(self, field: str, name: str) -> "Table | None":
-        position = self._target(field)
+        position = self.target(field)
         return Table(self._file, position, name) if position else None
 
     def tables(self, field: str, name: str) -> list["Table"]:
-        first = self._target(field) + 4
+        first = self.target(field) + 4
         offsets = self.array(field, "<u4").tolist()
         return [Table(self._file, first + 4 * index + offset, name) for index, offset in enumerate(offsets)]
 

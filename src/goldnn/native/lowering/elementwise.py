@@ -55,7 +55,7 @@ def _place_operand(plan: KernelPlan, tensor: Tensor, result: Layout) -> Placed:
         layout = result.with_encoding(encoding).with_shape(shape)
     else:
         layout = Layout.plain(shape, encoding)
-    stored = layout.arrange(np.broadcast_to(tensor.value, shape))
+    stored = layout.arrange(np.broadcast_to(tensor.data, shape))
     return Placed(plan.constant(stored), layout)
 
 

@@ -34,6 +34,7 @@ def _check(node: Node) -> None:
     floats = (x, out, *_bias(node))
     decline_unless(all(tensor.value is not None for tensor in (weights, *others)), "its weights arrive at run time")
     decline_unless(all(tensor.dtype == np.float32 for tensor in floats), "its floats are not all float32")
+    decline_unless(not weights.has_blocks, "its weights have a scale for each block")
     decline_unless(x.size and out.size, "a tensor is empty")
     products_per_sum = weights.size // out.shape[-1]
     decline_unless(products_per_sum * _INPUT_REACH * reach(weights) < 2**31, "its sums may pass 32 bits")

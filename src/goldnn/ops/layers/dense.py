@@ -1,10 +1,12 @@
 """Matrix products."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.errors import require
-from goldnn.graph import Node, Shape, Tensor
+from goldnn.graph import Node, Quantization, Shape, Tensor
 from goldnn.ops.layers.contraction import check_weights, contract, family_or_dynamic
 from goldnn.ops.layers.dynamic_range import Dynamic
 from goldnn.ops.registry import operator
@@ -19,7 +21,11 @@ def _dense_shape(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, out:
     problem = f"an input of shape {list(x.shape)} cannot be cut into rows of {depth}"
     require(depth, problem)
     require(x.shape[-1:] == (depth,) if keep_dims else x.size % depth == 0, problem)
-    check_weights(x, weights, bias, out, channel_axis=0)
+    # Blocks are defined only where the products are floats, or have a dynamic range.
+    takes_blocks = weights.has_blocks and x.is_float and out.is_float
+    check_weights(
+        x, replace(weights, quantization=Quantization(1)) if takes_blocks else weights, bias, out, channel_axis=0
+    )
     return (*x.shape[:-1], outputs) if keep_dims else (x.size // depth, outputs)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, round_away
 from goldnn.graph import Shape, Tensor
-from goldnn.ops.registry import OPERATORS
+from goldnn.ops.registry import OPERATORS, operator
 from goldnn.ops.values import centered, reach
 
 Products: TypeAlias = Callable[[Array, Array], Array]
@@ -18,6 +18,33 @@ Products: TypeAlias = Callable[[Array, Array], Array]
 def exact_type(bound: float) -> type[np.floating]:
     """A type in which BLAS adds whole numbers exactly, in whatever order, if their magnitudes sum to `bound`."""
     return np.float32 if bound <= 2**24 else np.float64
+
+
+def _block_sums_shape(x: Tensor, weights: Tensor) -> Shape:
+    return (*x.shape[:-1], weights.shape[0])
+
+
+@operator(_block_sums_shape)
+def block_sums(x: Tensor, weights: Tensor) -> Array:
+    """Rows of bytes times weights of [outputs, depth], which have a scale for each block along the depth.
+
+    A block's products are summed exactly. Those sums are scaled and added up in float32, one after the other.
+    """
+    assert weights.quantization is not None
+    size, scales = weights.quantization.row_blocks(weights.shape)
+    exact = exact_type(size * 255 * reach(weights))
+    rows = x.data.astype(exact)
+    columns = centered(weights, np.int32 if weights.dtype.itemsize > 1 else np.int16).T
+    total = np.zeros(_block_sums_shape(x, weights), np.float32)
+    for block, block_scales in enumerate(scales.T):
+        within = slice(block * size, (block + 1) * size)
+        total += (rows[..., within] @ columns[within].astype(exact)).astype(np.float32) * block_scales
+    return total
+
+
+def block_totals(weights: Tensor) -> Array:
+    """Each output's real weights, summed as `block_sums` does."""
+    return block_sums(Tensor.constant(np.ones(weights.shape[1], np.int8)), weights)
 
 
 def _step(least: Array, greatest: Array) -> Array:
@@ -68,7 +95,7 @@ class Dynamic:
         below = least / _step(least, greatest)
         above = greatest / _step(least, greatest)
         anchored = np.where(128 - below < 127 + above, -128 - below, 127 - above)
-        return round_away(np.clip(anchored, -128, 127)).astype(np.float32)
+        return np.where(least == greatest, 0, round_away(np.clip(anchored, -128, 127))).astype(np.float32)
 
     def quantized(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
         """Stored values, still as floats."""
@@ -84,10 +111,19 @@ class Dynamic:
         scaled: Array = whole * weight_scales * scale if self.weights_first else whole * (scale * weight_scales)
         return scaled
 
+    def real_block_sums(self, sums: Array, scale: Array, zero_point: Array | int, totals: Array) -> Array:
+        """From the `block_sums` of stored values, and the `block_totals`."""
+        scaled: Array = (sums - zero_point * totals) * scale
+        return scaled
+
     def sums(self, products: Products, values: Array, weights: Tensor, depth: int) -> Array:
         """The real sums, in float32, of at most `depth` products each."""
         bounds = [extreme(values, self.axes, keepdims=True, initial=0) for extreme in (np.min, np.max)]
         zero_point = self.zero_point(*bounds) if self.asymmetric else 0
+        if weights.has_blocks:
+            stored = self.quantized(values, self.gain(*bounds), zero_point)
+            sums = block_sums(Tensor.constant(stored), weights)
+            return self.real_block_sums(sums, self.scale(*bounds), zero_point, block_totals(weights))
         steps = self.centered(values, self.gain(*bounds), zero_point)
         exact = exact_type(depth * 255 * reach(weights))
         sums = products(steps.astype(exact, copy=False), centered(weights, exact))

@@ -23,6 +23,7 @@ from goldnn.ops.checks import (
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import from_data, trial
 from goldnn.ops.traits import Complex
+from goldnn.ops.values import dequantize
 
 
 def _positions(indices: Tensor, sizes: Shape | int) -> Array:
@@ -182,15 +183,9 @@ def _embedding_shape(indices: Tensor, table: Tensor) -> Shape:
 def embedding_lookup(indices: Tensor, table: Tensor, *, out: Tensor) -> Array:
     """Rows of the table, dequantized if the result is float."""
     rows = _positions(indices, table.shape[0])
-    taken: Array = table.data[rows]
-    if not out.is_float:
-        return taken
-    if table.quantization is None or not table.is_quantized:
-        return taken.astype(out.dtype)
-    # The scales may run along the rows, and so are taken with them.
-    scales, zeros = (np.broadcast_to(part, table.shape)[rows] for part in table.quantization.spread(table.shape))
-    reals: Array = (taken - zeros).astype(np.float32) * scales
-    return reals.astype(out.dtype)
+    taken = table.rows(rows.reshape(-1))
+    values = dequantize(taken).astype(out.dtype) if out.is_float else taken.data
+    return values.reshape(*rows.shape, *table.shape[1:])
 
 
 @operator(trial("queries", "keys", "table"))

@@ -25,6 +25,8 @@ def inputs_as_read(builder: Builder, operation: Operation) -> list[Tensor | None
         if tensor is None or tensor.quantization is None or tensor.type_name not in ("int8", "uint8"):
             return tensor
         declared = tensor.quantization
+        if declared.is_blockwise:
+            return tensor
         has_zero_point = not declared.is_symmetric
         is_misread = operation.kind in _IGNORE_ZERO_POINTS if has_zero_point else tensor.dtype == np.uint8
         if not is_misread:

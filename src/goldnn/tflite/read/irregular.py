@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import round_away
 from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor, int32
+from goldnn.tflite.blocks import has_sized_blocks
 from goldnn.tflite.builtins import row_of
 from goldnn.tflite.read.subgraph import Reader
 from goldnn.tflite.table import Operation, reads
@@ -44,6 +45,8 @@ def _dense(reader: Reader, operation: Operation) -> None:
         raise UnsupportedError("shuffled weights")
     if operation.options["quant_spec"]:
         raise UnsupportedError("a quant_spec")
+    if (weights := operation.optional(1)) and has_sized_blocks(weights):
+        operation = replace(operation, options={**operation.options, "asymmetric_quantize_inputs": True})
     _DENSE.read(reader, operation)
 
 

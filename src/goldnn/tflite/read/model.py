@@ -1,13 +1,11 @@
 """Reading a whole file: its buffers, operator codes, variables and entry points."""
 
-import struct
-
 from goldnn.arithmetic import Array
 from goldnn.errors import Error, located, require
 from goldnn.graph import Tensor
 from goldnn.graph.file_format import unrecognized
 from goldnn.graph.limits import MAX_NESTING, MAX_NODES
-from goldnn.tflite.flat import SCHEMA_VERSION, File, UnsupportedFileError, damaged, has_identifier, pick
+from goldnn.tflite.flat import SCHEMA_VERSION, File, UnsupportedFileError, has_identifier, pick, within_file
 from goldnn.tflite.read.metadata import note_normalizations
 from goldnn.tflite.read.operators import read_operator_code
 from goldnn.tflite.read.signatures import read_signatures
@@ -49,11 +47,8 @@ class ModelReader:
 
     @staticmethod
     def open(data: bytes, name: str) -> "ModelReader":
-        with located(name):
-            try:
-                return ModelReader(data, name)
-            except struct.error as error:
-                raise damaged("a table lies outside it") from error
+        with located(name), within_file():
+            return ModelReader(data, name)
 
     def reader(self, index: int, handles: tuple[str | None, ...] = ()) -> Reader:
         """A subgraph, translated for a call whose arguments are handles of these variables, or else values."""

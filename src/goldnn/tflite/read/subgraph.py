@@ -13,7 +13,7 @@ from goldnn.ops.custom import custom_op
 from goldnn.tflite.flat import Table, UnsupportedFileError, names, pick
 from goldnn.tflite.read.dynamic_range import inputs_as_read
 from goldnn.tflite.read.operators import COMPILED_FOR, read_custom_options, read_options
-from goldnn.tflite.read.tensors import read_tensor
+from goldnn.tflite.read.tensors import TensorReader
 from goldnn.tflite.table import OMITTED, OPTIONS_TABLES, READERS, Operation
 
 if TYPE_CHECKING:
@@ -35,13 +35,14 @@ class Reader(Builder):
         self.index = index
         self.table = pick(model.subgraphs, index, "subgraph")
         self.tensor_tables = self.table.tables("tensors", "Tensor")
-        read = [read_tensor(model.file, table, n, model.buffer) for n, table in enumerate(self.tensor_tables)]
+        tensor_reader = TensorReader(model.file, self.tensor_tables, model.buffer)
+        read = [*map(tensor_reader.read, range(len(self.tensor_tables)))]
         self.tensors = [entry.tensor for entry in read]
         self._lacking = {entry.tensor: entry.lacking for entry in read if entry.lacking}
         self._faults = {entry.tensor: entry.fault for entry in read if entry.fault}
         self.inputs = self._ends("inputs")
         self.outputs = self._ends("outputs")
-        self.defaults = {tensor.index: tensor.value for tensor in self.inputs if tensor.value is not None}
+        self.defaults = {tensor.index: tensor.data for tensor in self.inputs if tensor.value is not None}
         """What the file holds for an input that is never set."""
         self._written = set(self.inputs)
         self.handles = {tensor: name for tensor, name in zip(self.inputs, handles, strict=False) if name}

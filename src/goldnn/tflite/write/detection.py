@@ -61,7 +61,7 @@ def _write_multinomial(writer: Writer, node: Node) -> None:
     logits, count, seeds, position = node.operands
     if seeds.value is None:
         raise UnsupportedError("TFLite's MULTINOMIAL takes no seeds at run time")
-    options = dict(zip(("seed", "seed2"), seeds.value.tolist(), strict=True))
+    options = dict(zip(("seed", "seed2"), seeds.data.tolist(), strict=True))
     if logits.dtype != np.float32:
         logits = writer.apply("convert", logits, out=Tensor(np.float32))
     # The kernel keeps the position itself.

@@ -117,7 +117,7 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
     elif not writer.model.is_foreign:
         return bias
     if bias and is_integer and weights.quantization and bias.dtype in (np.int32, np.int64):
-        bias = bias if bias.value is None else bias.holding(bias.value.reshape(-1))
+        bias = bias if bias.value is None else bias.holding(bias.data.reshape(-1))
         bias.quantization = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
     return bias
 

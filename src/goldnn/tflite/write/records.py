@@ -1,6 +1,6 @@
 """Laying out operations, tensors and buffers as the tables of a file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import starmap
 from typing import Any
@@ -86,21 +86,30 @@ class FileLayout:
         tensors = sorted(found, key=lambda tensor: (tensor.index is None, tensor.index))
         self._numbers = {tensor: position for position, tensor in enumerate(tensors)}
         self._numbers.update({tensor: self._numbers[variable] for tensor, variable in variables.items()})
+
+        def add_constant(constant: Tensor) -> int:
+            self._numbers[constant] = len(tensors)
+            tensors.append(constant)
+            return self._numbers[constant]
+
         fields = {
-            "tensors": [self._tensor(tensor, tensor in variables) for tensor in tensors],
+            # The list grows on the way, by the tensors that hold the scales of blocks.
+            "tensors": [self._tensor(tensor, tensor in variables, add_constant) for tensor in tensors],
             "inputs": self._indexes(subgraph.inputs),
             "outputs": self._indexes(subgraph.outputs),
             "operators": [*map(self._operator, subgraph.operations)],
         }
         return Record("SubGraph", fields)
 
-    def _tensor(self, tensor: Tensor, is_variable: bool) -> Record:
+    def _tensor(self, tensor: Tensor, is_variable: bool, add_constant: Callable[[Tensor], int]) -> Record:
         # Buffer 0 is empty. Tensors that hold one array share a buffer.
         buffer = 0
         if tensor.value is not None:
             buffer = self._buffers.setdefault(id(tensor.value), (len(self._buffers) + 1, tensor))[0]
         name = tensor.name or f"t{self._numbers[tensor]}"
-        return tensor_record(tensor, usual_shape(tensor), name=name, buffer=buffer, is_variable=is_variable)
+        return tensor_record(
+            tensor, usual_shape(tensor), add_constant, name=name, buffer=buffer, is_variable=is_variable
+        )
 
     def _indexes(self, tensors: Sequence[Tensor | None]) -> Array:
         return np.array([OMITTED if tensor is None else self._numbers[tensor] for tensor in tensors], np.int32)

@@ -91,6 +91,7 @@ _INT8_OR_16 = _takes("int8", "int16")
 _PLAIN_INT16 = _all(_INT16, _not(_is_quantized))
 _INT16_OF_ANY_SCALE = _all(_INT16, _not(_sets("pot_scale_int16")))
 _INT4_WEIGHTS = _takes("int4", at=1)
+_INT2_WEIGHTS = _takes("int2", at=1)
 _BIAS_TYPE = _sets("quantized_bias_type")
 _DYNAMIC_PER_CHANNEL = _all(_is_dynamic_range, _is_per_channel)
 _DYNAMIC_ASYMMETRIC = _all(_is_dynamic_range, _sets("asymmetric_quantize_inputs"))
@@ -131,9 +132,10 @@ _TABLE: dict[str, dict[int, Feature]] = {
         11: _BIAS_TYPE,
         12: _DYNAMIC_PER_CHANNEL,
         13: _all(_INT16, _INT4_WEIGHTS),
+        14: _INT2_WEIGHTS,
     },
     "BATCH_MATMUL": {2: _INT8, 3: _INT16, 4: _DYNAMIC_ASYMMETRIC, 5: _INT4_WEIGHTS},
-    "EMBEDDING_LOOKUP": {3: _takes("int8", at=1), 4: _any(_INT4_WEIGHTS, _is_per_channel)},
+    "EMBEDDING_LOOKUP": {3: _takes("int8", at=1), 4: _any(_INT4_WEIGHTS, _is_per_channel), 5: _INT2_WEIGHTS},
     # Recurrent layers.
     "RNN UNIDIRECTIONAL_SEQUENCE_RNN": {2: _is_dynamic_range, 3: _DYNAMIC_ASYMMETRIC},
     "SVDF": {2: _is_dynamic_range, 3: _INT8, 4: _DYNAMIC_ASYMMETRIC},
@@ -171,14 +173,22 @@ _TABLE: dict[str, dict[int, Feature]] = {
     "SIGN": {2: _INT32},
     "SIN COS": {2: _FLOAT16},
     "SOFTMAX": {2: _INT8, 3: _INT16, 4: _FLOAT16},
-    "QUANTIZE": {2: _gives("int16"), 3: _is_per_channel, 4: _touches("int4")},
-    "DEQUANTIZE": {2: _INT8, 3: _any(_INT16, _FLOAT16), 5: _is_per_channel, 6: _INT4},
+    "QUANTIZE": {2: _gives("int16"), 3: _is_per_channel, 4: _touches("int4"), 5: _touches("uint4")},
+    "DEQUANTIZE": {
+        2: _INT8,
+        3: _any(_INT16, _FLOAT16),
+        5: _is_per_channel,
+        6: _INT4,
+        7: _takes("int2"),
+        8: _takes("uint4"),
+    },
     "CAST": {
         2: _touches("uint32"),
         3: _touches("int8"),
         4: _touches("uint16"),
         5: _touches("float16", "float64"),
         6: _INT4,
+        8: _touches("int2", "uint4"),
         10: _all(_INT4, _not(_gives("float32", "int4"))),
     },
     # Choosing and resizing.
