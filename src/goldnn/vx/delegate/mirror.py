@@ -73,7 +73,7 @@ class Mirror:
         if vx_shape(x.shape) == vx_shape(shape):
             return x
         if x.value is not None:
-            return x.holding(x.value.reshape(shape))
+            return x.holding(x.data.reshape(shape))
         result = x.blank().shaped(shape)
         self.copy(x, result)
         return result
