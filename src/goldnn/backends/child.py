@@ -97,6 +97,7 @@ def serve(channel: int, folder: str) -> None:
             if verb == "start":
                 backend = argument
             elif verb == "load":
+                runner: Any = None  # the last model gives up its memory and its hardware first
                 runner = backend.load(argument)
             elif verb == "sequence":
                 answer = [[np.asarray(output) for output in outputs] for outputs in backend.run_sequence(*argument)]

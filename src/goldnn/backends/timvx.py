@@ -21,6 +21,8 @@ from goldnn.vx.delegate import delegate
 class TimVX:
     sdk: Sdk
 
+    is_exclusive = True  # a board has one NPU, and each simulator takes 4 GiB
+
     @classmethod
     def named(cls, argument: str) -> Self:
         folder, has_chip, chip = argument.partition(",chip=")
@@ -31,10 +33,6 @@ class TimVX:
     @property
     def formats(self) -> tuple[str, ...]:
         return tuple(all_formats())
-
-    @property
-    def is_exclusive(self) -> bool:
-        return not self.sdk.has_simulator
 
     def load(self, model: bytes) -> LoadedModel:
         graph = ModelFile(model).graph

@@ -1,6 +1,7 @@
 """The user's own TIM-VX: finding it, compiling a program against it, and talking to that program."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -36,6 +37,9 @@ _HEADER = "include/tim/vx/context.h"
 _LIBRARY = "lib/libtim-vx.so"
 _UNKNOWN_CHIP = "not found GPU configuration"  # the simulator warns so, and then imitates some other chip
 _QUOTED_LINES = 2
+_SOURCE_FOLDERS = re.compile(r"(?<=\[)/\S*/")  # those of the machine that built the driver
+# The simulator clears 4 GiB of memory as it starts, which in small pages takes longer than most models do.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 @dataclass(frozen=True)
@@ -63,10 +67,6 @@ class Sdk:
         driver = folder / _SIMULATOR if (folder / _SIMULATOR).is_dir() else found[0]
         return cls(found[0], driver, CHIPS.get(chip.upper().removeprefix("0X"), chip), compiler)
 
-    @property
-    def has_simulator(self) -> bool:
-        return self.driver != self.prefix
-
     def build(self, source: Path) -> Path:
         """Compile a program, which is put beside its source."""
         program = source.with_suffix("")
@@ -83,9 +83,9 @@ class Sdk:
         """The linker too finds the driver's libraries by LD_LIBRARY_PATH."""
         libraries = [str(self.prefix / "lib"), str(self.driver / "lib"), os.environ.get("LD_LIBRARY_PATH", "")]
         settings = {"LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries))}
-        if self.has_simulator:
+        if self.driver != self.prefix:
             settings |= {"VIVANTE_SDK_DIR": str(self.driver), "VSIMULATOR_CONFIG": self.chip}
-        return {**os.environ, **settings}
+        return {**_HUGE_PAGES, **os.environ, **settings}
 
 
 class Program:
@@ -148,7 +148,7 @@ def _failure(status: int, printed: str) -> DeviceError:
     kind = mishap_of(status)
     problem = "the driver does not compile it" if kind == "refused" else f"the program {ending(status)}"
     # The driver's first complaint names the cause, and the later ones follow from it.
-    lines = [" ".join(line.split()) for line in printed.splitlines() if line.strip()]
+    lines = [" ".join(line.split()) for line in _SOURCE_FOLDERS.sub("", printed).splitlines() if line.strip()]
     quoted = " | ".join(lines[:_QUOTED_LINES])
     return DeviceError(f"{problem} (it printed: {quoted})" if quoted else problem, kind=kind)
 
