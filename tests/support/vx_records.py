@@ -30,19 +30,21 @@ def spec_of(tensor):
     return vx.TensorSpec(tensor["dtype"], tensor["shape"], tensor["attribute"], quantization)
 
 
-def run_record(record, by_name=False, **options):
-    """Make the calls that the upstream test makes, in its order, and return the tensors."""
+def data(tensor, when):
+    is_due = tensor.get("filled") == when and tensor["attribute"] != "OUTPUT"
+    return decoded(tensor["data"], tensor["dtype"]) if is_due else None
+
+
+def fill(record, tensors, when):
+    for made, tensor in zip(tensors, record["tensors"], strict=True):
+        if (values := data(tensor, when)) is not None:
+            assert made.CopyDataToTensor(values, tensor.get("size_in_bytes", 0))
+
+
+def build_record(record, by_name=False):
+    """Make the calls that the upstream test makes before it compiles, and return the graph and the tensors."""
     context = vx.Context.Create()
     graph = context.CreateGraph()
-
-    def data(tensor, when):
-        is_due = tensor.get("filled") == when and tensor["attribute"] != "OUTPUT"
-        return decoded(tensor["data"], tensor["dtype"]) if is_due else None
-
-    def fill(when):
-        for made, tensor in zip(tensors, record["tensors"], strict=True):
-            if (values := data(tensor, when)) is not None:
-                assert made.CopyDataToTensor(values, tensor.get("size_in_bytes", 0))
 
     def bound(indexes):
         return [graph.CreateTensorPlaceHolder() if index is None else tensors[index] for index in indexes]
@@ -55,12 +57,18 @@ def run_record(record, by_name=False, **options):
         given = [*each["args"].values()][: each["args_given"]]
         operation = graph.CreateOperation(kind, **each["args"]) if by_name else graph.CreateOperation(kind, *given)
         operation.BindInputs(bound(each["inputs"])).BindOutputs(bound(each["outputs"]))
-    fill("before_compile")
+    fill(record, tensors, "before_compile")
     if record.get("layout_inference"):
         graph, twins = vx.transform.LayoutInference(graph, context)
         tensors = [twins[tensor] for tensor in tensors]
+    return graph, tensors
+
+
+def run_record(record, by_name=False, **options):
+    """Make the calls that the upstream test makes, in its order, and return the tensors."""
+    graph, tensors = build_record(record, by_name)
     assert graph.Compile(**options)
-    fill("after_compile")
+    fill(record, tensors, "after_compile")
     assert graph.Run()
     return tensors
 

@@ -1,7 +1,7 @@
 """goldnn cut"""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from goldnn.cli.printing import print_json, say
 from goldnn.errors import InputError
 
 if TYPE_CHECKING:
+    from goldnn.arithmetic import Array
+    from goldnn.cases import Case
     from goldnn.diagnose import Reproducer, Vectors
     from goldnn.graph import Graph
 
@@ -30,8 +32,8 @@ def command(
         Option(metavar="A:B", help="From operator A up to, but without, B; or just A. By default the first fault."),
     ] = None,
     file_format: Annotated[
-        Literal["tflite", "hex", "c", "npz"],
-        Option("--format", help="A model; or each layer's numbers for a testbench, by default of every operator."),
+        Literal["tflite", "hex", "c", "npz", "timvx"],
+        Option("--format", help="A model; each layer's numbers, by default of every operator; or a TIM-VX program."),
     ] = "tflite",
     backend: options.Backend = None,
     shrink: Annotated[bool, Option("--shrink", help="Reduce the shapes while the back end still fails.")] = False,
@@ -53,13 +55,15 @@ def command(
 ) -> None:
     """Cut out a reproducer: a standalone .tflite file with its inputs and golden outputs, or test vectors."""
     from goldnn import data, diagnose
+    from goldnn.cases.formats import case_files
     from goldnn.formats import ModelFile
 
     if expose and (ops or backend or shrink or scramble):
         raise InputError("--expose keeps the whole model", fix="leave out --ops, --backend, --shrink and --scramble")
-    if expose and file_format != "tflite":
+    is_model = file_format in ("tflite", "timvx")
+    if expose and not is_model:
         raise InputError("--expose writes a model", fix=f"leave it out: --format {file_format} has every tensor")
-    if backend is None and ops is None and not expose and file_format == "tflite":
+    if backend is None and ops is None and not expose and is_model:
         raise InputError("give --ops, or a --backend to find them")
     if backend is None and shrink:
         raise InputError("--shrink needs a --backend")
@@ -73,14 +77,24 @@ def command(
     cutting: dict[str, Any] = {"backend": backend, "shrink": shrink, "scramble": scramble, "timeout": timeout}
 
     result: Reproducer | Vectors
-    if file_format == "tflite":
+    save: Callable[[], object]
+
+    def reproducer() -> "Reproducer":
         if expose:
-            result = diagnose.expose(model_file, arrays, _parse_tensors(expose, session.graph), **shared)
-        else:
-            result = diagnose.cut(model_file, arrays, chosen, **cutting, **shared)
+            return diagnose.expose(model_file, arrays, _parse_tensors(expose, session.graph), **shared)
+        return diagnose.cut(model_file, arrays, chosen, **cutting, **shared)
+
+    if file_format == "tflite":
+        result = reproducer()
         paths = result.paths(folder)
         save = partial(result.save, folder)
         written = _reproducer_lines(result, paths)
+    elif file_format == "timvx":
+        result = reproducer()
+        program = case_files(_as_case(result), file_format, folder)
+        paths = [*program]
+        save = partial(data.write_outputs, "cut", program.items())
+        written = iter([f"wrote {paths[0]}, with golden outputs in {result.arithmetic.name} arithmetic"])
     else:
         result = diagnose.cut_vectors(model_file, arrays, chosen, **cutting, **shared)
         paths = result.paths(folder, file_format)
@@ -118,6 +132,20 @@ def _parse_operators(text: str, graph: "Graph") -> range:
     if end < first or lacks_colon:
         raise InputError(f"--ops {text} holds no operator", fix=f"this model has 0 to {count - 1}")
     return range(first, max(end, first + 1))
+
+
+def _as_case(reproducer: "Reproducer") -> "Case":
+    from goldnn.cases import Case
+    from goldnn.comparison import for_any_summation_order
+    from goldnn.formats import ModelFile
+
+    def case(inputs: Sequence["Array"], outputs: Sequence["Array"]) -> Case:
+        return Case("reproducer", model, inputs, outputs, [*map(for_any_summation_order, outputs)])
+
+    model = ModelFile(reproducer.model)
+    if len(reproducer.runs) == 1:
+        return case(reproducer.inputs, reproducer.outputs)
+    return Case.of_runs([*map(case, zip(*reproducer.inputs, strict=True), zip(*reproducer.outputs, strict=True))])
 
 
 def _facts(result: "Reproducer | Vectors", paths: list[Path]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """How commands describe the model's tensors, the inputs that they ran on, and a device's verdict."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from goldnn.graph import Quantization, Tensor
 
 _COLORS = {"identical": "green", "rounding": "yellow", "fault": "red"}
+_SHOWN_REASONS = 25
 
 
 def tensor_facts(tensor: "Tensor") -> dict[str, Any]:
@@ -52,3 +54,11 @@ def show_summary(report: "Report") -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def show_skipped(reasons: Sequence[str]) -> None:
+    common = Counter(reasons).most_common(_SHOWN_REASONS)
+    for reason, count in common:
+        say(f"skipped {count:,}: {reason}", "yellow")
+    if rest := len(reasons) - sum(count for _, count in common):
+        say(f"skipped {rest:,} for other reasons, which --json lists", "yellow")

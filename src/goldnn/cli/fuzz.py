@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 from goldnn.cli import options
-from goldnn.cli.describing import counted
+from goldnn.cli.describing import counted, show_skipped
 from goldnn.cli.printing import complain, fail_if, print_json, progress, say, table
-from goldnn.errors import InputError
+from goldnn.errors import InputError, UnsupportedError
 
 if TYPE_CHECKING:
     from goldnn.cases import Case
     from goldnn.fuzz import Finding, Plan, Report
     from goldnn.fuzz.saving import FindingFolder
 
-Format = Literal["tflite", "c"]
+Format = Literal["tflite", "c", "timvx"]
 Names = list[str] | None
 
 _SECONDS_BETWEEN_LINES = 10
@@ -134,22 +134,31 @@ def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: 
     from goldnn.data import stream_outputs
 
     written = []
+    skipped: dict[str, str] = {}
 
     def files() -> Iterator[tuple[Path, bytes]]:
         with progress("generating", setting["count"]) as advance:
             for case in cases:
-                contents = case_files(case, format_, folder)
+                advance()
+                try:
+                    contents = case_files(case, format_, folder)
+                except UnsupportedError as error:
+                    skipped[case.name] = str(error)
+                    continue
                 if as_json:
                     written.append({"name": case.name, "files": [*contents]})
                 yield from contents.items()
-                advance()
 
     stream_outputs("fuzz", files())
     if as_json:
-        print_json({**setting, "cases": written})
+        left_out = [{"name": name, "reason": reason} for name, reason in skipped.items()]
+        print_json({**setting, "cases": written, "skipped": left_out})
     else:
-        total = counted(setting["count"], "case")
+        show_skipped([*skipped.values()])
+        total = counted(setting["count"] - len(skipped), "case")
         say(f"wrote {total} to {folder}, with the outputs of {setting['arithmetic']} arithmetic")
+    if len(skipped) == setting["count"]:
+        raise InputError(f"the format {format_} can hold none of these cases")
 
 
 def _facts(finding: "Finding", plan: "Plan", again: Sequence[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from goldnn.cli import options
-from goldnn.cli.describing import counted
+from goldnn.cli.describing import counted, show_skipped
 from goldnn.cli.printing import BAD_INPUT, complain, fail_if, print_json, progress, say, table
 from goldnn.errors import InputError
 
@@ -101,8 +101,8 @@ def export(
     paths: Paths,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
     form: Annotated[
-        Literal["jsonl", "c", "cpp", "tflite"],
-        Option("--format", help="Vector files, C headers, Android's C++ examples, or .tflite files with tensors."),
+        Literal["jsonl", "c", "cpp", "tflite", "timvx"],
+        Option("--format", help="Vector files, C headers, Android's C++ examples, .tflite files, or TIM-VX programs."),
     ] = "jsonl",
     record: Annotated[bool, Option("--record", help="Compute the expected outputs, in place of any given.")] = False,
     keywords: Keywords = "",
@@ -136,7 +136,7 @@ def export(
         left_out = [{"name": name, "reason": reason} for name, reason in skipped]
         print_json({"examples": examples, "written": written, "skipped": left_out, "errors": errors})
     else:
-        _show_skipped([reason for _, reason in skipped])
+        show_skipped([reason for _, reason in skipped])
         say(f"wrote {counted(examples, 'example')} to {output}")
     _refuse(errors)
     if not examples:
@@ -221,7 +221,7 @@ def _show_outcomes(outcomes: Sequence["Outcome"], verbose: bool) -> None:
     if not verbose:
         if len(failed) > SHOWN_FAILURES:
             say(f"and {len(failed) - SHOWN_FAILURES:,} more, which --verbose lists")
-        _show_skipped([outcome.verdict.reason for outcome in outcomes if outcome.verdict.status == "skipped"])
+        show_skipped([outcome.verdict.reason for outcome in outcomes if outcome.verdict.status == "skipped"])
 
 
 def _show_totals(outcomes: Sequence["Outcome"], errors: Sequence[str], setting: str) -> None:
@@ -235,11 +235,3 @@ def _show_totals(outcomes: Sequence["Outcome"], errors: Sequence[str], setting: 
     if errors:
         totals.append(counted(len(errors), "error"))
     say(f"{', '.join(totals)} ({setting})", "red" if counts["failed"] or errors else "green", bold=True)
-
-
-def _show_skipped(reasons: Sequence[str]) -> None:
-    common = Counter(reasons).most_common(SHOWN_FAILURES)
-    for reason, count in common:
-        say(f"skipped {count:,}: {reason}", "yellow")
-    if rest := len(reasons) - sum(count for _, count in common):
-        say(f"skipped {rest:,} for other reasons, which --json lists", "yellow")

@@ -6,12 +6,12 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from goldnn.cases.formats import case_files
+from goldnn.cases.formats import CaseFormat, case_files
 from goldnn.data import write_outputs
 from goldnn.data.outputs import remove_outputs
-from goldnn.errors import InputError
+from goldnn.errors import InputError, UnsupportedError
 from goldnn.fuzz.examiner import Finding
 
 _COMMAND = "fuzz"
@@ -21,9 +21,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class FindingFolder:
     """Each finding is a reproducer, and a `NAME.finding.json` with what `describe` says of it."""
 
-    def __init__(
-        self, folder: Path, form: Literal["c", "tflite"], describe: Callable[[Finding], Mapping[str, Any]]
-    ) -> None:
+    def __init__(self, folder: Path, form: CaseFormat, describe: Callable[[Finding], Mapping[str, Any]]) -> None:
         self._folder = folder
         self._form = form
         self._describe = describe
@@ -54,7 +52,10 @@ class FindingFolder:
 
     def _write(self, name: str, finding: Finding) -> None:
         note = json.dumps(self._describe(finding), indent=2).encode() + b"\n"
-        contents = case_files(finding.reproducer, self._form, self._folder)
+        try:
+            contents = case_files(finding.reproducer, self._form, self._folder)
+        except UnsupportedError:  # a finding is kept even if the chosen format cannot hold it
+            contents = case_files(finding.reproducer, "tflite", self._folder)
         contents[self._folder / f"{name}.finding.json"] = note
         try:
             written = write_outputs(_COMMAND, contents.items())

@@ -72,7 +72,7 @@ class Listing:
                 raise UnsupportedError(f"a TIM-VX program does not take {tensor.typed.type_name}").at(tensor)
 
 
-def test_program(tests: Sequence[Test]) -> str:
+def program_of(tests: Sequence[Test]) -> str:
     """A program that runs the tests, or those named on its command line, and exits with 1 if any fails."""
     listings = []
     for test in tests:

@@ -2,29 +2,35 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from goldnn.arithmetic import Array
 from goldnn.c_text import identifier
 from goldnn.cases.case import Case
 from goldnn.cases.formats.c import c_header
 from goldnn.cases.formats.stacking import stacked
+from goldnn.cases.formats.timvx import timvx_tests
 from goldnn.comparison import Tolerance
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.errors import UnsupportedError
 from goldnn.files import PathLike
 from goldnn.formats import format_for
+from goldnn.vx.program import program_of
+
+CaseFormat: TypeAlias = Literal["c", "tflite", "timvx"]
 
 
-def case_files(case: Case, form: Literal["c", "tflite"], folder: PathLike) -> dict[Path, bytes]:
-    """The contents of `NAME.h`, or of a folder `NAME` with the model, its tensors and a description."""
+def case_files(case: Case, form: CaseFormat, folder: PathLike) -> dict[Path, bytes]:
+    """The contents of `NAME.h`, of `NAME.cc`, or of a folder `NAME` with the model, its tensors and a description."""
     name = identifier(case.name)
     if form == "c":
         return {Path(folder, f"{name}.h"): c_header(name, [case]).encode()}
+    if form == "timvx":
+        return {Path(folder, f"{name}.cc"): program_of(timvx_tests(case)).encode()}
     return {Path(folder, name, file): content for file, content in tflite_files(case).items()}
 
 
-def write_case(case: Case, form: Literal["c", "tflite"], folder: PathLike) -> list[Path]:
+def write_case(case: Case, form: CaseFormat, folder: PathLike) -> list[Path]:
     """Write a case as `goldnn fuzz` does. Gives the files' paths."""
     return write_outputs("fuzz", case_files(case, form, folder).items())
 

@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from goldnn.arithmetic import Profile
 from goldnn.c_text import identifier
+from goldnn.cases.case import Case
 from goldnn.cases.formats import c_header, cpp_examples
 from goldnn.cases.formats.files import tflite_files
+from goldnn.cases.formats.timvx import timvx_tests
 from goldnn.cases.suites.criteria import case_of
 from goldnn.cases.suites.sources import EVERYTHING, Selection, read_records, stem
 from goldnn.data import stream_outputs
@@ -18,10 +20,13 @@ from goldnn.parallel import distribute
 from goldnn.session import Engine, Session
 from goldnn.specs import Record, derived, vectors
 from goldnn.specs.language.scope import Names
+from goldnn.vx.program import program_of
 
-Format: TypeAlias = Literal["jsonl", "c", "cpp", "tflite"]
+Format: TypeAlias = Literal["jsonl", "c", "cpp", "tflite", "timvx"]
 
-_SUFFIXES = {"jsonl": ".jsonl", "c": ".h", "cpp": ".example.cpp", "tflite": ""}
+T = TypeVar("T")
+
+_SUFFIXES = {"jsonl": ".jsonl", "c": ".h", "cpp": ".example.cpp", "tflite": "", "timvx": ".cc"}
 
 
 @dataclass
@@ -95,6 +100,9 @@ class Exporter:
         if self.form == "tflite":
             self._convert_to_folders(records, target, exported)
             return
+        if self.form == "timvx":
+            self._convert_to_program(records, target, exported)
+            return
         if self.form == "jsonl":
             content = b"".join(map(vectors.vector_line, records))
         elif self.form == "cpp":
@@ -109,14 +117,28 @@ class Exporter:
 
     def _convert_to_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
         names = Names("_", first=2)
-        for record in records:
-            with located(f"example {record.name}"):
-                try:
-                    contents = tflite_files(case_of(record))
-                except UnsupportedError as error:
-                    exported.skipped[record.name] = str(error)
-                    continue
+        for record, contents in _converted(records, tflite_files, exported):
             folder = target / names.take(identifier(record.name))
             exported.contents.update({folder / file: content for file, content in contents.items()})
-            exported.examples += 1
             exported.written.append(folder)
+
+    def _convert_to_program(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
+        converted = _converted(records, timvx_tests, exported)
+        if tests := [test for _, of_example in converted for test in of_example]:
+            exported.contents[target] = program_of(tests).encode()
+            exported.written = [target]
+
+
+def _converted(
+    records: Sequence[Record], convert: Callable[[Case], T], exported: Exported
+) -> Iterator[tuple[Record, T]]:
+    """Each example that the format can hold. These and the others are noted in `exported`."""
+    for record in records:
+        with located(f"example {record.name}"):
+            try:
+                converted = convert(case_of(record))
+            except UnsupportedError as error:
+                exported.skipped[record.name] = str(error)
+                continue
+        exported.examples += 1
+        yield record, converted
