@@ -97,13 +97,15 @@ def _time_definition(session: Session, node: Node, values: dict[Tensor, Array], 
 
 
 def _time_kernels(partition: Partition, values: dict[Tensor, Array], runs: int) -> Iterator[Timing]:
-    partition.run_on(values)  # later parts need its outputs
-    step_seconds = time_steps(partition, partition.operands(values), runs).tolist()
-    for step, seconds in zip(partition.image.calls, step_seconds, strict=True):
+    partition.run_on(values, None)  # later parts need its outputs
+    step_seconds, step_calls = time_steps(partition, partition.operands(values, None), runs)
+    for step, seconds, calls in zip(partition.image.calls, step_seconds.tolist(), step_calls.tolist(), strict=True):
+        if not step.kernel.text:
+            continue  # a label or a branch
         operator = step.node.origin if step.node else None
         threads = partition.tuner.threads if step.is_shared else 1
         peak = peak_rate(partition.target, step.kernel.dot) * threads if step.kernel.dot else None
-        yield Timing(operator, step.kernel.name, seconds, step.multiply_adds, peak)
+        yield Timing(operator, step.kernel.name, seconds, step.multiply_adds * calls, peak)
 
 
 def profile(session: Session, inputs: Sequence[Array], runs: int = 30) -> Iterator[Timing]:

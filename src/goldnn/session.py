@@ -129,7 +129,7 @@ class Session:
         if all(shape is not None and None not in shape for shape in shapes):
             program = self.program()
             outputs = program.graph.outputs
-            self._shortcut = program.shortcut
+            self._shortcut = self.runner.shortcut(program)
         self.outputs = [*map(Port, output_names, (tensor.usual_dims for tensor in outputs), self.graph.outputs)]
 
     def _compiler(self) -> Callable[[Graph], Program]:

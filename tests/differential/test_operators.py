@@ -25,11 +25,11 @@ OPERATORS = sorted({operator for operator, _ in catalogue()})
 # Every operator must run as machine code in every type, but for those in these two tables.
 OPERATORS_WITHOUT_KERNELS = """
     ATAN2 BITCAST BROADCAST_ARGS BUCKETIZE COMPLEX_ABS COS CUMSUM DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP
-    HASHTABLE_LOOKUP IF IMAG L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOG_SOFTMAX LSH_PROJECTION
+    HASHTABLE_LOOKUP IMAG L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOG_SOFTMAX LSH_PROJECTION
     MATRIX_DIAG MATRIX_SET_DIAG MULTINOMIAL NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 ONE_HOT POW RANGE REAL
     REDUCE_ALL REDUCE_ANY REDUCE_PROD REVERSE_SEQUENCE RFFT2D SCATTER_ND SEGMENT_SUM SELECT SIN SPARSE_TO_DENSE
     TFLite_Detection_PostProcess TOPK_V2 UNIQUE UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD
-    UNSORTED_SEGMENT_SUM WHERE WHILE
+    UNSORTED_SEGMENT_SUM WHERE
 """
 TYPES_WITHOUT_KERNELS = {
     "ARG_MAX": ("bool",),
@@ -48,6 +48,7 @@ FORMS_WITHOUT_KERNELS = {
     "GATHER": "its indexes arrive at run time",
     "GATHER_ND": "its indexes arrive at run time",
     "SVDF": "a tensor is empty",
+    "WHILE": "its indexes arrive at run time",
 }
 SEEDS_TO_FIND_A_FORM = 20
 
@@ -93,7 +94,8 @@ def test_native_engine_equals_reference_engine(operator):
 
 
 def reasons_for_falling_back(case):
-    return set(goldnn.Session(case, engine="native", threads=1).program().declined.values())
+    reasons = goldnn.Session(case, engine="native", threads=1).program().declined.values()
+    return {reason.rpartition(": ")[2] for reason in reasons}  # less the places in subgraphs
 
 
 def has_kernel(operator, type_):

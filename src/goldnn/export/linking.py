@@ -6,7 +6,7 @@ from goldnn.errors import UnsupportedError
 from goldnn.graph import Graph, Node
 from goldnn.native.code import object_file
 from goldnn.native.ir import Function
-from goldnn.native.kernels import SYMBOL, WORD_BYTES
+from goldnn.native.kernels import SYMBOL, WORD_BYTES, branch_is_taken
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT, Image
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
@@ -55,11 +55,18 @@ def link(symbol: str, image: Image, target: Target) -> bytes:
     for slot, base in bases.items():
         (slots + WORD_BYTES * slot).store(base)
 
-    distinct_texts = dict.fromkeys(step.kernel.text for step in image.calls)
+    distinct_texts = dict.fromkeys(step.kernel.text for step in image.calls if step.kernel.text)
     names = {text: f"{symbol}_kernel{n}" for n, text in enumerate(distinct_texts)}
     codes = error_codes(image)
-    for step in image.calls:
-        f.perform(names[step.kernel.text], slots, constants + step.offset, "i64 0", f"i64 {step.units}")
+    labels = {position + step.jump: f.label() for position, step in enumerate(image.calls) if step.jump}
+    for position, step in enumerate(image.calls):
+        if position in labels:
+            f.mark(labels[position])
+        elif step.jump:
+            with f.when(branch_is_taken(slots, constants + step.offset)):
+                f.go(labels[position + step.jump])
+        else:
+            f.perform(names[step.kernel.text], slots, constants + step.offset, "i64 0", f"i64 {step.units}")
         if step.kernel.problems:
             with f.when(has_failed(status)):
                 f.leave(f"i32 {codes[str(step.node)]}")

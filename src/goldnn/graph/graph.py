@@ -42,6 +42,8 @@ class Node:
     """Set by `specialize` once the operands have passed the operator's checks and the results' shapes follow."""
     absorbed: tuple[Origin, ...] = ()
     """The other operators whose work a rewrite has merged into this node."""
+    regions: Mapping[str, "Graph"] = field(default_factory=dict)
+    """Its subgraphs as the passes have made them, by their attributes' names. They are specialized if it is proven."""
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -60,7 +62,8 @@ class Node:
         """A copy in which each tensor of the mapping is replaced."""
         inputs = tuple(tensor and tensors.get(tensor, tensor) for tensor in self.inputs)
         outputs = tuple(tensors.get(tensor, tensor) for tensor in self.outputs)
-        return Node(self.op, inputs, outputs, self.attributes, self.origin, self.rule, self.proven, self.absorbed)
+        unchanged = (self.attributes, self.origin, self.rule, self.proven, self.absorbed, self.regions)
+        return Node(self.op, inputs, outputs, *unchanged)
 
     def __str__(self) -> str:
         return str(self.origin or self.op)
@@ -157,6 +160,13 @@ class Graph:
             called = dict.fromkeys(sub for node in graph.nodes for sub in node.subgraphs if sub not in seen)
             seen.update(called)
             pending.extend(called)
+
+    def with_regions(self) -> Iterator["Graph"]:
+        """This specialized graph, and the regions of its loops and branches at any depth."""
+        yield self
+        for node in self.nodes:
+            for region in node.regions.values():
+                yield from region.with_regions()
 
     def rewired(self, tensors: Mapping[Tensor, Tensor], nodes: Sequence[Node] | None = None) -> "Graph":
         """A copy, without signatures, in which each tensor of the mapping is replaced."""

@@ -9,6 +9,9 @@ The usual reason that they cannot is ownership: each thread reads just the pixel
                                                     barrier
 
 Buffers are compared by address, since the arena gives a dead buffer's place to a new one.
+
+A branch that all threads take has a barrier before it, so that they find the same condition, and one after it, so that
+none changes the condition too soon. A loop with no shared step is the first thread's, and has no barrier inside.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,19 +70,43 @@ def _may_race(earlier: _Task, later: _Task, addresses: AddressRange) -> bool:
     return read_after_write or write_after_read or write_after_write
 
 
-def place_barriers(steps: Sequence[Step], addresses: AddressRange) -> list[bool]:
-    """Whether a barrier follows each step."""
-    barriers: list[bool] = []
-    in_flight: list[_Task] = []  # since the last barrier, so some thread may still be at them
+def _place_in_block(
+    steps: Sequence[Step], addresses: AddressRange, in_flight: list[_Task], barriers: list[bool]
+) -> None:
+    """For steps with no branch among them. Some thread may still be at the tasks `in_flight`."""
     for dst, group in groupby(steps, lambda step: step.buffers["dst"]):
         task = _Task(dst, list(group))
         is_full = len(in_flight) == _MAX_TASKS_BETWEEN_BARRIERS
         if is_full or any(_may_race(earlier, task, addresses) for earlier in in_flight):
             barriers[-1] = True
-            in_flight = []
+            in_flight.clear()
         if task.is_shared:
             in_flight.append(task)
         else:
-            in_flight = [task]  # the first thread has done its earlier tasks by the time it starts this one
+            in_flight[:] = [task]  # the first thread has done its earlier tasks by the time it starts this one
         barriers += [False] * len(task.steps)
+
+
+def _is_guarded(step: Step) -> bool:
+    """Whether it is a branch that all threads take, on a condition that a later step may overwrite."""
+    return step.target is not None and step.is_shared and step.buffers["condition"].home != "constants"
+
+
+def place_barriers(steps: Sequence[Step], addresses: AddressRange) -> list[bool]:
+    """Whether a barrier follows each step. A branch that is taken passes its label's, and not its own."""
+    barriers: list[bool] = []
+    in_flight: list[_Task] = []
+    guarded_labels = {step.target for step in steps if _is_guarded(step)}
+    for is_control, group in groupby(steps, lambda step: step.is_control):
+        if not is_control:
+            _place_in_block([*group], addresses, in_flight, barriers)
+            continue
+        for step in group:
+            if step.target:
+                if any(step.is_shared or task.is_shared for task in in_flight):
+                    barriers[-1] = True
+                in_flight[:] = [] if step.is_shared else [_Task(Buffer(0), [step])]
+            elif step in guarded_labels:
+                in_flight.clear()
+            barriers.append(_is_guarded(step) or step in guarded_labels)
     return barriers

@@ -13,6 +13,8 @@ A buffer in the arena lives from the first step that uses it to the last, and th
     offset 0    a----a    c----c        c takes the place of a
     offset 64        b----b
 
+One that a loop finds there when it starts lives to the loop's end, since the next trip needs it again.
+
 Kernels may read a little beyond a buffer, and the margins keep such reads inside the arena.
 """
 
@@ -20,8 +22,9 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +34,8 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.barriers import place_barriers
 from goldnn.native.kernels import SLOT_SHIFT, WORD_BYTES, Kernel
 from goldnn.native.layout import CACHE_LINE
-from goldnn.native.plan import Address, Buffer, Home, KernelPlan, Step
+from goldnn.native.plan import Address, Buffer, Home, KernelPlan, Step, outermost
+from goldnn.native.scheduling import loops, schedule
 from goldnn.native.status import STATUS_SLOT
 from goldnn.sizes import round_up
 
@@ -57,6 +61,8 @@ class ResolvedStep(NamedTuple):
     cycles: float
     multiply_adds: int
     node: Node | None
+    jump: int
+    """For a branch, how many steps ahead its label is, or back if it is negative. Otherwise 0."""
 
     @property
     def units(self) -> int:
@@ -76,6 +82,16 @@ class Image:
     calls: list[ResolvedStep]
     constants: Array
     arena_bytes: int
+
+    @cached_property
+    def has_loops(self) -> bool:
+        return any(step.jump < 0 for step in self.calls)
+
+    def enclosing(self, position: int) -> list[Node]:
+        """The loops and branches that a step lies in, the innermost first."""
+        jumps = [(sorted([at, at + step.jump]), step.node) for at, step in enumerate(self.calls) if step.jump]
+        around = [(last - first, node) for (first, last), node in jumps if node and first <= position <= last]
+        return [*dict.fromkeys(node for _, node in sorted(around, key=itemgetter(0)))]
 
 
 class _Lifetime(NamedTuple):
@@ -102,36 +118,21 @@ def _footprint(buffer: Buffer) -> int:
     return round_up(buffer.size, CACHE_LINE)
 
 
-def _outermost(buffer: Buffer) -> Address:
-    """Where a buffer lies in the one that has memory of its own, which may be itself."""
-    offset = 0
-    while buffer.within is not None:
-        offset += buffer.within.offset
-        buffer = buffer.within.buffer
-    return Address(buffer, offset)
-
-
-def _live_steps(plan: KernelPlan) -> list[Step]:
-    """Dead-code elimination: the steps that some output depends on."""
-    needed = set(plan.outputs.values())
-    live = []
-    for step in reversed(plan.steps):
-        buffers = {name: _outermost(buffer).buffer for name, buffer in step.buffers.items()}
-        if buffers["dst"] in needed:
-            needed.update(buffers.values())
-            live.append(step)
-    return live[::-1]
-
-
 def _lifetimes(steps: Sequence[Step]) -> dict[Home, dict[Buffer, _Lifetime]]:
     """The buffers of each home, in the order of their first use."""
     by_home: dict[Home, dict[Buffer, _Lifetime]] = defaultdict(dict)
+    spans = {span.start: span for span in loops(steps)}
+    open_loops: list[range] = []  # the outermost first
     for position, step in enumerate(steps):
+        open_loops = [span for span in open_loops if position in span]
+        if position in spans:
+            open_loops.append(spans[position])
         for part in step.buffers.values():
-            buffer = _outermost(part).buffer
+            buffer = outermost(part).buffer
             lifetimes = by_home[buffer.home]
             first = lifetimes[buffer].first if buffer in lifetimes else position
-            lifetimes[buffer] = _Lifetime(first, position)
+            last = next((span[-1] for span in open_loops if first < span.start), position)
+            lifetimes[buffer] = _Lifetime(first, last)
     return by_home
 
 
@@ -209,7 +210,7 @@ def _resolve(addresses: Mapping[Buffer, int], argument: int | Buffer | Address) 
         return argument
     if isinstance(argument, Address):
         return _resolve(addresses, argument.buffer) + argument.offset
-    buffer, offset = _outermost(argument)
+    buffer, offset = outermost(argument)
     return addresses[buffer] + offset
 
 
@@ -228,7 +229,7 @@ def _constant_block(argument_words: Sequence[int], offsets: Mapping[Buffer, int]
 
 
 def lay_out(plan: KernelPlan) -> Image:
-    steps = _live_steps(plan)
+    steps = schedule(plan)
     lifetimes = _lifetimes(steps)
 
     argument_sizes = [WORD_BYTES * len(step.arguments) for step in steps]
@@ -242,9 +243,11 @@ def lay_out(plan: KernelPlan) -> Image:
     argument_words = [_resolve(addresses, argument) for step in steps for argument in step.arguments.values()]
     constants = _constant_block(argument_words, constant_offsets, max(data_start, _extent(constant_offsets)))
     barriers = place_barriers(steps, partial(_address_range, addresses))
+    positions = {step: position for position, step in enumerate(steps)}
+    jumps = [positions[step.target] - positions[step] if step.target else 0 for step in steps]
     calls = [
-        ResolvedStep(step.kernel, offset, step.bounds, barrier, step.cycles, step.multiply_adds, step.node)
-        for step, offset, barrier in zip(steps, argument_offsets, barriers, strict=True)
+        ResolvedStep(step.kernel, offset, step.bounds, barrier, step.cycles, step.multiply_adds, step.node, jump)
+        for step, offset, barrier, jump in zip(steps, argument_offsets, barriers, jumps, strict=True)
     ]
     arena_bytes = margin + _extent(arena_offsets) + margin
     return Image(list(plan.inputs), list(plan.outputs), calls, constants, arena_bytes)

@@ -7,15 +7,13 @@ A node that has no kernel ends the partition before it, and runs by its NumPy de
 
 from dataclasses import dataclass
 
-from goldnn.errors import Untraceable
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.native.lowering import lower
 from goldnn.native.lowering.copies import deliver
 from goldnn.native.memory import Image, lay_out
 from goldnn.native.plan import MAX_BUFFER_BYTES, KernelPlan
+from goldnn.native.regions import try_to_lower
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
-from goldnn.passes.matching import Declined
 
 
 @dataclass
@@ -54,7 +52,7 @@ class _Partitioner:
 
     def add(self, node: Node) -> None:
         members = originals(node)
-        reason = self._try_to_lower(node)
+        reason = try_to_lower(self._plan, node)
         if reason is None:
             self._computed.extend(node.outputs)
             self._position += len(members)
@@ -67,14 +65,6 @@ class _Partitioner:
             self.result.declined[members[0]] = reason
             self._position += 1
             self._open()
-
-    def _try_to_lower(self, node: Node) -> str | None:
-        """The reason, if the node has no kernel."""
-        try:
-            lower(self._plan, node)
-        except (Declined, Untraceable) as reason:
-            return str(reason)
-        return None
 
     def _is_needed_later(self, tensor: Tensor) -> bool:
         return tensor in self._result_order or self._last_use.get(tensor, -1) >= self._position

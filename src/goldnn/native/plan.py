@@ -6,6 +6,8 @@ give each thread a range of its units. With 10 units and three threads:
     [0, 4, 7, 10]      a shared step: thread 0 does units 0-3, thread 1 does 4-6, thread 2 does 7-9
     [0, 10, 10, 10]    a step too small to share: thread 0 does them all
 
+Loops and branches are *control steps* in the same list: labels, and branches to them (`regions.py`).
+
 Buffers have no addresses yet. `memory.py` gives them those once the plan is complete.
 """
 
@@ -35,6 +37,11 @@ MIN_SHARED_BYTES = 8192
 
 Home = Literal["arena", "constants", "caller"]
 
+# The kernels of control steps, which have no code. The driver carries them out.
+LABEL = Kernel("label", "", (), None)
+BRANCH = Kernel("branch", "", ("condition",), None)
+"""If the byte at `condition` is not 0, the threads that have a unit go on at the step's target."""
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -45,11 +52,22 @@ class Buffer:
     """It must lie in the arena: some kernel reads past its ends, or it holds other buffers."""
     within: "Address | None" = None
     """Set when it is a part of another buffer."""
+    is_variable: bool = False
+    """Its content depends on the path that a run takes, so the steps that write it must stay where they are."""
 
 
 class Address(NamedTuple):
     buffer: Buffer
     offset: int = 0
+
+
+def outermost(buffer: Buffer) -> Address:
+    """Where a buffer lies in the one that has memory of its own, which may be itself."""
+    offset = 0
+    while buffer.within is not None:
+        offset += buffer.within.offset
+        buffer = buffer.within.buffer
+    return Address(buffer, offset)
 
 
 class Placed(NamedTuple):
@@ -59,7 +77,7 @@ class Placed(NamedTuple):
     layout: Layout
 
 
-@dataclass
+@dataclass(eq=False)
 class Step:
     """One call of a kernel. It writes only to its argument `dst`."""
 
@@ -73,6 +91,12 @@ class Step:
     node: Node | None
     ownership: dict[Buffer, tuple[int, ...]] = field(default_factory=dict)
     """For each buffer in which threads touch only their own pixels: the offsets in a plane that separate those."""
+    target: "Step | None" = None
+    """A branch's label."""
+
+    @property
+    def is_control(self) -> bool:
+        return self.kernel in (LABEL, BRANCH)
 
     @property
     def is_shared(self) -> bool:

@@ -59,11 +59,9 @@ def _tensor_arrays(tensor: Tensor) -> list[Array]:
     return arrays
 
 
-def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
-    """A hash of all that decides a plan. It is taken before the rewrites, whose nodes may hold functions."""
+def _graph_digest(graph: Graph) -> str:
     numbers = {tensor: number for number, tensor in enumerate(graph.tensors)}
-    facts: list[object] = [_compiler_version(), target, triple_of(target), threads]
-    facts += [len(graph.state), len(graph.observed)]
+    facts: list[object] = [len(graph.state), len(graph.observed)]
     facts.append([numbers[tensor] for tensor in graph.arguments])
     facts.append([numbers[tensor] for tensor in graph.results])
     facts += [_node_facts(node, numbers) for node in graph.nodes]
@@ -77,10 +75,17 @@ def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
     return digest.hexdigest()
 
 
+def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
+    """A hash of all that decides a plan. It is taken before the rewrites, whose nodes may hold functions."""
+    facts = [_compiler_version(), target, triple_of(target), threads, *map(_graph_digest, graph.with_regions())]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
 def _all_nodes(graph: Graph) -> Sequence[Node]:
-    """With the members of groups, which become parts of their own when a group is declined."""
-    members = [member for group in graph.nodes for member in originals(group)]
-    return [*graph.nodes, *members]
+    """With the members of groups, which become parts of their own when a group is declined, and those of regions."""
+    nodes = [node for part in graph.with_regions() for node in part.nodes]
+    members = [member for group in nodes for member in originals(group)]
+    return [*nodes, *members]
 
 
 def _all_tensors(graph: Graph) -> Sequence[Tensor]:
@@ -105,13 +110,14 @@ def _restore_kernel(record: Sequence[Any], target: Target) -> Kernel:
 
 def _call_record(call: ResolvedStep, kernels: Mapping[Kernel, int], nodes: Mapping[Node, int]) -> list[object]:
     node_number = None if call.node is None else nodes[call.node]
-    return [kernels[call.kernel], call.offset, call.bounds, call.barrier, call.cycles, call.multiply_adds, node_number]
+    costs = [call.cycles, call.multiply_adds]
+    return [kernels[call.kernel], call.offset, call.bounds, call.barrier, *costs, node_number, call.jump]
 
 
 def _restore_call(record: Sequence[Any], kernels: Sequence[Kernel], nodes: Sequence[Node]) -> ResolvedStep:
-    kernel, offset, bounds, barrier, cycles, multiply_adds, node_number = record
+    kernel, offset, bounds, barrier, cycles, multiply_adds, node_number, jump = record
     node = None if node_number is None else nodes[node_number]
-    return ResolvedStep(kernels[kernel], offset, bounds, barrier, cycles, multiply_adds, node)
+    return ResolvedStep(kernels[kernel], offset, bounds, barrier, cycles, multiply_adds, node, jump)
 
 
 def _dump(partitioning: Partitioning) -> bytes:
@@ -167,8 +173,8 @@ def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning
     """`graph` must be bound and specialized."""
     rewritten = rewrite(graph)
     # A registered rounding's name does not tell whether its function has changed since a plan was stored.
-    is_registered = any(node.rule and isinstance(node.rule.method, Registered) for node in graph.nodes)
-    if len(rewritten.nodes) < MIN_NODES or is_registered:
+    is_registered = any(node.rule and isinstance(node.rule.method, Registered) for node in _all_nodes(graph))
+    if sum(len(part.nodes) for part in rewritten.with_regions()) < MIN_NODES or is_registered:
         return partition(rewritten, target, threads)
     key = _fingerprint(graph, target, threads)
     if content := disk.fetch(key):

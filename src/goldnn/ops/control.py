@@ -25,14 +25,29 @@ def if_(condition: Tensor, *arguments: Tensor, context: Context, then: Graph, ot
 
 @operator(from_data, complex_numbers=Complex.ANYWHERE)
 def while_(
-    *arguments: Tensor, outs: tuple[Tensor, ...], context: Context, condition: Graph, body: Graph
+    *arguments: Tensor,
+    outs: tuple[Tensor, ...],
+    context: Context,
+    condition: Graph,
+    body: Graph,
+    is_counted: bool = False,
 ) -> list[Array]:
-    """The body's results replace the leading values; the rest stay as they came. The leading ones are the result."""
+    """The body's results replace the leading values; the rest stay as they came. The leading ones are the result.
+
+    A loop that `is_counted` is known to end, and has no deadline.
+    """
     values = [tensor.data for tensor in arguments]
     while _truth(context.call(condition, values)[0]):
-        context.check_deadline()
+        if not is_counted:
+            context.check_deadline()
         values[: len(body.outputs)] = context.call(body, values)
     return values[: len(outs)]
+
+
+def carried_positions(body: Graph) -> list[int]:
+    """Which of a loop's values its body changes."""
+    pairs = enumerate(zip(body.inputs, body.outputs, strict=False))
+    return [position for position, (taken, given) in pairs if given is not taken]
 
 
 class DeferredLowering(Protocol):

@@ -98,15 +98,24 @@ def table_for(node: Node, profile: Profile) -> Table | None:
     return profile.tables.get(site) if site else None
 
 
+def _bound_node(node: Node, profile: Profile, done: dict[Graph, Graph]) -> Node:
+    if table := table_for(node, profile):
+        return Node("measured_table", (*node.operands,), node.outputs, {"values": table.values}, node.origin)
+    subgraphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
+    regions = {name: _bound_graph(subgraph, profile, done) for name, subgraph in subgraphs.items()}
+    rule = rule_for(node, profile)
+    return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule, regions=regions)
+
+
+def _bound_graph(graph: Graph, profile: Profile, done: dict[Graph, Graph]) -> Graph:
+    if graph not in done:
+        done[graph] = graph.rewired({}, [_bound_node(node, profile, done) for node in graph.nodes])
+    return done[graph]
+
+
 def bind(graph: Graph, profile: Profile) -> Graph:
-    """A copy whose nodes have their rules and all their attributes. Subgraphs are bound when they are called."""
+    """A copy whose nodes have their rules and all their attributes, and their subgraphs as bound regions."""
     for site in profile.tables:
         if site.operator not in OPERATORS:
             raise InputError(f"the profile {profile.name!r} has a table for {site.operator!r}, which is no operator")
-
-    def bound(node: Node) -> Node:
-        if table := table_for(node, profile):
-            return Node("measured_table", (*node.operands,), node.outputs, {"values": table.values}, node.origin)
-        return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule_for(node, profile))
-
-    return graph.rewired({}, [*map(bound, graph.nodes)])
+    return _bound_graph(graph, profile, {})

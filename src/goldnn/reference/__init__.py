@@ -49,6 +49,7 @@ class ReferenceProgram:
     """Runs a specialized graph."""
 
     shortcut = None
+    has_loops = False
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph

@@ -25,6 +25,10 @@ class Program(Protocol):
     @property
     def shortcut(self) -> Shortcut | None: ...
 
+    @property
+    def has_loops(self) -> bool:
+        """Whether it has loops in machine code. Its shortcut then takes the run's context after the arguments."""
+
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
         """Run on arrays that fit the specialized graph's arguments. The results belong to the caller."""
 
@@ -48,6 +52,12 @@ class Runner:
             # A new dictionary, so that other threads need no lock.
             self._programs[graph] = dict([*programs.items(), (shapes, program)][-MAX_SHAPES_PER_GRAPH:])
         return program
+
+    def shortcut(self, program: Program) -> Shortcut | None:
+        run = program.shortcut
+        if run and program.has_loops:
+            return lambda *arguments: run(*arguments, Run(self))
+        return run
 
     def run(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         return self.program(graph, tuple(array.shape for array in arguments))(arguments, Run(self))

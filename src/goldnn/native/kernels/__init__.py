@@ -47,6 +47,17 @@ class Kernel:
     """What each of its checks says when it fails, with `{}` for each number."""
 
 
+def resolve_address(slots: Pointer, argument: Value) -> Pointer:
+    base: Pointer = (slots + (argument >> SLOT_SHIFT) * WORD_BYTES).load_pointer()
+    offset: Value = argument & (2**SLOT_SHIFT - 1)
+    return base + offset
+
+
+def branch_is_taken(slots: Pointer, arguments: Pointer) -> Value:
+    """A branch's only argument is the address of its condition."""
+    return resolve_address(slots, arguments.load(np.int64)).load(bool)
+
+
 class KernelBuilder(Function):
     def __init__(self) -> None:
         super().__init__(SYMBOL, ["ptr", "ptr", "int64", "int64"])
@@ -62,10 +73,7 @@ class KernelBuilder(Function):
         return argument.load(np.int64)
 
     def address(self, name: str) -> Pointer:
-        word = self.number(name)
-        base: Pointer = (self._slots + (word >> SLOT_SHIFT) * WORD_BYTES).load_pointer()
-        offset: Value = word & (2**SLOT_SHIFT - 1)
-        return base + offset
+        return resolve_address(self._slots, self.number(name))
 
     def require(self, condition: Value, problem: str, *numbers: Value) -> None:
         """Unless the scalar `condition` holds, return at once and end the run with a RunError that names the node.

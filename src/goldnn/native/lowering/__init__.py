@@ -63,7 +63,7 @@ def _lowering_for(node: Node) -> Lowering:
     return movement.move
 
 
-def _check_limits(node: Node) -> None:
+def check_limits(node: Node) -> None:
     """Decline what no kernel handles."""
     decline_unless(node.proven, "its shapes depend on data")
     tensors = (*node.operands, *node.outputs)
@@ -77,7 +77,7 @@ def _check_limits(node: Node) -> None:
 
 
 def lower(plan: KernelPlan, node: Node) -> None:
-    _check_limits(node)
+    check_limits(node)
     lowering = _lowering_for(node)
     plan.node = node
     with blaming(node):

@@ -5,7 +5,7 @@ They are written as patterns: see `passes/matching.py`.
 
 from dataclasses import replace
 
-from goldnn.graph import Graph
+from goldnn.graph import Graph, Node
 from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
 from goldnn.native.rewrites.exactness import mark_exact_nodes
 from goldnn.native.rewrites.expansion import expand_composition, requantize_before_joining, separate_results
@@ -25,12 +25,22 @@ def _optimized(graph: Graph) -> Graph:
     return apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max)
 
 
+def _with_regions_rewritten(node: Node) -> Node:
+    regions = {name: _optimized(_expanded(region)) for name, region in node.regions.items()}
+    return replace(node, regions=regions) if regions else node
+
+
+def _expanded(graph: Graph) -> Graph:
+    graph = mark_exact_nodes(apply_rewrites(graph, expand_composition))
+    return replace(graph, nodes=[*map(_with_regions_rewritten, graph.nodes)])
+
+
 def rewrite(graph: Graph) -> Graph:
     """A trace runs the very nodes of a plain run. Then it computes the observed tensors that those leave out.
 
     Keeping such a tensor in its place would change what fuses, and with that the layouts and the order of float sums.
     """
-    graph = mark_exact_nodes(apply_rewrites(separate_results(graph), expand_composition))
+    graph = _expanded(separate_results(graph))
     plain = _optimized(replace(graph, observed=()))
     if not graph.observed:
         return plain

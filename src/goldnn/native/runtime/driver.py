@@ -21,6 +21,8 @@ So the caller never waits for a worker to wake up. A thread's tickets count its 
 beyond them all, so a thread that leaves early, because a check has failed (`status.py`), holds up nobody.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
@@ -28,7 +30,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value
-from goldnn.native.kernels import SYMBOL, WORD_BYTES
+from goldnn.native.kernels import SYMBOL, WORD_BYTES, branch_is_taken
 from goldnn.native.status import STATUS_SLOT, has_failed
 from goldnn.native.targets import Target, triple_of
 
@@ -44,9 +46,13 @@ class StepField(IntEnum):
     """The words of a row in the table of steps."""
 
     KERNEL = 0
+    TRIP_CYCLES = 0
+    """A branch has no kernel. In its place: a rough cost of the steps that it repeats."""
     ARGUMENTS = 1
     BARRIER = 2
-    BOUNDS = 3
+    JUMP = 3
+    """For a branch, the distance to its label in rows. Otherwise 0."""
+    BOUNDS = 4
     """From here on: the first unit of each part, and then the number of units."""
 
 
@@ -73,6 +79,10 @@ class _WorkerState(IntEnum):
 # The STATE of the caller's slot is the pool's lock.
 _UNLOCKED = _WorkerState.ASLEEP
 _LOCKED = _WorkerState.BUSY
+
+
+Poll = Callable[[Pointer, Value], None]
+"""Emits what the caller does at a branch that it takes, given the address of its arguments and its TRIP_CYCLES."""
 
 
 class Job(NamedTuple):
@@ -123,16 +133,47 @@ def _compare_and_swap(worker: Pointer, old: _WorkerState, new: _WorkerState) -> 
     return f.emit(f"extractvalue {{i64, i1}} {old_and_success.name}, 1", bool)
 
 
-def _run_parts(row: Pointer, slots: Pointer, first_part: int | Value, stop_part: int | Value) -> None:
-    """Call one step's kernel on the units of these parts, if they have any."""
-    f = row.function
-    bounds = word(row, StepField.BOUNDS)
-    first_unit = word(bounds, first_part).load(np.int64)
-    stop_unit = word(bounds, stop_part).load(np.int64)
-    with f.when(first_unit < stop_unit):
-        kernel = word(row, StepField.KERNEL).load_pointer()
-        arguments = word(row, StepField.ARGUMENTS).load_pointer()
-        f.perform(kernel, slots, arguments, first_unit, stop_unit)
+class _Walker:
+    """Emits one thread's walk through the table of steps."""
+
+    def __init__(self, f: Function, poll: Poll | None = None) -> None:
+        self._f = f
+        self._poll = poll
+        self._next_row = f.stack(WORD_BYTES)
+
+    @contextmanager
+    def rows(self, job: Job) -> Iterator[tuple[Value, str]]:
+        """Until the table's end or a failed check. It gives a row's address, and the label that goes on to the next."""
+        f = self._f
+        status = word(job.slots, STATUS_SLOT).load_pointer()
+        self._next_row.store(job.first)
+        done = f.label()
+        following = f.mark(f.label())
+        address = self._next_row.load(np.int64)
+        with f.when((address >= job.end) | has_failed(status)):
+            f.go(done)
+        self._next_row.store(address + _row_bytes(job.parts))
+        yield address, following
+        f.go(following)
+        f.mark(done)
+
+    def run(self, job: Job, address: Value, following: str, first_part: int | Value, stop_part: int | Value) -> None:
+        """Do a step's units of these parts, if they have any. A branch that is taken leaves for `following`."""
+        f = self._f
+        row = _as_pointer(address)
+        bounds = word(row, StepField.BOUNDS)
+        first_unit = word(bounds, first_part).load(np.int64)
+        stop_unit = word(bounds, stop_part).load(np.int64)
+        with f.when(first_unit < stop_unit):
+            arguments = word(row, StepField.ARGUMENTS).load_pointer()
+            jump = word(row, StepField.JUMP).load(np.int64)
+            with f.when(jump == 0):
+                f.perform(word(row, StepField.KERNEL).load_pointer(), job.slots, arguments, first_unit, stop_unit)
+            with f.when(jump != 0), f.when(branch_is_taken(job.slots, arguments)):
+                self._next_row.store(address + jump * _row_bytes(job.parts))
+                if self._poll:
+                    self._poll(arguments, word(row, StepField.TRIP_CYCLES).load(np.int64))
+                f.go(following)
 
 
 def _barrier(target: Target, pool: Pointer, worker: Pointer, team_size: Value, ticket: Value | int) -> None:
@@ -157,30 +198,24 @@ def _own_parts(rank: Value, team_size: Value, parts: Value) -> list[Value]:
     return [-(-parts * (rank + n) // team_size) for n in (0, 1)]
 
 
-def _run_in_team(target: Target, pool: Pointer, rank: Value) -> None:
+def _run_in_team(target: Target, pool: Pointer, rank: Value, walker: _Walker) -> None:
     """Do one thread's parts of the job in its slot. The final barrier is still to come."""
     f = pool.function
     worker = _worker_slot(pool, rank)
-    first = word(worker, _WorkerField.STEP).load(np.int64)
-    end = word(worker, _WorkerField.END).load(np.int64)
-    parts = word(worker, _WorkerField.PARTS).load(np.int64)
+    job = Job(
+        first=word(worker, _WorkerField.STEP).load(np.int64),
+        end=word(worker, _WorkerField.END).load(np.int64),
+        slots=word(worker, _WorkerField.SLOTS).load_pointer(),
+        parts=word(worker, _WorkerField.PARTS).load(np.int64),
+    )
     team_size = word(worker, _WorkerField.TEAM_SIZE).load(np.int64)
-    slots = word(worker, _WorkerField.SLOTS).load_pointer()
-    first_part, stop_part = _own_parts(rank, team_size, parts)
-    status = word(slots, STATUS_SLOT).load_pointer()
-    done = f.label()
+    first_part, stop_part = _own_parts(rank, team_size, job.parts)
 
-    with f.loop(first, end, _row_bytes(parts), carried=[f.constant(1, np.int64)]) as step:
-        with f.when(has_failed(status)):
-            f.go(done)
-        row = _as_pointer(step.index)
-        (ticket,) = step.carried
-        _run_parts(row, slots, first_part, stop_part)
-        has_barrier = word(row, StepField.BARRIER).load(np.int64)
-        with f.when(has_barrier != 0):
+    with walker.rows(job) as (address, following):
+        walker.run(job, address, following, first_part, stop_part)
+        with f.when(word(_as_pointer(address), StepField.BARRIER).load(np.int64) != 0):
+            ticket = word(worker, _WorkerField.ARRIVED).load(np.int64) + 1
             _barrier(target, pool, worker, team_size, ticket)
-        step.carried = [ticket + has_barrier]
-    f.mark(done)
 
 
 def _claim_workers(pool: Pointer, threads: Value) -> Value:
@@ -206,34 +241,32 @@ def _post_job(worker: Pointer, job: Job, team_size: Value) -> None:
     store_release(word(worker, _WorkerField.STEP), job.first)  # last, since it sets the worker off
 
 
-def _lead_team(target: Target, pool: Pointer, job: Job, threads: Value) -> None:
+def _lead_team(target: Target, pool: Pointer, job: Job, threads: Value, walker: _Walker) -> None:
     """Run a job with the workers that are ready. The pool must be locked."""
     f = pool.function
     team_size = _claim_workers(pool, threads)
     with f.loop(0, team_size) as rank:
         _post_job(_worker_slot(pool, rank.index), job, team_size)
-    _run_in_team(target, pool, f.constant(0, np.int64))
+    _run_in_team(target, pool, f.constant(0, np.int64), walker)
     _barrier(target, pool, pool, team_size, _FINAL_TICKET)
     with f.loop(0, team_size) as rank:
         store_release(word(_worker_slot(pool, rank.index), _WorkerField.ARRIVED), 0)
 
 
-def run_steps(target: Target, job: Job, pool: Pointer, threads: Value) -> None:
+def run_steps(target: Target, job: Job, pool: Pointer, threads: Value, poll: Poll) -> None:
     """Emit the caller's side. One run at a time has the workers; others go alone."""
     f = pool.function
     done = f.label()
-    status = word(job.slots, STATUS_SLOT).load_pointer()
-    with f.loop(job.first, job.end, _row_bytes(job.parts)) as step:
-        with f.when(has_failed(status)):
-            f.go(done)
+    walker = _Walker(f, poll)
+    with walker.rows(job) as (address, following):
         with f.when(threads > 1):
             last_worker = _worker_slot(pool, threads - 1)
             is_ready = _load_acquire(word(last_worker, _WorkerField.STATE)) == _WorkerState.READY.value
             with f.when(is_ready), f.when(_compare_and_swap(pool, _UNLOCKED, _LOCKED)):
-                _lead_team(target, pool, job._replace(first=step.index), threads)
+                _lead_team(target, pool, job._replace(first=address), threads, walker)
                 store_release(word(pool, _WorkerField.STATE), _UNLOCKED)
                 f.go(done)
-        _run_parts(_as_pointer(step.index), job.slots, 0, job.parts)
+        walker.run(job, address, following, 0, job.parts)
     f.mark(done)
 
 
@@ -242,12 +275,13 @@ def worker_loop(target: Target) -> str:
     """The worker's side: void work(pool, rank) takes part in runs until there has been none for a while."""
     f = Function(SYMBOL, ["ptr", "int64"])
     pool, rank = f.parameters
+    walker = _Walker(f)
     worker = _worker_slot(pool, rank)
     store_release(word(worker, _WorkerField.STATE), _WorkerState.READY)
     wait_for_job = f.mark(f.label())
     with f.loop(0, IDLE_SPINS):
         with f.when(_load_acquire(word(worker, _WorkerField.STEP)) != 0):
-            _run_in_team(target, pool, rank)
+            _run_in_team(target, pool, rank, walker)
             store_release(word(worker, _WorkerField.STEP), 0)
             store_release(word(worker, _WorkerField.STATE), _WorkerState.READY)
             store_release(word(worker, _WorkerField.ARRIVED), _FINAL_TICKET)  # now the run's memory may be gone

@@ -3,14 +3,14 @@
 A tiny model takes a microsecond or two, which checking arrays and making new ones in Python would double. So this is a
 function of CPython's METH_FASTCALL kind that does both, through the C interfaces of CPython and NumPy. In Python:
 
-    def run(control, *inputs):
+    def run(control, *inputs):    # and then the run's context, if the steps have loops
         if the inputs are not arrays of exactly the right types and shapes, in C order:
             return None
         outputs = [np.empty(shape, dtype) for shape, dtype in control.outputs]
         if another thread is using the arena:
             return control.when_busy(*inputs)
         with the GIL released:
-            run the steps (driver.py)
+            run the steps (driver.py), and every so often in a loop: control.poll(context, the branch)
         if a check has failed:
             control.when_failed(the status record)    # raises
         return outputs
@@ -21,7 +21,7 @@ The code is compiled once. What differs between partitions is in the *control bl
 import ctypes
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,9 +34,11 @@ from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
 from goldnn.native.runtime.driver import Job, StepField, run_steps, store_release, word
 from goldnn.native.runtime.pool import POOL
-from goldnn.native.status import STATUS_BYTES, STATUS_SLOT, has_failed, new_status
+from goldnn.native.status import STATUS_BYTES, STATUS_SLOT, has_failed, new_status, report_failure
 from goldnn.native.targets import Target
 
+CYCLES_BETWEEN_POLLS = 50_000_000
+"""Some hundredths of a second: soon enough for Ctrl-C, and seldom enough to wait for the GIL."""
 _C_CONTIGUOUS = 1
 _METH_FASTCALL = 0x80
 _OBJECT_HEADER = object.__basicsize__
@@ -67,13 +69,15 @@ class _Control(IntEnum):
     INPUT_COUNT = 7
     OUTPUT_COUNT = 8
     ARENA_IS_BUSY = 9
-    NDARRAY = 10
-    """This and the next four are Python objects."""
-    NP_EMPTY = 11
-    NONE = 12
-    WHEN_BUSY = 13
-    WHEN_FAILED = 14
-    PORTS = 15
+    HAS_LOOPS = 10
+    NDARRAY = 11
+    """This and the next five are Python objects."""
+    NP_EMPTY = 12
+    NONE = 13
+    WHEN_BUSY = 14
+    WHEN_FAILED = 15
+    POLL = 16
+    PORTS = 17
     """From here on: an `_InputPort` for each input, and then the arguments of `np.empty` for each output."""
 
 
@@ -108,6 +112,9 @@ class _EntryBuilder(Function):
         self._slots = self.stack((FIRST_CALLER_SLOT + self._input_count + self._output_count) * WORD_BYTES)
         word(self._slots, CONSTANTS_SLOT).store(self._control_pointer(_Control.CONSTANTS))
         word(self._slots, ARENA_SLOT).store(self._control_pointer(_Control.ARENA))
+        self._poll_arguments = self.stack(2 * WORD_BYTES)
+        self._unpolled_cycles = self.stack(WORD_BYTES)
+        self._unpolled_cycles.store(self.constant(0, np.int64))
         self._status = new_status(self)
         word(self._slots, STATUS_SLOT).store(self._status)
 
@@ -140,7 +147,7 @@ class _EntryBuilder(Function):
 
     def take_inputs(self) -> None:
         """Check the arguments, and put their data in the slots."""
-        self._refuse_if(self._argument_count != self._input_count)
+        self._refuse_if(self._argument_count != self._input_count + self._control_number(_Control.HAS_LOOPS))
         with self.when(self._input_count > 0), self.loop(0, self._input_count) as each:
             array = word(self._arguments, each.index).load_pointer()
             port = self._ports + each.index * (len(_InputPort) * WORD_BYTES)
@@ -175,19 +182,41 @@ class _EntryBuilder(Function):
             arguments = (self._arguments, self._argument_count, "ptr null")
             self.leave(self._call_python("PyObject_Vectorcall", when_busy, *arguments))
 
+    def _poll(self, thread_state: Pointer, branch: Pointer, cycles: Value) -> None:
+        """Now and then, take the GIL and call Python, which handles signals. An exception there ends the run."""
+        total = self._unpolled_cycles.load(np.int64) + cycles
+        self._unpolled_cycles.store(total)
+        with self.when(total >= CYCLES_BETWEEN_POLLS):
+            self._unpolled_cycles.store(self.constant(0, np.int64))
+            self.perform("PyEval_RestoreThread", thread_state)
+            context = word(self._arguments, self._input_count).load_pointer()
+            poll = self._control_pointer(_Control.POLL)
+            address = self._call_python("PyLong_FromVoidPtr", branch)
+            with self.when(~_is_null(address)):
+                word(self._poll_arguments, 0).store(context)
+                word(self._poll_arguments, 1).store(address)
+                result = self._call_python("PyObject_Vectorcall", poll, self._poll_arguments, "i64 2", "ptr null")
+                self.perform("Py_DecRef", result)
+                self.perform("Py_DecRef", address)
+            with self.when(~_is_null(self._call_python("PyErr_Occurred"))):
+                report_failure(self._status, branch, 0, ())
+            self._call_python("PyEval_SaveThread")
+
     def run_and_unlock(self, target: Target) -> None:
         thread_state = self._call_python("PyEval_SaveThread")  # releases the GIL
         first = self._control_number(_Control.FIRST_STEP)
         end = self._control_number(_Control.STEPS_END)
         threads = self._control_pointer(_Control.THREADS).load(np.int64)
         job = Job(first, end, self._slots, self._control_number(_Control.PARTS))
-        run_steps(target, job, self._control_pointer(_Control.POOL), threads)
+        run_steps(target, job, self._control_pointer(_Control.POOL), threads, partial(self._poll, thread_state))
         store_release(word(self._control, _Control.ARENA_IS_BUSY), 0)
         self.perform("PyEval_RestoreThread", thread_state)
 
     def raise_if_failed(self, outputs: Pointer) -> None:
         with self.when(has_failed(self._status)):
             self.perform("Py_DecRef", outputs)
+            with self.when(~_is_null(self._call_python("PyErr_Occurred"))):
+                self.leave("ptr null")
             record = self._call_python("PyBytes_FromStringAndSize", self._status, f"i64 {STATUS_BYTES}")
             with self.when(~_is_null(record)):
                 self._call_python("PyObject_CallOneArg", self._control_pointer(_Control.WHEN_FAILED), record)
@@ -235,6 +264,7 @@ def entry_point(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     when_failed: Callable[[bytes], NoReturn],
+    poll: Callable[[Any, int], None] | None,
     arena: Array,
     when_busy: Callable[..., list[Array] | None],
 ) -> Callable[..., list[Array] | None]:
@@ -242,7 +272,7 @@ def entry_point(
 
     It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are
     passed on to `when_busy`. `threads` holds the number to use, which may change between calls. `when_failed`
-    raises the error that a status record stands for.
+    raises the error that a status record stands for. Steps that have loops need a `poll`.
     """
     input_shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
     empty_arguments = [(tensor.shape, tensor.dtype) for tensor in outputs]
@@ -262,12 +292,25 @@ def entry_point(
         _Control.NONE: id(None),
         _Control.WHEN_BUSY: id(when_busy),
         _Control.WHEN_FAILED: id(when_failed),
+        _Control.HAS_LOOPS: poll is not None,
+        _Control.POLL: id(poll),
     }
     words = [fields[field] for field in sorted(fields)]
     for tensor, shape in zip(inputs, input_shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
     words += [id(arguments) for arguments in empty_arguments]
     control = np.array(words, np.int64).view(_ControlBlock)
-    control.keeps = (steps, kernels, constants, threads, arena, input_shapes, empty_arguments, when_busy, when_failed)
+    control.keeps = (
+        steps,
+        kernels,
+        constants,
+        threads,
+        arena,
+        input_shapes,
+        empty_arguments,
+        when_busy,
+        when_failed,
+        poll,
+    )
     function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
     return function

@@ -5,6 +5,7 @@ import math
 import time
 import timeit
 from collections.abc import Sequence
+from enum import IntEnum
 from functools import cache
 from itertools import product
 
@@ -16,7 +17,7 @@ from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.layout import CACHE_LINE
 from goldnn.native.memory import aligned_bytes
-from goldnn.native.runtime.driver import StepField
+from goldnn.native.runtime.driver import StepField, word
 from goldnn.native.runtime.partition import Partition
 from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import Dot, Target, triple_of
@@ -28,44 +29,60 @@ _SMALL_TILE = (5, 2)
 """Rows and columns of independent sums: enough to hide the instruction's latency, and few enough for the registers."""
 
 
+class _ClockField(IntEnum):
+    """The words of a clock's arguments."""
+
+    TICKS = 0
+    CALLS = 1
+    LATEST = 2
+    """The address of the latest reading of any clock."""
+
+
 def _clock(target: Target) -> str:
-    """A kernel that stores the CPU's counter where its arguments would be."""
+    """A kernel that adds up the CPU's ticks since the latest clock, and counts its own calls."""
     f = Function(SYMBOL, ["ptr", "ptr", "int64", "int64"])
     counter = "readcyclecounter" if triple_of(target).startswith("x86") else "readsteadycounter"
     _, arguments, _, _ = f.parameters
-    arguments.store(f.call(f"llvm.{counter}", np.int64, 0))
+    ticks, calls, latest = (word(arguments, field) for field in _ClockField)
+    latest = latest.load_pointer()
+    now = f.call(f"llvm.{counter}", np.int64, 0)
+    ticks.store(ticks.load(np.int64) + now - latest.load(np.int64))
+    calls.store(calls.load(np.int64) + 1)
+    latest.store(now)
     return f.text()
 
 
-def _between_clocks(steps: Array, clock_address: int, ticks: Array) -> Array:
-    """A table with a call of the clock before and after each step. Those calls write to `ticks`, in order."""
-    table = np.empty((len(steps) + len(ticks), steps.shape[1]), np.int64)
+def _between_clocks(steps: Array, clock_address: int, records: Array) -> Array:
+    """A table with a call of the clock before and after each step. Those calls write to `records`, in order."""
+    table = np.empty((len(steps) + len(records), steps.shape[1]), np.int64)
     table[1::2] = steps
+    table[1::2, StepField.JUMP] *= 2
     clocks = table[::2]
+    clocks[:, : StepField.BOUNDS + 1] = 0
     clocks[:, StepField.KERNEL] = clock_address
-    clocks[:, StepField.ARGUMENTS] = ticks.ctypes.data + ticks.itemsize * np.arange(len(ticks))
-    clocks[:, StepField.BARRIER] = 0
-    clocks[:, StepField.BOUNDS] = 0
+    clocks[:, StepField.ARGUMENTS] = records.ctypes.data + records.strides[0] * np.arange(len(records))
     clocks[:, StepField.BOUNDS + 1 :] = 1  # one unit, which is the first thread's
     return table
 
 
-def time_steps(partition: Partition, inputs: Sequence[Array], runs: int) -> Array:
-    """Each step's median seconds within whole runs, so that the caches are as they really are."""
-    ticks = np.zeros(len(partition.steps) + 1, np.int64)
+def time_steps(partition: Partition, inputs: Sequence[Array], runs: int) -> tuple[Array, Array]:
+    """Each step's median seconds within whole runs, so that the caches are as they really are, and its calls in one."""
+    latest = np.zeros(1, np.int64)
+    records = np.full((len(partition.steps) + 1, len(_ClockField)), latest.ctypes.data, np.int64)
     clock = load(_clock(partition.target), partition.target)
-    steps = _between_clocks(partition.steps, clock.address, ticks)
+    steps = _between_clocks(partition.steps, clock.address, records)
     run = partition.runner(steps, ThreadTuner(partition.tuner.threads, steady=True))
     readings = []
     end_times = []
+    end_ticks = []
     for _ in range(runs + 1):  # the first run only warms up
+        records[:, : _ClockField.LATEST] = 0
         run(*inputs)
         end_times.append(time.perf_counter())
-        readings.append(ticks.copy())
-    elapsed_ticks = readings[-1][-1] - readings[0][-1]
-    seconds_per_tick = (end_times[-1] - end_times[0]) / max(elapsed_ticks, 1)
-    seconds: Array = np.median(np.diff(readings[1:]), axis=0) * seconds_per_tick
-    return seconds
+        end_ticks.append(latest.item())
+        readings.append(records[1:, _ClockField.TICKS].copy())
+    seconds_per_tick = (end_times[-1] - end_times[0]) / max(end_ticks[-1] - end_ticks[0], 1)
+    return np.median(readings[1:], axis=0) * seconds_per_tick, records[1:, _ClockField.CALLS]
 
 
 def _peak_loop(target: Target, dot: Dot, rows: int, columns: int) -> str:

@@ -26,6 +26,7 @@ class NativeProgram:
         self._dying = last_uses(touched, rewritten.results)
         self.shortcut: Shortcut | None = None
         """The entry point itself, if one partition is the whole graph."""
+        self.has_loops = any(isinstance(part, Partition) and part.image.has_loops for part in self.parts)
         match self.parts:
             case [Partition() as only] if only.inputs == rewritten.arguments and only.outputs == rewritten.results:
                 self.shortcut = only.run
@@ -36,7 +37,7 @@ class NativeProgram:
             if isinstance(part, Node):
                 run_node(part, values, context)
             else:
-                part.run_on(values)
+                part.run_on(values, context)
             for tensor in dying:
                 values.pop(tensor, None)
         return self._results(values, arguments)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from goldnn.graph import Node, Tensor, Unknown
+from goldnn.graph import Builder, Graph, Node, Tensor, Unknown
 from goldnn.tflite.table import Operation, writes
 from goldnn.tflite.write.subgraph import Writer
 
@@ -20,6 +20,16 @@ def _write_if(writer: Writer, node: Node) -> None:
     writer.operations.append(Operation("IF", node.inputs, node.outputs, options))
 
 
+def _with_moved_values_copied(body: Graph) -> Graph:
+    """LiteRT overwrites a value too soon if the body gives it back in another position."""
+    net = Builder()
+    outputs = [
+        net.apply("identity", given) if given is not taken and given in body.inputs else given
+        for taken, given in zip(body.inputs, body.outputs, strict=True)
+    ]
+    return replace(body, outputs=outputs, nodes=[*body.nodes, *net.nodes]) if net.nodes else body
+
+
 @writes("while")
 def _write_while(writer: Writer, node: Node) -> None:
     """TFLite's body gives back every value, and so does the loop."""
@@ -29,7 +39,7 @@ def _write_while(writer: Writer, node: Node) -> None:
         body = replace(body, outputs=[*body.outputs, *unchanged])
     options = {
         "cond_subgraph_index": writer.subgraph(node.attributes["condition"], values),
-        "body_subgraph_index": writer.subgraph(body, values),
+        "body_subgraph_index": writer.subgraph(_with_moved_values_copied(body), values),
     }
     results = [*node.outputs, *map(Tensor.blank, values[len(node.outputs) :])]
     writer.operations.append(Operation("WHILE", values, results, options))
