@@ -6,7 +6,7 @@ from goldnn import Profile, Session
 from goldnn.cases.generator.case_builder import CaseBuilder
 from goldnn.cases.generator.elementwise import with_range
 from goldnn.cases.generator.weights import float_bias, integer_bias, integer_weights, rescaled, weights_for
-from goldnn.graph import Graph, Tensor
+from goldnn.graph import INT2, INT4, UINT4, ElementType, Graph, Quantization, Tensor
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.runtime.program import NativeProgram
@@ -139,6 +139,38 @@ class Layers:
     def dense(self):
         x = self.input(self.pick(1, 1, self.size(130)), self.size(150))
         return self.weighted("dense", x, (self.size(300), x.dims[-1]), 0, x.dims[-1])
+
+    def packed_weights(self):
+        """Weights of 2 or 4 bits, under a dynamic range if the input is float."""
+        element = self.pick(INT2, INT4, UINT4)
+        is_dense = self.dtype.kind == "f" or self.builder.chance()
+        x = self.input(self.pick(1, self.size(30)), self.size(150)) if is_dense else self.image(self.size(12))
+        shape = (self.size(300), x.dims[-1]) if is_dense else (self.size(70), self.size(3), 2, x.dims[-1])
+        zero = self.pick(8, 8, 3) if element == UINT4 else 0
+        scales = self.rng.uniform(1, 2, shape[0]) / 2**element.bits / np.prod(shape[1:]) ** 0.5
+        weights = Tensor(element, shape, Quantization(scales, zero, 0), value=self.narrow_values(shape, element))
+        if is_dense:
+            return self.apply("dense", x, weights, asymmetric_inputs=self.builder.chance())
+        return self.apply("conv", x, weights, padding="same")
+
+    def narrow_values(self, shape, element):
+        return self.builder.integers(shape, *element.limits).astype(element.dtype)
+
+    def blockwise(self):
+        """Two dense layers, so that the second meets the first's layout. Blocks may be ragged, and span outputs."""
+        x = self.builder.as_input(Tensor.constant(self.rng.normal(size=(self.pick(1, self.size(30)), 96)).astype("f4")))
+        for _ in range(2):
+            element = self.pick(INT2, INT4, INT4, UINT4, ElementType.of(np.int8), ElementType.of(np.uint8))
+            shape = (self.size(200, 3), x.dims[-1])
+            block = {0: self.pick(1, 1, 2), 1: self.pick(32, 32, 16, self.size(50))}
+            counts = [-(-size // block[axis]) for axis, size in enumerate(shape)]
+            scales = np.exp(self.rng.normal(-5, 3, counts)).astype(self.pick("f2", "f2", "f4"))
+            middle = sum(element.limits) // 2 + 1 if element.dtype.kind == "u" else 0
+            zero = self.pick(middle, middle, self.narrow_values(counts, element))
+            quantization = Quantization.blockwise(scales, zero, block)
+            weights = Tensor(element, shape, quantization, value=self.narrow_values(shape, element))
+            bias = self.pick(None, float_bias(self.builder, shape[0]))
+            x = self.apply("dense", x, weights, bias, asymmetric_inputs=self.builder.chance())
 
     def matmul(self):
         rows, depth, columns = (self.size(40) for _ in range(3))
@@ -276,6 +308,7 @@ KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
     "small_conv",
+    *("packed_weights", "blockwise"),
 ]
 
 

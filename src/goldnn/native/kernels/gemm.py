@@ -5,7 +5,7 @@ a few neighbouring input elements of every pixel, and multiplies them by one row
 
 The kernel knows nothing of windows. Three tables of offsets tell it what to do:
 
-    for each row of `units`:        a range of tiles, a range of steps, offsets into `tables` and `dst`
+    for each row of `units`:        a range of tiles, a range of steps, offsets into `weights`, `tables` and `dst`
         for each of those `tiles`:      offsets into `src` and `dst`
             for each of those `steps`:      an offset from the tile's input
                 sums[pixel][vector] += dot(src[tile + step + pixel * input_stride], weights[step][vector])
@@ -14,9 +14,12 @@ The kernel knows nothing of windows. Three tables of offsets tell it what to do:
 For example, a 2x2 window on an image 10 pixels wide, with 8 bytes a pixel and 4 products in a dot product, has the
 steps 0, 4, 8, 12 (the top two pixels) and 80, 84, 88, 92 (the two below). So the window, its dilation, groups and the
 input's layout are all data, and steps whose weights are zero are simply left out.
+
+Narrow weights are widened as they are loaded (weight_formats.py). Weights with a scale for each block of the depth add
+one more loop: after a block's steps, its sums are scaled and added to a tile of floats.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
@@ -26,7 +29,9 @@ import numpy as np
 from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
+from goldnn.native.kernels.weight_formats import Fields, load_scales
 from goldnn.native.targets import Dot, Target
+from goldnn.sizes import ceil_div
 
 ABSENT = np.float32(-0.0)
 """In place of a float weight: this input does not reach this output. A plain zero would turn infinity into NaN."""
@@ -37,6 +42,15 @@ _PREFETCH_HINTS = ("i32 0", "i32 3", "i32 1")
 
 def is_absent(weights: Any) -> Any:
     return weights.view(np.int32) == ABSENT.view(np.int32)
+
+
+class Blocks(NamedTuple):
+    """The steps come in blocks. Each block's rows of weights are followed by a scale for each channel of the tile."""
+
+    steps: int
+    scale_type: np.dtype[Any]
+    stored_zero: int
+    """An input of 0 as the kernel reads it."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,9 @@ class GemmSpec:
     """While a unit's tiles share its weights, the next ones are fetched, `fetch_step` bytes with every step."""
     masks: bool = False
     """Some weights are ABSENT, as where one vector holds the outputs of several groups."""
+    fields: Fields | None = None
+    """Set if the weights are narrower than bytes."""
+    blocks: Blocks | None = None
 
     @property
     def channels(self) -> int:
@@ -73,18 +90,35 @@ class GemmSpec:
 
     @property
     def vector_bytes(self) -> int:
-        """The weights of one step for one vector of sums."""
-        return self.target.lanes * self.dot.depth * self.dot.weights.itemsize
+        """The weights of one step for one vector of sums, or for all those that share its bytes."""
+        return self.target.lanes * self.dot.depth * (1 if self.fields else self.dot.weights.itemsize)
+
+    @property
+    def vectors_per_load(self) -> int:
+        return self.fields.per_byte if self.fields else 1
 
     @property
     def step_bytes(self) -> int:
         """The weights of one step for the whole tile."""
-        return self.vectors * self.vector_bytes
+        return ceil_div(self.vectors, self.vectors_per_load) * self.vector_bytes
+
+    def weight_bytes(self, steps: Any) -> Any:
+        """What so many steps read, with the scales of their blocks."""
+        size = steps * self.step_bytes
+        if self.blocks:
+            size += steps // self.blocks.steps * (self.channels * self.blocks.scale_type.itemsize)
+        return size
+
+    @property
+    def gain_bits(self) -> int:
+        """The weights are multiplied as if shifted left by so many bits."""
+        return self.fields.gain_bits(self.dot) if self.fields else 0
 
     @property
     def name(self) -> str:
         split = "_split" if self.split > 1 else ""
-        return f"gemm_{self.dot.name}_{self.pixels}x{self.channels}{split}_{self.epilogue.method}"
+        form = (f"_packed{self.fields.bits}" if self.fields else "") + ("_blocks" if self.blocks else "")
+        return f"gemm_{self.dot.name}{form}_{self.pixels}x{self.channels}{split}_{self.epilogue.method}"
 
 
 class _InnerLoop(NamedTuple):
@@ -103,15 +137,16 @@ def gemm_kernel(spec: GemmSpec) -> Kernel:
     k = KernelBuilder()
     epilogue = EpilogueEmitter(k, spec.epilogue, spec.target)
     with k.loop(k.first, k.stop) as unit:
-        first_tile, stop_tile, first_step, stop_step, table_offset, block_offset = k.address("units").row(unit.index, 6)
+        row = k.address("units").row(unit.index, 7)
+        first_tile, stop_tile, first_step, stop_step, weight_offset, table_offset, block_offset = row
         tables = k.address("tables") + table_offset
         dst = k.address("dst") + block_offset
-        weights = k.address("weights") + first_step * spec.step_bytes
+        weights = k.address("weights") + weight_offset
         src = k.address("src")
         tiles = k.address("tiles")
         steps = k.address("steps")
         plane = k.number("plane")
-        next_weights = weights + (stop_step - first_step) * spec.step_bytes
+        next_weights = weights + spec.weight_bytes(stop_step - first_step)
         fetch_step = k.number("fetch_step") if spec.prefetches else 0
         inner = _InnerLoop(steps, first_step, stop_step, weights, fetch_step)
 
@@ -119,8 +154,9 @@ def gemm_kernel(spec: GemmSpec) -> Kernel:
             (to_fetch,) = tile.carried
             src_offset, dst_offset = tiles.row(tile.index, 2)
             corner = src + src_offset
-            sums = _initial_sums(k, spec, epilogue, tables)
-            sums, to_fetch = _accumulate(k, spec, inner, corner, sums, to_fetch)
+            starts = _initial_sums(k, spec, epilogue, tables)
+            accumulate = _accumulate_blocks if spec.blocks else _accumulate_fields if spec.gain_bits else _accumulate
+            sums, to_fetch = accumulate(k, spec, inner, corner, starts, to_fetch)
             _store_tile(spec, epilogue, sums, tables, dst + dst_offset, plane)
             tile.carried = [to_fetch]
     return k.finish(spec.name, spec.dot)
@@ -154,6 +190,45 @@ def _accumulate(
     return sums, to_fetch
 
 
+def _accumulate_fields(
+    k: KernelBuilder, spec: GemmSpec, inner: _InnerLoop, corner: Pointer, starts: list[Value], to_fetch: Pointer
+) -> tuple[list[Value], Pointer]:
+    """The same, where the products have a gain that the sums' starting values lack."""
+    zeros = [k.constant(0, np.int32, spec.target.lanes)] * len(starts)
+    sums, to_fetch = _accumulate(k, spec, inner, corner, zeros, to_fetch)
+    return [(total >> spec.gain_bits) + start for total, start in zip(sums, starts, strict=True)], to_fetch
+
+
+def _accumulate_blocks(
+    k: KernelBuilder, spec: GemmSpec, inner: _InnerLoop, corner: Pointer, starts: list[Value], to_fetch: Pointer
+) -> tuple[list[Value], Pointer]:
+    """The same into floats, block by block. The scales make up for any gain.
+
+    Where inputs are stored with an offset, one more pixel, of zeros, finds that offset's share of each block's sums.
+    A table of those shares would add a ninth to the memory that a layer of 4-bit weights reads.
+    """
+    assert spec.blocks is not None
+    lanes = spec.target.lanes
+    steps, scale_type, stored_zero = spec.blocks
+    height = spec.pixels + bool(stored_zero)
+    zeros = [k.constant(0, np.int32, lanes)] * (height * spec.vectors)
+    with k.loop(inner.first_step, inner.stop_step, steps, carried=[to_fetch, inner.weights, *starts]) as block:
+        to_fetch, weights, *totals = block.carried
+        within = inner._replace(first_step=block.index, stop_step=block.index + steps, weights=weights)
+        sums, to_fetch = _accumulate(k, spec, within, corner, zeros, to_fetch)
+        scales = weights + steps * spec.step_bytes
+        for vector in range(spec.vectors):
+            scale = load_scales(scales, scale_type, lanes)
+            scales += lanes * scale_type.itemsize
+            column = sums[vector * height : (vector + 1) * height]
+            for pixel in range(spec.pixels):
+                whole = column[pixel] - column[-1] if stored_zero else column[pixel]
+                totals[vector * spec.pixels + pixel] += whole.astype(np.float32) * scale
+        block.carried = [to_fetch, scales, *totals]
+    to_fetch, _, *totals = block.carried
+    return totals, to_fetch
+
+
 def _multiply_add(spec: GemmSpec, sums: list[Value], inputs: Pointer, weights: Pointer) -> list[Value]:
     """One step. Each operand is loaded just before its first use."""
     lanes = spec.target.lanes
@@ -162,9 +237,12 @@ def _multiply_add(spec: GemmSpec, sums: list[Value], inputs: Pointer, weights: P
     cluster = np.dtype(f"{dot.inputs.kind}{spec.step_depth * dot.inputs.itemsize}")
     input_of: dict[int, Value] = {}
     weights_of: dict[int, Value] = {}
+    if spec.blocks and spec.blocks.stored_zero:
+        input_of[spec.pixels] = inputs.function.constant(spec.blocks.stored_zero, dot.inputs, lanes * dot.depth)
+        spec = replace(spec, pixels=spec.pixels + 1)
     for pixel, vector in _product_order(spec):
         if vector not in weights_of:
-            weights_of[vector] = (weights + vector * spec.vector_bytes).load(dot.weights, lanes * dot.depth)
+            weights_of[vector] = _load_weights(spec, weights, vector)
         if pixel not in input_of:
             elements = (inputs + pixel * spec.input_stride).load(cluster)
             input_of[pixel] = elements.splat(lanes // spec.split).view(dot.inputs)
@@ -174,6 +252,16 @@ def _multiply_add(spec: GemmSpec, sums: list[Value], inputs: Pointer, weights: P
             total = untyped(np.where(is_absent(weights_of[vector]), sums[index], total))
         sums[index] = total
     return sums
+
+
+def _load_weights(spec: GemmSpec, row: Pointer, vector: int) -> Value:
+    """LLVM merges the loads of fields that share their bytes."""
+    group, position = divmod(vector, spec.vectors_per_load)
+    place = row + group * spec.vector_bytes
+    count = spec.target.lanes * spec.dot.depth
+    if spec.fields:
+        return spec.fields.widen(place.load(np.int8, count), position, spec.dot)
+    return place.load(spec.dot.weights, count)
 
 
 def _product_order(spec: GemmSpec) -> list[tuple[int, int]]:

@@ -7,6 +7,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
     Operators                           Lowered in     With the help of
     conv, transpose_conv                convolution    gemm, gemm_tiling, packing; winograd for 3x3
     dense, matmul                       matmul         gemm, gemm_tiling, packing
+    block_sums                          blockwise      gemm, gemm_tiling, packing
     depthwise_conv                      depthwise      depthwise_tiling
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
                                                        epilogue, accumulation, requantize (from sums to results),
@@ -23,7 +24,17 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
 from collections.abc import Callable
 
 from goldnn.graph import Node
-from goldnn.native.lowering import convolution, depthwise, elementwise, matmul, movement, pooling, resize, softmax
+from goldnn.native.lowering import (
+    blockwise,
+    convolution,
+    depthwise,
+    elementwise,
+    matmul,
+    movement,
+    pooling,
+    resize,
+    softmax,
+)
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS, blaming, ignores_position
@@ -36,6 +47,7 @@ Lowering = Callable[[KernelPlan, Node], None]
 LOWERINGS: dict[str, Lowering] = {
     "conv": convolution.conv,
     "dense": matmul.dense,
+    "block_sums": blockwise.block_sums,
     "transpose_conv": convolution.transpose_conv,
     "depthwise_conv": depthwise.depthwise_conv,
     "matmul": matmul.matmul,
@@ -72,8 +84,8 @@ def check_limits(node: Node) -> None:
     decline_unless(min(sizes) > 0, "a tensor is empty")
     decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
     decline_unless(all(tensor.dtype.itemsize <= 8 for tensor in tensors), "an element has over 64 bits")
-    is_blockwise = any(tensor.quantization and tensor.quantization.is_blockwise for tensor in tensors)
-    decline_unless(not is_blockwise, "a tensor has a scale for each block")
+    has_blocks = any(tensor.has_blocks for tensor in tensors)
+    decline_unless(node.op == "block_sums" or not has_blocks, "a tensor has a scale for each block")
 
 
 def lower(plan: KernelPlan, node: Node) -> None:

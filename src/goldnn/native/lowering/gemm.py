@@ -20,11 +20,11 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.native.kernels.epilogue import results_per_lane
-from goldnn.native.kernels.gemm import GemmSpec, gemm_kernel
+from goldnn.native.kernels.gemm import Blocks, GemmSpec, gemm_kernel
 from goldnn.native.layout import CACHE_LINE, Encoding
 from goldnn.native.lowering.gemm_tiling import choose_tile
 from goldnn.native.lowering.layer import WeightedLayer
-from goldnn.native.lowering.packing import PackedWeights, pack, pack_on_every_run
+from goldnn.native.lowering.packing import PackedWeights, pack, pack_blocks, pack_on_every_run
 from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, PRODUCTS_PER_CYCLE, chunks, covering, tile_units
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.sizes import ceil_div
@@ -145,7 +145,15 @@ class MatrixProduct:
         tables = self.layer.tables(self.plan, self.layer.weights, self.dst.layout.block)
         self._add_calls(spec, packed, tables, len(offsets))
 
-    def _choose_kernel(self, offsets: Array, sections: int, groups: int) -> GemmSpec:
+    def add_blocks(self, blocks: Blocks, size: int, scales: Array) -> None:
+        """The same for a dense layer whose weights have [outputs, blocks] scales, for blocks of `size` inputs."""
+        offsets = self.src.layout.channel_offsets()
+        spec = self._choose_kernel(offsets, sections=1, groups=1, blocks=blocks)
+        packed = pack_blocks(self.plan, spec, self.layer.weights, size, scales, offsets, self._panel_starts(spec))
+        tables = self.layer.epilogue.tables(self.plan, self.dst.layout.block)
+        self._add_calls(spec, packed, tables, len(offsets))
+
+    def _choose_kernel(self, offsets: Array, sections: int, groups: int, blocks: Blocks | None = None) -> GemmSpec:
         """`offsets` are those of the elements that one result reads in one section."""
         target = self.plan.target
         rows = self.rows
@@ -161,6 +169,7 @@ class MatrixProduct:
             sections=rows.most_sections(sections),
             groups=groups,
             pixels_per_store=pixels_per_store,
+            blocks=blocks,
         )
         # A tile of one pixel has no use for a stride, and without one more layers share its kernel.
         input_stride = rows.input_step * self.src.layout.pixel_bytes if tile.pixels > 1 else 0
@@ -174,6 +183,8 @@ class MatrixProduct:
             output_stride=rows.result_step,
             block=dst.block,
             epilogue=self.layer.epilogue.spec,
+            fields=self.layer.fields,
+            blocks=blocks,
         )
 
     def _panel_blocks(self, spec: GemmSpec) -> Array:
@@ -221,6 +232,7 @@ class MatrixProduct:
         most_tiles = int(np.diff(units.edges).max())
         fetch_step = min(ceil_div(spec.step_bytes, most_tiles), CACHE_LINE)
 
+        offsets, panel_shifts = packed.distinct_offsets()
         cycles = units.cycles(spec)
         sections_used = int(np.diff(rows.section_ranges(packed.sections)).sum())
         multiply_adds = sections_used * rows.length * self.layer.channels * depth
@@ -233,9 +245,9 @@ class MatrixProduct:
             dst=self.dst.buffer,
             plane=dst.plane_bytes,
             fetch_step=fetch_step,
-            units=self._unit_table(spec, units),
+            units=self._unit_table(spec, units, panel_shifts),
             tiles=plan.table(inputs * src.itemsize, results * dst.itemsize),
-            steps=plan.table(packed.offsets * src.itemsize),
+            steps=plan.table(offsets * src.itemsize),
             weights=packed.rows,
             tables=tables,
             limits=plan.constant(self.layer.epilogue.limits),
@@ -285,13 +297,14 @@ class MatrixProduct:
         tiles_divide_evenly = tiles % threads == 0 or tiles > MANY_TILES_PER_THREAD * threads
         return min(most, tiles // threads if tiles_divide_evenly else 1)
 
-    def _unit_table(self, spec: GemmSpec, units: _GemmUnits) -> Buffer:
+    def _unit_table(self, spec: GemmSpec, units: _GemmUnits, panel_shifts: Array) -> Buffer:
         blocks = self._panel_blocks(spec)
         return self.plan.table(
             units.edges[:-1, None],
             units.edges[1:, None],
-            units.first_steps,
-            units.stop_steps,
+            units.first_steps - panel_shifts,
+            units.stop_steps - panel_shifts,
+            spec.weight_bytes(units.first_steps),
             blocks * spec.epilogue.table_bytes(spec.target.lanes),
             blocks * self.dst.layout.plane_bytes,
         )

@@ -10,6 +10,7 @@ from itertools import product
 from typing import NamedTuple
 
 from goldnn.arithmetic import Array
+from goldnn.native.kernels.gemm import Blocks
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.packing import find_clusters
 from goldnn.native.lowering.tiles import LOADS_PER_CYCLE, PRODUCTS_PER_CYCLE
@@ -19,6 +20,8 @@ from goldnn.sizes import ceil_div, round_up
 MAX_PIXELS = 16
 MAX_VECTORS = 16
 MAX_SPLIT_VECTORS = 8
+WIDENING_REGISTERS = 2
+"""For narrow weights as they were loaded, and a mask."""
 
 PRODUCT_LATENCY = 4
 """Cycles until a sum is ready for its next product."""
@@ -56,6 +59,8 @@ class _RowWork(NamedTuple):
     split: int
     pixels_per_store: int
     rescale_cycles: float
+    extra_pixels: int = 0
+    """Rows of sums that each tile has beside those of its results."""
 
 
 def choose_tile(
@@ -67,6 +72,7 @@ def choose_tile(
     sections: int,
     groups: int,
     pixels_per_store: int,
+    blocks: Blocks | None = None,
 ) -> RegisterTile:
     """A result reads the elements at `offsets` in each of its `sections`."""
     # A tile that is wider than a group would multiply mostly by absent weights.
@@ -75,19 +81,24 @@ def choose_tile(
     # Each channel in one lane.
     vectors = ceil_div(layer.channels, target.lanes)
     steps = sections * len(find_clusters(offsets, layer.dot.depth).starts)
-    work = _RowWork(row_length, vectors, steps, 1, pixels_per_store, RESCALE_CYCLES)
-    plain = _best_tile(work, range(1, min(vectors, widest) + 1), target.registers)
+    extra_pixels = bool(blocks and blocks.stored_zero)
+    work = _RowWork(row_length, vectors, steps, 1, pixels_per_store, RESCALE_CYCLES, extra_pixels)
+    registers = target.registers - (WIDENING_REGISTERS if layer.fields else 0)
+    # Narrow weights fill their bytes only in tiles of whole groups of vectors.
+    most = min(vectors, widest)
+    group = min(layer.fields.per_byte, most) if layer.fields else 1
+    plain = _best_tile(work, range(group, most + 1, group), registers)
 
     # Each channel split over two lanes, with all channels in one tile.
     vectors = ceil_div(2 * layer.channels, target.lanes)
-    if vectors > min(widest, MAX_SPLIT_VECTORS):
+    if blocks or vectors > min(widest, MAX_SPLIT_VECTORS):
         return plain
     clusters = find_clusters(offsets, 2 * layer.dot.depth)
     if layer.dot == FLOATS and (groups > 1 or not clusters.are_full.all()):
         return plain  # a half-filled step would multiply whatever lies next to its element by zero, and that may be NaN
     steps = sections * len(clusters.starts)
     work = _RowWork(row_length, vectors, steps, 2, pixels_per_store, _split_rescale_cycles(vectors))
-    split = _best_tile(work, range(vectors, vectors + 1), target.registers)
+    split = _best_tile(work, range(vectors, vectors + 1), registers)
     return min(plain, split)
 
 
@@ -104,7 +115,8 @@ def _best_tile(work: _RowWork, widths: range, registers: int) -> RegisterTile:
     best = RegisterTile(math.inf, 0, 0, work.split)
     for pixels, vectors in product(heights, widths):
         # The sums, the operands of the tile's shorter side, and one operand of the longer.
-        registers_needed = pixels * vectors + min(pixels, vectors) + 1
+        height = pixels + work.extra_pixels
+        registers_needed = height * vectors + min(height, vectors) + 1
         if registers_needed <= registers:
             best = min(best, RegisterTile(_row_cycles(work, pixels, vectors), pixels, vectors, work.split))
     return best
@@ -112,7 +124,9 @@ def _best_tile(work: _RowWork, widths: range, registers: int) -> RegisterTile:
 
 def _row_cycles(work: _RowWork, pixels: int, vectors: int) -> float:
     tiles = ceil_div(work.pixels, pixels) * ceil_div(work.vectors, vectors)
-    return tiles * (work.steps * _step_cycles(pixels, vectors) + _epilogue_cycles(work, pixels, vectors))
+    return tiles * (
+        work.steps * _step_cycles(pixels + work.extra_pixels, vectors) + _epilogue_cycles(work, pixels, vectors)
+    )
 
 
 def _step_cycles(pixels: int, vectors: int) -> float:

@@ -15,6 +15,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.simd import Across
 from goldnn.graph import Node, Tensor
+from goldnn.native.kernels.weight_formats import Fields
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.bounds import SumBounds
 from goldnn.native.lowering.epilogue import Epilogue
@@ -26,6 +27,8 @@ from goldnn.passes.matching import Declined, decline_unless
 
 _FACTOR_TYPES = (np.int8, np.uint8, np.int16)
 _RESULT_TYPES = (*_FACTOR_TYPES, np.int32)
+_MAX_DEPTH_OF_FIELDS = 2**31 // (255 * 128)
+"""Fields may be multiplied as the top bits of bytes, and such sums must not wrap."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,12 @@ class WeightedLayer:
     input_zero: Array
     """The input's value for a real zero."""
     epilogue: Epilogue
+    fields: Fields | None = None
+    """Set if the gemm kernel can keep the weights narrower than bytes."""
+
+    @property
+    def gain_bits(self) -> int:
+        return self.fields.gain_bits(self.dot) if self.fields else 0
 
     @property
     def stored_zero(self) -> int:
@@ -118,7 +127,7 @@ def _integer_layer(target: Target, node: Node, start: Array, channel_axis: int, 
         depth = weights.shape[-2 if channel_axis == -1 else -1]
         l1_norms = np.full(channels, reach(weights) * depth)
     else:
-        values = np.moveaxis(_centered_weights(weights), channel_axis, 0)
+        values = np.moveaxis(centered_weights(weights), channel_axis, 0)
         magnitudes = np.abs(values).view(f"u{values.itemsize}")  # abs(-128) is -128, which is right again as uint8
         l1_norms = _row_sums(magnitudes)
 
@@ -126,7 +135,8 @@ def _integer_layer(target: Target, node: Node, start: Array, channel_axis: int, 
     rescale = _rescale(x, weights, out, node.rule)
     epilogue = Epilogue.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
     dot, encoding = _choose_dot(target, x, weights, late_weights)
-    return WeightedLayer(dot, channels, values, encoding, np.array(x.zero_point, x.dtype), epilogue)
+    fields = narrow_fields(weights, values) if 0 < values[0].size <= _MAX_DEPTH_OF_FIELDS else None
+    return WeightedLayer(dot, channels, values, encoding, np.array(x.zero_point, x.dtype), epilogue, fields)
 
 
 def _rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Rescale:
@@ -143,10 +153,18 @@ def _rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Rescale:
     return Rescale(rule.in_loop(is_vector=False), constants)
 
 
-def _centered_weights(weights: Tensor) -> Array:
+def centered_weights(weights: Tensor) -> Array:
     if weights.dtype == np.uint8 or not weights.is_symmetric:
         return centered(weights, np.int16)
     return weights.data
+
+
+def narrow_fields(weights: Tensor, values: Array) -> Fields | None:
+    """The narrowest fields that hold the centered values of weights of a narrow type."""
+    if weights.element.fills_dtype:
+        return None
+    reach = max(-int(values.min()), int(values.max()) + 1)
+    return next((Fields(bits) for bits in (2, 4) if reach <= 2 ** (bits - 1)), None)
 
 
 def _choose_dot(target: Target, x: Tensor, weights: Tensor, late_weights: bool) -> tuple[Dot, Encoding]:

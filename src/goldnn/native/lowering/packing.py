@@ -43,6 +43,14 @@ class PackedWeights(NamedTuple):
     def sections(self) -> int:
         return int(self.counts.shape[1])
 
+    def distinct_offsets(self) -> tuple[Array, Array]:
+        """The offsets, listed once if all panels have the same, and how much earlier each panel's then lie."""
+        panels = len(self.counts)
+        first = self.offsets[: self.counts[0].sum()]
+        if (self.counts == self.counts[0]).all() and (self.offsets.reshape(panels, -1) == first).all():
+            return first, np.arange(panels) * len(first)
+        return self.offsets, np.zeros(panels, np.int64)
+
 
 class Clusters(NamedTuple):
     starts: Array
@@ -101,7 +109,38 @@ def pack(
     parts = [_pack_matrix(layer, spec, matrix, section_offsets) for matrix in matrices]
     rows, step_offsets, counts = map(np.concatenate, zip(*parts, strict=True))
     has_absent = layer.dot == FLOATS and bool(is_absent(np.ascontiguousarray(rows)).any())
-    return PackedWeights(plan.constant(rows), step_offsets, counts, has_absent)
+    return PackedWeights(plan.constant(_narrowed(rows, spec)), step_offsets, counts, has_absent)
+
+
+def pack_blocks(
+    plan: KernelPlan, spec: GemmSpec, weights: Array, size: int, scales: Array, offsets: Array, panel_starts: Array
+) -> PackedWeights:
+    """Weights are [outputs, inputs], with [outputs, blocks] scales for blocks of `size`. Inputs lie at `offsets`.
+
+    The order is [panel][block][its rows, and then its scales]. Zeros fill a short block's steps.
+    """
+    assert spec.blocks is not None
+    outputs, blocks = scales.shape
+    missing_outputs = max(panel_starts[-1] + spec.channels - outputs, 0)
+    whole = np.pad(weights, [(0, missing_outputs), (0, blocks * size - len(offsets))]).reshape(-1, blocks, size)
+    whole = np.pad(whole, [(0, 0), (0, 0), (0, spec.blocks.steps * spec.step_depth - size)])
+    rows = _narrowed(_as_rows(whole.astype(spec.dot.weights, copy=False), spec, panel_starts), spec)
+    panel_outputs = np.minimum(panel_starts[:, None] + np.arange(spec.channels), outputs - 1)
+    parts = [np.ascontiguousarray(part).view(np.uint8) for part in (rows, scales[panel_outputs].mT)]
+    stream = np.concatenate([part.reshape(len(panel_starts), blocks, -1) for part in parts], axis=2)
+
+    first_inputs = np.add.outer(np.arange(blocks) * size, np.arange(spec.blocks.steps) * spec.step_depth)
+    step_offsets = offsets.take(first_inputs.reshape(-1), mode="clip")
+    counts = np.full((len(panel_starts), 1), len(step_offsets))
+    return PackedWeights(plan.constant(stream), np.tile(step_offsets, len(panel_starts)), counts)
+
+
+def _narrowed(rows: Array, spec: GemmSpec) -> Array:
+    """Rows of clusters, along the last axis, as the kernel's fields if it has any."""
+    if not spec.fields:
+        return rows
+    weights = np.ascontiguousarray(rows).view(spec.dot.weights)
+    return spec.fields.pack(weights.reshape(*rows.shape[:-1], spec.vectors, -1))
 
 
 def _matrices(weights: Array, offsets: Array, panel_starts: Array, panel_width: int) -> Iterator[_WeightMatrix]:

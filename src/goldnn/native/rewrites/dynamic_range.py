@@ -11,7 +11,7 @@ from goldnn.arithmetic.roundings import ONE_STEP
 from goldnn.graph import Node, Quantization, Shape, Tensor, int32
 from goldnn.ops import channel_axis, contraction_of, window_of
 from goldnn.ops.composition import FLOAT32, Composer
-from goldnn.ops.layers.dynamic_range import Dynamic
+from goldnn.ops.layers.dynamic_range import Dynamic, block_totals
 from goldnn.ops.values import NO_CLAMP, centered, reach
 from goldnn.passes.matching import Pattern, decline_unless, rewrite
 
@@ -34,7 +34,6 @@ def _check(node: Node) -> None:
     floats = (x, out, *_bias(node))
     decline_unless(all(tensor.value is not None for tensor in (weights, *others)), "its weights arrive at run time")
     decline_unless(all(tensor.dtype == np.float32 for tensor in floats), "its floats are not all float32")
-    decline_unless(not weights.has_blocks, "its weights have a scale for each block")
     decline_unless(x.size and out.size, "a tensor is empty")
     products_per_sum = weights.size // out.shape[-1]
     decline_unless(products_per_sum * _INPUT_REACH * reach(weights) < 2**31, "its sums may pass 32 bits")
@@ -107,14 +106,20 @@ def _expand(node: Node, is_rectified: bool) -> list[Node]:
 
     gain = of_range(dynamic.gain)
     scale = of_range(dynamic.scale)
-    if dynamic.asymmetric:
-        sums = _centered_sums(net, node, dynamic, x, gain, of_range(dynamic.zero_point))
+    zero_point = of_range(dynamic.zero_point) if dynamic.asymmetric else Tensor.constant(np.float32(0))
+    if weights.has_blocks:
+        quantized = net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized)
+        sums = net.apply("block_sums", quantized, weights, like=FLOAT32)
+        totals = Tensor.constant(block_totals(weights))
+        result = net.apply("formula", sums, scale, zero_point, totals, function=dynamic.real_block_sums)
     else:
-        quantized = net.apply("formula", x, gain, like=_BYTES, function=dynamic.quantized)
-        sums = _integer_sums(net, node, quantized)
-
-    weight_scales = Tensor.constant(weights.channel_scales)
-    result = net.apply("formula", sums, scale, weight_scales, like=FLOAT32, function=dynamic.real_sums)
+        if dynamic.asymmetric:
+            sums = _centered_sums(net, node, dynamic, x, gain, zero_point)
+        else:
+            quantized = net.apply("formula", x, gain, like=_BYTES, function=dynamic.quantized)
+            sums = _integer_sums(net, node, quantized)
+        weight_scales = Tensor.constant(weights.channel_scales)
+        result = net.apply("formula", sums, scale, weight_scales, like=FLOAT32, function=dynamic.real_sums)
     for bias in _bias(node):
         result = net.apply("add", result, bias.holding(bias.data.reshape(-1)))
     result = net.apply("clamp", result, clamp=node.attributes.get("clamp", NO_CLAMP))

@@ -82,9 +82,10 @@ class Dynamic:
         return Dynamic(image_axes, asymmetric=True, weights_first=True)
 
     def scale(self, least: Array, greatest: Array) -> Array:
-        if self.asymmetric:
-            return _step(least, greatest).astype(np.float32)
-        return _peak(least, greatest) / 127
+        """It is NaN if the range is infinite, so that no result depends on what a NaN is rounded to."""
+        scale = _step(least, greatest).astype(np.float32) if self.asymmetric else _peak(least, greatest) / 127
+        finite: Array = scale + (scale - scale)
+        return finite
 
     def gain(self, least: Array, greatest: Array) -> Array:
         """The scale's reciprocal, rounded as the reference rounds it."""

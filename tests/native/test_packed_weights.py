@@ -1,0 +1,59 @@
+"""Weights of 2 and 4 bits stay packed in every target's constants, and give their definition's very bits."""
+
+import numpy as np
+import pytest
+from native_layers import HOST_TARGETS, compiled, layer, specialized
+
+from goldnn import Session
+from goldnn.graph import INT2, INT4, UINT4, Builder, Quantization, Tensor
+from goldnn.native.partitioning import partition
+from goldnn.native.rewrites import rewrite
+from goldnn.native.targets import TARGETS
+
+every_target = pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
+
+
+def dense(x, element, values, quantization, out=None):
+    builder = Builder()
+    weights = Tensor(element, values.shape, quantization, value=values.astype(element.dtype))
+    return builder.graph([x], [builder.apply("dense", x, weights, out=out)])
+
+
+@every_target
+@pytest.mark.parametrize("kind", ["packed_weights", "blockwise"])
+def test_floats_have_the_bits_of_the_definition(kind, target):
+    for seed in range(3):
+        graph, inputs = layer(kind, 50 + 3 * HOST_TARGETS.index(target) + seed, "float32")
+        program = compiled(graph, target)
+        assert not program.declined
+        np.testing.assert_equal(program(inputs, None), Session(graph, engine="reference").run(*inputs))
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+@pytest.mark.parametrize(
+    ("element", "block", "rows"), [(INT2, None, 20), (INT4, None, 1), (INT2, 64, 1), (INT4, 32, 20), (UINT4, 32, 1)]
+)
+def test_constants_grow_as_the_file_does(element, block, rows, target):
+    depth = 8192
+    blocks = depth // (block or depth)
+
+    def constant_bytes(outputs):
+        values = np.random.default_rng(0).integers(*element.limits, (outputs, depth), endpoint=True)
+        block_shape = {0: 1, 1: block} if block else {0: 1}
+        quantization = Quantization.blockwise(np.ones(outputs * blocks), 8 * (element == UINT4), block_shape)
+        graph = dense(Tensor(np.float32, (rows, depth)), element, values, quantization)
+        (image,) = partition(rewrite(specialized(graph)), target, 1).parts
+        return image.constants.size
+
+    bytes_per_output = (constant_bytes(256) - constant_bytes(128)) / 128
+    assert bytes_per_output < 1.2 * (depth * element.bits / 8 + 2 * blocks)
+
+
+@every_target
+@pytest.mark.parametrize("depth", [65793, 65794])
+def test_the_largest_sums_of_fields_do_not_wrap(depth, target):
+    x = Tensor(np.int8, (1, depth), Quantization(1, -128))
+    graph = dense(x, INT4, np.full((2, depth), -8), Quantization(1), out=Tensor(np.int32, None, Quantization(1)))
+    program = compiled(graph, target)
+    assert not program.declined
+    assert program([np.full(x.shape, 127, np.int8)], None)[0].tolist() == [[-8 * 255 * depth] * 2]
