@@ -5,11 +5,18 @@ from functools import cache
 
 import numpy as np
 
+from goldnn.arithmetic.elementary import exp, polynomial
 from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.vectors import multiply_add
 
 # erfc is far below the least float32 here.
 _LARGEST = 12.0
 _LEAST_T = 2 / (2 + _LARGEST)
+
+_ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in range(12)]
+"""erf(x) / x, in powers of x^2."""
+_SERIES_REACH = 0.5
+_FLOAT32_SERIES_TERMS = 6
 
 
 @cache
@@ -21,24 +28,21 @@ def _coefficients(degree: int) -> list[float]:
         return math.erfc(2 / t - 2) * math.exp((2 / t - 2) ** 2) / t
 
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(scaled), degree)
-    return [float(c) for c in np.polynomial.chebyshev.cheb2poly(series.coef)[::-1]]
+    return [float(c) for c in np.polynomial.chebyshev.cheb2poly(series.coef)]
 
 
 def erfc(x: Array) -> Array:
     """1 - erf(x), to nearly the precision of x's type."""
     t = 2 / (2 + np.minimum(np.abs(x), _LARGEST))
-    u = (t - _LEAST_T) * (2 / (1 - _LEAST_T)) - 1
-    leading, *others = _coefficients(20 if x.dtype == np.float64 else 9)
-    polynomial: Array | float = leading
-    for coefficient in others:
-        polynomial = polynomial * u + coefficient
-    tail = t * polynomial * np.exp(-x * x)
+    u = multiply_add(t, 2 / (1 - _LEAST_T), -(1 + _LEAST_T) / (1 - _LEAST_T))
+    tail = t * polynomial(u, _coefficients(20 if x.dtype == np.float64 else 9)) * exp(-x * x)
     result: Array = np.where(x < 0, 2 - tail, tail)
     return result
 
 
 def erf(x: Array) -> Array:
-    # The subtraction cancels near zero, so it is done in double; nearer still, erf is a straight line.
-    wide = x.astype(np.float64)
-    result: Array = np.where(np.abs(wide) < 1e-5, wide * (2 / math.sqrt(math.pi)), 1 - erfc(wide))
-    return result.astype(x.dtype)
+    """1 - erfc(x), except near zero, where that would cancel."""
+    terms = _FLOAT32_SERIES_TERMS if x.dtype == np.float32 else None
+    near_zero = x * polynomial(x * x, _ERF_SERIES[:terms])
+    result: Array = np.where(np.abs(x) < _SERIES_REACH, near_zero, 1 - erfc(x))
+    return result

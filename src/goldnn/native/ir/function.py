@@ -93,14 +93,11 @@ class Function:
         """Whether the float32 functions that follow may differ from their definitions in the last bits."""
         self.select: Callable[[Pointer, int, Value], Value | None] = lambda *_: None
         """A target's quicker way, if it has one, to look up int32 indexes in a table of so many int32 entries."""
+        self.has_ldexp = False
+        """Whether the target multiplies vectors by powers of two in one instruction."""
         self._lines = ["entry:"]
         self._block = "entry"
         self._globals: dict[str, str] = {}
-
-    def approximate(self, x: Value) -> None:
-        """Announce a function of `x` that is only close to its definition."""
-        if x.dtype != np.float32 or not self.may_approximate:
-            raise Untraceable("it needs more precision than the kernels' functions have")
 
     def _assign(self, instruction: str) -> str:
         name = f"%v{len(self._lines)}"
@@ -203,6 +200,14 @@ class Function:
         self._enter(then)
         yield
         self.mark(after)
+
+    def changed_when(self, condition: Value, usual: Value, compute: Callable[[], Value]) -> Value:
+        """`usual`, or else what `compute` gives, whose code runs only if the condition holds."""
+        before = self._block
+        with self.when(condition):
+            changed = compute()
+            inside = self._block
+        return usual.derive(f"phi {usual.type} [{usual.name}, %{before}], [{changed.name}, %{inside}]")
 
     @contextmanager
     def loop(

@@ -1,12 +1,12 @@
 """NumPy's ufuncs as LLVM instructions. Each gives NumPy's result for every input, or raises `Untraceable`."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from goldnn.arithmetic.lookup import look_up
+from goldnn.arithmetic.vectors import rarely
 from goldnn.errors import Untraceable
 from goldnn.native.ir.function import Function, Pointer
 from goldnn.native.ir.value import Value, untyped
@@ -15,6 +15,10 @@ Emitter = Callable[..., Value]
 
 _SPARE_ENTRIES = 32
 """After a table, since gathers and a target's `select` read past its end."""
+_QUOTIENT_BITS = 24
+"""A float32 times a whole number of so many bits is exact in a double."""
+_FLOAT32_RANGE_BITS = 277
+"""From the least subnormal float32 to the greatest."""
 
 
 def _choose(x: Value, signed: str, unsigned: str, floating: str) -> str:
@@ -89,11 +93,45 @@ def _floor_divide(a: Any, b: Any) -> Any:
     return np.where(b == 0, 0, np.where(b == -1, -a, floored))
 
 
-def _power(x: Any, exponent: Value) -> Any:
-    if x.dtype.kind != "f" or exponent.number not in (1, 2, 3, 4):
-        raise Untraceable("kernels have powers only of floats, to the constant exponents 1 to 4")
-    x.function.approximate(x)
-    return math.prod([x] * int(exponent.number - 1), start=x)
+def _fmod(a: Any, b: Any) -> Any:
+    """The remainder with the dividend's sign. That of floats is exact: a long division in doubles."""
+    if a.dtype.kind != "f":
+        divisor = np.where((b == 0) | (b == -1), 1, b) if a.dtype.kind == "i" else np.maximum(b, 1)
+        return _instruction("srem", "urem")(a, divisor)
+    if a.dtype != np.float32:
+        raise Untraceable(f"kernels have no remainder for {a.dtype}")
+    dividend = abs(a).astype(np.float64)
+    divisor = abs(b).astype(np.float64)
+
+    def less_multiples(rest: Any, step: Any) -> Any:
+        return rest - np.trunc(rest / step) * step
+
+    def less_large_multiples() -> Any:
+        rest = dividend
+        for bits in reversed(range(_QUOTIENT_BITS, _FLOAT32_RANGE_BITS, _QUOTIENT_BITS)):
+            rest = less_multiples(rest, divisor * 2.0**bits)
+        return rest
+
+    rest = rarely(dividend >= divisor * 2.0**_QUOTIENT_BITS, less_large_multiples, dividend)
+    return np.where(dividend < divisor, a, np.copysign(less_multiples(rest, divisor).astype(np.float32), a))
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    """The remainder with the divisor's sign."""
+    rest = _fmod(a, b)
+    moved = np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    return np.copysign(moved, b) if a.dtype.kind == "f" else moved
+
+
+def _power(x: Any, exponent: Any) -> Any:
+    """Of integers, by squaring for each bit of the exponent."""
+    if x.dtype.kind == "f":
+        raise Untraceable("it needs the very bits of one of NumPy's functions")
+    one = x.function.constant(1, x.dtype, x.lanes)
+    with x.function.loop(0, 8 * x.dtype.itemsize, carried=[one, x, exponent]) as loop:
+        product, square, bits = loop.carried
+        loop.carried = [np.where(bits & 1 != 0, product * square, product), square * square, bits >> 1]
+    return loop.carried[0]
 
 
 def _absolute(x: Any) -> Any:
@@ -161,7 +199,8 @@ Value.UFUNCS.update(
         np.true_divide: _instruction("", "", "fdiv"),
         np.power: _power,
         np.floor_divide: _floor_divide,
-        np.remainder: lambda a, b: untyped(np.where(b == 0, 0, a - _floor_divide(a, b) * b)),
+        np.remainder: _remainder,
+        np.fmod: _fmod,
         np.bitwise_and: _instruction("and", "and"),
         np.bitwise_or: _instruction("or", "or"),
         np.bitwise_xor: _instruction("xor", "xor"),

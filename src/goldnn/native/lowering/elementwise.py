@@ -22,6 +22,7 @@ from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, pr
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.groups import is_byte, originals, variables
+from goldnn.native.targets import Target
 from goldnn.ops import contraction_of
 from goldnn.passes.matching import decline_unless
 
@@ -97,9 +98,10 @@ def _runs(result: Layout, operands: Sequence[Layout]) -> tuple[Runs, list[bool]]
 
 
 def _formula_kernel(
-    group: Node, operands: Mapping[Tensor, Encoding], result: Encoding, sources: Sequence[Source], width: Width
+    target: Target, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding, sources: Sequence[Source], width: Width
 ) -> Kernel:
     def formula(*stored: Value) -> Value:
+        target.equip(stored[0].function)
         values = {}
         for (tensor, encoding), vector in zip(operands.items(), stored, strict=True):
             values[tensor] = encoding.decode(vector, tensor.dtype)
@@ -158,7 +160,7 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
         widest = plan.target.vector_bytes // layout.itemsize
     else:
         vectors = _vectors_at_once(plan, out)
-        kernel = partial(_formula_kernel, group, encodings, layout.encoding)
+        kernel = partial(_formula_kernel, plan.target, group, encodings, layout.encoding)
         cycles = _CYCLES_PER_NODE * len(originals(group)) * vectors
         arguments = {}
         widest = plan.target.lanes * vectors

@@ -32,7 +32,7 @@ def softmax(plan: KernelPlan, node: Node) -> None:
 
     def in_integers(k: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
         assert form is not None
-        k.select = plan.target.select
+        plan.target.equip(k)
         top = row.reduce(np.maximum, least(x), lambda values: values).astype(np.int32)
 
         def exponentials(values: Any) -> Any:
@@ -42,7 +42,8 @@ def softmax(plan: KernelPlan, node: Node) -> None:
         factor, shift = form.reciprocal(total)
         row.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
 
-    def in_floats(_: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
+    def in_floats(k: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
+        plan.target.equip(k)
         top = row.reduce(np.maximum, least(x), lambda values: values)
         row.map(results, lambda values: np.exp((values - top) * beta))
         exponentials = row.reread(results, out.dtype)

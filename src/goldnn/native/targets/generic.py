@@ -59,6 +59,12 @@ class Target:
     """Whether it has a fused multiply-add."""
     rounds_down: ClassVar[bool] = False
     """Whether it has `multiply_add_down` and `floor_to_int`."""
+    has_ldexp: ClassVar[bool] = False
+
+    def equip(self, function: Function) -> None:
+        """Let the formulas that are traced into a function use what this target is quick at."""
+        function.select = self.select
+        function.has_ldexp = self.has_ldexp
 
     @property
     def vector_bytes(self) -> int:

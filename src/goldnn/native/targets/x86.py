@@ -95,6 +95,7 @@ class Avx512Vnni(AvxVnni):
     lanes = 16
     registers = 32
     rounds_down = True
+    has_ldexp = True
 
     def narrow_floats(self, vectors: Sequence[Value], dtype: np.dtype[Any], fit_in_words: bool) -> Value:
         if not fit_in_words:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula, Rescale, Rule, tables, transcendental
+from goldnn.arithmetic.elementary import exp, expm1, log1p
+from goldnn.arithmetic.elementary import tanh as hyperbolic_tangent
 from goldnn.arithmetic.error_function import erfc
 from goldnn.arithmetic.fixed_point import (
     clip_to,
@@ -16,6 +18,7 @@ from goldnn.arithmetic.fixed_point import (
     split_multiplier,
 )
 from goldnn.arithmetic.roundings import Term
+from goldnn.arithmetic.vectors import may_approximate
 from goldnn.graph import Node, Tensor
 from goldnn.ops.elementwise.pointwise import (
     Function,
@@ -23,7 +26,6 @@ from goldnn.ops.elementwise.pointwise import (
     are_symmetric_int16,
     elementary,
     explain_product,
-    is_symbolic,
     tabulated,
 )
 from goldnn.ops.registry import operator
@@ -123,16 +125,16 @@ def _squashed(
 
 
 def _logistic(v: Array) -> Array:
-    result: Array = 1 / (1 + elementary(np.exp)(-v))
+    result: Array = 1 / (1 + elementary(exp)(-v))
     return result
 
 
 def _tanh(v: Array) -> Array:
     """From expm1 in float32 steps, whose roundings the reference inherits from its C library."""
-    if is_symbolic(v):
-        return elementary(np.tanh)(v)
+    if may_approximate(v):
+        return elementary(hyperbolic_tangent)(v)
     size = np.abs(v)
-    t = elementary(np.expm1)(np.where(size >= 1, 2 * size, -2 * size))
+    t = elementary(expm1)(np.where(size >= 1, 2 * size, -2 * size))
     signed: Array = np.copysign(np.where(size >= 1, 1 - 2 / (t + 2), -t / (t + 2)), v)
     return signed
 
@@ -187,7 +189,7 @@ def gelu(x: Tensor, *, out: Tensor, rule: Rule, approximate: bool = False) -> Ar
 
 
 def _exponential_unit(alpha: float, gamma: float = 1.0, width: float = 1.0) -> Function:
-    return lambda v: gamma * np.where(v < 0, alpha * elementary(np.expm1)(v / width), v)
+    return lambda v: gamma * np.where(v < 0, alpha * elementary(expm1)(v / width), v)
 
 
 @operator(like_first, family="elu", elementwise=True)
@@ -212,7 +214,7 @@ def swish(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0) -> Array:
 
 def _softplus(v: Array) -> Array:
     """log(1 + exp(v)), in a form that cannot overflow."""
-    result: Array = np.maximum(v, 0) + np.log1p(np.exp(-np.abs(v)))
+    result: Array = np.maximum(v, 0) + log1p(exp(-np.abs(v)))
     return result
 
 
@@ -223,7 +225,7 @@ def softplus(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
 
 @_real_function
 def mish(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return apply(elementary(lambda v: v * np.tanh(_softplus(v))), x, out, rule)
+    return apply(elementary(lambda v: v * hyperbolic_tangent(_softplus(v))), x, out, rule)
 
 
 @_real_function

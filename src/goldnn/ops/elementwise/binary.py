@@ -5,8 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula, Rescale, Rule
+from goldnn.arithmetic.elementary import power
 from goldnn.arithmetic.fixed_point import bit_length, divide_toward_zero, split_multiplier
 from goldnn.arithmetic.transcendental import reciprocal
+from goldnn.arithmetic.trigonometry import arctan2
 from goldnn.graph import Tensor
 from goldnn.ops.elementwise.pointwise import elementary, explain_product
 from goldnn.ops.registry import operator
@@ -80,7 +82,7 @@ def _remainder(function: Callable[[Array, Array], Array]) -> Callable[[Array, Ar
 
 def _pow(a: Array, b: Array) -> Array:
     if _has_floats(a, b):
-        return elementary(np.power)(a, b)
+        return elementary(power, of_doubles=np.power)(a, b)
     # A negative power is a fraction, and so 0, unless the base is 1 or -1.
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
@@ -90,13 +92,8 @@ _REAL_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
     "floor_mod": _remainder(np.remainder),
     "fmod": _remainder(np.fmod),
     "pow": _pow,
-    "atan2": elementary(np.arctan2),
+    "atan2": elementary(arctan2),
 }
-
-
-def _real_operand(x: Tensor) -> Array:
-    values = dequantize(x)
-    return values.astype(np.float64) if x.is_quantized else values
 
 
 def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
@@ -106,7 +103,7 @@ def _declare(name: str, function: Callable[[Array, Array], Array]) -> None:
     def definition(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
         if rule.is_raw and a.dtype == b.dtype == out.dtype:
             a, b, out = map(plain, (a, b, out))
-        return quantize(function(_real_operand(a), _real_operand(b)), out, rule=rule)
+        return quantize(function(dequantize(a), dequantize(b)), out, rule=rule)
 
 
 for _name, _function in _REAL_FUNCTIONS.items():

@@ -11,6 +11,7 @@ from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Rounding, Term
 from goldnn.arithmetic.tables import interpolate, interpolation_table
+from goldnn.arithmetic.vectors import may_approximate
 from goldnn.graph import Tensor
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast
@@ -19,23 +20,19 @@ from goldnn.ops.values import are_narrow, centered, dequantize, quantize
 Function: TypeAlias = Callable[[Array], Array]
 
 
-def is_symbolic(values: Array) -> bool:
-    """Whether these are a kernel's vectors, on which a definition emits code, and no array."""
-    return not isinstance(values, np.ndarray | np.generic)
-
-
-def elementary(function: Callable[..., Array]) -> Callable[..., Array]:
+def elementary(function: Callable[..., Array], of_doubles: Callable[..., Array] | None = None) -> Callable[..., Array]:
     """A function such as exp, computed in double and rounded to its arguments' type.
 
-    NumPy's float32 functions differ by CPU in the last bit, which an integer that follows from them must not. A
-    kernel's vectors get the kernel's own float32 form instead.
+    A kernel takes the same steps, or stays in float32 if no integer depends on the last bit. `of_doubles` takes over
+    from a function that holds only for arguments with the precision of float32.
     """
 
     def rounded(*arguments: Array) -> Array:
-        if any(map(is_symbolic, arguments)):
-            return function(*arguments)
-        dtype = np.result_type(*arguments, np.float32)
-        return function(*(values.astype(np.float64) for values in arguments)).astype(dtype)
+        dtype = np.result_type(*(values.dtype for values in arguments), np.float32)
+        if dtype == np.float32 and any(map(may_approximate, arguments)):
+            return function(*(values.astype(dtype) for values in arguments))
+        chosen = of_doubles if of_doubles and dtype == np.float64 else function
+        return chosen(*(values.astype(np.float64) for values in arguments)).astype(dtype)
 
     return rounded
 

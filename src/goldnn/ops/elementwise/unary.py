@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rescale, Rule
+from goldnn.arithmetic import Array, Rescale, Rule, trigonometry
+from goldnn.arithmetic.elementary import arccosh, arctanh, exp
+from goldnn.arithmetic.elementary import log as logarithm
 from goldnn.arithmetic.error_function import erf
 from goldnn.arithmetic.fixed_point import split_multiplier
 from goldnn.arithmetic.transcendental import inverse_sqrt
@@ -22,23 +24,21 @@ _EXACT: dict[str, Function] = {
     "reciprocal": lambda values: 1 / values,
 }
 _ELEMENTARY: dict[str, Function] = {
-    "exp": np.exp,
-    "sin": np.sin,
-    "cos": np.cos,
-    "tan": np.tan,
-    "atan": np.arctan,
-    "atanh": np.arctanh,
-    "acosh": np.arccosh,
-    "erf": erf,
+    "exp": elementary(exp),
+    "sin": elementary(trigonometry.sin, of_doubles=np.sin),
+    "cos": elementary(trigonometry.cos, of_doubles=np.cos),
+    "tan": elementary(trigonometry.tan, of_doubles=np.tan),
+    "atan": elementary(trigonometry.arctan),
+    "atanh": elementary(arctanh),
+    "acosh": elementary(arccosh),
+    "erf": elementary(erf),
 }
 
 
 def _declare(name: str, function: Function) -> None:
     @operator(like_first, name=name, family="function", elementwise=True, takes=NUMBERS)
     def definition(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-        if name in _ELEMENTARY:
-            return apply(elementary(function), x, out, rule)
-        return apply(function, x, out, rule, keeps_integers=True)
+        return apply(function, x, out, rule, keeps_integers=name in _EXACT)
 
 
 for _name, _function in (_EXACT | _ELEMENTARY).items():
@@ -54,7 +54,7 @@ def _for_positive(function: Function, out: Tensor, otherwise: int) -> Function:
 
 @operator(like_first, family="function", elementwise=True)
 def log(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return apply(_for_positive(elementary(np.log), out, out.limits[0]), x, out, rule)
+    return apply(_for_positive(elementary(logarithm), out, out.limits[0]), x, out, rule)
 
 
 @operator(like_first, family="neg", elementwise=True, takes=NUMBERS)

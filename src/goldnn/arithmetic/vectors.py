@@ -1,0 +1,27 @@
+"""Steps that a formula takes in one way on arrays, and in another on a kernel's vectors, which register theirs."""
+
+from collections.abc import Callable
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from goldnn.arithmetic.fixed_point import Array
+
+
+@singledispatch
+def may_approximate(x: Any) -> bool:
+    """Whether these are a kernel's float32 vectors, whose results need not have the definition's last bits."""
+    return False
+
+
+@singledispatch
+def multiply_add(x: Any, factor: Any, addend: Any) -> Any:
+    """Rounded twice, or perhaps once where `x` may be approximated."""
+    return x * factor + addend
+
+
+@singledispatch
+def rarely(condition: Any, compute: Callable[[], Array], usual: Array) -> Array:
+    """np.where(condition, compute(), usual), with no work spent on `compute` while the condition holds nowhere."""
+    return np.where(condition, compute(), usual) if condition.any() else usual
