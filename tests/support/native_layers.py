@@ -213,6 +213,33 @@ class Layers:
         out = self.tensor(self.scale()) if kind in ("mean", "sum") else None
         return self.apply("reduce", x, axes, out=out, kind=kind, keep_dims=self.builder.chance())
 
+    def scattered_reduce(self):
+        """Any set of axes, of which some may have one element."""
+        x = self.input(*(self.pick(1, 2, 3, self.size(9), self.size(20)) for _ in range(self.size(5, 2))))
+        axes = self.builder.ints([axis for axis in range(x.rank) if self.builder.chance()])
+        kind = self.pick("mean", "mean", "sum", "max", "min")
+        out = self.tensor(self.scale()) if kind in ("mean", "sum") else None
+        return self.apply("reduce", x, axes, out=out, kind=kind, keep_dims=self.builder.chance())
+
+    def group_norm(self):
+        """The steps that converters write for it, between two reshapes."""
+        groups = (self.size(5, 2), self.size(9, 2))
+        x = self.conv(self.image(8, low=3), groups[0] * groups[1])
+        split = self.builder.apply("reshape", x, self.builder.ints([*x.dims[:-1], *groups]))
+        axes = self.builder.ints(self.pick([1, 2, 4], [1, 2, 4], [0, 1, 3], [4]))
+        mean = self.builder.apply("reduce", split, axes, kind="mean", keep_dims=True)
+        centered = self.builder.apply("sub", split, mean, out=self.tensor(self.scale()))
+        gain = self.builder.input_or_constant(self.operand(*self.pick(groups, groups[1:], split.dims)))
+        scaled = self.builder.apply("mul", centered, gain, out=self.tensor(self.scale()))
+        return self.unary(self.builder.apply("reshape", scaled, self.builder.ints(x.dims)))
+
+    def function(self):
+        """Real functions, large enough at times for a table of 16 bits, with a choice among their results."""
+        x = self.image()
+        y = self.builder.apply(self.pick("elu", "softplus", "mish", "sin", "gelu", "erf"), x)
+        is_greater = self.builder.apply("greater", x, y, like=Tensor(bool))
+        return self.apply("select_rows", is_greater, x, y, like=x)
+
     def arg_max(self):
         axis = self.builder.ints(self.size(3))
         out = Tensor(np.dtype(self.pick("int32", "int64")))
@@ -307,7 +334,7 @@ class Layers:
 KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
-    "small_conv",
+    *("small_conv", "scattered_reduce", "group_norm", "function"),
     *("packed_weights", "blockwise"),
 ]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldnn.arithmetic.vectors import may_approximate, multiply_add
+from goldnn.arithmetic.vectors import is_traced, may_approximate, multiply_add
 
 
 class _Format(NamedTuple):
@@ -122,7 +122,7 @@ def arccosh(x: Any) -> Any:
 
 def power(x: Any, y: Any) -> Any:
     """x^y with the special cases of C's pow, to the precision of float32 in either type."""
-    if may_approximate(x) and isinstance(y, np.ndarray | np.generic) and y in (1, 2, 3, 4):
+    if may_approximate(x) and not is_traced(y) and y in (1, 2, 3, 4):
         return math.prod([x] * int(y - 1), start=x)
     # The product's error grows with its size, so it is formed in double.
     size = exp(y.astype(np.float64) * log(abs(x).astype(np.float64)))

@@ -21,7 +21,7 @@ class FixedPointMultiplier(NamedTuple):
 
     @staticmethod
     def rounding_once(mantissa: Array, shift: Array, mode: Mode) -> "FixedPointMultiplier":
-        return FixedPointMultiplier(mantissa, shift, *map(np.asarray, mode.nudges(shift)))
+        return FixedPointMultiplier(mantissa, shift, *mode.nudges(shift))
 
     @staticmethod
     def rounding_twice(mantissa: Array, shift: Array, bits: int, first: Mode, second: Mode) -> "FixedPointMultiplier":

@@ -9,6 +9,11 @@ import numpy as np
 from goldnn.arithmetic.fixed_point import Array
 
 
+def is_traced(x: Any) -> bool:
+    """Whether this is a kernel's vector, on which a formula emits code, and no number or array."""
+    return not isinstance(x, np.ndarray | np.generic | int | float)
+
+
 @singledispatch
 def may_approximate(x: Any) -> bool:
     """Whether these are a kernel's float32 vectors, whose results need not have the definition's last bits."""

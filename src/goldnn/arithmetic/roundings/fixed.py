@@ -12,6 +12,7 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.arithmetic.roundings.base import Constants, Offset, Rounding, Term
 from goldnn.arithmetic.roundings.floating import FloatingPoint
+from goldnn.arithmetic.vectors import is_traced
 from goldnn.errors import require_within
 
 MANTISSA_WIDTHS = range(2, MANTISSA_BITS + 1)
@@ -115,12 +116,13 @@ class FixedPoint(IntegerRounding):
         mantissa = mantissa << np.minimum(np.maximum(-shift, 0), MANTISSA_BITS - self.bits)
         shift = np.maximum(shift, 0)
         if not self._is_merged:
-            return np.asarray(mantissa), np.asarray(shift)
+            return mantissa, shift
         if self.first is None:
             multiplier = FixedPointMultiplier.rounding_once(mantissa, shift, self.mode)
         else:
             multiplier = FixedPointMultiplier.rounding_twice(mantissa, shift, self.bits, self.first, self.mode)
-        return multiplier.ignoring_sign() if np.array_equal(multiplier.nudge, multiplier.negative_nudge) else multiplier
+        is_symmetric = not is_traced(shift) and np.array_equal(multiplier.nudge, multiplier.negative_nudge)
+        return multiplier.ignoring_sign() if is_symmetric else multiplier
 
     @property
     def _is_merged(self) -> bool:

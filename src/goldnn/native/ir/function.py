@@ -95,6 +95,8 @@ class Function:
         """A target's quicker way, if it has one, to look up int32 indexes in a table of so many int32 entries."""
         self.has_ldexp = False
         """Whether the target multiplies vectors by powers of two in one instruction."""
+        self.work = 0
+        """The bytes of all results so far: a rough measure of the time that straight code takes."""
         self._lines = ["entry:"]
         self._block = "entry"
         self._globals: dict[str, str] = {}
@@ -110,6 +112,7 @@ class Function:
 
     def emit(self, instruction: str, dtype: DTypeLike, lanes: int = 0) -> Value:
         """Add an instruction whose result is a number or a vector."""
+        self.work += lanes * np.dtype(dtype).itemsize
         return Value(self, self._assign(instruction), dtype, lanes)
 
     def pointer(self, instruction: str) -> Pointer:

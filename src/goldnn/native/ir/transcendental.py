@@ -36,7 +36,7 @@ def _ldexp(x: Value, n: Any) -> Any:
     """For x near 1, and n of up to twice the largest exponent."""
     if x.function.has_ldexp:
         return x.function.call(f"llvm.ldexp.{x.suffix}.{n.suffix}", x.dtype, x.lanes, x, n)
-    limits = np.finfo(x.dtype)
+    limits = np.finfo(untyped(x.dtype))
 
     def power_of_two(exponent: Any) -> Any:
         return ((exponent + (limits.maxexp - 1)).astype(f"i{x.dtype.itemsize}") << limits.nmant).view(x.dtype)

@@ -15,6 +15,8 @@ Emitter = Callable[..., Value]
 
 _SPARE_ENTRIES = 32
 """After a table, since gathers and a target's `select` read past its end."""
+_GATHER_INSTRUCTIONS = 40
+"""A gather takes about as long as so many others."""
 _QUOTIENT_BITS = 24
 """A float32 times a whole number of so many bits is exact in a double."""
 _FLOAT32_RANGE_BITS = 277
@@ -173,6 +175,7 @@ def gather(table: Pointer, dtype: np.dtype[Any], index: Value) -> Value:
     everywhere = function.constant(True, bool, index.lanes)
     name = f"llvm.masked.gather.{blank.suffix}.v{index.lanes}p0"
     words = function.call(name, word, index.lanes, f"<{index.lanes} x ptr> {addresses.name}", everywhere, blank)
+    function.work += _GATHER_INSTRUCTIONS * word.itemsize * index.lanes
     return words.astype(np.uint8).astype(dtype) if dtype.kind == "b" else words.astype(dtype)
 
 

@@ -1,7 +1,7 @@
 """Lowering elementwise nodes and fused groups of them.
 
-The general way traces the nodes' own definitions into the runs kernel. Where all tensors are bytes, `shortcuts.py` may
-have a quicker form with the same results, such as a table of 256 entries.
+The general way traces the nodes' own definitions into the runs kernel. Where the operands are narrow integers,
+`shortcuts.py` may have a quicker form with the same results, such as a table.
 """
 
 import math
@@ -19,9 +19,9 @@ from goldnn.native.layout import Encoding, Layout, is_mostly_unused
 from goldnn.native.lowering.copies import same_positions
 from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
-from goldnn.native.lowering.tracing import compute
+from goldnn.native.lowering.tracing import compute, formula_length
 from goldnn.native.plan import KernelPlan, Placed
-from goldnn.native.rewrites.groups import is_byte, originals, variables
+from goldnn.native.rewrites.groups import is_byte, is_listable, originals, variables
 from goldnn.native.targets import Target
 from goldnn.ops import contraction_of
 from goldnn.passes.matching import decline_unless
@@ -31,6 +31,10 @@ _MAX_REPEATED_CONSTANT = 2**14
 _CYCLES_PER_NODE = 4
 """For one vector, in a traced formula."""
 _REGISTERS_FOR_TWO_VECTORS = 32
+_GATHERED_TABLE_LENGTH = 80
+"""A formula of so many instructions takes as long as a look-up in a table that does not fit in the nearest cache."""
+_MIN_SIZE_FOR_TABLE = 2**10
+"""Fewer elements would not repay filling it in."""
 
 
 def _result_layout(plan: KernelPlan, out: Tensor, operands: Sequence[Tensor]) -> Layout:
@@ -98,7 +102,12 @@ def _runs(result: Layout, operands: Sequence[Layout]) -> tuple[Runs, list[bool]]
 
 
 def _formula_kernel(
-    target: Target, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding, sources: Sequence[Source], width: Width
+    target: Target,
+    group: Node,
+    operands: Mapping[Tensor, Encoding],
+    result: Encoding,
+    sources: Sequence[Source],
+    width: Width,
 ) -> Kernel:
     def formula(*stored: Value) -> Value:
         target.equip(stored[0].function)
@@ -125,9 +134,16 @@ def _relabelled(plan: KernelPlan, group: Node, x: Tensor) -> Placed | None:
     return Placed(buffer, layout.with_encoding(encoding))
 
 
-def _byte_shortcut(
-    plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding
-) -> Shortcut | None:
+def _is_worth_a_table(plan: KernelPlan, group: Node) -> bool:
+    """For a table that is too large for registers, and so takes a gather."""
+    length = formula_length(group, plan.target)
+    return length == math.inf or (length > _GATHERED_TABLE_LENGTH and group.outputs[0].size >= _MIN_SIZE_FOR_TABLE)
+
+
+def _shortcut(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
+    if not all(map(is_byte, (*operands, *group.outputs))):
+        has_table = len(operands) == 1 and all(map(is_listable, operands)) and _is_worth_a_table(plan, group)
+        return table(plan, group, operands, result) if has_table else None
     for attempt in (table, addition, product):
         if shortcut := attempt(plan, group, operands, result):
             return shortcut
@@ -154,10 +170,10 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
     encodings = {tensor: each.encoding for tensor, each in zip(operands, layouts, strict=True)}
     sources = tuple(Source(each.encoding.dtype, repeat) for each, repeat in zip(layouts, repeats, strict=True))
 
-    shortcut = _byte_shortcut(plan, group, encodings, layout.encoding) if in_bytes else None
+    shortcut = _shortcut(plan, group, encodings, layout.encoding)
     if shortcut:
         kernel, cycles, arguments = shortcut
-        widest = plan.target.vector_bytes // layout.itemsize
+        widest = plan.target.vector_bytes // layout.itemsize if in_bytes else plan.target.lanes
     else:
         vectors = _vectors_at_once(plan, out)
         kernel = partial(_formula_kernel, plan.target, group, encodings, layout.encoding)

@@ -20,13 +20,13 @@ from goldnn.native.kernels.fold import Fold, fold_kernel
 from goldnn.native.kernels.rows import ContiguousRow
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.rows import add_rows, greatest, least
+from goldnn.native.lowering.rows import add_rows
 from goldnn.native.lowering.tiles import chunks
 from goldnn.native.plan import KernelPlan
+from goldnn.native.rewrites.reductions import uniform_rule
 from goldnn.ops import call
 from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
-from goldnn.ops.layers.reduction import reduced_axes, rule_along, total_of
-from goldnn.ops.values import carried
+from goldnn.ops.layers.reduction import COMBINERS, Kind, greatest, least, reduced_axes, result_of
 from goldnn.ops.window import Window
 from goldnn.passes.matching import decline_unless
 
@@ -64,7 +64,7 @@ def _add_fold(plan: KernelPlan, node: Node, fold: Fold, windows: _Windows) -> No
     x = node.operands[0]
     out = node.outputs[0]
     lanes = plan.target.lanes
-    src_buffer, src = in_layout(plan, x, Layout.blocked(x.shape, Encoding.for_dot(x, plan.target), lanes))
+    src_buffer, src = in_layout(plan, x, Layout.blocked(x.shape, plan.find(x).layout.encoding, lanes))
     dst = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), lanes)
     stored_fold = _on_stored_values(fold, x, src.encoding, dst.encoding)
     kernel = fold_kernel(f"{node.op}_{x.dtype}", stored_fold, src.encoding.dtype, dst.encoding.dtype, lanes)
@@ -95,19 +95,12 @@ def _zero_for_sums(x: Tensor, count: int) -> np.generic:
     """Zero, in a type that suits a sum of `count` elements."""
     if x.is_float:
         return np.float64(0) if x.dtype == np.float64 or count > _MAX_FLOAT32_TERMS else np.float32(0)
-    is_wide = x.dtype.itemsize > 2
-    fits_in_32_bits = count * 2 ** (8 * x.dtype.itemsize) < 2**31
-    decline_unless(x.dtype.kind in "iu" and (is_wide or fits_in_32_bits), "its sums may pass 32 bits")
-    return np.int64(0) if is_wide else np.int32(0)
-
-
-def _add_to_sum(state: State, values: Any, _: Any) -> State:
-    (total,) = state
-    return [total + values.astype(total.dtype)]
+    fits_in_32_bits = count << 8 * x.dtype.itemsize < 2**31
+    return np.int32(0) if fits_in_32_bits else np.int64(0)
 
 
 def _combining_by(combine: np.ufunc) -> Callable[[State, Any, Any], State]:
-    return lambda state, values, _: [combine(state[0], values)]
+    return lambda state, values, _: [combine(state[0], values.astype(state[0].dtype))]
 
 
 def _clipped_windows(window: Window, axis: int) -> tuple[Array, Array]:
@@ -150,7 +143,9 @@ def _pool_fold(node: Node, window_cells: int) -> Fold:
 
     if node.op == "max_pool":
         return Fold([x.dtype.type(lowest(x))], _combining_by(np.maximum), largest)
-    return Fold([_zero_for_sums(x, window_cells)], _add_to_sum, average)
+    zero = _zero_for_sums(x, window_cells)
+    decline_unless(x.dtype.itemsize > 2 or zero.dtype == np.int32, "its sums may pass 32 bits")
+    return Fold([zero], _combining_by(np.add), average)
 
 
 def pool(plan: KernelPlan, node: Node) -> None:
@@ -192,32 +187,29 @@ def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge_lanes: Callab
     _add_fold(plan, node, fold, _Windows(first_pixels, rows=length, columns=1, pitch=pitch))
 
 
+def _start(x: Tensor, kind: Kind, count: int) -> np.generic:
+    """What no elements come to, in a type that suits `count` of them."""
+    if kind in ("sum", "mean"):
+        return _zero_for_sums(x, count)
+    if kind == "prod":
+        one: np.generic = x.dtype.type(1) if x.is_float else np.int64(1)
+        return one
+    decline_unless(x.dtype == bool or kind in ("max", "min"), "it asks for the truth of numbers")
+    return least(x) if kind in ("max", "any") else greatest(x)
+
+
 def reduce(plan: KernelPlan, node: Node) -> None:
     x = node.operands[0]
     out = node.outputs[0]
-    assert node.rule is not None
-    looped = rule_along(reduced_axes(*node.operands), node.attributes["keep_dims"], x, node.rule)
-    in_vectors = looped.in_vectors(out.shape)
-    decline_unless(in_vectors.all() or not in_vectors.any(), "its rounding depends on a result's position")
-    rule = looped.in_loop(bool(in_vectors.any()))
+    rule = uniform_rule(node)
     kind = node.attributes["kind"]
-    combiners: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
-    decline_unless(kind in combiners and x.dtype != bool, f"there is no kernel that reduces {x.dtype} by {kind}")
-    combine = combiners[kind]
+    combine = COMBINERS[kind]
     count = x.size // out.size
 
-    def total(state: State, _: Any) -> Any:
-        sums = state[0].astype(x.dtype if x.is_float else np.int64)
-        return total_of(sums, count, x, out, rule, kind)
+    def last_step(state: State, _: Any) -> Any:
+        return result_of(state[0].astype(x.dtype) if x.is_float else state[0], count, x, out, rule, kind)
 
-    def extreme(state: State, _: Any) -> Any:
-        return carried(x.holding(state[0]), out, rule)
-
-    if combine is np.add:
-        fold = Fold([_zero_for_sums(x, count)], _add_to_sum, total)
-    else:
-        start = least(x) if kind == "max" else greatest(x)
-        fold = Fold([start], _combining_by(combine), extreme)
+    fold = Fold([_start(x, kind, count)], _combining_by(combine), last_step)
     _add_reduction(plan, node, fold, lambda state: [state[0].fold(combine)])
 
 

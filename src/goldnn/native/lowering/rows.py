@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.graph import Node, Tensor
+from goldnn.graph import Node
 from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.rows import ContiguousRow, TransposedRows
@@ -85,23 +85,3 @@ def add_short_rows(
     plan.add(kernel, groups, groups * length * cycles_per_vector, src=grouped_x.buffer, dst=grouped_out.buffer)
     dst = plan.allocate(Layout.of(out), out)
     copy_array(plan, dst, grouped_out, by_rows(dst.layout.offsets()), grouped_positions)
-
-
-def _extremes(x: Tensor) -> tuple[float, float]:
-    if x.is_float:
-        return -np.inf, np.inf
-    if x.dtype == bool:
-        return False, True
-    return x.limits
-
-
-def least(x: Tensor) -> np.generic:
-    """The value from which a maximum starts."""
-    smallest: np.generic = x.dtype.type(_extremes(x)[0])
-    return smallest
-
-
-def greatest(x: Tensor) -> np.generic:
-    """The value from which a minimum starts."""
-    largest: np.generic = x.dtype.type(_extremes(x)[1])
-    return largest

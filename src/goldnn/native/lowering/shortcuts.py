@@ -1,9 +1,9 @@
-"""Fast paths for elementwise groups from bytes to bytes. Each gives None where it does not apply.
+"""Fast paths for elementwise groups of narrow integers. Each gives None where it does not apply.
 
-table     any function of one tensor, as a lookup table that the definitions fill in
-addition  add or sub, as one affine formula (affine.py) or as a layer whose sums have two terms; either is checked
-          against all the definition's results
-product   mul, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
+table     any function of one tensor of up to 16 bits, as a lookup table that the definitions fill in
+addition  add or sub of bytes, as one affine formula (affine.py) or as a layer whose sums have two terms; either is
+          checked against all the definition's results
+product   mul of bytes, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
 """
 
 from collections.abc import Callable, Mapping
@@ -15,6 +15,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rescale
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
+from goldnn.native.ir.ufuncs import gather
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
@@ -25,7 +26,7 @@ from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.linear_forms import slopes, weighted_sum
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, KernelPlan
-from goldnn.native.rewrites import originals
+from goldnn.native.rewrites.groups import is_byte, is_listable, originals
 from goldnn.native.targets import Target
 from goldnn.ops.elementwise.binary import product_rescale
 from goldnn.ops.values import NO_CLAMP, centered, reach, saturate
@@ -55,23 +56,28 @@ def every_value(tensor: Tensor) -> Array:
 
 
 def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
-    if len(operands) != 1:
+    x, *others = operands
+    if others or not is_listable(x):
         return None
-    (x,) = operands
     values = every_value(x)
-    results = compute(group, {x: values})
-    indexes = operands[x].encode(values).astype(np.uint8)
-    entries = np.zeros(_BYTE_VALUES + _SPARE_ENTRIES, np.uint8)
-    entries[indexes] = result.encode(results).astype(np.uint8)
-    cycles = _PERMUTE_LOOKUP_CYCLES if plan.target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
-    return Shortcut(partial(_table_kernel, plan.target, result.dtype), cycles, {"table": plan.constant(entries)})
+    index_type = np.dtype(f"u{x.dtype.itemsize}")
+    in_bytes = is_byte(x) and is_byte(group.outputs[0])
+    entries = np.zeros(np.iinfo(index_type).max + 1 + _SPARE_ENTRIES, np.uint8 if in_bytes else result.dtype)
+    entries[operands[x].encode(values).astype(index_type)] = result.encode(compute(group, {x: values}))
+    cycles = _PERMUTE_LOOKUP_CYCLES if in_bytes and plan.target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
+    kernel = partial(_table_kernel, plan.target, index_type, result.dtype, in_bytes)
+    return Shortcut(kernel, cycles, {"table": plan.constant(entries)})
 
 
 @lru_cache(256)
-def _table_kernel(target: Target, result: np.dtype[Any], sources: Sources, width: Width) -> Kernel:
+def _table_kernel(
+    target: Target, index: np.dtype[Any], result: np.dtype[Any], in_bytes: bool, sources: Sources, width: Width
+) -> Kernel:
     def formula(k: KernelBuilder) -> Callable[[Value], Value]:
         entries = k.address("table")
-        return lambda x: target.look_up(entries, x.astype(np.uint8)).astype(result)
+        if in_bytes:
+            return lambda x: target.look_up(entries, x.astype(index)).astype(result)
+        return lambda x: gather(entries, result, x.astype(index))
 
     return runs_kernel("table", formula, sources, result, width)
 

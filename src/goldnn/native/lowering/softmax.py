@@ -9,8 +9,9 @@ from goldnn.graph import Node
 from goldnn.native.ir import Pointer
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.rows import ContiguousRow, TransposedRows
-from goldnn.native.lowering.rows import add_rows, add_short_rows, least
+from goldnn.native.lowering.rows import add_rows, add_short_rows
 from goldnn.native.plan import KernelPlan
+from goldnn.ops.layers.reduction import least
 from goldnn.ops.layers.softmax import integer_softmax
 from goldnn.passes.matching import decline_unless
 

@@ -3,13 +3,16 @@
 The definitions do not know the difference. `ir/__init__.py` shows how a NumPy expression turns into instructions.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from goldnn.errors import Untraceable
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Function
-from goldnn.native.rewrites import originals
 from goldnn.native.rewrites.exactness import may_approximate
+from goldnn.native.rewrites.groups import originals, variables
+from goldnn.native.targets import Target
 from goldnn.ops import OPERATORS, call
 
 
@@ -29,3 +32,14 @@ def compute(group: Node, values: Mapping[Tensor, Any], kernel: Function | None =
         operands = [None if tensor is None else with_value(tensor) for tensor in node.inputs]
         known[node.outputs[0]] = call(OPERATORS[node.op].definition, node, operands)
     return known[group.outputs[0]]
+
+
+def formula_length(group: Node, target: Target) -> float:
+    """The instructions that the group's formula takes for one vector. It is infinite if that cannot be traced."""
+    scratch = Function("scratch", ["ptr"])
+    target.equip(scratch)
+    try:
+        compute(group, {x: scratch.parameters[0].load(x.dtype, target.lanes) for x in variables(group)}, scratch)
+    except Untraceable:
+        return math.inf
+    return scratch.work / target.vector_bytes

@@ -9,8 +9,15 @@ from goldnn.graph import Graph, Node
 from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
 from goldnn.native.rewrites.exactness import mark_exact_nodes
 from goldnn.native.rewrites.expansion import expand_composition, requantize_before_joining, separate_results
-from goldnn.native.rewrites.fusion import fuse_into_table, fuse_resize_and_arg_max, fuse_through_wide_values
+from goldnn.native.rewrites.fusion import (
+    fuse_into_table,
+    fuse_resize_and_arg_max,
+    fuse_through_wide_values,
+    skip_identity,
+)
 from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, originals
+from goldnn.native.rewrites.reductions import reduce_in_stages
+from goldnn.native.rewrites.reshapes import merge_reshapes, sink_channel_split
 from goldnn.native.rewrites.transposes import drop_idle_transpose, merge_transposes, sink_transposes
 from goldnn.passes import simplify
 from goldnn.passes.matching import apply_rewrites
@@ -20,7 +27,9 @@ __all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "originals", "rewrite"]
 
 def _optimized(graph: Graph) -> Graph:
     graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes)
+    graph = apply_rewrites(graph, merge_reshapes, sink_channel_split)
     graph = apply_rewrites(simplify(graph), *expand_dynamic_range, requantize_before_joining)
+    graph = apply_rewrites(graph, *reduce_in_stages, skip_identity)
     graph = apply_rewrites(graph, fuse_through_wide_values)
     return apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max)
 

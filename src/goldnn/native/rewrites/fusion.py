@@ -10,6 +10,7 @@ from goldnn.native.rewrites.groups import (
     originals,
     variables,
 )
+from goldnn.ops import ignores_position
 from goldnn.ops.layers.reduction import reduced_axes
 from goldnn.passes.matching import Pattern, decline_unless, only_use, op, rewrite
 
@@ -17,6 +18,14 @@ MAX_GROUP = 24
 """Nodes in one kernel, whose time to compile grows faster than its length."""
 
 _ELEMENTWISE_PAIR = Pattern(is_elementwise).with_any_operand(only_use(Pattern(is_elementwise)))
+
+
+@rewrite(Pattern(ignores_position).with_any_operand(op("identity")))
+def skip_identity(consumer: Node, identity: Node) -> list[Node]:
+    """Moves that cancel leave one behind, which would keep its neighbours from fusing."""
+    source = identity.operands[0]
+    decline_unless(source.has_type_of(identity.outputs[0]), "it changes what the values stand for")
+    return [consumer.rewired({identity.outputs[0]: source})]
 
 
 @rewrite(_ELEMENTWISE_PAIR)

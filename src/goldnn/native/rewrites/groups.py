@@ -31,6 +31,11 @@ def variables(node: Node) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys(node.operands) if tensor.value is None or tensor.size != 1]
 
 
+def is_listable(tensor: Tensor) -> bool:
+    """Whether an element can stand for so few values that a table may list them all."""
+    return tensor.dtype.itemsize <= 2 and tensor.dtype.kind in "iu" and not tensor.has_several_scales
+
+
 def is_byte(tensor: Tensor) -> bool:
     """Whether 256 values or fewer are all that an element can stand for."""
-    return tensor.dtype.itemsize == 1 and tensor.dtype.kind in "iu" and not tensor.has_several_scales
+    return tensor.dtype.itemsize == 1 and is_listable(tensor)

@@ -8,6 +8,7 @@ from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_type_of
+from goldnn.ops.composition import Composer, composite
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast, like_first
 from goldnn.ops.traits import BITS, INTEGERS
@@ -93,9 +94,9 @@ def _rows_shape(condition: Tensor, a: Tensor, b: Tensor) -> Shape:
     return shape
 
 
-@operator(_rows_shape, family="select")
-def select_rows(condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> Array:
+@composite(_rows_shape, family="select")
+def select_rows(net: Composer, condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> list[Tensor]:
     """`select`, where the condition may also be a vector that chooses along the first axis."""
     rank = max(a.rank, b.rank)
-    aligned = condition.holding(condition.data.reshape((*condition.shape, *(1,) * rank)[:rank]))
-    return select(aligned, a, b, out=out, rule=rule)
+    aligned = net.reshape(condition, (*condition.shape, *(1,) * rank)[:rank])
+    return [net.apply("select", aligned, a, b, like=out, rule=rule)]

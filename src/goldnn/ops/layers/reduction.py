@@ -18,8 +18,38 @@ from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, de
 
 Kind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "all", "any"]
 
+COMBINERS: dict[Kind, np.ufunc] = {
+    "sum": np.add,
+    "mean": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "all": np.logical_and,
+    "any": np.logical_or,
+}
+
 _FAR = 2**30
 """Far outside every narrow type."""
+
+
+def _extremes(x: Tensor) -> tuple[float, float]:
+    if x.is_float:
+        return -np.inf, np.inf
+    if x.dtype == bool:
+        return False, True
+    return x.limits
+
+
+def least(x: Tensor) -> np.generic:
+    """The value from which a maximum starts."""
+    smallest: np.generic = x.dtype.type(_extremes(x)[0])
+    return smallest
+
+
+def greatest(x: Tensor) -> np.generic:
+    """The value from which a minimum starts."""
+    largest: np.generic = x.dtype.type(_extremes(x)[1])
+    return largest
 
 
 def reduced_axes(x: Tensor, axes: Tensor) -> Shape:
@@ -74,7 +104,7 @@ def _global_pool(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule) ->
     return saturate(rescale(sums) + offset, out, rule=rule)
 
 
-def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
+def _total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
     """The sum or mean, from `sums` of `count` stored values each: int64, or floats for a float input."""
     divisor = count if kind == "mean" else 1
     if x.is_float:
@@ -99,6 +129,15 @@ def total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: 
     return saturate(rescale(steps, out.zero_point), out, rule=rule)
 
 
+def result_of(combined: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
+    """A reduction's last step, from what `count` stored values come to. A quantized product has none."""
+    if kind in ("sum", "mean"):
+        return _total_of(combined if x.is_float else combined.astype(np.int64), count, x, out, rule, kind)
+    if kind in ("max", "min"):
+        return carried(x.holding(combined), out, rule)
+    return quantize(combined, out, rule=rule) if kind == "prod" else combined.astype(out.dtype)
+
+
 def _quantized_product(x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array:
     """Each of the n factors brings the nth root of the rescaling, so that the running product stays small."""
     kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
@@ -110,14 +149,18 @@ def _quantized_product(x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array
     return saturate(rescale(product, out.zero_point), out)
 
 
-def _extreme(function: np.ufunc, x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array:
-    if x.is_float:
-        low = -np.inf
-        high = np.inf
+def _combined(x: Tensor, axes: Shape, kind: Kind) -> Array:
+    """What the stored values along the axes come to, with the rank kept."""
+    combined: Array
+    if kind in ("sum", "mean"):
+        combined = dequantize(x).sum(axes, keepdims=True) if x.is_float else x.data.sum(axes, np.int64, keepdims=True)
+    elif kind in ("max", "min"):
+        combined = COMBINERS[kind].reduce(
+            x.data, axes, keepdims=True, initial=least(x) if kind == "max" else greatest(x)
+        )
     else:
-        low, high = (False, True) if x.dtype == bool else x.limits
-    values = function.reduce(x.data, axes, keepdims=True, initial=low if function is np.maximum else high)
-    return carried(x.holding(np.asarray(values)), out, rule)
+        combined = COMBINERS[kind].reduce(dequantize(x), axes, keepdims=True)
+    return combined
 
 
 def _family(node: Node) -> str:
@@ -130,20 +173,12 @@ def reduce(x: Tensor, axes: Tensor, *, out: Tensor, rule: Rule, kind: Kind, keep
     """Axes may be negative or repeated. With none, nothing is reduced."""
     gone = reduced_axes(x, axes)
     shape = _reduced_shape(x, axes, keep_dims=keep_dims)
-    if kind in ("sum", "mean"):
-        sums = dequantize(x).sum(gone, keepdims=True) if x.is_float else x.data.sum(gone, np.int64, keepdims=True)
-        count = math.prod(x.shape[axis] for axis in gone)
-        sums = np.atleast_1d(sums.reshape(shape))
-        rule = rule_along(gone, keep_dims, x, rule)
-        result = rule.by_loops(rule.in_vectors(shape), lambda each: total_of(sums, count, x, out, each, kind))
-    elif kind in ("max", "min"):
-        result = _extreme(np.maximum if kind == "max" else np.minimum, x, gone, out, rule)
-    elif kind in ("all", "any"):
-        result = np.asarray((np.all if kind == "all" else np.any)(dequantize(x), gone), out.dtype)
-    elif rule.in_fixed_point and are_narrow(x, out) and x.size:
-        result = _quantized_product(x, gone, out, rule)
-    else:
-        result = quantize(np.atleast_1d(dequantize(x).prod(gone)), out, rule=rule)
+    if kind == "prod" and rule.in_fixed_point and are_narrow(x, out) and x.size:
+        return _quantized_product(x, gone, out, rule).reshape(shape)
+    combined = np.atleast_1d(np.reshape(_combined(x, gone, kind), shape))
+    count = math.prod(x.shape[axis] for axis in gone)
+    rule = rule_along(gone, keep_dims, x, rule)
+    result: Array = rule.by_loops(rule.in_vectors(shape), lambda each: result_of(combined, count, x, out, each, kind))
     return result.reshape(shape)
 
 
