@@ -120,6 +120,38 @@ def test_a_bias_beyond_32_bits_stays_native(target):
     check(builder.graph([x], [out]), inputs, target, Profile.of("litert").override({"dense": "short"}))
 
 
+@every_target
+@pytest.mark.parametrize("rule", ["two-step", "one-step", "short", "float64"])
+@pytest.mark.parametrize(("weight_type", "depth"), [(np.int8, 1500), (np.int16, 200), (np.int16, 700)])
+def test_int16_products_at_the_ends_of_their_range(weight_type, depth, rule, target):
+    rng = np.random.default_rng(depth)
+    least = np.iinfo(weight_type).min
+    x = rng.integers(-(2**15), 2**15, (5, depth), np.int16)
+    w = rng.integers(least, -least, (19, depth), weight_type)
+    x[:2] = [[-(2**15)], [2**15 - 1]]
+    w[:2] = [[least], [~least]]
+    a = Tensor(np.int16, x.shape, Quantization(1.0))
+    b = Tensor(weight_type, w.shape, Quantization(1.0))
+    builder = Builder()
+    # The largest sums just reach the end of one result's range, and the ordinary ones fill that of the other.
+    coarse, fine = (Tensor(np.int16, None, Quantization(-least * factor)) for factor in (depth * 1.01, depth**0.5))
+    builder.apply("matmul", a, b, transpose_b=True, out=coarse)
+    bias = Tensor.constant(rng.integers(-(2**33), 2**33, 19))
+    builder.apply("dense", a, b.holding(w), bias, out=fine, clamp=RELU)
+    profile = Profile.of("litert").override({"dense": rule, "matmul": rule})
+    check(builder.graph([a, b], [coarse, fine]), [x, w], target, profile)
+
+
+@every_target
+def test_a_mean_whose_product_with_the_multiplier_passes_64_bits(target):
+    x = Tensor(np.int16, (2, 300_000), Quantization(1.0))
+    builder = Builder()
+    out = builder.apply("reduce", x, Tensor.constant(np.int32([1])), kind="mean")
+    program = compiled(builder.graph([x], [out]), target)
+    assert not program.declined
+    assert program([np.int16([[-31_000], [30_000]]).repeat(300_000, 1)], None)[0].tolist() == [-31_000, 30_000]
+
+
 def test_sums_that_may_overflow_are_left_to_the_definition():
     x = Tensor(np.int8, (1, 70_000), Quantization(1.0, 127))
     builder = Builder()

@@ -176,8 +176,6 @@ class Layers:
         rows, depth, columns = (self.size(40) for _ in range(3))
         transpose_a = self.builder.chance()
         transpose_b = self.builder.chance()
-        if self.dtype == np.int16:
-            depth = 1  # full-range products leave no room for more in 32 bits
         a = self.input(*self.pick((), (2, 1)), *((depth, rows) if transpose_a else (rows, depth)))
         b = self.input(*self.pick((), (3,)), *((columns, depth) if transpose_b else (depth, columns)))
         out = self.tensor(a.scale * b.scale * 100 * depth**0.5 * (2**16 if self.dtype == np.int16 else 1))
@@ -232,6 +230,23 @@ class Layers:
         gain = self.builder.input_or_constant(self.operand(*self.pick(groups, groups[1:], split.dims)))
         scaled = self.builder.apply("mul", centered, gain, out=self.tensor(self.scale()))
         return self.unary(self.builder.apply("reshape", scaled, self.builder.ints(x.dims)))
+
+    def normalization(self):
+        x = self.image(low=2)
+        axis = self.pick(-1, -1, 1)
+        match self.size(4):
+            case 1:
+                self.apply("l2_normalize", x, axis=axis, out=with_range(self.builder, -1, 1))
+            case 2:
+                out = self.builder.tensor(1 / 16, x.limits[1]) if x.dtype.itemsize == 1 else self.tensor(0.2)
+                self.apply("log_softmax", x, axis=axis, beta=self.pick(1.0, 0.7, -1.0), out=out)
+            case 3:
+                terms = {"radius": self.size(6, 0), "bias": 1.5, "alpha": 0.2, "beta": 0.75}
+                self.apply("local_response_normalize", x, axis=axis, **terms)
+            case _:
+                gamma = self.builder.input_or_constant(self.operand(x.dims[-1]))
+                beta = self.pick(None, self.operand(x.dims[-1]))
+                self.apply("normalize", x, gamma, beta, axes=self.pick((3,), (1, 2), (1, 3)), epsilon=1e-3)
 
     def function(self):
         """Real functions, large enough at times for a table of 16 bits, with a choice among their results."""
@@ -334,7 +349,7 @@ class Layers:
 KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
-    *("small_conv", "scattered_reduce", "group_norm", "function"),
+    *("small_conv", "scattered_reduce", "group_norm", "normalization", "function"),
     *("packed_weights", "blockwise"),
 ]
 

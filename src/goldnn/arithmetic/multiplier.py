@@ -7,6 +7,9 @@ import numpy as np
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.modes import Mode
 
+_LOW_PART_BITS = 30
+"""So many, times a mantissa and plus a nudge, stay within int64."""
+
 
 class FixedPointMultiplier(NamedTuple):
     """(x * mantissa + nudge) >> shift, where a negative x takes `negative_nudge` instead.
@@ -48,4 +51,16 @@ class FixedPointMultiplier(NamedTuple):
         if self.negative_nudge is not self.nudge:
             total = total + ((x >> 63) & (self.negative_nudge - self.nudge))  # a mask costs less than `np.where`
         scaled: Array = total >> self.shift
+        return scaled
+
+    def in_two_parts(self, x: Array) -> Array:
+        """The same for x of up to 61 bits, whose product may pass int64. Results beyond 2^31 are cut, but stay so.
+
+        With x = high 2^k + low, floors nest: the result is (high m + ((low m + nudge) >> k)) >> (shift - k).
+        """
+        k = np.minimum(self.shift, _LOW_PART_BITS)
+        high = np.clip(x >> k, -(2**31), 2**31)
+        nudge = np.where(x < 0, self.negative_nudge, self.nudge)
+        carry = ((x & ((1 << k) - 1)) * self.mantissa + nudge) >> k
+        scaled: Array = (high * self.mantissa + carry) >> (self.shift - k)
         return scaled

@@ -9,6 +9,8 @@ from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.multiplier import FixedPointMultiplier
 from goldnn.arithmetic.roundings import Constants, IntegerRounding, Term
 from goldnn.arithmetic.rules import Rule
+from goldnn.arithmetic.vectors import is_traced
+from goldnn.errors import Untraceable
 
 _SAFE_PRODUCT = 2**62
 
@@ -64,6 +66,20 @@ class Rescale:
         if rectified and (multiplier := spread.fixed_point):
             return replace(self, constants=multiplier.ignoring_sign())
         return spread
+
+    @property
+    def has_wide_form(self) -> bool:
+        """Whether a kernel can follow `wide`, although it has no integers beyond int64."""
+        return not isinstance(self.rule.rounding, IntegerRounding) or (self.fixed_point is not None and not self.rule.wraps)
+
+    def wide(self, x: Array, zero_point: int = 0) -> Array:
+        """The same as a call, for an x whose product with the multiplier may pass int64."""
+        if not is_traced(x):
+            return self(self.widened(x), zero_point)
+        if not self.has_wide_form:
+            raise Untraceable("its products may pass 64 bits")
+        multiplier = self.fixed_point
+        return self(x, zero_point) if multiplier is None else multiplier.in_two_parts(x) + zero_point
 
     def widened(self, x: Array) -> Array:
         """x, as Python's unbounded integers if its product with the multiplier could overflow int64."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import ModelError, UnsupportedError
-from goldnn.graph import Builder, Node, Shape, Tensor
+from goldnn.graph import Builder, Node, Shape, Tensor, int32
 from goldnn.ops.calling import blaming, call, evaluate, infer
 from goldnn.ops.chunks import Recurrence
 from goldnn.ops.registry import OPERATORS, attributes_of, operator
@@ -23,6 +23,8 @@ from goldnn.ops.shapes import ShapeFunction
 MAX_UNROLLED_NODES = 20_000
 
 FLOAT32 = Tensor(np.dtype(np.float32))
+FLOAT64 = Tensor(np.dtype(np.float64))
+INT64 = Tensor(np.dtype(np.int64))
 
 Composition: TypeAlias = Callable[..., Sequence[Tensor]]
 _C = TypeVar("_C", bound=Composition)
@@ -58,6 +60,19 @@ class Composer(Builder):
             return x
         return self.apply("convert", x, like=like)
 
+    def formula(self, function: Callable[..., Array], *operands: Tensor, like: Tensor | None = None) -> Tensor:
+        """An elementwise step. Like a definition, `function` takes tensors that hold their values."""
+        types = [operand.blank() for operand in operands]
+
+        def of_stored_values(*values: Array) -> Array:
+            return function(*(each.holding(stored) for each, stored in zip(types, values, strict=True)))
+
+        return self.apply("formula", *operands, like=like, function=of_stored_values)
+
+    def reduce(self, x: Tensor, axes: Shape, kind: str, like: Tensor | None = None) -> Tensor:
+        """With the rank kept."""
+        return self.apply("reduce", x, int32(axes), like=like, kind=kind, keep_dims=True)
+
     def swap_leading_axes(self, x: Tensor) -> Tensor:
         first, second, *rest = x.shape
         if 1 in (first, second):
@@ -73,7 +88,7 @@ def _check_row_scales(operands: Sequence[Tensor | None]) -> None:
 
 
 def composite(
-    shape: ShapeFunction, *, family: str | None = None, recurrence: Recurrence | None = None
+    shape: ShapeFunction, *, family: str | None = None, recurrence: Recurrence | None = None, has_weights: bool = True
 ) -> Callable[[_C], _C]:
     """Declare an operator by its composition: like a definition, but it takes a `Composer` first and gives Tensors."""
 
@@ -88,7 +103,7 @@ def composite(
             return shape(*operands, **keywords)
 
         vars(definition)["__signature__"] = inspect.signature(partial(composition, None))
-        operator(checked_shapes, family=family)(definition)
+        operator(checked_shapes if has_weights else shape, family=family)(definition)
         _COMPOSITIONS[composition.__name__] = composition, recurrence
         return composition
 

@@ -19,6 +19,7 @@ from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, original
 from goldnn.native.rewrites.reductions import reduce_in_stages
 from goldnn.native.rewrites.reshapes import merge_reshapes, sink_channel_split
 from goldnn.native.rewrites.transposes import drop_idle_transpose, merge_transposes, sink_transposes
+from goldnn.native.rewrites.wide_sums import split_into_bytes
 from goldnn.passes import simplify
 from goldnn.passes.matching import apply_rewrites
 
@@ -28,7 +29,7 @@ __all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "originals", "rewrite"]
 def _optimized(graph: Graph) -> Graph:
     graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes)
     graph = apply_rewrites(graph, merge_reshapes, sink_channel_split)
-    graph = apply_rewrites(simplify(graph), *expand_dynamic_range, requantize_before_joining)
+    graph = apply_rewrites(simplify(graph), *expand_dynamic_range, split_into_bytes, requantize_before_joining)
     graph = apply_rewrites(graph, *reduce_in_stages, skip_identity)
     graph = apply_rewrites(graph, fuse_through_wide_values)
     return apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max)
@@ -40,7 +41,8 @@ def _with_regions_rewritten(node: Node) -> Node:
 
 
 def _expanded(graph: Graph) -> Graph:
-    graph = mark_exact_nodes(apply_rewrites(graph, expand_composition))
+    # Twice, since the steps of a recurrent layer may be compositions themselves.
+    graph = mark_exact_nodes(apply_rewrites(apply_rewrites(graph, expand_composition), expand_composition))
     return replace(graph, nodes=[*map(_with_regions_rewritten, graph.nodes)])
 
 

@@ -1,7 +1,7 @@
 """Finding the float nodes whose every bit matters, because an integer depends on nothing else.
 
 Converters write an operator that has no integer form as DEQUANTIZE, the float operator, QUANTIZE. Such an integer must
-be the same on both engines, so these nodes may not use a kernel's quick approximations of exp, log and tanh.
+be the same on both engines, so these nodes compute exp, sin and the like in double, as the definitions do.
 """
 
 from dataclasses import replace
@@ -19,7 +19,8 @@ def may_approximate(node: Node) -> bool:
 def _keeps_elements_apart(node: Node) -> bool:
     """Whether it sums nothing, so that the order of its work has no bearing on its results."""
     operator = OPERATORS[node.op]
-    return operator.elementwise or operator.moves
+    picks_one = node.op == "reduce" and node.attributes["kind"] in ("max", "min")
+    return operator.elementwise or operator.moves or picks_one
 
 
 def _with_exact_operands(graph: Graph) -> list[Node]:

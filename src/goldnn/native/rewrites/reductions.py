@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from goldnn.arithmetic import Rule
-from goldnn.graph import Node, Shape, Tensor, int32
+from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.rewrites.reshapes import CHANNEL_SPLIT
 from goldnn.ops.composition import Composer
 from goldnn.ops.layers.reduction import Kind, reduced_axes, result_of, rule_along
@@ -61,7 +61,7 @@ def _in_stages(net: Composer, x: Tensor, axes: Shape, kind: Kind, like: Tensor) 
         if _has_few_channels(x.shape, group):
             inner = group[-1] + 1
             x = net.reshape(x, (*x.shape[:inner], math.prod(x.shape[inner:])))
-        x = net.reshape(net.apply("reduce", x, int32(group), like=like, kind=stage_kind, keep_dims=True), reduced)
+        x = net.reshape(net.reduce(x, group, stage_kind, like), reduced)
     return x
 
 

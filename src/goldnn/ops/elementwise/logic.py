@@ -94,7 +94,7 @@ def _rows_shape(condition: Tensor, a: Tensor, b: Tensor) -> Shape:
     return shape
 
 
-@composite(_rows_shape, family="select")
+@composite(_rows_shape, family="select", has_weights=False)
 def select_rows(net: Composer, condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> list[Tensor]:
     """`select`, where the condition may also be a vector that chooses along the first axis."""
     rank = max(a.rank, b.rank)

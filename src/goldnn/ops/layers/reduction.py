@@ -1,6 +1,7 @@
 """Operators that combine the elements along some axes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -92,6 +93,11 @@ def rule_along(axes: Shape, keep_dims: bool, x: Tensor, rule: Rule) -> Rule:
     return replace(rule, global_pool=False, simd=None) if rule.global_pool and not is_global_pool else rule
 
 
+def _for_sums(rescale: Rescale, count: int, x: Tensor) -> Callable[..., Array]:
+    """The form of a rescaling that suits sums of `count` stored values."""
+    return rescale.wide if count * (x.limits[1] - x.limits[0]) >= 2**31 else rescale
+
+
 def _global_pool(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule) -> Array:
     """The sums are rescaled with the input's zero point still in them. Its share is rounded apart, in float32."""
     input_scale = np.float32(x.scale)
@@ -99,9 +105,7 @@ def _global_pool(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule) ->
     share = np.float32(x.zero_point) * input_scale / output_scale
     offset = out.zero_point - int(round_away(np.asarray(np.clip(share, -_FAR, _FAR))))
     rescale = Rescale.by(input_scale / (np.float32(count) * output_scale), rule)
-    if count * (x.limits[1] - x.limits[0]) >= 2**31:
-        sums = rescale.widened(sums)
-    return saturate(rescale(sums) + offset, out, rule=rule)
+    return saturate(_for_sums(rescale, count, x)(sums) + offset, out, rule=rule)
 
 
 def _total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind: Kind) -> Array:
@@ -123,9 +127,7 @@ def _total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind:
     steps = sums - count * x.zero_point
     if rule.is_raw or not are_narrow(x, out):
         return quantize(steps.astype(np.float64) * (x.scale / divisor), out, rule=rule)
-    rescale = sum_rescale(x, out, rule, divisor)
-    if count * (x.limits[1] - x.limits[0]) >= 2**31:
-        steps = rescale.widened(steps)
+    rescale = _for_sums(sum_rescale(x, out, rule, divisor), count, x)
     return saturate(rescale(steps, out.zero_point), out, rule=rule)
 
 
@@ -151,16 +153,14 @@ def _quantized_product(x: Tensor, axes: Shape, out: Tensor, rule: Rule) -> Array
 
 def _combined(x: Tensor, axes: Shape, kind: Kind) -> Array:
     """What the stored values along the axes come to, with the rank kept."""
-    combined: Array
     if kind in ("sum", "mean"):
         combined = dequantize(x).sum(axes, keepdims=True) if x.is_float else x.data.sum(axes, np.int64, keepdims=True)
     elif kind in ("max", "min"):
-        combined = COMBINERS[kind].reduce(
-            x.data, axes, keepdims=True, initial=least(x) if kind == "max" else greatest(x)
-        )
+        start = least(x) if kind == "max" else greatest(x)
+        combined = COMBINERS[kind].reduce(x.data, axes, keepdims=True, initial=start)
     else:
         combined = COMBINERS[kind].reduce(dequantize(x), axes, keepdims=True)
-    return combined
+    return np.asarray(combined)
 
 
 def _family(node: Node) -> str:

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula, Rescale, Rule, round_away, transcendental
+from goldnn.arithmetic.elementary import exp, log
 from goldnn.arithmetic.fixed_point import (
     bit_length,
     clip_to,
@@ -26,6 +27,7 @@ from goldnn.arithmetic.roundings import ONE_STEP
 from goldnn.arithmetic.tables import interpolate, interpolation_table
 from goldnn.graph import Tensor
 from goldnn.ops.checks import along_axis
+from goldnn.ops.composition import INT64, Composer, composite
 from goldnn.ops.elementwise.pointwise import are_symmetric_int16, elementary
 from goldnn.ops.registry import operator
 from goldnn.ops.values import are_narrow, dequantize, quantize, saturate
@@ -153,11 +155,13 @@ def _differences(x: Tensor, axis: int) -> Array:
     return differences
 
 
+def _precision(x: Tensor, rule: Rule) -> type[np.floating]:
+    return np.float64 if x.dtype == np.float64 else rule.float_rounding.precision
+
+
 def _real_arguments(x: Tensor, rule: Rule, beta: float, axis: int) -> Array:
     """beta * x, less its greatest value in the row, so that no exponential overflows."""
-    values = dequantize(x)
-    if x.dtype != np.float64:
-        values = values.astype(rule.float_rounding.precision, copy=False)
+    values = dequantize(x).astype(_precision(x, rule), copy=False)
     if beta < 0:
         values = -values
     arguments: Array = (values - values.max(axis, keepdims=True, initial=-np.inf)) * abs(beta)
@@ -186,24 +190,51 @@ def softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int 
     return quantize(exponentials / exponentials.sum(axis, keepdims=True), out, rule=rule)
 
 
-def _integer_log_softmax(form: Softmax8, differences: Array, axis: int) -> Array:
+def _integer_log_softmax(net: Composer, form: Softmax8, x: Tensor, axis: int) -> Tensor:
     """Results are in sixteenths below the greatest stored value, which stands for 0."""
-    sums = form.summands(form.exponentials(differences)).sum(axis, keepdims=True)
-    logarithms = transcendental.logarithm(sums, 12, 5)
-    low, high = form.out.limits
-    steps = shift_away(form.arguments(differences) - logarithms, 22) + high
-    # The reference also gives `low` where the subtraction would leave Q5, judging that by a rounded bound.
-    mantissa, exponent = form.multiplier
-    bound = Rescale.by(2.0 ** (31 - exponent) / mantissa, form.rule)(logarithms - 2**31)
-    return saturate(np.where(differences > np.maximum(bound, -form.radius - 1), steps, low), form.out)
+    top = net.reduce(x, (axis,), "max")
+
+    def summands(x: Tensor, top: Tensor) -> Array:
+        return form.summands(form.exponentials(x.data.astype(np.int32) - top.data))
+
+    def least_difference(logarithm: Tensor) -> Array:
+        """Under it, the subtraction would leave Q5. The reference judges that by a rounded bound."""
+        mantissa, exponent = form.multiplier
+        bound = Rescale.by(2.0 ** (31 - exponent) / mantissa, form.rule)(logarithm.data - 2**31)
+        least: Array = np.maximum(bound, -form.radius - 1) + 1
+        return least
+
+    def results(x: Tensor, top: Tensor, logarithm: Tensor, least: Tensor) -> Array:
+        low, high = form.out.limits
+        differences = x.data.astype(np.int64) - top.data
+        steps = shift_away(form.arguments(differences) - logarithm.data, 22) + high
+        return saturate(np.where(differences >= least.data, steps, low), form.out)
+
+    sums = net.reduce(net.formula(summands, x, top, like=Tensor(np.int32)), (axis,), "sum", like=INT64)
+    logarithm = net.formula(lambda sums: transcendental.logarithm(sums.data, 12, 5), sums)
+    return net.formula(results, x, top, logarithm, net.formula(least_difference, logarithm), like=form.out)
 
 
-@operator(along_axis, family="log_softmax")
-def log_softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> Array:
+def _sum_of_exponentials(net: Composer, arguments: Tensor, axis: int, in_any_order: bool) -> Tensor:
+    """Of arguments that are at most 0. In fixed point, the order of the sum cannot show in a quantized result."""
+    exponentials = net.formula(lambda arguments: elementary(exp)(arguments.data), arguments)
+    if not in_any_order:
+        return net.reduce(exponentials, (axis,), "sum")
+    one = 2.0 ** (62 - arguments.shape[axis].bit_length())
+    whole = net.formula(lambda each: each.data * one, exponentials, like=INT64)
+    return net.formula(lambda sums: sums.data / one, net.reduce(whole, (axis,), "sum"), like=arguments)
+
+
+@composite(along_axis, family="log_softmax", has_weights=False)
+def log_softmax(net: Composer, x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> list[Tensor]:
     if rule.in_fixed_point and are_narrow(x, out) and x.dtype.itemsize == out.dtype.itemsize == 1:
         form = Softmax8(x.scale * beta, out, rule)
         if (out.scale, out.zero_point) == (1 / 16, out.limits[1]) and form.gain * 2**26 > 1:
-            return _integer_log_softmax(form, _differences(x, axis), axis)
-    arguments = _real_arguments(x, rule, beta, axis)
-    sums = elementary(np.exp)(arguments).sum(axis, keepdims=True)
-    return quantize(arguments - elementary(np.log)(sums), out, rule=rule)
+            return [_integer_log_softmax(net, form, x, axis)]
+    real = Tensor(_precision(x, rule))
+    values = x if x.has_type_of(real) else net.formula(dequantize, x, like=real)
+    top = net.reduce(values, (axis,), "min" if beta < 0 else "max")
+    arguments = net.formula(lambda values, top: (values.data - top.data) * beta, values, top)
+    sums = _sum_of_exponentials(net, arguments, axis, in_any_order=not x.is_float)
+    logarithm = net.formula(lambda sums: elementary(log)(sums.data), sums)
+    return [net.formula(lambda a, b: quantize(a.data - b.data, out, rule=rule), arguments, logarithm, like=out)]
