@@ -70,7 +70,9 @@ class Rescale:
     @property
     def has_wide_form(self) -> bool:
         """Whether a kernel can follow `wide`, although it has no integers beyond int64."""
-        return not isinstance(self.rule.rounding, IntegerRounding) or (self.fixed_point is not None and not self.rule.wraps)
+        return not isinstance(self.rule.rounding, IntegerRounding) or (
+            self.fixed_point is not None and not self.rule.wraps
+        )
 
     def wide(self, x: Array, zero_point: int = 0) -> Array:
         """The same as a call, for an x whose product with the multiplier may pass int64."""

@@ -116,7 +116,7 @@ def split_into_bytes(node: Node) -> list[Node]:
     constants = [Tensor.constant(each) for each in (biases, rescale.late_bias(biases), *rescale.constants)]
 
     def results(*operands: Any) -> Array:
-        sums = sum(part.astype(np.int64) << sum(shifts) for part, shifts in zip(operands, pairs, strict=False))
+        sums: Any = sum(part.astype(np.int64) << sum(shifts) for part, shifts in zip(operands, pairs, strict=False))
         offset, late_offset, *multiplier = operands[len(pairs) :]
         total = rescale.rule.accumulator.total(sums, offset)
         scaled = Rescale(rescale.rule, tuple(multiplier)).wide(total, out.zero_point) + late_offset

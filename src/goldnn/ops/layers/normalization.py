@@ -88,7 +88,16 @@ def _window_parts(net: Composer, x: Tensor, axis: int, window: int, count: int) 
 
 @composite(_response_shape, family="local_response", has_weights=False)
 def local_response_normalize(
-    net: Composer, x: Tensor, *, out: Tensor, rule: Rule, radius: int, bias: float, alpha: float, beta: float, axis: int = -1
+    net: Composer,
+    x: Tensor,
+    *,
+    out: Tensor,
+    rule: Rule,
+    radius: int,
+    bias: float,
+    alpha: float,
+    beta: float,
+    axis: int = -1,
 ) -> list[Tensor]:
     """x / (bias + alpha * the sum of squares within `radius` along an axis)^beta."""
     real = _real_type(x)

@@ -226,7 +226,9 @@ def _sum_of_exponentials(net: Composer, arguments: Tensor, axis: int, in_any_ord
 
 
 @composite(along_axis, family="log_softmax", has_weights=False)
-def log_softmax(net: Composer, x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> list[Tensor]:
+def log_softmax(
+    net: Composer, x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1
+) -> list[Tensor]:
     if rule.in_fixed_point and are_narrow(x, out) and x.dtype.itemsize == out.dtype.itemsize == 1:
         form = Softmax8(x.scale * beta, out, rule)
         if (out.scale, out.zero_point) == (1 / 16, out.limits[1]) and form.gain * 2**26 > 1:
