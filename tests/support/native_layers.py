@@ -110,6 +110,15 @@ class Layers:
         kernel, window = self.window(x)
         return self.weighted("depthwise_conv", x, (1, *kernel, x.dims[-1] * multiplier), 3, np.prod(kernel), **window)
 
+    def dynamic_conv(self):
+        """Float images, each with a range of its own, meet int8 weights. The padding is that range's zero point."""
+        shape = (self.pick(1, 1, 2), self.size(12), self.size(12), self.pick(16, 64, self.size(40)))
+        x = self.builder.as_input(Tensor.constant(self.rng.normal(0.5, 1, shape).astype(np.float32)))
+        kernel, window = self.window(x)
+        weights = self.builder.integers((self.size(40, 2), *kernel, shape[-1]), -127, 127).astype(np.int8)
+        scales = Quantization(self.rng.uniform(1e-4, 1e-3, len(weights)), 0, 0)
+        return self.apply("conv", x, Tensor.constant(weights, scales), **window)
+
     def wide_conv(self):
         """3x3 layers large enough for Winograd's transforms, and for a second kernel at the ends of rows."""
         x = self.input(self.pick(1, 2), self.size(35, 10), self.size(35, 10), self.size(70, 16))
@@ -350,7 +359,7 @@ KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
     *("small_conv", "scattered_reduce", "group_norm", "normalization", "function"),
-    *("packed_weights", "blockwise"),
+    *("packed_weights", "blockwise", "dynamic_conv"),
 ]
 
 

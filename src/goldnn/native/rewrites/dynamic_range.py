@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Formula, Rule
-from goldnn.arithmetic.roundings import ONE_STEP
+from goldnn.arithmetic import Array, Formula
 from goldnn.graph import Node, Quantization, Shape, Tensor, int32
+from goldnn.native.rewrites.wide_sums import integer_sums
 from goldnn.ops import channel_axis, contraction_of, window_of
 from goldnn.ops.composition import FLOAT32, Composer
 from goldnn.ops.layers.dynamic_range import Dynamic, block_totals
@@ -18,7 +18,6 @@ from goldnn.passes.matching import Pattern, decline_unless, rewrite
 _UNIT = Quantization(1)
 _BYTES = Tensor(np.int8, None, _UNIT)
 _WORDS = Tensor(np.int16, None, _UNIT)
-_SUMS = Tensor(np.int32, None, _UNIT)
 _INPUT_REACH = 255
 """The greatest distance of a quantized input from its zero point."""
 
@@ -45,7 +44,7 @@ def _extreme(net: Composer, x: Tensor, axes: Shape, kind: str) -> Tensor:
     """Across the pixels first, which suits their layout, and then across the channels."""
     for part in (axes[:-1], axes[-1:]):
         if math.prod(x.shape[axis] for axis in part) > 1:
-            x = net.apply("reduce", x, int32(part), kind=kind, keep_dims=True)
+            x = net.reduce(x, part, kind)
     return x
 
 
@@ -58,24 +57,29 @@ def _has_partial_sums(node: Node) -> bool:
     return contraction.is_spatial
 
 
-def _integer_sums(net: Composer, node: Node, quantized: Tensor) -> Tensor:
-    """The same layer on stored values, with no bias and no scales."""
-    weights = node.operands[1]
-    assert weights.quantization is not None
-    unscaled = replace(weights, quantization=weights.quantization.with_scales(1))
-    after_bias = node.inputs[3:]
-    operands = [quantized, unscaled, None, *after_bias] if after_bias else [quantized, unscaled]
-    attributes = {name: value for name, value in node.attributes.items() if name != "clamp"}
-    return net.apply(node.op, *operands, like=_SUMS, rule=Rule(ONE_STEP), **attributes)
+def _quantized_with_border(
+    net: Composer, node: Node, dynamic: Dynamic, x: Tensor, gain: Tensor, zero_point: Tensor
+) -> Tensor:
+    """A convolution's input with its padding stored as zero points, so that every sum has all its products."""
+    widths = int32([(0, 0), *window_of(node).pads, (0, 0)])
+    if zero_point.size > 1:  # each image has its own, which is what its real zeros become
+        padded = net.apply("pad", x, widths)
+        return net.apply("formula", padded, gain, zero_point, like=_BYTES, function=dynamic.quantized)
+    quantized = net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized)
+    return net.apply("pad", quantized, widths, net.apply("cast", net.reshape(zero_point, ()), like=_BYTES))
 
 
 def _centered_sums(net: Composer, node: Node, dynamic: Dynamic, x: Tensor, gain: Tensor, zero_point: Tensor) -> Tensor:
     """For an asymmetric range. Bytes multiply twice as fast as words, but leave the zero point's share in the sums."""
-    if _has_partial_sums(node):
+    if _has_partial_sums(node) and node.op != "conv":
         words = net.apply("formula", x, gain, zero_point, like=_WORDS, function=dynamic.centered)
-        return _integer_sums(net, node, words)
-    quantized = net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized)
-    sums = _integer_sums(net, node, quantized)
+        return integer_sums(net, node, words, node.operands[1])
+    if _has_partial_sums(node):
+        quantized = _quantized_with_border(net, node, dynamic, x, gain, zero_point)
+        node = replace(node, attributes={**node.attributes, "padding": "valid"})
+    else:
+        quantized = net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized)
+    sums = integer_sums(net, node, quantized, node.operands[1])
     filters = np.moveaxis(centered(node.operands[1]), channel_axis(node), 0)
     filter_totals = Tensor.constant(filters.reshape(len(filters), -1).sum(1, np.int32))
     return net.apply("formula", sums, zero_point, filter_totals, function=_without_zero_point)
@@ -117,7 +121,7 @@ def _expand(node: Node, is_rectified: bool) -> list[Node]:
             sums = _centered_sums(net, node, dynamic, x, gain, zero_point)
         else:
             quantized = net.apply("formula", x, gain, like=_BYTES, function=dynamic.quantized)
-            sums = _integer_sums(net, node, quantized)
+            sums = integer_sums(net, node, quantized, weights)
         weight_scales = Tensor.constant(weights.channel_scales)
         result = net.apply("formula", sums, scale, weight_scales, like=FLOAT32, function=dynamic.real_sums)
     for bias in _bias(node):
