@@ -91,7 +91,7 @@ class Command:
         # Windows itself would look only for an .exe, and would misread the slash in ./run.bat.
         program_path = Path(shutil.which(program) or program).absolute()
         if status := subprocess.run([program_path, *arguments], check=False).returncode:
-            raise DeviceError(f"the command {ending(status)}", kind=mishap_of(status))
+            raise DeviceError(f"the command {ending(status)}", kind=_mishap(status))
         by_output = [_read_runs(*pair, len(runs)) for pair in zip(paths["outputs"], outputs, strict=True)]
         return [[arrays[run] for arrays in by_output] for run in range(len(runs))]
 
@@ -111,7 +111,7 @@ def join_words(words: Sequence[str]) -> str:
     return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
-def mishap_of(status: int) -> Mishap:
+def _mishap(status: int) -> Mishap:
     if status == _UNSUPPORTED_STATUS:
         return "refused"
     return "crashed" if is_crash(status) else "failed"

@@ -10,7 +10,8 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.backends.protocol import LoadedModel
-from goldnn.backends.timvx_sdk import DEFAULT_CHIP, Program, Sdk, Server
+from goldnn.backends.timvx_host import Program, Server
+from goldnn.backends.timvx_sdk import DEFAULT_CHIP, Sdk
 from goldnn.errors import InputError
 from goldnn.formats import ModelFile, all_formats
 from goldnn.graph import Shape

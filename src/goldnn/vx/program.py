@@ -1,7 +1,7 @@
 """vx graphs as C++ programs for TIM-VX itself.
 
 A *test* holds its constants, inputs and golden outputs, and checks a run. A *server* holds no data: it reads the
-constants, and then each run's inputs, from its standard input, and writes the outputs to its standard output.
+constants, and then each run's inputs, from a pipe, and answers with the outputs. It is a library, which a *host* loads.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,11 +23,20 @@ from goldnn.vx.tensor import Tensor
 from goldnn.vx.translation import fed_and_kept
 from goldnn.vx.types import OverflowPolicy, QuantType, RoundingPolicy
 
-REFUSED_STATUS = 77
-"""A server's exit status when the driver does not compile its graph."""
-
 # Float16 is kept as its bits, since few compilers have the type.
 _ELEMENTS = {"bool": "uint8_t", "float16": "Half", "float32": "float"}
+
+
+class Signal:
+    """The bytes by which a server and its client take turns."""
+
+    READY = b"Y"
+    """The driver has compiled the graph."""
+    DONE = b"D"
+    """The server has returned to its host: after STOP, or in place of READY."""
+    RUN = b"R"
+    """A run's inputs follow, and the outputs are the answer."""
+    STOP = b"S"
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,12 @@ def program_of(tests: Sequence[Test]) -> str:
 
 
 def server_program(listings: Sequence[Listing]) -> str:
-    """A program that serves the graph whose position it is given on its command line."""
-    return _render("server.cc.jinja", listings=listings, refused_status=REFUSED_STATUS)
+    """A library that serves any one of these graphs."""
+    return _render("server.cc.jinja", listings=listings, signals=Signal)
+
+
+def host_program() -> str:
+    return _render("host.cc.jinja")
 
 
 def _render(template: str, **variables: Any) -> str:
