@@ -28,6 +28,8 @@ from goldnn.passes.matching import decline_unless
 
 _MAX_REPEATED_CONSTANT = 2**14
 """The most elements to which a constant is broadcast beforehand."""
+_MIN_ITEMSIZE_FOR_DIRECT_RESULT = 4
+"""A block then fills a register, so writing a result of the graph in C order costs less than copying it."""
 _CYCLES_PER_NODE = 4
 """For one vector, in a traced formula."""
 _REGISTERS_FOR_TWO_VECTORS = 32
@@ -40,7 +42,10 @@ _MIN_SIZE_FOR_TABLE = 2**10
 def _result_layout(plan: KernelPlan, out: Tensor, operands: Sequence[Tensor]) -> Layout:
     """Blocked like an operand, unless most lanes would be idle; in the dot product's encoding if that may help."""
     for_dot = Encoding.for_dot(out, plan.target)
+    is_delivered = out not in plan.consumers and out.dtype.itemsize >= _MIN_ITEMSIZE_FOR_DIRECT_RESULT
     for layout in (plan.find(tensor).layout for tensor in operands if tensor.shape == out.shape):
+        if is_delivered and layout.block == plan.target.lanes:
+            return Layout.of(out)
         if not layout.in_order and not is_mostly_unused(layout.channels, layout.block):
             return layout.with_encoding(for_dot)
     feeds_dot = any(contraction_of(node) and node.operands[0] is out for node in plan.consumers.get(out, ()))

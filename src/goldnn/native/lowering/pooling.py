@@ -6,7 +6,7 @@ the lanes are merged at the end.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,30 +14,28 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
-from goldnn.native.ir import Pointer
-from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.fold import Fold, fold_kernel
-from goldnn.native.kernels.rows import ContiguousRow
+from goldnn.native.kernels.rows import RowBatch, State
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.rows import add_rows
 from goldnn.native.lowering.tiles import chunks
-from goldnn.native.plan import KernelPlan
+from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.reductions import uniform_rule
 from goldnn.ops import call
 from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
 from goldnn.ops.layers.reduction import COMBINERS, Kind, greatest, least, reduced_axes, result_of
 from goldnn.ops.window import Window
 from goldnn.passes.matching import decline_unless
+from goldnn.sizes import ceil_div
 
 _CYCLES_PER_WINDOW = 8
 """For its row of the table and its epilogue. Each of its pixels adds one more."""
 _CYCLES_PER_ROW_VECTOR = 2
 _MIN_CHUNK_PIXELS = 8
+_MAX_VECTORS = 4
 _MAX_FLOAT32_TERMS = 2**12
 """A longer running sum in float32 would lose its small terms."""
-
-State = Sequence[Any]
 
 
 class _Windows(NamedTuple):
@@ -60,12 +58,38 @@ def _on_stored_values(fold: Fold, x: Tensor, src: Encoding, dst: Encoding) -> Fo
     return Fold(fold.start, step, epilogue)
 
 
-def _add_fold(plan: KernelPlan, node: Node, fold: Fold, windows: _Windows) -> None:
+def _fold_layouts(plan: KernelPlan, node: Node) -> tuple[Placed, Layout, int]:
+    """The operand, the result's layout, and the channels to take at once.
+
+    A reduction of whole vectors in C order reads them where they lie, and several at once, since each waits for its
+    own last step. Anything else works on blocks.
+    """
     x = node.operands[0]
     out = node.outputs[0]
     lanes = plan.target.lanes
-    src_buffer, src = in_layout(plan, x, Layout.blocked(x.shape, plan.find(x).layout.encoding, lanes))
-    dst = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), lanes)
+    found = plan.find(x)
+    encoding = Encoding.for_dot(out, plan.target)
+    if node.op == "reduce" and found.layout.in_order and x.shape[-1] % lanes == 0:
+        return (
+            Placed(found.buffer, found.layout.reshaped(x.shape)),
+            Layout.plain(out.shape, encoding),
+            math.gcd(x.shape[-1], _MAX_VECTORS * lanes),
+        )
+    src = in_layout(plan, x, Layout.blocked(x.shape, found.layout.encoding, lanes))
+    return src, Layout.blocked(out.shape, encoding, lanes), lanes
+
+
+def _block_offsets(layout: Layout, lanes: int) -> Array:
+    """In bytes, of each block of so many channels."""
+    blocks, within = np.divmod(np.arange(0, layout.channels, lanes), layout.block)
+    offsets: Array = blocks * layout.plane_bytes + within * layout.itemsize
+    return offsets
+
+
+def _add_fold(plan: KernelPlan, node: Node, fold: Fold, windows: _Windows) -> None:
+    x = node.operands[0]
+    out = node.outputs[0]
+    (src_buffer, src), dst, lanes = _fold_layouts(plan, node)
     stored_fold = _on_stored_values(fold, x, src.encoding, dst.encoding)
     kernel = fold_kernel(f"{node.op}_{x.dtype}", stored_fold, src.encoding.dtype, dst.encoding.dtype, lanes)
 
@@ -76,13 +100,13 @@ def _add_fold(plan: KernelPlan, node: Node, fold: Fold, windows: _Windows) -> No
     # A unit is a chunk of result pixels in one block of channels.
     chunk_pixels = max(dst.pixels // plan.threads, _MIN_CHUNK_PIXELS)
     starts, stops = chunks(dst.pixels, chunk_pixels, plan.threads)
-    blocks = np.arange(dst.blocks)
-    unit_table = plan.table(starts, stops, blocks * src.plane_bytes, blocks * dst.plane_bytes)
+    blocks = ceil_div(dst.channels, lanes)
+    unit_table = plan.table(starts, stops, _block_offsets(src, lanes), _block_offsets(dst, lanes))
     cycles_per_block = float((rows * columns + _CYCLES_PER_WINDOW).sum())
     plan.add(
         kernel,
-        len(starts) * dst.blocks,
-        dst.blocks * cycles_per_block,
+        len(starts) * blocks,
+        dst.channels / plan.target.lanes * cycles_per_block,
         src=src_buffer,
         dst=plan.allocate(dst, out).buffer,
         pitch=windows.pitch * src.pixel_bytes,
@@ -167,18 +191,17 @@ def _split_at_axes(x: Tensor, axes: Shape) -> tuple[int, int, int]:
     return outer, length, inner
 
 
-def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge_lanes: Callable[[State], State]) -> None:
-    """`merge_lanes` takes a state of vectors to one of scalars."""
+def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge: Callable[[State, State], State]) -> None:
+    """`merge` joins the states of two parts of a row."""
     x = node.operands[0]
     out = node.outputs[0]
     outer, length, inner = _split_at_axes(x, reduced_axes(*node.operands))
 
-    def reduce_row(k: KernelBuilder, row: ContiguousRow, result: Pointer) -> None:
-        state = merge_lanes(row.fold(fold.start, fold.step))
-        result.store_as(fold.epilogue(state, k.constant(length, np.int64)), out.dtype)
+    def reduce_rows(rows: RowBatch, results: RowBatch) -> None:
+        results.store(fold.epilogue(rows.fold(fold.start, fold.step, merge), length))
 
     if inner == 1:
-        add_rows(plan, node, length, reduce_row, _CYCLES_PER_ROW_VECTOR)
+        add_rows(plan, node, length, reduce_rows, _CYCLES_PER_ROW_VECTOR)
         return
     # Across pixels, it is a pool whose windows are one column wide.
     decline_unless(out.shape[-1] == x.shape[-1], "it drops a last axis of one")
@@ -210,7 +233,7 @@ def reduce(plan: KernelPlan, node: Node) -> None:
         return result_of(state[0].astype(x.dtype) if x.is_float else state[0], count, x, out, rule, kind)
 
     fold = Fold([_start(x, kind, count)], _combining_by(combine), last_step)
-    _add_reduction(plan, node, fold, lambda state: [state[0].fold(combine)])
+    _add_reduction(plan, node, fold, lambda first, second: [combine(first[0], second[0])])
 
 
 def arg_extreme(plan: KernelPlan, node: Node) -> None:
@@ -232,13 +255,8 @@ def arg_extreme(plan: KernelPlan, node: Node) -> None:
             wins |= np.isnan(best_value) & ~np.isnan(other_value)
         return [np.where(wins, new, old) for new, old in zip(other, best, strict=True)]
 
-    def merge_lanes(state: State) -> State:
-        while (half := state[0].lanes // 2) > 0:
-            low = [vector.part(0, half) for vector in state]
-            high = [vector.part(half, half) for vector in state]
-            high_comes_first = high[1] < low[1]
-            state = better(low, high, high_comes_first)
-        return [vector.lane(0) for vector in state]
+    def merge(first: State, second: State) -> State:
+        return better(first, second, other_wins_ties=second[1] < first[1])
 
     # A lane that never finds anything better than `worst` answers 0, which is right if that value wins.
     fold = Fold(
@@ -246,4 +264,4 @@ def arg_extreme(plan: KernelPlan, node: Node) -> None:
         step=lambda state, values, positions: better(state, [values, positions]),
         epilogue=lambda state, _: state[1].astype(out.dtype),
     )
-    _add_reduction(plan, node, fold, merge_lanes)
+    _add_reduction(plan, node, fold, merge)

@@ -1,55 +1,96 @@
 """Steps that work on whole rows of a tensor, for softmax and for reductions along the last axis."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.graph import Node
-from goldnn.native.ir import Pointer
+from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import KernelBuilder
-from goldnn.native.kernels.rows import ContiguousRow, TransposedRows
+from goldnn.native.kernels.rows import RowBatch, RowShape, TransposedRows
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.runs import decline_if_too_many
 from goldnn.native.lowering.transposing import copy_array
-from goldnn.native.plan import KernelPlan
+from goldnn.native.plan import KernelPlan, Placed
 from goldnn.sizes import ceil_div
 
-_CYCLES_PER_ROW = 20
+_CYCLES_PER_ROW = 8
 """What a row costs whatever its length, chiefly to combine the lanes."""
+_REGISTERS_PER_VECTOR_IN_FLIGHT = 7
+_MAX_BATCH = 8
+
+
+def _power_of_two_within(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
+
+
+def _as_rows(plan: KernelPlan, x: Tensor, length: int) -> Placed:
+    """[rows, length], where it lies if that is in C order, or in blocks of a vector."""
+    buffer, layout = plan.find(x)
+    shape = (x.size // length, length)
+    if layout.in_order or (layout.channels == length and layout.block == plan.target.lanes):
+        return Placed(buffer, layout.reshaped(shape))
+    return in_layout(plan, x, Layout.plain(shape, layout.encoding))
+
+
+def _batch_and_shape(plan: KernelPlan, layout: Layout) -> tuple[int, RowShape]:
+    """How many rows to take together, and in what pieces. Fewer rows get wider ones."""
+    rows, length = layout.shape
+    target = plan.target
+    lanes = target.lanes * _power_of_two_within(target.registers // _REGISTERS_PER_VECTOR_IN_FLIGHT)
+    batch = _power_of_two_within(min(rows, lanes // min(length, target.lanes), _MAX_BATCH))
+    if not layout.in_order:
+        return batch, RowShape(length, layout.block, layout.plane, is_padded=True)
+    width = _power_of_two_within(min(length, lanes // batch))
+    return batch, RowShape(length, width, width, is_padded=False)
 
 
 def add_rows(
     plan: KernelPlan,
     node: Node,
     length: int,
-    body: Callable[[KernelBuilder, ContiguousRow, Pointer], None],
+    body: Callable[[RowBatch, RowBatch], None],
     cycles_per_vector: float,
 ) -> None:
-    """Cut the first operand into rows of `length`, and give each to `body` with the place for its results."""
+    """Cut the first operand into rows of `length`, and give `body` each batch of them with the rows of its results.
+
+    Those are as long, or else have one element.
+    """
     x = node.operands[0]
     out = node.outputs[0]
-    rows = x.size // length
-    results_per_row = out.size // rows
-    k = KernelBuilder()
-    with k.loop(k.first, k.stop) as row:
-        start = k.address("src") + row.index * (length * x.dtype.itemsize)
-        results = k.address("dst") + row.index * (results_per_row * out.dtype.itemsize)
-        body(k, ContiguousRow(k, start, length, x.dtype, plan.target.lanes), results)
+    src_buffer, src = _as_rows(plan, x, length)
+    batch, shape = _batch_and_shape(plan, src)
+    if out.size == x.size:
+        dst = src.with_encoding(Encoding(out.dtype))
+        result_shape = shape
+    else:
+        dst = Layout.plain((src.pixels, 1), Encoding(out.dtype))
+        result_shape = RowShape(1, 1, 1, is_padded=False)
 
-    src = in_layout(plan, x, Layout.of(x))
-    dst = plan.allocate(Layout.of(out), out)
-    cycles = rows * (_CYCLES_PER_ROW + cycles_per_vector * length / plan.target.lanes)
-    plan.add(k.finish(f"{node.op}_rows"), rows, cycles, src=src.buffer, dst=dst.buffer)
-    dst.buffer.pinned = x.size == out.size  # such a body may read its results back
+    k = KernelBuilder()
+    plan.target.equip(k)
+    with k.loop(k.first, k.stop) as unit:
+        rows = [unit.index * batch + row for row in range(batch)]
+        if src.pixels % batch:  # the last batch repeats the last row
+            rows = [np.minimum(row, src.pixels - 1) for row in rows]
+        starts = [k.address("src") + row * src.pixel_bytes for row in rows]
+        result_starts = [k.address("dst") + row * dst.pixel_bytes for row in rows]
+        values = RowBatch(k, starts, shape, src.encoding.dtype, partial(src.encoding.decode, dtype=x.dtype))
+        body(values, RowBatch(k, result_starts, result_shape, out.dtype))
+
+    dst_buffer = plan.allocate(dst.reshaped(out.shape), out).buffer
+    cycles = src.pixels * (_CYCLES_PER_ROW + cycles_per_vector * length / plan.target.lanes)
+    plan.add(k.finish(f"{node.op}_rows"), ceil_div(src.pixels, batch), cycles, src=src_buffer, dst=dst_buffer)
+    dst_buffer.pinned = x.size == out.size  # such a body may read its results back
 
 
 def add_short_rows(
     plan: KernelPlan,
     node: Node,
     axis: int,
-    body: Callable[[KernelBuilder, TransposedRows, Pointer], None],
+    body: Callable[[TransposedRows, TransposedRows], None],
     cycles_per_vector: float,
 ) -> None:
     """The same for rows along any axis, which become results of the same shape.
@@ -65,10 +106,11 @@ def add_short_rows(
     groups = ceil_div(rows, lanes)
     group_size = length * lanes
     k = KernelBuilder()
+    plan.target.equip(k)
     with k.loop(k.first, k.stop) as group:
         start = k.address("src") + group.index * (group_size * x.dtype.itemsize)
         results = k.address("dst") + group.index * (group_size * out.dtype.itemsize)
-        body(k, TransposedRows(k, start, length, x.dtype, lanes), results)
+        body(TransposedRows(k, start, length, x.dtype, lanes), TransposedRows(k, results, length, out.dtype, lanes))
     kernel = k.finish(f"{node.op}_short_rows")
 
     def by_rows(positions: Array) -> Array:

@@ -1,14 +1,12 @@
 """Lowering softmax, as passes over each row: find its maximum, sum the exponentials, and scale them."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from goldnn.graph import Node
-from goldnn.native.ir import Pointer
-from goldnn.native.kernels import KernelBuilder
-from goldnn.native.kernels.rows import ContiguousRow, TransposedRows
+from goldnn.native.kernels.rows import RowBatch, TransposedRows
 from goldnn.native.lowering.rows import add_rows, add_short_rows
 from goldnn.native.plan import KernelPlan
 from goldnn.ops.layers.reduction import least
@@ -19,6 +17,13 @@ SHORT_ROW = 40
 """Rows of up to so many elements are transposed, so that each takes one lane."""
 _INTEGER_CYCLES_PER_VECTOR = 40
 _FLOAT_CYCLES_PER_VECTOR = 12
+
+_Rows = TypeVar("_Rows", RowBatch, TransposedRows)
+
+
+def _larger(a: Any, b: Any) -> Any:
+    """Quicker than np.maximum, since it may lose a NaN. That reaches the whole row through the sum anyway."""
+    return np.where(b > a, b, a)
 
 
 def softmax(plan: KernelPlan, node: Node) -> None:
@@ -31,25 +36,22 @@ def softmax(plan: KernelPlan, node: Node) -> None:
     is_float = x.dtype == out.dtype == node.rule.float_rounding.precision == np.float32 and beta >= 0
     decline_unless(form or is_float, "it has no kernel for these types")
 
-    def in_integers(k: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
+    def in_integers(rows: _Rows, results: _Rows) -> None:
         assert form is not None
-        plan.target.equip(k)
-        top = row.reduce(np.maximum, least(x), lambda values: values).astype(np.int32)
+        top = rows.spread(rows.reduce(np.maximum, least(x), lambda values: values).astype(np.int32))
 
         def exponentials(values: Any) -> Any:
             return form.exponentials(values.astype(np.int32) - top)
 
-        total = row.reduce(np.add, np.int64(0), lambda values: form.summands(exponentials(values)).astype(np.int64))
-        factor, shift = form.reciprocal(total)
-        row.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
+        total = rows.reduce(np.add, np.int64(0), lambda values: form.summands(exponentials(values)).astype(np.int64))
+        factor, shift = map(rows.spread, form.reciprocal(total))
+        rows.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
 
-    def in_floats(k: KernelBuilder, row: ContiguousRow | TransposedRows, results: Pointer) -> None:
-        plan.target.equip(k)
-        top = row.reduce(np.maximum, least(x), lambda values: values)
-        row.map(results, lambda values: np.exp((values - top) * beta))
-        exponentials = row.reread(results, out.dtype)
-        factor = 1 / exponentials.reduce(np.add, np.float32(0), lambda values: values)
-        exponentials.map(results, lambda values: values * factor)
+    def in_floats(rows: _Rows, results: _Rows) -> None:
+        top = rows.spread(rows.reduce(_larger, least(x), lambda values: values))
+        rows.map(results, lambda values: np.exp((values - top) * beta))
+        factor = rows.spread(1 / results.reduce(np.add, np.float32(0), lambda values: values))
+        results.map(results, lambda values: values * factor)
 
     body = in_integers if form else in_floats
     cycles = _INTEGER_CYCLES_PER_VECTOR if form else _FLOAT_CYCLES_PER_VECTOR

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from goldnn.native.ir import Function, Pointer, Value, untyped
+from goldnn.native.ir import Function, Pointer, Value, concatenate, untyped
 from goldnn.native.targets.generic import Dot, Target
 from goldnn.sizes import ceil_div
 
@@ -114,8 +114,12 @@ class Avx512Vnni(AvxVnni):
         return in_order.view(dtype).part(0, 16 * len(vectors))
 
     def select(self, table: Pointer, size: int, index: Value) -> Value | None:
-        if size > 256 or index.lanes != 16:
+        if size > 256 or index.lanes < 16:
             return None
+        parts = [self._select_vector(table, size, index.part(start, 16)) for start in range(0, index.lanes, 16)]
+        return concatenate(parts)
+
+    def _select_vector(self, table: Pointer, size: int, index: Value) -> Value:
         vectors = [(table + 4 * start).load(np.int32, 16) for start in range(0, size + 16, 16)]
         # A permute looks among 32 entries, by the index's low five bits. Each higher bit halves the candidates.
         found: list[Any] = [
