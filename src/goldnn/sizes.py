@@ -14,3 +14,7 @@ def ceil_div(size: _Size, unit: Any) -> _Size:
 
 def round_up(size: int, unit: int) -> int:
     return ceil_div(size, unit) * unit
+
+
+def floor_power_of_two(size: int) -> int:
+    return 1 << (size.bit_length() - 1)

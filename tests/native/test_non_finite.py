@@ -22,7 +22,7 @@ def test_any_layer(kind, target):
     for seed in range(first, first + 3):
         graph, inputs = layer(kind, seed, "float32")
         rng = np.random.default_rng(seed)
-        for values in inputs:
+        for values in (array for array in inputs if array.dtype.kind == "f"):
             values.flat[rng.integers(values.size, size=3)] = [np.inf, -np.inf, np.nan]
         check(graph, inputs, target)
 

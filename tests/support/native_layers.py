@@ -285,6 +285,94 @@ class Layers:
         x = self.input(self.size(3), self.size(50), self.size(50))
         return self.apply("transpose", x, Tensor.constant(self.rng.permutation(3)))
 
+    def in_any_layout(self):
+        """An image that lies as the caller has it, in blocks of channels, or channels first."""
+        x = self.image(self.size(20), low=2)
+        match self.size(3):
+            case 1:
+                x = self.weighted("conv", x, (self.size(50, 2), 1, 1, x.dims[-1]), 0, x.dims[-1])
+                self.outputs.pop()
+            case 2:
+                x = self.builder.apply("transpose", x, self.builder.ints([0, 2, 3, 1]))
+        return x
+
+    def moves(self):
+        """A chain of operators that only move elements, which may become one copy."""
+        x = self.in_any_layout()
+        ints = self.builder.ints
+        for _ in range(3):
+            dims = np.array(x.dims)
+            move = self.size(7)
+            if move == 1:
+                groups = self.pick(*(n for n in range(1, 9) if dims[-1] % n == 0))
+                x = self.builder.apply("channel_shuffle", x, groups=groups)
+            elif move == 2:
+                pads = self.rng.integers(0, np.minimum(dims, 3), (2, 4)).T
+                x = self.builder.apply("pad", x, ints(pads), mode=self.pick("constant", "reflect", "symmetric", "edge"))
+            elif move == 3:
+                steps = self.rng.choice([1, 1, -1, 2, -3], 4)
+                x = self.builder.apply("strided_slice", x, ints(dims // 3), ints(dims), ints(steps), end_mask=15)
+            elif move == 4:
+                x = self.builder.apply("transpose", x, ints(self.rng.permutation(4)))
+            elif move == 5:
+                x = self.builder.apply("reshape", x, ints(self.rng.permutation(dims)))
+            elif move == 6:
+                x = self.builder.apply("tile", x, ints(self.rng.permutation([1, 1, 1, 2])))
+            else:
+                x = self.builder.apply("dilate", x, ints(self.rng.permutation([1, 1, 1, 2])), self.input())
+        self.outputs.append(x)
+
+    def indexes(self, shape, limits):
+        dtype = self.pick(np.int32, np.int32, np.int64, np.int16)
+        return self.builder.as_input(Tensor.constant(self.rng.integers(0, limits, shape).astype(dtype)))
+
+    def gathers(self):
+        x = self.in_any_layout()
+        axis = self.size(3, 0)
+        shared = self.size(axis, 0) * self.builder.chance()
+        listed = self.pick((), (self.size(20),), (2, 3))
+        self.apply("gather", x, self.indexes(x.dims[:shared] + listed, x.dims[axis]), axis=axis, batch_dims=shared)
+        self.apply("gather_nd", x, self.indexes((*listed, axis + 1), x.dims[: axis + 1]))
+        self.apply("gather_elements", x, self.indexes([self.size(n) for n in x.dims], x.dims[axis]), axis=axis)
+        batch_axis = (axis + self.size(3)) % 4
+        lengths = self.indexes(x.dims[batch_axis], x.dims[axis] + 1)
+        self.apply("reverse_sequence", x, lengths, axis=axis, batch_axis=batch_axis)
+
+    def look_up(self):
+        shape = (self.size(40), self.size(150))
+        rows = self.indexes((self.size(70),), shape[0])
+        table = self.operand(*shape)
+        self.apply("embedding_lookup", rows, table, out=table.blank())
+        axis = self.pick(0, 0, 1, None)
+        scales = self.rng.uniform(0.5, 2, 1 if axis is None else shape[axis])
+        quantization = Quantization(scales, self.rng.integers(-9, 9, scales.size), axis)
+        table = Tensor.constant(self.rng.integers(-128, 128, shape, np.int8), quantization)
+        self.apply("embedding_lookup", rows, table, out=Tensor(np.float32))
+
+    def updates(self):
+        """Slices written one after another, into tensors that may or may not be read again."""
+        known = [self.in_any_layout()]
+        for _ in range(3):
+            x = self.pick(known[-1], self.pick(*known))
+            update = self.builder.random(tuple(self.pick(n, self.size(n)) for n in x.dims), like=x)
+            update = self.pick(update, update, update, known[0])
+            starts = self.builder.as_input(self.builder.ints(self.rng.integers(-2, np.add(x.dims, 2))))
+            update = update if update in known else self.builder.as_input(update)
+            known.append(self.builder.apply("update_slice", x, update, starts))
+            if self.builder.chance(1 / 3):
+                self.apply("transpose", self.pick(*known))
+        self.apply("clamp", known[-1])
+
+    def top_k(self):
+        x = self.pick(self.in_any_layout, lambda: self.input(self.size(5), self.size(3000)))()
+        axis = self.pick(-1, -1, self.size(x.rank - 1, 0))
+        count = self.builder.ints(self.pick(1, self.size(min(x.dims[axis], 9)), self.size(x.dims[axis])))
+        if x.is_float and x not in self.builder.inputs:  # sums differ between engines, and so would near ties
+            x = self.input(*x.dims)
+        results = [x.blank(), Tensor(self.pick(np.int32, np.int64))]
+        self.builder.node("top_k", [x, count], results, axis=axis, last_first=self.builder.chance())
+        self.outputs += results
+
     def maze(self):
         """Moves, relabelings and joins of few sizes, so that tensors often share memory or lie inside each other."""
         sizes = (1, 4, 8, 12, 16, 32)
@@ -360,6 +448,7 @@ KINDS = [
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
     *("small_conv", "scattered_reduce", "group_norm", "normalization", "function"),
     *("packed_weights", "blockwise", "dynamic_conv"),
+    *("moves", "gathers", "look_up", "updates", "top_k"),
 ]
 
 

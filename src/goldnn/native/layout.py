@@ -14,6 +14,7 @@ a padded copy from its lowering. Reads just outside a buffer are safe because of
 """
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,6 +24,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Shape, Tensor
 from goldnn.native.targets import Target
 from goldnn.sizes import ceil_div, round_up
+from goldnn.strided import Box, c_strides, limited
 
 CACHE_LINE = 64
 """Bytes in a cache line."""
@@ -155,13 +157,38 @@ class Layout:
         offsets: Array = block * self.plane + lane
         return offsets
 
-    def offsets(self) -> Array:
-        """The position of every element, in the tensor's shape."""
-        pixels = np.arange(0, self.pixels * self.block, self.block, dtype=np.int32)
-        return (pixels[:, None] + self.channel_offsets()).reshape(self.shape)
+    def stride(self, axis: int) -> int:
+        """Elements from one index to the next along an axis, which is not the channels unless they are in order."""
+        in_c_order = c_strides(self.shape)[axis]
+        return in_c_order if self.in_order else in_c_order // self.channels * self.block
+
+    def locate(self, box: Box, column: int) -> Iterator[Box]:
+        """A column of indexes in C order becomes the positions of those elements."""
+        if self.in_order:
+            yield box
+            return
+
+        def with_position(columns: tuple[int, ...]) -> tuple[int, ...]:
+            *kept, block, lane = columns
+            kept[column] = block * self.plane + kept[column] * self.block + lane
+            return tuple(kept)
+
+        for by_pixel in box.divided(column, self.channels):
+            for by_block in by_pixel.divided(len(box.starts), self.block):
+                yield by_block.mapped(with_position)
 
     def arrange(self, values: Array) -> Array:
         """A constant as it lies in memory."""
-        stored = np.zeros(self.extent, self.encoding.dtype)
-        stored[self.offsets()] = self.encoding.encode(values)
-        return stored
+        pixels = np.zeros((self.pixels, self.blocks * self.block), self.encoding.dtype)
+        pixels[:, : self.channels] = self.encoding.encode(values).reshape(self.pixels, self.channels)
+        planes = np.zeros((self.blocks, self.plane), self.encoding.dtype)
+        by_block = pixels.reshape(self.pixels, self.blocks, self.block).swapaxes(0, 1)
+        planes[:, : self.pixels * self.block] = by_block.reshape(self.blocks, -1)
+        return planes.reshape(-1)[: self.extent]
+
+
+def located(boxes: Sequence[Box], layouts: Mapping[int, Layout]) -> list[Box]:
+    """Boxes in which these columns, indexes in C order, have become positions in their layouts."""
+    for column, layout in layouts.items():
+        boxes = limited((part for box in boxes for part in layout.locate(box, column)), len(boxes))
+    return [box.merged() for box in boxes]

@@ -26,6 +26,7 @@ from goldnn.native.layout import CACHE_LINE, Layout
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
 from goldnn.sizes import ceil_div
+from goldnn.strided import View
 
 MAX_BUFFER_BYTES = 2**31 - 2**20
 """Tables hold 32-bit offsets."""
@@ -54,6 +55,8 @@ class Buffer:
     """Set when it is a part of another buffer."""
     is_variable: bool = False
     """Its content depends on the path that a run takes, so the steps that write it must stay where they are."""
+    copy_of: "Buffer | None" = None
+    """The steps that have it as `dst` only copy that buffer, byte for byte."""
 
 
 class Address(NamedTuple):
@@ -129,8 +132,8 @@ class KernelPlan:
         self.node: Node | None = None
         """The node being lowered."""
         self.places: dict[Tensor, Placed] = {}
-        self.origins: dict[Tensor, tuple[Placed, Array]] = {}
-        """For a tensor that merely rearranges another: that one, and the position there of each element."""
+        self.origins: dict[Tensor, View] = {}
+        """For a tensor that merely rearranges another: where its elements lie in that one."""
         self.copies: dict[tuple[Tensor, object], Placed] = {}
         """Other forms of tensors, so that each is made once."""
 
@@ -165,13 +168,6 @@ class KernelPlan:
                 buffer = self.constant(tensor.data)
             self.places[tensor] = Placed(buffer, layout)
         return self.places[tensor]
-
-    def origin(self, tensor: Tensor) -> tuple[Placed, Array]:
-        """Where to copy each element from. The copies in between are dropped if nothing else needs them."""
-        if tensor in self.origins:
-            return self.origins[tensor]
-        placed = self.find(tensor)
-        return placed, placed.layout.offsets()
 
     def divides_pixels(self, layout: Layout) -> bool:
         """Whether each thread has its own pixels of such a tensor, in every layer, or else its own channels."""

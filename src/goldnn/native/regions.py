@@ -92,6 +92,7 @@ class _Construct:
             copy = relaid(self._plan, value, variable.layout).buffer
             copy.within = Address(variable.buffer)
             copy.is_variable = True
+            variable.buffer.pinned |= value.buffer.pinned  # so that the two may become one
 
     def finish(self, results: Sequence[Placed]) -> None:
         self._outer.steps += self._plan.steps

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from goldnn.graph import Node
+from goldnn.native.coalescing import coalesce
 from goldnn.native.plan import BRANCH, Buffer, KernelPlan, Step, outermost
 
 
@@ -88,5 +89,6 @@ def _give_out_branches(steps: list[Step], threads: int) -> None:
 def schedule(plan: KernelPlan) -> list[Step]:
     steps = _live_steps(plan)
     _hoist_invariants(steps)
+    steps = coalesce(steps, loops(steps))
     _give_out_branches(steps, plan.threads)
     return steps

@@ -15,6 +15,8 @@ ShapeFunction = Callable[..., Shape | list[Shape]]
 class Trial:
     """In place of a shape function: try the definition itself, on zeros for the named operands.
 
+    One that only moves them gets views that hold nothing.
+
     It suits cheap operators. The other operands decide the shape, so their values must be known.
     """
 

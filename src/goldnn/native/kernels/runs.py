@@ -1,4 +1,4 @@
-"""The kernel for elementwise formulas and copies. It walks a table of *runs*: elements that lie side by side."""
+"""The kernel for elementwise formulas and copies. Its loop nests end in *runs*: elements that lie side by side."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from goldnn.native.ir import Pointer, Value
 from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.kernels.nests import Nest, walk
 
 Formula = Callable[[KernelBuilder], Callable[..., Value]]
 """Loads what it needs before the loops, and returns the function from operands to the result."""
@@ -25,20 +26,21 @@ class Source(NamedTuple):
 
 
 class Width(NamedTuple):
+    """The shape of a kernel's loops."""
+
     lanes: int
     exact: bool
     """Every run is one vector long."""
+    nest: Nest
+    """The loops around a run."""
 
 
 def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: np.dtype[Any], width: Width) -> Kernel:
-    """A unit is a row of the table `runs`: count, length, then each buffer's offset, then each one's stride.
+    """A nest's own number is the length of its runs, which is at least a vector.
 
-    It makes `count` runs of `length` elements, which is at least a vector. Offsets and strides are in bytes, the
-    result's first. The last vector of a run overlaps the one before it, so no byte outside the runs is touched.
+    The last vector of a run overlaps the one before it, so no byte outside the runs is touched.
     """
     k = KernelBuilder()
-    buffers = [k.address("dst"), *(k.address(f"src{n}") for n in range(len(sources)))]
-    table = k.address("runs")
     compute = formula(k)
     lanes = width.lanes
 
@@ -47,16 +49,13 @@ def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: 
         operands = [source.load(src, at, lanes) for source, src in zip(sources, srcs, strict=True)]
         (dst + at * result.itemsize).store_as(compute(*operands).splat(lanes), result)
 
-    with k.loop(k.first, k.stop) as unit:
-        count, length, *numbers = table.row(unit.index, 2 + 2 * len(buffers))
-        offsets = numbers[: len(buffers)]
-        strides = numbers[len(buffers) :]
-        firsts = [buffer + offset for buffer, offset in zip(buffers, offsets, strict=True)]
-        with k.loop(0, count, carried=firsts) as run:
-            if width.exact:
-                compute_vector(run.carried, 0)
-            else:
-                with k.loop(0, length, lanes) as vector:
-                    compute_vector(run.carried, np.minimum(vector.index, length - lanes))
-            run.carried = [start + stride for start, stride in zip(run.carried, strides, strict=True)]
+    def compute_run(starts: Sequence[Pointer], own_numbers: Sequence[Value]) -> None:
+        (length,) = own_numbers
+        if width.exact:
+            compute_vector(starts, 0)
+        else:
+            with k.loop(0, length, lanes) as vector:
+                compute_vector(starts, np.minimum(vector.index, length - lanes))
+
+    walk(k, width.nest, len(sources), 1, compute_run)
     return k.finish(f"{name}_x{lanes}")

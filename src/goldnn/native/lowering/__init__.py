@@ -14,11 +14,13 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
                                                        requantize uses bounds, equivalents, single_fma and taping
     any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
     any operator that moves elements    movement       transposing
+    gathers, look-ups, update_slice     indexing
+    top_k                               top_k          indexing
     pools, reduce, arg_max, arg_min     pooling        rows
     softmax                             softmax        rows
     resize                              resize
 
-`copies` converts between layouts for all of them, and `runs` builds the tables for copies and elementwise kernels.
+`copies` converts between layouts for all of them, and `runs` and `nests` turn boxes into copies and elementwise steps.
 """
 
 from collections.abc import Callable
@@ -29,11 +31,13 @@ from goldnn.native.lowering import (
     convolution,
     depthwise,
     elementwise,
+    indexing,
     matmul,
     movement,
     pooling,
     resize,
     softmax,
+    top_k,
 )
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
@@ -51,8 +55,13 @@ LOWERINGS: dict[str, Lowering] = {
     "transpose_conv": convolution.transpose_conv,
     "depthwise_conv": depthwise.depthwise_conv,
     "matmul": matmul.matmul,
-    "gather": movement.gather,
-    "gather_nd": movement.gather,
+    "gather": indexing.gather,
+    "gather_nd": indexing.gather_nd,
+    "gather_elements": indexing.gather_elements,
+    "embedding_lookup": indexing.embedding_lookup,
+    "reverse_sequence": indexing.reverse_sequence,
+    "update_slice": indexing.update_slice,
+    "top_k": top_k.top_k,
     "max_pool": pooling.pool,
     "average_pool": pooling.pool,
     "reduce": pooling.reduce,

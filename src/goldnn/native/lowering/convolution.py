@@ -73,8 +73,8 @@ def _add_windowed(plan: KernelPlan, layer: WeightedLayer, window: Window, src: P
     weights = layer.weights.reshape(layer.channels, *taps.shape, -1)
     width = window.output[-1]
     row_inputs = _grid((images, *size), counts=(images, *window.output[:-1], 1), steps=(1, *window.stride))
-    with result_padded_for_reader(plan, out, layer) as (dst, pixels):
-        rows = PixelRows(row_inputs, pixels[::width], width, input_step=window.stride[-1], sections=sections)
+    with result_padded_for_reader(plan, out, layer) as (dst, row_results):
+        rows = PixelRows(row_inputs, row_results, width, input_step=window.stride[-1], sections=sections)
         MatrixProduct(plan, layer, src, dst, rows).add(weights, taps)
 
 

@@ -1,99 +1,103 @@
-"""Layout conversion: copying tensors into the form that a kernel needs, and out to the caller."""
+"""Copies: of any rearrangement of a tensor, into the layout that a kernel needs, and out to the caller."""
 
-from functools import lru_cache, partial
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 
-from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
-from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.runs import Runs, add_runs
+from goldnn.native.layout import Encoding, Layout, located
+from goldnn.native.lowering.nests import Operands
+from goldnn.native.lowering.runs import add_runs
+from goldnn.native.lowering.transposing import copy_tiles
 from goldnn.native.plan import KernelPlan, Placed
+from goldnn.strided import Box, Filler, Irregular, Piece, View
 
-_PIXELS_IN_CACHE = 256
-"""A copy between different blocks does all channels of so many pixels at a time, which stay in cache meanwhile."""
+Rearrangement = Callable[[Any], Any]
+"""A function of an array that only moves its elements, and so works on a `View` too."""
+_Result = TypeVar("_Result")
 
 
 @lru_cache(256)
-def _copy_kernel(source: Source, result: Encoding, width: Width) -> Kernel:
+def _copy_kernel(stored: np.dtype[Any], result: Encoding, repeats: bool, width: Width) -> Kernel:
     def recode(stored: Value) -> Value:
         # Both encodings are the value plus an offset, so their difference may be added in either type.
         recoded: Value = result.encode(stored)
         return recoded
 
-    return runs_kernel("fill" if source.repeats else "copy", lambda _: recode, [source], result.dtype, width)
+    sources = [Source(stored, repeats)]
+    return runs_kernel("fill" if repeats else "copy", lambda _: recode, sources, result.dtype, width)
 
 
-def copy_runs(plan: KernelPlan, dst: Placed, src: Placed, runs: Runs, repeats: bool = False) -> None:
-    old = src.layout.encoding
-    new = dst.layout.encoding
+def copy_runs(plan: KernelPlan, boxes: Sequence[Box], operands: Operands) -> None:
+    """Copy from the only source, run by run."""
+    old = operands.sources[0].layout.encoding
+    new = operands.dst.layout.encoding
     change = Encoding(new.dtype, new.offset - old.offset)
     if old.dtype.itemsize == new.dtype.itemsize and not change.offset:
         old = change = Encoding(np.dtype(f"u{old.dtype.itemsize}"))  # any type can be copied as bits
-    kernel = partial(_copy_kernel, Source(old.dtype, repeats), change)
-    widest = plan.target.vector_bytes // dst.layout.itemsize
-    add_runs(plan, kernel, widest, runs, [dst, src], [repeats])
+
+    def kernel(sources: Sequence[Source], width: Width) -> Kernel:
+        return _copy_kernel(old.dtype, change, sources[0].repeats, width)
+
+    add_runs(plan, kernel, plan.target.vector_bytes // new.dtype.itemsize, boxes, operands)
 
 
-def copy_elements(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
-    """dst[to] = src[from_], for flat arrays of positions."""
-    repeats = to.size > 1 and from_[0] == from_[1]
-    copy_runs(plan, dst, src, Runs.along([to, from_], [False, repeats]), bool(repeats))
+def copy_boxes(plan: KernelPlan, dst: Placed, source: Hashable, boxes: Sequence[Box]) -> None:
+    """The boxes' columns are positions in `dst`, and in a source that is `Placed` or a `Filler`."""
+    if isinstance(source, Filler):
+        layout = Layout.plain((), dst.layout.encoding)
+        source = Placed(plan.constant(layout.arrange(np.array(source.number))), layout)
+    assert isinstance(source, Placed)
+    copy_runs(plan, copy_tiles(plan, dst, source, boxes), Operands(dst, [source]))
 
 
-def _scalar_constant(plan: KernelPlan, value: Array, encoding: Encoding) -> Placed:
-    layout = Layout.plain((), encoding)
-    return Placed(plan.constant(layout.arrange(value)), layout)
+def view_of(placed: Placed) -> View:
+    layout = placed.layout
+    boxes = located([Box.over([layout.size], [1], [1])], {1: layout})
+    return View(layout.shape, layout.encoding.dtype, [Piece(placed, box) for box in boxes])
 
 
-def fill(plan: KernelPlan, dst: Placed, to: Array, value: Array) -> None:
-    """dst[to] = value."""
-    if to.size:
-        copy_elements(plan, dst, _scalar_constant(plan, value, dst.layout.encoding), to, np.zeros_like(to))
+def boxes_by_source(view: View, layout: Layout) -> dict[Hashable, list[Box]]:
+    """The copies that would put a view's elements in a layout."""
+    boxes = defaultdict(list)
+    for source, box in view.pieces:
+        boxes[source].append(box)
+    return {source: located(each, {0: layout}) for source, each in boxes.items()}
 
 
-def _runs_between_equal_blocks(dst: Layout, src: Layout, to: Array, from_: Array) -> Runs:
-    """Neighbouring pixels make one run in each plane, unused lanes included."""
-    pixels = Runs.along([to, from_], [False, False])
-    planes = np.arange(dst.blocks)
-    dst_starts = np.add.outer(planes * dst.plane, pixels.starts[0] * dst.block)
-    src_starts = np.add.outer(planes * src.plane, pixels.starts[1] * src.block)
-    starts = np.array([dst_starts.reshape(-1), src_starts.reshape(-1)])
-    return Runs(starts, np.tile(pixels.lengths * dst.block, dst.blocks))
+def copy_view(plan: KernelPlan, dst: Placed, view: View) -> None:
+    for source, boxes in boxes_by_source(view, dst.layout).items():
+        copy_boxes(plan, dst, source, boxes)
 
 
-def _runs_between_different_blocks(dst: Layout, src: Layout, to: Array, from_: Array) -> Runs:
-    """Channels that are neighbours in both layouts make one run in each pixel."""
-    channels = Runs.along([dst.channel_offsets(), src.channel_offsets()], [False, False])
-    dst_starts = np.add.outer(channels.starts[0], to.astype(np.int64) * dst.block)
-    src_starts = np.add.outer(channels.starts[1], from_.astype(np.int64) * src.block)
-    starts = np.array([dst_starts.reshape(-1), src_starts.reshape(-1)])
-    lengths = channels.lengths.repeat(len(to))
-    batches = np.tile(to // _PIXELS_IN_CACHE, len(channels.lengths))
-    return Runs(starts, lengths).pick(np.argsort(batches, kind="stable"))
+def rearranged(plan: KernelPlan, tensors: Sequence[Tensor], rearrange: Callable[..., _Result]) -> _Result:
+    """What a function makes of views of the tensors.
+
+    A tensor that only rearranges another is read from there, and its own copy is dropped if nothing else needs it.
+    Where the two patterns together take too many boxes, the tensor is put in C order first.
+    """
+    with suppress(Irregular):
+        return rearrange(*(plan.origins[x] if x in plan.origins else view_of(plan.find(x)) for x in tensors))
+    return rearrange(*(view_of(in_order(plan, x)) for x in tensors))
 
 
-def copy_pixels(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
-    """Copy whole pixels, listed by their numbers, between layouts with the same channels."""
+def copy_rearranged(plan: KernelPlan, dst: Placed, tensor: Tensor, rearrange: Rearrangement) -> None:
+    """dst = rearrange(tensor), in C order."""
+    copy_view(plan, dst, rearranged(plan, [tensor], rearrange))
+
+
+def copy_pixels(plan: KernelPlan, dst: Placed, src: Placed, rearrange: Rearrangement = lambda x: x) -> None:
+    """The same for a function that moves whole pixels. Equal blocks keep their unused lanes, so that runs are long."""
     if dst.layout.block == src.layout.block:
-        runs = _runs_between_equal_blocks(dst.layout, src.layout, to, from_)
-    else:
-        runs = _runs_between_different_blocks(dst.layout, src.layout, to, from_)
-    copy_runs(plan, dst, src, runs)
-
-
-def fill_pixels(plan: KernelPlan, dst: Placed, pixels: Array, value: Array) -> None:
-    """Set every channel of these pixels to a value."""
-    layout = dst.layout
-    pixel_runs = Runs.along([pixels], [False])
-    planes = np.arange(layout.blocks) * layout.plane
-    starts = np.add.outer(planes, pixel_runs.starts[0] * layout.block).reshape(-1)
-    lengths = np.tile(pixel_runs.lengths * layout.block, layout.blocks)
-    runs = Runs(np.array([starts, np.zeros_like(starts)]), lengths)
-    copy_runs(plan, dst, _scalar_constant(plan, value, layout.encoding), runs, repeats=True)
+        dst, src = (Placed(buffer, layout.widened()) for buffer, layout in (dst, src))
+    copy_view(plan, dst, rearrange(view_of(src)))
 
 
 def same_positions(a: Layout, b: Layout) -> bool:
@@ -101,14 +105,31 @@ def same_positions(a: Layout, b: Layout) -> bool:
     return (a.in_order and b.in_order) or (a.channels, a.block, a.plane) == (b.channels, b.block, b.plane)
 
 
+def copy_whole(plan: KernelPlan, dst: Placed, src: Placed) -> None:
+    """Copy a tensor between any two layouts of its shape. No other step may have `dst.buffer` as its `dst`."""
+    if same_positions(dst.layout, src.layout):
+        extent = min(dst.layout.extent, src.layout.extent)
+        copy_runs(plan, [Box.over([extent], [1], [1])], Operands(dst, [src]))
+        if dst.layout.encoding == src.layout.encoding:
+            dst.buffer.copy_of = src.buffer
+    else:
+        copy_pixels(plan, dst, src)
+
+
 def relaid(plan: KernelPlan, src: Placed, layout: Layout) -> Placed:
     """A copy in the arena, in another layout of the same shape."""
     dst = plan.allocate(layout)
-    if same_positions(layout, src.layout):
-        copy_runs(plan, dst, src, Runs.whole(2, min(layout.extent, src.layout.extent)))
-    else:
-        copy_pixels(plan, dst, src, np.arange(layout.pixels), np.arange(layout.pixels))
+    copy_whole(plan, dst, src)
     return dst
+
+
+def in_order(plan: KernelPlan, tensor: Tensor) -> Placed:
+    """The tensor as a NumPy array has it, for a kernel that reads nothing beyond it. It may lie anywhere."""
+    buffer, found = plan.find(tensor)
+    wanted = Layout.of(tensor)
+    if found.in_order and found.encoding == wanted.encoding:
+        return Placed(buffer, wanted)
+    return in_layout(plan, tensor, wanted)
 
 
 def _reshaped(plan: KernelPlan, src: Placed, wanted: Layout) -> Placed:

@@ -15,9 +15,10 @@ from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
-from goldnn.native.layout import Encoding, Layout, is_mostly_unused
+from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
 from goldnn.native.lowering.copies import same_positions
-from goldnn.native.lowering.runs import Runs, add_runs, decline_if_too_many, memory_order
+from goldnn.native.lowering.nests import Operands
+from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
 from goldnn.native.lowering.tracing import compute, formula_length
 from goldnn.native.plan import KernelPlan, Placed
@@ -25,6 +26,7 @@ from goldnn.native.rewrites.groups import is_byte, is_listable, originals, varia
 from goldnn.native.targets import Target
 from goldnn.ops import contraction_of
 from goldnn.passes.matching import decline_unless
+from goldnn.strided import Box, broadcast_strides
 
 _MAX_REPEATED_CONSTANT = 2**14
 """The most elements to which a constant is broadcast beforehand."""
@@ -56,8 +58,8 @@ def _place_operand(plan: KernelPlan, tensor: Tensor, result: Layout) -> Placed:
     """A constant is laid out like the result, and repeated along a row of pixels, which makes the runs long."""
     if tensor.value is None:
         return plan.find(tensor)
-    row = result.shape[-2:]
-    shape = np.broadcast_shapes(tensor.shape, row) if math.prod(row) <= _MAX_REPEATED_CONSTANT else tensor.shape
+    repeated = np.broadcast_shapes(tensor.shape, result.shape[-2:])
+    shape = repeated if math.prod(repeated) <= _MAX_REPEATED_CONSTANT else tensor.shape
     encoding = Encoding.for_dot(tensor, plan.target)
     if shape == result.shape:
         layout = result.with_encoding(encoding)
@@ -81,29 +83,18 @@ def _with_unused_lanes(layout: Layout) -> Layout:
     return layout.widened() if layout.channels > 1 else layout
 
 
-def _walking_order(result: Layout, operands: Sequence[Layout]) -> Layout:
-    """The layout in whose order the elements are visited: the first blocked one, if its blocks are worth it."""
-    for layout in (result, *operands):
-        if layout.shape == result.shape and not layout.in_order:
-            return result if is_mostly_unused(layout.channels, layout.block) else layout
-    return result
-
-
-def _runs(result: Layout, operands: Sequence[Layout]) -> tuple[Runs, list[bool]]:
-    """The runs, and which operands stay on one element through each."""
+def _boxes(result: Layout, operands: Sequence[Layout]) -> list[Box]:
+    """Their columns are positions in the result and in each operand."""
     if all(operand.size == 1 or _lies_like(operand, result) for operand in operands):
         length = result.size if result.in_order else result.extent
-        return Runs.whole(1 + len(operands), length), [operand.size == 1 for operand in operands]
+        return [Box.over([length], [1], *([int(operand.size > 1)] for operand in operands))]
+    layouts = [result, *operands]
     if all(operand.channels == 1 or _has_blocks_like(operand, result) for operand in operands):
         # Unused lanes are computed too, so that they do not break the runs.
-        result = _with_unused_lanes(result)
-        operands = [_with_unused_lanes(operand) for operand in operands]
-    decline_if_too_many([result])
-    order = _walking_order(result, operands)
-    offsets = (np.broadcast_to(layout.offsets(), result.shape) for layout in (result, *operands))
-    positions = [memory_order(order, each) for each in offsets]
-    repeats = [bool(position[0] == position[1]) for position in positions]
-    return Runs.along(positions, repeats), repeats[1:]
+        layouts = [_with_unused_lanes(layout) for layout in layouts]
+    shape = layouts[0].shape
+    in_c_order = Box.over(shape, *(broadcast_strides(layout.shape, shape) for layout in layouts))
+    return located([in_c_order], dict(enumerate(layouts)))
 
 
 def _formula_kernel(
@@ -171,9 +162,7 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
     layout = _result_layout(plan, out, operands)
     placed = [_place_operand(plan, tensor, layout) for tensor in operands]
     layouts = [place.layout for place in placed]
-    runs, repeats = _runs(layout, layouts)
     encodings = {tensor: each.encoding for tensor, each in zip(operands, layouts, strict=True)}
-    sources = tuple(Source(each.encoding.dtype, repeat) for each, repeat in zip(layouts, repeats, strict=True))
 
     shortcut = _shortcut(plan, group, encodings, layout.encoding)
     if shortcut:
@@ -186,4 +175,4 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
         arguments = {}
         widest = plan.target.lanes * vectors
     dst = plan.allocate(layout, out)
-    add_runs(plan, partial(kernel, sources), widest, runs, [dst, *placed], repeats, cycles, **arguments)
+    add_runs(plan, kernel, widest, _boxes(layout, layouts), Operands(dst, placed), cycles, **arguments)

@@ -21,10 +21,10 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.native.kernels.epilogue import results_per_lane
 from goldnn.native.kernels.gemm import Blocks, GemmSpec, gemm_kernel
-from goldnn.native.layout import CACHE_LINE, Encoding
+from goldnn.native.layout import CACHE_LINE
 from goldnn.native.lowering.gemm_tiling import choose_tile
 from goldnn.native.lowering.layer import WeightedLayer
-from goldnn.native.lowering.packing import PackedWeights, pack, pack_blocks, pack_on_every_run
+from goldnn.native.lowering.packing import LateWeights, PackedWeights, pack, pack_blocks, pack_on_every_run
 from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, PRODUCTS_PER_CYCLE, chunks, covering, tile_units
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.sizes import ceil_div
@@ -137,11 +137,11 @@ class MatrixProduct:
         tables = self.layer.tables(self.plan, weights, self.dst.layout.block)
         self._add_calls(spec, packed, tables, tap_count * group_inputs)
 
-    def add_late(self, source: Placed, positions: Array, encoding: Encoding) -> None:
-        """The same for weights that arrive at run time, in `source`, at positions [sections, outputs, depth]."""
+    def add_late(self, weights: LateWeights) -> None:
+        """The same for weights that arrive at run time."""
         offsets = self.src.layout.channel_offsets()
-        spec = self._choose_kernel(offsets, len(positions), groups=1)
-        packed = pack_on_every_run(self.plan, spec, source, positions, encoding, offsets, self._panel_starts(spec))
+        spec = self._choose_kernel(offsets, weights.sections, groups=1)
+        packed = pack_on_every_run(self.plan, spec, weights, self.src.layout, self._panel_starts(spec))
         tables = self.layer.tables(self.plan, self.layer.weights, self.dst.layout.block)
         self._add_calls(spec, packed, tables, len(offsets))
 

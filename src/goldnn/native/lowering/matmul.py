@@ -5,6 +5,7 @@ constant matrix, the layer is a 1x1 convolution. Otherwise they are packed on ev
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,12 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.convolution import add_pointwise
-from goldnn.native.lowering.copies import copy_elements, in_layout
+from goldnn.native.lowering.copies import copy_rearranged, in_layout
 from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
 from goldnn.native.lowering.layer import WeightedLayer, analyze
 from goldnn.native.lowering.operands import allocate_result, input_layout
-from goldnn.native.lowering.runs import MAX_POSITIONS
+from goldnn.native.lowering.packing import LateWeights
 from goldnn.native.plan import KernelPlan, Placed
-from goldnn.passes.matching import decline_unless
 
 
 def dense(plan: KernelPlan, node: Node) -> None:
@@ -59,9 +59,8 @@ def _as_rows(plan: KernelPlan, x: Tensor, depth: int, layer: WeightedLayer) -> P
 
 
 def _columns_as_rows(plan: KernelPlan, x: Tensor, depth: int, layer: WeightedLayer) -> Placed:
-    source, positions = plan.origin(x)
     transposed = plan.allocate(Layout.plain((x.size // depth, depth), layer.input))
-    copy_elements(plan, transposed, source, np.arange(x.size), positions.mT.reshape(-1))
+    copy_rearranged(plan, transposed, x, lambda matrices: matrices.mT)
     return transposed
 
 
@@ -74,15 +73,14 @@ def _add_late_product(
     """
     weights = node.operands[1]
     batch = first_rows.size
-    decline_unless(batch * math.prod(weights.shape[-2:]) <= MAX_POSITIONS, "it has too many weights to list")
-    source, positions = plan.origin(weights)
-    if not outputs_first:
-        positions = positions.mT
-    matrix_shape = positions.shape[-2:]
-    matrices = np.broadcast_to(positions, first_rows.shape + matrix_shape).reshape(batch, *matrix_shape)
+
+    def by_outputs(stored: Any) -> Any:
+        matrices = stored if outputs_first else stored.mT
+        matrix_shape = matrices.shape[-2:]
+        return np.broadcast_to(matrices, first_rows.shape + matrix_shape).reshape(batch, *matrix_shape)
 
     zero_point = int(weights.quantization.zero_points[0]) if weights.quantization and weights.is_quantized else 0
     centered = Encoding(layer.dot.weights, -zero_point)
     dst = allocate_result(plan, node.outputs[0], layer)
     pixel_rows = PixelRows.one_for_each_matrix(first_rows.reshape(-1), np.arange(batch) * rows, rows)
-    MatrixProduct(plan, layer, src, dst, pixel_rows).add_late(source, matrices, centered)
+    MatrixProduct(plan, layer, src, dst, pixel_rows).add_late(LateWeights(weights, by_outputs, batch, centered))

@@ -4,38 +4,51 @@ The gemm kernel tests no bounds, so a convolution's padding is stored: a border 
 takes a copy, unless the layer before has written its result straight into the bordered image.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.layout import Layout
-from goldnn.native.lowering.copies import copy_pixels, fill_pixels, in_layout
+from goldnn.native.lowering.copies import copy_pixels, copy_view, in_layout
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window
+from goldnn.ops.movement.slicing import padded_shape
 from goldnn.ops.window import Pads
+from goldnn.strided import View
 
 FEW_CHANNELS = 4
 """So few, as in a colour image, are not worth a copy into other blocks."""
 MIN_WIDTH_FOR_HALF_BLOCKS = 8
 
 
-class _Bordered(NamedTuple):
-    """A padded image's shape, with the numbers of its pixels that lie inside and of those on the border."""
+def _bordered_shape(shape: Shape, pads: Pads) -> Shape:
+    return padded_shape(shape, [(0, 0), *pads, (0, 0)])
 
-    shape: Shape
-    inside: Array
-    border: Array
 
-    @staticmethod
-    def around(shape: Shape, pads: Pads) -> "_Bordered":
-        is_inside = np.pad(np.ones(shape[:-1], bool), ((0, 0), *pads))
-        return _Bordered((*is_inside.shape, shape[-1]), np.flatnonzero(is_inside), np.flatnonzero(~is_inside))
+def _with_border(image: Any, pads: Pads, value: Any) -> Any:
+    return np.pad(image, ((0, 0), *pads, (0, 0)), constant_values=value)
+
+
+def _inside(shape: Shape, pads: Pads) -> tuple[slice, ...]:
+    """Where an image of this shape lies within its border, along each axis but the channels."""
+    spatial = (slice(before, before + size) for size, (before, _) in zip(shape[1:-1], pads, strict=True))
+    return (slice(None), *spatial)
+
+
+def _row_starts(shape: Shape, pads: Pads) -> Array:
+    """The number of the first pixel in each row of an image, among those of the bordered image."""
+    *rows, width, _ = _bordered_shape(shape, pads)
+    *rows_inside, columns_inside = _inside(shape, pads)
+    row_numbers = np.arange(math.prod(rows)).reshape(rows)[*rows_inside]
+    starts: Array = row_numbers.reshape(-1) * width + columns_inside.start
+    return starts
 
 
 def input_layout(plan: KernelPlan, x: Tensor, shape: Shape, layer: WeightedLayer) -> Layout:
@@ -53,19 +66,17 @@ def padded_input(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer, 
 
     With `vector_blocks` it is blocked by a vector's lanes, whatever layout it had.
     """
-    image = _Bordered.around(x.shape, pads)
+    shape = _bordered_shape(x.shape, pads)
     if vector_blocks:
-        layout = Layout.blocked(image.shape, layer.input, plan.target.lanes)
+        layout = Layout.blocked(shape, layer.input, plan.target.lanes)
     else:
-        layout = input_layout(plan, x, image.shape, layer)
-    if not image.border.size:
+        layout = input_layout(plan, x, shape, layer)
+    if shape == x.shape:
         return in_layout(plan, x, layout)
     form = (layout, pads)
     if (x, form) not in plan.copies:
-        src = plan.find(x)
         padded = plan.allocate(layout)
-        fill_pixels(plan, padded, image.border, layer.input_zero)
-        copy_pixels(plan, padded, src, image.inside, np.arange(src.layout.pixels))
+        copy_pixels(plan, padded, plan.find(x), lambda image: _with_border(image, pads, layer.input_zero))
         plan.copies[x, form] = padded
     return plan.copies[x, form]
 
@@ -83,19 +94,19 @@ def _result_block(plan: KernelPlan, out: Tensor) -> int:
 
 @contextmanager
 def result_padded_for_reader(plan: KernelPlan, out: Tensor, layer: WeightedLayer) -> Iterator[tuple[Placed, Array]]:
-    """A place for the result, and each pixel's number there. It has a border already if its only reader needs one."""
+    """A place for the result, and each row's first pixel there. It has the border that its only reader needs."""
     plain = allocate_result(plan, out, layer)
     pads = _pads_of_only_reader(plan, out)
     if not np.any(pads):
-        yield plain, np.arange(plain.layout.pixels)
+        yield plain, np.arange(0, plain.layout.pixels, out.shape[-2])
         return
-    image = _Bordered.around(out.shape, pads)
-    padded = plan.allocate(plain.layout.with_shape(image.shape))
-    fill_pixels(plan, padded, image.border, np.array(out.zero_point).astype(out.dtype))
-    yield padded, image.inside
+    padded = plan.allocate(plain.layout.with_shape(_bordered_shape(out.shape, pads)))
+    unwritten = View(plain.layout.widened().shape, out.dtype)
+    copy_view(plan, Placed(padded.buffer, padded.layout.widened()), _with_border(unwritten, pads, out.zero_point))
+    yield padded, _row_starts(out.shape, pads)
     plan.copies[out, (padded.layout, pads)] = padded
     # This copy is dropped, unless something else needs the result without its border.
-    copy_pixels(plan, plain, padded, np.arange(len(image.inside)), image.inside)
+    copy_pixels(plan, plain, padded, lambda image: image[_inside(out.shape, pads)])
 
 
 def _pads_of_only_reader(plan: KernelPlan, tensor: Tensor) -> Pads:

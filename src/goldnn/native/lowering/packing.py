@@ -12,17 +12,17 @@ of sections. So the whole order is [panel][section][step][output][element of the
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.graph import Tensor
 from goldnn.native.kernels.gemm import ABSENT, GemmSpec, is_absent
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.copies import copy_elements, fill
+from goldnn.native.lowering.copies import Rearrangement, copy_view, rearranged
 from goldnn.native.lowering.layer import WeightedLayer
-from goldnn.native.lowering.transposing import copy_array
-from goldnn.native.plan import Buffer, KernelPlan, Placed
+from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import FLOATS
 
 _NO_ELEMENT = -1
@@ -215,47 +215,42 @@ def _needed_steps(layer: WeightedLayer, rows: Array) -> Array:
     return is_needed
 
 
+class LateWeights(NamedTuple):
+    """Weights that arrive at run time."""
+
+    tensor: Tensor
+    by_outputs: Rearrangement
+    """From the tensor to [sections, outputs, elements]."""
+    sections: int
+    encoding: Encoding
+
+
 def pack_on_every_run(
-    plan: KernelPlan,
-    spec: GemmSpec,
-    source: Placed,
-    positions: Array,
-    encoding: Encoding,
-    offsets: Array,
-    panel_starts: Array,
+    plan: KernelPlan, spec: GemmSpec, weights: LateWeights, inputs: Layout, panel_starts: Array
 ) -> PackedWeights:
-    """Adds the copies that pack weights which arrive at run time.
+    """Adds the copies that pack weights for inputs in this layout."""
+    steps = find_clusters(inputs.channel_offsets(), spec.step_depth).starts
+    neighbours = inputs.channels if inputs.in_order else inputs.block
+    zero_point = -weights.encoding.offset
 
-    `positions`, [sections, outputs, elements], are theirs in `source`. `offsets` are those of the input's elements.
-    """
-    clusters = find_clusters(offsets, spec.step_depth)
-    origins = _packed_origins(positions, clusters, panel_starts, spec.channels)
-    places = np.arange(origins.size).reshape(origins.shape)
-    rows = plan.allocate(Layout.plain((origins.size,), encoding))
+    def rounded_up(array: Any, axis: int, unit: int) -> Any:
+        pads = [(0, -size % unit * (each == axis)) for each, size in enumerate(array.shape)]
+        return np.pad(array, pads, constant_values=zero_point)
 
-    is_empty = origins == _NO_ELEMENT
-    zero_point = np.array(-encoding.offset)
-    fill(plan, rows, places[is_empty], zero_point)
+    def packed(stored: Any) -> Any:
+        matrices = weights.by_outputs(stored)
+        sections, outputs, _ = matrices.shape
+        blocks = rounded_up(matrices, 2, neighbours).reshape(sections, outputs, -1, neighbours)
+        clusters = rounded_up(blocks, 3, spec.step_depth).reshape(sections, outputs, -1, spec.step_depth)
+        # The last panel may overlap the one before it, and reach past the last output.
+        whole = rounded_up(clusters[:, :, : len(steps)], 1, spec.channels)
+        last = int(panel_starts[-1])
+        panels = [whole[:, : (len(panel_starts) - 1) * spec.channels], whole[:, last : last + spec.channels]]
+        by_panel = np.concatenate(panels, 1).reshape(sections, -1, spec.channels, len(steps), spec.step_depth)
+        return by_panel.transpose((1, 0, 3, 2, 4))
 
-    # Full clusters make a regular array, which is quicker to copy than single elements.
-    are_full = clusters.are_full
-    if are_full.any():
-        copy_array(plan, rows, source, places[:, :, are_full], origins[:, :, are_full])
-    is_left = ~is_empty & ~are_full[:, None, None]
-    if is_left.any():
-        copy_elements(plan, rows, source, places[is_left], origins[is_left])
-
-    counts = np.full((len(panel_starts), len(positions)), len(clusters.starts))
-    return PackedWeights(rows.buffer, np.tile(clusters.starts, counts.size), counts)
-
-
-def _packed_origins(positions: Array, clusters: Clusters, panel_starts: Array, panel_width: int) -> Array:
-    """The position that each packed weight comes from, as [panel][section][step][output][element of the cluster]."""
-    sections, outputs, _ = positions.shape
-    # Outputs past the last repeat it, and are never stored.
-    panel_outputs = np.minimum(panel_starts[:, None] + np.arange(panel_width), outputs - 1)
-    section = np.arange(sections)[:, None, None, None]
-    output = panel_outputs[:, None, None, :, None]
-    element = clusters.members[:, None]
-    origins: Array = _with_filler(positions, _NO_ELEMENT)[section, output, element]
-    return origins
+    view = rearranged(plan, [weights.tensor], packed)
+    rows = plan.allocate(Layout.plain((view.size,), weights.encoding))
+    copy_view(plan, rows, view)
+    counts = np.full((len(panel_starts), weights.sections), len(steps))
+    return PackedWeights(rows.buffer, np.tile(steps, counts.size), counts)

@@ -13,13 +13,16 @@ from goldnn.arithmetic import Array, Rule
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.kernels.nests import Outside
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.movement import rearrange
+from goldnn.native.lowering.copies import in_layout, rearranged
+from goldnn.native.lowering.indexing import IndexedAxis, add_gather
+from goldnn.native.lowering.movement import place
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.rewrites import originals
-from goldnn.ops.layers.resize import Neighbours, blend, weight_bits
+from goldnn.ops.layers.resize import Neighbours, blend, nearest_sources, weight_bits
 from goldnn.passes.matching import decline_unless
+from goldnn.strided import View, c_strides
 
 _CYCLES_PER_BLEND = 8
 """For one vector of results."""
@@ -127,12 +130,39 @@ def _add_bilinear(plan: KernelPlan, node: Node, dst: Placed, pixel_bytes: int, w
     )
 
 
+def _nearest(plan: KernelPlan, node: Node) -> None:
+    """A broadcast where every cell repeats equally often, or else a gather along both axes."""
+    x = node.operands[0]
+    out = node.outputs[0]
+    batch, height, width, channels = x.shape
+    modes = (node.attributes["align_corners"], node.attributes["half_pixel_centers"])
+    rows = nearest_sources(height, out.shape[1], *modes)
+    columns = nearest_sources(width, out.shape[2], *modes)
+
+    def repeats(cells: Array, size: int) -> bool:
+        return np.array_equal(cells, np.arange(size).repeat(len(cells) // size))
+
+    def enlarged(image: View) -> View:
+        spaced = image.reshape(batch, height, 1, width, 1, channels)
+        repeated = spaced.broadcast_to((batch, height, len(rows) // height, width, len(columns) // width, channels))
+        return repeated.reshape(out.shape)
+
+    if repeats(rows, height) and repeats(columns, width):
+        place(plan, out, rearranged(plan, [x], enlarged))
+        return
+    axes = [
+        IndexedAxis(1, plan.find(Tensor.constant(rows)), (0, 1, 0, 0), outside=Outside.IMPOSSIBLE),
+        IndexedAxis(2, plan.find(Tensor.constant(columns)), (0, 0, 1, 0), outside=Outside.IMPOSSIBLE),
+    ]
+    add_gather(plan, x, out, (c_strides(x.shape)[0], 0, 0, 1), axes)
+
+
 def resize(plan: KernelPlan, node: Node) -> None:
     x = node.operands[0]
     out = node.outputs[0]
     method = node.attributes["method"]
     if method == "nearest" and x.dtype == out.dtype and x.quantization == out.quantization:
-        rearrange(plan, node, [0])
+        _nearest(plan, node)
         return
     decline_unless(method == "bilinear", f"there is no kernel for the method {method} with these types")
     layout = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), plan.target.lanes)

@@ -2,28 +2,22 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.rows import RowBatch, RowShape, TransposedRows
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.copies import in_layout
-from goldnn.native.lowering.runs import decline_if_too_many
-from goldnn.native.lowering.transposing import copy_array
+from goldnn.native.lowering.copies import copy_rearranged, copy_view, in_layout, view_of
 from goldnn.native.plan import KernelPlan, Placed
-from goldnn.sizes import ceil_div
+from goldnn.sizes import ceil_div, floor_power_of_two
 
 _CYCLES_PER_ROW = 8
 """What a row costs whatever its length, chiefly to combine the lanes."""
 _REGISTERS_PER_VECTOR_IN_FLIGHT = 7
 _MAX_BATCH = 8
-
-
-def _power_of_two_within(number: int) -> int:
-    return 1 << (number.bit_length() - 1)
 
 
 def _as_rows(plan: KernelPlan, x: Tensor, length: int) -> Placed:
@@ -39,11 +33,11 @@ def _batch_and_shape(plan: KernelPlan, layout: Layout) -> tuple[int, RowShape]:
     """How many rows to take together, and in what pieces. Fewer rows get wider ones."""
     rows, length = layout.shape
     target = plan.target
-    lanes = target.lanes * _power_of_two_within(target.registers // _REGISTERS_PER_VECTOR_IN_FLIGHT)
-    batch = _power_of_two_within(min(rows, lanes // min(length, target.lanes), _MAX_BATCH))
+    lanes = target.lanes * floor_power_of_two(target.registers // _REGISTERS_PER_VECTOR_IN_FLIGHT)
+    batch = floor_power_of_two(min(rows, lanes // min(length, target.lanes), _MAX_BATCH))
     if not layout.in_order:
         return batch, RowShape(length, layout.block, layout.plane, is_padded=True)
-    width = _power_of_two_within(min(length, lanes // batch))
+    width = floor_power_of_two(min(length, lanes // batch))
     return batch, RowShape(length, width, width, is_padded=False)
 
 
@@ -99,7 +93,6 @@ def add_short_rows(
     """
     x = node.operands[0]
     out = node.outputs[0]
-    decline_if_too_many([x])
     lanes = plan.target.lanes
     length = x.shape[axis]
     rows = x.size // length
@@ -113,17 +106,17 @@ def add_short_rows(
         body(TransposedRows(k, start, length, x.dtype, lanes), TransposedRows(k, results, length, out.dtype, lanes))
     kernel = k.finish(f"{node.op}_short_rows")
 
-    def by_rows(positions: Array) -> Array:
-        return np.moveaxis(positions, axis, -1).reshape(-1, length)
+    def grouped(elements: Any) -> Any:
+        by_rows = np.moveaxis(elements, axis, -1).reshape(rows, length)
+        return np.pad(by_rows, ((0, groups * lanes - rows), (0, 0))).reshape(groups, lanes, length).mT
+
+    def ungrouped(elements: Any) -> Any:
+        by_rows = elements.reshape(groups, length, lanes).mT.reshape(-1, length)[:rows]
+        return np.moveaxis(by_rows.reshape(*np.delete(x.shape, axis), length), -1, axis)
 
     size = groups * group_size
     grouped_x = plan.allocate(Layout.plain((size,), Encoding(x.dtype)))
     grouped_out = plan.allocate(Layout.plain((size,), Encoding(out.dtype)))
-    in_groups = np.arange(size).reshape(groups, length, lanes)
-    grouped_positions = in_groups.mT.reshape(-1, length)[:rows]
-
-    src, positions = plan.origin(x)
-    copy_array(plan, grouped_x, src, grouped_positions, by_rows(positions))
+    copy_rearranged(plan, grouped_x, x, grouped)
     plan.add(kernel, groups, groups * length * cycles_per_vector, src=grouped_x.buffer, dst=grouped_out.buffer)
-    dst = plan.allocate(Layout.of(out), out)
-    copy_array(plan, dst, grouped_out, by_rows(dst.layout.offsets()), grouped_positions)
+    copy_view(plan, plan.allocate(Layout.of(out), out), ungrouped(view_of(grouped_out)))

@@ -1,93 +1,80 @@
 """Transposing copies, between tensors whose elements follow each other along different axes.
 
-Runs would be one element long there. So the regular square tiles go to the transpose kernel, and only the rest to runs.
+Runs would be a few bytes long there, so such boxes go to the transpose kernel in tiles.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import product
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from goldnn.arithmetic import Array
-from goldnn.native.kernels.transpose import ROW_BYTES, transpose_kernel
+from goldnn.native.kernels.transpose import ROW_BYTES, Tile, transpose_kernel
 from goldnn.native.layout import Encoding
-from goldnn.native.lowering.copies import copy_elements
+from goldnn.native.lowering.nests import Operands, Share, add_nests, among_threads
 from goldnn.native.plan import KernelPlan, Placed
+from goldnn.sizes import floor_power_of_two
+from goldnn.strided import Box, Loop
 
-_MIN_TILE = 4
+_CELL_BYTES = (1, 2, 4)
+_MIN_COLUMNS = 4
+_MIN_ELEMENTS = 256
+"""Fewer are not worth another kernel."""
 _CYCLES_PER_TILE_ROW = 4
+_BODY_LOOPS = 3
+"""Along a row of the source, along a row of the result, and within a cell."""
 
 
-def copy_array(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> None:
-    """dst[to] = src[from_], for arrays of positions of any shape: in square tiles where that helps, else in runs."""
-    left = ~_copy_tiles(plan, dst, src, to, from_)
-    if left.any():
-        order = np.argsort(to[left], kind="stable")
-        copy_elements(plan, dst, src, to[left][order], from_[left][order])
+def _covering(loop: Loop, size: int) -> Iterator[tuple[int, Loop]]:
+    """The first step and the loop of the tiles that cover a loop. The last overlaps its neighbour, if it must."""
+    yield 0, Loop(loop.length // size, loop.scaled(size))
+    if loop.length % size:
+        yield loop.length - size, Loop(1, loop.strides)
 
 
-def _copy_tiles(plan: KernelPlan, dst: Placed, src: Placed, to: Array, from_: Array) -> Array:
-    """Copy what the transpose kernel can, and give a mask of those elements."""
-    copied = np.zeros(to.shape, bool)
+def _in_tiles(box: Box, itemsize: int) -> tuple[Tile, list[Box]] | None:
+    """The tile that suits a box, if one does, and the box with that as its innermost loops."""
+    starts, (*loops,) = box.merged()
+    cell = loops.pop() if loops and loops[-1].strides == (1, 1) else Loop(1, (1, 1))
+    cell_bytes = cell.length * itemsize
+    if box.size < _MIN_ELEMENTS or cell_bytes not in _CELL_BYTES or not loops:
+        return None
+    across = loops.pop()
+    down = next((loop for loop in loops if loop.strides[1] == cell.length), None)
+    if down is None or across.strides[0] != cell.length or down.length < _MIN_COLUMNS:
+        return None
+    loops.remove(down)
+
+    columns = min(floor_power_of_two(down.length), ROW_BYTES // cell_bytes)
+    rows = min(floor_power_of_two(across.length), columns)
+    body = (Loop(columns, down.strides), Loop(rows, across.strides), cell)
+    boxes = []
+    for (top, tiles_down), (left, tiles_across) in product(_covering(down, columns), _covering(across, rows)):
+        corner = across.advanced(down.advanced(starts, top), left)
+        boxes.append(Box(corner, (*loops, tiles_down, tiles_across, *body)))
+    return Tile(rows, columns, cell.length, is_dense=down.strides[0] == rows * cell.length), boxes
+
+
+def copy_tiles(plan: KernelPlan, dst: Placed, src: Placed, boxes: Iterable[Box]) -> list[Box]:
+    """Copy the boxes that suit the transpose kernel, and give the others."""
     itemsize = dst.layout.itemsize
-    size = ROW_BYTES // itemsize
-    if src.layout.itemsize != itemsize or size < _MIN_TILE:
-        return copied
-    across = _contiguous_axis(to, size)
-    down = _contiguous_axis(from_, size)
-    if across is None or down is None or across == down:
-        return copied
+    steps: dict[Tile, list[Share]] = defaultdict(list)
+    left = []
+    for box in boxes:
+        if src.layout.itemsize == itemsize and (tiling := _in_tiles(box, itemsize)):
+            tile, parts = tiling
+            steps[tile] += [share for part in parts for share in among_threads(plan, part, dst.layout, _BODY_LOOPS)]
+        else:
+            left.append(box)
 
-    dst_tiles = _tiles(to, down, across, size)
-    src_tiles = _tiles(from_, down, across, size).mT
-    dst_pitch = _first_pitch(dst_tiles)
-    src_pitch = _first_pitch(src_tiles)
-    regular = _is_regular(dst_tiles, dst_pitch) & _is_regular(src_tiles, src_pitch)
-    count = int(regular.sum())
-    if not count:
-        return copied
+    def pitches(body: Sequence[Loop]) -> list[int]:
+        down, across, _ = body
+        return [down.strides[0] * itemsize, across.strides[1] * itemsize]
 
     change = Encoding(np.dtype(f"u{itemsize}"), dst.layout.encoding.offset - src.layout.encoding.offset)
-    dst_corners = dst_tiles[..., 0, 0][regular]
-    src_corners = src_tiles[..., 0, 0][regular]
-    plan.add(
-        transpose_kernel(change),
-        count,
-        _CYCLES_PER_TILE_ROW * size * count,
-        src=src.buffer,
-        dst=dst.buffer,
-        tiles=plan.table(dst_corners * itemsize, src_corners * itemsize),
-        dst_pitch=dst_pitch * itemsize,
-        src_pitch=src_pitch * itemsize,
-    )
-    _tiles(copied, down, across, size)[regular] = True
-    return copied
-
-
-def _contiguous_axis(positions: Array, count: int) -> int | None:
-    """An axis along which the first `count` positions follow each other."""
-    origin = (0,) * (positions.ndim - 1)
-    for axis, length in enumerate(positions.shape):
-        first_row = np.moveaxis(positions, axis, -1)[origin]
-        if length >= count and (np.diff(first_row[:count]) == 1).all():
-            return axis
-    return None
-
-
-def _tiles(array: Array, down: int, across: int, size: int) -> Array:
-    """A view of the whole tiles: [..., tile down, tile across, down, across]."""
-    matrices = np.moveaxis(array, (down, across), (-2, -1))
-    windows = sliding_window_view(matrices, (size, size), (-2, -1), writeable=True)
-    whole: Array = windows[..., ::size, ::size, :, :]
-    return whole
-
-
-def _first_pitch(tiles: Array) -> int:
-    """The distance between the first two rows of the first tile."""
-    return int(np.diff(tiles[..., :2, 0]).flat[0])
-
-
-def _is_regular(tiles: Array, pitch: int) -> Array:
-    """For each tile, whether its rows are contiguous and `pitch` apart."""
-    steps = np.arange(tiles.shape[-1])
-    from_corner = tiles - tiles[..., :1, :1]
-    regular: Array = (from_corner == pitch * steps[:, None] + steps).all(axis=(-2, -1))
-    return regular
+    for tile, shares in steps.items():
+        tile_rows = sum(box.size for _, box in shares) / (tile.columns * tile.cell)
+        kernel = partial(transpose_kernel, change, tile)
+        add_nests(plan, kernel, Operands(dst, [src]), shares, _BODY_LOOPS, pitches, _CYCLES_PER_TILE_ROW * tile_rows)
+    return left

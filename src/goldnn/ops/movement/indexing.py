@@ -14,6 +14,7 @@ from goldnn.ops.checks import (
     given_shape,
     integer,
     integers,
+    require_integers,
     require_rank,
     require_shape,
     require_spread,
@@ -25,6 +26,8 @@ from goldnn.ops.shapes import from_data, trial
 from goldnn.ops.traits import Complex
 from goldnn.ops.values import dequantize
 
+OUTSIDE_AXIS = "the index {} is outside an axis of size {}"
+
 
 def _positions(indices: Tensor, sizes: Shape | int) -> Array:
     """The indices, once each is known to be below its size."""
@@ -33,7 +36,7 @@ def _positions(indices: Tensor, sizes: Shape | int) -> Array:
     if outside.any():
         index = indices.data[outside][0]
         size = np.broadcast_to(sizes, indices.shape)[outside][0]
-        raise RunError(f"the index {index} is outside an axis of size {size}")
+        raise RunError(OUTSIDE_AXIS.format(index, size))
     return indices.data.astype(np.intp)
 
 
@@ -91,14 +94,18 @@ def gather_nd(x: Tensor, indices: Tensor) -> Array:
     return np.asarray(x.data[_coordinates(indices, x.shape)])
 
 
-@operator(trial("x", "indices"))
-def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Array:
-    """Each result element is the element of `x` at its own position, but with its index along the axis."""
+def _gather_elements_shape(x: Tensor, indices: Tensor, *, axis: int) -> Shape:
     along = checked_axis(axis, x.rank)
     fits = indices.rank == x.rank and all(indices.shape[a] <= n for a, n in enumerate(x.shape) if a != along)
     require(fits, f"indices of shape {list(indices.shape)} do not fit an input of shape {list(x.shape)}")
+    return indices.shape
+
+
+@operator(_gather_elements_shape)
+def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Array:
+    """Each result element is the element of `x` at its own position, but with its index along the axis."""
     grid = _batch_grid(indices.shape, x.rank)
-    grid[along] = _positions(indices, x.shape[along])
+    grid[axis] = _positions(indices, x.shape[axis])
     return np.asarray(x.data[*grid])
 
 
@@ -163,14 +170,25 @@ def segment_reduce(
     return rows
 
 
-@operator(trial("x", "lengths"))
+def _reversed_shape(x: Tensor, lengths: Tensor, *, axis: int, batch_axis: int) -> Shape:
+    sequences = x.shape[distinct_axes((batch_axis, axis), x.rank)[0]]
+    require(lengths.size == sequences, f"it has {lengths.size} lengths for {sequences} sequences")
+    require_integers(lengths)
+    return x.shape
+
+
+def reversed_steps(steps: Array, lengths: Array) -> Array:
+    """The step that each step of a reversed sequence comes from."""
+    return np.where(steps < lengths, lengths - 1 - steps, steps)
+
+
+@operator(_reversed_shape)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, axis: int, batch_axis: int = 0) -> Array:
     """In batch entry i, reverse the first lengths[i] steps along the axis."""
-    sequences = np.moveaxis(x.data, distinct_axes((batch_axis, axis), x.rank), (0, 1))
-    require(lengths.size == len(sequences), f"it has {lengths.size} lengths for {len(sequences)} sequences")
+    sequences = np.moveaxis(x.data, (batch_axis, axis), (0, 1))
     steps = np.arange(sequences.shape[1])
     ends = _positions(lengths, len(steps) + 1).reshape(len(sequences), 1)
-    turned = sequences[np.arange(len(sequences))[:, None], np.where(steps < ends, ends - 1 - steps, steps)]
+    turned = sequences[np.arange(len(sequences))[:, None], reversed_steps(steps, ends)]
     return np.moveaxis(turned, (0, 1), (batch_axis, axis))
 
 

@@ -1,5 +1,7 @@
 """Concatenating and splitting tensors along an axis."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule, round_away
@@ -12,16 +14,20 @@ from goldnn.ops.registry import operator
 from goldnn.ops.shapes import trial
 from goldnn.ops.traits import Complex
 from goldnn.ops.values import dequantize, quantize, saturate
+from goldnn.strided import View
 
 
 def _rescaled(x: Tensor, out: Tensor, rule: Rule) -> Array:
     """The stored values of one part, in the result's quantization."""
     if not (x.is_quantized or out.is_quantized) or x.has_type_of(out):
         return x.data
-    if rule.in_float or not (x.is_quantized and out.is_quantized):
-        return quantize(dequantize(x), out, rule=rule)
-    if rule.is_raw:
+    goes_through_reals = rule.in_float or not (x.is_quantized and out.is_quantized)
+    if rule.is_raw and not goes_through_reals:
         return x.data
+    if isinstance(x.data, View):  # it has no values to change
+        return replace(x.data, dtype=out.dtype)
+    if goes_through_reals:
+        return quantize(dequantize(x), out, rule=rule)
     # The formula is defined on uint8, and int8 is moved into that range for it.
     offset = 128 if x.dtype == np.int8 else 0
     ratio = np.float32(x.scale) * (1 / np.float32(out.scale))

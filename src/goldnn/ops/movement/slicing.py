@@ -9,9 +9,9 @@ from goldnn.arithmetic import Array
 from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import MAX_RANK, checked_shape
-from goldnn.ops.checks import integers, require_type_of, scalar_like
+from goldnn.ops.checks import integers, require_integers, require_type_of, scalar_like
 from goldnn.ops.registry import operator
-from goldnn.ops.shapes import like_first, trial
+from goldnn.ops.shapes import trial
 from goldnn.ops.window import per_axis
 
 _Entry: TypeAlias = slice | int | EllipsisType | None
@@ -30,9 +30,8 @@ def padded_shape(shape: Shape, pads: list[tuple[int, int]]) -> Shape:
 
 
 def surround(x: Array, pads: list[tuple[int, int]], fill: Array | int) -> Array:
-    padded = np.full(padded_shape(x.shape, pads), fill, x.dtype)
-    padded[tuple(slice(before, before + size) for size, (before, _) in zip(x.shape, pads, strict=True))] = x
-    return padded
+    padded_shape(x.shape, pads)
+    return np.pad(x, pads, constant_values=fill) if pads else x
 
 
 @operator(trial("x", "value"), moves=True)
@@ -64,9 +63,17 @@ def dilate(x: Tensor, dilations: Tensor, value: Tensor) -> Array:
     """Move neighbours this far apart along each axis, with `value` between them."""
     steps = per_axis(tuple(integers(dilations)), x.rank, "dilation")
     shape = checked_shape(tuple(max((size - 1) * step + 1, 0) for size, step in zip(x.shape, steps, strict=True)))
-    spread = np.full(shape, scalar_like(value, x), x.dtype)
-    spread[tuple(slice(None, None, step) for step in steps)] = x.data
-    return spread
+    filler = scalar_like(value, x)
+    spaced = x.data
+    for axis, step in enumerate(steps):
+        if x.shape[axis] > 1:
+            # Each element but the last is followed by its gap.
+            heads, last = np.split(spaced, [x.shape[axis] - 1], axis)
+            gaps = [(0, (step - 1) * (each == axis + 1)) for each in range(x.rank + 1)]
+            padded = surround(np.expand_dims(heads, axis + 1), gaps, filler)
+            sides = (*shape[:axis], shape[axis] - 1, *x.shape[axis + 1 :])
+            spaced = np.concatenate([padded.reshape(sides), last], axis)
+    return spaced
 
 
 @operator(trial("x"), moves=True)
@@ -78,7 +85,7 @@ def slice_(x: Tensor, begin: Tensor, size: Tensor) -> Array:
     require(len(starts) == len(sizes) == x.rank, problem)
     box = [slice(at, n if size == -1 else at + size) for at, size, n in zip(starts, sizes, x.shape, strict=True)]
     require(all(0 <= side.start <= side.stop <= n for side, n in zip(box, x.shape, strict=True)), problem)
-    return np.asarray(x.data[tuple(box)])
+    return x.data[tuple(box)]
 
 
 def _check_entries(entries: list[_Entry], shape: Shape) -> None:
@@ -129,20 +136,24 @@ def strided_slice(
             last = None if end_mask & bit else stop + start * offset
             entries.append(slice(first, last, step))
     _check_entries(entries, x.shape)
-    return np.asarray(x.data[tuple(entries)])
+    taken: Array = x.data[tuple(entries)]
+    return taken
 
 
-@operator(like_first)
+def _updated_shape(x: Tensor, update: Tensor, begin: Tensor) -> Shape:
+    require_integers(begin)
+    require(begin.size == x.rank, f"it has {begin.size} starts for an input of rank {x.rank}")
+    fits = update.rank == x.rank and all(size <= n for size, n in zip(update.shape, x.shape, strict=True))
+    require(fits, f"an update of shape {list(update.shape)} does not fit in {list(x.shape)}")
+    require_type_of(update, x)
+    return x.shape
+
+
+@operator(_updated_shape)
 def update_slice(x: Tensor, update: Tensor, begin: Tensor) -> Array:
     """A copy of `x` with `update` written at `begin`, which is moved as far as needed for the update to fit."""
-    starts = integers(begin)
-    room = [n - size for n, size in zip(x.shape, update.shape, strict=False)]
-    require(
-        len(starts) == x.rank == update.rank and min(room, default=0) >= 0,
-        f"an update of shape {list(update.shape)} at {starts} does not fit in {list(x.shape)}",
-    )
-    corner = [min(max(start, 0), most) for start, most in zip(starts, room, strict=True)]
-    require_type_of(update, x)
+    room = [n - size for n, size in zip(x.shape, update.shape, strict=True)]
+    corner = [min(max(start, 0), most) for start, most in zip(integers(begin), room, strict=True)]
     updated = x.data.copy()
     updated[tuple(slice(at, at + size) for at, size in zip(corner, update.shape, strict=True))] = update.data
     return updated
