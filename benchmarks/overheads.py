@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import compiled_model
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import goldnn
@@ -82,6 +83,25 @@ def invoker(interpreter, x, fetched=None):
     return run
 
 
+def compiled_runner(api, model, x):
+    compiled = api.CompiledModel.from_file(model, options=api.Options(cpu_options=api.CpuOptions(num_threads=1)))
+    inputs, outputs = compiled.create_input_buffers(0), compiled.create_output_buffers(0)
+    reads = [(int(np.prod(port["shape"])), port["dtype"]) for port in (each.get_tensor_details() for each in outputs)]
+
+    def run():
+        inputs[0].write(x)
+        compiled.run_by_index(0, inputs, outputs)
+        return [buffer.read(*read) for buffer, read in zip(outputs, reads, strict=True)]
+
+    return run
+
+
+def measure_compiled_model(model):
+    x = random_input(goldnn.Session(model).inputs[0], np.random.default_rng(0))
+    times = medians({api: compiled_runner(api, model, x) for api in (litert, compiled_model)})
+    row(f"`goldnn.litert.CompiledModel` on {Path(model).stem}", *times.values(), "LiteRT's")
+
+
 def measure_start(model):
     starts = []
     for _ in range(5):
@@ -121,6 +141,8 @@ def main(folder):
     print("| Measure | goldnn | Peer | goldnn / peer |\n|---|--:|--:|--:|")
     measure_start(mobilenet)
     measure_interfaces(mobilenet)
+    for name in ("mobilenet_v2_int8", "anomaly_int8"):
+        measure_compiled_model(str(folder / f"{name}.tflite"))
     measure_memory(str(folder / "deeplabv3_uint8.tflite"))
 
 

@@ -157,6 +157,11 @@ class Interpreter:
         """Private in LiteRT too, but many scripts list the operators with it."""
         return operator_details(self._main.reader)
 
+    def _entry_of(self, signature_key: str, subgraph: int) -> SubgraphSession:
+        if subgraph not in self._entries:
+            self._model.graph.signature(signature_key)  # raises the error that its subgraph was refused with
+        return self._entries[subgraph]
+
     def _switch_to(self, entry: SubgraphSession) -> None:
         """Hand the resource variables, which signatures share by name, to the one that runs next."""
         if entry.session and entry is not self._current:
@@ -176,10 +181,8 @@ class SignatureRunner:
         if signature_key is None or signature_key not in keys:
             raise InputError(f"{signature_key!r} names no one signature", f"the model has {', '.join(keys) or 'none'}")
         signature = model.signatures[signature_key]
-        if signature.subgraph not in interpreter._entries:
-            model.graph.signature(signature_key)  # raises the error that its subgraph was refused with
         self._interpreter = interpreter
-        self._entry = interpreter._entries[signature.subgraph]
+        self._entry = interpreter._entry_of(signature_key, signature.subgraph)
         self._inputs = dict(sorted(signature.inputs.items()))
         self._outputs = dict(sorted(signature.outputs.items()))
 
