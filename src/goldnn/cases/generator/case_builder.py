@@ -16,12 +16,11 @@ from goldnn.session import Session
 
 Span: TypeAlias = tuple[float, float]
 
-# A type's name, with the element type of its activations. The last three differ in their weights.
+# A type's name, with the element type of its activations. The later ones differ in their weights.
 TYPES = {
     **{name: name for name in ("uint8", "int8", "int16", "float32", "int32", "int64", "bool")},
-    "int4": "int8",
-    "dynamic": "float32",
-    "float16": "float32",
+    **dict.fromkeys(("int4", "int2"), "int8"),
+    **dict.fromkeys(("dynamic", "dynamic4", "dynamic2", "blockwise", "float16", "uint4"), "float32"),
 }
 
 # Real results are seldom this fine, beside their operands or at all, and LiteRT aborts or overflows not far beyond.

@@ -15,7 +15,8 @@ from goldnn.graph import Shape, Tensor
 from goldnn.ops.values import NO_CLAMP, Clamp
 from goldnn.sizes import round_up
 
-WEIGHTED = f"{REAL} int4 dynamic float16"
+WEIGHTED = f"{REAL} int4 dynamic float16 uint4"
+_DYNAMIC_RANGE = ("dynamic", "dynamic4", "dynamic2", "blockwise")
 _MAX_INT32_DEPTH = 2**31 // (2**15 * 2**7) // 2
 """16-bit inputs and a bias of their sums' size cannot overflow 32 bits in so many products."""
 _MAX_STEPS = 2**24
@@ -60,7 +61,7 @@ def _layer(
     is_wide = builder.type == "int16" and (depth > _MAX_INT32_DEPTH or op == "depthwise_conv" or builder.chance(0.7))
     stored = offsets.astype(np.int64 if is_wide else np.int32)
     bias = integer_bias(x, weights, stored) if biased else None
-    if builder.type != "int4" and builder.kind == builder.subject:
+    if weights.element.fills_dtype and builder.kind == builder.subject:
         weights = builder.input_or_constant(weights, probability=0.05)
     return builder.apply(op, x, weights, bias, *more, out=out, clamp=clamp, **attributes)
 
@@ -129,12 +130,12 @@ recipe("CONV_3D", "float32", (5, 5))(partial(_volume, "conv"))
 recipe("CONV_3D_TRANSPOSE", "float32", (5, 5))(partial(_volume, "transpose_conv"))
 
 
-@recipe("FULLY_CONNECTED", WEIGHTED, (1, 4), chainable=True)
+@recipe("FULLY_CONNECTED", f"{WEIGHTED} int2 dynamic4 dynamic2 blockwise", (1, 4), chainable=True)
 def fully_connected(builder: CaseBuilder, x: Tensor) -> Tensor:
     flattened = math.prod(x.shape[builder.axis(x.rank) :])
     depth = flattened if flattened <= _MAX_DEPTH and builder.chance(0.4) else x.shape[-1]
     attributes = {"keep_dims": depth == x.shape[-1] and builder.chance()}
-    if builder.type == "dynamic":
+    if builder.type in _DYNAMIC_RANGE:
         attributes["asymmetric_inputs"] = builder.chance()
     return _layer(builder, "dense", x, (builder.channels(), depth), 0, **attributes)
 

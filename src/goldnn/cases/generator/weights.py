@@ -6,10 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.cases.generator.case_builder import CaseBuilder
-from goldnn.graph import INT4, Quantization, Shape, Tensor
+from goldnn.graph import INT2, INT4, UINT4, ElementType, Quantization, Shape, Tensor
+from goldnn.sizes import ceil_div
 
-_LIMITS = {"uint8": (0, 255), "int4": (-7, 7)}
-_INT8_LIMITS = (-127, 127)
+_INT8 = ElementType.of(np.int8)
+_ELEMENTS = {
+    "uint8": ElementType.of(np.uint8),
+    "uint4": UINT4,
+    **dict.fromkeys(("int4", "dynamic4"), INT4),
+    **dict.fromkeys(("int2", "dynamic2"), INT2),
+}
+"""The weights of each type that has others than int8."""
+_CONVERTERS_LIMITS = {_INT8: (-127, 127), INT4: (-7, 7)}
 
 
 def weights_for(builder: CaseBuilder, shape: Shape, axis: int | None, depth: int) -> Tensor:
@@ -18,7 +26,11 @@ def weights_for(builder: CaseBuilder, shape: Shape, axis: int | None, depth: int
     if builder.type == "float32":
         return builder.random(shape, (-reach, reach))
     if builder.type == "float16":
-        return _dequantized_halves(builder, shape, reach)
+        return _dequantized(builder, Tensor.constant(builder.reals(shape, -reach, reach).astype(np.float16)))
+    if builder.type == "uint4":
+        return _dequantized(builder, integer_weights(builder, shape, axis, reach, per_channel=builder.chance()))
+    if builder.type == "blockwise":
+        return blockwise_weights(builder, shape, reach)
     weights = integer_weights(builder, shape, axis, reach)
     factors = np.ones(weights.channel_scales.size)
     if factors.size > 3 and builder.chance(0.3):  # a dead channel, as training leaves them: its multiplier is near 0
@@ -27,12 +39,11 @@ def weights_for(builder: CaseBuilder, shape: Shape, axis: int | None, depth: int
     return rescaled(weights, factors)
 
 
-def _dequantized_halves(builder: CaseBuilder, shape: Shape, reach: float) -> Tensor:
-    """A file holds float16 weights as the operand of a DEQUANTIZE."""
-    halves = Tensor.constant(builder.reals(shape, -reach, reach).astype(np.float16))
+def _dequantized(builder: CaseBuilder, stored: Tensor) -> Tensor:
+    """A file holds weights of a type that no layer takes as the operand of a DEQUANTIZE."""
     layer = builder.kind
     builder.kind = "DEQUANTIZE"
-    widened = builder.apply("convert", halves, out=Tensor(np.float32))
+    widened = builder.apply("convert", stored, out=Tensor(np.float32))
     builder.kind = layer
     return widened
 
@@ -50,8 +61,9 @@ def integer_weights(
 
     Unless told otherwise, the stored values have the `limits` that converters keep to, and `per_channel` is random.
     """
-    is_unsigned = builder.type == "uint8"
-    low, high = limits or _LIMITS.get(builder.type, _INT8_LIMITS)
+    element = _ELEMENTS.get(builder.type, _INT8)
+    is_unsigned = element.dtype == np.uint8
+    low, high = limits or _CONVERTERS_LIMITS.get(element, element.limits)
     zero = builder.zero_point(low, high) if is_unsigned else 0
     stored = builder.integers(shape, low, high, zero)
     if per_channel is None:
@@ -60,10 +72,22 @@ def integer_weights(
     count = shape[axis] if per_channel and axis is not None else 1
     steps = max(np.abs(stored - zero).max(), 1)
     scales = [builder.scale(reach * builder.log_uniform(0.5, 2) / steps) for _ in range(count)]
-    weights = Tensor.constant(stored.astype(np.uint8 if is_unsigned else np.int8), Quantization(scales, zero, axis))
-    if builder.type == "int4":
-        weights.element = INT4
-    return weights
+    return Tensor(element, shape, Quantization(scales, zero, axis), value=stored.astype(element.dtype))
+
+
+def blockwise_weights(builder: CaseBuilder, shape: Shape, reach: float) -> Tensor:
+    """Weights with a float16 scale for each block along their last axis, where the last block may be short."""
+    element = builder.pick(INT4, INT4, INT4, INT2, UINT4, _INT8)
+    low, high = element.limits
+    *rows, depth = shape
+    size = builder.pick(32, 32, 16, builder.between(2, 40))
+    counts = (*rows, ceil_div(depth, size))
+    scales = (2 * reach / (high - low) * 2 ** builder.rng.uniform(-2, 1, counts)).astype(np.float16)
+    middle = (low + high + 1) // 2
+    zero_points = builder.integers(counts, low, high, middle) if builder.chance(0.2) else middle
+    block_shape = {**dict.fromkeys(range(len(rows)), 1), len(rows): size}
+    stored = builder.integers(shape, low, high, middle).astype(element.dtype)
+    return Tensor(element, shape, Quantization.blockwise(scales, zero_points, block_shape), value=stored)
 
 
 def rescaled(weights: Tensor, factors: ArrayLike) -> Tensor:
