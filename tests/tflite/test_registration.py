@@ -65,3 +65,10 @@ def test_registration_is_offered_only_where_it_would_help(kind, offered):
     with pytest.raises(goldnn.UnsupportedError) as caught:
         run(kind)
     assert ("goldnn.register" in str(caught.value)) == offered
+
+
+def test_only_the_custom_operators_are_named_with_the_offer():
+    steps = operator("STABLEHLO_SORT", [0], [1]), operator("Scale", [1], [2]), operator("Xamesake", [2], [3])
+    content = model(subgraph([tensor([3]) for _ in range(4)], [0], [3], *steps)).replace(b"Xamesake", b"LOGISTIC")
+    with pytest.raises(goldnn.UnsupportedError, match=r"SORT, Scale, LOGISTIC with .*adds a custom operator: Scale$"):
+        goldnn.Session(content)

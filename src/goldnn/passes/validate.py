@@ -37,11 +37,9 @@ def _check_supported(graph: Graph) -> None:
     if not missing:
         return
     listed = ", ".join(name if uses == 1 else f"{name} ({uses} times)" for name, uses in missing.items())
-    lacks_custom = any(custom_name(node.op) for node in _undefined_nodes(graph))
-    raise UnsupportedError(
-        f"it uses operators that are not supported: {listed}",
-        fix="goldnn.register(name, definition) adds a custom operator" if lacks_custom else "",
-    )
+    custom = dict.fromkeys(name for node in _undefined_nodes(graph) if (name := custom_name(node.op)))
+    fix = f"goldnn.register(name, definition) adds a custom operator: {', '.join(custom)}" if custom else ""
+    raise UnsupportedError(f"it uses operators that are not supported: {listed}", fix)
 
 
 def _check_nesting(graph: Graph) -> None:

@@ -12,7 +12,9 @@ OPAQUE = np.dtype("V1")
 _NEWER_TYPES = {19: "INT2", 20: "UINT4", 21: "FLOAT8_E4M3FN", 22: "FLOAT8_E5M2"}
 TYPE_NAMES = names("TensorType") | _NEWER_TYPES
 _TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
-ELEMENT_TYPES = {name: ElementType.of(name.lower()) for name in _TYPE_CODES if name.lower() in np.sctypeDict}
+# Listed, since importing ml_dtypes teaches NumPy the names of further types.
+_NUMPY_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
+ELEMENT_TYPES = {name.upper(): ElementType.of(name) for name in _NUMPY_TYPES.split()}
 ELEMENT_TYPES |= {"INT2": INT2, "INT4": INT4, "UINT4": UINT4}
 
 

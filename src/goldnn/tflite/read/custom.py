@@ -2,8 +2,7 @@
 
 from goldnn.errors import InputError
 from goldnn.ops.custom import UserDefinition, UserShapes, define
-from goldnn.tflite.flat import names
-from goldnn.tflite.read.operators import COMPILED_FOR, NEWER_BUILTINS
+from goldnn.tflite.read.operators import COMPILED_FOR, is_builtin
 from goldnn.tflite.table import READERS
 
 
@@ -23,7 +22,7 @@ def _check_name(name: object) -> None:
     fix = "give the name of a custom operator that goldnn reports as not supported"
     if not isinstance(name, str) or not name:
         raise InputError(f"{name!r} is not the name of an operator", fix)
-    if name in names("BuiltinOperator").values() or name in NEWER_BUILTINS.values():
+    if is_builtin(name):
         raise InputError(f"{name} is a built-in operator, and only custom operators can be registered", fix)
     if name in READERS:
         raise InputError(f"goldnn has its own definition of {name}, which cannot be replaced", fix)

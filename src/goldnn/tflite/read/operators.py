@@ -13,6 +13,10 @@ COMPILED_FOR = {"edgetpu-custom-op": "the Edge TPU", "ethos-u": "Ethos-U", "DISP
 NEWER_BUILTINS = {209: "STABLEHLO_CASE"}
 
 
+def is_builtin(name: str) -> bool:
+    return name in names("BuiltinOperator").values() or name in NEWER_BUILTINS.values()
+
+
 def read_operator_code(code: Table) -> OperatorCode:
     # Old files set only the narrow field, which the schema package always prefers.
     number = max(code["builtin_code"], code["deprecated_builtin_code"])

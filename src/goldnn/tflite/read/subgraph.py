@@ -10,9 +10,9 @@ from goldnn.errors import UnsupportedError, located, require
 from goldnn.graph import Builder, Graph, Node, Origin, State, Tensor
 from goldnn.graph.tensor import Dims
 from goldnn.ops.custom import custom_op
-from goldnn.tflite.flat import Table, UnsupportedFileError, names, pick
+from goldnn.tflite.flat import Table, UnsupportedFileError, pick
 from goldnn.tflite.read.dynamic_range import inputs_as_read
-from goldnn.tflite.read.operators import COMPILED_FOR, read_custom_options, read_options
+from goldnn.tflite.read.operators import COMPILED_FOR, is_builtin, read_custom_options, read_options
 from goldnn.tflite.read.tensors import TensorReader
 from goldnn.tflite.table import OMITTED, OPTIONS_TABLES, READERS, Operation
 
@@ -183,9 +183,9 @@ class Reader(Builder):
         kind = operation.kind
         if self._lacking:
             self._require_known_tensors(operation)
-        # A custom operator that is named like a built-in is not that built-in.
-        is_namesake = operation.custom_options is not None and kind in names("BuiltinOperator").values()
-        if is_namesake or kind not in READERS:
+        if operation.custom_options is not None and is_builtin(kind):  # no definition can be registered for it
+            raise UnsupportedError("the code of a custom operator")
+        if kind not in READERS:
             self.node(custom_op(kind), operation.inputs, operation.outputs, options=operation.custom_options)
             return
         inputs = inputs_as_read(self, operation)
