@@ -24,6 +24,7 @@ OPERATORS = sorted({operator for operator, _ in catalogue()})
 
 # Every operator must run as machine code in every type, but for those in these two tables.
 OPERATORS_WITHOUT_KERNELS = """
+    AudioSpectrogram Mfcc
     BITCAST BROADCAST_ARGS BUCKETIZE COMPLEX_ABS CUMSUM HASHTABLE_LOOKUP IMAG
     L2_POOL_2D LSH_PROJECTION MATRIX_DIAG MATRIX_SET_DIAG MULTINOMIAL NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5
     ONE_HOT RANGE REAL RFFT2D SCATTER_ND SEGMENT_SUM SPARSE_TO_DENSE TFLite_Detection_PostProcess

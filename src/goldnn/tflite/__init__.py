@@ -1,14 +1,16 @@
 """Reading and writing .tflite files.
 
 `read/` turns a file into a graph, and `write/` a graph into a file. What serves both lies here: FlatBuffers access
-(`flat.py`), the element types, and the table of operators (`table.py`) with its rows (`builtins.py`).
+(`flat.py`), the element types, and the table of operators (`table.py`) with its rows (`builtins.py`,
+`audio.py`).
 """
 
 from goldnn.graph import HasGraph, graph_of
 from goldnn.graph.file_format import RoundingWarning
+from goldnn.tflite import audio
 from goldnn.tflite.file_format import TFLITE
 
-__all__ = ["TFLITE", "RoundingWarning", "rounding_differences", "to_bytes"]
+__all__ = ["TFLITE", "RoundingWarning", "audio", "rounding_differences", "to_bytes"]
 
 
 def to_bytes(model: HasGraph) -> bytes:

@@ -15,6 +15,28 @@ def rfft2d(builder: CaseBuilder, x: Tensor) -> Tensor:
     return builder.apply("rfft2d", x, builder.ints(lengths), out=Tensor(np.complex64))
 
 
+@recipe("AudioSpectrogram", "float32", None)
+def spectrogram(builder: CaseBuilder) -> Tensor:
+    size = builder.pick(builder.between(2, 40), 256, 320)
+    samples = builder.input((size + builder.between(0, 600), builder.pick(1, 1, 2, 3)), (-1, 1))
+    stride = builder.between(1 + size // 4, 2 * size)
+    return builder.apply("spectrogram", samples, window_size=size, stride=stride, squared=builder.chance())
+
+
+@recipe("Mfcc", "float32", None)
+def mfcc(builder: CaseBuilder) -> Tensor:
+    shape = (builder.between(1, 2), builder.between(1, 9), builder.pick(builder.between(2, 40), 129, 257))
+    powers = builder.input(shape, (0, builder.log_uniform(0.01, 1000)))
+    rate = builder.pick(8000, 16000, 22050, 44100)
+    highest = builder.pick(rate // 2, builder.between(1000, rate // 2))
+    bands = builder.between(1, 64)
+    lowest = builder.pick(0, 20, builder.between(0, 900))
+    sample_rate = builder.input_or_constant(builder.ints([rate]), probability=0.2)
+    return builder.apply(
+        "mfcc", powers, sample_rate, lowest=lowest, highest=highest, bands=bands, coefficients=builder.between(1, bands)
+    )
+
+
 def _of_complex(op: str, builder: CaseBuilder) -> Tensor:
     real, imaginary = builder.random((2, *builder.shape(builder.between(1, 3)))).data
     return builder.apply(
