@@ -3,6 +3,7 @@
 from goldnn.vx import ops, transform, utils
 from goldnn.vx.graph import CompileOption, Context, Graph
 from goldnn.vx.operation import Operation
+from goldnn.vx.program import to_cpp
 from goldnn.vx.spec import Quantization, TensorSpec
 from goldnn.vx.tensor import Tensor
 from goldnn.vx.transform import LayoutInference
@@ -42,6 +43,7 @@ __all__ = [
     "TensorAttribute",
     "TensorSpec",
     "ops",
+    "to_cpp",
     "transform",
     "utils",
 ]

@@ -13,7 +13,7 @@ import numpy as np
 
 from goldnn import c_text
 from goldnn.arithmetic import Array
-from goldnn.comparison import EXACT, Tolerance
+from goldnn.comparison import EXACT, Tolerance, for_any_summation_order
 from goldnn.errors import UnsupportedError, located
 from goldnn.vx import types
 from goldnn.vx.graph import Graph
@@ -79,6 +79,15 @@ class Listing:
         for tensor in self.tensors:
             if not tensor.typed.element.fills_dtype:
                 raise UnsupportedError(f"a TIM-VX program does not take {tensor.typed.type_name}").at(tensor)
+
+
+def to_cpp(graph: Graph, name: str = "graph") -> str:
+    """A program that runs the graph on what its inputs hold now, and checks that the outputs are goldnn's."""
+    listing = Listing(graph)
+    graph.Run()
+    inputs = [tensor.load() if tensor in listing.read_inputs else np.empty(0) for tensor in listing.inputs]
+    outputs = [tensor.load() for tensor in listing.outputs]
+    return program_of([Test(name, graph, inputs, [Golden(each, for_any_summation_order(each)) for each in outputs])])
 
 
 def program_of(tests: Sequence[Test]) -> str:
