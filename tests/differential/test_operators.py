@@ -40,7 +40,6 @@ TYPES_WITHOUT_KERNELS = {
 FORMS_WITHOUT_KERNELS = {
     "CONV_2D": "its weights arrive at run time",
     "FILL": "its shapes depend on data",
-    "SVDF": "a tensor is empty",
 }
 SEEDS_TO_FIND_A_FORM = 20
 

@@ -43,7 +43,7 @@ def test_layers_in_a_branch_in_a_loop(kind, target, eager_threads):
 
 
 @needs_mprotect
-@pytest.mark.parametrize("operator", ["IF"])
+@pytest.mark.parametrize("operator", ["IF", "WHILE"])
 @pytest.mark.parametrize("seed", range(12))
 def test_nested_loops_and_branches(operator, seed, eager_threads):
     case = generate(operator, ("int8", "float32", "int32")[seed % 3], seed)

@@ -6,7 +6,8 @@ engine compiles. Either way the user's graph keeps a single node.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -16,7 +17,6 @@ from goldnn.arithmetic import Array, Profile
 from goldnn.errors import ModelError, UnsupportedError
 from goldnn.graph import Builder, Node, Shape, Tensor, int32
 from goldnn.ops.calling import blaming, call, evaluate, infer
-from goldnn.ops.chunks import Recurrence
 from goldnn.ops.registry import OPERATORS, attributes_of, operator
 from goldnn.ops.shapes import ShapeFunction
 
@@ -29,7 +29,7 @@ INT64 = Tensor(np.dtype(np.int64))
 Composition: TypeAlias = Callable[..., Sequence[Tensor]]
 _C = TypeVar("_C", bound=Composition)
 
-_COMPOSITIONS: dict[str, tuple[Composition, Recurrence | None]] = {}
+_COMPOSITIONS: dict[str, Composition] = {}
 
 
 class Composer(Builder):
@@ -37,6 +37,19 @@ class Composer(Builder):
 
     A step that is given no rule follows LiteRT's.
     """
+
+    def __init__(self, makes_loops: bool = False) -> None:
+        super().__init__()
+        self.makes_loops = makes_loops
+        """Whether a walk along a sequence is recorded once, as a loop's body (`scanning.py`)."""
+
+    @contextmanager
+    def apart(self) -> Iterator[list[Node]]:
+        """Record steps in a list of their own, for a subgraph."""
+        outer = self.nodes
+        self.nodes = []
+        yield self.nodes
+        self.nodes = outer
 
     def add(self, node: Node) -> None:
         (out,) = node.outputs
@@ -87,9 +100,7 @@ def _check_row_scales(operands: Sequence[Tensor | None]) -> None:
             raise ModelError(f"{tensor.label} has {tensor.quantization}, where they must run along axis 0")
 
 
-def composite(
-    shape: ShapeFunction, *, family: str | None = None, recurrence: Recurrence | None = None, has_weights: bool = True
-) -> Callable[[_C], _C]:
+def composite(shape: ShapeFunction, *, family: str | None = None, has_weights: bool = True) -> Callable[[_C], _C]:
     """Declare an operator by its composition: like a definition, but it takes a `Composer` first and gives Tensors."""
 
     def declare(composition: _C) -> _C:
@@ -104,36 +115,28 @@ def composite(
 
         vars(definition)["__signature__"] = inspect.signature(partial(composition, None))
         operator(checked_shapes if has_weights else shape, family=family)(definition)
-        _COMPOSITIONS[composition.__name__] = composition, recurrence
+        _COMPOSITIONS[composition.__name__] = composition
         return composition
 
     return declare
 
 
-def unroll(node: Node) -> list[Node]:
-    """Every step of a composite node whose operands have shapes, bound and proven."""
-    composer = Composer()
+def expand(node: Node, makes_loops: bool = True) -> list[Node]:
+    """The steps of a composite node whose operands have shapes, bound and proven."""
+    composer = Composer(makes_loops)
+    composer.origin = node.origin
     with blaming(node):
-        results = call(_COMPOSITIONS[node.op][0], node, [cast(Any, composer), *node.inputs])
-    unclaimed = {step.outputs[0] for step in composer.nodes}
+        results = call(_COMPOSITIONS[node.op], node, [cast(Any, composer), *node.inputs])
+    unclaimed = {tensor for step in composer.nodes for tensor in step.outputs}
     renamed = {}
     for result, out in zip(results, node.outputs, strict=True):
         if result in unclaimed and result.has_type_of(out):
             unclaimed.remove(result)
             renamed[result] = out
         else:
-            composer.nodes.append(Node("identity", (result,), (out,), proven=True))
-    for step in composer.nodes:
-        step.origin = node.origin
+            composer.nodes.append(Node("identity", (result,), (out,), origin=node.origin, proven=True))
     return [step.rewired(renamed) for step in composer.nodes]
 
 
 def is_composite(node: Node) -> bool:
     return node.op in _COMPOSITIONS
-
-
-def expand(node: Node) -> list[Node]:
-    """What the native engine runs in place of a proven composite node."""
-    _, recurrence = _COMPOSITIONS[node.op]
-    chunked = recurrence and recurrence.chunked(node)
-    return [chunked] if chunked else unroll(node)

@@ -8,9 +8,9 @@ import pytest
 import goldnn
 from goldnn.cases.generator import generate
 from goldnn.graph import Builder, Quantization, Tensor
-from goldnn.ops.chunks import MAX_UNROLLED_STEPS
 from goldnn.ops.composition import expand
 
+LONG = 137
 LAYERS = [
     (kind, type_)
     for kind in ("UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN", "SVDF")
@@ -44,36 +44,36 @@ def test_an_expansion_computes_what_its_node_does(kind, type_):
             np.testing.assert_array_equal(expanded.run(*case.inputs), session.run(*case.inputs))
 
 
-def assert_chunks_change_nothing(graph, inputs, atol):
+def assert_a_loop_changes_nothing(graph, inputs, atol):
     native = goldnn.Session(graph)
     reference = goldnn.Session(graph, engine="reference")
-    assert [step.op for step in expand(*reference.program().graph.nodes)] == ["in_chunks"]
+    assert native.program().has_loops
     for _ in range(2):
         for actual, expected in zip(native.run(*inputs), reference.run(*inputs), strict=True):
             np.testing.assert_allclose(actual, expected, atol=atol, rtol=0, strict=True)
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_a_long_integer_sequence_runs_in_chunks(seed):
+def test_a_long_integer_sequence_runs_as_a_loop(seed):
     graph = generate("UNIDIRECTIONAL_SEQUENCE_LSTM", "int8", seed).to_graph()
     shape = list(graph.inputs[0].shape)
-    shape[0 if graph.nodes[0].attributes["time_major"] else 1] = MAX_UNROLLED_STEPS + 1
+    shape[0 if graph.nodes[0].attributes["time_major"] else 1] = LONG
     x = np.random.default_rng(seed).integers(-128, 128, shape, np.int8)
-    assert_chunks_change_nothing(graph.resized(shape), [x], atol=0)
+    assert_a_loop_changes_nothing(graph.resized(shape), [x], atol=0)
 
 
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float32, 1e-5), (np.float16, 1e-3)])
 def test_a_long_backward_sequence_with_fed_weights_and_no_state(dtype, atol):
     rng = np.random.default_rng(0)
     builder = Builder()
-    steps = MAX_UNROLLED_STEPS + 9
+    steps = LONG
     arrays = [
         (floats(rng, *shape) / 2).astype(dtype) for shape in [(2, steps, 3), (4, 3), (4, 4), (2, steps, 1), (4, 1)]
     ]
     inputs = [Tensor(a.dtype, a.shape) for a in arrays]
     results = [Tensor(np.dtype(dtype)) for _ in range(2)]
     builder.node("rnn", [*inputs[:3], None, None, *inputs[3:]], results, activation="tanh", reverse=True)
-    assert_chunks_change_nothing(builder.graph(inputs, results), arrays, atol)
+    assert_a_loop_changes_nothing(builder.graph(inputs, results), arrays, atol)
 
 
 @pytest.mark.parametrize("engine", ["reference", "native"])

@@ -1,13 +1,13 @@
 """Long short-term memory: the walk along the sequence, and the float cell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from goldnn.arithmetic import Rule
 from goldnn.graph import Quantization, Shape, Tensor
-from goldnn.ops.chunks import Recurrence
 from goldnn.ops.composition import Composer, composite
 from goldnn.ops.recurrent.lstm_integer import IntegerCell, check_integer_operands
-from goldnn.ops.recurrent.lstm_operands import AUX, STATES, Gate, LstmOperands
+from goldnn.ops.recurrent.lstm_operands import Gate, LstmOperands
 from goldnn.ops.recurrent.recurrence import Activation, FloatSteps, Timeline, initial_state
 
 
@@ -57,9 +57,7 @@ def _lstm_shapes(
     return shapes
 
 
-@composite(
-    _lstm_shapes, family="lstm", recurrence=Recurrence(sequences=(0, AUX), states=(STATES.start, STATES.start + 1))
-)
+@composite(_lstm_shapes, family="lstm")
 def lstm(
     net: Composer,
     x: Tensor,
@@ -88,21 +86,25 @@ def lstm(
     floats = FloatSteps(net, asymmetric_inputs)
     unit: FloatCell | IntegerCell
     if x.is_float:
+        hidden, cell = map(net.convert, (hidden, cell))
         unit = FloatCell(floats, layer, activation, gate_activation, cell_clip, projection_clip)
     else:
         unit = IntegerCell(net, layer, hidden, rule, cell_clip, projection_clip, gate_scales, unprojected)
     rows = timeline.rows(net, x)
     aux_rows = layer.aux and timeline.rows(net, layer.aux)
-    driven = {name: unit.drive(gate, rows, aux_rows) for name, gate in layer.gates.items()}
+    driven = [unit.drive(gate, rows, aux_rows) for gate in layer.gates.values()]
 
-    def gate(name: str, step: int) -> Tensor:
-        return unit.gate(layer.gates[name], timeline.at(net, driven[name], step), hidden, cell)
+    def step(now: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+        hidden, cell = states
+        driving = dict(zip(layer.gates, now, strict=True))
 
-    outputs = {}
-    for step in timeline.order(reverse):
-        admit = gate("input", step) if "input" in layer.gates else None
-        cell = unit.remember(cell, gate("forget", step), gate("cell", step), admit)
-        hidden = outputs[step] = unit.emit(cell, gate("output", step))
-    finals = [net.reshape(new, (old or new).shape) for new, old in [(hidden, layer.hidden), (cell, layer.cell)]]
-    results = [timeline.sequence(net, outputs), *finals]
-    return floats.results(results, outs) if x.is_float else results
+        def gate(name: str, cell: Tensor) -> Tensor:
+            return unit.gate(layer.gates[name], driving[name], hidden, cell)
+
+        admit = gate("input", cell) if "input" in layer.gates else None
+        cell = unit.remember(cell, gate("forget", cell), gate("cell", cell), admit)
+        return [unit.emit(cell, gate("output", cell)), cell]
+
+    sequence, *lasts = timeline.walk(net, step, driven, [hidden, cell], reverse)
+    finals = [net.reshape(new, (old or new).shape) for new, old in zip(lasts, (layer.hidden, layer.cell), strict=True)]
+    return floats.results([sequence, *finals], outs) if x.is_float else [sequence, *finals]

@@ -18,7 +18,7 @@ from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.roundings import SHORT, TWO_STEP, TWO_STEP_UP
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.errors import UnsupportedError, require
-from goldnn.graph import ElementType, Quantization, Tensor
+from goldnn.graph import ElementType, Quantization, Tensor, int32
 from goldnn.ops.composition import Composer
 from goldnn.ops.recurrent.lstm_operands import GATE_NAMES, Gate, LstmOperands
 from goldnn.ops.registry import operator
@@ -105,18 +105,53 @@ def lstm_emit(cell: Tensor, gate: Tensor, *, out: Tensor, rule: Rule, interpolat
     return saturate(Rescale.by(rule.multiplier(2.0**-30, over=out.scale), rule)(product, out.zero_point), out)
 
 
-@operator(like_first, family="lstm")
-def lstm_normalize(x: Tensor, gains: Tensor, bias: Tensor | None = None, *, rule: Rule) -> Array:
-    """Layer normalization of each row. The mean, the standardized values and the bias have 10 bits of fraction."""
-    values = x.data.astype(np.int64)
-    count = x.shape[1]
-    mean = divide_toward_zero(values.sum(axis=1, keepdims=True) << 10, count)
-    variance = divide_toward_zero((values * values).sum(axis=1, keepdims=True) * (2**20 // count) - mean * mean, 2**20)
-    floor = max(1, int(_VARIANCE_FLOOR * np.float32(gains.scale)))
-    inverse_deviation = transcendental.inverse_sqrt(np.where(variance < 1, floor, variance))
-    standard = Rescale.exactly(*inverse_deviation, rule)((values << 10) - mean).astype(np.int64)
+# Layer normalization of each row. The mean, the standardized values and the bias have 10 bits of fraction.
+
+
+@operator(like_first, elementwise=True)
+def lstm_mean(total: Tensor, *, count: int) -> Array:
+    return divide_toward_zero(total.data << 10, count)
+
+
+@operator(broadcast, elementwise=True)
+def lstm_inverse_deviation(mean: Tensor, squares: Tensor, *, count: int, floor: int, gives_exponent: bool) -> Array:
+    """Its mantissa, or its exponent."""
+    variance = divide_toward_zero(squares.data * (2**20 // count) - mean.data * mean.data, 2**20)
+    mantissa, exponent = transcendental.inverse_sqrt(np.where(variance < 1, floor, variance))
+    return exponent if gives_exponent else mantissa
+
+
+@operator(broadcast, family="lstm", elementwise=True)
+def lstm_normalize(
+    x: Tensor,
+    mean: Tensor,
+    mantissa: Tensor,
+    exponent: Tensor,
+    gains: Tensor,
+    bias: Tensor | None = None,
+    *,
+    rule: Rule,
+) -> Array:
+    centered = (x.data.astype(np.int64) << 10) - mean.data
+    standard = Rescale.exactly(mantissa.data, exponent.data, rule)(centered).astype(np.int64)
     scaled = shift_away(standard * gains.data + (bias.data if bias else 0), 10)
     return clip_to(Rescale.by(gains.scale * 2**GATE_BITS, rule)(scaled), 15).astype(np.int16)
+
+
+def _normalized(net: Composer, x: Tensor, gains: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
+    count = x.shape[1]
+    values = net.apply("cast", x, like=Tensor(np.int64))
+    total, squares = (
+        net.apply("reduce", terms, int32([1]), kind="sum", keep_dims=True)
+        for terms in (values, net.apply("mul", values, values))
+    )
+    mean = net.apply("lstm_mean", total, count=count)
+    floor = max(1, int(_VARIANCE_FLOOR * np.float32(gains.scale)))
+    inverse_deviation = (
+        net.apply("lstm_inverse_deviation", mean, squares, count=count, floor=floor, gives_exponent=gives_exponent)
+        for gives_exponent in (False, True)
+    )
+    return net.apply("lstm_normalize", x, mean, *inverse_deviation, gains, bias, rule=rule)
 
 
 def check_integer_operands(layer: LstmOperands, gate_scales: tuple[float, ...] | None) -> None:
@@ -180,8 +215,7 @@ class IntegerCell:
     def gate(self, gate: Gate, driven: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
         apply = self.net.apply
         term_type = self._sum_type(gate, np.int16 if self._is_micro else np.int32)
-        # The recurrent term reads the stored output by the state's quantization, whatever it was rounded to.
-        terms = [driven, self._linear(self._as_state(hidden), gate.recurrent, None, term_type)]
+        terms = [driven, self._linear(hidden, gate.recurrent, None, term_type)]
         if gate.peephole:
             units = self.layer.units
             vectorized = units - units % _PEEPHOLE_LANES if self.rule.vector_peepholes else 0
@@ -189,11 +223,12 @@ class IntegerCell:
             terms.append(apply("lstm_peep", cell, gate.peephole, upward, like=term_type, rule=self._rounding))
         if gate.norm:
             total = apply("lstm_gate", *terms, curve=None)
-            terms = [apply("lstm_normalize", total, gate.norm, gate.bias, rule=self._rounding)]
+            terms = [_normalized(self.net, total, gate.norm, gate.bias, self._rounding)]
         curve = "tanh" if gate.name == "cell" else "sigmoid"
         return apply("lstm_gate", *terms, like=fixed_point(15), curve=curve, interpolated=self._is_micro)
 
     def _as_state(self, x: Tensor) -> Tensor:
+        """The next step reads the stored output by the state's quantization, whatever it was rounded to."""
         return x if x.quantization == self.state.quantization else self.net.apply("identity", x, like=self.state)
 
     def remember(self, cell: Tensor, forget: Tensor, candidate: Tensor, admit: Tensor | None) -> Tensor:
@@ -215,7 +250,7 @@ class IntegerCell:
             like = Tensor(ElementType(np.dtype(np.int16), bits=8), None, quantization)
         hidden = self.net.apply("lstm_emit", cell, gate, like=like, rule=self._rounding, interpolated=self._is_micro)
         if not layer.projection:
-            return hidden
+            return self._as_state(hidden)
         projected = self._linear(hidden, layer.projection, layer.projection_bias, self.state)
         if bound := _steps(self.projection_clip, projected):
             return self.net.apply("lstm_clip", projected, bound=bound)

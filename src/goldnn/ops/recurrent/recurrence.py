@@ -14,6 +14,7 @@ import numpy as np
 from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.composition import Composer
+from goldnn.ops.scanning import Step, scan
 from goldnn.ops.values import RELU, RELU1, RELU6
 
 Activation: TypeAlias = Literal["none", "relu", "relu1", "relu6", "tanh", "sigmoid", "hard_sigmoid"]
@@ -66,22 +67,18 @@ class Timeline:
             return 1
         return self.leading[0 if self.time_major else 1]
 
-    def order(self, reverse: bool) -> range:
-        return range(self.steps)[:: -1 if reverse else 1]
-
     def rows(self, net: Composer, x: Tensor) -> Tensor:
         by_step = x if self.time_major else net.swap_leading_axes(x)
         return net.reshape(by_step, (self.steps * self.batch, x.shape[-1]))
 
-    def at(self, net: Composer, rows: Tensor, step: int) -> Tensor:
-        return net.slice(rows, 0, step * self.batch, self.batch)
-
-    def sequence(self, net: Composer, results: dict[int, Tensor]) -> Tensor:
-        """Each step's result, laid out as the input is."""
-        rows = net.concat([results[step] for step in range(self.steps)], axis=0)
+    def walk(
+        self, net: Composer, step: Step, sequences: Sequence[Tensor], states: Sequence[Tensor], reverse: bool = False
+    ) -> list[Tensor]:
+        """The first state after each step, laid out as the input is, and then the last states."""
+        rows, states = scan(net, step, sequences, states, range(self.steps)[:: -1 if reverse else 1])
         if self.time_major:
-            return net.reshape(rows, (*self.leading, rows.shape[1]))
-        return net.swap_leading_axes(net.reshape(rows, (self.steps, self.batch, rows.shape[1])))
+            return [net.reshape(rows, (*self.leading, rows.shape[1])), *states]
+        return [net.swap_leading_axes(net.reshape(rows, (self.steps, self.batch, rows.shape[1]))), *states]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The plain recurrent layer and the gated recurrent unit. Both give the sequence of states, then the last state."""
 
+from collections.abc import Sequence
+
 from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_shape
-from goldnn.ops.chunks import Recurrence
 from goldnn.ops.composition import Composer, composite
 from goldnn.ops.recurrent.recurrence import Activation, FloatSteps, Timeline, given, initial_state, require_floats
 
@@ -42,7 +43,7 @@ def _rnn_shapes(
     return shapes
 
 
-@composite(_rnn_shapes, recurrence=Recurrence(sequences=(0, 5), states=(4,)))
+@composite(_rnn_shapes)
 def rnn(
     net: Composer,
     x: Tensor,
@@ -64,12 +65,12 @@ def rnn(
     floats = FloatSteps(net, asymmetric_inputs)
     aux = aux and given(aux_weights) and timeline.rows(net, aux)
     driven = floats.affine([(timeline.rows(net, x), weights), (aux, aux_weights)], given(bias))
-    state = initial_state(net, state, timeline.batch, weights.shape[0])
-    states = {}
-    for step in timeline.order(reverse):
-        total = floats.sum(timeline.at(net, driven, step), floats.linear(state, recurrent))
-        state = states[step] = floats.activate(total, activation)
-    return floats.results([timeline.sequence(net, states), state], outs)
+
+    def step(now: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+        return [floats.activate(floats.sum(now[0], floats.linear(states[0], recurrent)), activation)]
+
+    first = net.convert(initial_state(net, state, timeline.batch, weights.shape[0]))
+    return floats.results(timeline.walk(net, step, [driven], [first], reverse), outs)
 
 
 def _gru_shapes(x: Tensor, state: Tensor | None, *parameters: Tensor | None, time_major: bool) -> list[Shape]:
@@ -83,7 +84,7 @@ def _gru_shapes(x: Tensor, state: Tensor | None, *parameters: Tensor | None, tim
     return shapes[0]
 
 
-@composite(_gru_shapes, recurrence=Recurrence(sequences=(0,), states=(1,)))
+@composite(_gru_shapes)
 def gru(
     net: Composer,
     x: Tensor,
@@ -109,10 +110,8 @@ def gru(
     def fed_back(gate: int, value: Tensor) -> Tensor:
         return floats.linear(value, matrices[3 + gate], biases[3 + gate])
 
-    state = initial_state(net, state, timeline.batch, matrices[0].shape[0])
-    states = {}
-    for step in timeline.order(reverse=False):
-        now = [timeline.at(net, rows, step) for rows in driven]
+    def step(now: Sequence[Tensor], states: Sequence[Tensor]) -> list[Tensor]:
+        (state,) = states
         kept, heard = (
             floats.activate(floats.sum(now[gate], fed_back(gate, state)), gate_activation) for gate in (update, reset)
         )
@@ -121,5 +120,7 @@ def gru(
         else:
             memory = fed_back(candidate, floats.product(heard, state))
         fresh = floats.activate(floats.sum(now[candidate], memory), activation)
-        state = states[step] = floats.sum(floats.product(kept, state), floats.product(floats.complement(kept), fresh))
-    return floats.results([timeline.sequence(net, states), state], outs)
+        return [floats.sum(floats.product(kept, state), floats.product(floats.complement(kept), fresh))]
+
+    first = net.convert(initial_state(net, state, timeline.batch, matrices[0].shape[0]))
+    return floats.results(timeline.walk(net, step, driven, [first]), outs)

@@ -90,6 +90,8 @@ def svdf(
         newest = net.apply("dense", x, feature_weights, like=state, rule=rule)
 
     def advanced(values: Tensor, start: int, last: Tensor) -> Tensor:
+        if length == 1:
+            return last
         kept = net.slice(net.reshape(values, (batch, filters, length)), 2, start, length - 1)
         return net.reshape(net.concat([kept, net.reshape(last, (batch, filters, 1))], axis=2), values.shape)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Quantization, Tensor
-from goldnn.ops.composition import unroll
+from goldnn.ops.composition import expand
 from goldnn.ops.recurrent import lstm_operands
 from goldnn.tflite.recurrent import BASIC_KERNEL, BASIC_STATES, COMMON_OPTIONS, INPUT_COUNTS, RECURRENT_ROWS, STATES
 from goldnn.tflite.table import Operation, writes
@@ -53,7 +53,7 @@ def _write_layer(writer: Writer, node: Node) -> None:
         raise UnsupportedError(f"TFLite's integer {node.op} keeps its state between runs, and this one does not")
     if not all(tensor.has_shape for tensor in node.operands):
         raise UnsupportedError(f"TFLite has no such {node.op}, and its steps depend on shapes that only a run can tell")
-    for step in unroll(node):
+    for step in expand(node, makes_loops=False):
         writer.node(step.op, step.inputs, step.outputs, **step.attributes)
 
 
