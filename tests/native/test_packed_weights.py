@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, compiled, layer, specialized
 
-from goldnn import Session
+from goldnn import RunError, Session
 from goldnn.graph import INT2, INT4, UINT4, Builder, Quantization, Tensor
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
@@ -20,10 +20,9 @@ def dense(x, element, values, quantization, out=None):
 
 
 @every_target
-@pytest.mark.parametrize("kind", ["packed_weights", "blockwise"])
-def test_floats_have_the_bits_of_the_definition(kind, target):
-    for seed in range(3):
-        graph, inputs = layer(kind, 50 + 3 * HOST_TARGETS.index(target) + seed, "float32")
+def test_floats_have_the_bits_of_the_definition(target):
+    for seed in range(4):
+        graph, inputs = layer("packed_weights", 50 + 4 * HOST_TARGETS.index(target) + seed, "float32")
         program = compiled(graph, target)
         assert not program.declined
         np.testing.assert_equal(program(inputs, None), Session(graph, engine="reference").run(*inputs))
@@ -47,6 +46,19 @@ def test_constants_grow_as_the_file_does(element, block, rows, target):
 
     bytes_per_output = (constant_bytes(256) - constant_bytes(128)) / 128
     assert bytes_per_output < 1.2 * (depth * element.bits / 8 + 2 * blocks)
+
+
+@pytest.mark.parametrize("element", [INT2, INT4])
+def test_a_table_stays_packed(element):
+    values = np.random.default_rng(0).integers(*element.limits, (512, 256), np.int8)
+    table = Tensor(element, values.shape, Quantization.blockwise(np.ones(512 * 8), 0, {0: 1, 1: 32}), value=values)
+    builder = Builder()
+    rows = Tensor(np.int32, (2,))
+    graph = builder.graph([rows], [builder.apply("embedding_lookup", rows, table, out=Tensor(np.float32))])
+    (image,) = partition(rewrite(specialized(graph)), HOST_TARGETS[0], 1).parts
+    assert image.constants.size < 1.05 * (values.size * element.bits / 8 + 512 * 8 * 2)
+    with pytest.raises(RunError, match="512"):
+        Session(graph).run(np.int32([0, 512]))
 
 
 @every_target

@@ -150,36 +150,37 @@ class Layers:
         return self.weighted("dense", x, (self.size(300), x.dims[-1]), 0, x.dims[-1])
 
     def packed_weights(self):
-        """Weights of 2 or 4 bits, under a dynamic range if the input is float."""
-        element = self.pick(INT2, INT4, UINT4)
-        is_dense = self.dtype.kind == "f" or self.builder.chance()
-        x = self.input(self.pick(1, self.size(30)), self.size(150)) if is_dense else self.image(self.size(12))
-        shape = (self.size(300), x.dims[-1]) if is_dense else (self.size(70), self.size(3), 2, x.dims[-1])
-        zero = self.pick(8, 8, 3) if element == UINT4 else 0
-        scales = self.rng.uniform(1, 2, shape[0]) / 2**element.bits / np.prod(shape[1:]) ** 0.5
-        weights = Tensor(element, shape, Quantization(scales, zero, 0), value=self.narrow_values(shape, element))
-        if is_dense:
-            return self.apply("dense", x, weights, asymmetric_inputs=self.builder.chance())
-        return self.apply("conv", x, weights, padding="same")
+        """A layer and a look-up with weights of 2 or 4 bits. With floats, they are often in blocks."""
+        is_float = self.dtype.kind == "f"
+        if is_float or self.builder.chance():
+            x = self.input(self.pick(1, self.size(30)), self.size(150))
+            for _ in range(1 + is_float):  # the second meets the first's layout
+                weights = self.narrow((self.size(200, 3), x.dims[-1]), in_blocks=is_float and self.builder.chance(0.7))
+                bias = float_bias(self.builder, weights.dims[0]) if is_float and self.builder.chance() else None
+                x = self.apply("dense", x, weights, bias, asymmetric_inputs=self.builder.chance())
+        else:
+            x = self.image(self.size(12))
+            self.apply("conv", x, self.narrow((self.size(70), self.size(3), 2, x.dims[-1])), padding="same")
+        shape = (self.size(20, 3), *self.pick((), (), (3,)), self.pick(64, 4 * self.size(30), self.size(70)))
+        table = self.narrow(shape, in_blocks=self.builder.chance())
+        rows = self.indexes((self.size(20),), shape[0])
+        self.apply("embedding_lookup", rows, table, out=Tensor(np.float32))
+        if not table.has_blocks:
+            self.apply("gather", table, rows, out=Tensor(table.element))
 
-    def narrow_values(self, shape, element):
-        return self.builder.integers(shape, *element.limits).astype(element.dtype)
-
-    def blockwise(self):
-        """Two dense layers, so that the second meets the first's layout. Blocks may be ragged, and span outputs."""
-        x = self.builder.as_input(Tensor.constant(self.rng.normal(size=(self.pick(1, self.size(30)), 96)).astype("f4")))
-        for _ in range(2):
-            element = self.pick(INT2, INT4, INT4, UINT4, ElementType.of(np.int8), ElementType.of(np.uint8))
-            shape = (self.size(200, 3), x.dims[-1])
-            block = {0: self.pick(1, 1, 2), 1: self.pick(32, 32, 16, self.size(50))}
-            counts = [-(-size // block[axis]) for axis, size in enumerate(shape)]
-            scales = np.exp(self.rng.normal(-5, 3, counts)).astype(self.pick("f2", "f2", "f4"))
-            middle = sum(element.limits) // 2 + 1 if element.dtype.kind == "u" else 0
-            zero = self.pick(middle, middle, self.narrow_values(counts, element))
-            quantization = Quantization.blockwise(scales, zero, block)
-            weights = Tensor(element, shape, quantization, value=self.narrow_values(shape, element))
-            bias = self.pick(None, float_bias(self.builder, shape[0]))
-            x = self.apply("dense", x, weights, bias, asymmetric_inputs=self.builder.chance())
+    def narrow(self, shape, in_blocks=False):
+        """Blocks may be of bytes too, be ragged, span rows, and have zero points and scales of any precision."""
+        element = self.pick(INT2, INT4, INT4, UINT4, *map(ElementType.of, ["int8", "uint8"] * in_blocks))
+        block = {0: 1}
+        if in_blocks:
+            block = {0: self.pick(1, 1, 2), len(shape) - 1: self.pick(32, 32, 16, self.size(50))}
+        counts = [-(-shape[axis] // size) for axis, size in block.items()]
+        scales = np.exp(self.rng.normal(0, 2 if in_blocks else 0.3, counts)) / 2**element.bits / shape[-1] ** 0.5
+        middle = (sum(element.limits) + 1) // 2
+        zero = self.pick(middle, middle, self.builder.integers(counts, *element.limits))
+        quantization = Quantization.blockwise(scales.astype(self.pick("f2", "f2", "f4")), zero, block)
+        values = self.builder.integers(shape, *element.limits).astype(element.dtype)
+        return Tensor(element, shape, quantization, value=values)
 
     def matmul(self):
         rows, depth, columns = (self.size(40) for _ in range(3))
@@ -447,7 +448,7 @@ KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
     *("small_conv", "scattered_reduce", "group_norm", "normalization", "function"),
-    *("packed_weights", "blockwise", "dynamic_conv"),
+    *("packed_weights", "dynamic_conv"),
     *("moves", "gathers", "look_up", "updates", "top_k"),
 ]
 

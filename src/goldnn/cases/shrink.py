@@ -206,11 +206,12 @@ def _cropped(graph: Graph, runs: Runs, axes: Sequence[Axis], kept: slice) -> Exa
     sources = [_sources(graph, inputs) for inputs in runs]
     tensors: dict[Tensor, Tensor] = {}
     for tensor, axis in axes:
+        shape = sources[0][tensor].shape
         for arrays in sources:
             arrays[tensor] = arrays[tensor][(slice(None),) * axis + (kept,)].copy()
         array = sources[0][tensor]
         cropped = tensors.get(tensor, tensor).shaped(array.shape, None if tensor.value is None else array)
-        cropped.quantization = cropped.quantization and cropped.quantization.cropped(axis, kept)
+        cropped.quantization = cropped.quantization and cropped.quantization.cropped(axis, kept, shape)
         tensors[tensor] = cropped
     state = [replace(entry, initial=sources[0][entry.read]) for entry in graph.state]
     cropped_runs = [[arrays[tensor] for tensor in graph.inputs] for arrays in sources]

@@ -13,7 +13,7 @@ A block shape lists a block's size along each axis that is cut. A block spans th
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -119,11 +119,24 @@ class Quantization:
             ceil_div(size, self.block_shape[axis]) if axis in self.block_shape else 1 for axis, size in enumerate(shape)
         ]
 
-    def row_blocks(self, shape: Sequence[int]) -> tuple[int, Array]:
-        """For a matrix: the length of the blocks along a row, and the scales as [row][block]."""
-        rows, columns = shape
-        scales = self.scales.reshape(self.block_counts(shape))
-        return min(self.block_shape.get(1, columns), columns), scales[np.arange(rows) // self.block_shape.get(0, rows)]
+    def row_blocks(self, shape: Sequence[int]) -> tuple[int, Array, Array]:
+        """The length of the blocks along the last axis, and the scales and zero points with one entry there for each.
+
+        Along the other axes, both arrays broadcast against the shape.
+        """
+        cuts = {} if self.per_tensor else self.block_shape
+        counts = [1] * len(shape) if self.per_tensor else self.block_counts(shape)
+
+        def by_row(values: Array) -> Array:
+            values = values.reshape(counts)
+            for axis, size in cuts.items():
+                if axis < len(shape) - 1 and size > 1:
+                    values = values.take(np.arange(shape[axis]) // size, axis)
+            return values
+
+        first_zero = self.zero_points[:1].reshape([1] * len(shape))
+        zero_points = first_zero if (self.zero_points == self.zero_points[0]).all() else by_row(self.zero_points)
+        return min(cuts.get(len(shape) - 1, shape[-1]), shape[-1]), by_row(self.scales), zero_points
 
     def spread(self, shape: Sequence[int]) -> tuple[Array, Array]:
         """The scales and the zero points, shaped to broadcast against an array of this shape."""
@@ -154,21 +167,29 @@ class Quantization:
         """For the same channels on another axis."""
         return Quantization(self.channel_scales, self.zero_points, axis)
 
-    def cropped(self, axis: int, kept: slice) -> "Quantization":
-        """For a tensor of which only some indexes along an axis are kept."""
-        if self.per_tensor or self.axis != axis:
+    def cropped(self, axis: int, kept: slice, shape: Sequence[int]) -> Self:
+        """For a tensor of this shape, of which only some indexes along an axis are kept.
+
+        Blocks keep their size, so each takes the scale that its first element had.
+        """
+        if self.per_tensor or axis not in self.block_shape:
             return self
-        return Quantization(self.scales[kept], self.zero_points[kept], axis)
+        size = self.block_shape[axis]
+        return self._taking(np.arange(shape[axis])[kept][::size] // size, axis, shape)
+
+    def _taking(self, blocks: Array, axis: int, shape: Sequence[int]) -> Self:
+        counts = self.block_counts(shape)
+        index: Any = (*[slice(None)] * axis, blocks)
+        scales = self.scales.reshape(counts)[index]
+        return self.blockwise(scales, self.zero_points.reshape(counts)[index], self.block_shape)
 
     def of_rows(self, indexes: Array, shape: Sequence[int]) -> "Quantization":
         """For a list of some entries along the first axis of a tensor of this shape."""
         if self.per_tensor or 0 not in self.block_shape:
             return self
-        counts = self.block_counts(shape)
-        blocks = indexes // self.block_shape[0]
-        scales = self.scales.reshape(counts)[blocks]
-        zero_points = self.zero_points.reshape(counts)[blocks]
-        return Quantization.blockwise(scales, zero_points, {**self.block_shape, 0: 1})
+        taken = self._taking(indexes // self.block_shape[0], 0, shape)
+        taken.block_shape = {**self.block_shape, 0: 1}
+        return taken
 
     def check(self, dims: Sequence[int | None] | None, element: ElementType, divides: bool) -> None:
         """Raise a ModelError unless it suits such a tensor. If something `divides` by them, no scale may be 0."""

@@ -7,9 +7,9 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.cases.generator.case_builder import CaseBuilder
 from goldnn.cases.generator.recipes import ANY, EIGHT_BIT, NUMERIC, recipe
-from goldnn.cases.generator.weights import weights_for
+from goldnn.cases.generator.weights import DYNAMIC_RANGE, weights_for
 from goldnn.graph import Shape, Tensor
-from goldnn.sizes import ceil_div
+from goldnn.sizes import ceil_div, round_up
 
 
 def _index_type(builder: CaseBuilder) -> np.dtype[np.signedinteger]:
@@ -112,10 +112,12 @@ def dynamic_update_slice(builder: CaseBuilder, x: Tensor) -> Tensor:
     )
 
 
-@recipe("EMBEDDING_LOOKUP", f"{ANY} dynamic", None)
+@recipe("EMBEDDING_LOOKUP", f"{ANY} {' '.join(DYNAMIC_RANGE)}", None)
 def embedding_lookup(builder: CaseBuilder) -> Tensor:
     shape = builder.shape(builder.between(2, 3))
-    table = weights_for(builder, shape, 0, 1) if builder.type == "dynamic" else builder.random(shape)
+    if builder.type in ("dynamic4", "dynamic2"):  # LiteRT takes each row to begin at a byte
+        shape = (*shape[:-1], round_up(shape[-1], 4))
+    table = weights_for(builder, shape, 0, 1) if builder.type in DYNAMIC_RANGE else builder.random(shape)
     indices = builder.as_input(builder.ints(builder.rng.integers(0, shape[0], builder.between(1, 9))))
     return builder.apply(
         "embedding_lookup", indices, table, out=table.blank() if builder.quantized else Tensor(builder.dtype)

@@ -10,13 +10,12 @@ from goldnn.arithmetic import Array
 from goldnn.cases.generator.case_builder import CaseBuilder
 from goldnn.cases.generator.recipes import REAL, recipe
 from goldnn.cases.generator.sampler import MAX_ELEMENTS
-from goldnn.cases.generator.weights import float_bias, integer_bias, weights_for
+from goldnn.cases.generator.weights import DYNAMIC_RANGE, float_bias, integer_bias, weights_for
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.values import NO_CLAMP, Clamp
 from goldnn.sizes import round_up
 
 WEIGHTED = f"{REAL} int4 dynamic float16 uint4"
-_DYNAMIC_RANGE = ("dynamic", "dynamic4", "dynamic2", "blockwise")
 _MAX_INT32_DEPTH = 2**31 // (2**15 * 2**7) // 2
 """16-bit inputs and a bias of their sums' size cannot overflow 32 bits in so many products."""
 _MAX_STEPS = 2**24
@@ -135,7 +134,7 @@ def fully_connected(builder: CaseBuilder, x: Tensor) -> Tensor:
     flattened = math.prod(x.shape[builder.axis(x.rank) :])
     depth = flattened if flattened <= _MAX_DEPTH and builder.chance(0.4) else x.shape[-1]
     attributes = {"keep_dims": depth == x.shape[-1] and builder.chance()}
-    if builder.type in _DYNAMIC_RANGE:
+    if builder.type in DYNAMIC_RANGE:
         attributes["asymmetric_inputs"] = builder.chance()
     return _layer(builder, "dense", x, (builder.channels(), depth), 0, **attributes)
 

@@ -9,6 +9,8 @@ from goldnn.cases.generator.case_builder import CaseBuilder
 from goldnn.graph import INT2, INT4, UINT4, ElementType, Quantization, Shape, Tensor
 from goldnn.sizes import ceil_div
 
+DYNAMIC_RANGE = ("dynamic", "dynamic4", "dynamic2", "blockwise")
+"""The types whose quantized weights meet floats."""
 _INT8 = ElementType.of(np.int8)
 _ELEMENTS = {
     "uint8": ElementType.of(np.uint8),

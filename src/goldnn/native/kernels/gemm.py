@@ -29,7 +29,7 @@ import numpy as np
 from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
-from goldnn.native.kernels.weight_formats import Fields, load_scales
+from goldnn.native.kernels.weight_formats import Fields, decode_scales
 from goldnn.native.targets import Dot, Target
 from goldnn.sizes import ceil_div
 
@@ -218,7 +218,7 @@ def _accumulate_blocks(
         sums, to_fetch = _accumulate(k, spec, within, corner, zeros, to_fetch)
         scales = weights + steps * spec.step_bytes
         for vector in range(spec.vectors):
-            scale = load_scales(scales, scale_type, lanes)
+            scale = decode_scales(scales.load(scale_type, lanes))
             scales += lanes * scale_type.itemsize
             column = sums[vector * height : (vector + 1) * height]
             for pixel in range(spec.pixels):

@@ -14,7 +14,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph.packed import pack_fields
-from goldnn.native.ir import Pointer, Value
+from goldnn.native.ir import Value
 from goldnn.native.targets import Dot
 from goldnn.sizes import round_up
 
@@ -59,14 +59,11 @@ class Fields:
 def encode_scales(scales: Array) -> Array:
     """uint16 where that loses nothing, as for float16s, which not every CPU converts. Or else float32 as it is."""
     codes: Array = ((scales / _SCALE_GAIN).view(np.uint32) >> _DROPPED_BITS).astype(np.uint16)
-    return codes if np.array_equal(_decoded(codes), scales) else scales
+    return codes if np.array_equal(decode_scales(codes), scales) else scales
 
 
-def load_scales(place: Pointer, dtype: np.dtype[Any], lanes: int) -> Value:
-    stored = place.load(dtype, lanes)
-    scales: Value = stored if dtype == np.float32 else _decoded(stored)
-    return scales
-
-
-def _decoded(codes: Any) -> Any:
-    return (codes.astype(np.uint32) << _DROPPED_BITS).view(np.float32) * _SCALE_GAIN
+def decode_scales(stored: Any) -> Any:
+    """On arrays, or on a kernel's vectors."""
+    if stored.dtype == np.float32:
+        return stored
+    return (stored.astype(np.uint32) << _DROPPED_BITS).view(np.float32) * _SCALE_GAIN

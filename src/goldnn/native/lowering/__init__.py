@@ -14,7 +14,8 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
                                                        requantize uses bounds, equivalents, single_fma and taping
     any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
     any operator that moves elements    movement       transposing
-    gathers, look-ups, update_slice     indexing
+    gathers, update_slice               indexing
+    look-ups of a table's rows          tables         indexing
     top_k                               top_k          indexing
     pools, reduce, arg_max, arg_min     pooling        rows
     softmax                             softmax        rows
@@ -37,6 +38,7 @@ from goldnn.native.lowering import (
     pooling,
     resize,
     softmax,
+    tables,
     top_k,
 )
 from goldnn.native.plan import KernelPlan
@@ -45,6 +47,9 @@ from goldnn.ops import OPERATORS, blaming, ignores_position
 from goldnn.passes.matching import decline_unless
 
 MAX_ELEMENTS = 2**27
+MAX_BYTE_CONSTANT_ELEMENTS = 2**29
+"""Enough for a language model's vocabulary. Offsets into them have 31 bits, even when they are widened to words."""
+_TAKE_BLOCKS = ("block_sums", "embedding_lookup")
 
 Lowering = Callable[[KernelPlan, Node], None]
 
@@ -55,10 +60,10 @@ LOWERINGS: dict[str, Lowering] = {
     "transpose_conv": convolution.transpose_conv,
     "depthwise_conv": depthwise.depthwise_conv,
     "matmul": matmul.matmul,
-    "gather": indexing.gather,
+    "gather": tables.gather,
     "gather_nd": indexing.gather_nd,
     "gather_elements": indexing.gather_elements,
-    "embedding_lookup": indexing.embedding_lookup,
+    "embedding_lookup": tables.embedding_lookup,
     "reverse_sequence": indexing.reverse_sequence,
     "update_slice": indexing.update_slice,
     "top_k": top_k.top_k,
@@ -91,10 +96,12 @@ def check_limits(node: Node) -> None:
     # An empty constant, such as a list of no axes, never reaches a kernel.
     sizes = [tensor.size for tensor in tensors if tensor.size or tensor.value is None]
     decline_unless(min(sizes) > 0, "a tensor is empty")
-    decline_unless(max(sizes) <= MAX_ELEMENTS, f"a tensor has over {MAX_ELEMENTS:,} elements")
+    for tensor in tensors:
+        most = MAX_BYTE_CONSTANT_ELEMENTS if tensor.value is not None and tensor.dtype.itemsize == 1 else MAX_ELEMENTS
+        decline_unless(tensor.size <= most, f"a tensor has over {most:,} elements")
     decline_unless(all(tensor.dtype.itemsize <= 8 for tensor in tensors), "an element has over 64 bits")
     has_blocks = any(tensor.has_blocks for tensor in tensors)
-    decline_unless(node.op == "block_sums" or not has_blocks, "a tensor has a scale for each block")
+    decline_unless(node.op in _TAKE_BLOCKS or not has_blocks, "a tensor has a scale for each block")
 
 
 def lower(plan: KernelPlan, node: Node) -> None:

@@ -26,7 +26,8 @@ _MAX_PRODUCT = 255 * 255
 def block_sums(plan: KernelPlan, node: Node) -> None:
     x, weights = node.operands
     assert weights.quantization is not None
-    size, scales = weights.quantization.row_blocks(weights.shape)
+    size, scales, _ = weights.quantization.row_blocks(weights.shape)
+    scales = np.broadcast_to(scales, (weights.shape[0], scales.shape[1]))
     layer = _analyze(plan.target, x, weights)
     decline_unless(size * _MAX_PRODUCT < 2**31, "its sums may pass 32 bits")
 

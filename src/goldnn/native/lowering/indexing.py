@@ -1,32 +1,29 @@
-"""Lowering operators whose indexes may arrive at run time: gathers, look-ups, and the update of a slice.
+"""Lowering operators whose indexes may arrive at run time: gathers, and the update of a slice.
 
 Each is one box over the elements that it writes. The box reads, or writes, at coordinate 0 of every indexed axis, and
 the kernel checks each index and adds its term to that position.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.graph import Node, Shape, Tensor
-from goldnn.native.ir import Value, untyped
-from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.ir import untyped
+from goldnn.native.kernels import KernelBuilder
 from goldnn.native.kernels.nests import Outside, checked_index
-from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, located
 from goldnn.native.lowering.copies import copy_runs, copy_whole, in_order
 from goldnn.native.lowering.movement import result_layout
 from goldnn.native.lowering.nests import Index, Operands
-from goldnn.native.lowering.runs import add_runs
 from goldnn.native.plan import Address, Buffer, KernelPlan, Placed
 from goldnn.ops.movement.indexing import reversed_steps
 from goldnn.passes.matching import decline_unless
-from goldnn.strided import Box, broadcast_strides, c_strides
+from goldnn.strided import Box, c_strides
 
 _RESULT = 0
 _FIRST_SOURCE = 1
-_CYCLES_PER_DEQUANTIZED_VECTOR = 4
 _CYCLES_PER_REVERSED_STEP = 2
 
 
@@ -41,7 +38,7 @@ class IndexedAxis(NamedTuple):
     outside: Outside = Outside.FAILS
 
 
-def _indexed(
+def indexed_boxes(
     shape: Shape, places: Sequence[Placed], strides: Sequence[Sequence[int]], axes: Sequence[tuple[int, IndexedAxis]]
 ) -> tuple[list[Box], Operands]:
     """`places` are the result and the sources, with their strides in C order. Each axis is that of one of them."""
@@ -64,10 +61,10 @@ def add_gather(plan: KernelPlan, x: Tensor, out: Tensor, strides: Sequence[int],
     src = plan.find(x) if keeps_channels else in_order(plan, x)
     dst = plan.allocate(result_layout(out, [src.layout]), out)
     of_source = [(_FIRST_SOURCE, along) for along in axes]
-    copy_runs(plan, *_indexed(out.shape, [dst, src], [c_strides(out.shape), strides], of_source))
+    copy_runs(plan, *indexed_boxes(out.shape, [dst, src], [c_strides(out.shape), strides], of_source))
 
 
-def _integers(plan: KernelPlan, indexes: Tensor) -> Placed:
+def placed_indexes(plan: KernelPlan, indexes: Tensor) -> Placed:
     decline_unless(indexes.dtype.kind in "iu", "its indexes are not integers")
     return in_order(plan, indexes)
 
@@ -82,7 +79,7 @@ def _gather(plan: KernelPlan, x: Tensor, indexes: Tensor, out: Tensor, axis: int
     of_indexes = c_strides(indexes.shape)
     x_strides = of_x[:axis] + _still(indexes.rank - shared) + of_x[axis + 1 :]
     index_strides = of_indexes[:shared] + _still(axis - shared) + of_indexes[shared:] + _still(x.rank - axis - 1)
-    add_gather(plan, x, out, x_strides, [IndexedAxis(axis, _integers(plan, indexes), index_strides)])
+    add_gather(plan, x, out, x_strides, [IndexedAxis(axis, placed_indexes(plan, indexes), index_strides)])
 
 
 def gather(plan: KernelPlan, node: Node) -> None:
@@ -96,7 +93,7 @@ def gather_nd(plan: KernelPlan, node: Node) -> None:
     x, indexes = node.operands
     depth = indexes.shape[-1]
     decline_unless(0 < depth <= x.rank, "its indexes do not fit its input")
-    placed = _integers(plan, indexes)
+    placed = placed_indexes(plan, indexes)
     index_strides = c_strides(indexes.shape)[:-1] + _still(x.rank - depth)
     axes = [IndexedAxis(axis, placed, index_strides, first=axis) for axis in range(depth)]
     add_gather(plan, x, node.outputs[0], _still(indexes.rank - 1) + c_strides(x.shape)[depth:], axes)
@@ -105,7 +102,7 @@ def gather_nd(plan: KernelPlan, node: Node) -> None:
 def gather_elements(plan: KernelPlan, node: Node) -> None:
     x, indexes = node.operands
     axis = node.attributes["axis"] % x.rank
-    gather_along(plan, x, node.outputs[0], IndexedAxis(axis, _integers(plan, indexes), c_strides(indexes.shape)))
+    gather_along(plan, x, node.outputs[0], IndexedAxis(axis, placed_indexes(plan, indexes), c_strides(indexes.shape)))
 
 
 def gather_along(plan: KernelPlan, x: Tensor, out: Tensor, along: IndexedAxis) -> None:
@@ -114,43 +111,13 @@ def gather_along(plan: KernelPlan, x: Tensor, out: Tensor, along: IndexedAxis) -
     add_gather(plan, x, out, strides, [along])
 
 
-def embedding_lookup(plan: KernelPlan, node: Node) -> None:
-    indexes, table = node.operands
-    out = node.outputs[0]
-    if out.dtype == table.dtype:
-        _gather(plan, table, indexes, out, axis=0, shared=0)
-        return
-    decline_unless(out.dtype == np.float32 and table.dtype.itemsize <= 2, "it has no kernel for these types")
-    decline_unless(table.is_quantized and table.size, "its table is empty, or not quantized")
-    assert table.quantization is not None
-    scales, zeros = table.quantization.spread(table.shape)
-    parts = [table, Tensor.constant(scales), Tensor.constant(zeros.astype(np.int32))]
-    part_strides = [broadcast_strides(part.shape, table.shape) for part in parts]
-
-    # Whichever of the three differs from row to row takes the index.
-    rows = IndexedAxis(0, _integers(plan, indexes), c_strides(indexes.shape) + _still(table.rank - 1))
-    axes = [(n, rows) for n, strides in enumerate(part_strides, _FIRST_SOURCE) if strides[0] or n == _FIRST_SOURCE]
-    places = [plan.allocate(Layout.of(out), out), *(in_order(plan, part) for part in parts)]
-    strides = [c_strides(out.shape), *(_still(indexes.rank) + strides[1:] for strides in part_strides)]
-    boxes, operands = _indexed(out.shape, places, strides, axes)
-    add_runs(plan, _dequantizing_kernel, plan.target.lanes, boxes, operands, _CYCLES_PER_DEQUANTIZED_VECTOR)
-
-
-def _dequantizing_kernel(sources: Sequence[Source], width: Width) -> Kernel:
-    def dequantize(stored: Any, scale: Any, zero_point: Any) -> Value:
-        real: Value = (stored - zero_point).astype(np.float32) * scale
-        return real
-
-    return runs_kernel("look_up", lambda _: dequantize, sources, np.dtype(np.float32), width)
-
-
 def reverse_sequence(plan: KernelPlan, node: Node) -> None:
     """One step checks the lengths and lists the step that each result comes from. A gather follows."""
     x, lengths = node.operands
     axis = node.attributes["axis"] % x.rank
     batch_axis = node.attributes["batch_axis"] % x.rank
     count = x.shape[axis]
-    given = _integers(plan, lengths)
+    given = placed_indexes(plan, lengths)
     steps = plan.allocate(Layout.plain((lengths.size, count), Encoding(np.dtype(np.int32))))
 
     k = KernelBuilder()
@@ -174,7 +141,7 @@ def update_slice(plan: KernelPlan, node: Node) -> None:
     out = node.outputs[0]
     decline_unless(x.dtype == out.dtype, "it changes the type")
     decline_unless(update.size and x.rank, "a tensor is empty")
-    starts = _integers(plan, begin)
+    starts = placed_indexes(plan, begin)
     src = plan.find(x)
     keeps_layout = src.layout.in_order or update.shape[-1] == x.shape[-1]
     whole = plan.allocate(src.layout if keeps_layout else Layout.of(out), out)
@@ -188,4 +155,4 @@ def update_slice(plan: KernelPlan, node: Node) -> None:
         if update.shape[axis] < x.shape[axis]
     ]
     strides = [c_strides(x.shape), c_strides(update.shape)]
-    copy_runs(plan, *_indexed(update.shape, [again, plan.find(update)], strides, axes))
+    copy_runs(plan, *indexed_boxes(update.shape, [again, plan.find(update)], strides, axes))

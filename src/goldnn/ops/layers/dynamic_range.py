@@ -31,7 +31,7 @@ def block_sums(x: Tensor, weights: Tensor) -> Array:
     A block's products are summed exactly. Those sums are scaled and added up in float32, one after the other.
     """
     assert weights.quantization is not None
-    size, scales = weights.quantization.row_blocks(weights.shape)
+    size, scales, _ = weights.quantization.row_blocks(weights.shape)
     exact = exact_type(size * 255 * reach(weights))
     rows = x.data.astype(exact)
     columns = centered(weights, np.int32 if weights.dtype.itemsize > 1 else np.int16).T
