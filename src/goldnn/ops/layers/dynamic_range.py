@@ -64,6 +64,8 @@ class Dynamic:
     asymmetric: bool
     weights_first: bool = False
     """Sums are multiplied by the weights' scale and then by the input's, not by the product of the two."""
+    as_xnnpack: bool = False
+    """An asymmetric range's gain comes first and in float32, and ties go to even. LiteRT has no other for blocks."""
 
     @staticmethod
     def of(op: str, x: Tensor, weights: Tensor, asymmetric_inputs: bool = False) -> "Dynamic":
@@ -71,7 +73,7 @@ class Dynamic:
         contraction = OPERATORS[op].contraction
         assert contraction is not None
         if not contraction.is_spatial:
-            return Dynamic((-1,), asymmetric_inputs)
+            return Dynamic((-1,), asymmetric_inputs, as_xnnpack=asymmetric_inputs and weights.has_blocks)
         image_axes = tuple(range(1, x.rank))
         if op != "conv":
             return Dynamic(image_axes, asymmetric=True)
@@ -81,6 +83,9 @@ class Dynamic:
             return Dynamic(image_axes, asymmetric=False)
         return Dynamic(image_axes, asymmetric=True, weights_first=True)
 
+    def _rounded(self, steps: Array) -> Array:
+        return np.rint(steps) if self.as_xnnpack else round_away(steps)
+
     def scale(self, least: Array, greatest: Array) -> Array:
         """It is NaN if the range is infinite, so that no result depends on what a NaN is rounded to."""
         scale = _step(least, greatest).astype(np.float32) if self.asymmetric else _peak(least, greatest) / 127
@@ -89,6 +94,8 @@ class Dynamic:
 
     def gain(self, least: Array, greatest: Array) -> Array:
         """The scale's reciprocal, rounded as the reference rounds it."""
+        if self.as_xnnpack:
+            return np.where(least == greatest, 1, 255 / (greatest - least))
         return 1 / self.scale(least, greatest) if self.asymmetric else 127 / _peak(least, greatest)
 
     def zero_point(self, least: Array, greatest: Array) -> Array:
@@ -96,11 +103,11 @@ class Dynamic:
         below = least / _step(least, greatest)
         above = greatest / _step(least, greatest)
         anchored = np.where(128 - below < 127 + above, -128 - below, 127 - above)
-        return np.where(least == greatest, 0, round_away(np.clip(anchored, -128, 127))).astype(np.float32)
+        return np.where(least == greatest, 0, self._rounded(np.clip(anchored, -128, 127))).astype(np.float32)
 
     def quantized(self, values: Array, gain: Array, zero_point: Array | int = 0) -> Array:
         """Stored values, still as floats."""
-        steps = round_away(values * gain)
+        steps = self._rounded(values * gain)
         stored: Array = np.clip(steps + zero_point, -128, 127) if self.asymmetric else np.clip(steps, -127, 127)
         return stored
 
