@@ -1,8 +1,24 @@
-"""What the benchmarks share: OpenVINO as a contender, and the check that our results are right."""
+"""What the benchmarks share: OpenVINO as a contender, inputs, and the check that our results are right."""
 
 import importlib.util
 
 import numpy as np
+
+from goldnn.data import random_input
+
+LEAST_INDEX_LIMIT = 100
+"""Every model of ours takes tokens and positions under this."""
+FLOAT_ERROR = 1e-4
+"""As a share of an output's range."""
+
+
+def valid_input(port, generator):
+    """Random, with indexes in range, and with nothing hidden by a mask."""
+    if port.dtype != np.int32 or port.quantization:
+        return random_input(port, generator)
+    if "mask" in port.name:
+        return np.ones(port.shape, port.dtype)
+    return generator.integers(LEAST_INDEX_LIMIT, size=port.shape, dtype=port.dtype)
 
 
 def openvino_call(path, inputs, threads, in_float32=False):
@@ -25,7 +41,7 @@ def openvino_call(path, inputs, threads, in_float32=False):
 
 
 def verify(outputs, references, what):
-    """Integers must equal the reference's, and floats lie within 1e-4 of their range."""
+    """Integers must equal the reference's, and floats lie within FLOAT_ERROR of it."""
     for actual, expected in zip(outputs, references, strict=True):
-        slack = 1e-4 * np.ptp(expected) if expected.dtype.kind == "f" else 0
+        slack = FLOAT_ERROR * np.ptp(expected) if expected.dtype.kind == "f" else 0
         np.testing.assert_allclose(actual, expected, 0, slack, err_msg=what, strict=True)
