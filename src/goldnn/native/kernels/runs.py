@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldnn.native.ir import Pointer, Value
+from goldnn.native.ir import Pointer, Value, concatenate
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.nests import Nest, walk
+from goldnn.strided import Loop
 
 Formula = Callable[[KernelBuilder], Callable[..., Value]]
 """Loads what it needs before the loops, and returns the function from operands to the result."""
@@ -33,6 +34,8 @@ class Width(NamedTuple):
     """Every run is one vector long."""
     nest: Nest
     """The loops around a run."""
+    bundle: Loop | None = None
+    """If set, a vector is made of so many whole runs, which lie so many elements apart in each buffer."""
 
 
 def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: np.dtype[Any], width: Width) -> Kernel:
@@ -49,9 +52,23 @@ def runs_kernel(name: str, formula: Formula, sources: Sequence[Source], result: 
         operands = [source.load(src, at, lanes) for source, src in zip(sources, srcs, strict=True)]
         (dst + at * result.itemsize).store_as(compute(*operands).splat(lanes), result)
 
+    def compute_bundle(starts: Sequence[Pointer], count: int, strides: Sequence[int]) -> None:
+        dst, *srcs = starts
+        dst_stride, *src_strides = strides
+        length = lanes // count
+        operands = []
+        for source, src, stride in zip(sources, srcs, src_strides, strict=True):
+            runs = [source.load(src + n * stride * source.dtype.itemsize, 0, length) for n in range(count)]
+            operands.append(concatenate(runs))
+        results = compute(*operands).splat(lanes)
+        for n in range(count):
+            (dst + n * dst_stride * result.itemsize).store_as(results.part(n * length, length), result)
+
     def compute_run(starts: Sequence[Pointer], own_numbers: Sequence[Value]) -> None:
         (length,) = own_numbers
-        if width.exact:
+        if width.bundle:
+            compute_bundle(starts, *width.bundle)
+        elif width.exact:
             compute_vector(starts, 0)
         else:
             with k.loop(0, length, lanes) as vector:

@@ -17,6 +17,7 @@ from goldnn.native.lowering.nests import Operands
 from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.transposing import copy_tiles
 from goldnn.native.plan import KernelPlan, Placed
+from goldnn.ops import contraction_of
 from goldnn.strided import Box, Filler, Irregular, Piece, View
 
 Rearrangement = Callable[[Any], Any]
@@ -137,6 +138,12 @@ def _reshaped(plan: KernelPlan, src: Placed, wanted: Layout) -> Placed:
     if src.layout.channels != wanted.channels and not src.layout.in_order:
         src = relaid(plan, src, Layout.plain(src.layout.shape, wanted.encoding))
     return Placed(src.buffer, src.layout.reshaped(wanted.shape))
+
+
+def plain_for_readers(plan: KernelPlan, tensor: Tensor) -> Layout:
+    """C order, in the dot product's encoding if a layer reads the tensor."""
+    feeds_dot = any(contraction_of(node) and node.operands[0] is tensor for node in plan.consumers.get(tensor, ()))
+    return Layout.plain(tensor.shape, Encoding.for_dot(tensor, plan.target)) if feeds_dot else Layout.of(tensor)
 
 
 def in_layout(plan: KernelPlan, tensor: Tensor, layout: Layout) -> Placed:

@@ -16,7 +16,7 @@ from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
-from goldnn.native.lowering.copies import same_positions
+from goldnn.native.lowering.copies import plain_for_readers, same_positions
 from goldnn.native.lowering.nests import Operands
 from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
@@ -24,7 +24,6 @@ from goldnn.native.lowering.tracing import compute, formula_length
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.groups import is_byte, is_listable, originals, variables
 from goldnn.native.targets import Target
-from goldnn.ops import contraction_of
 from goldnn.passes.matching import decline_unless
 from goldnn.strided import Box, broadcast_strides
 
@@ -34,7 +33,6 @@ _MIN_ITEMSIZE_FOR_DIRECT_RESULT = 4
 """A block then fills a register, so writing a result of the graph in C order costs less than copying it."""
 _CYCLES_PER_NODE = 4
 """For one vector, in a traced formula."""
-_REGISTERS_FOR_TWO_VECTORS = 32
 _GATHERED_TABLE_LENGTH = 80
 """A formula of so many instructions takes as long as a look-up in a table that does not fit in the nearest cache."""
 _MIN_SIZE_FOR_TABLE = 2**10
@@ -50,16 +48,16 @@ def _result_layout(plan: KernelPlan, out: Tensor, operands: Sequence[Tensor]) ->
             return Layout.of(out)
         if not layout.in_order and not is_mostly_unused(layout.channels, layout.block):
             return layout.with_encoding(for_dot)
-    feeds_dot = any(contraction_of(node) and node.operands[0] is out for node in plan.consumers.get(out, ()))
-    return Layout.plain(out.shape, for_dot if feeds_dot else Encoding(out.dtype))
+    return plain_for_readers(plan, out)
 
 
 def _place_operand(plan: KernelPlan, tensor: Tensor, result: Layout) -> Placed:
-    """A constant is laid out like the result, and repeated along a row of pixels, which makes the runs long."""
+    """A constant is laid out like the result. Where runs would be short, it is repeated along a row of pixels."""
     if tensor.value is None:
         return plan.find(tensor)
     repeated = np.broadcast_shapes(tensor.shape, result.shape[-2:])
-    shape = repeated if math.prod(repeated) <= _MAX_REPEATED_CONSTANT else tensor.shape
+    fills_vectors = result.pixel_bytes % plan.target.vector_bytes == 0
+    shape = tensor.shape if fills_vectors or math.prod(repeated) > _MAX_REPEATED_CONSTANT else repeated
     encoding = Encoding.for_dot(tensor, plan.target)
     if shape == result.shape:
         layout = result.with_encoding(encoding)
@@ -146,9 +144,10 @@ def _shortcut(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding]
     return None
 
 
-def _vectors_at_once(plan: KernelPlan, out: Tensor) -> int:
-    """Float formulas are long chains of slow steps, and two vectors at a time fill each other's waits."""
-    return 2 if out.is_float and plan.target.registers >= _REGISTERS_FOR_TWO_VECTORS else 1
+def _vectors_at_once(plan: KernelPlan, group: Node) -> int:
+    """Float formulas are long chains of slow steps, and several vectors at a time fill each other's waits."""
+    has_floats = any(tensor.is_float for tensor in (*group.operands, *group.outputs))
+    return plan.target.vectors_in_flight if has_floats else 1
 
 
 def elementwise(plan: KernelPlan, group: Node) -> None:
@@ -169,10 +168,10 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
         kernel, cycles, arguments = shortcut
         widest = plan.target.vector_bytes // layout.itemsize if in_bytes else plan.target.lanes
     else:
-        vectors = _vectors_at_once(plan, out)
+        vectors = _vectors_at_once(plan, group)
         kernel = partial(_formula_kernel, plan.target, group, encodings, layout.encoding)
         cycles = _CYCLES_PER_NODE * len(originals(group)) * vectors
         arguments = {}
         widest = plan.target.lanes * vectors
     dst = plan.allocate(layout, out)
-    add_runs(plan, kernel, widest, _boxes(layout, layouts), Operands(dst, placed), cycles, **arguments)
+    add_runs(plan, kernel, widest, _boxes(layout, layouts), Operands(dst, placed), cycles, bundles=True, **arguments)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import untyped
 from goldnn.native.layout import Layout, is_mostly_unused
-from goldnn.native.lowering.copies import boxes_by_source, copy_boxes, rearranged
+from goldnn.native.lowering.copies import boxes_by_source, copy_boxes, plain_for_readers, rearranged
 from goldnn.native.lowering.runs import with_run
 from goldnn.native.plan import Address, KernelPlan, Placed
 from goldnn.ops import OPERATORS, call
@@ -67,6 +67,8 @@ def place(plan: KernelPlan, out: Tensor, view: View) -> None:
     layout = Layout.of(out)
     if _channels_stay_together(view):
         layout = result_layout(out, (source.layout for source in sources if isinstance(source, Placed)))
+    if layout == Layout.of(out):
+        layout = plain_for_readers(plan, out)
     try:
         copies = boxes_by_source(view, layout)
     except Irregular:

@@ -16,7 +16,6 @@ from goldnn.sizes import ceil_div, floor_power_of_two
 
 _CYCLES_PER_ROW = 8
 """What a row costs whatever its length, chiefly to combine the lanes."""
-_REGISTERS_PER_VECTOR_IN_FLIGHT = 7
 _MAX_BATCH = 8
 
 
@@ -33,7 +32,7 @@ def _batch_and_shape(plan: KernelPlan, layout: Layout) -> tuple[int, RowShape]:
     """How many rows to take together, and in what pieces. Fewer rows get wider ones."""
     rows, length = layout.shape
     target = plan.target
-    lanes = target.lanes * floor_power_of_two(target.registers // _REGISTERS_PER_VECTOR_IN_FLIGHT)
+    lanes = target.lanes * target.vectors_in_flight
     batch = floor_power_of_two(min(rows, lanes // min(length, target.lanes), _MAX_BATCH))
     if not layout.in_order:
         return batch, RowShape(length, layout.block, layout.plane, is_padded=True)

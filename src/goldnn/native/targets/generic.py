@@ -9,6 +9,9 @@ import numpy as np
 from goldnn.native.ir import Function, Pointer, Value, concatenate, untyped
 from goldnn.native.ir.transcendental import multiply_add
 from goldnn.native.ir.ufuncs import gather
+from goldnn.sizes import floor_power_of_two
+
+_REGISTERS_PER_FORMULA = 7
 
 
 class Dot(NamedTuple):
@@ -69,6 +72,11 @@ class Target:
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
+
+    @property
+    def vectors_in_flight(self) -> int:
+        """How many independent vectors a long formula can work on without running out of registers."""
+        return floor_power_of_two(self.registers // _REGISTERS_PER_FORMULA)
 
     def dot(self, sums: Value, x: Value, w: Value) -> Value:
         """Each lane of `sums`, plus the products of its neighbouring elements of `x` and `w`: see `Dot`."""
