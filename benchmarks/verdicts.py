@@ -155,13 +155,20 @@ def dumped(graph, kernels, way, device):
     return sorted(shown | set(graph.outputs))
 
 
-def judge_cause(finding, fault):
-    if finding.symptom in (None, "", "unknown"):
-        return UNKNOWN
-    is_right = finding.symptom == fault.symptom
-    if "width" in fault.parameters:
-        is_right = is_right and re.search(rf"\b{fault.width}[- ]bit", finding.reason)
-    return NAMED if is_right else MISNAMED
+def stated_widths(reason):
+    """From "a 16-bit accumulator", or "an accumulator of 18-20, 22 bits"."""
+    lists = re.findall(r"(\d[-\d, ]*?)[- ]bit", reason)
+    spans = [[*map(int, span.split("-"))] for listed in lists for span in listed.split(",")]
+    return {width for span in spans for width in range(span[0], span[-1] + 1)}
+
+
+def judge_cause(finding, planted):
+    fault = planted.fault
+    if finding.symptom == fault.symptom:
+        return NAMED if "width" not in fault.parameters or fault.width in stated_widths(finding.reason) else MISNAMED
+    # "constant" claims no cause. Where the planted one does make all values the same, that is true but unhelpful.
+    is_truly_constant = finding.symptom == "constant" and np.ptp(planted.values[fault.operator.output]) == 0
+    return UNKNOWN if is_truly_constant or finding.symptom in (None, "", "unknown") else MISNAMED
 
 
 def judge(faults, planted, innocent):
@@ -173,7 +180,7 @@ def judge(faults, planted, innocent):
     hits = [finding for finding in faults if planted.operator in finding.suspects]
     if not hits:
         return (WRONG_OPERATOR,)
-    cause = judge_cause(hits[0], planted.fault)
+    cause = judge_cause(hits[0], planted)
     blames_others = len(hits) < len(faults) or any(innocent.intersection(finding.suspects) for finding in hits)
     return (cause, OTHERS_BLAMED) if blames_others else (cause,)
 

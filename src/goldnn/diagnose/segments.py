@@ -14,11 +14,14 @@ import numpy as np
 
 from goldnn.arithmetic import Profile, Rule
 from goldnn.comparison import Leeway, Tolerance, for_one_rounding, for_same_rule
-from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes
+from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes, with_value
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import Error
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.passes import rule_key
+
+NODE_OVERHEAD = 2**14
+"""What it costs to run a node at all, in elements."""
 
 SpotCheck: TypeAlias = Callable[[Profile], bool]
 """Tries a profile on a few values. Only its "no" is final."""
@@ -53,6 +56,18 @@ class Segment:
             np.array_equal(actual, self.expected[tensor], equal_nan=tensor.is_float)
             for tensor, actual in self.actual.items()
         )
+
+    @property
+    def size(self) -> int:
+        """How many values the device showed."""
+        return sum(values.size for values in self.actual.values())
+
+    @cached_property
+    def work(self) -> int:
+        """About what it takes to run, in elements read and written."""
+        tensors = (tensor for node in self.nodes for tensor in (*node.operands, *node.outputs))
+        known = (with_value(tensor, self.operands).value for tensor in tensors)
+        return sum(values.size for values in known if values is not None) + NODE_OVERHEAD * len(self.nodes)
 
     @property
     def has_right_shapes(self) -> bool:

@@ -152,4 +152,4 @@ def test_an_overflow_that_may_be_of_either_kind_names_both():
     out = builder.apply("conv", x, weights, bias, out=int8(1.0, index=1))
     dumped = stored(np.where(signs, 0, np.rint(values * (127 / 2**13) + small_biases)))
     (fault,) = diff(builder.graph([x], [out]), values, dumps={1: dumped}).faults
-    assert fault.reason.startswith("a 24-bit accumulator that wraps, or a 17-bit accumulator that saturates")
+    assert fault.reason.startswith("an accumulator of 16-24 bits that wraps, or an accumulator of 16-17 bits that sat")

@@ -15,7 +15,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.accumulator import Bias
 from goldnn.arithmetic.averages import Average, By, Order
-from goldnn.arithmetic.families import FAMILIES
+from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import ONE_STEP, FixedPoint, FloatingPoint, Rounding, Shift
 from goldnn.arithmetic.scales import ScalePrecision
@@ -62,23 +62,26 @@ class Space(NamedTuple):
         """None for a family whose rules have no parameters worth a search."""
         options = FAMILIES[family].options
         if "accumulator" in options:
-            return Space(family, [_bias_and_last_mode, _width_and_shift, _modes, _details, _first_and_width])
+            return Space(family, [_bias_and_last_mode, _width_and_shift, with_any_modes, _details, _first_and_width])
         if "weights" in options:
-            return Space(family, [_last_mode, _width, _weights, _modes, _details, _first_and_width, _parts_and_width])
+            alone = [_last_mode, _width, _weights, with_any_modes, _details]
+            return Space(family, [*alone, _first_and_width, _weights_and_last_mode, _parts_and_width])
         if "average" in options:
             return Space(
-                family, [_last_mode, _width, _reciprocal, _modes, _order, _details, _first_and_width, _whole_average]
+                family,
+                [_last_mode, _width, _reciprocal, with_any_modes, _order, _details, _first_and_width, _whole_average],
             )
         return (
-            Space(family, [_last_mode, _width, _modes, _details, _first_and_width])
+            Space(family, [_last_mode, _width, with_any_modes, _details, _first_and_width])
             if family in _SEARCHED_FAMILIES
             else None
         )
 
-    @staticmethod
-    def coarse(family: str) -> "Space":
-        """For a layer's rule, where each trial is slow."""
-        return Space(family, [_bias_and_last_mode, _first_mode, _narrow_width_and_shift])
+    def coarse(self) -> "Space":
+        """The moves that gain most, for where each trial is slow."""
+        if "accumulator" in FAMILIES[self.family].options:
+            return self._replace(moves=[_bias_and_last_mode, _narrow_width_and_shift, _first_mode])
+        return self._replace(moves=[_last_mode, _weights] if _weights in self.moves else self.moves[:1])
 
     def starts(self, hints: Iterable[Rule]) -> list[Rule]:
         """The hints that suit this family, and their roundings with this family's usual parts."""
@@ -103,14 +106,26 @@ class Space(NamedTuple):
     def solve(self, samples: Sequence[Sample], hints: Iterable[Rule], starts: int = _STARTS) -> Rule | None:
         """A rule that gives all the samples. Among equals, an earlier hint wins."""
         scores = _Scores(samples)
+        return next((rule for rule in self._hollows(scores, hints, starts) if not scores.of(rule)), None)
+
+    def nearest(self, samples: Sequence[Sample], hints: Sequence[Rule], trials: int) -> tuple[Rule, int]:
+        """The first hint, or a rule that misses less; and how many of the trials that took."""
+        scores = _Scores(samples, trials)
+        best = hints[0]
+        for rule in self._hollows(scores, hints, 1 if self.family in CONTRACTION_FAMILIES else _STARTS):
+            best = min(best, rule, key=scores.of)
+            if not scores.of(best):
+                break
+        return best, scores.trials
+
+    def _hollows(self, scores: "_Scores", hints: Iterable[Rule], starts: int) -> Iterator[Rule]:
+        """Where the descents from the best starts end."""
         suitable = self.starts(hints)
         ranked = sorted(suitable, key=scores.of)
         best_of_each_kind = {_kind(start): start for start in reversed(ranked)}.values()
         # The first hint may be right in all but one parameter, and yet miss more than a rule that is wrong in all.
         for start in dict.fromkeys([*sorted(best_of_each_kind, key=ranked.index)[:starts], *suitable[: starts > 1]]):
-            if not scores.of(rule := self._descend(start, scores)):
-                return rule
-        return None
+            yield self._descend(start, scores)
 
     def _descend(self, rule: Rule, scores: "_Scores") -> Rule:
         while scores.of(rule):
@@ -135,9 +150,14 @@ class Space(NamedTuple):
 class _Scores:
     """How many steps each rule misses the samples by."""
 
-    def __init__(self, samples: Sequence[Sample]) -> None:
+    def __init__(self, samples: Sequence[Sample], most_trials: float = np.inf) -> None:
         self._samples = samples
+        self._most_trials = most_trials
         self._partial: dict[Rule, list[int]] = {}
+
+    @property
+    def trials(self) -> int:
+        return len(self._partial)
 
     def _at_least(self, rule: Rule, enough: float) -> int:
         """The score, or the part of it that first reaches `enough`."""
@@ -150,7 +170,9 @@ class _Scores:
         return self._at_least(rule, np.inf)
 
     def is_better(self, rule: Rule, other: Rule) -> bool:
-        return self._at_least(rule, self.of(other)) < self.of(other)
+        """Once the trials are used up, no new rule is."""
+        may_try = rule in self._partial or self.trials < self._most_trials
+        return may_try and self._at_least(rule, self.of(other)) < self.of(other)
 
 
 def _kind(rule: Rule) -> object:
@@ -187,7 +209,7 @@ def _only_shifts(rule: Rule) -> bool:
     return rule.weights is not None and rule.weights.parts is None
 
 
-def _modes(rule: Rule) -> Iterator[Rule]:
+def with_any_modes(rule: Rule) -> Iterator[Rule]:
     return (_with_modes_of(rule, rounding) for rounding in (_SINGLE_ROUNDINGS if _only_shifts(rule) else _ROUNDINGS))
 
 
@@ -240,12 +262,19 @@ def _weights(rule: Rule) -> Iterator[Rule]:
 
 def with_any_multiplier(rule: Rule) -> Iterator[Rule]:
     """Every rounding at every width, with all else kept: too many for a move, but with no hollow to end in."""
-    return (variant for moved in _modes(rule) if isinstance(moved.method, FixedPoint) for variant in _width(moved))
+    return (
+        variant for moved in with_any_modes(rule) if isinstance(moved.method, FixedPoint) for variant in _width(moved)
+    )
 
 
 def _first_and_width(rule: Rule) -> Iterator[Rule]:
     """A first rounding far below the result's last bit moves its boundaries as little as a wide mantissa does."""
     return (variant for moved in _first_mode(_as_fixed_point(rule)) for variant in _width(moved))
+
+
+def _weights_and_last_mode(rule: Rule) -> Iterator[Rule]:
+    """Other weights may move the values that lie on a tie just as another mode does."""
+    return (variant for weighted in _weights(rule) for variant in _last_mode(weighted))
 
 
 def _parts_and_width(rule: Rule) -> Iterator[Rule]:

@@ -4,6 +4,7 @@ A profile has a rule for each *key*, such as `conv.int8.per-channel`. To try eve
 
 1. Segments with one key settle its rule: the golden one, else one that has a name, else one from the whole space.
 2. Segments with several keys are tried under whole profiles, each mended to agree with what is settled.
+3. The best of those is refined on the segments of several nodes that it misses (refine.py).
 
 Few values tell two rules apart, so a segment usually leaves several in the running, and the next one narrows them:
 
@@ -20,12 +21,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
-import numpy as np
-
 from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
-from goldnn.diagnose.rules.samples import shows_stored_integers, whole_sample, with_rule
-from goldnn.diagnose.rules.search import named_rules, plain_rules, search_for_all_layers, search_rules
+from goldnn.diagnose.rules.common import common_rule
+from goldnn.diagnose.rules.refine import refined
+from goldnn.diagnose.rules.samples import with_rule
+from goldnn.diagnose.rules.search import named_rules, plain_rules, search_rules
 from goldnn.diagnose.segments import Segment
 
 Search: TypeAlias = Callable[[Segment], Sequence[Profile]]
@@ -34,7 +35,6 @@ Settled: TypeAlias = dict[str, list[Rule]]
 """For each key, the rules that its segments leave in the running."""
 
 _CONVINCING_VALUES = 512
-_FEW = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Fit:
         usual = [profile.rule(key) for profile in (self.golden, *PROFILES.values())]
         shared = [rules[0] for other, rules in self.fitting.items() if other != key]
         reproduced = [segment for segment in self.segments_by_key[key] if segment.is_reproduced(self.profile)]
-        return rule in usual + shared or sum(map(_size, reproduced)) >= _CONVINCING_VALUES
+        return rule in usual + shared or _size(reproduced) >= _CONVINCING_VALUES
 
     def claims(self, faulty: Collection[Segment]) -> tuple[list[RuleFit], Profile]:
         """What can be said of each key once the faults are known, and the profile that says the same."""
@@ -115,25 +115,27 @@ def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     explaining: dict[Segment, Profile] = {}
     settled = _settle_lone_keys(segments_by_key, golden, explaining)
     best_profiles = _best_whole_profiles(segments, known, settled, explaining)
-    best = best_profiles[0]
+    best = refined(segments, best_profiles[0])
     explaining.update({segment: best for segment in segments if segment.is_reproduced(best)})
 
     fitting = {}
     for key, users in segments_by_key.items():
         if any(segment.is_reproduced(best) for segment in users):
             rivals = settled.get(key) or [profile.rule(key) for profile in best_profiles]
-            fitting[key] = [*dict.fromkeys([best.rule(key), *rivals])]
-    rules = {key: fitting[key][0] if key in fitting else golden.rule(key) for key in segments_by_key}
+            fitting[key] = [*dict.fromkeys([best.rule(key), *(rivals if best.rule(key) in rivals else ())])]
+    # A key that nothing confirms keeps the golden rule, unless the search came nearer with another.
+    guessed = [key for key in segments_by_key if key in fitting or best.rule(key) != best_profiles[0].rule(key)]
+    rules = {key: best.rule(key) for key in guessed}
     return Fit(golden, replace(golden, rules={**golden.rules, **rules}), explaining, fitting, segments_by_key)
 
 
-def _size(segment: Segment) -> int:
-    return sum(values.size for values in segment.actual.values())
+def _size(segments: Iterable[Segment]) -> int:
+    return sum(segment.size for segment in segments)
 
 
 def _hints(settled: Settled, segments_by_key: dict[str, list[Segment]]) -> list[Rule]:
     """A device often has one rule for many keys. Those that rest on most values come first."""
-    keys = sorted(settled, key=lambda key: sum(map(_size, segments_by_key[key])), reverse=True)
+    keys = sorted(settled, key=lambda key: _size(segments_by_key[key]), reverse=True)
     return [*dict.fromkeys(settled[key][0] for key in keys)]
 
 
@@ -150,30 +152,20 @@ def _settle_lone_keys(
 ) -> Settled:
     """Step 1. The keys with most values come first, since their rules are the best hints for the others."""
     settled: Settled = {}
-    for key in sorted(segments_by_key, key=lambda key: sum(map(_size, segments_by_key[key])), reverse=True):
-        alone = [segment for segment in segments_by_key[key] if len(segment.keys) == 1]
-        if _is_nearly_common(key, alone, golden, settled):
-            rules = _among_named(key, alone, golden, explaining)
+    lone = {key: [each for each in users if len(each.keys) == 1] for key, users in segments_by_key.items()}
+    for key in sorted(segments_by_key, key=lambda key: _size(segments_by_key[key]), reverse=True):
+        is_small_layer = family_of(key) in CONTRACTION_FAMILIES and 0 < _size(lone[key]) < _CONVINCING_VALUES
+        named = _among_named(key, lone[key], golden, explaining)
+        common = common_rule(key, lone, settled, golden) if is_small_layer and not named else None
+        if common is None:
+            rules = _settle(key, lone[key], golden, named, _hints(settled, segments_by_key))
         else:
-            rules = _settle(key, alone, golden, _hints(settled, segments_by_key), explaining)
+            # If it is a few values off, some rule of the space would give those by chance, and so hide a fault.
+            rules = [] if common.misses else [common.rule]
+            settled |= {other: [*dict.fromkeys([common.rule, *settled[other]])] for other in common.keys}
         if rules:
             settled[key] = rules
     return settled
-
-
-def _is_nearly_common(key: str, segments: Sequence[Segment], golden: Profile, settled: Settled) -> bool:
-    """Whether a small layer is only a few values off the rule that the other kinds of layer share.
-
-    Some rule of the space would give those few by chance, and so hide a fault.
-    """
-    of_layers = [rules[0] for other, rules in settled.items() if family_of(other) in CONTRACTION_FAMILIES]
-    is_shared = len(of_layers) > 1 and len(set(of_layers)) == 1
-    size = sum(map(_size, segments))
-    if family_of(key) not in CONTRACTION_FAMILIES or not is_shared or size >= _CONVINCING_VALUES:
-        return False
-    samples = [whole_sample(each, [key], golden) for each in segments if shows_stored_integers(each)]
-    wrong = sum(int(np.count_nonzero(sample.result(of_layers[0]) != sample.wanted)) for sample in samples)
-    return 0 < wrong <= size * _FEW
 
 
 def _among_named(
@@ -186,12 +178,11 @@ def _among_named(
 
 
 def _settle(
-    key: str, segments: Sequence[Segment], golden: Profile, hints: Sequence[Rule], explaining: dict[Segment, Profile]
+    key: str, segments: Sequence[Segment], golden: Profile, named: list[Rule], hints: Sequence[Rule]
 ) -> list[Rule]:
     def count(rule: Rule) -> int:
         return sum(segment.is_reproduced(with_rule(golden, [key], rule)) for segment in segments)
 
-    named = _among_named(key, segments, golden, explaining)
     if named and count(named[0]) == len(segments):
         return named
     searched = search_rules(segments, key, [*named[:1], *hints], golden)
@@ -214,25 +205,7 @@ def _best_whole_profiles(
         uniform.append(_agreeing(all_layers_alike, settled))
     with_several_keys = [segment for segment in segments if len(segment.keys) > 1]
     searches: list[Search] = [partial(_reproducing, runtimes), partial(_reproducing, uniform)]
-    best = _best_group(with_several_keys, searches, explaining) or runtimes
-    return _with_searched_layers(with_several_keys, best[0], settled) or best
-
-
-def _with_searched_layers(segments: Sequence[Segment], best: Profile, settled: Settled) -> list[Profile]:
-    """A profile that reproduces more segments, with one rule for all the layers that are not settled."""
-    keys = dict.fromkeys(key for segment in segments for key in segment.keys)
-    open_keys = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES and key not in settled]
-    missed = [segment for segment in segments if not segment.is_reproduced(best) and shows_stored_integers(segment)]
-    of_layers = [segment for segment in missed if {*segment.keys} <= {*open_keys, *settled}]
-    if not open_keys or 2 * len(missed) <= len(segments):
-        return []
-    family = FAMILIES["conv"]
-    rules = [each[0] for each in settled.values() if family.admits(each[0]) and not family.lacks(each[0])]
-    for rule in (*rules, None):
-        found = rule or (search_for_all_layers(of_layers, open_keys, best) if of_layers else None)
-        if found and any(segment.is_reproduced(with_rule(best, open_keys, found)) for segment in missed):
-            return [with_rule(best, open_keys, found)]
-    return []
+    return _best_group(with_several_keys, searches, explaining) or runtimes
 
 
 def _agreeing(profile: Profile, settled: Settled) -> Profile:

@@ -1,5 +1,6 @@
 """A few of a segment's values, on which a rule is quickly tried. Only a "no" is final."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile, Rule
 from goldnn.diagnose.integer_layer import IntegerLayer
-from goldnn.diagnose.replay import run_nodes, with_value
+from goldnn.diagnose.replay import rounding_key, run_nodes, with_value
 from goldnn.diagnose.rules.descent import Sample
 from goldnn.diagnose.segments import Segment
 from goldnn.graph import Node
@@ -71,9 +72,12 @@ def sample_of(segment: Segment, guess: Profile | None = None) -> Sample | None:
 def whole_sample(segment: Segment, keys: Sequence[str], base: Profile) -> Sample:
     """All of a segment's first result, with one rule for all these keys."""
     tensor, actual = next(iter(segment.actual.items()))
+    first = next((at for at, node in enumerate(segment.nodes) if rounding_key(node) in keys), 0)
+    known = ChainMap(run_nodes(segment.nodes[:first], segment.operands, base), dict(segment.operands))
 
     def result(rule: Rule) -> Array:
-        return run_nodes(segment.nodes, segment.operands, with_rule(base, keys, rule))[tensor]
+        values = run_nodes(segment.nodes[first:], known, with_rule(base, keys, rule))
+        return values[tensor] if tensor in values else known[tensor]
 
     return Sample(result, actual)
 

@@ -10,7 +10,7 @@ from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
 from goldnn.diagnose.rules import variants
 from goldnn.diagnose.rules.descent import Sample, Space
-from goldnn.diagnose.rules.samples import sample_of, whole_sample, with_rule
+from goldnn.diagnose.rules.samples import sample_of, with_rule
 from goldnn.diagnose.segments import Segment
 from goldnn.errors import Error
 
@@ -66,7 +66,9 @@ def search_rules(
     hints = [*hints]
     if space is None or not segments:
         return []
-    ordered = sorted(segments, key=_size, reverse=True)  # the large ones are the hardest to fit by chance
+    ordered = sorted(
+        segments, key=lambda each: each.size, reverse=True
+    )  # the large ones are the hardest to fit by chance
 
     def reproduced_by(rule: Rule) -> list[Segment]:
         return [segment for segment in ordered if segment.is_reproduced(with_rule(profile, [key], rule))]
@@ -95,22 +97,3 @@ def search_rules(
         near = islice(space.neighbours(best, [sample for _, sample in samples]), _RIVAL_TRIALS)
         rivals = (each for each in near if all(s.is_reproduced(with_rule(profile, [key], each)) for s in reproduced))
         return [best, *islice(rivals, _MAX_RIVALS if samples else 0)]
-
-
-def search_for_all_layers(segments: Sequence[Segment], keys: Sequence[str], base: Profile) -> Rule | None:
-    """One rule for these keys that reproduces the cheapest of the segments, each of which has several layers."""
-    cheapest = min(segments, key=_work)
-    hints = [base.rule(key) for key in keys]
-    with np.errstate(all="ignore"):
-        return Space.coarse("conv").solve([whole_sample(cheapest, keys, base)], hints[:1], starts=1)
-
-
-def _size(segment: Segment) -> int:
-    return sum(values.size for values in segment.actual.values())
-
-
-def _work(segment: Segment) -> int:
-    """About as much as its layers' inputs and weights, where the inputs are known."""
-    tensors = {tensor for node in segment.nodes for tensor in node.operands}
-    constants = sum(tensor.size for tensor in tensors if tensor.value is not None)
-    return constants + _size(segment) + sum(segment.operands[each].size for each in tensors if each in segment.operands)

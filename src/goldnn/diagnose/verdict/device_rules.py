@@ -23,7 +23,8 @@ from goldnn.graph import Tensor
 _MOST_RIVALS = 3
 """Of the rules that the other operators cannot tell from the known one."""
 _MOST_BORROWED_RULES = 4
-_MOST_FUSED_IN_ANY_WAY = 2
+_FEWEST_TELLING_VALUES = 256
+_MOST_FUSED_IN_ANY_WAY = 3
 """With more tensors that could be fused, only fusing all of them is tried."""
 _LAST_ROUNDINGS = (
     TO_NEAREST,
@@ -46,6 +47,24 @@ class DeviceRules:
     @property
     def are_known(self) -> bool:
         return len(self.known_keys) == len(self.segment.keys)
+
+    @cached_property
+    def are_certain(self) -> bool:
+        """Whether no unknown arithmetic can excuse a segment of several operators.
+
+        Each rule must rest on many values, and miss nothing else. Where the device could fuse, it must be seen not to.
+        """
+        own_operators = set(self.segment.operators)
+        for key in self.segment.keys:
+            others = [other for other in self.fit.segments_by_key[key] if other is not self.segment]
+            witnesses = [other for other in others if other.is_reproduced(self.fit.profile)]
+            if any(other not in witnesses and own_operators.isdisjoint(other.operators) for other in others):
+                return False
+            if sum(map(_unclamped_values, witnesses)) < _FEWEST_TELLING_VALUES:
+                return False
+        segments = {other for key in self.segment.keys for other in self.fit.segments_by_key[key]}
+        unfused = (other for other in segments if fusable(other.nodes) and other.is_reproduced(self.fit.profile))
+        return not self.fusions or sum(map(_unclamped_values, unfused)) >= _FEWEST_TELLING_VALUES
 
     @cached_property
     def open_keys(self) -> list[str]:
@@ -123,6 +142,11 @@ class DeviceRules:
             elif len(other.keys) == 1 and own_operators.isdisjoint(other.operators):
                 return False
         return has_witness
+
+
+def _unclamped_values(segment: Segment) -> int:
+    results = (values for values in segment.actual.values() if values.size)
+    return sum(int(np.count_nonzero((values > values.min()) & (values < values.max()))) for values in results)
 
 
 def without_overflow(profile: Profile, keys: Sequence[str]) -> Profile:

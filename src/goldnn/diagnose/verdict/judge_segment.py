@@ -107,7 +107,7 @@ def _judge_several_operators(finding: Finding, suspect: Sequence[Result]) -> Fin
         return _as_rounding(finding, f"{count} operators with fewer roundings, as if fused")
 
     # Unknown rounding is no excuse where the device follows known rules wherever else these keys occur.
-    has_no_excuse = rules.are_known and all(out.is_quantized for node in segment.nodes for out in node.outputs)
+    has_no_excuse = rules.are_certain and all(out.is_quantized for node in segment.nodes for out in node.outputs)
     if not all(rules.is_built_in(rules.fit.profile, key) for key in segment.keys):
         # A rule that was searched for may have a detail wrong that the other operators did not show.
         has_no_excuse = has_no_excuse and not all(result.is_slightly_off() for result in unfused)

@@ -10,6 +10,7 @@ import numpy as np
 from goldnn.arithmetic import Array, Rule
 from goldnn.diagnose.integer_layer import IntegerLayer
 from goldnn.diagnose.replay import Values, with_value
+from goldnn.diagnose.segments import NODE_OVERHEAD
 from goldnn.diagnose.verdict.evidence import Evidence
 from goldnn.diagnose.verdict.unrounded import Arithmetic, is_unrounded
 from goldnn.errors import Error
@@ -17,8 +18,6 @@ from goldnn.graph import Node, Tensor
 from goldnn.ops import attributes_of
 from goldnn.passes.bind import rule_for
 
-_NODE_OVERHEAD = 2**14
-"""What it costs to run a node at all, in elements."""
 _CHEAP_SHARE = 8
 """Changing a result costs one part in this many of computing it."""
 
@@ -170,7 +169,7 @@ class Site:
 
     def _work(self, nodes: Sequence[Node]) -> int:
         tensors = (with_value(each, self.evidence.values) for node in nodes for each in (*node.operands, *node.outputs))
-        return sum(tensor.data.size for tensor in tensors) + _NODE_OVERHEAD * len(nodes)
+        return sum(tensor.data.size for tensor in tensors) + NODE_OVERHEAD * len(nodes)
 
 
 def bits_of(number: float) -> float:

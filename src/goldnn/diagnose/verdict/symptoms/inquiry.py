@@ -184,10 +184,18 @@ class Inquiry:
 
 def _may_be_rounding(match: Match, rules: DeviceRules) -> bool:
     evidence = match.site.evidence
+    is_small = abs(evidence.errors).max() <= _MOST_MIMICKED_STEPS
+    if len(evidence.segment.operators) > 1 and is_small and _distinct_wrong_values(evidence) < _BITS_BEYOND_CHANCE:
+        return True  # each is as likely as not to be rounded the other way
     if rules.are_known and evidence.wrong.mean() >= _MOST_MIMICKED_SHARE:
         return False
-    is_small = abs(evidence.errors).max() <= _MOST_MIMICKED_STEPS
     return bool(match.hypothesis.kind in _MIMICKING_KINDS and is_small and not evidence.arithmetic.unrounded)
+
+
+def _distinct_wrong_values(evidence: Evidence) -> int:
+    """Equal values of one channel are rounded alike, and count once."""
+    channels = np.nonzero(np.atleast_1d(evidence.wrong))[evidence.channel_axis]
+    return int(np.unique(np.stack([channels, evidence.actual[evidence.wrong]]), axis=1).shape[1])
 
 
 def _place_with_one_offset(evidence: Evidence) -> Symptom | None:

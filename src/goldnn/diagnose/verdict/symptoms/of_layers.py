@@ -10,6 +10,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.arithmetic.accumulator import WIDTHS, Accumulator, Bias, Overflow
 from goldnn.diagnose.integer_layer import BIAS_POSITION, IntegerLayer, bias_of
+from goldnn.diagnose.report.findings import spans
 from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Hypothesis, Site
 from goldnn.graph import Tensor
 from goldnn.ops import contraction_of
@@ -46,21 +47,21 @@ def accumulator(site: Site) -> Iterator[Hypothesis]:
     if sample:
         rules = [each for each in rules if np.array_equal(layer.requantize(sample[0], each), sample[1])]
         rules = [each for each in rules if np.array_equal(layer.requantize(layer.sums, each), site.evidence.actual)]
-    for narrow in rules:
-        alike = [each.accumulator for each in rules] if sample else [narrow.accumulator]
-        yield Hypothesis("accumulator", _describe_any_of(alike), Change(replace(site.node, rule=narrow)), bits=4)
+    for alike in [rules] if sample and rules else ([each] for each in rules):
+        description = _describe_any_of([each.accumulator for each in alike])
+        yield Hypothesis("accumulator", description, Change(replace(site.node, rule=alike[0])), bits=4)
 
 
 def _describe_any_of(alike: list[Accumulator]) -> str:
-    """For accumulators that give the same values, from the widest down."""
-    widest: dict[Overflow, Accumulator] = {}
-    for held in alike:
-        widest.setdefault(held.overflow, held)
-    description = ", or ".join(map(describe_accumulator, widest.values()))
-    others = {held.bits for held in alike} - {held.bits for held in widest.values()}
-    if others:
-        description += f"; {len(others)} other widths, down to {min(others)} bits, give the same values"
-    return description
+    """For accumulators that give the same values."""
+    descriptions = []
+    for overflow in dict.fromkeys(held.overflow for held in alike):
+        widths = sorted({held.bits for held in alike if held.overflow is overflow})
+        if len(widths) == 1:
+            descriptions.append(describe_accumulator(Accumulator(widths[0], overflow)))
+        else:
+            descriptions.append(f"an accumulator of {spans(widths)} bits that {overflow.value}")
+    return ", or ".join(descriptions)
 
 
 def _sample(site: Site, layer: IntegerLayer) -> tuple[Array, Array] | None:

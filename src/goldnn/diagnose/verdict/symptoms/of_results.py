@@ -10,6 +10,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Hypothesis, Site, bits_of
+from goldnn.diagnose.verdict.unrounded import bounds_of
 from goldnn.graph import Shape
 
 Rearrangement: TypeAlias = Callable[[Array], Array]
@@ -36,7 +37,8 @@ def constant(site: Site) -> Iterator[Hypothesis]:
         if out.is_quantized and fill in out.limits and not is_usual:
             yield Hypothesis("saturated", f"saturated: every value is {fill}", change)
         elif np.isfinite(fill):
-            yield Hypothesis("constant", f"constant: every value is {fill!s}, as if it never ran", change)
+            why = "as if it never ran" + ", or as if all were clamped" * bool(fill in bounds_of(site.node, out))
+            yield Hypothesis("constant", f"constant: every value is {fill!s}, {why}", change)
 
 
 def other_sign(site: Site) -> Iterator[Hypothesis]:
