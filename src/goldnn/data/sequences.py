@@ -69,10 +69,12 @@ class Runs:
             return list(results[0])
         return [_stacked(arrays) for arrays in zip(*results, strict=True)]
 
-    def require(self, run: int) -> None:
+    def up_to(self, run: int) -> Self:
+        """That run, and those that lead to it."""
         if not 0 <= run < len(self):
             held = f"the runs 0 to {len(self) - 1}" if len(self) > 1 else "only run 0"
             raise InputError(f"there is no run {run}: the input holds {held}")
+        return type(self)(self.inputs[: run + 1], is_sequence=run > 0)
 
 
 def _stacked(arrays: Sequence[Array]) -> Array:

@@ -66,8 +66,8 @@ class Segment:
     def work(self) -> int:
         """About what it takes to run, in elements read and written."""
         tensors = (tensor for node in self.nodes for tensor in (*node.operands, *node.outputs))
-        known = (with_value(tensor, self.operands).value for tensor in tensors)
-        return sum(values.size for values in known if values is not None) + NODE_OVERHEAD * len(self.nodes)
+        known = (with_value(tensor, self.operands) for tensor in tensors)
+        return sum(tensor.size for tensor in known if tensor.value is not None) + NODE_OVERHEAD * len(self.nodes)
 
     @property
     def has_right_shapes(self) -> bool:

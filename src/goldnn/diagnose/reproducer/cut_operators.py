@@ -14,6 +14,7 @@ from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_dev
 from goldnn.diagnose.compare_device import diff
 from goldnn.diagnose.cutting import submodel, with_state_writers
 from goldnn.diagnose.replay import Replay, replays_of
+from goldnn.diagnose.report.report import Report
 from goldnn.diagnose.reproducer.reproducer import Reproducer
 from goldnn.diagnose.reproducer.same_failure import SameFailure, first_failure
 from goldnn.diagnose.reproducer.scramble import scrambled
@@ -32,6 +33,11 @@ class Part(NamedTuple):
     inputs: Runs
     runs: range
     """Which of the original's these are."""
+
+    def written(self, profile: Profile, device: Device | None) -> tuple[ModelFile, Report | None]:
+        """Its file, and the device's report on that file, since that is what the vendor gets."""
+        file = ModelFile(ModelFile.of(self.graph).content)
+        return file, diff(file, self.inputs, backend=device, arithmetic=profile) if device else None
 
 
 def cut(
@@ -85,15 +91,14 @@ def cut_part(
     if device is None and shrink:
         raise InputError("shrinking needs a back end")
     if run is not None:
-        runs.require(run)
-        runs = Runs(runs.inputs[: run + 1])
+        runs = runs.up_to(run)
     profile = session.profile
     if operators is None and device:
         failure = first_failure(diff(device_model(model, session), runs, backend=device, arithmetic=profile))
         operators = failure.suspects
         if run is None and failure.run is not None:
             run = failure.run
-            runs = Runs(runs.inputs[: run + 1])
+            runs = runs.up_to(run)
     graph, inputs, kept_runs = _cut_out(replays_of(session, runs), operators, needs_all_runs=run is None)
     still_fails = None
     if device and (shrink or scramble):
@@ -166,10 +171,8 @@ def _shrunk(graph: Graph, runs: Runs, profile: Profile, seed: int, still_fails: 
 
 
 def _reproducer(part: Part, profile: Profile, device: Device | None) -> Reproducer:
-    """The outputs and the report come from the written file, since that is what the vendor gets."""
-    file = ModelFile(ModelFile.of(part.graph).content)
+    file, report = part.written(profile, device)
     session = Session(file, engine="reference", arithmetic=profile)
     outputs = part.inputs.joined([session.run(*inputs) for inputs in part.inputs])
     origins = [operator.origin for operator in user_operators(part.graph)]
-    report = diff(file, part.inputs, backend=device, arithmetic=profile) if device else None
     return Reproducer(file.content, part.inputs.arrays, outputs, origins, profile, report, part.runs)

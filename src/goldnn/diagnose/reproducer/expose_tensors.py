@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from goldnn.arithmetic import Profile
-from goldnn.data import Runs
 from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_session
 from goldnn.diagnose.replay import replays_of
 from goldnn.diagnose.reproducer.reproducer import Reproducer
@@ -34,8 +33,7 @@ def expose(
     graph = session.graph
     runs = input_runs(session, inputs, seed)
     if run is not None:
-        runs.require(run)
-        runs = Runs(runs.inputs[: run + 1], is_sequence=run > 0)
+        runs = runs.up_to(run)
     replays = replays_of(session, runs)
     replay = replays[0]
     chosen = list(replay.writers) if tensors is None else [tensor_named(graph, key) for key in tensors]

@@ -62,9 +62,7 @@ def explain(
 ) -> Explanation:
     """The steps that give the value at this position of the tensor with this index or name, in this run."""
     session = open_session(model, arithmetic, engine, threads, signature)
-    runs = input_runs(session, inputs)
-    runs.require(run)
-    replay = replays_of(session, runs.inputs[: run + 1])[-1]
+    replay = replays_of(session, input_runs(session, inputs).up_to(run))[-1]
     out = tensor_named(session.graph, tensor)
     at = tuple(at)
     replay.require_computed(out)

@@ -89,7 +89,8 @@ class _Search:
 
     def _turns(self, target: Segment) -> Iterator[list[str]]:
         """The keys that change together. Those that other segments confirm come last."""
-        keys = sorted(target.keys[::-1], key=lambda key: len(self._witnesses([key])))
+        from_the_end = target.keys[::-1]
+        keys = sorted(from_the_end, key=lambda key: len(self._witnesses([key])))
         layers = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES]
         if len(layers) > 1 and len({self.profile.rule(key) for key in layers}) == 1:
             yield layers

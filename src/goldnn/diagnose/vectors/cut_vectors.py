@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from goldnn.arithmetic import Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
 from goldnn.diagnose.arguments import Inputs, input_runs, open_session
-from goldnn.diagnose.compare_device import diff
 from goldnn.diagnose.replay import replays_of
 from goldnn.diagnose.reproducer.cut_operators import cut_part, optional_device
 from goldnn.diagnose.vectors.describe import layers_of
 from goldnn.diagnose.vectors.saving import Vectors
-from goldnn.formats import Model, ModelFile, opened
+from goldnn.formats import Model, opened
 from goldnn.session import Engine
 
 
@@ -47,12 +46,10 @@ def cut_vectors(
                 model, session, runs, operators, device, run=run, shrink=shrink, scramble=scramble, seed=seed
             )
             if device:
-                file = ModelFile(ModelFile.of(part.graph).content)
-                report = diff(file, part.inputs, backend=device, arithmetic=profile)
+                _, report = part.written(profile, device)
         replays = replays_of(open_session(part.graph, profile, engine, threads), part.inputs)
         run = part.runs[-1]
     else:
         assert run is not None
-        runs.require(run)
-        replays = replays_of(session, runs.inputs[: run + 1])
+        replays = replays_of(session, runs.up_to(run))
     return Vectors(list(layers_of(replays[-1])), profile, report, range(run, run + 1))
