@@ -41,11 +41,13 @@ ROTATION = (*SMALL_MODELS * 5, "mobilenet_v2_int8")
 SOUND = ("sound", "fused-sound")
 KINDS = (*SOUND, *FAULTS)
 WAYS = {"all": "All tensors dumped", "third": "Every third tensor dumped, and the outputs"}
+PLACES = ("channel", "row", "border", "tile", "saturated")
 SOUND_ACCUMULATOR = 32
 LEAST_SHARE_NAMED = 0.9
 
 NO_CHANGE = "no dumped value changed"
 PASSED = "passed though a value changed"
+ESTIMATED = "of those, said to be an estimate"
 WRONG_OPERATOR = "wrong operator"
 OTHERS_BLAMED = "another operator blamed too"
 NAMED = "cause named rightly"
@@ -53,7 +55,7 @@ MISNAMED = "cause named wrongly"
 UNKNOWN = "cause unknown"
 BLAMED = "sound device blamed"
 RAISED = "diff raised"
-COLUMNS = (NO_CHANGE, PASSED, WRONG_OPERATOR, OTHERS_BLAMED, NAMED, MISNAMED, UNKNOWN, BLAMED, RAISED)
+COLUMNS = (NO_CHANGE, PASSED, ESTIMATED, WRONG_OPERATOR, OTHERS_BLAMED, NAMED, MISNAMED, UNKNOWN, BLAMED, RAISED)
 FAILURES = {PASSED, WRONG_OPERATOR, OTHERS_BLAMED, MISNAMED, BLAMED, RAISED}
 
 
@@ -168,15 +170,19 @@ def judge_cause(finding, planted):
         return NAMED if "width" not in fault.parameters or fault.width in stated_widths(finding.reason) else MISNAMED
     # "constant" claims no cause. Where the planted one does make all values the same, that is true but unhelpful.
     is_truly_constant = finding.symptom == "constant" and np.ptp(planted.values[fault.operator.output]) == 0
-    return UNKNOWN if is_truly_constant or finding.symptom in (None, "", "unknown") else MISNAMED
+    # Nor does the place of the wrong values in a later operator's result.
+    is_later_place = finding.symptom in PLACES and finding.operator.index != planted.operator
+    return UNKNOWN if is_truly_constant or is_later_place or finding.symptom in (None, "", "unknown") else MISNAMED
 
 
-def judge(faults, planted, innocent):
-    """The marks for the faults of a report. `innocent` operators have their results dumped, and must not be blamed."""
+def judge(report, planted, innocent):
+    """The marks for a report. `innocent` operators have their results dumped, and must not be blamed."""
+    faults = report.faults
     if planted is None:
         return (BLAMED,) if faults else ()
     if not faults:
-        return (PASSED,)
+        is_estimate = any(each.is_estimate and planted.operator in each.suspects for each in report.operators)
+        return (PASSED, ESTIMATED) if is_estimate else (PASSED,)
     hits = [finding for finding in faults if planted.operator in finding.suspects]
     if not hits:
         return (WRONG_OPERATOR,)
@@ -207,11 +213,11 @@ def run_case(case, ways=tuple(WAYS)):
         if case.kind not in SOUND and all(np.array_equal(values[index], sound[index]) for index in shown):
             return (NO_CHANGE,), describe(planted, [])
         try:
-            faults = diagnose.diff(content, inputs, dumps={names[index]: values[index] for index in shown}).faults
+            report = diagnose.diff(content, inputs, dumps={names[index]: values[index] for index in shown})
         except Exception as error:  # one crash must not lose the whole campaign
             return (RAISED,), f"{describe(planted, [])}; {error!r}"
         innocent = set(kernels) - {planted.operator} if planted and way == "all" else set()
-        return judge(faults, planted, innocent), describe(planted, faults)
+        return judge(report, planted, innocent), describe(planted, report.faults)
 
     return [Result(case, way, *run(way)) for way in ways]
 

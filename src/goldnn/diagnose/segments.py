@@ -22,6 +22,7 @@ from goldnn.passes import rule_key
 
 NODE_OVERHEAD = 2**14
 """What it costs to run a node at all, in elements."""
+_FEWEST_TELLING_VALUES = 256
 
 SpotCheck: TypeAlias = Callable[[Profile], bool]
 """Tries a profile on a few values. Only its "no" is final."""
@@ -61,6 +62,12 @@ class Segment:
     def size(self) -> int:
         """How many values the device showed."""
         return sum(values.size for values in self.actual.values())
+
+    @cached_property
+    def unclamped_size(self) -> int:
+        """How many of them lie between the least and the greatest, and so show something of a rule."""
+        results = (values for values in self.actual.values() if values.size)
+        return sum(int(np.count_nonzero((values > values.min()) & (values < values.max()))) for values in results)
 
     @cached_property
     def work(self) -> int:
@@ -104,6 +111,11 @@ class Segment:
 
     def _agrees_with(self, results: Values) -> bool:
         return all(for_same_rule(tensor).accepts(actual, results[tensor]) for tensor, actual in self.actual.items())
+
+
+def are_telling(witnesses: Iterable[Segment]) -> bool:
+    """Whether a rule that reproduces these can be wrong in details only."""
+    return sum(segment.unclamped_size for segment in witnesses) >= _FEWEST_TELLING_VALUES
 
 
 def segments_of(replay: Replay, shown: Values) -> list[Segment]:

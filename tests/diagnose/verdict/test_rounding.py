@@ -153,3 +153,15 @@ def test_an_overflow_that_may_be_of_either_kind_names_both():
     dumped = stored(np.where(signs, 0, np.rint(values * (127 / 2**13) + small_biases)))
     (fault,) = diff(builder.graph([x], [out]), values, dumps={1: dumped}).faults
     assert fault.reason.startswith("an accumulator of 16-24 bits that wraps, or an accumulator of 16-17 bits that sat")
+
+
+def test_causes_that_give_the_same_values_are_both_told_and_neither_named():
+    """Where all results are even, to set bit 0 is to add one."""
+    values = np.arange(-64, 64, 2, dtype=np.int8).reshape(1, -1)
+    builder = Builder()
+    x = int8(1.0, shape=values.shape, index=0)
+    out = builder.apply("mul", x, Tensor.constant(np.ones(1, np.int8), Quantization(1.0)), out=int8(1.0, index=1))
+    (fault,) = diff(builder.graph([x], [out]), values, dumps={1: values | 1}).faults
+    assert fault.symptom == "unknown"
+    assert {"zero point", "bit"} <= {*fault.other_symptoms}
+    assert "1 in place of 0; or bit 0 is stuck at 1" in fault.reason

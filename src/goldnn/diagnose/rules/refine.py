@@ -5,33 +5,48 @@ turns going downhill: first all layers with one rule, as most devices have, and 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from goldnn.arithmetic import Profile
+from goldnn.arithmetic import Profile, Rule
+from goldnn.arithmetic.accumulator import Accumulator, Bias
 from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
+from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import FixedPoint
 from goldnn.diagnose.rules.descent import Space
 from goldnn.diagnose.rules.samples import shows_stored_integers, whole_sample, with_rule
-from goldnn.diagnose.segments import Segment
+from goldnn.diagnose.segments import Segment, are_telling
 from goldnn.errors import Error
 
 _BUDGET = 2**28
 """The elements that trials may read and write, which takes a few seconds."""
 _SHARE_OF_A_TURN = 1 / 3
+_SHARE_OF_ONE_PLACE = 1 / 4
+"""Where one operator could account for all that is missed, a fault is likelier than a wrong rule."""
+_MISSES_OF_A_DETAIL = 1 / 4
+"""The steps per value by which a rule that is confirmed elsewhere may still miss."""
 _FEWEST_VALUES = 512
 """Some rule would give a smaller result by chance."""
-_ENOUGH_MISSES = 256
+_ENOUGH_MISSES = 2048
 """To guide a descent. A segment with more is no better for it."""
 _MOST_FAILURES = 2
+_LEANS = [
+    Rule(FixedPoint(mode), accumulator=Accumulator(bias=bias))
+    for mode, bias in product((Mode.UP, Mode.FLOOR, Mode.TRUNCATE), (Bias.INSIDE, Bias.LATE))
+]
+"""A rule for each way in which a layer's results may be off on average."""
 
 
 def refined(segments: Sequence[Segment], profile: Profile) -> Profile:
     """One that is nearer to the device, and reproduces no fewer segments. It may still reproduce none."""
     usable = [segment for segment in segments if shows_stored_integers(segment) and segment.size >= _FEWEST_VALUES]
     profile = _with_borrowed_rules(segments, profile)
-    search = _Search(usable, profile, _BUDGET)
+    missed = [set(segment.operators) for segment in usable if not segment.is_reproduced(profile)]
+    may_be_one_fault = bool(missed and set.intersection(*missed))
+    search = _Search(usable, profile, _BUDGET * (_SHARE_OF_ONE_PLACE if may_be_one_fault else 1))
     failures: list[Segment] = []
     with np.errstate(all="ignore"):
         while search.budget > 0 and len(failures) < _MOST_FAILURES and (target := search.next_target(failures)):
@@ -77,6 +92,7 @@ class _Search:
         return max(simplest, key=lambda each: min(self._misses(each), _ENOUGH_MISSES) / each.work, default=None)
 
     def solve(self, target: Segment) -> bool:
+        self._try_leans_together(target)
         for is_coarse in (True, False):
             misses = np.inf
             while self._misses(target) < misses:
@@ -87,9 +103,22 @@ class _Search:
                         return True
         return False
 
+    def _try_leans_together(self, target: Segment) -> None:
+        """One layer's lean can make up for another's, so that neither key alone leads out of a wrong guess."""
+        layers = [key for key in target.keys if family_of(key) in CONTRACTION_FAMILIES]
+        keys = [key for key in layers if not are_telling(self._witnesses([key]))]
+        if len(keys) != 2:
+            return
+        guesses = [self.profile]
+        for rules in product(_LEANS, repeat=len(keys)):
+            guesses.append(replace(self.profile, rules={**self.profile.rules, **dict(zip(keys, rules, strict=True))}))
+        self.budget -= len(guesses) * target.work
+        self.profile = min(guesses, key=partial(_misses, target))
+
     def _turns(self, target: Segment) -> Iterator[list[str]]:
         """The keys that change together. Those that other segments confirm come last."""
-        from_the_end = target.keys[::-1]
+        is_near = self._misses(target) <= _MISSES_OF_A_DETAIL * target.size
+        from_the_end = [key for key in target.keys[::-1] if is_near or not are_telling(self._witnesses([key]))]
         keys = sorted(from_the_end, key=lambda key: len(self._witnesses([key])))
         layers = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES]
         if len(layers) > 1 and len({self.profile.rule(key) for key in layers}) == 1:
@@ -116,9 +145,13 @@ class _Search:
         users = (segment for segment in self.segments if not set(keys).isdisjoint(segment.keys))
         return [segment for segment in users if segment.is_reproduced(self.profile)]
 
-    def _misses(self, segment: Segment) -> int:
-        key = segment.keys[0]
-        try:
-            return whole_sample(segment, [key], self.profile).misses(self.profile.rule(key))
-        except Error:
-            return 0
+    def _misses(self, segment: Segment) -> float:
+        return _misses(segment, self.profile)
+
+
+def _misses(segment: Segment, profile: Profile) -> float:
+    key = segment.keys[0]
+    try:
+        return whole_sample(segment, [key], profile).misses(profile.rule(key))
+    except Error:
+        return np.inf

@@ -15,7 +15,7 @@ from goldnn.arithmetic.roundings import FloatingPoint
 from goldnn.arithmetic.roundings.base import Offset
 from goldnn.diagnose.replay import Values, run_nodes
 from goldnn.diagnose.rules.fit import Fit
-from goldnn.diagnose.segments import Segment
+from goldnn.diagnose.segments import Segment, are_telling
 from goldnn.diagnose.verdict.unrounded import TO_NEAREST, Arithmetic, fusable
 from goldnn.errors import Error
 from goldnn.graph import Tensor
@@ -23,7 +23,6 @@ from goldnn.graph import Tensor
 _MOST_RIVALS = 3
 """Of the rules that the other operators cannot tell from the known one."""
 _MOST_BORROWED_RULES = 4
-_FEWEST_TELLING_VALUES = 256
 _MOST_FUSED_IN_ANY_WAY = 3
 """With more tensors that could be fused, only fusing all of them is tried."""
 _LAST_ROUNDINGS = (
@@ -60,11 +59,11 @@ class DeviceRules:
             witnesses = [other for other in others if other.is_reproduced(self.fit.profile)]
             if any(other not in witnesses and own_operators.isdisjoint(other.operators) for other in others):
                 return False
-            if sum(map(_unclamped_values, witnesses)) < _FEWEST_TELLING_VALUES:
+            if not are_telling(witnesses):
                 return False
         segments = {other for key in self.segment.keys for other in self.fit.segments_by_key[key]}
         unfused = (other for other in segments if fusable(other.nodes) and other.is_reproduced(self.fit.profile))
-        return not self.fusions or sum(map(_unclamped_values, unfused)) >= _FEWEST_TELLING_VALUES
+        return not self.fusions or are_telling(unfused)
 
     @cached_property
     def open_keys(self) -> list[str]:
@@ -142,11 +141,6 @@ class DeviceRules:
             elif len(other.keys) == 1 and own_operators.isdisjoint(other.operators):
                 return False
         return has_witness
-
-
-def _unclamped_values(segment: Segment) -> int:
-    results = (values for values in segment.actual.values() if values.size)
-    return sum(int(np.count_nonzero((values > values.min()) & (values < values.max()))) for values in results)
 
 
 def without_overflow(profile: Profile, keys: Sequence[str]) -> Profile:

@@ -31,6 +31,8 @@ _SPARE_BITS = 2
 """A cause must take this many bits less to state than the wrong values take to list."""
 _BITS_BEYOND_CHANCE = 24
 """The same where rounding might do as well. It is about what it takes to pick one rule from the whole space."""
+_OBSERVATIONS = ("constant", "saturated", "other tensor")
+"""These say what a result holds, which is true whatever the cause."""
 _MIMICKING_KINDS = ("scale", "bias", "multiplier")
 """A narrow multiplier or a late bias gives what these do, and is no fault."""
 _MOST_MIMICKED_STEPS = 3
@@ -160,12 +162,22 @@ class Inquiry:
         every = [*convincing, *self._matches]
         if hypothesis.kind == "bias" and hypothesis.bits and (place := _place_with_one_offset(site.evidence)):
             return _with_others(place, every)
+        candidates = _as_likely(convincing)
+        kind = hypothesis.kind if len(candidates) == 1 else "unknown"
+        description = "; or ".join(map(self._describe, candidates))
+        if len(candidates) > 1:
+            description = f"these values cannot tell the causes apart: {description}"
         if len(self.segment.operators) == 1:
-            return _with_others(Symptom(hypothesis.kind, hypothesis.description), every)
-        description = f"{hypothesis.description}, in operator {self._operator_at(site)}"
+            return _with_others(Symptom(kind, description), every)
         # An operator is cleared only if all its hypotheses were tried.
         operators = sorted({self._operator_at(match.site) for match in every}) if self._budget.left >= 0 else []
-        return _with_others(Symptom(hypothesis.kind, description, tuple(operators)), every)
+        return _with_others(Symptom(kind, description, tuple(operators)), every)
+
+    def _describe(self, match: Match) -> str:
+        description = match.hypothesis.description
+        if len(self.segment.operators) == 1:
+            return description
+        return f"{description}, in operator {self._operator_at(match.site)}"
 
     def _operator_at(self, site: Site) -> int:
         node = self.segment.nodes[site.position]
@@ -180,6 +192,16 @@ class Inquiry:
                 " --steps allows for a coarse one, and goldnn probe --model measures it"
             )
         return Symptom("unknown", description)
+
+
+def _as_likely(found: Sequence[Match]) -> list[Match]:
+    """The first, and one of each other kind that is about as simple."""
+    first = found[0]
+    by_kind = {first.hypothesis.kind: first}
+    for match in found if first.hypothesis.kind not in _OBSERVATIONS else ():
+        if match.hypothesis.bits < first.hypothesis.bits + _SPARE_BITS:
+            by_kind.setdefault(match.hypothesis.kind, match)
+    return [*by_kind.values()]
 
 
 def _may_be_rounding(match: Match, rules: DeviceRules) -> bool:
