@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from command_line import goldnn_command
 from native_layers import KINDS, layer, side_by_side
+from native_loops import looped
 
 import goldnn
+from goldnn.cases.generator import generate
 from goldnn.export import export_model
 from goldnn.graph import Builder, Tensor
 from goldnn.native.targets import TARGETS, runs_here
@@ -52,6 +54,20 @@ def test_public_model_gives_the_golden_bytes(shared, name, target, tmp_path):
     )
     result = self_test(tmp_path, target)
     assert (result.returncode, result.stdout) == (0, "passed\n")
+
+
+@pytest.mark.parametrize("target", ["avx2", "neon-dot"])
+def test_loops_and_branches_equal_their_definitions(target, tmp_path):
+    cases = [generate(operator, "int8", seed) for operator in ("IF", "WHILE") for seed in range(4)]
+    graph, inputs = side_by_side([*((case.to_graph(), case.inputs) for case in cases), looped(*layer("dense", 0))])
+    export_model(graph, target, inputs=inputs).write(tmp_path)
+    assert self_test(tmp_path, target).stdout == "passed\n"
+
+
+@pytest.mark.parametrize("name", ["gru_float", "lstm_dynamic"])
+def test_a_keras_layer_is_exported_as_a_loop(shared, name, tmp_path):
+    export_model(shared / "recent" / f"{name}.tflite", "neon").write(tmp_path)
+    assert self_test(tmp_path, "neon").stdout == "passed\n"
 
 
 def negation(name="x"):

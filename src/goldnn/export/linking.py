@@ -37,7 +37,9 @@ def single_image(graph: Graph, target: Target) -> Image:
 
 def error_codes(image: Image) -> dict[str, int]:
     """A code, from 1 up, for each operator that has a check."""
-    operators = dict.fromkeys(str(step.node) for step in image.calls if step.kernel.problems)
+    operators = dict.fromkeys(
+        image.place(position) for position, step in enumerate(image.calls) if step.kernel.problems
+    )
     return {operator: code for code, operator in enumerate(operators, 1)}
 
 
@@ -69,7 +71,7 @@ def link(symbol: str, image: Image, target: Target) -> bytes:
             f.perform(names[step.kernel.text], slots, constants + step.offset, "i64 0", f"i64 {step.units}")
         if step.kernel.problems:
             with f.when(has_failed(status)):
-                f.leave(f"i32 {codes[str(step.node)]}")
+                f.leave(f"i32 {codes[image.place(position)]}")
     f.leave("i32 0")
     kernels = {name: text.replace(SYMBOL, name) for text, name in names.items()}
     return object_file(f.text(), kernels, target)

@@ -24,7 +24,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -87,11 +86,24 @@ class Image:
     def has_loops(self) -> bool:
         return any(step.jump < 0 for step in self.calls)
 
+    @cached_property
+    def _jumps(self) -> list[tuple[range, Node]]:
+        """The positions between each branch and its label, the shortest first."""
+        jumps = [
+            (range(at + min(step.jump, 0), at + max(step.jump, 0) + 1), step.node)
+            for at, step in enumerate(self.calls)
+            if step.jump and step.node
+        ]
+        return sorted(jumps, key=lambda jump: len(jump[0]))
+
     def enclosing(self, position: int) -> list[Node]:
-        """The loops and branches that a step lies in, the innermost first."""
-        jumps = [(sorted([at, at + step.jump]), step.node) for at, step in enumerate(self.calls) if step.jump]
-        around = [(last - first, node) for (first, last), node in jumps if node and first <= position <= last]
-        return [*dict.fromkeys(node for _, node in sorted(around, key=itemgetter(0)))]
+        """The loops and branches that a step lies in, the outermost first."""
+        return [*dict.fromkeys(node for span, node in self._jumps if position in span)][::-1]
+
+    def place(self, position: int) -> str:
+        """How an error names a step."""
+        nodes = [*self.enclosing(position), self.calls[position].node]
+        return ", ".join(dict.fromkeys(map(str, nodes)))
 
 
 class _Lifetime(NamedTuple):

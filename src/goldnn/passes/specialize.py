@@ -8,7 +8,8 @@ from goldnn.graph import Graph, Node, Shape, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
 from goldnn.ops import OPERATORS, evaluate, infer
 from goldnn.ops.control import carried_positions
-from goldnn.passes.tensor_lists import as_list_update, counters
+from goldnn.passes.counting import counters
+from goldnn.passes.tensor_lists import as_list_update
 
 MAX_REGION_GROWTH = 16
 """Each call of a subgraph gets its own copy, unless that would make a graph more than so many times as large."""
@@ -38,7 +39,7 @@ def _prove(node: Node) -> None:
 
 
 def _region(
-    graph: Graph, operands: Sequence[Tensor], varying: Collection[int] = (), counting: Sequence[int] = ()
+    graph: Graph, operands: Sequence[Tensor], varying: Collection[int] = (), counting: Collection[int] = ()
 ) -> Graph:
     """A subgraph, specialized for its operands. It gets the values of the constants that are not `varying`."""
     require(len(graph.arguments) == len(operands) and not graph.state, "it takes other operands")

@@ -16,6 +16,7 @@ from goldnn.native.rewrites.fusion import (
     skip_identity,
 )
 from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, originals
+from goldnn.native.rewrites.projections import project_before_loop
 from goldnn.native.rewrites.reductions import reduce_in_stages
 from goldnn.native.rewrites.reshapes import merge_reshapes, sink_channel_split
 from goldnn.native.rewrites.transposes import drop_idle_transpose, merge_transposes, sink_transposes
@@ -41,8 +42,9 @@ def _with_regions_rewritten(node: Node) -> Node:
 
 
 def _expanded(graph: Graph) -> Graph:
-    # Twice, since the steps of a recurrent layer may be compositions themselves.
-    graph = mark_exact_nodes(apply_rewrites(apply_rewrites(graph, expand_composition), expand_composition))
+    graph = apply_rewrites(graph, project_before_loop, expand_composition)
+    graph = apply_rewrites(graph, expand_composition)  # the steps of a recurrent layer may be compositions themselves
+    graph = mark_exact_nodes(graph)
     return replace(graph, nodes=[*map(_with_regions_rewritten, graph.nodes)])
 
 

@@ -50,11 +50,8 @@ def _position(image: Image, arguments: int) -> int:
 def _raise_failure(image: Image, graph_name: str, status: bytes) -> NoReturn:
     arguments, problem, numbers = read_status(status)
     position = _position(image, arguments)
-    step = image.calls[position]
-    error = RunError(step.kernel.problems[problem].format(*numbers))
-    for place in (step.node, *image.enclosing(position), graph_name):
-        error.at(place)
-    raise error
+    text = image.calls[position].kernel.problems[problem]
+    raise RunError(text.format(*numbers)).at(image.place(position)).at(graph_name)
 
 
 def _poll(image: Image, graph_name: str, context: Context | None, branch: int) -> None:
@@ -62,7 +59,7 @@ def _poll(image: Image, graph_name: str, context: Context | None, branch: int) -
     around = image.enclosing(_position(image, branch))
     open_ended = [node for node in around if node.op == "while" and not node.attributes["is_counted"]]
     if context and open_ended:
-        with located(graph_name), located(open_ended[-1]):
+        with located(graph_name), located(open_ended[0]):
             context.check_deadline()
 
 

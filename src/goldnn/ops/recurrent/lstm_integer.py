@@ -18,8 +18,8 @@ from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.roundings import SHORT, TWO_STEP, TWO_STEP_UP
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.errors import UnsupportedError, require
-from goldnn.graph import ElementType, Quantization, Tensor, int32
-from goldnn.ops.composition import Composer
+from goldnn.graph import ElementType, Quantization, Tensor
+from goldnn.ops.composition import INT64, Composer
 from goldnn.ops.recurrent.lstm_operands import GATE_NAMES, Gate, LstmOperands
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast, like_first
@@ -140,11 +140,9 @@ def lstm_normalize(
 
 def _normalized(net: Composer, x: Tensor, gains: Tensor, bias: Tensor | None, rule: Rule) -> Tensor:
     count = x.shape[1]
-    values = net.apply("cast", x, like=Tensor(np.int64))
-    total, squares = (
-        net.apply("reduce", terms, int32([1]), kind="sum", keep_dims=True)
-        for terms in (values, net.apply("mul", values, values))
-    )
+    values = net.apply("cast", x, like=INT64)
+    total = net.reduce(values, (1,), "sum")
+    squares = net.reduce(net.apply("mul", values, values), (1,), "sum")
     mean = net.apply("lstm_mean", total, count=count)
     floor = max(1, int(_VARIANCE_FLOOR * np.float32(gains.scale)))
     inverse_deviation = (
