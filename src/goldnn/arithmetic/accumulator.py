@@ -19,6 +19,7 @@ class Overflow(Enum):
 
 class Bias(Enum):
     INSIDE = "is added in the accumulator"
+    FLOAT32 = "is rounded to float32, and added in the accumulator"
     OUTSIDE = "is added to the accumulator's final value"
     LATE = "is rescaled by itself and added last"
     LATE_LIMITED = "is held to the accumulator's width, rescaled by itself and added last"
@@ -56,6 +57,8 @@ class Accumulator:
         match self.bias:
             case Bias.INSIDE:
                 return bias, none, none
+            case Bias.FLOAT32:
+                return _as_float32(bias), none, none
             case Bias.OUTSIDE:
                 return none, bias, none
             case Bias.LATE:
@@ -67,6 +70,8 @@ class Accumulator:
         """What is rescaled, for these sums of products."""
         if self.bias is Bias.INSIDE:
             return self.limited(sums + bias)
+        if self.bias is Bias.FLOAT32:
+            return self.limited(sums + _as_float32(bias))
         return self.limited(sums) + bias if self.bias is Bias.OUTSIDE else self.limited(sums)
 
     @property
@@ -80,3 +85,7 @@ class Accumulator:
         if self.bias is not Bias.INSIDE:
             clauses.append(f"the bias {self.bias.value}")
         return clauses
+
+
+def _as_float32(bias: Array) -> Array:
+    return bias.astype(np.float32).astype(np.int64)

@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import Constants, Rounding
+from goldnn.arithmetic.roundings import NEAREST, Constants, FloatingPoint, Rounding
+from goldnn.arithmetic.scales import ScalePrecision
+from goldnn.arithmetic.weights import PART_COUNTS
 from goldnn.errors import InputError, require_within
 
 RECIPROCAL_BITS = range(1, 33)
@@ -46,6 +49,20 @@ class Counts:
         return tuple(look_up(self.each, table) for table in make(np.arange(self.most + 1).clip(1)))
 
 
+class ScaleChange(NamedTuple):
+    """From an input's quantization to its result's."""
+
+    input_scale: float
+    input_zero_point: int
+    output_scale: float
+    output_zero_point: int
+    precision: ScalePrecision
+
+    @property
+    def ratio(self) -> float:
+        return float(self.precision.multiplier(self.input_scale, None, self.output_scale))
+
+
 @dataclass(frozen=True)
 class Average:
     by: By = By.DIVISION
@@ -54,8 +71,18 @@ class Average:
     mode: Mode = Mode.AWAY
     """How a reciprocal is made to fit its bits of fraction."""
     order: Order = Order.FOLDED
+    parts: int | None = None
+    """The window is run as a quantized layer. Each weight is this number, and has the scale 1 / N / parts."""
+    dequantized: bool = False
+    """The stored sum and the zero points' sum are each scaled in float32. Their difference takes 1 / (N * scale)."""
 
     def __post_init__(self) -> None:
+        if self.parts is not None:
+            require_within(self.parts, PART_COUNTS, "a weight's parts")
+        if self.parts or self.dequantized:
+            is_plain = self.by is By.RECIPROCAL and self.fraction_bits is None and self.order is Order.FOLDED
+            if not is_plain or (self.parts and self.dequantized):
+                raise InputError("parts and dequantized each go with by=reciprocal, and with nothing else")
         if self.fraction_bits is not None:
             require_within(self.fraction_bits, RECIPROCAL_BITS, "a reciprocal's bits")
             if self.by is By.DIVISION:
@@ -66,12 +93,17 @@ class Average:
         """Whether a mean at one scale needs only a last rounding from the rule, and no multiplier."""
         return self.by is By.DIVISION or self.fraction_bits is not None
 
-    def mean(
-        self, sums: Array, counts: Counts, ratio: float, zero_points: tuple[int, int], rounding: Rounding
-    ) -> Array:
-        """For int64 sums of stored values, and the input's and the result's zero point. It is not yet clamped."""
-        inner, outer = zero_points
+    def mean(self, sums: Array, counts: Counts, change: ScaleChange, rounding: Rounding) -> Array:
+        """For int64 sums of stored values. It is not yet clamped."""
+        if self.dequantized:
+            return _of_dequantized(sums, counts, change, rounding if isinstance(rounding, FloatingPoint) else NEAREST)
+        ratio = change.ratio
+        inner = change.input_zero_point
+        outer = change.output_zero_point
         centered = sums - counts.each * inner
+        if self.parts:
+            constants = counts.looked_up(lambda count: rounding.constants(self.layer_multiplier(change, count)))
+            return rounding.apply(centered * self.parts, constants, outer)
         if self.order in (Order.FOLDED, Order.BESIDE):
             return self._quotient(centered, counts, ratio, rounding, outer)
         if self.order is Order.FIRST:
@@ -104,8 +136,33 @@ class Average:
             return np.asarray(np.float64(ratio) / count)
         return np.asarray(np.ldexp(self.whole_reciprocal(1.0, count), -self.fraction_bits) * ratio)
 
+    def layer_multiplier(self, change: ScaleChange, count: Array | int) -> Array:
+        assert self.parts is not None
+        weight_scale = 1 / np.asarray(count, np.float32) / np.float32(self.parts)
+        return change.precision.multiplier(change.input_scale, weight_scale, change.output_scale)
+
     def in_words(self) -> list[str]:
+        if self.parts:
+            return [f"a layer whose weights are all {self.parts}"]
+        if self.dequantized:
+            return ["the sum and its zero points are dequantized apart, and multiplied by 1 / (count * scale)"]
         how = self.by.value
         if self.fraction_bits is not None:
             how += f" with {self.fraction_bits} bits of fraction, {self.mode.as_participle}"
         return [how if self.order is Order.FOLDED else f"{how}; {self.order.value}"]
+
+
+def dequantized_factor(change: ScaleChange, count: Array | int) -> Array:
+    return np.asarray(1 / (np.float64(change.output_scale) * count), np.float32)
+
+
+def _of_dequantized(sums: Array, counts: Counts, change: ScaleChange, rounding: FloatingPoint) -> Array:
+    scale = np.float32(change.input_scale)
+
+    def constants(count: Array | int) -> Constants:
+        zeros = np.asarray(count * (change.input_zero_point + rounding.excess), np.float32)
+        return np.asarray(zeros * scale), dequantized_factor(change, count)
+
+    zeros, factor = counts.looked_up(constants)
+    real = (sums + counts.each * rounding.excess).astype(np.float32) * scale - zeros
+    return rounding.to_int32(real * factor, change.output_zero_point)

@@ -22,6 +22,10 @@ class Family:
         method = rule.method
         if method in self.formulas or type(method) in self.formulas:
             return not rule.parts
+        if rule.running_sum and (rule.weights or not rule.in_float):
+            return False
+        if rule.average and rule.average.dequantized and not rule.in_float:
+            return False
         if rule.simd or rule.splat:
             # Where there is an integer formula, the vector loop is a variant of that.
             vectorized = FixedPoint if self.roundings is Rounding else FloatingPoint
@@ -33,8 +37,10 @@ class Family:
     def lacks(self, rule: Rule) -> list[str]:
         """The parts of the rule that its definitions would ignore."""
         lacking = sorted(rule.parts - set(self.options))
-        if rule.fallback and "fallback" not in self.options:
-            lacking.append("fallback")
+        if rule.fallback and (option := "only" if rule.only else "fallback") not in self.options:
+            lacking.append(option)
+        if rule.running_sum and "running_sum" not in self.options:
+            lacking.append("running sum")
         shares_shift = isinstance(rule.method, FixedPoint) and rule.method.shift is Shift.SHARED
         return [*lacking, "shared shift"] if shares_shift and "accumulator" not in self.options else lacking
 
@@ -47,6 +53,7 @@ class Family:
 
 _RAW = Formula.RAW
 _INTERPOLATED = Formula.INTERPOLATED
+_OF_SUMS = ("weights", "simd", "splat", "only", "fallback", "aligns_by_shifts", "running_sum")
 
 CONTRACTION_FAMILIES = ("conv", "depthwise", "transpose_conv", "dense", "matmul")
 
@@ -55,8 +62,8 @@ FAMILIES: dict[str, Family] = {
         CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback", "reference_groups"))
     ),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
-    "add": Family(Rounding, (), ("weights", "simd", "splat", "fallback", "aligns_by_shifts")),
-    "sub": Family(Rounding, (), ("weights", "simd", "splat", "fallback", "aligns_by_shifts", "negates_first")),
+    "add": Family(Rounding, (), _OF_SUMS),
+    "sub": Family(Rounding, (), (*_OF_SUMS, "negates_first")),
     "mul": Family(Rounding),
     "div": Family(Rounding, (Formula.FLOOR_DIVISION,)),
     "squared_difference": Family(Rounding, (), ("negates_first",)),
@@ -85,8 +92,8 @@ FAMILIES: dict[str, Family] = {
     "log_softmax": Family(Rounding),
     "l2_normalize": Family(Rounding),
     "local_response": Family(FloatingPoint, (), ("open_window",)),
-    "average_pool": Family(FloatingPoint, (_RAW,), ("average",)),
-    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average", "simd", "global_pool")),
+    "average_pool": Family(FloatingPoint, (_RAW,), ("average", "only")),
+    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average", "simd", "global_pool", "only")),
     "sum": Family(Rounding, (Formula.AFFINE,)),
     "prod": Family(Rounding),
     "resize": Family(FloatingPoint, (_RAW, FixedPointBlend), ("joint_weights",)),

@@ -1,7 +1,7 @@
 """The names of rules, which are a stored format. No other module looks at how they are spelled.
 
 A name is a method followed by any modifiers: `two-step/product32`. Some of these words take parameters:
-`fixed(bits=16, mode=even)/accumulator(bits=24)`. A second name after `else` is the rule's fallback.
+`fixed(bits=16, mode=even)/accumulator(bits=24)`. What follows `else` is the rule's fallback.
 """
 
 import re
@@ -15,6 +15,8 @@ from goldnn.arithmetic.accumulator import Accumulator
 from goldnn.arithmetic.averages import Average
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.formulas import FixedPointBlend, Formula
+from goldnn.arithmetic.knots import Knots
+from goldnn.arithmetic.limits import Limits
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import (
     DOUBLE,
@@ -85,6 +87,8 @@ PARTS: dict[str, type] = {
     "average": Average,
     "simd": Simd,
     "splat": Simd,
+    "knots": Knots,
+    "only": Limits,
 }
 """The modifiers that take parameters. Each is the field of `Rule` with its name."""
 
@@ -107,6 +111,7 @@ _SWITCHES = {
     "reference-groups": "reference_groups",
     "global-pool": "global_pool",
     "joint-weights": "joint_weights",
+    "running-sum": "running_sum",
 }
 """The field of `Rule` that each modifier turns on."""
 
@@ -121,6 +126,7 @@ ratio32 raw reciprocal saturate scales32 shifts short tables32 tensor-product32 
 
 _CALL = re.compile(r"([\w-]+)\s*\((.*)\)", re.DOTALL)
 _ELSE = re.compile(r"\selse\s")
+_MAX_FALLBACKS = 8
 _PLAIN_NAME = re.compile(r"[A-Za-z][\w.-]*", re.ASCII)
 
 
@@ -187,8 +193,8 @@ def parse(name: object) -> dict[str, Any]:
     if not isinstance(name, str):
         raise UnknownMethod(name)
     name, *fallbacks = _ELSE.split(name)
-    if len(fallbacks) > 1:
-        raise InputError(f"the rule {name!r} has {len(fallbacks)} fallbacks", fix="give at most one")
+    if len(fallbacks) > _MAX_FALLBACKS:
+        raise InputError(f"the rule {name!r} has {len(fallbacks)} fallbacks", fix=f"give at most {_MAX_FALLBACKS}")
     first, *modifiers = map(str.strip, name.split("/"))
     method, *implied = ABBREVIATIONS.get(first, first).split("/")
     fields: dict[str, Any] = {"scales": ScalePrecision.DOUBLE}
@@ -206,7 +212,11 @@ def parse(name: object) -> dict[str, Any]:
         else:
             fix = f"use {', '.join(MODIFIERS)}"
             raise InputError(f"the rule {name!r} has the unknown modifier {modifier!r}", fix)
-    return {"method": _method(method), "fallback": next(iter(fallbacks), None), **fields}
+    if "only" in fields and not fallbacks:
+        raise InputError(f"the rule {name!r} has limits, but no rule for what is outside them", fix="add else RULE")
+    if "only" not in fields and len(fallbacks) > 1:
+        raise InputError(f"the rule {name!r} has {len(fallbacks)} fallbacks", fix="give it only(...), or at most one")
+    return {"method": _method(method), "fallback": " else ".join(fallbacks) or None, **fields}
 
 
 def _with_parameters(word: str, part: object) -> str:
@@ -237,8 +247,13 @@ def spell(fields: Mapping[str, Any]) -> str:
     for abbreviation, meaning in ABBREVIATIONS.items():
         own_method, *own_modifiers = meaning.split("/")
         if own_method == method and set(own_modifiers) <= set(modifiers):
-            return "/".join([abbreviation, *sorted(set(modifiers) - set(own_modifiers))])
-    return "/".join([method, *sorted(modifiers)])
+            return "/".join([abbreviation, *sorted(set(modifiers) - set(own_modifiers), key=_place)])
+    return "/".join([method, *sorted(modifiers, key=_place)])
+
+
+def _place(modifier: str) -> tuple[bool, str]:
+    """The limits come last, next to their `else`."""
+    return _word_and_parameters(modifier)[0] == "only", modifier
 
 
 def fits_first_format(name: str) -> bool:

@@ -14,6 +14,9 @@ from goldnn.errors import InputError, located, require_among
 FORMATS = (1, 2)
 """Format 2 adds tables, and rules that have parameters or are registered. A file has the lowest that can hold it."""
 
+_FIRST_FORMAT_BASES = ("litert", "litert-2.3", "tflite-2.14", "tflm", "xnnpack", "single-rounding", "nnapi")
+_RENAMED_BASES = {"vx": "vx-float32"}
+"""The profiles that format 1 knows by a name which now stands for other arithmetic."""
 _VALUES_PER_LINE = 16
 
 
@@ -54,8 +57,12 @@ def _table_lines(table: Table) -> list[str]:
     ]
 
 
+def _has_plain_rules(content: Content) -> bool:
+    return not content.tables and all(fits_first_format(str(name)) for name in content.rules.values())
+
+
 def to_toml(content: Content, notes: Mapping[str, str]) -> str:
-    is_plain = not content.tables and all(map(fits_first_format, content.rules.values()))
+    is_plain = content.base in _FIRST_FORMAT_BASES and _has_plain_rules(content)
     lines = [f"format = {FORMATS[0] if is_plain else FORMATS[-1]}"]
     lines += [f"name = {_quoted(content.name)}", f"base = {_quoted(content.base)}", "", "[rules]"]
     for key, rule in content.rules.items():
@@ -137,4 +144,8 @@ def from_toml(text: str) -> Content:
     if "base" not in document:
         raise InputError("it names no profile to start from", fix='begin it with a line such as base = "litert"')
     rules = _rules_in(document.get("rules", {}))
-    return Content(str(document.get("name") or ""), document["base"], rules, _tables_in(document.get("tables", [])))
+    content = Content(str(document.get("name") or ""), document["base"], rules, _tables_in(document.get("tables", [])))
+    is_first_format = document.get("format", FORMATS[0]) == FORMATS[0] and _has_plain_rules(content)
+    if is_first_format and isinstance(content.base, str):
+        return content._replace(base=_RENAMED_BASES.get(content.base, content.base))
+    return content

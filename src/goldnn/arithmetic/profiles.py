@@ -26,7 +26,7 @@ def _checked_rule(key: str, given: Rule | str) -> Rule:
             fix = "simd needs fixed point (in quantize, floats) without weights or average, and splat needs simd"
             raise InputError(f"there is no {family_of(key)} rule {str(given)!r}", fix)
         if not family.admits(rule):
-            raise names.UnknownMethod(str(rule) if rule.parts else names.method_name(rule.method))
+            raise names.UnknownMethod(str(rule) if rule.parts or rule.running_sum else names.method_name(rule.method))
     except names.UnknownMethod as error:
         fix = f"use one of {', '.join(family.named_rules)}"
         if family.roundings is Rounding:

@@ -11,12 +11,15 @@ from goldnn.arithmetic.accumulator import Accumulator
 from goldnn.arithmetic.averages import Average
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.formulas import Formula
+from goldnn.arithmetic.knots import Knots
+from goldnn.arithmetic.limits import Extent, Limits
 from goldnn.arithmetic.roundings import NEAREST, ONE_STEP, FixedPoint, FloatingPoint, Registered, Rounding
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.simd import Simd
 from goldnn.arithmetic.weights import Weights
 
 _EXACT_SUMS = Accumulator()
+_BESIDE_FORMULA = {"only", "knots"}
 _SWITCHES_IN_WORDS = {
     "by_reciprocal": "it multiplies by 1 / scale",
     "even_clamp": "an activation's bounds are rounded with ties to even",
@@ -25,6 +28,7 @@ _SWITCHES_IN_WORDS = {
     "reference_groups": "a convolution of several groups rounds by two-step",
     "global_pool": "a global pool rescales the sum of stored values, and rounds the input's zero point by itself",
     "joint_weights": "a corner's two weights are multiplied first",
+    "running_sum": "each operand is multiplied by its scale over the result's, and added to the zero point in turn",
 }
 
 
@@ -40,6 +44,8 @@ class Rule:
     """A real value is multiplied by 1 / scale, not divided by the scale."""
     even_clamp: bool = False
     """A fused activation's bounds are rounded with their zero point added, ties to even."""
+    knots: Knots | None = None
+    """An 8-bit ReLU6 or ReLU1 comes from a piecewise linear table, unless it is no more than the type's range."""
     finite: bool = False
     """An infinite float32 result becomes the largest finite one."""
     wraps: bool = False
@@ -52,8 +58,11 @@ class Rule:
     simd: Simd | None = None
     splat: Simd | None = None
     """It takes the place of `simd` where one operand of a sum is a single value throughout the inner loop."""
+    only: Limits | None = None
     fallback: "Rule | None" = None
-    """The rule of the layers and sums that a delegate declines, and leaves to its runtime's own kernels."""
+    """The rule of what is outside those limits. Without any, that of the layers and sums which a delegate declines."""
+    running_sum: bool = False
+    """A sum in floats starts at the result's zero point, and adds each operand times its own ratio of scales."""
     reference_groups: bool = False
     """A convolution of several groups is left to the reference's kernel, and so rounds by `two-step`."""
     global_pool: bool = False
@@ -85,8 +94,8 @@ class Rule:
 
     @property
     def parts(self) -> set[str]:
-        """Which of its options with parameters are in use."""
-        return {name for name in names.PARTS if getattr(self, name) not in (None, _EXACT_SUMS)}
+        """Which of its options with parameters are in use, of those that change a family's formula."""
+        return {name for name in names.PARTS.keys() - _BESIDE_FORMULA if getattr(self, name) not in (None, _EXACT_SUMS)}
 
     def in_words(self) -> str:
         parts = (part for part in (self.weights, self.average) if part is not None)
@@ -103,9 +112,24 @@ class Rule:
         clauses += self.accumulator.in_words()
         clauses += self.scales.in_words()
         clauses += [words for field, words in _SWITCHES_IN_WORDS.items() if getattr(self, field)]
-        if self.fallback:
+        clauses += self.knots.in_words() if self.knots else []
+        if self.fallback and self.only:
+            clauses.append(f"all that for {self.only.in_words()}; otherwise {self.fallback.in_words()}")
+        elif self.fallback:
             clauses.append(f"but what a delegate would decline has {self.fallback.in_words()}")
         return "; ".join(clauses)
+
+    @property
+    def kernels(self) -> list["Rule"]:
+        """The rule and each of its fallbacks, by itself."""
+        return [replace(self, only=None, fallback=None), *(self.fallback.kernels if self.fallback else [])]
+
+    def for_extent(self, extent: Extent) -> "Rule":
+        """The first of the rule and its fallbacks whose limits admit such an operator."""
+        if self.only is None:
+            return self
+        assert self.fallback is not None
+        return replace(self, only=None, fallback=None) if self.only.admit(extent) else self.fallback.for_extent(extent)
 
     def with_simd(self, simd: Simd | None) -> "Rule":
         """The rule with this as its only vector loop."""

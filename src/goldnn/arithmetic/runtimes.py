@@ -120,12 +120,54 @@ _NNAPI = {
     **_each("two-step", "logistic", "tanh"),
 }
 
-_VX = {
+
+def _shader(element: str, mode: str = "even") -> str:
+    """VeriSilicon's shader cores compute in float32, and see int8 as uint8."""
+    return f"float32(mode={mode}, zero-point=before, excess={128 if element == 'int8' else 0})/knots"
+
+
+def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
+    """`engine` is the rounding of the convolution engine, to which the driver also gives some sums and pools."""
+    layer = f"{engine}/scales32/knots"
+    rules = _each(layer, *_keys(_VX_LAYERS, _BYTES))
+    for element in _BYTES:
+        shader = _shader(element)
+        sum_kernels = [f"{shader}/reciprocal/running-sum"]
+        if element == "int8":
+            limits = "only(images=true, ratio=20, coarse-ratio=2)"
+            sum_kernels.insert(0, f"{layer}/weights(parts=255, mode=even, layer=true)/{limits}")
+        as_layer = f"{layer}/average(by=reciprocal, parts=255)"
+        pool_kernels = [
+            f"{as_layer}/only(side={largest_side}, stride=2, unpadded=true)",
+            f"{shader}/average(by=reciprocal, dequantized=true)/only(whole=true)",
+            f"{shader}/average(by=reciprocal)/only(unpadded=true)",
+            f"{_shader(element, 'up')}/average",
+        ]
+        mean_kernels = [f"{as_layer}/only(side={largest_side})", f"{shader}/average"]
+        rules |= _each(" else ".join(sum_kernels), f"add.{element}", f"sub.{element}")
+        rules |= _each(" else ".join(pool_kernels), f"average_pool.{element}")
+        rules |= _each(" else ".join(mean_kernels), f"mean.{element}")
+    return rules
+
+
+_VX_LAYERS = (*_CONVOLUTIONS, "dense")
+_VX_PER_CHANNEL = _keys(_VX_LAYERS, ("int8.per-channel",))
+_VX_PER_CHANNEL_SHADER = _each(f"{_shader('int8')}/scales32/accumulator(bias=float32)", *_VX_PER_CHANNEL)
+
+_VX_FLOAT32 = {
     **_each("float32-offset-even/scales32", *FAMILIES),
     **_each("dequantize-weights", "dynamic_range"),
     **_each("saturate", "cast"),
     **_each("float64", "softmax.float32"),
 }
+
+_VX = {
+    **_each("float32-offset-even/scales32/knots", *_keys(("mul", "relu", "relu6"), _BYTES)),
+    **_vx_chip("fixed(mode=even, bits=24)", largest_side=15),
+    **_each("fixed(mode=even, bits=24, mantissa=even)/knots", *_VX_PER_CHANNEL),
+}
+
+_VX_0X88 = {**_vx_chip("fixed(mode=even, bits=16, mantissa=floor)", largest_side=11), **_VX_PER_CHANNEL_SHADER}
 
 RUNTIMES: dict[str, tuple[str | None, dict[str, Rule]]] = {
     "litert": (None, _LITERT),
@@ -135,5 +177,8 @@ RUNTIMES: dict[str, tuple[str | None, dict[str, Rule]]] = {
     "xnnpack": ("litert", _XNNPACK),
     "single-rounding": ("litert", _SINGLE_ROUNDING),
     "nnapi": ("litert", _NNAPI),
-    "vx": (None, _VX),
+    "vx-float32": (None, _VX_FLOAT32),
+    "vx": ("vx-float32", _VX),
+    "vx-0x9f": ("vx", _VX_PER_CHANNEL_SHADER),
+    "vx-0x88": ("vx", _VX_0X88),
 }

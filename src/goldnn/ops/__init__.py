@@ -3,7 +3,7 @@
 from importlib import import_module
 from pkgutil import walk_packages
 
-from goldnn.ops.calling import Context, blaming, call, evaluate, infer, window_of
+from goldnn.ops.calling import Context, blaming, call, evaluate, infer, window_of, within_limits
 from goldnn.ops.registry import OPERATORS, attributes_of, channel_axis, contraction_of, ignores_position
 from goldnn.ops.traits import Operator
 
@@ -23,4 +23,5 @@ __all__ = [
     "ignores_position",
     "infer",
     "window_of",
+    "within_limits",
 ]

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
 
-from goldnn.arithmetic import Array
+from goldnn.arithmetic import Array, Rule
 from goldnn.errors import Error, ModelError, RunError, located, require
 from goldnn.graph import Graph, Node, Packed, Shape, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
@@ -54,6 +55,15 @@ def window_of(node: Node) -> Window:
     return window
 
 
+def within_limits(rule: Rule, node: Node, operands: Sequence[Tensor | None]) -> Rule:
+    """The first of a rule and its fallbacks whose kernel takes these operands. It may raise `Unknown`."""
+    if rule.only is None:
+        return rule
+    extent = OPERATORS[node.op].extent
+    assert extent is not None
+    return rule.for_extent(call(extent, node, operands))
+
+
 @contextmanager
 def blaming(node: Node) -> Iterator[None]:
     """Name the node in errors. Any other exception is a bug of ours, and keeps its type and traceback."""
@@ -80,6 +90,8 @@ def _checked(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
 
 
 def _compute(node: Node, operands: Sequence[Tensor | None], context: Context | None) -> list[Array]:
+    if node.rule and node.rule.only:  # its shapes were not known before this run
+        node = replace(node, rule=within_limits(node.rule, node, operands))
     results = call(OPERATORS[node.op].definition, node, operands, context)
     if not isinstance(results, list | tuple):
         results = [results]

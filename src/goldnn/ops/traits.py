@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, get_args
 
 from goldnn.arithmetic import Array
+from goldnn.arithmetic.limits import Extent
 from goldnn.arithmetic.roundings import Term
 from goldnn.graph import Node
 from goldnn.ops.shapes import ShapeFunction, Trial
@@ -76,6 +77,8 @@ class Operator:
 
     If its rule has a `simd`, the result lies in a whole vector.
     """
+    extent: Callable[..., Extent] | None = None
+    """Written like the shape function. What a rule's `only` is held against, in the families that have that option."""
 
     @cached_property
     def signature(self) -> inspect.Signature:

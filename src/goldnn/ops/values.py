@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule, round_away
+from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.roundings import NEAREST
 from goldnn.errors import ModelError
 from goldnn.graph import Quantization, Tensor
@@ -21,6 +22,8 @@ RELU6: Clamp = (0.0, 6.0)
 
 _NEAREST = Rule(NEAREST)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
+_BOUND_SLACK = 1e-3
+"""A driver drops a ReLU6 whose result's type ends no further than this above 6."""
 
 
 def _parameters(quantization: Quantization, values: Array) -> tuple[Array, Array]:
@@ -80,8 +83,23 @@ def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None)
     return least, greatest
 
 
+def knotted_clamp(out: Tensor, clamp: Clamp, rule: Rule | None) -> Array | None:
+    """The activation's result for each stored value from the least up, where knots make it no plain clamp."""
+    if not (rule and rule.knots and clamp in (RELU6, RELU1) and has_one_scale(out) and out.dtype.itemsize == 1):
+        return None
+    low, high = out.limits
+    if clamp == RELU6 and out.zero_point == low and (high - low) * out.scale <= clamp[1] + _BOUND_SLACK:
+        return None
+    stored = np.arange(low, high + 1)
+    bounds = np.array(clamp, np.float32) / np.float32(out.scale)
+    results = rule.knots.clamped(stored - low, out.zero_point - low, bounds) + low
+    return None if np.array_equal(results, stored.clip(*clamp_bounds(out, clamp, rule))) else results.astype(out.dtype)
+
+
 def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:
     """Whole numbers, with the zero point already added, as the result's type."""
+    if (table := knotted_clamp(out, clamp, rule)) is not None:
+        return look_up(saturate(values, out, rule=rule).astype(np.int32) - out.limits[0], table)
     if rule is None or not rule.wraps:
         values = np.clip(values, *clamp_bounds(out, clamp, rule))
     elif not out.element.fills_dtype:

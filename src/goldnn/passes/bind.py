@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
 
@@ -10,9 +11,9 @@ import numpy as np
 from goldnn.arithmetic import Profile, Rule
 from goldnn.arithmetic.measured import INPUT_TYPES, RESULT_TYPES, Coding, Site, Table
 from goldnn.arithmetic.roundings import TWO_STEP
-from goldnn.errors import InputError
-from goldnn.graph import Graph, Node, Tensor
-from goldnn.ops import OPERATORS, attributes_of, contraction_of
+from goldnn.errors import Error, InputError
+from goldnn.graph import Graph, Node, Tensor, Unknown
+from goldnn.ops import OPERATORS, attributes_of, contraction_of, within_limits
 from goldnn.ops.values import are_narrow
 
 # The operands' scales, over the result's, of the sums that XNNPACK takes.
@@ -67,7 +68,17 @@ def _groups(node: Node) -> int:
 
 
 def of_kernel(rule: Rule, node: Node, constants: Collection[Tensor]) -> Rule:
-    """The rule of the kernel that takes this node, where a profile's rule speaks of several."""
+    """The rule of the kernel that takes this node, where a profile's rule speaks of several.
+
+    Where that depends on shapes which are not known yet, the rule keeps its limits.
+    """
+    while rule.only and rule.only.images and any(operand in constants for operand in node.operands):
+        assert rule.fallback is not None
+        rule = rule.fallback
+    with suppress(Unknown, Error):  # the shape function reports a faulty node
+        rule = within_limits(rule, node, node.inputs)
+    if rule.only:
+        return rule
     if rule.fallback:
         rule = rule.fallback if _is_declined(node, constants) else replace(rule, fallback=None)
     return Rule(TWO_STEP) if rule.reference_groups and _groups(node) > 1 else rule

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from goldnn.graph import Graph, Node
 from goldnn.ops import contraction_of, window_of
+from goldnn.ops.values import NO_CLAMP, knotted_clamp
 from goldnn.passes.matching import Pattern, apply_rewrites, decline_unless, op, rewrite
 
 
@@ -26,6 +27,23 @@ def fold_pad(convolution: Node, pad: Node) -> list[Node]:
     return [replace(convolution, inputs=(x, *convolution.inputs[1:]), attributes=attributes)]
 
 
+def _has_knots(node: Node) -> bool:
+    return node.rule is not None and node.rule.knots is not None
+
+
+@rewrite(Pattern(_has_knots))
+def split_knotted_clamp(node: Node) -> list[Node]:
+    """A kernel's epilogue only clips, so such an activation becomes a table after it."""
+    out = node.outputs[0]
+    table = knotted_clamp(out, node.attributes.get("clamp", NO_CLAMP), node.rule)
+    decline_unless(table is not None, "its activation is a plain clamp")
+    assert table is not None
+    unclamped = out.blank().shaped(out.shape)
+    first = replace(node, outputs=(unclamped,), attributes={**node.attributes, "clamp": NO_CLAMP})
+    second = Node("measured_table", (unclamped,), (out,), {"values": (*table.tolist(),)}, node.origin)
+    return [first, replace(second, proven=node.proven)]
+
+
 def simplify(graph: Graph) -> Graph:
     """`graph` must be specialized."""
-    return apply_rewrites(graph, fold_pad)
+    return apply_rewrites(graph, fold_pad, split_knotted_clamp)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from goldnn.errors import Error, require
 from goldnn.graph import Graph, Node, Shape, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
-from goldnn.ops import OPERATORS, evaluate, infer
+from goldnn.ops import OPERATORS, evaluate, infer, within_limits
 from goldnn.ops.control import carried_positions
 from goldnn.passes.counting import counters
 from goldnn.passes.tensor_lists import as_list_update
@@ -36,6 +36,7 @@ def _prove(node: Node) -> None:
     node.proven = shapes is not None
     if shapes is not None:  # otherwise, what the model declares is checked on every run
         node.outputs = tuple(tensor.shaped(shape) for tensor, shape in zip(node.outputs, shapes, strict=True))
+        node.rule = node.rule and within_limits(node.rule, node, node.inputs)
 
 
 def _region(

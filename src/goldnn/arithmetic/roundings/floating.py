@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic.fixed_point import Array
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings.base import Constants, Offset, Rounding, Term
+from goldnn.errors import InputError, require_within
 
+EXCESSES = range(2**15 + 1)
 _FAR = 2**31 - 2**17
 """Far outside every quantized type, yet exact in float32 and safe to offset in int32."""
 _GUARD_BITS = 2
@@ -23,6 +25,13 @@ class FloatingPoint(Rounding):
     mode: Mode = Mode.AWAY
     zero_point: Offset = Offset.AFTER
     """BEFORE adds it in floats, which may round. BETWEEN adds it exactly."""
+    excess: int = 0
+    """It is added with the zero point, and taken off after rounding. With 128, int8 is computed as uint8."""
+
+    def __post_init__(self) -> None:
+        require_within(self.excess, EXCESSES, "an excess")
+        if self.excess and not (self.precision is np.float32 and self.zero_point is Offset.BEFORE):
+            raise InputError("only a zero point that is added in float32 has an excess", fix="add zero-point=before")
 
     def constants(self, real: ArrayLike) -> Constants:
         return (np.asarray(real, self.precision),)
@@ -50,7 +59,8 @@ class FloatingPoint(Rounding):
             quarters = (np.floor(doubled) + np.ceil(doubled)).astype(np.int32)
             return self.mode.shift(quarters + (offset << _GUARD_BITS), _GUARD_BITS)
         if self.zero_point is Offset.BEFORE:
-            return self.mode.round(x + offset.astype(x.dtype)).astype(np.int32)
+            whole = self.mode.round(x + (offset + self.excess).astype(x.dtype)).astype(np.int32)
+            return whole - self.excess if self.excess else whole
         rounded: Array = self.mode.round(x).astype(np.int32) + offset
         return rounded
 
@@ -58,19 +68,20 @@ class FloatingPoint(Rounding):
         """As `to_int32`, but as whole doubles, for results of 32 bits or more."""
         x = np.where(np.isnan(x), 0, x)
         if self.zero_point is Offset.BEFORE:
-            x = x + np.asarray(zero_point, x.dtype)
+            x = x + np.asarray(zero_point + self.excess, x.dtype)
         elif self.zero_point is Offset.BETWEEN:
             x = x.astype(np.float64) + zero_point
         is_whole = np.abs(x) >= 2.0 ** np.finfo(x.dtype).nmant
         whole = np.where(is_whole, x, self.mode.round(x)).astype(np.float64)
-        return whole + zero_point if self.zero_point is Offset.AFTER else whole
+        return whole + zero_point if self.zero_point is Offset.AFTER else whole - self.excess
 
     def explain(self, x: int, constants: Constants, zero_point: int) -> list[Term]:
         product = self.precision(x) * self.precision(constants[0])
         return [Term(f"{product.dtype} product", float(product))]
 
     def describe_result(self, x: int, constants: Constants, zero_point: int) -> tuple[str, str]:
-        return "rounded", ("" if self.zero_point is Offset.AFTER else "with the zero point added, ") + self.mode.value
+        added = f"the zero point and {self.excess}" if self.excess else "the zero point"
+        return "rounded", ("" if self.zero_point is Offset.AFTER else f"with {added} added, ") + self.mode.value
 
     def in_words(self) -> str:
         return f"a product in {np.dtype(self.precision)}; {self.last_step_in_words()}"
@@ -80,4 +91,5 @@ class FloatingPoint(Rounding):
         if self.zero_point is Offset.AFTER:
             return words
         exactly = " exactly" if self.zero_point is Offset.BETWEEN else ""
-        return f"{words}; the zero point is added{exactly} before rounding"
+        excess = f", raised by {self.excess}," if self.excess else ""
+        return f"{words}; the zero point{excess} is added{exactly} before rounding"

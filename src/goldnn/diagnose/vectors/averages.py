@@ -6,16 +6,16 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula
-from goldnn.arithmetic.averages import By, Order
+from goldnn.arithmetic.averages import By, Counts, Order, dequantized_factor
 from goldnn.arithmetic.fixed_point import divide_toward_zero
 from goldnn.arithmetic.modes import Mode
 from goldnn.diagnose.vectors.contractions import window_geometry
 from goldnn.diagnose.vectors.layer import Vector, image_axes, numbered_axes
-from goldnn.diagnose.vectors.worksheet import ZERO, Quantity, Worksheet, rounded
+from goldnn.diagnose.vectors.worksheet import ZERO, Quantity, Worksheet, float_rounded, rounded
 from goldnn.graph import Node, Tensor
 from goldnn.ops import call
 from goldnn.ops.layers.pooling import cell_counts, pool_window
-from goldnn.ops.layers.reduction import reduced_axes, sum_rescale
+from goldnn.ops.layers.reduction import averaged, reduced_axes, scale_change, sum_rescale
 from goldnn.ops.values import are_narrow
 from goldnn.ops.window import Window
 
@@ -122,12 +122,33 @@ def _by_line(sheet: Worksheet, x: Tensor, stored: Quantity, cells: int, divisor:
     return Quantity(text, np.rint(stored.values.astype(np.float32) * slope + intercept))
 
 
+def _by_dequantizing(sheet: Worksheet, x: Tensor, total: Quantity, count: Quantity) -> Quantity:
+    rounding = sheet.rule.float_rounding
+    excess = rounding.excess
+    stored = sheet.keep("accumulator", total)
+    sheet.give_constant("input_scale", np.array(x.scale, np.float32))
+    sheet.give_constant("multiplier", dequantized_factor(scale_change(x, sheet.out, sheet.rule), count.values))
+    terms = (f"accumulator + count * {excess}", f"count * (input_zero_point + {excess})")
+    left, right = (f"float32(float32({term}) * input_scale)" for term in terms)
+    text = float_rounded(f"float32(float32({left} - {right}) * multiplier)", rounding, sheet.output_zero_point())
+    counts = Counts(count.values.astype(np.int64), int(count.values.max()))
+    return Quantity(text, averaged(stored.values, counts, x, sheet.out, sheet.rule))
+
+
 def _by_parameters(sheet: Worksheet, x: Tensor, total: Quantity, count: Quantity) -> Quantity:
     """As `Average.mean`. Where the change of scale is a step of its own, its multiplier is `scale_multiplier`."""
     average = sheet.rule.average
     assert average is not None
-    ratio = float(sheet.rule.multiplier(x.scale, over=sheet.out.scale))
+    if average.dequantized:
+        return _by_dequantizing(sheet, x, total, count)
+    change = scale_change(x, sheet.out, sheet.rule)
+    ratio = change.ratio
     outer = sheet.output_zero_point()
+    if average.parts:
+        steps = _centered(sheet, x, total, count)
+        weight = sheet.given("weight", Vector.integers(average.parts))
+        weighted = Quantity(f"({steps.text} * {weight.text})", steps.values * average.parts)
+        return sheet.scaled(weighted, average.layer_multiplier(change, count.values), outer)
 
     def quotient(dividend: Quantity, factor: float, zero_point: Quantity) -> Quantity:
         if average.by is By.DIVISION:

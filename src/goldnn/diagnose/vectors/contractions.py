@@ -77,7 +77,8 @@ def _held(text: str, register: Accumulator) -> str:
 
 
 def _total(register: Accumulator, sums: Array, biases: Array) -> Quantity:
-    text = _held("sum + bias" if register.bias is Bias.INSIDE else "sum", register)
+    inside = {Bias.INSIDE: "sum + bias", Bias.FLOAT32: "sum + float32(bias)"}
+    text = _held(inside.get(register.bias, "sum"), register)
     return Quantity(f"{text} + bias" if register.bias is Bias.OUTSIDE else text, register.total(sums, biases))
 
 

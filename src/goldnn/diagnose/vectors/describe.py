@@ -13,6 +13,7 @@ from goldnn.diagnose.vectors.layer import Layer, Vector
 from goldnn.diagnose.vectors.worksheet import Worksheet
 from goldnn.graph import Graph, Node, Origin, Tensor
 from goldnn.ops import blaming, ignores_position
+from goldnn.ops.values import NO_CLAMP, knotted_clamp
 from goldnn.passes import bind
 
 _STEPS = {**contractions.STEPS, **elementwise.STEPS, **averages.STEPS}
@@ -65,6 +66,8 @@ def _node_layer(name: str, origin: Origin, unbound: Node, values: Values, profil
 def _worksheet(node: Node) -> Worksheet | None:
     """The node's steps, but only if they lead to its very result."""
     if node.op not in _STEPS or node.rule is None or node.rule.simd or node.rule.global_pool:
+        return None
+    if knotted_clamp(node.outputs[0], node.attributes.get("clamp", NO_CLAMP), node.rule) is not None:
         return None
     sheet = Worksheet(node.outputs[0], node.rule)
     with blaming(node):

@@ -5,11 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from goldnn.arithmetic.modes import Mode
+from goldnn.arithmetic.roundings import Offset
 from goldnn.diagnose.vectors.layer import Vector
 from goldnn.diagnose.vectors.worksheet import Quantity, Worksheet, rounded
 from goldnn.graph import Node, Tensor
 from goldnn.ops.elementwise.binary import product_rescale
-from goldnn.ops.elementwise.sums import aligned_for_sum, part_multiplier, right_shifts, scale_ratios
+from goldnn.ops.elementwise.sums import (
+    aligned_for_sum,
+    part_multiplier,
+    right_shifts,
+    running_factors,
+    running_result,
+    scale_ratios,
+    weighted_terms,
+)
 from goldnn.ops.values import are_narrow, has_one_scale
 
 _OPERANDS = ("input_0", "input_1")
@@ -29,6 +38,8 @@ def _add_or_sub(sheet: Worksheet, node: Node) -> None:
     steps = [sheet.operand(name, x) for name, x in zip(_OPERANDS, node.operands, strict=True)]
     if rule.weights:
         result = _by_weights(sheet, steps, sign, a, b)
+    elif rule.running_sum:
+        result = _by_running_sum(sheet, steps, sign, a, b)
     elif rule.in_float:
         total = _combined([*map(sheet.dequantized, steps, _OPERANDS, node.operands)], sign)
         result = sheet.quantized(sheet.let("real", total._replace(text=f"float32({total.text})")))
@@ -43,18 +54,41 @@ def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, a: Tensor, b
     ratios = scale_ratios(a, b, sheet.out, sheet.rule)
     weights = sheet.rule.weights
     assert weights is not None
+    left, right, bias = weighted_terms(a, b, sign, sheet.out, sheet.rule)
     terms = []
-    for name, x, whole in zip(_OPERANDS, steps, weights.whole(ratios), strict=True):
+    for name, x, whole in zip(_OPERANDS, steps, (left, sign * right), strict=True):
         weight = sheet.given(f"{name}_weight", Vector.integers(whole))
         terms.append(Quantity(f"{x.text} * {weight.text}", x.values * whole))
-    total = sheet.keep("accumulator", _combined(terms, sign))
+    total = _combined(terms, sign)
+    if weights.layer:
+        total = _combined([total, sheet.given("bias", Vector.integers(bias))], 1)
+    total = sheet.keep("accumulator", total)
     zero_point = sheet.output_zero_point()
     if (shift := weights.shift(ratios)) is not None:
         return sheet.shifted(total, shift, zero_point)
     assert weights.parts is not None
     if weights.divides:
         return sheet.divided(total, max(ratios), sheet.given("parts", Vector.integers(weights.parts)), zero_point)
-    return sheet.scaled(total, part_multiplier(a, b, sheet.out, sheet.rule), zero_point)
+    return sheet.scaled(total, part_multiplier(a, b, sign, sheet.out, sheet.rule), zero_point)
+
+
+def _by_running_sum(sheet: Worksheet, steps: list[Quantity], sign: int, a: Tensor, b: Tensor) -> Quantity:
+    rounding = sheet.rule.float_rounding
+    real = np.dtype(rounding.precision)
+    factors = running_factors(a, b, sheet.out, sheet.rule)
+    first, second = (
+        f"{real}({x.text} * {sheet.give_constant(f'{name}_multiplier', np.asarray(factor)).text})"
+        for name, x, factor in zip(_OPERANDS, steps, factors, strict=True)
+    )
+    zero_point = sheet.output_zero_point()
+    operator = "+" if sign > 0 else "-"
+    if rounding.zero_point is Offset.BEFORE:
+        raised, lowered = (f" {each} {rounding.excess}" if rounding.excess else "" for each in "+-")
+        total = f"{real}({real}({first} + ({zero_point.text}{raised})) {operator} {second})"
+        text = rounded(total, rounding.mode) + lowered
+    else:
+        text = rounded(f"{real}({first} {operator} {second})", rounding.mode, zero_point, rounding.zero_point)
+    return Quantity(text, running_result(a, b, sign, sheet.out, sheet.rule))
 
 
 def _by_shifts(sheet: Worksheet, steps: list[Quantity], sign: int, shifts: list[int]) -> Quantity:

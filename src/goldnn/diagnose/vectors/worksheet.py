@@ -35,7 +35,9 @@ def rounded(text: str, mode: Mode, zero_point: Quantity = ZERO, when: Offset = O
     return f"round({text} + {zero_point.text}, {name})"
 
 
-def _float_rounded(text: str, rounding: FloatingPoint, zero_point: Quantity) -> str:
+def float_rounded(text: str, rounding: FloatingPoint, zero_point: Quantity) -> str:
+    if excess := rounding.excess:
+        return f"{rounded(f'float32({text} + ({zero_point.text} + {excess}))', rounding.mode)} - {excess}"
     if rounding.zero_point is Offset.BEFORE and zero_point is not ZERO:
         return rounded(f"{np.dtype(rounding.precision)}({text} + {zero_point.text})", rounding.mode)
     return rounded(text, rounding.mode, zero_point, rounding.zero_point)
@@ -111,7 +113,7 @@ class Worksheet:
         elif isinstance(rounding, FloatingPoint):
             self.give_constant(multiplier, rescale.constants[0])
             real = np.dtype(rounding.precision)
-            text = _float_rounded(f"{real}({real}({x.text}) * {multiplier})", rounding, zero_point)
+            text = float_rounded(f"{real}({real}({x.text}) * {multiplier})", rounding, zero_point)
         else:
             self.give_constant(multiplier, rescale.constants[0])
             text = f"registered({x.text}, {multiplier}, {zero_point.text})"
@@ -141,7 +143,7 @@ class Worksheet:
         real = np.dtype(rounding.precision)
         self.give_constant("multiplier", np.array(ratio, real))
         quotient = f"{real}({real}({real}({x.text}) * multiplier) / {real}({divisor.text}))"
-        return Quantity(_float_rounded(quotient, rounding, zero_point), values)
+        return Quantity(float_rounded(quotient, rounding, zero_point), values)
 
     def give_constant(self, name: str, values: Array) -> Quantity:
         values = self._spread(values)
@@ -174,7 +176,7 @@ class Worksheet:
         else:
             divisor = self.give_constant("output_scale", scale)
             steps = Quantity(f"{real}({x.text} / {divisor.text})", x.values / divisor.values)
-        text = _float_rounded(steps.text, rounding, self.output_zero_point())
+        text = float_rounded(steps.text, rounding, self.output_zero_point())
         return Quantity(text, rounding.to_int32(steps.values, self.out.zero_point))
 
     def finish(self, result: Quantity, clamp: Clamp = NO_CLAMP, *, by_rule: bool = True) -> None:

@@ -186,24 +186,26 @@ def _for_float_rule(target: Target, rescale: Rescale, accumulation: Accumulation
     if not _suits_quick_methods(factor, late_bias, sums, out):
         return None
     rounding = rescale.rule.float_rounding
-    if not out.zero_point or (rounding.mode.is_uniform and rounding.zero_point is Offset.BETWEEN):
-        rounding = replace(rounding, zero_point=Offset.AFTER)
+    added = out.zero_point + rounding.excess
+    if not added or (rounding.mode.is_uniform and rounding.zero_point is Offset.BETWEEN):
+        rounding = replace(rounding, zero_point=Offset.AFTER, excess=0)
     if rounding.zero_point is Offset.BETWEEN and (sums.peak * factor).max() >= _EXACT_OFFSET_LIMIT:
         return None
 
     is_inside = rounding.zero_point is not Offset.AFTER
-    offset = {"offset": np.array(out.zero_point, np.float32)} if is_inside else {}
+    offset = {"offset": np.array(added, np.float32)} if is_inside else {}
     rounds_a_float32 = rounding.precision is np.float32 and rounding.zero_point is not Offset.BETWEEN
-    suits_an_fma = target.fuses and (sums.peak * factor).max() + abs(out.zero_point) < _FMA_RESULT_LIMIT - 1
+    suits_an_fma = target.fuses and (sums.peak * factor).max() + abs(added) < _FMA_RESULT_LIMIT - 1
     if rounds_a_float32 and rounding.mode is Mode.EVEN:
         choice = Choice("even", {"factor": factor, **offset}, adds_zero_point=is_inside)
     elif rounds_a_float32 and rounding.mode is Mode.TOWARD_ZERO and suits_an_fma:
         choice = Choice("inward", {"factor": factor, **offset}, adds_zero_point=is_inside)
     elif target.rounds_down and rounding.precision is np.float32 and _takes_a_nudge(rounding):
-        choice = _floored_product(rounding, factor, out.zero_point)
+        choice = _floored_product(rounding, factor, added)
     else:
-        choice = Choice("float", {"factor": factor}, Rule(rounding), adds_zero_point=is_inside)
-    return choice.starting(sums, late_bias.astype(np.int32))
+        traced = Choice("float", {"factor": factor}, Rule(rounding), adds_zero_point=is_inside)
+        return traced.starting(sums, late_bias.astype(np.int32))
+    return choice.starting(sums, (late_bias - rounding.excess).astype(np.int32))
 
 
 def _takes_a_nudge(rounding: FloatingPoint) -> bool:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array, Rescale
+from goldnn.arithmetic.weights import Terms
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
 from goldnn.native.ir.ufuncs import gather
@@ -91,21 +92,19 @@ def addition(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding],
     sign = 1 if node.op == "add" else -1
     every_pair = {a: _in_stored_order(a, operands[a])[:, None], b: _in_stored_order(b, operands[b])}
     results = compute(group, every_pair)
-    of_a, of_b = slopes(a, b, out, node.rule)
-    if formula := fit_affine(result.encode(results), slopes=(of_a, sign * of_b)):
+    if formula := fit_affine(result.encode(results), slopes(a, b, sign, out, node.rule)):
         words = plan.constant(formula.words(result.dtype))
         return Shortcut(partial(_affine_kernel, plan.target, result.dtype), _AFFINE_CYCLES, {"words": words})
 
     # No affine formula has ties that go by the sign or the parity, but a layer's epilogue does.
-    guess = weighted_sum(a, b, out, node.rule)
+    guess = weighted_sum(a, b, sign, out, node.rule)
     if guess is None or node.rule.wraps:
         return None
-    weights = (guess.weights[0], sign * guess.weights[1])
-    sums = sum(weight * centered(x.holding(every_pair[x]), np.int64) for weight, x in zip(weights, (a, b), strict=True))
-    rescaled = guess.rescale(np.asarray(sums), out.zero_point)
+    first, second = (centered(x.holding(every_pair[x]), np.int64) for x in (a, b))
+    rescaled = guess.rescale(first * guess.terms.left + second * guess.terms.right + guess.terms.bias, out.zero_point)
     if not np.array_equal(saturate(rescaled, out, node.attributes.get("clamp", NO_CLAMP), guess.rescale.rule), results):
         return None
-    return _as_layer(plan, node, guess.rescale, operands, result, weights)
+    return _as_layer(plan, node, guess.rescale, operands, result, guess.terms)
 
 
 def _in_stored_order(tensor: Tensor, encoding: Encoding) -> Array:
@@ -139,18 +138,20 @@ def _as_layer(
     rescale: Rescale,
     operands: Mapping[Tensor, Encoding],
     result: Encoding,
-    weights: tuple[int, int] | None = None,
+    terms: Terms | None = None,
 ) -> Shortcut:
-    """Its sums are the two operands' weighted sum, or their product if there are no weights."""
+    """Its sums are the two operands' weighted sum, or their product if there are no terms."""
     a, b = node.operands
+    weights = (terms.left, terms.right) if terms else ()
     spread = reach(a) * abs(weights[0]) + reach(b) * abs(weights[1]) if weights else reach(a) * reach(b)
     # Each lane counts as a channel, and all have the same numbers.
     lanes = plan.target.lanes
-    sums = SumBounds(np.zeros(lanes, np.int64), np.full(lanes, spread), pixels=node.outputs[0].size // lanes)
+    biases = np.full(lanes, terms.bias if terms else 0, np.int64)
+    sums = SumBounds(biases, np.full(lanes, spread), pixels=node.outputs[0].size // lanes)
     epilogue = Epilogue.rescaled(plan.target, node, rescale, sums, result)
     stored_zeros = [tensor.zero_point + encoding.offset for tensor, encoding in operands.items()]
     arguments = {
-        "numbers": plan.table(*stored_zeros, *(weights or ())),
+        "numbers": plan.table(*stored_zeros, *weights),
         "tables": epilogue.tables(plan, lanes),
         "limits": plan.constant(epilogue.limits),
     }

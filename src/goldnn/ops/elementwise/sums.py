@@ -8,8 +8,10 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.arithmetic.fixed_point import shift_away
+from goldnn.arithmetic.limits import Extent
 from goldnn.arithmetic.rescale import explain_rescale
-from goldnn.arithmetic.roundings import Term
+from goldnn.arithmetic.roundings import Offset, Term
+from goldnn.arithmetic.weights import Terms
 from goldnn.graph import Tensor
 from goldnn.ops.elementwise.pointwise import are_symmetric_int16
 from goldnn.ops.elementwise.vector_loops import vector_loop
@@ -65,9 +67,19 @@ def scale_ratios(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> tuple[float, 
     return float(rule.multiplier(a.scale, over=out.scale)), float(rule.multiplier(b.scale, over=out.scale))
 
 
-def part_multiplier(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> float:
+def weighted_terms(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Terms:
+    assert rule.weights is not None
+    if rule.weights.layer:
+        return rule.weights.of_layer((a.scale, b.scale), (a.zero_point, b.zero_point), sign)
+    left, right = rule.weights.whole(scale_ratios(a, b, out, rule))
+    return Terms(left, sign * right)
+
+
+def part_multiplier(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> float:
     """What one part of a total is worth in the result's steps."""
     assert rule.weights is not None and rule.weights.parts is not None
+    if rule.weights.layer:
+        return float(rule.multiplier(a.scale, rule.weights.layer_scale((a.scale, b.scale), sign), over=out.scale))
     larger = max(a.scale, b.scale)
     ratio = max(scale_ratios(a, b, out, rule))
     if ratio != larger / out.scale:
@@ -80,16 +92,46 @@ def _weighted(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array
     """a + sign * b as stored values, not yet clamped."""
     assert rule.weights is not None
     ratios = scale_ratios(a, b, out, rule)
-    left, right = rule.weights.whole(ratios)
-    total = centered(a, np.int64) * left + centered(b, np.int64) * (sign * right)
+    left, right, bias = weighted_terms(a, b, sign, out, rule)
+    total = centered(a, np.int64) * left + (centered(b, np.int64) * right + bias)
     if (shift := rule.weights.shift(ratios)) is not None:
         return rule.rounding.shifted(total, shift, out.zero_point)
     assert rule.weights.parts is not None
-    if reach(a) * left + reach(b) * right >= 2**31:
+    if reach(a) * left + reach(b) * abs(right) + abs(bias) >= 2**31:
         total = total.astype(object)  # its product with a mantissa could overflow
     if rule.weights.divides:
         return rule.rounding.divided(total, max(ratios), rule.weights.parts, out.zero_point)
-    return rule.rounding.apply(total, rule.rounding.constants(part_multiplier(a, b, out, rule)), out.zero_point)
+    return rule.rounding.apply(total, rule.rounding.constants(part_multiplier(a, b, sign, out, rule)), out.zero_point)
+
+
+def running_factors(a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> Array:
+    """Each operand's scale over the result's, in the floats of a running sum."""
+    real = rule.float_rounding.precision
+    scales = np.array([a.scale, b.scale], real)
+    factors: Array = scales * (1 / real(out.scale)) if rule.by_reciprocal else scales / real(out.scale)
+    return factors
+
+
+def _running_sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array:
+    """As floats, before they are rounded. They have the zero point and its excess, if the rule adds those before."""
+    rounding = rule.float_rounding
+    of_a, of_b = running_factors(a, b, out, rule)
+    first = centered(a, rounding.precision) * of_a + rounding.precision(_running_start(out, rule))
+    total: Array = first + centered(b, rounding.precision) * (sign * of_b)
+    return total
+
+
+def _running_start(out: Tensor, rule: Rule) -> int:
+    rounding = rule.float_rounding
+    return out.zero_point + rounding.excess if rounding.zero_point is Offset.BEFORE else 0
+
+
+def running_result(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule) -> Array:
+    """a + sign * b as stored values, not yet clamped."""
+    rounding = rule.float_rounding
+    if rounding.zero_point is Offset.BEFORE:
+        rounding = replace(rounding, zero_point=Offset.AFTER, excess=0)
+    return rounding.to_int32(_running_sum(a, b, sign, out, rule), out.zero_point - _running_start(out, rule))
 
 
 def right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
@@ -105,6 +147,8 @@ def right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
 def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp, by_shifts: bool) -> Array:
     if rule.weights and are_narrow(a, b, out):
         return saturate(_weighted(a, b, sign, out, rule), out, clamp, rule)
+    if rule.running_sum and are_narrow(a, b, out):
+        return saturate(running_result(a, b, sign, out, rule), out, clamp, rule)
     if rule.in_float or not are_narrow(a, b, out):
         return quantize(dequantize(a) + dequantize(b) if sign > 0 else dequantize(a) - dequantize(b), out, clamp, rule)
     if by_shifts and rule.aligns_by_shifts and (shifts := right_shifts(a, b, out)):
@@ -119,17 +163,35 @@ def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp,
 def _explain_weighted(sign: int, a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> list[Term]:
     assert rule.weights is not None
     ratios = scale_ratios(a, b, out, rule)
-    left, right = rule.weights.whole(ratios)
+    left, right, bias = weighted_terms(a, b, sign, out, rule)
     shift = rule.weights.shift(ratios)
     unit = f"{max(ratios):.9g} / {rule.weights.parts}" if shift is None else f"2^-{shift}"
     steps = [centered(x).item() for x in (a, b)]
-    total = steps[0] * left + sign * steps[1] * right
+    how = f"{steps[0]} * weight 0 {'+' if sign > 0 else '-'} {steps[1]} * weight 1"
+    biases = []
+    if rule.weights.layer:
+        unit = f"{part_multiplier(a, b, sign, out, rule):.9g}"
+        biases = [Term("bias", bias, "what the rounded weight 1 misses of the zero points' difference")]
+        how += " + bias"
     rounded = _weighted(a, b, sign, out, rule).item() - out.zero_point
     return [
         Term("weight 0", left, f"{ratios[0]:.9g} in units of {unit}"),
-        Term("weight 1", right, f"{ratios[1]:.9g} in units of {unit}"),
-        Term("accumulator", total, f"{steps[0]} * weight 0 {'+' if sign > 0 else '-'} {steps[1]} * weight 1"),
+        Term("weight 1", sign * right, f"{ratios[1]:.9g} in units of {unit}"),
+        *biases,
+        Term("accumulator", steps[0] * left + steps[1] * right + bias, how),
         Term("rounded", rounded, f"accumulator * {unit}; {rule.rounding.last_step_in_words()}"),
+    ]
+
+
+def _explain_running(sign: int, a: Tensor, b: Tensor, out: Tensor, rule: Rule) -> list[Term]:
+    factors = running_factors(a, b, out, rule)
+    how = f"{_running_start(out, rule)} + {centered(a).item()} * factor 0"
+    how += f" {'+' if sign > 0 else '-'} {centered(b).item()} * factor 1, from the left"
+    rounded = running_result(a, b, sign, out, rule).item() - out.zero_point
+    return [
+        *(Term(f"factor {n}", float(factor), "its scale over the output's") for n, factor in enumerate(factors)),
+        Term(f"{factors.dtype} sum", _running_sum(a, b, sign, out, rule).item(), how),
+        Term("rounded", rounded, f"{rule.float_rounding.mode.value}, and counted from the zero point"),
     ]
 
 
@@ -137,6 +199,8 @@ def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) ->
     """A rule that still has its `simd` is for a result in a whole vector."""
     if rule.weights:
         return _explain_weighted(sign, a, b, out, rule)
+    if rule.running_sum:
+        return _explain_running(sign, a, b, out, rule)
     if not rule.in_fixed_point:
         return []
     aligned = aligned_for_sum(a, b, sign, out, rule.in_loop(is_vector=True))
@@ -152,7 +216,13 @@ def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) ->
     return terms + explain_rescale(total, real, how, Rescale.by(real, rule), out.zero_point)
 
 
-_sum_operator = partial(operator, broadcast, elementwise=True, complex_numbers=Complex.THROUGHOUT)
+def _extent(a: Tensor, b: Tensor, *, out: Tensor) -> Extent:
+    if not are_narrow(a, b, out):
+        return Extent()
+    return Extent(scales=(a.scale, b.scale), are_images=a.shape == b.shape and a.rank == 4)
+
+
+_sum_operator = partial(operator, broadcast, elementwise=True, complex_numbers=Complex.THROUGHOUT, extent=_extent)
 
 
 @_sum_operator(family="add", explain=partial(_explain_sum, 1))

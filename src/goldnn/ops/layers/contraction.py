@@ -8,7 +8,7 @@ from goldnn.arithmetic import Array, Formula, Rescale, Rule
 from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Node, Tensor
 from goldnn.ops.layers.dynamic_range import Dynamic, Products, exact_type
-from goldnn.ops.values import Clamp, centered, clamp_bounds, dequantize, quantize, reach, saturate
+from goldnn.ops.values import Clamp, centered, clamp_bounds, dequantize, knotted_clamp, quantize, reach, saturate
 
 # The output stage takes this many sums at a time, so that its temporaries stay in the cache.
 _CHUNK = 2**14
@@ -56,12 +56,13 @@ def _output_stage(rows: Array, bound: int, bias: Tensor | None, rescale: Rescale
     biases = np.zeros((step, rows.shape[1]), np.int64) + (0 if bias is None else bias.data.reshape(-1))
     fit_int32 = bound + np.abs(biases[0], dtype=float).max() < 2**31
     low, high = clamp_bounds(out, clamp, rule)
-    rectified = low >= out.zero_point and not (rule.wraps or rule.accumulator.has_late_bias)
+    only_clips = not rule.wraps and knotted_clamp(out, clamp, rule) is None
+    rectified = only_clips and low >= out.zero_point and not (rule.accumulator.has_late_bias)
     rescale = rescale.for_rows(biases.shape, rectified)
     for start in range(0, len(rows), step):
         chunk = slice(min(start, len(rows) - step), start + step)  # the last one overlaps, to have the same shape
         scaled = rescale.accumulated(rows[chunk].astype(np.int64), biases, out.zero_point, fit_int32=fit_int32)
-        results[chunk] = saturate(scaled, out, rule=rule) if rule.wraps else scaled.clip(low, high)
+        results[chunk] = scaled.clip(low, high) if only_clips else saturate(scaled, out, clamp, rule)
     return results
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Rule
 from goldnn.arithmetic.averages import Counts
+from goldnn.arithmetic.limits import Extent
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_rank
 from goldnn.ops.layers.reduction import averaged
@@ -99,7 +100,15 @@ def average_of(sums: Array, counts: Array, cells: int, x: Tensor, out: Tensor, r
     return quantize(sums / counts.astype(np.float32), out, clamp, rule)
 
 
-@operator(pool_shape, family="average_pool")
+def _extent(x: Tensor, *, size: Steps, stride: Steps, padding: Padding, count_padding: bool) -> Extent:
+    window = pool_window(x, size=size, stride=stride, padding=padding)
+    has_padding = window.padded_size != window.size
+    is_global = window.kernel == window.size and not has_padding
+    is_padded = has_padding and not count_padding
+    return Extent(window=window.kernel, strides=window.stride, is_padded=is_padded, is_global=is_global)
+
+
+@operator(pool_shape, family="average_pool", extent=_extent)
 def average_pool(
     x: Tensor,
     *,

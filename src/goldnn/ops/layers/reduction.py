@@ -8,8 +8,9 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula, Rescale, Rule, round_away
-from goldnn.arithmetic.averages import Counts
+from goldnn.arithmetic.averages import Counts, ScaleChange
 from goldnn.arithmetic.fixed_point import clip_to, divide_toward_zero, split_multiplier
+from goldnn.arithmetic.limits import Extent
 from goldnn.arithmetic.roundings import FixedPoint
 from goldnn.errors import require
 from goldnn.graph import Node, Shape, Tensor
@@ -76,14 +77,18 @@ def sum_rescale(x: Tensor, out: Tensor, rule: Rule, divisor: int) -> Rescale:
     return Rescale.exactly((mantissa << shift) // divisor, exponent - shift, rule)
 
 
+def scale_change(x: Tensor, out: Tensor, rule: Rule) -> ScaleChange:
+    return ScaleChange(x.scale, x.zero_point, out.scale, out.zero_point, rule.scales)
+
+
 def averaged(sums: Array, counts: Counts, x: Tensor, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP) -> Array:
     """The means of sums of stored values, under a rule that says how to average."""
     assert rule.average is not None
-    ratio = float(rule.multiplier(x.scale, over=out.scale))
-    largest_sum = counts.most * (x.limits[1] - x.limits[0])
-    could_overflow = largest_sum * max(ratio, 1) >= 2**29  # times a factor of up to 33 bits
+    change = scale_change(x, out, rule)
+    largest_sum = counts.most * (x.limits[1] - x.limits[0]) * (rule.average.parts or 1)
+    could_overflow = largest_sum * max(change.ratio, 1) >= 2**29  # times a factor of up to 33 bits
     wide = sums.astype(object if could_overflow else np.int64)
-    means = rule.average.mean(wide, counts, ratio, (x.zero_point, out.zero_point), rule.rounding)
+    means = rule.average.mean(wide, counts, change, rule.rounding)
     return saturate(means, out, clamp, rule)
 
 
@@ -168,7 +173,13 @@ def _family(node: Node) -> str:
     return str(kind) if kind in ("sum", "mean", "prod") else "select"
 
 
-@operator(_reduced_shape, family=_family)
+def _extent(x: Tensor, axes: Tensor) -> Extent:
+    """An image's reduced axes are a window, which stays in one place."""
+    sides = tuple(x.shape[axis] for axis in reduced_axes(x, axes) if x.shape[axis] > 1)
+    return Extent(window=sides, strides=(1,) * len(sides), is_global=True) if x.rank == 4 else Extent()
+
+
+@operator(_reduced_shape, family=_family, extent=_extent)
 def reduce(x: Tensor, axes: Tensor, *, out: Tensor, rule: Rule, kind: Kind, keep_dims: bool = False) -> Array:
     """Axes may be negative or repeated. With none, nothing is reduced."""
     gone = reduced_axes(x, axes)

@@ -9,7 +9,7 @@ from goldnn import graph as core
 from goldnn.arithmetic import Profile
 from goldnn.errors import Error, UnsupportedError, located
 from goldnn.ops import OPERATORS, attributes_of
-from goldnn.ops.values import NO_CLAMP
+from goldnn.ops.values import NO_CLAMP, RELU, RELU6
 from goldnn.passes import bind, specialize, validate
 from goldnn.vx.delegate.mirror import Mirror
 from goldnn.vx.delegate.table import ROWS, rectify
@@ -48,7 +48,7 @@ def delegate(graph: core.Graph, shapes: Sequence[core.Shape]) -> Delegated:
     copies = _declare_outputs(mirror, graph)
     for node in graph.nodes:
         with located(node):
-            _add(mirror, node)
+            _add(mirror, node, is_shown=node.outputs[0] in graph.outputs)
     for source, copy in copies:
         mirror.copy(source, copy)
     inferred, twins = LayoutInference(mirror.graph, Context())
@@ -79,7 +79,7 @@ def _declare_outputs(mirror: Mirror, graph: core.Graph) -> list[tuple[core.Tenso
     return copies
 
 
-def _add(mirror: Mirror, node: core.Node) -> None:
+def _add(mirror: Mirror, node: core.Node, is_shown: bool) -> None:
     add = ROWS[node.op]
     named = inspect.signature(add).parameters
     attributes = dict(attributes_of(node))
@@ -94,7 +94,14 @@ def _add(mirror: Mirror, node: core.Node) -> None:
     else:
         unclamped = out.blank().shaped(out.shape)
         add(mirror, *node.inputs, out=unclamped, **given)
-        rectify(mirror, unclamped, out=out, clamp=fused)
+        if is_shown and fused == RELU6:
+            # The driver does not fuse a ReLU6 that an output's transpose follows, and then gives other values for it
+            # than inside a model. A ReLU between the two changes nothing else.
+            clamped = out.blank().shaped(out.shape)
+            rectify(mirror, unclamped, out=clamped, clamp=RELU6)
+            rectify(mirror, clamped, out=out, clamp=RELU)
+        else:
+            rectify(mirror, unclamped, out=out, clamp=fused)
 
 
 def _require_defaults(node: core.Node, attributes: Mapping[str, Any]) -> None:

@@ -158,7 +158,7 @@ class Sum(Subject):
         if rule.weights and (shift := rule.weights.shift((*factors,))) is not None:
             factors = np.ldexp(rule.weights.whole((*factors,)), -shift)
         elif rule.weights and rule.weights.parts:
-            unit, *rest = rule.rounding.constants(part_multiplier(a, b, question.out, rule))
+            unit, *rest = rule.rounding.constants(part_multiplier(a, b, self.sign, question.out, rule))
             factors = np.multiply(rule.weights.whole((*factors,)), np.ldexp(unit, -rest[0]) if rest else unit)
         steps: Array = centered(a) * factors[0] + centered(b) * (self.sign * factors[1])
         return steps.ravel()

@@ -1,0 +1,41 @@
+"""A ReLU6 or ReLU1 that hardware takes from a piecewise linear table, which cuts the corner at each bound."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from goldnn.arithmetic.fixed_point import Array
+from goldnn.errors import require_within
+
+KNOT_WIDTHS = range(1, 9)
+VALUE_WIDTHS = range(8, 25)
+
+
+@dataclass(frozen=True)
+class Knots:
+    bits: int = 5
+    """The knots are the distances from the zero point that have at most so many significant bits."""
+    value_bits: int = 16
+    """The significant bits of a bound, and of a result before it is made whole."""
+
+    def __post_init__(self) -> None:
+        require_within(self.bits, KNOT_WIDTHS, "a knot's bits")
+        require_within(self.value_bits, VALUE_WIDTHS, "a knot's value's bits")
+
+    def clamped(self, values: Array, zero_point: int, bounds: Array) -> Array:
+        """`values` and their zero point are counted from the type's least value, and `bounds` from the zero point."""
+        steps = values - zero_point
+        spacing = np.exp2(np.maximum(np.frexp(steps)[1] - self.bits, 0))
+        below = np.floor(steps / spacing) * spacing
+        left, right = (np.clip(knot, *self._narrowed(bounds)) for knot in (below, below + spacing))
+        between = left + (right - left) * (steps - below) / spacing
+        whole: Array = np.rint(self._narrowed(between + zero_point)).astype(np.int64)
+        return whole
+
+    def _narrowed(self, x: Array) -> Array:
+        fraction, exponent = np.frexp(x.astype(np.float64))
+        narrowed: Array = np.ldexp(np.rint(np.ldexp(fraction, self.value_bits)), exponent - self.value_bits)
+        return narrowed
+
+    def in_words(self) -> list[str]:
+        return [f"a ReLU6 or ReLU1 is interpolated between knots of {self.bits} significant bits"]

@@ -1,0 +1,80 @@
+"""What one of a device's kernels takes. A driver gives any other operator to a kernel that rounds in another way."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from goldnn.errors import require_within
+
+LIMIT_VALUES = range(1, 2**16 + 1)
+
+
+class Extent(NamedTuple):
+    """What a driver looks at in a sum or a pool. An operator leaves out what it does not have."""
+
+    scales: tuple[float, ...] = ()
+    """Those of a sum's operands."""
+    are_images: bool = False
+    """A sum's operands have one shape, of four axes."""
+    window: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    is_padded: bool = False
+    """Some window leaves padding out of its count."""
+    is_global: bool = False
+    """There is one window, and it is the whole image."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    images: bool = False
+    """Both operands of a sum arrive at run time, and have one shape of four axes."""
+    ratio: int | None = None
+    """One operand's scale is at most so many times the other's."""
+    coarse_ratio: int | None = None
+    """If a scale is above 1, it is less than so many times the other."""
+    side: int | None = None
+    """A window has two sides, of at most so many cells."""
+    stride: int | None = None
+    """Its strides are equal, and at most this."""
+    unpadded: bool = False
+    whole: bool = False
+    """The window is the whole image."""
+
+    def __post_init__(self) -> None:
+        for limit in (self.ratio, self.coarse_ratio, self.side, self.stride):
+            if limit is not None:
+                require_within(limit, LIMIT_VALUES, "a kernel's limit")
+
+    def admit(self, extent: Extent) -> bool:
+        return self._admit_operands(extent) and self._admit_window(extent)
+
+    def _admit_operands(self, extent: Extent) -> bool:
+        if self.images and not extent.are_images:
+            return False
+        if not extent.scales:
+            return self.ratio is None and self.coarse_ratio is None
+        larger = max(extent.scales)
+        ratio = np.float32(larger) / np.float32(min(extent.scales))
+        if self.coarse_ratio is not None and larger > 1 and ratio >= self.coarse_ratio:
+            return False
+        return self.ratio is None or bool(ratio <= self.ratio)
+
+    def _admit_window(self, extent: Extent) -> bool:
+        if self.side is not None and not (len(extent.window) == 2 and max(extent.window) <= self.side):
+            return False
+        if self.stride is not None and not (len({*extent.strides}) == 1 and extent.strides[0] <= self.stride):
+            return False
+        return not (self.unpadded and extent.is_padded) and (extent.is_global or not self.whole)
+
+    def in_words(self) -> str:
+        clauses = {
+            "two images of one shape": self.images,
+            f"scales within {self.ratio} times each other": self.ratio,
+            f"a scale above 1 under {self.coarse_ratio} times the other": self.coarse_ratio,
+            f"windows of up to {self.side} cells a side": self.side,
+            f"equal strides of up to {self.stride}": self.stride,
+            "no padding": self.unpadded,
+            "one window over the whole image": self.whole,
+        }
+        return ", ".join(clause for clause, applies in clauses.items() if applies)
