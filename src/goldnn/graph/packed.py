@@ -11,22 +11,31 @@ from goldnn.arithmetic import Array
 from goldnn.graph.element import ElementType
 from goldnn.sizes import round_up
 
+_CHUNK_BYTES = 2**15
+"""So many are unpacked at a time, so that the temporaries stay in the cache."""
+
 
 def pack_fields(fields: Array, bits: int) -> Array:
     """Bytes that hold the low `bits` of the bytes along the last axis, the first of them lowest."""
     unsigned = fields.view(np.uint8)
     packed = np.zeros(fields.shape[:-1], np.uint8)
     for position in range(fields.shape[-1]):
-        packed |= (unsigned[..., position] & (2**bits - 1)) << position * bits
+        packed |= (unsigned[..., position] & (2**bits - 1)) * 2 ** (position * bits)
     return packed
 
 
-def unpack_field(stored: Array, position: Array | int, element: ElementType) -> Array:
-    """The element at this position of each byte. Moving it to the top and back extends its sign, if it has one."""
-    spare_bits = 8 - element.bits
-    at_top = stored << (spare_bits - position * element.bits)
-    values: Array = at_top.astype(element.dtype) >> spare_bits
-    return values
+def unpack_bytes(stored: Any, element: ElementType) -> Any:
+    """Each byte as a little-endian number whose bytes are its elements. It works on a kernel's vectors too."""
+    per_byte = 8 // element.bits
+    in_each_byte = sum(1 << 8 * position for position in range(per_byte))
+    spread = wide = stored.astype(f"<u{per_byte}")
+    for position in range(1, per_byte):
+        spread = spread | wide << position * (8 - element.bits)
+    fields = spread & in_each_byte * (2**element.bits - 1)
+    if element.dtype.kind == "u":
+        return fields
+    sign = 2 ** (element.bits - 1)
+    return fields | (fields & in_each_byte * sign) * ((256 - 2 * sign) // sign)  # a sign fills the bits above it
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +70,18 @@ class Packed:
     def rows(self, indexes: Array) -> Array:
         """The entries along the first axis at these valid indexes. No other is unpacked."""
         row_size = math.prod(self.shape[1:])
+        shape = (*indexes.shape, *self.shape[1:])
+        if row_size % self.per_byte == 0:
+            taken = self.stored.reshape(self.shape[0], row_size // self.per_byte)[indexes]
+            return np.asarray(Packed(taken.reshape(-1), self.element, shape))
         numbers = indexes.astype(np.int64)[..., None] * row_size + np.arange(row_size)
-        places, positions = np.divmod(numbers, self.per_byte)
-        values = unpack_field(self.stored[places], positions.astype(np.uint8), self.element)
-        return values.reshape(*indexes.shape, *self.shape[1:])
+        places, positions = np.divmod(numbers.reshape(-1), self.per_byte)
+        values: Array = unpack_bytes(self.stored[places], self.element).view(self.dtype)
+        return values[np.arange(places.size) * self.per_byte + positions].reshape(shape)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        values = np.empty((self.stored.size, self.per_byte), self.dtype)
-        for position in range(self.per_byte):
-            values[:, position] = unpack_field(self.stored, position, self.element)
-        return np.asarray(values.reshape(-1)[: math.prod(self.shape)].reshape(self.shape), dtype)
+        wide = np.empty(self.stored.size, f"<u{self.per_byte}")
+        for start in range(0, wide.size, _CHUNK_BYTES):
+            chunk = slice(start, start + _CHUNK_BYTES)
+            wide[chunk] = unpack_bytes(self.stored[chunk], self.element)
+        return np.asarray(wide.view(self.dtype)[: math.prod(self.shape)].reshape(self.shape), dtype)

@@ -137,6 +137,11 @@ class KernelPlan:
         self.copies: dict[tuple[Tensor, object], Placed] = {}
         """Other forms of tensors, so that each is made once."""
 
+    @cached_property
+    def constant_bytes(self) -> int:
+        """Of the whole graph, as its file has them."""
+        return sum(tensor.value.nbytes for tensor in self.consumers if tensor.value is not None)
+
     def constant(self, array: Array) -> Buffer:
         return Buffer(array.nbytes, "constants", np.ascontiguousarray(array))
 

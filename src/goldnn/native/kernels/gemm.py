@@ -30,6 +30,7 @@ from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.kernels.weight_formats import Fields, decode_scales
+from goldnn.native.layout import CACHE_LINE
 from goldnn.native.targets import Dot, Target
 from goldnn.sizes import ceil_div
 
@@ -38,6 +39,7 @@ ABSENT = np.float32(-0.0)
 
 _PREFETCH_HINTS = ("i32 0", "i32 3", "i32 1")
 """For reading; into the nearest cache; data, not code."""
+_READ_AHEAD_BYTES = 8192
 
 
 def is_absent(weights: Any) -> Any:
@@ -77,6 +79,8 @@ class GemmSpec:
     fields: Fields | None = None
     """Set if the weights are narrower than bytes."""
     blocks: Blocks | None = None
+    reads_ahead: bool = False
+    """Each step prefetches the weights of a much later one."""
 
     @property
     def channels(self) -> int:
@@ -183,6 +187,8 @@ def _accumulate(
         to_fetch, weights, *sums = step.carried
         if spec.prefetches:
             k.perform("llvm.prefetch.p0", to_fetch, *_PREFETCH_HINTS)
+        for line in range(0, spec.step_bytes * spec.reads_ahead, CACHE_LINE):
+            k.perform("llvm.prefetch.p0", weights + (_READ_AHEAD_BYTES + line), *_PREFETCH_HINTS)
         (offset,) = inner.steps.row(step.index, 1)
         sums = _multiply_add(spec, sums, corner + offset, weights)
         step.carried = [to_fetch + inner.fetch_step, weights + spec.step_bytes, *sums]

@@ -25,7 +25,7 @@ from goldnn.native.layout import CACHE_LINE
 from goldnn.native.lowering.gemm_tiling import choose_tile
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.packing import LateWeights, PackedWeights, pack, pack_blocks, pack_on_every_run
-from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, PRODUCTS_PER_CYCLE, chunks, covering, tile_units
+from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, L3_BYTES, PRODUCTS_PER_CYCLE, chunks, covering, tile_units
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.sizes import ceil_div
 
@@ -228,6 +228,9 @@ class MatrixProduct:
         ranges = len(units.edges) - 1
         is_streamed = weight_bytes > L1_BYTES and ranges <= MAX_STREAMED_USES * plan.threads
         spec = replace(spec, prefetches=is_streamed and spec.pixels > 1, masks=packed.has_absent)
+        # A CPU's own prefetcher loses track of weights that are broken up by scales.
+        if spec.blocks and spec.pixels == 1:
+            spec = replace(spec, reads_ahead=plan.constant_bytes > L3_BYTES)
         # A unit's tiles share the fetching of the next panel, and one prefetch brings at most a cache line.
         most_tiles = int(np.diff(units.edges).max())
         fetch_step = min(ceil_div(spec.step_bytes, most_tiles), CACHE_LINE)

@@ -20,6 +20,8 @@ from goldnn.sizes import ceil_div, round_up
 MAX_PIXELS = 16
 MAX_VECTORS = 16
 MAX_SPLIT_VECTORS = 8
+MAX_BLOCK_VECTORS = 4
+"""With more, even a tile of one pixel would not keep its floats in registers beside its two rows of sums."""
 WIDENING_REGISTERS = 2
 """For narrow weights as they were loaded, and a mask."""
 
@@ -85,7 +87,7 @@ def choose_tile(
     work = _RowWork(row_length, vectors, steps, 1, pixels_per_store, RESCALE_CYCLES, extra_pixels)
     registers = target.registers - (WIDENING_REGISTERS if layer.fields else 0)
     # Narrow weights fill their bytes only in tiles of whole groups of vectors.
-    most = min(vectors, widest)
+    most = min(vectors, widest, MAX_BLOCK_VECTORS if blocks else widest)
     group = min(layer.fields.per_byte, most) if layer.fields else 1
     plain = _best_tile(work, range(group, most + 1, group), registers)
 

@@ -27,6 +27,7 @@ from goldnn.native.targets import FLOATS
 
 _NO_ELEMENT = -1
 """An empty place in a cluster. As an index it picks the last element, so a filler is appended there."""
+_CHUNK_WEIGHTS = 2**20
 
 
 class PackedWeights(NamedTuple):
@@ -109,7 +110,7 @@ def pack(
     parts = [_pack_matrix(layer, spec, matrix, section_offsets) for matrix in matrices]
     rows, step_offsets, counts = map(np.concatenate, zip(*parts, strict=True))
     has_absent = layer.dot == FLOATS and bool(is_absent(np.ascontiguousarray(rows)).any())
-    return PackedWeights(plan.constant(_narrowed(rows, spec)), step_offsets, counts, has_absent)
+    return PackedWeights(plan.constant(rows), step_offsets, counts, has_absent)
 
 
 def pack_blocks(
@@ -120,19 +121,27 @@ def pack_blocks(
     The order is [panel][block][its rows, and then its scales]. Zeros fill a short block's steps.
     """
     assert spec.blocks is not None
-    outputs, blocks = scales.shape
-    missing_outputs = max(panel_starts[-1] + spec.channels - outputs, 0)
-    whole = np.pad(weights, [(0, missing_outputs), (0, blocks * size - len(offsets))]).reshape(-1, blocks, size)
-    whole = np.pad(whole, [(0, 0), (0, 0), (0, spec.blocks.steps * spec.step_depth - size)])
-    rows = _narrowed(_as_rows(whole.astype(spec.dot.weights, copy=False), spec, panel_starts), spec)
-    panel_outputs = np.minimum(panel_starts[:, None] + np.arange(spec.channels), outputs - 1)
-    parts = [np.ascontiguousarray(part).view(np.uint8) for part in (rows, scales[panel_outputs].mT)]
-    stream = np.concatenate([part.reshape(len(panel_starts), blocks, -1) for part in parts], axis=2)
+    blocks = scales.shape[1]
+    panels = _few_panels_at_a_time(weights, panel_starts, spec.channels)
+    stream = np.concatenate([_block_panels(spec, weights[part], size, scales[part], starts) for part, starts in panels])
 
     first_inputs = np.add.outer(np.arange(blocks) * size, np.arange(spec.blocks.steps) * spec.step_depth)
     step_offsets = offsets.take(first_inputs.reshape(-1), mode="clip")
     counts = np.full((len(panel_starts), 1), len(step_offsets))
     return PackedWeights(plan.constant(stream), np.tile(step_offsets, len(panel_starts)), counts)
+
+
+def _block_panels(spec: GemmSpec, weights: Array, size: int, scales: Array, panel_starts: Array) -> Array:
+    """[panel][block][byte]"""
+    assert spec.blocks is not None
+    outputs, blocks = scales.shape
+    missing_outputs = max(panel_starts[-1] + spec.channels - outputs, 0)
+    whole = np.pad(weights, [(0, missing_outputs), (0, blocks * size - weights.shape[1])]).reshape(-1, blocks, size)
+    whole = np.pad(whole, [(0, 0), (0, 0), (0, spec.blocks.steps * spec.step_depth - size)])
+    rows = _narrowed(_as_rows(whole.astype(spec.dot.weights, copy=False), spec, panel_starts), spec)
+    panel_outputs = np.minimum(panel_starts[:, None] + np.arange(spec.channels), outputs - 1)
+    parts = [np.ascontiguousarray(part).view(np.uint8) for part in (rows, scales[panel_outputs].mT)]
+    return np.concatenate([part.reshape(len(panel_starts), blocks, -1) for part in parts], axis=2)
 
 
 def _narrowed(rows: Array, spec: GemmSpec) -> Array:
@@ -143,12 +152,21 @@ def _narrowed(rows: Array, spec: GemmSpec) -> Array:
     return spec.fields.pack(weights.reshape(*rows.shape[:-1], spec.vectors, -1))
 
 
+def _few_panels_at_a_time(weights: Array, panel_starts: Array, panel_width: int) -> Iterator[tuple[slice, Array]]:
+    """Their outputs, and where each begins among those. Packing makes several copies, which should be small ones."""
+    count = max(_CHUNK_WEIGHTS // (panel_width * weights[0].size), 1)
+    for first in range(0, len(panel_starts), count):
+        starts = panel_starts[first : first + count]
+        yield slice(starts[0], starts[-1] + panel_width), starts - starts[0]
+
+
 def _matrices(weights: Array, offsets: Array, panel_starts: Array, panel_width: int) -> Iterator[_WeightMatrix]:
-    """One matrix for an ordinary layer. With groups, one for each panel, over just the input channels that it reads."""
+    """With groups, there is one for each panel, over just the input channels that it reads."""
     outputs, sections, taps, group_inputs = weights.shape
     inputs = offsets.shape[1]
     if group_inputs == inputs:
-        yield _WeightMatrix(weights.reshape(outputs, sections, -1), offsets.reshape(-1), panel_starts)
+        for covered, starts in _few_panels_at_a_time(weights, panel_starts, panel_width):
+            yield _WeightMatrix(weights[covered].reshape(-1, sections, offsets.size), offsets.reshape(-1), starts)
         return
     group_outputs = outputs * group_inputs // inputs
     for start in panel_starts.tolist():
@@ -183,7 +201,7 @@ def _pack_matrix(
     is_needed = _needed_steps(layer, rows)
     needed_rows = rows.reshape(-1, spec.channels) if is_needed.all() else rows[is_needed]
     needed_offsets = np.broadcast_to(offsets, is_needed.shape)[is_needed]
-    return needed_rows, needed_offsets, is_needed.sum(axis=2)
+    return _narrowed(needed_rows, spec), needed_offsets, is_needed.sum(axis=2)
 
 
 def _in_cluster_order(weights: Array, clusters: Clusters) -> Array:

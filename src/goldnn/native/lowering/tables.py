@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from goldnn.graph import ElementType, Node, Packed, Tensor
-from goldnn.graph.packed import unpack_field
+from goldnn.graph.packed import unpack_bytes
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
@@ -69,14 +69,8 @@ def _unpacked_rows(plan: KernelPlan, table: Tensor, indexes: Tensor) -> Placed:
 
 
 def _unpacking_kernel(element: ElementType, sources: Sequence[Source], width: Width) -> Kernel:
-    per_byte = 8 // element.bits
-    wide = np.dtype(f"u{per_byte}")
-
-    def unpack(stored: Any) -> Any:
-        fields = (unpack_field(stored, position, element).astype(np.uint8) for position in range(per_byte))
-        return sum(field.astype(wide) << 8 * position for position, field in enumerate(fields))
-
-    return runs_kernel(f"unpack_{element}", lambda _: unpack, sources, wide, width)
+    unpack = partial(unpack_bytes, element=element)
+    return runs_kernel(f"unpack_{element}", lambda _: unpack, sources, np.dtype(f"u{8 // element.bits}"), width)
 
 
 def _add_dequantized_rows(plan: KernelPlan, table: Tensor, indexes: Tensor, out: Tensor) -> None:

@@ -8,6 +8,7 @@ from goldnn.sizes import ceil_div, round_up
 # The parts of typical caches that one operand may fill.
 L1_BYTES = 24 * 1024
 L2_BYTES = 256 * 1024
+L3_BYTES = 16 * 1024 * 1024
 
 # The core that the cost models assume.
 PRODUCTS_PER_CYCLE = 2

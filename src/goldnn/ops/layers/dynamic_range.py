@@ -14,6 +14,9 @@ from goldnn.ops.values import centered, reach
 Products: TypeAlias = Callable[[Array, Array], Array]
 """Sums the products of real or centered inputs and weights, with output channels last."""
 
+_CHUNK_WEIGHTS = 2**19
+"""So many blockwise weights are unpacked at a time, since all of them as floats could be 16 times the file."""
+
 
 def exact_type(bound: float) -> type[np.floating]:
     """A type in which BLAS adds whole numbers exactly, in whatever order, if their magnitudes sum to `bound`."""
@@ -30,15 +33,21 @@ def block_sums(x: Tensor, weights: Tensor) -> Array:
 
     A block's products are summed exactly. Those sums are scaled and added up in float32, one after the other.
     """
+    outputs, depth = weights.shape
+    parts = np.array_split(np.arange(outputs), min(outputs * depth // _CHUNK_WEIGHTS + 1, max(outputs, 1)))
+    return np.concatenate([_sums_of_blocks(x, weights.rows(part)) for part in parts], axis=-1)
+
+
+def _sums_of_blocks(x: Tensor, weights: Tensor) -> Array:
     assert weights.quantization is not None
     size, scales, _ = weights.quantization.row_blocks(weights.shape)
     exact = exact_type(size * 255 * reach(weights))
     rows = x.data.astype(exact)
-    columns = centered(weights, np.int32 if weights.dtype.itemsize > 1 else np.int16).T
+    columns = centered(weights, exact).T
     total = np.zeros(_block_sums_shape(x, weights), np.float32)
     for block, block_scales in enumerate(scales.T):
         within = slice(block * size, (block + 1) * size)
-        total += (rows[..., within] @ columns[within].astype(exact)).astype(np.float32) * block_scales
+        total += (rows[..., within] @ columns[within]).astype(np.float32) * block_scales
     return total
 
 
