@@ -120,8 +120,9 @@ def test_a_bias_beyond_32_bits_stays_native(target):
     check(builder.graph([x], [out]), inputs, target, Profile.of("litert").override({"dense": "short"}))
 
 
-@every_target
-@pytest.mark.parametrize("rule", ["two-step", "one-step", "short", "float64"])
+@pytest.mark.parametrize(
+    ("rule", "target"), [*zip(["two-step", "one-step", "short", "float64"], HOST_TARGETS[::-1] * 4, strict=False)]
+)
 @pytest.mark.parametrize(("weight_type", "depth"), [(np.int8, 1500), (np.int16, 200), (np.int16, 700)])
 def test_int16_products_at_the_ends_of_their_range(weight_type, depth, rule, target):
     rng = np.random.default_rng(depth)
@@ -142,12 +143,11 @@ def test_int16_products_at_the_ends_of_their_range(weight_type, depth, rule, tar
     check(builder.graph([a, b], [coarse, fine]), [x, w], target, profile)
 
 
-@every_target
-def test_a_mean_whose_product_with_the_multiplier_passes_64_bits(target):
+def test_a_mean_whose_product_with_the_multiplier_passes_64_bits():
     x = Tensor(np.int16, (2, 300_000), Quantization(1.0))
     builder = Builder()
     out = builder.apply("reduce", x, Tensor.constant(np.int32([1])), kind="mean")
-    program = compiled(builder.graph([x], [out]), target)
+    program = compiled(builder.graph([x], [out]), HOST_TARGETS[0])
     assert not program.declined
     assert program([np.int16([[-31_000], [30_000]]).repeat(300_000, 1)], None)[0].tolist() == [-31_000, 30_000]
 

@@ -49,6 +49,30 @@ def test_a_chain_from_bytes_to_bytes_is_one_table():
     assert all(name.startswith("table") for name in kernels)
 
 
+def test_a_chain_from_one_int16_tensor_is_one_table():
+    """Softplus as converters write it: a choice between x and log(1 + exp(x)), by way of floats."""
+    layers = Layers(0, "int16")
+    x = layers.input(2**16)
+    layers.feeds[x][:] = np.arange(-(2**15), 2**15)
+    real = layers.apply("convert", x, out=Tensor(np.float32))
+    is_large = layers.apply("greater", real, Tensor.constant(np.float32(3)), out=Tensor(bool))
+    soft = layers.apply("log", layers.apply("add", layers.apply("exp", real), Tensor.constant(np.float32(1))))
+    chosen = layers.apply("select_rows", is_large, x, layers.apply("convert", soft, like=x), like=x)
+    groups, kernels = rewritten(layers, chosen)
+    assert len(groups) == 1
+    assert all(name.startswith("table") for name in kernels)
+
+
+def test_group_normalization_works_on_the_unsplit_channels():
+    layers = Layers(0, "float32")
+    split = layers.apply("reshape", layers.input(1, 6, 6, 32), ints(1, 6, 6, 8, 4))
+    mean = layers.apply("reduce", split, ints(1, 2, 4), kind="mean", keep_dims=True)
+    joined = layers.apply("reshape", layers.apply("sub", split, mean), ints(1, 6, 6, 32))
+    groups, _ = rewritten(layers, layers.apply("tanh", joined))
+    assert groups[0] == "reduce"
+    assert groups[-1] == "sub+tanh"
+
+
 def test_swish_is_one_table():
     layers = Layers(0, "int8")
     x = layers.input(300)

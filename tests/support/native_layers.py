@@ -221,6 +221,10 @@ class Layers:
         out = self.tensor(self.scale()) if kind in ("mean", "sum") else None
         return self.apply("reduce", x, axes, out=out, kind=kind, keep_dims=self.builder.chance())
 
+    def expanded(self):
+        """An operator that rewrites turn into several steps."""
+        self.pick(self.scattered_reduce, self.group_norm, self.normalization, self.function, self.dynamic_conv)()
+
     def scattered_reduce(self):
         """Any set of axes, of which some may have one element."""
         x = self.input(*(self.pick(1, 2, 3, self.size(9), self.size(20)) for _ in range(self.size(5, 2))))
@@ -447,8 +451,7 @@ class Layers:
 KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
-    *("small_conv", "scattered_reduce", "group_norm", "normalization", "function"),
-    *("packed_weights", "dynamic_conv"),
+    *("small_conv", "expanded", "packed_weights"),
     *("moves", "gathers", "look_up", "updates", "top_k"),
 ]
 
