@@ -62,6 +62,17 @@ class Encoding:
             stored = stored - self._wrapped_offset()
         return stored.astype(dtype)
 
+    def change_to(self, new: "Encoding") -> tuple[np.dtype[Any], "Encoding"]:
+        """The type to load, and the encoding that then gives the new form.
+
+        Both forms are the value plus an offset, so their difference may be added in either type.
+        """
+        offset = new.offset - self.offset
+        if self.dtype.itemsize == new.dtype.itemsize:  # any type can be copied as bits
+            bits = np.dtype(f"u{self.dtype.itemsize}")
+            return bits, Encoding(bits, offset)
+        return self.dtype, Encoding(new.dtype, offset)
+
     def _wrapped_offset(self) -> Array:
         return np.array(self.offset).astype(self.dtype)
 

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldnn.native.ir import Value
+from goldnn.native.ir import Pointer, Value
 from goldnn.native.kernels import Kernel, KernelBuilder
+from goldnn.native.kernels.nests import Nest, walk
 
 
 class Fold(NamedTuple):
@@ -20,27 +21,26 @@ class Fold(NamedTuple):
     """From the state and the number of elements to the results."""
 
 
-def fold_kernel(name: str, fold: Fold, stored: np.dtype[Any], result: np.dtype[Any], lanes: int) -> Kernel:
-    """A unit is a row of `units`: a range of `windows`, and the offsets of a block's input and results.
+def fold_kernel(name: str, fold: Fold, stored: np.dtype[Any], result: np.dtype[Any], lanes: int, nest: Nest) -> Kernel:
+    """Each point of a nest is one window, for `lanes` channels. Positions count its rows, which are `pitch` apart.
 
-    A row of `windows` has the offsets of its input and result, then its rows and columns. Positions count rows.
+    The sources are the input, and an entry for each of the window's two axes: a further offset, and a length.
     """
     k = KernelBuilder()
-    windows = k.address("windows")
     pitch = k.number("pitch")
-    with k.loop(k.first, k.stop) as unit:
-        first, stop, src_block, dst_block = k.address("units").row(unit.index, 4)
-        src = k.address("src") + src_block
-        dst = k.address("dst") + dst_block
-        with k.loop(first, stop) as window:
-            src_offset, dst_offset, rows, columns = windows.row(window.index, 4)
-            initial = [k.constant(x, x.dtype, lanes) for x in fold.start]
-            with k.loop(0, rows, carried=initial) as row:
-                row_start = src + (src_offset + row.index * pitch)
-                with k.loop(0, columns, carried=row.carried) as column:
-                    values = (row_start + column.index * (lanes * stored.itemsize)).load(stored, lanes)
-                    column.carried = [*fold.step(column.carried, values, row.index.astype(np.int32))]
-                row.carried = column.carried
-            results: Value = fold.epilogue(row.carried, rows * columns)
-            (dst + dst_offset).store_as(results, result)
+
+    def fold_window(addresses: Sequence[Pointer], _: Sequence[Value]) -> None:
+        dst, src, down, across = addresses
+        top, rows = down.row(0, 2)
+        left, columns = across.row(0, 2)
+        initial = [k.constant(x, x.dtype, lanes) for x in fold.start]
+        with k.loop(0, rows, carried=initial) as row:
+            row_start = src + (top + left + row.index * pitch)
+            with k.loop(0, columns, carried=row.carried) as column:
+                values = (row_start + column.index * (lanes * stored.itemsize)).load(stored, lanes)
+                column.carried = [*fold.step(column.carried, values, row.index.astype(np.int32))]
+            row.carried = column.carried
+        dst.store_as(fold.epilogue(row.carried, rows * columns), result)
+
+    walk(k, nest, 3, 0, fold_window)
     return k.finish(name)

@@ -16,12 +16,15 @@ Formula = Callable[[KernelBuilder], Callable[..., Value]]
 
 class Source(NamedTuple):
     dtype: np.dtype[Any]
-    repeats: bool = False
-    """One element serves a whole run."""
+    stride: int = 1
+    """From each element of a run to the next: 1, -1, or 0 where one element serves the whole run."""
 
     def load(self, run: Pointer, at: Any, lanes: int) -> Value:
-        if self.repeats:
+        if not self.stride:
             return run.load(self.dtype).splat(lanes)
+        if self.stride < 0:
+            last: Pointer = run + (1 - lanes - at) * self.dtype.itemsize
+            return last.load(self.dtype, lanes).shuffle(reversed(range(lanes)))
         first: Pointer = run + at * self.dtype.itemsize
         return first.load(self.dtype, lanes)
 

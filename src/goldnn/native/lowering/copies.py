@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from goldnn.graph import Tensor
-from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, located
@@ -26,28 +25,18 @@ _Result = TypeVar("_Result")
 
 
 @lru_cache(256)
-def _copy_kernel(stored: np.dtype[Any], result: Encoding, repeats: bool, width: Width) -> Kernel:
-    def recode(stored: Value) -> Value:
-        # Both encodings are the value plus an offset, so their difference may be added in either type.
-        recoded: Value = result.encode(stored)
-        return recoded
-
-    sources = [Source(stored, repeats)]
-    return runs_kernel("fill" if repeats else "copy", lambda _: recode, sources, result.dtype, width)
+def _copy_kernel(source: Source, change: Encoding, width: Width) -> Kernel:
+    return runs_kernel("copy" if source.stride else "fill", lambda _: change.encode, [source], change.dtype, width)
 
 
 def copy_runs(plan: KernelPlan, boxes: Sequence[Box], operands: Operands) -> None:
     """Copy from the only source, run by run."""
-    old = operands.sources[0].layout.encoding
-    new = operands.dst.layout.encoding
-    change = Encoding(new.dtype, new.offset - old.offset)
-    if old.dtype.itemsize == new.dtype.itemsize and not change.offset:
-        old = change = Encoding(np.dtype(f"u{old.dtype.itemsize}"))  # any type can be copied as bits
+    stored, change = operands.sources[0].layout.encoding.change_to(operands.dst.layout.encoding)
 
     def kernel(sources: Sequence[Source], width: Width) -> Kernel:
-        return _copy_kernel(old.dtype, change, sources[0].repeats, width)
+        return _copy_kernel(sources[0]._replace(dtype=stored), change, width)
 
-    add_runs(plan, kernel, plan.target.vector_bytes // new.dtype.itemsize, boxes, operands)
+    add_runs(plan, kernel, plan.target.vector_bytes // change.dtype.itemsize, boxes, operands)
 
 
 def copy_boxes(plan: KernelPlan, dst: Placed, source: Hashable, boxes: Sequence[Box]) -> None:

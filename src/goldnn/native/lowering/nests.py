@@ -19,8 +19,8 @@ from goldnn.strided import Box, Loop
 _MIN_DEPTH = 2
 """Shallower nests get idle loops, so that most share one kernel."""
 _MIN_INNERMOST_LENGTH = 8
-_POINTS_IN_CACHE = 256
-"""So many steps of the innermost loop touch few enough cache lines for the next loop to find them still there."""
+_LINES_IN_CACHE = 128
+"""The innermost loop touches few enough cache lines for the next loop to find them still there."""
 _KEY = -1
 """The column by which boxes are divided among threads."""
 
@@ -39,6 +39,8 @@ class Operands(NamedTuple):
     dst: Placed
     sources: Sequence[Placed]
     indexes: Sequence[Index] = ()
+    reads_beyond: bool = False
+    """Whether the kernel reads more of the sources than the boxes hold, as around a window's corner."""
 
     @property
     def places(self) -> list[Placed]:
@@ -53,11 +55,11 @@ class Share(NamedTuple):
     box: Box
 
 
-def _owned_from(plan: KernelPlan, layout: Layout) -> list[int]:
+def _owned_from(plan: KernelPlan, layout: Layout, unit: int) -> list[int]:
     """Where each thread's elements begin: in every plane if threads divide the pixels, or else in the whole buffer."""
     if plan.divides_pixels(layout):
         return [int(edge) for edge in plan.first_owned(layout)]
-    return [layout.extent * thread // plan.threads // CACHE_LINE * CACHE_LINE for thread in range(plan.threads)]
+    return [layout.extent * thread // plan.threads // unit * unit for thread in range(plan.threads)]
 
 
 def _keeping_whole(box: Box, body_loops: int) -> Box:
@@ -89,7 +91,7 @@ def among_threads(plan: KernelPlan, box: Box, result: Layout, whole_loops: int, 
     if plan.divides_pixels(result) and result.blocks > 1:
         rest = list(keyed.divided(len(box.starts), result.plane))
     by_thread = []
-    for edge in _owned_from(plan, result)[1:]:
+    for edge in _owned_from(plan, result, least_run)[1:]:
         cuts = [_cut(part, edge, least_run) for part in rest]
         by_thread.append([part for below, _ in cuts for part in below])
         rest = [part for _, above in cuts for part in above]
@@ -98,14 +100,14 @@ def among_threads(plan: KernelPlan, box: Box, result: Layout, whole_loops: int, 
             yield Share(thread, part.mapped(lambda columns: columns[: len(box.starts)]))
 
 
-def _in_walking_order(box: Box, operands: Operands, body_size: int) -> list[Box]:
+def _in_walking_order(box: Box, operands: Operands, body: Sequence[Loop]) -> list[Box]:
     """The loops around a body, in the order of the results, unless each body uses only a part of a cache line.
 
     Then the innermost is a long loop with short strides. If others return to its lines, they do so every few steps.
     """
     box = box.merged()
     line = CACHE_LINE // operands.dst.layout.itemsize
-    if body_size >= line or len(box.loops) < 2:
+    if body[-1].length >= line or len(box.loops) < 2:
         return [box]
     streamed = [column for column in range(1 + len(operands.sources)) if all(s[column] for _, s in box.loops)]
 
@@ -117,8 +119,9 @@ def _in_walking_order(box: Box, operands: Operands, body_size: int) -> list[Box]
 
     *others, innermost = sorted(box.loops, key=unfitness, reverse=True)
     parts = [Box(box.starts, (*others, innermost))]
-    if min(map(shortest_stride, others)) < line and innermost.length > _POINTS_IN_CACHE:
-        parts = list(parts[0].tiled(len(others), _POINTS_IN_CACHE))
+    steps = _LINES_IN_CACHE // max((loop.length for loop in body[:-1]), default=1)
+    if min(map(shortest_stride, others)) < line and innermost.length > steps:
+        parts = list(parts[0].tiled(len(others), steps))
     return [Box(starts, (*sorted(loops[:-1], key=shortest_stride, reverse=True), loops[-1])) for starts, loops in parts]
 
 
@@ -153,7 +156,7 @@ def _arguments(operands: Operands) -> dict[str, int | Buffer]:
 def _note_ownership(plan: KernelPlan, operands: Operands, boxes: Sequence[Box]) -> None:
     """`boxes` are the last step's units."""
     anywhere = {index.buffer for index in operands.indexes}
-    for column, place in enumerate(operands.places):
+    for column, place in enumerate([operands.dst] if operands.reads_beyond else operands.places):
         if column not in anywhere and plan.divides_pixels(place.layout):
             lows, highs = np.array([box.split_strides(column, place.layout.plane).reach(-1) for box in boxes]).T
             plan.note_ownership(place, np.arange(len(boxes)), lows, highs + 1 - lows)
@@ -167,7 +170,7 @@ def add_nests(
     body_loops: int,
     own_numbers: Callable[[Sequence[Loop]], Sequence[int]],
     cycles: float,
-    **arguments: Buffer,
+    **arguments: int | Buffer,
 ) -> None:
     """Add one step. `own_numbers` tells the kernel about a body, which is the innermost `body_loops` of a box."""
     threads = []
@@ -175,7 +178,7 @@ def add_nests(
     bodies = []
     for thread, (starts, loops) in sorted(shares, key=lambda share: share.thread):
         body = loops[-body_loops:]
-        for nest in _in_walking_order(Box(starts, loops[:-body_loops]), operands, body[-1].length):
+        for nest in _in_walking_order(Box(starts, loops[:-body_loops]), operands, body):
             threads.append(thread)
             nests.append(nest)
             bodies.append(body)

@@ -7,6 +7,7 @@ the lanes are merged at the end.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from goldnn.native.kernels.fold import Fold, fold_kernel
 from goldnn.native.kernels.rows import RowBatch, State
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
+from goldnn.native.lowering.nests import Operands, add_nests, among_threads
 from goldnn.native.lowering.rows import add_rows
-from goldnn.native.lowering.tiles import chunks
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.reductions import uniform_rule
 from goldnn.ops import call
@@ -28,24 +29,27 @@ from goldnn.ops.layers.reduction import COMBINERS, Kind, greatest, least, reduce
 from goldnn.ops.window import Window
 from goldnn.passes.matching import decline_unless
 from goldnn.sizes import ceil_div
+from goldnn.strided import Box, c_strides
 
 _CYCLES_PER_WINDOW = 8
-"""For its row of the table and its epilogue. Each of its pixels adds one more."""
+"""For its entries in the tables and its epilogue. Each of its pixels adds one more."""
 _CYCLES_PER_ROW_VECTOR = 2
-_MIN_CHUNK_PIXELS = 8
+_TABLE_ENTRY = Encoding(np.dtype([("start", np.int32), ("length", np.int32)]))
 _MAX_VECTORS = 4
 _MAX_FLOAT32_TERMS = 2**12
 """A longer running sum in float32 would lose its small terms."""
 
 
 class _Windows(NamedTuple):
-    """The input pixels of each result pixel. The first three broadcast against each other."""
+    """The windows along one axis of the results. Positions are in pixels of the input."""
 
-    first_pixels: ArrayLike
-    rows: ArrayLike
-    columns: ArrayLike
-    pitch: int
-    """Pixels from one row of a window to the next."""
+    results: int
+    stride: int
+    """From one result's window to the next."""
+    starts: ArrayLike
+    """Added to that."""
+    lengths: Array
+    """Like `starts`, it has an entry for each result, or one for all."""
 
 
 def _on_stored_values(fold: Fold, x: Tensor, src: Encoding, dst: Encoding) -> Fold:
@@ -79,39 +83,40 @@ def _fold_layouts(plan: KernelPlan, node: Node) -> tuple[Placed, Layout, int]:
     return src, Layout.blocked(out.shape, encoding, lanes), lanes
 
 
-def _block_offsets(layout: Layout, lanes: int) -> Array:
-    """In bytes, of each block of so many channels."""
-    blocks, within = np.divmod(np.arange(0, layout.channels, lanes), layout.block)
-    offsets: Array = blocks * layout.plane_bytes + within * layout.itemsize
-    return offsets
+def _block_stride(layout: Layout, lanes: int) -> int:
+    """From one block of so many channels to the next."""
+    return layout.plane if layout.block == lanes else lanes
 
 
-def _add_fold(plan: KernelPlan, node: Node, fold: Fold, windows: _Windows) -> None:
+def _add_fold(plan: KernelPlan, node: Node, fold: Fold, down: _Windows, across: _Windows, pitch: int) -> None:
+    """The results are images of `down` by `across`. `pitch` is the pixels from one row of a window to the next."""
     x = node.operands[0]
     out = node.outputs[0]
-    (src_buffer, src), dst, lanes = _fold_layouts(plan, node)
-    stored_fold = _on_stored_values(fold, x, src.encoding, dst.encoding)
-    kernel = fold_kernel(f"{node.op}_{x.dtype}", stored_fold, src.encoding.dtype, dst.encoding.dtype, lanes)
+    src, dst, lanes = _fold_layouts(plan, node)
+    stored_fold = _on_stored_values(fold, x, src.layout.encoding, dst.encoding)
+    kernel = partial(fold_kernel, f"{node.op}_{x.dtype}", stored_fold, src.layout.encoding.dtype, dst.encoding.dtype)
 
-    per_result = np.broadcast_arrays(windows.first_pixels, windows.rows, windows.columns)
-    first_pixels, rows, columns = (array.reshape(-1) for array in per_result)
-    window_table = plan.table(first_pixels * src.pixel_bytes, np.arange(dst.pixels) * dst.pixel_bytes, rows, columns)
+    tables = []
+    for windows in (down, across):
+        table = plan.table(np.multiply(windows.starts, src.layout.pixel_bytes), windows.lengths)
+        tables.append(Placed(table, Layout.plain((windows.lengths.size,), _TABLE_ENTRY)))
+    operands = Operands(plan.allocate(dst, out), [src, *tables], reads_beyond=True)
 
-    # A unit is a chunk of result pixels in one block of channels.
-    chunk_pixels = max(dst.pixels // plan.threads, _MIN_CHUNK_PIXELS)
-    starts, stops = chunks(dst.pixels, chunk_pixels, plan.threads)
-    blocks = ceil_div(dst.channels, lanes)
-    unit_table = plan.table(starts, stops, _block_offsets(src, lanes), _block_offsets(dst, lanes))
-    cycles_per_block = float((rows * columns + _CYCLES_PER_WINDOW).sum())
-    plan.add(
-        kernel,
-        len(starts) * blocks,
-        dst.channels / plan.target.lanes * cycles_per_block,
-        src=src_buffer,
-        dst=plan.allocate(dst, out).buffer,
-        pitch=windows.pitch * src.pixel_bytes,
-        units=unit_table,
-        windows=window_table,
+    images = dst.pixels // (down.results * across.results)
+    shape = (images, down.results, across.results)
+    src_strides = (src.layout.pixels // images, down.stride, across.stride)
+    box = Box.over(
+        (ceil_div(dst.channels, lanes), *shape, lanes),
+        (_block_stride(dst, lanes), *(dst.block * stride for stride in c_strides(shape)), 1),
+        (_block_stride(src.layout, lanes), *(src.layout.block * stride for stride in src_strides), 1),
+        (0, 0, int(down.lengths.size > 1), 0, 0),
+        (0, 0, 0, int(across.lengths.size > 1), 0),
+    )
+    cycles_per_window = down.lengths.mean() * across.lengths.mean() + _CYCLES_PER_WINDOW
+    cycles = cycles_per_window * dst.size / plan.target.lanes
+    shares = among_threads(plan, box, dst, whole_loops=1)
+    add_nests(
+        plan, partial(kernel, lanes), operands, shares, 1, lambda _: (), cycles, pitch=pitch * src.layout.pixel_bytes
     )
 
 
@@ -127,22 +132,14 @@ def _combining_by(combine: np.ufunc) -> Callable[[State, Any, Any], State]:
     return lambda state, values, _: [combine(state[0], values.astype(state[0].dtype))]
 
 
-def _clipped_windows(window: Window, axis: int) -> tuple[Array, Array]:
-    """Along one axis, each window's start and length without the padding."""
+def _clipped_windows(window: Window, axis: int, pixels_per_step: int) -> _Windows:
+    """Along one axis, the windows without the padding."""
     before, _ = window.pads[axis]
     padded_starts = np.arange(window.output[axis]) * window.stride[axis] - before
     starts = np.maximum(padded_starts, 0)
-    stops = np.minimum(padded_starts + window.kernel[axis], window.size[axis])
-    return starts, stops - starts
-
-
-def _pool_windows(x: Tensor, window: Window) -> _Windows:
-    batch, height, width, _ = x.shape
-    tops, rows = _clipped_windows(window, 0)
-    lefts, columns = _clipped_windows(window, 1)
-    decline_unless(min(rows.min(), columns.min()) > 0, "a window lies wholly in the padding")
-    first_rows = np.arange(batch)[:, None, None] * height + tops[:, None]
-    return _Windows(first_rows * width + lefts, rows[:, None], columns, pitch=width)
+    lengths = np.minimum(padded_starts + window.kernel[axis], window.size[axis]) - starts
+    decline_unless(lengths.min() > 0, "a window lies wholly in the padding")
+    return _Windows(len(starts), 0, starts * pixels_per_step, lengths)
 
 
 def _pool_fold(node: Node, window_cells: int) -> Fold:
@@ -176,8 +173,10 @@ def pool(plan: KernelPlan, node: Node) -> None:
     x = node.operands[0]
     decline_unless(x.rank == 4, "it is not over two spatial axes")
     window = call(pool_window, node, [x])
-    windows = _pool_windows(x, window)
-    _add_fold(plan, node, _pool_fold(node, math.prod(window.kernel)), windows)
+    width = x.shape[2]
+    down = _clipped_windows(window, 0, width)
+    across = _clipped_windows(window, 1, 1)
+    _add_fold(plan, node, _pool_fold(node, math.prod(window.kernel)), down, across, pitch=width)
 
 
 def _split_at_axes(x: Tensor, axes: Shape) -> tuple[int, int, int]:
@@ -206,8 +205,9 @@ def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge: Callable[[St
     # Across pixels, it is a pool whose windows are one column wide.
     decline_unless(out.shape[-1] == x.shape[-1], "it drops a last axis of one")
     pitch = inner // x.shape[-1]
-    first_pixels = np.arange(outer)[:, None] * length * pitch + np.arange(pitch)
-    _add_fold(plan, node, fold, _Windows(first_pixels, rows=length, columns=1, pitch=pitch))
+    down = _Windows(results=outer, stride=length * pitch, starts=0, lengths=np.array([length]))
+    across = _Windows(results=pitch, stride=1, starts=0, lengths=np.array([1]))
+    _add_fold(plan, node, fold, down, across, pitch)
 
 
 def _start(x: Tensor, kind: Kind, count: int) -> np.generic:

@@ -1,7 +1,7 @@
 """Steps of the runs kernel, for copies and elementwise formulas.
 
-A *run* is elements that lie side by side in the result. In each source they do so too, or else are one element that
-repeats. It is a box's innermost loop, and its length decides the width of the vectors.
+A *run* is elements that lie side by side in the result. In each source they do so too, forward or backward, or
+else are one element that repeats. It is a box's innermost loop, and its length decides the width of the vectors.
 """
 
 from collections import defaultdict
@@ -29,7 +29,7 @@ def with_run(box: Box, sources: int) -> Box:
     starts, loops = box.merged()
     if loops:
         dst_stride, *strides = loops[-1].strides
-        if dst_stride == 1 and set(strides[:sources]) <= {0, 1} and not any(strides[sources:]):
+        if dst_stride == 1 and set(strides[:sources]) <= {-1, 0, 1} and not any(strides[sources:]):
             return Box(starts, loops)
     return Box(starts, (*loops, Loop(1, (1,) * (1 + sources) + (0,) * (len(starts) - 1 - sources))))
 
@@ -65,7 +65,7 @@ def add_runs(
     bundles: bool = False,
     **arguments: Buffer,
 ) -> None:
-    """One step for each vector width that the runs need, and each choice of sources that repeat."""
+    """One step for each vector width that the runs need, and each choice of the sources' strides."""
 
     def lanes_for(box: Box) -> int:
         return min(floor_power_of_two(box.loops[-1].length), widest)
@@ -86,7 +86,7 @@ def add_runs(
     for given in boxes:
         box = with_run(given, len(dtypes))
         _, *strides = box.loops[-1].strides
-        sources = tuple(Source(dtype, repeats=not stride) for dtype, stride in zip(dtypes, strides, strict=False))
+        sources = tuple(map(Source, dtypes, strides))
         for share in among_threads(plan, box, operands.dst.layout, whole_loops=0, least_run=lanes_for(box)):
             bundled = _bundled(share.box, widest) if bundles else []
             for part in bundled:

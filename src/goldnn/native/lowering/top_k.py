@@ -1,4 +1,4 @@
-"""Lowering top-k: one step ranks each row, a copy takes the indexes from its entries, and a gather the values."""
+"""Lowering top-k: one step ranks each row, a gather takes the values, and a copy the indexes."""
 
 import math
 
@@ -7,7 +7,7 @@ import numpy as np
 from goldnn.graph import Node
 from goldnn.native.ir import untyped
 from goldnn.native.kernels.nests import Outside
-from goldnn.native.kernels.top_k import ENTRY_FIELDS, INDEX_FIELD, field_type, top_k_kernel
+from goldnn.native.kernels.top_k import heap_levels, top_k_kernel, words_per_row
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_rearranged, copy_view, in_layout, view_of
 from goldnn.native.lowering.indexing import IndexedAxis, gather_along
@@ -16,8 +16,8 @@ from goldnn.passes.matching import decline_unless
 from goldnn.strided import c_strides
 
 _CYCLES_PER_VECTOR = 4
-_CYCLES_PER_LEVEL = 12
-"""Of the heap, for one entry that sinks."""
+_CYCLES_PER_LEVEL = 16
+"""Of the heap, for one entry that goes in and comes out."""
 
 
 def top_k(plan: KernelPlan, node: Node) -> None:
@@ -36,24 +36,24 @@ def top_k(plan: KernelPlan, node: Node) -> None:
     else:
         src = plan.allocate(Layout.plain((*others, length), Encoding(x.dtype)))
         copy_rearranged(plan, src, x, lambda elements: np.moveaxis(elements, axis, -1))
-    field = field_type(x.dtype)
-    entries = plan.allocate(Layout.plain((*others, count, ENTRY_FIELDS), Encoding(field)))
-    lanes = plan.target.vector_bytes // field.itemsize
-    levels = count.bit_length()
+    ranked = plan.allocate(Layout.plain((*others, words_per_row(x.dtype, count)), Encoding(np.dtype(np.int64))))
+    lanes = plan.target.lanes
+    levels = heap_levels(count)
     cycles_per_row = _CYCLES_PER_VECTOR * length / lanes + _CYCLES_PER_LEVEL * levels * count
     plan.add(
         top_k_kernel(x.dtype, lanes, bool(node.attributes["last_first"])),
         rows,
         rows * cycles_per_row,
         src=src.buffer,
-        dst=entries.buffer,
+        dst=ranked.buffer,
+        pitch=ranked.layout.pixel_bytes,
         length=length,
         count=count,
         levels=levels,
     )
 
-    *strides, along_row, _ = c_strides(entries.layout.shape)
+    *strides, along_row = c_strides(ranked.layout.shape)
     strides.insert(axis, along_row)
-    gather_along(plan, x, values, IndexedAxis(axis, entries, strides, INDEX_FIELD, Outside.IMPOSSIBLE))
-    found = np.moveaxis(untyped(view_of(entries)[..., INDEX_FIELD]), -1, axis)
+    gather_along(plan, x, values, IndexedAxis(axis, ranked, strides, outside=Outside.IMPOSSIBLE))
+    found = np.moveaxis(untyped(view_of(ranked)[..., :count]), -1, axis)
     copy_view(plan, plan.allocate(Layout.of(indexes), indexes), found)
