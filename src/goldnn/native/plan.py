@@ -209,6 +209,19 @@ class KernelPlan:
         ordered = {name: arguments[name] for name in kernel.arguments}
         self.steps.append(Step(kernel, ordered, bounds, float(cycles), multiply_adds, self.node))
 
+    def label(self) -> Step:
+        """A place to branch to, which is yet to be put among the steps."""
+        return self._control_step(LABEL, {})
+
+    def branch(self, label: Step, condition: Buffer | None = None) -> None:
+        """Go on at the label if the first byte of the condition is not 0, or if there is none."""
+        step = self._control_step(BRANCH, {"condition": condition or self.constant(np.ones(1, bool))})
+        step.target = label
+        self.steps.append(step)
+
+    def _control_step(self, kernel: Kernel, arguments: dict[str, Buffer]) -> Step:
+        return Step(kernel, arguments, [0] * (self.threads + 1), 0.0, 0, self.node)
+
     def _even_bounds(self, units: int) -> list[int]:
         return [ceil_div(units * part, self.threads) for part in range(self.threads + 1)]
 

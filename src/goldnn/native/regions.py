@@ -14,15 +14,12 @@ Each region has a plan of its own, so that no copy made on one path is taken for
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from goldnn.errors import Untraceable
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.native.kernels import Kernel
 from goldnn.native.layout import Layout
 from goldnn.native.lowering import check_limits, lower
 from goldnn.native.lowering.copies import relaid
-from goldnn.native.plan import BRANCH, LABEL, Address, Buffer, KernelPlan, Placed, Step, outermost
+from goldnn.native.plan import Address, KernelPlan, Placed, Step, outermost
 from goldnn.native.rewrites import originals
 from goldnn.ops.control import carried_positions
 from goldnn.passes.matching import Declined
@@ -54,20 +51,14 @@ class _Construct:
         return self._plan.allocate(Layout.of(tensor))
 
     def label(self) -> Step:
-        return self._control_step(LABEL, {})
+        return self._plan.label()
 
     def mark(self, label: Step) -> None:
         self._plan.steps.append(label)
 
     def branch(self, label: Step, condition: Placed | None = None) -> None:
         """Go on at the label if the condition holds, or if there is none."""
-        flag = self._plan.constant(np.ones(1, bool)) if condition is None else condition.buffer
-        step = self._control_step(BRANCH, {"condition": flag})
-        step.target = label
-        self._plan.steps.append(step)
-
-    def _control_step(self, kernel: Kernel, arguments: dict[str, Buffer]) -> Step:
-        return Step(kernel, arguments, [0] * (self._plan.threads + 1), 0.0, 0, self._node)
+        self._plan.branch(label, condition and condition.buffer)
 
     def run(self, name: str, arguments: Sequence[Placed | None]) -> list[Placed]:
         """Lower a region, and give its results. It has its own copy of each constant argument, which is None."""

@@ -17,6 +17,7 @@ from goldnn.graph.tensor import format_dims
 from goldnn.ops.registry import OPERATORS, attributes_of, contraction_of
 from goldnn.ops.shapes import Trial, from_data
 from goldnn.ops.window import Window
+from goldnn.strided import View
 
 
 class Context(Protocol):
@@ -89,13 +90,14 @@ def _checked(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
     return list(shapes)
 
 
-def _compute(node: Node, operands: Sequence[Tensor | None], context: Context | None) -> list[Array]:
+def _results(node: Node, operands: Sequence[Tensor | None], context: Context | None) -> list[Any]:
+    """Arrays, or views if the operands hold those."""
     if node.rule and node.rule.only:  # its shapes were not known before this run
         node = replace(node, rule=within_limits(node.rule, node, operands))
     results = call(OPERATORS[node.op].definition, node, operands, context)
     if not isinstance(results, list | tuple):
         results = [results]
-    arrays = [np.asarray(result) for result in results]
+    arrays = [result if isinstance(result, View) else np.asarray(result) for result in results]
     _checked(node, [array.shape for array in arrays])
     for tensor, array in zip(node.outputs, arrays, strict=True):
         if array.dtype != tensor.dtype:
@@ -103,9 +105,10 @@ def _compute(node: Node, operands: Sequence[Tensor | None], context: Context | N
     return arrays
 
 
-def _zeros_like(tensor: Tensor) -> Tensor:
-    """It takes no memory."""
-    return tensor.holding(np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape))
+def _stand_in(tensor: Tensor, is_only_moved: bool) -> Tensor:
+    """It takes no memory, and as a view neither does what is made of it."""
+    blank: Any = View(tensor.shape, tensor.dtype)
+    return tensor.holding(blank if is_only_moved else np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape))
 
 
 def _shapes(node: Node, operands: Sequence[Tensor | None]) -> list[Shape]:
@@ -114,8 +117,8 @@ def _shapes(node: Node, operands: Sequence[Tensor | None]) -> list[Shape]:
         blanks = [*operands]
         for position, tensor in enumerate(operands):
             if tensor and op.is_payload(position):
-                blanks[position] = _zeros_like(tensor)
-        return [array.shape for array in _compute(node, blanks, None)]
+                blanks[position] = _stand_in(tensor, op.moves)
+        return [array.shape for array in _results(node, blanks, None)]
     shapes = call(op.shape, node, operands)
     if not isinstance(shapes, list):
         shapes = [shapes]
@@ -142,4 +145,4 @@ def evaluate(node: Node, values: Sequence[Array | Packed | None], context: Conte
         if not node.proven and shape is not from_data and not isinstance(shape, Trial):
             with suppress(Unknown):
                 _shapes(node, operands)
-        return _compute(node, operands, context)
+        return _results(node, operands, context)

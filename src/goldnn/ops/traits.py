@@ -61,7 +61,7 @@ class Operator:
     moves: bool = False
     """Where quantizations agree, each result element is a copy of an element of a `trial` operand, or the zero point.
 
-    The native engine runs such a definition on element numbers to learn the copy.
+    The native engine runs such a definition on a `strided.View` to learn the copy, so it may use only what that has.
     """
     keeps_order: bool = False
     """It moves elements, and leaves them in the same C order."""

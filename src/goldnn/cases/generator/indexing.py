@@ -24,7 +24,7 @@ def _coordinates(builder: CaseBuilder, shape: Shape, within: Shape) -> Array:
     return builder.rng.integers(0, within, (*shape, len(within)))
 
 
-@recipe("GATHER", ANY)
+@recipe("GATHER", ANY, chainable=True)
 def gather(builder: CaseBuilder, x: Tensor) -> Tensor:
     axis = builder.axis(x.rank)
     batch_dims = builder.pick(0, builder.between(0, axis % x.rank))
@@ -38,7 +38,7 @@ def gather(builder: CaseBuilder, x: Tensor) -> Tensor:
     )
 
 
-@recipe("GATHER_ND", ANY)
+@recipe("GATHER_ND", ANY, chainable=True)
 def gather_nd(builder: CaseBuilder, x: Tensor) -> Tensor:
     indices = _coordinates(builder, _small_shape(builder), x.shape[: builder.between(1, x.rank)])
     return builder.apply("gather_nd", x, builder.input_or_constant(builder.ints(indices, _index_type(builder))))
@@ -92,7 +92,7 @@ for _name, _combine in {"SUM": "add", "PROD": "multiply", "MAX": "maximum", "MIN
     recipe(f"UNSORTED_SEGMENT_{_name}", "float32 int32", span=(-9, 9))(partial(_segments, _combine))
 
 
-@recipe("REVERSE_SEQUENCE", "uint8 int16 float32 int32 int64", (2, 4))
+@recipe("REVERSE_SEQUENCE", "uint8 int16 float32 int32 int64", (2, 4), chainable=True)
 def reverse_sequence(builder: CaseBuilder, x: Tensor) -> Tensor:
     axis, batch_axis = builder.sample(range(x.rank), 2)
     lengths = builder.ints(
@@ -101,7 +101,7 @@ def reverse_sequence(builder: CaseBuilder, x: Tensor) -> Tensor:
     return builder.apply("reverse_sequence", x, builder.input_or_constant(lengths), axis=axis, batch_axis=batch_axis)
 
 
-@recipe("DYNAMIC_UPDATE_SLICE", ANY)
+@recipe("DYNAMIC_UPDATE_SLICE", ANY, chainable=True)
 def dynamic_update_slice(builder: CaseBuilder, x: Tensor) -> Tensor:
     update = builder.input(tuple(builder.between(1, size) for size in x.shape), like=x)
     return builder.apply(

@@ -11,7 +11,6 @@ c within all the bounds is exact. The kernel has only 16-bit multiplies, so it t
 """
 
 from collections.abc import Callable
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,25 +79,27 @@ def fit_affine(table: Array, slopes: tuple[float, float]) -> Affine | None:
     ceilings = np.where(table < high, needed + 2**shift, _UNBOUNDED)
 
     # The definition's own roundings may put an entry or two on the wrong side, and a slight tilt takes them back.
-    tilts = np.array([*product(_TILTS, repeat=2)]) << max(shift - _SLOPE_BITS, 0)
-    least, beyond = _intercepts(floors.reshape(-1), ceilings.reshape(-1), tilts)
-    best = np.argmax(beyond - least)
+    tilts = np.array(_TILTS) << max(shift - _SLOPE_BITS, 0)
+    least = _tightest(floors, tilts)
+    beyond = -_tightest(-ceilings, -tilts)
+    best = np.unravel_index(np.argmax(beyond - least), least.shape)
     c = int(least[best])
     if c >= beyond[best] or abs(c) >= _MAX_INTERCEPT:
         return None
-    tilt_a, tilt_b = tilts[best].tolist()
+    tilt_a, tilt_b = tilts[[*best]].tolist()
     return Affine(a + tilt_a, b + tilt_b, c, shift, low, high)
 
 
-def _intercepts(floors: Array, ceilings: Array, tilts: Array) -> tuple[Array, Array]:
-    """For each tilt of a and b, the interval least <= c < beyond that the flat table's bounds leave."""
+def _tightest(floors: Array, tilts: Array) -> Array:
+    """[tilt of a][tilt of b]: the least c that all these bounds leave. It is found along x first, and then along y."""
     # A tilt moves a bound by at most this, so only those within twice as much of the tightest can matter.
     greatest_move = 2 * (_BYTE_VALUES - 1) * int(tilts.max())
-    tight_floors = np.flatnonzero(floors >= floors.max() - 2 * greatest_move)
-    tight_ceilings = np.flatnonzero(ceilings <= ceilings.min() + 2 * greatest_move)
-    tilted_floors = floors[tight_floors] - tilts @ np.divmod(tight_floors, _BYTE_VALUES)
-    tilted_ceilings = ceilings[tight_ceilings] - tilts @ np.divmod(tight_ceilings, _BYTE_VALUES)
-    return tilted_floors.max(axis=1), tilted_ceilings.min(axis=1)
+    is_tight = floors >= floors.max() - 2 * greatest_move
+    x = np.flatnonzero(is_tight.any(axis=1))
+    y = np.flatnonzero(is_tight.any(axis=0))
+    along_x = (floors[np.ix_(x, y)] - np.outer(tilts, x)[:, :, None]).max(axis=1)
+    tightest: Array = (along_x[:, None] - np.outer(tilts, y)).max(axis=2)
+    return tightest
 
 
 def affine_formula(target: Target, words: Pointer, result: np.dtype[Any]) -> Callable[[Value, Value], Value]:

@@ -15,6 +15,8 @@ Sums may wrap around on the way there, since all of it is exact modulo 2^32.
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,11 +33,12 @@ from goldnn.native.kernels.winograd import (
     weight_transform,
 )
 from goldnn.native.layout import Encoding, Layout
+from goldnn.native.lowering.bands import for_each_band
 from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
 from goldnn.native.lowering.layer import WeightedLayer, without_negative_zeros
-from goldnn.native.lowering.tiles import L2_BYTES, chunks, covering
-from goldnn.native.plan import Buffer, KernelPlan, Placed, Step
+from goldnn.native.lowering.tiles import L2_BYTES, chunks
+from goldnn.native.plan import Address, Buffer, KernelPlan, Placed, Step
 from goldnn.native.targets import FLOATS
 from goldnn.ops.window import Window
 from goldnn.sizes import ceil_div
@@ -84,9 +87,9 @@ def _has_headroom(weights: Array) -> bool:
 def add_winograd(plan: KernelPlan, layer: WeightedLayer, src: Placed, dst: Placed) -> None:
     """`src` is padded, and both are blocked by a vector's lanes."""
     lanes = plan.target.lanes
-    input_tiles = _tile_offsets(src.layout, dst.layout)
-    result_tiles = _tile_offsets(dst.layout, dst.layout)
-    band = _tiles_per_band(plan, layer, src.layout, len(input_tiles))
+    images, height, width, _ = dst.layout.shape
+    tiles = images * ceil_div(height, RESULT_SIDE) * ceil_div(width, RESULT_SIDE)
+    band = _tiles_per_band(plan, layer, src.layout, tiles)
     spacing = band | 1  # odd, so that the planes do not compete for cache sets
     factors = plan.allocate(Layout.blocked((PLANES * spacing, src.layout.channels), Encoding(layer.dot.inputs), lanes))
     products = plan.allocate(Layout.blocked((PLANES * spacing, layer.channels), Encoding(layer.dot.sums), lanes))
@@ -98,20 +101,23 @@ def add_winograd(plan: KernelPlan, layer: WeightedLayer, src: Placed, dst: Place
     product_steps = _product_steps(plan, layer, factors, products, band, spacing)
     output_arguments = _output_arguments(plan, layer, src)
 
-    for start in covering(len(input_tiles), band).tolist():
-        inputs = input_tiles[start : start + band]
-        results = result_tiles[start : start + band]
-        input_transform.add(plan, inputs)
+    def add_band(inputs: Address, results: Address) -> None:
+        input_transform.add(plan, band, inputs)
         plan.steps.extend(product_steps)
-        output_transform.add(plan, results, image_tiles=plan.table(inputs), **output_arguments)
+        output_transform.add(plan, band, results, image_tiles=inputs, **output_arguments)
+
+    for_each_band(plan, tiles, band, partial(_tile_offsets, src.layout, dst.layout), add_band)
 
 
-def _tile_offsets(image: Layout, result: Layout) -> Array:
-    """Where each tile of `result` has its corner in `image`, in bytes."""
-    images, height, width, _ = result.shape
-    corners = np.ix_(np.arange(images), covering(height, RESULT_SIDE), covering(width, RESULT_SIDE))
-    pixels = np.ravel_multi_index(np.broadcast_arrays(*corners), image.shape[:3])
-    return pixels.reshape(-1) * image.pixel_bytes
+def _tile_offsets(padded: Layout, result: Layout, tile: Any) -> list[Any]:
+    """Where a tile has its corner in both images, in bytes. The last of a row or column overlaps its neighbour."""
+    _, height, width, _ = result.shape
+    rows = ceil_div(height, RESULT_SIDE)
+    columns = ceil_div(width, RESULT_SIDE)
+    image = tile // (rows * columns)
+    top = np.minimum(tile // columns % rows * RESULT_SIDE, height - RESULT_SIDE)
+    left = np.minimum(tile % columns * RESULT_SIDE, width - RESULT_SIDE)
+    return [((image * each.shape[1] + top) * each.shape[2] + left) * each.pixel_bytes for each in (padded, result)]
 
 
 def _tiles_per_band(plan: KernelPlan, layer: WeightedLayer, src: Layout, tiles: int) -> int:
@@ -191,21 +197,21 @@ class _Transform:
     spacing: int
     """Bytes from one plane to the next."""
 
-    def add(self, plan: KernelPlan, tiles: Array, **arguments: int | Buffer) -> None:
-        """Adds its call for one band, whose tiles lie at these offsets in the image."""
-        first_tiles, stop_tiles = chunks(len(tiles), ceil_div(len(tiles), plan.threads), plan.threads)
+    def add(self, plan: KernelPlan, band: int, tiles: Address, **arguments: int | Buffer | Address) -> None:
+        """Adds its call for one band, whose tiles lie at the offsets in this table."""
+        first_tiles, stop_tiles = chunks(band, ceil_div(band, plan.threads), plan.threads)
         blocks = np.arange(self.image.blocks)
         src_blocks = blocks * self.src.layout.plane_bytes
         dst_blocks = blocks * self.dst.layout.plane_bytes
         plan.add(
             self.kernel,
             len(first_tiles) * len(blocks),
-            TRANSFORM_CYCLES * len(tiles) * len(blocks),
+            TRANSFORM_CYCLES * band * len(blocks),
             src=self.src.buffer,
             dst=self.dst.buffer,
             pitch=self.image.shape[2] * self.image.pixel_bytes,
             spacing=self.spacing,
             units=plan.table(first_tiles, stop_tiles, src_blocks, dst_blocks, blocks),
-            tiles=plan.table(tiles),
+            tiles=tiles,
             **arguments,
         )
