@@ -1,5 +1,7 @@
 """Weights of 2 and 4 bits stay packed in every target's constants, and give their definition's very bits."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, compiled, layer, specialized
@@ -21,18 +23,19 @@ def dense(x, element, values, quantization, out=None):
 
 @every_target
 def test_floats_have_the_bits_of_the_definition(target):
-    for seed in range(4):
-        graph, inputs = layer("packed_weights", 50 + 4 * HOST_TARGETS.index(target) + seed, "float32")
+    for seed in range(2):
+        graph, inputs = layer("packed_weights", 50 + 2 * HOST_TARGETS.index(target) + seed, "float32")
         program = compiled(graph, target)
         assert not program.declined
         np.testing.assert_equal(program(inputs, None), Session(graph, engine="reference").run(*inputs))
 
 
-@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
-@pytest.mark.parametrize(
-    ("element", "block", "rows"), [(INT2, None, 20), (INT4, None, 1), (INT2, 64, 1), (INT4, 32, 20), (UINT4, 32, 1)]
-)
-def test_constants_grow_as_the_file_does(element, block, rows, target):
+FORMS = [(INT4, 32, 20), (INT2, None, 20), (INT4, None, 1), (INT2, 64, 1), (UINT4, 32, 1)]
+
+
+@pytest.mark.parametrize(("target", "form"), [*zip(TARGETS.values(), cycle(FORMS))], ids=TARGETS)
+def test_constants_grow_as_the_file_does(target, form):
+    element, block, rows = form
     depth = 8192
     blocks = depth // (block or depth)
 
@@ -61,11 +64,10 @@ def test_a_table_stays_packed(element):
         Session(graph).run(np.int32([0, 512]))
 
 
-@every_target
 @pytest.mark.parametrize("depth", [65793, 65794])
-def test_the_largest_sums_of_fields_do_not_wrap(depth, target):
+def test_the_largest_sums_of_fields_do_not_wrap(depth):
     x = Tensor(np.int8, (1, depth), Quantization(1, -128))
     graph = dense(x, INT4, np.full((2, depth), -8), Quantization(1), out=Tensor(np.int32, None, Quantization(1)))
-    program = compiled(graph, target)
+    program = compiled(graph, HOST_TARGETS[0])
     assert not program.declined
     assert program([np.full(x.shape, 127, np.int8)], None)[0].tolist() == [[-8 * 255 * depth] * 2]

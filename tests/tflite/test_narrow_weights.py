@@ -6,6 +6,7 @@ from tflite_files import constant, in_blocks, invoke, litert, model, narrow, ope
 
 import goldnn
 import goldnn.litert
+from goldnn.cases.shrink import shrink
 from goldnn.tflite import to_bytes
 
 RANGES = {"INT2": (-2, 2), "INT4": (-8, 8), "UINT4": (0, 16), "INT8": (-127, 128)}
@@ -19,6 +20,10 @@ def interpreter(content):
     made = litert.Interpreter(model_content=content, experimental_op_resolver_type=resolver)
     made.allocate_tensors()
     return made
+
+
+def run_by_definition(graph, x):
+    return goldnn.Session(graph, engine="reference").run(x)[0]
 
 
 def using(kind, weights, *parameters, **options):
@@ -98,6 +103,14 @@ def test_tensor_details_are_litert_s():
         content, _ = blockwise("FULLY_CONNECTED", "INT4", **details)
         ours = goldnn.litert.Interpreter(model_content=content)
         np.testing.assert_equal(ours.get_tensor_details()[1], interpreter(content).get_tensor_details()[1])
+
+
+def test_a_blockwise_layer_shrinks_and_keeps_its_scales():
+    content, x = EXACT["sized dense"]()
+    graph = goldnn.load(content)
+    wanted = run_by_definition(graph, x)[2, -1]
+    smallest, inputs = shrink(graph, [x], lambda part, given: wanted in run_by_definition(part, *given))
+    assert run_by_definition(smallest, *inputs).tolist() == [[wanted]]
 
 
 def test_weights_stay_in_the_file():

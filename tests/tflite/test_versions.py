@@ -92,6 +92,11 @@ def on(kind, type_, shape, *others, table=None, **options):
     return model(subgraph([x, *others, out], [0], [len(others) + 1], step))
 
 
+def converting(kind, *types):
+    ends = [tensor([4], type_, scale=None if type_ == "FLOAT32" else 1) for type_ in types]
+    return model(subgraph(ends, [0], [1], operator(kind, [0], [1])))
+
+
 STRIDES = {"strideH": 1, "strideW": 1}
 FLOATS = ("FLOAT32", "FLOAT32")
 DILATED = {**STRIDES, "dilationHFactor": 2}
@@ -104,6 +109,12 @@ NEW_OPERATORS = [
     (9, dense(1, asymmetricQuantizeInputs=True)),
     (10, dense(1, ("INT8", "INT4"), keepNumDims=True)),
     (12, dense([1, 2], asymmetricQuantizeInputs=True)),
+    (14, dense([1, 2], ("FLOAT32", "INT2"))),
+    (5, on("EMBEDDING_LOOKUP", "INT32", [1], files.narrow([[1, 0, 1, 0]], "INT2"))),
+    (7, converting("DEQUANTIZE", "INT2", "FLOAT32")),
+    (8, converting("DEQUANTIZE", "UINT4", "FLOAT32")),
+    (5, converting("QUANTIZE", "FLOAT32", "UINT4")),
+    (8, converting("CAST", "FLOAT32", "INT2")),
     (2, layer("CONV_2D", "Conv2DOptions", (2, 1, 1, 4), 1, **STRIDES)),
     (5, layer("CONV_2D", "Conv2DOptions", (2, 1, 1, 4), [1, 2], **STRIDES)),
     (6, layer("CONV_2D", "Conv2DOptions", (2, 1, 1, 2), None, FLOATS, **STRIDES)),
