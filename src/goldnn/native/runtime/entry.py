@@ -22,6 +22,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 from functools import cache, partial
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -41,6 +42,8 @@ CYCLES_BETWEEN_POLLS = 50_000_000
 """Some hundredths of a second: soon enough for Ctrl-C, and seldom enough to wait for the GIL."""
 _C_CONTIGUOUS = 1
 _METH_FASTCALL = 0x80
+_NEW_FROM_DESCR = 94
+"""The place of PyArray_NewFromDescr in the table of NumPy's C interface, which never changes."""
 _OBJECT_HEADER = object.__basicsize__
 
 
@@ -70,19 +73,20 @@ class _Control(IntEnum):
     OUTPUT_COUNT = 8
     ARENA_IS_BUSY = 9
     HAS_LOOPS = 10
-    NDARRAY = 11
-    """This and the next five are Python objects."""
-    NP_EMPTY = 12
+    NEW_ARRAY = 11
+    """The address of NumPy's PyArray_NewFromDescr."""
+    NDARRAY = 12
+    """This and the next four are Python objects."""
     NONE = 13
     WHEN_BUSY = 14
     WHEN_FAILED = 15
     POLL = 16
     PORTS = 17
-    """From here on: an `_InputPort` for each input, and then the arguments of `np.empty` for each output."""
+    """From here on: a `_Port` for each input, and then for each output."""
 
 
-class _InputPort(IntEnum):
-    """The words that say what an input must be."""
+class _Port(IntEnum):
+    """The words that say what an array must be."""
 
     DTYPE = 0
     RANK = 1
@@ -124,8 +128,8 @@ class _EntryBuilder(Function):
     def _control_pointer(self, field: _Control) -> Pointer:
         return word(self._control, field).load_pointer()
 
-    def _call_python(self, name: str, *arguments: Value | Pointer | str) -> Pointer:
-        """Call a function of CPython's that returns a pointer."""
+    def _call_python(self, name: str | Pointer, *arguments: Value | Pointer | str) -> Pointer:
+        """Call a function of CPython's or NumPy's that returns a pointer."""
         return self.pointer(self.invocation(name, "ptr", *arguments))
 
     def _refuse_if(self, condition: Any) -> None:
@@ -135,14 +139,14 @@ class _EntryBuilder(Function):
     def _check_input(self, array: Pointer, port: Pointer) -> None:
         self._refuse_if((array + _ArrayField.TYPE).load(np.int64) != self._control_number(_Control.NDARRAY))
         rank = (array + _ArrayField.RANK).load(np.int32).astype(np.int64)
-        other_dtype = (array + _ArrayField.DTYPE).load(np.int64) != word(port, _InputPort.DTYPE).load(np.int64)
-        other_rank = rank != word(port, _InputPort.RANK).load(np.int64)
+        other_dtype = (array + _ArrayField.DTYPE).load(np.int64) != word(port, _Port.DTYPE).load(np.int64)
+        other_rank = rank != word(port, _Port.RANK).load(np.int64)
         self._refuse_if(other_dtype | other_rank)
         flags = (array + _ArrayField.FLAGS).load(np.int32)
         self._refuse_if(flags & _C_CONTIGUOUS == 0)
         with self.when(rank > 0), self.loop(0, rank * WORD_BYTES, WORD_BYTES) as axis:
             shape = (array + _ArrayField.SHAPE).load_pointer()
-            wanted = word(port, _InputPort.SHAPE).load_pointer()
+            wanted = word(port, _Port.SHAPE).load_pointer()
             self._refuse_if((shape + axis.index).load(np.int64) != (wanted + axis.index).load(np.int64))
 
     def take_inputs(self) -> None:
@@ -150,10 +154,20 @@ class _EntryBuilder(Function):
         self._refuse_if(self._argument_count != self._input_count + self._control_number(_Control.HAS_LOOPS))
         with self.when(self._input_count > 0), self.loop(0, self._input_count) as each:
             array = word(self._arguments, each.index).load_pointer()
-            port = self._ports + each.index * (len(_InputPort) * WORD_BYTES)
+            port = self._ports + each.index * (len(_Port) * WORD_BYTES)
             self._check_input(array, port)
             slot = word(word(self._slots, FIRST_CALLER_SLOT), each.index)
             slot.store((array + _ArrayField.DATA).load_pointer())
+
+    def _new_array(self, port: Pointer) -> Pointer:
+        dtype = word(port, _Port.DTYPE).load_pointer()
+        rank = word(port, _Port.RANK).load(np.int64).astype(np.int32)
+        shape = word(port, _Port.SHAPE).load_pointer()
+        self.perform("Py_IncRef", dtype)  # the array takes this reference
+        new_array = self._control_pointer(_Control.NEW_ARRAY)
+        own_memory_in_c_order = ("ptr null", "ptr null", "i32 0", "ptr null")
+        array_type = self._control_pointer(_Control.NDARRAY)
+        return self._call_python(new_array, array_type, dtype, rank, shape, *own_memory_in_c_order)
 
     def make_outputs(self) -> Pointer:
         """A new list of new arrays, whose data is put in the slots. Returning null passes on a MemoryError."""
@@ -161,9 +175,7 @@ class _EntryBuilder(Function):
         with self.when(_is_null(outputs)):
             self.leave(outputs)
         with self.loop(0, self._output_count) as each:
-            empty = self._control_pointer(_Control.NP_EMPTY)
-            port = word(self._ports, len(_InputPort) * self._input_count + each.index)
-            array = self._call_python("PyObject_CallObject", empty, port.load_pointer())
+            array = self._new_array(word(self._ports, len(_Port) * (self._input_count + each.index)))
             with self.when(_is_null(array)):
                 self.perform("Py_DecRef", outputs)
                 self.leave(array)
@@ -255,6 +267,15 @@ _NEW_BUILTIN_TYPE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDe
 _new_builtin = _NEW_BUILTIN_TYPE(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+@cache
+def _numpy_function(index: int) -> int:
+    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    table = open_capsule(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
+    address: int = table[index]
+    return address
+
+
 def entry_point(
     target: Target,
     steps: Array,
@@ -274,8 +295,8 @@ def entry_point(
     passed on to `when_busy`. `threads` holds the number to use, which may change between calls. `when_failed`
     raises the error that a status record stands for. Steps that have loops need a `poll`.
     """
-    input_shapes = [np.array(tensor.shape, np.intp) for tensor in inputs]
-    empty_arguments = [(tensor.shape, tensor.dtype) for tensor in outputs]
+    ports = [*inputs, *outputs]
+    shapes = [np.array(tensor.shape, np.intp) for tensor in ports]
     fields = {
         _Control.FIRST_STEP: steps.ctypes.data,
         _Control.STEPS_END: steps.ctypes.data + steps.nbytes,
@@ -288,7 +309,7 @@ def entry_point(
         _Control.OUTPUT_COUNT: len(outputs),
         _Control.ARENA_IS_BUSY: 0,
         _Control.NDARRAY: id(np.ndarray),
-        _Control.NP_EMPTY: id(np.empty),
+        _Control.NEW_ARRAY: _numpy_function(_NEW_FROM_DESCR),
         _Control.NONE: id(None),
         _Control.WHEN_BUSY: id(when_busy),
         _Control.WHEN_FAILED: id(when_failed),
@@ -296,21 +317,9 @@ def entry_point(
         _Control.POLL: id(poll),
     }
     words = [fields[field] for field in sorted(fields)]
-    for tensor, shape in zip(inputs, input_shapes, strict=True):
+    for tensor, shape in zip(ports, shapes, strict=True):
         words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
-    words += [id(arguments) for arguments in empty_arguments]
     control = np.array(words, np.int64).view(_ControlBlock)
-    control.keeps = (
-        steps,
-        kernels,
-        constants,
-        threads,
-        arena,
-        input_shapes,
-        empty_arguments,
-        when_busy,
-        when_failed,
-        poll,
-    )
+    control.keeps = (steps, kernels, constants, threads, arena, shapes, when_busy, when_failed, poll)
     function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
     return function
