@@ -1,11 +1,18 @@
 """Every operator that is declared elementwise runs as machine code, and gives its definition's results."""
 
+import re
+
 import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, compiled
 
 from goldnn import Session
+from goldnn.arithmetic.elementary import exp, log
+from goldnn.arithmetic.trigonometry import sin
 from goldnn.graph import Builder, Quantization, Tensor
+from goldnn.native.code import assembly
+from goldnn.native.ir import Function
+from goldnn.native.targets import TARGETS
 from goldnn.ops import OPERATORS
 
 MADE_BY_PASSES = {"formula", "measured_table"}
@@ -76,6 +83,19 @@ def test_every_type_is_native(name):
             np.testing.assert_allclose(actual, expected, 2e-6, 2e-7, strict=True)
         else:
             np.testing.assert_array_equal(actual, expected, type_name, strict=True)
+
+
+@pytest.mark.parametrize(
+    "target", [target for target in TARGETS.values() if target.name != "generic"], ids=lambda target: target.name
+)
+def test_no_function_is_left_to_the_c_library(target):
+    for lanes in (1, 2, target.lanes):
+        f = Function("functions", ["ptr"])
+        target.equip(f)
+        (memory,) = f.parameters
+        for dtype in (np.float32, np.float64):
+            memory.store(log(exp(sin(memory.load(dtype, lanes)))))
+        assert not re.search(r"\b(callq?|bl)\s", assembly(f.text(), target))
 
 
 @pytest.mark.parametrize("name", [name for name in ELEMENTWISE if "f" in OPERATORS[name].takes])

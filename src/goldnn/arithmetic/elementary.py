@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldnn.arithmetic.vectors import is_traced, may_approximate, multiply_add
+from goldnn.arithmetic.vectors import is_traced, may_approximate, multiply_add, power_of_two_times
 
 
 class _Format(NamedTuple):
@@ -66,15 +66,15 @@ def _reduced(x: Any) -> tuple[Any, Any]:
 def exp(x: Any) -> Any:
     form = _FORMATS[x.dtype]
     r, n = _reduced(np.minimum(np.maximum(x, form.exp_underflows), form.exp_overflows))
-    return np.ldexp(polynomial(r, [1, *_EXPM1_SERIES[: form.exp_terms]]), n)
+    return power_of_two_times(n, polynomial(r, [1, *_EXPM1_SERIES[: form.exp_terms]]))
 
 
 def expm1(x: Any) -> Any:
     """e^x - 1 = 2^n ((e^r - 1) + (1 - 2^-n)), in which nothing cancels near zero."""
     form = _FORMATS[x.dtype]
     r, n = _reduced(np.minimum(np.maximum(x, _EXP_VANISHES_BESIDE_ONE), form.exp_overflows))
-    rest = 1 - np.ldexp(x.dtype.type(1), -n)
-    return np.ldexp(multiply_add(r, polynomial(r, _EXPM1_SERIES[: form.exp_terms]), rest), n)
+    rest = 1 - power_of_two_times(-n, x.dtype.type(1))
+    return power_of_two_times(n, multiply_add(r, polynomial(r, _EXPM1_SERIES[: form.exp_terms]), rest))
 
 
 def tanh(x: Any) -> Any:

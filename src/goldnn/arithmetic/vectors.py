@@ -27,6 +27,12 @@ def multiply_add(x: Any, factor: Any, addend: Any) -> Any:
 
 
 @singledispatch
+def power_of_two_times(n: Any, x: Any) -> Any:
+    """2^n x, for x near 1, and int32 n of up to twice the largest exponent."""
+    return np.ldexp(x, n)
+
+
+@singledispatch
 def rarely(condition: Any, compute: Callable[[], Array], usual: Array) -> Array:
     """np.where(condition, compute(), usual), with no work spent on `compute` while the condition holds nowhere."""
     return np.where(condition, compute(), usual) if condition.any() else usual

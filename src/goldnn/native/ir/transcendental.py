@@ -32,11 +32,12 @@ def _rarely(condition: Value, compute: Callable[[], Any], usual: Any) -> Any:
     return condition.function.changed_when(is_needed, usual, lambda: untyped(np.where(condition, compute(), usual)))
 
 
-def _ldexp(x: Value, n: Any) -> Any:
-    """For x near 1, and n of up to twice the largest exponent."""
+@vectors.power_of_two_times.register(Value)
+def _power_of_two_times(n: Any, factor: Any) -> Any:
+    n, x = n.function.aligned((n, factor), (n.dtype, factor.dtype))
     if x.function.has_ldexp:
         return x.function.call(f"llvm.ldexp.{x.suffix}.{n.suffix}", x.dtype, x.lanes, x, n)
-    limits = np.finfo(untyped(x.dtype))
+    limits = np.finfo(x.dtype)
 
     def power_of_two(exponent: Any) -> Any:
         return ((exponent + (limits.maxexp - 1)).astype(f"i{x.dtype.itemsize}") << limits.nmant).view(x.dtype)
@@ -58,7 +59,6 @@ def _approximation(formula: Callable[..., Any]) -> Callable[..., Value]:
     return emit
 
 
-Value.UFUNCS[np.ldexp] = _ldexp
 for _module, _names in (
     (elementary, ("exp", "expm1", "tanh", "log", "log1p", "arctanh", "arccosh")),
     (trigonometry, ("sin", "cos", "tan", "arctan", "arctan2")),

@@ -1,8 +1,8 @@
 """What operators of one operand share: applying a real function to stored values, as tables do."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,13 +11,26 @@ from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Rounding, Term
 from goldnn.arithmetic.tables import interpolate, interpolation_table
-from goldnn.arithmetic.vectors import may_approximate
+from goldnn.arithmetic.vectors import is_traced, may_approximate
 from goldnn.graph import Tensor
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast
 from goldnn.ops.values import are_narrow, centered, dequantize, quantize
 
 Function: TypeAlias = Callable[[Array], Array]
+
+_CHUNK = 2**13
+"""A long formula takes so many elements at a time, so that its temporaries stay in the cache."""
+
+
+def _in_chunks(function: Callable[..., Array], arguments: Sequence[Array], dtype: np.dtype[Any]) -> Array:
+    """A function of doubles, on broadcast arguments."""
+    results = np.empty(np.broadcast_shapes(*(values.shape for values in arguments)), dtype)
+    flat = [np.broadcast_to(values, results.shape).reshape(-1) for values in arguments]
+    for start in range(0, results.size, _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        results.reshape(-1)[chunk] = function(*(values[chunk].astype(np.float64) for values in flat))
+    return results
 
 
 def elementary(function: Callable[..., Array], of_doubles: Callable[..., Array] | None = None) -> Callable[..., Array]:
@@ -32,7 +45,9 @@ def elementary(function: Callable[..., Array], of_doubles: Callable[..., Array] 
         if dtype == np.float32 and any(map(may_approximate, arguments)):
             return function(*(values.astype(dtype) for values in arguments))
         chosen = of_doubles if of_doubles and dtype == np.float64 else function
-        return chosen(*(values.astype(np.float64) for values in arguments)).astype(dtype)
+        if any(map(is_traced, arguments)) or max(values.size for values in arguments) <= _CHUNK:
+            return chosen(*(values.astype(np.float64) for values in arguments)).astype(dtype)
+        return _in_chunks(chosen, arguments, dtype)
 
     return rounded
 
