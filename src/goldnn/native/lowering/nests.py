@@ -14,10 +14,11 @@ from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.nests import IndexTerm, Nest, Outside
 from goldnn.native.layout import CACHE_LINE, Layout
 from goldnn.native.plan import Buffer, KernelPlan, Placed
+from goldnn.sizes import round_up
 from goldnn.strided import Box, Loop
 
-_MIN_DEPTH = 2
-"""Shallower nests get idle loops, so that most share one kernel."""
+_DEPTH_STEP = 2
+"""Nests get idle loops up to a multiple of this, so that more of them share a kernel."""
 _MIN_INNERMOST_LENGTH = 8
 _LINES_IN_CACHE = 128
 """The innermost loop touches few enough cache lines for the next loop to find them still there."""
@@ -182,7 +183,7 @@ def add_nests(
             threads.append(thread)
             nests.append(nest)
             bodies.append(body)
-    depth = max(_MIN_DEPTH, *(len(nest.loops) for nest in nests))
+    depth = round_up(max(len(nest.loops) for nest in nests), _DEPTH_STEP)
     nests = [_deepened(nest, depth) for nest in nests]
 
     itemsizes = [place.layout.itemsize for place in operands.places]
