@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from peers import verify
+from peers import peak_megabytes, verify
 
 import goldnn
 from goldnn.bench import litert_call, medians
@@ -48,8 +48,7 @@ def compile_and_run(path):
     session = goldnn.Session(path, threads=1)
     seconds = time.process_time() - start
     session.run(*random_inputs(session.inputs, 0))
-    (peak,) = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-    return seconds, int(peak) / 1024
+    return seconds, peak_megabytes()
 
 
 def report(name, model, folder):

@@ -1,6 +1,7 @@
 """What the benchmarks share: OpenVINO as a contender, inputs, and the check that our results are right."""
 
 import importlib.util
+from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +20,12 @@ def valid_input(port, generator):
     if "mask" in port.name:
         return np.ones(port.shape, port.dtype)
     return generator.integers(LEAST_INDEX_LIMIT, size=port.shape, dtype=port.dtype)
+
+
+def peak_megabytes():
+    """The most memory that this process has held, on Linux."""
+    (peak,) = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
+    return int(peak) / 1024
 
 
 def openvino_call(path, inputs, threads, in_float32=False):
