@@ -39,6 +39,16 @@ def test_every_short_side_of_a_transpose(dtype, cell, target):
 
 
 @needs_mprotect
+@pytest.mark.parametrize("groups", [2, 3])
+def test_a_shuffle_of_blocked_channels_goes_in_tiles(groups):
+    layers = Layers(0, "int8")
+    x = layers.input(1, 9, 11, 8)
+    y = layers.weighted("conv", x, (24 * groups, 1, 1, 8), 0, 8)
+    shuffled = layers.apply("channel_shuffle", y, groups=groups)
+    assert "copy_x1" not in check(layers.builder, x, [shuffled], HOST_TARGETS[0], threads=groups)
+
+
+@needs_mprotect
 def test_a_chain_with_no_regular_pattern_is_copied_in_stages():
     builder = Builder()
     x = y = Tensor(np.int16, (499, 307))
@@ -67,6 +77,6 @@ def test_bands_in_a_loop(seed, monkeypatch):
 
 @pytest.mark.parametrize("kind", GRAPHS)
 def test_compiling_lists_no_elements(kind):
-    small, large = 100, 1000
-    growth = cost_of_compiling(kind, large)[1] - cost_of_compiling(kind, small)[1]
-    assert growth < CHANNELS * large**2 / 2
+    side = 1000
+    _, peak_bytes = cost_of_compiling(kind, side)
+    assert peak_bytes < CHANNELS * side**2 / 2

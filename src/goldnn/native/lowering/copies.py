@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,15 @@ from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, located
 from goldnn.native.lowering.nests import Operands
-from goldnn.native.lowering.runs import add_runs
-from goldnn.native.lowering.transposing import copy_tiles
+from goldnn.native.lowering.runs import add_runs, with_run
+from goldnn.native.lowering.transposing import copy_tiles, in_tiles
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import contraction_of
 from goldnn.strided import Box, Filler, Irregular, Piece, View
 
 Rearrangement = Callable[[Any], Any]
 """A function of an array that only moves its elements, and so works on a `View` too."""
-_Result = TypeVar("_Result")
+_MIN_ELEMENTS_TO_STAGE = 1024
 
 
 @lru_cache(256)
@@ -67,20 +67,52 @@ def copy_view(plan: KernelPlan, dst: Placed, view: View) -> None:
         copy_boxes(plan, dst, source, boxes)
 
 
-def rearranged(plan: KernelPlan, tensors: Sequence[Tensor], rearrange: Callable[..., _Result]) -> _Result:
+def _origin(plan: KernelPlan, tensor: Tensor) -> View:
+    """A tensor that only rearranges another is read from there. Its own copy is dropped if nothing else needs it."""
+    return plan.origins[tensor] if tensor in plan.origins else view_of(plan.find(tensor))
+
+
+def _staged(plan: KernelPlan, tensor: Tensor) -> View:
+    """The tensor from a buffer of its own, in C order."""
+    placed = plan.find(tensor)
+    if not placed.layout.in_order:
+        placed = plan.allocate(Layout.plain(tensor.shape, placed.layout.encoding))
+        copy_view(plan, placed, _origin(plan, tensor))
+    return view_of(placed)
+
+
+def _goes_one_by_one(views: Sequence[View], operands: Sequence[Tensor]) -> bool:
+    """Whether enough elements suit neither runs nor tiles to be worth another pass over the operands."""
+    single = 0
+    for view in views:
+        for _, box in view.pieces:
+            if with_run(box, 1).loops[-1].length == 1 and not in_tiles(box, view.dtype.itemsize):
+                single += box.size
+    return single >= _MIN_ELEMENTS_TO_STAGE and 2 * single > sum(x.size for x in operands)
+
+
+def rearranged(plan: KernelPlan, tensors: Sequence[Tensor], rearrange: Callable[..., list[View]]) -> list[View]:
     """What a function makes of views of the tensors.
 
-    A tensor that only rearranges another is read from there, and its own copy is dropped if nothing else needs it.
-    Where the two patterns together take too many boxes, the tensor is put in C order first.
+    They are put in C order first if that avoids too many boxes, or single elements as in a shuffle of channels.
     """
+    direct = None
     with suppress(Irregular):
-        return rearrange(*(plan.origins[x] if x in plan.origins else view_of(plan.find(x)) for x in tensors))
-    return rearrange(*(view_of(in_order(plan, x)) for x in tensors))
+        direct = rearrange(*(_origin(plan, x) for x in tensors))
+        if not _goes_one_by_one(direct, tensors):
+            return direct
+    staged = rearrange(*(_staged(plan, x) for x in tensors))
+    return direct if direct and _goes_one_by_one(staged, tensors) else staged
+
+
+def view_rearranged(plan: KernelPlan, tensor: Tensor, rearrange: Rearrangement) -> View:
+    (view,) = rearranged(plan, [tensor], lambda x: [rearrange(x)])
+    return view
 
 
 def copy_rearranged(plan: KernelPlan, dst: Placed, tensor: Tensor, rearrange: Rearrangement) -> None:
     """dst = rearrange(tensor), in C order."""
-    copy_view(plan, dst, rearranged(plan, [tensor], rearrange))
+    copy_view(plan, dst, view_rearranged(plan, tensor, rearrange))
 
 
 def copy_pixels(plan: KernelPlan, dst: Placed, src: Placed, rearrange: Rearrangement = lambda x: x) -> None:

@@ -20,7 +20,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.native.kernels.gemm import ABSENT, GemmSpec, is_absent
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.copies import Rearrangement, copy_view, rearranged
+from goldnn.native.lowering.copies import Rearrangement, copy_view, view_rearranged
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.targets import FLOATS
@@ -267,7 +267,7 @@ def pack_on_every_run(
         by_panel = np.concatenate(panels, 1).reshape(sections, -1, spec.channels, len(steps), spec.step_depth)
         return by_panel.transpose((1, 0, 3, 2, 4))
 
-    view = rearranged(plan, [weights.tensor], packed)
+    view = view_rearranged(plan, weights.tensor, packed)
     rows = plan.allocate(Layout.plain((view.size,), weights.encoding))
     copy_view(plan, rows, view)
     counts = np.full((len(panel_starts), weights.sections), len(steps))

@@ -15,7 +15,7 @@ from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.nests import Outside
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.copies import in_layout, rearranged
+from goldnn.native.lowering.copies import in_layout, view_rearranged
 from goldnn.native.lowering.indexing import IndexedAxis, add_gather
 from goldnn.native.lowering.movement import place
 from goldnn.native.plan import Buffer, KernelPlan, Placed
@@ -148,7 +148,7 @@ def _nearest(plan: KernelPlan, node: Node) -> None:
         return repeated.reshape(out.shape)
 
     if repeats(rows, height) and repeats(columns, width):
-        place(plan, out, rearranged(plan, [x], enlarged))
+        place(plan, out, view_rearranged(plan, x, enlarged))
         return
     axes = [
         IndexedAxis(1, plan.find(Tensor.constant(rows)), (0, 1, 0, 0), outside=Outside.IMPOSSIBLE),

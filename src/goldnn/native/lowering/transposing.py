@@ -48,7 +48,7 @@ def _tile_for(down: Loop, across: Loop, cell: int, itemsize: int) -> Tile | None
     return Tile(rows, columns, cell, across.strides[1] == columns * cell, down.strides[0] == rows * cell)
 
 
-def _in_tiles(box: Box, itemsize: int) -> tuple[Tile, list[Box]] | None:
+def in_tiles(box: Box, itemsize: int) -> tuple[Tile, list[Box]] | None:
     """The tile that suits a box, if one does, and the box with that as its innermost loops."""
     starts, (*loops,) = box.merged()
     cell = loops.pop() if loops and loops[-1].strides == (1, 1) else Loop(1, (1, 1))
@@ -78,7 +78,7 @@ def copy_tiles(plan: KernelPlan, dst: Placed, src: Placed, boxes: Iterable[Box])
     steps: dict[Tile, list[Share]] = defaultdict(list)
     left = []
     for box in boxes:
-        if tiling := _in_tiles(box, itemsize):
+        if tiling := in_tiles(box, itemsize):
             tile, parts = tiling
             steps[tile] += [share for part in parts for share in among_threads(plan, part, dst.layout, _BODY_LOOPS)]
         else:
