@@ -89,7 +89,10 @@ class _Search:
         ]
         fewest = min((len(segment.keys) for segment in missed), default=0)
         simplest = [segment for segment in missed if len(segment.keys) == fewest]
-        return max(simplest, key=lambda each: min(self._misses(each), _ENOUGH_MISSES) / each.work, default=None)
+        misses = {segment: self._misses(segment) for segment in simplest}
+        if len(misses) > 2:  # the furthest off may be at fault, and would lead the search astray
+            del misses[max(misses, key=lambda each: misses[each] / each.size)]
+        return max(misses, key=lambda each: min(misses[each], _ENOUGH_MISSES) / each.work, default=None)
 
     def solve(self, target: Segment) -> bool:
         self._try_leans_together(target)
@@ -106,7 +109,7 @@ class _Search:
     def _try_leans_together(self, target: Segment) -> None:
         """One layer's lean can make up for another's, so that neither key alone leads out of a wrong guess."""
         layers = [key for key in target.keys if family_of(key) in CONTRACTION_FAMILIES]
-        keys = [key for key in layers if not are_telling(self._witnesses([key]))]
+        keys = [key for key in layers if not self._is_confirmed(key)]
         if len(keys) != 2:
             return
         guesses = [self.profile]
@@ -118,7 +121,7 @@ class _Search:
     def _turns(self, target: Segment) -> Iterator[list[str]]:
         """The keys that change together. Those that other segments confirm come last."""
         is_near = self._misses(target) <= _MISSES_OF_A_DETAIL * target.size
-        from_the_end = [key for key in target.keys[::-1] if is_near or not are_telling(self._witnesses([key]))]
+        from_the_end = [key for key in target.keys[::-1] if is_near or not self._is_confirmed(key)]
         keys = sorted(from_the_end, key=lambda key: len(self._witnesses([key])))
         layers = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES]
         if len(layers) > 1 and len({self.profile.rule(key) for key in layers}) == 1:
@@ -140,6 +143,10 @@ class _Search:
             return
         self.budget -= max(used, 1) * target.work
         self.profile = with_rule(self.profile, keys, rule)
+
+    def _is_confirmed(self, key: str) -> bool:
+        witnesses = self._witnesses([key])
+        return are_telling(witnesses) and 2 * len(witnesses) > sum(key in segment.keys for segment in self.segments)
 
     def _witnesses(self, keys: Sequence[str]) -> list[Segment]:
         users = (segment for segment in self.segments if not set(keys).isdisjoint(segment.keys))

@@ -49,6 +49,8 @@ class Hypothesis:
     change: Change
     bits: float = 0
     """What it takes to state its parameters. With enough of them, it would fit anything."""
+    is_slight: bool = False
+    """Whether a narrow multiplier could do as much."""
 
 
 @dataclass

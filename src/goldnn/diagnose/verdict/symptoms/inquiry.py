@@ -20,7 +20,7 @@ from goldnn.diagnose.verdict.symptoms.places import place_of, whereabouts
 from goldnn.diagnose.verdict.symptoms.trials import Match, matches
 from goldnn.diagnose.verdict.unrounded import Arithmetic
 from goldnn.errors import Error
-from goldnn.graph import Tensor
+from goldnn.graph import Node, Tensor
 from goldnn.passes.bind import table_site
 
 _BUDGET_OF_THE_FIRST = 2**27
@@ -75,6 +75,9 @@ class Inquiry:
         found = self.place()
         if found is None or found.kind not in ("channel", "row") or wrong.sum() < _FEWEST_IN_A_FULL_SLICE:
             return None
+        is_unsure = len(self.segment.operators) > 1 and not self.rules.are_certain
+        if is_unsure and found.kind == "channel" and abs(self._closest.errors).max() <= 1:
+            return None  # as a late bias is, if it lies on a tie
         axes = [self._closest.channel_axis] if found.kind == "channel" else range(wrong.ndim)
         shares = (np.moveaxis(wrong, axis, 0).reshape(wrong.shape[axis], -1).mean(axis=1).max() for axis in axes)
         return found if max(shares) >= _SHARE_OF_A_FULL_SLICE else None
@@ -170,17 +173,17 @@ class Inquiry:
         if len(self.segment.operators) == 1:
             return _with_others(Symptom(kind, description), every)
         # An operator is cleared only if all its hypotheses were tried.
-        operators = sorted({self._operator_at(match.site) for match in every}) if self._budget.left >= 0 else []
+        suspects = {self._operator_of(node) for match in every for node in _implicated(match)}
+        operators = sorted(suspects) if self._budget.left >= 0 else []
         return _with_others(Symptom(kind, description, tuple(operators)), every)
 
     def _describe(self, match: Match) -> str:
         description = match.hypothesis.description
         if len(self.segment.operators) == 1:
             return description
-        return f"{description}, in operator {self._operator_at(match.site)}"
+        return f"{description}, in operator {self._operator_of(self.segment.nodes[match.site.position])}"
 
-    def _operator_at(self, site: Site) -> int:
-        node = self.segment.nodes[site.position]
+    def _operator_of(self, node: Node) -> int:
         owners = (operator for operator in self.segment.operators if node in operator.nodes)
         return next(owners, self.segment.operators[-1]).origin.index
 
@@ -192,6 +195,16 @@ class Inquiry:
                 " --steps allows for a coarse one, and goldnn probe --model measures it"
             )
         return Symptom("unknown", description)
+
+
+def _implicated(match: Match) -> list[Node]:
+    """Its node, and the writer of any operand that it misreads: to write that wrongly comes to the same."""
+    nodes = match.site.evidence.segment.nodes
+    own = nodes[match.site.position]
+    changed = match.hypothesis.change.node or own
+    pairs = zip(own.operands, changed.operands, strict=False)
+    misread = {operand for operand, as_read in pairs if not operand.has_type_of(as_read)}
+    return [own, *(node for node in nodes if misread.intersection(node.outputs))]
 
 
 def _as_likely(found: Sequence[Match]) -> list[Match]:
@@ -207,10 +220,13 @@ def _as_likely(found: Sequence[Match]) -> list[Match]:
 def _may_be_rounding(match: Match, rules: DeviceRules) -> bool:
     evidence = match.site.evidence
     is_small = abs(evidence.errors).max() <= _MOST_MIMICKED_STEPS
-    if len(evidence.segment.operators) > 1 and is_small and _distinct_wrong_values(evidence) < _BITS_BEYOND_CHANCE:
+    are_several = len(evidence.segment.operators) > 1
+    if are_several and is_small and _distinct_wrong_values(evidence) < _BITS_BEYOND_CHANCE:
         return True  # each is as likely as not to be rounded the other way
-    if rules.are_known and evidence.wrong.mean() >= _MOST_MIMICKED_SHARE:
+    if (rules.are_certain if are_several else rules.are_known) and evidence.wrong.mean() >= _MOST_MIMICKED_SHARE:
         return False
+    if are_several and match.hypothesis.is_slight:
+        return True  # however far the later operators have made it grow
     return bool(match.hypothesis.kind in _MIMICKING_KINDS and is_small and not evidence.arithmetic.unrounded)
 
 

@@ -22,6 +22,8 @@ from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, has_one_scale
 _ACTIVATIONS = {"ReLU": RELU, "ReLU6": RELU6, "-1..1": RELU1}
 _BITS_PER_DIGIT = math.log2(10)
 _SCALE_STEP = 1 / 64
+_GAIN_OF_A_NARROW_MULTIPLIER = 2**-7
+"""The most that a mantissa loses when it is cut to 8 bits."""
 _BITS_OF_BOUNDS = 32
 _EXACT_DECIMALS = 14
 _RESULT_ROUNDINGS = (
@@ -163,7 +165,8 @@ def _scales(site: Site, families: list[Family], words: str) -> Iterator[Hypothes
     for family in families:
         for factor, digits in factors(site, family, found):
             description = words.format(f"{factor:.{max(digits, 8 if factor != round(factor, digits) else 1)}g}")
-            yield Hypothesis("scale", description, family(factor - 1), digits * _BITS_PER_DIGIT)
+            is_slight = abs(factor - 1) <= _GAIN_OF_A_NARROW_MULTIPLIER
+            yield Hypothesis("scale", description, family(factor - 1), digits * _BITS_PER_DIGIT, is_slight)
 
 
 def _scaled(tensor: Tensor, factor: float) -> Tensor:
