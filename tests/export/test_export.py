@@ -116,3 +116,8 @@ def test_an_export_replaces_an_earlier_one_but_not_the_users_files(name, tmp_pat
     with pytest.raises(goldnn.InputError, match=f"{name}: it has changed since"):
         export.write(tmp_path)
     assert (tmp_path / name).read_text() == "mine"
+
+
+def test_a_flipped_rounding_in_a_deep_dynamic_range_model_fails_no_self_test(shared, tmp_path):
+    export_model(shared / "recent" / "vit_dynamic.tflite", "avx2").write(tmp_path)
+    assert self_test(tmp_path, "avx2").stdout == "passed\n"

@@ -14,7 +14,7 @@ from goldnn.diagnose.segments import Segment
 from goldnn.diagnose.verdict.device_rules import DeviceRules, without_overflow
 from goldnn.diagnose.verdict.evidence import Evidence
 from goldnn.diagnose.verdict.symptoms.hidden_rule import hidden_rules
-from goldnn.diagnose.verdict.symptoms.hypothesis import Budget, Site, Symptom
+from goldnn.diagnose.verdict.symptoms.hypothesis import Budget, Symptom
 from goldnn.diagnose.verdict.symptoms.of_layers import describe_accumulator
 from goldnn.diagnose.verdict.symptoms.places import place_of, whereabouts
 from goldnn.diagnose.verdict.symptoms.trials import Match, matches
