@@ -6,6 +6,7 @@ import numpy as np
 
 import goldnn
 from goldnn.cases.generator import catalogue, generate
+from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.vx.delegate import delegate
 from goldnn.vx.delegate.table import ROWS
 
@@ -30,3 +31,12 @@ def test_generated_models_keep_their_results():
         taken.update(node.op for node in case.to_graph().nodes)
     assert not [refusal for refusal in refusals if not re.search(LIMITS, refusal)]
     assert set(ROWS) - taken <= {"identity"}
+
+
+def test_a_bias_that_is_an_input_gets_its_scales():
+    x = Tensor(np.int8, (1, 3), Quantization(0.5))
+    weights = Tensor.constant(np.ones((2, 3), np.int8), Quantization([0.25, 2], 0, axis=0))
+    bias = Tensor(np.int32, (2,))
+    b = Builder()
+    graph = delegate(b.graph([x, bias], [b.apply("dense", x, weights, bias)]), [(1, 3), (2,)]).graph
+    assert graph.InputsTensor()[1].GetQuantization().Scales() == [0.125, 1]

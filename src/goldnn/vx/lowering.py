@@ -18,9 +18,11 @@ from goldnn.arithmetic.roundings import FloatingPoint, Offset
 from goldnn.errors import ModelError, require
 from goldnn.graph import Builder, Node, Origin, Quantization, Tensor
 from goldnn.ops import OPERATORS, infer
+from goldnn.ops.values import has_one_scale
 from goldnn.passes import rule_for
 from goldnn.vx.types import DataLayout
 
+BOOL = Tensor(np.dtype(bool))
 FLOAT32 = Tensor(np.dtype(np.float32))
 INT32 = Tensor(np.dtype(np.int32))
 UINT8 = Tensor(np.dtype(np.uint8))
@@ -47,6 +49,11 @@ def flipped_axes(axes: Sequence[int], rank: int) -> Tensor:
 def is_movable(x: Tensor) -> bool:
     """Whether the type stays true when elements move, as a scale for each channel does not."""
     return _channel_axis(x) is None
+
+
+def is_asymmetric_bytes(x: Tensor) -> bool:
+    """Whether it is uint8 or int8 with a zero point. The driver holds such an int8 tensor as uint8."""
+    return has_one_scale(x) and x.element.bits == 8 and not x.is_symmetric
 
 
 def scaled_type(x: Tensor) -> Tensor:

@@ -8,11 +8,11 @@ from typing import Any
 from goldnn import graph as core
 from goldnn.arithmetic import Profile
 from goldnn.errors import Error, UnsupportedError, located
-from goldnn.ops import OPERATORS, attributes_of
+from goldnn.ops import OPERATORS, attributes_of, contraction_of
 from goldnn.ops.values import NO_CLAMP, RELU, RELU6
 from goldnn.passes import bind, specialize, validate
 from goldnn.vx.delegate.mirror import Mirror
-from goldnn.vx.delegate.table import ROWS, rectify
+from goldnn.vx.delegate.table import ROWS, rectify, scaled_bias
 from goldnn.vx.graph import Context, Graph
 from goldnn.vx.tensor import Tensor
 from goldnn.vx.transform import LayoutInference
@@ -42,6 +42,7 @@ def delegate(graph: core.Graph, shapes: Sequence[core.Shape]) -> Delegated:
         raise UnsupportedError("its outputs are known without a run, so nothing is left for TIM-VX")
     for node in graph.nodes:
         _require_taken(node)
+    graph = _with_scaled_bias_inputs(graph)
     mirror = Mirror()
     for tensor in graph.inputs:
         mirror.declare(tensor, TensorAttribute.INPUT)
@@ -65,6 +66,17 @@ def _require_taken(node: core.Node) -> None:
         raise UnsupportedError("a TIM-VX program does not take this operator").at(node)
     if not node.proven:
         raise UnsupportedError("a TIM-VX program does not take shapes that depend on data").at(node)
+
+
+def _with_scaled_bias_inputs(graph: core.Graph) -> core.Graph:
+    """NNAPI gives no scale to the bias of weights that have one for each channel."""
+    scaled = {}
+    for node in graph.nodes:
+        if contraction_of(node) and len(node.inputs) > 2:
+            x, weights, bias = node.inputs[:3]
+            if x and weights and bias and weights.is_quantized and not bias.is_quantized and bias in graph.inputs:
+                scaled[bias] = scaled_bias(x, weights, bias)
+    return graph.rewired(scaled)
 
 
 def _declare_outputs(mirror: Mirror, graph: core.Graph) -> list[tuple[core.Tensor, core.Tensor]]:

@@ -154,12 +154,18 @@ def _add_n(m: Mirror, *terms: Tensor, out: Tensor) -> None:
 # Layers with weights, and pools
 
 
-def _layer_operands(x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor | None]:
+def scaled_bias(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     """The graph adds an integer bias to the sums whatever its scale says. The driver wants the true scale."""
+    return replace(bias, quantization=Quantization(np.float32(x.scale) * weights.channel_scales, 0, axis=0))
+
+
+def _layer_operands(x: Tensor, weights: Tensor, bias: Tensor | None) -> list[Tensor | None]:
     _takes(weights.is_float == x.is_float, "quantized weights for a float input")
-    if bias is not None and bias.value is not None and weights.is_quantized:
-        scales = np.float32(x.scale) * weights.channel_scales
-        bias = replace(bias, quantization=Quantization(scales, 0, axis=0))
+    if bias is None or not weights.is_quantized:
+        return [x, weights, bias]
+    if bias.value is not None:
+        bias = scaled_bias(x, weights, bias)
+    _takes(bias.is_quantized, "a computed bias that has no scale")
     return [x, weights, bias]
 
 

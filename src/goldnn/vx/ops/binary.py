@@ -2,9 +2,15 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from goldnn.graph import Tensor
-from goldnn.vx.lowering import Lowering, flipped, require_count, scaled_type
+from goldnn.vx.lowering import BOOL, Lowering, flipped, require_count, scaled_type
 from goldnn.vx.operation import Operation
+
+
+def _real(value: float) -> Tensor:
+    return Tensor.constant(np.float32(value))
 
 
 class _Binary(Operation):
@@ -26,8 +32,19 @@ class Minimum(_Binary):
     operator = "minimum"
 
 
-class Pow(_Binary):
-    operator = "pow"
+class Pow(Operation):
+    """As the driver has it, a negative base gives |a|^b, negated if the whole part of b is odd."""
+
+    def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
+        if not (b.is_float or b.is_quantized):
+            return g.apply("pow", a, b, like=g.out)
+        base = g.convert(a)
+        exponent = g.convert(b)
+        magnitude = g.apply("pow", g.apply("abs", base), exponent)
+        parity = g.apply("floor_mod", g.apply("abs", exponent), _real(2))
+        is_odd = g.apply("greater_equal", parity, _real(1), like=BOOL)
+        is_negative = g.apply("logical_and", is_odd, g.apply("less", base, _real(0), like=BOOL))
+        return g.apply("select", is_negative, g.apply("neg", magnitude), magnitude, like=magnitude)
 
 
 class Equal(_Binary):
@@ -93,12 +110,12 @@ class Div(Operation):
 
 
 class Mod(Operation):
-    """The remainder has the divisor's sign or, with `fmod`, the dividend's."""
+    """The remainder has the dividend's sign for floats, or with `fmod`. Otherwise it has the divisor's."""
 
     fmod: int = 0
 
     def lower(self, g: Lowering, a: Tensor, b: Tensor) -> Tensor:
-        return g.apply("fmod" if self.fmod else "floor_mod", a, b, like=g.out)
+        return g.apply("fmod" if self.fmod or a.is_float else "floor_mod", a, b, like=g.out)
 
 
 class AddN(Operation):
@@ -110,12 +127,14 @@ class AddN(Operation):
 
 
 class Prelu(Operation):
-    """A vector of slopes lies along `axis`. Slopes of a higher rank broadcast."""
+    """The slopes broadcast, as in the driver. Only a vector that does not fit dimension 0 lies along `axis`."""
 
     axis: int
 
     def lower(self, g: Lowering, x: Tensor, alpha: Tensor) -> Tensor:
-        return g.apply("prelu", x, g.along(alpha, flipped(self.axis, x.rank), x.rank), like=g.out)
+        axis = flipped(self.axis, x.rank)
+        slopes = alpha if alpha.shape == x.shape[-1:] else g.along(alpha, axis, x.rank)
+        return g.apply("prelu", x, slopes, like=g.out)
 
 
 class Select(Operation):

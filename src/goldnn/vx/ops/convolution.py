@@ -3,7 +3,8 @@
 from typing import Any, overload
 
 from goldnn.errors import require
-from goldnn.graph import Tensor
+from goldnn.graph import Shape, Tensor
+from goldnn.ops.window import Padding, Window
 from goldnn.vx.arguments import Ints2, Ints3, Ints4, Ints6
 from goldnn.vx.lowering import Lowering
 from goldnn.vx.ops.filters import Filter, check_groups, swap_channels
@@ -34,9 +35,16 @@ class _Convolution(Filter):
             weights,
             bias,
             stride=spatial(self.stride),
-            dilation=tuple(step or 1 for step in spatial(self.dilation)),
-            padding=window_padding(self.padding, self.pad),
+            dilation=self._dilations,
+            padding=self._pads(x, weights),
         )
+
+    @property
+    def _dilations(self) -> Shape:
+        return tuple(step or 1 for step in spatial(self.dilation))
+
+    def _pads(self, x: Tensor, weights: Tensor) -> Padding:
+        return window_padding(self.padding, self.pad)
 
 
 class Conv1d(_Convolution):
@@ -91,6 +99,13 @@ class Conv1d(_Convolution):
     ) -> None: ...
     def __init__(self, *args: Any, **named: Any) -> None:
         super().__init__(*args, **named)
+
+    def _pads(self, x: Tensor, weights: Tensor) -> Padding:
+        """The driver puts all of SAME's cells at the end."""
+        if self.padding is not PadType.SAME:
+            return super()._pads(x, weights)
+        window = Window.over(x.shape[1:-1], weights.shape[1:-1], spatial(self.stride), self._dilations, "same")
+        return ((0, sum(window.pads[0])),)
 
 
 class Conv2d(_Convolution):

@@ -2,9 +2,11 @@
 
 from enum import Enum
 
+import numpy as np
+
 from goldnn.graph import Tensor
 from goldnn.vx.arguments import Ints
-from goldnn.vx.lowering import FLOAT32, UINT8, Lowering, flipped, ints, is_movable
+from goldnn.vx.lowering import BOOL, FLOAT32, UINT8, Lowering, flipped, ints, is_asymmetric_bytes, is_movable
 from goldnn.vx.operation import Operation
 
 
@@ -49,7 +51,13 @@ class HashtableLookup(Operation):
 
     def lower(self, g: Lowering, queries: Tensor, keys: Tensor, table: Tensor) -> list[Tensor]:
         table = g.movable(table)
-        return g.apply_many("hashtable_lookup", queries, keys, table, like=[table, UINT8])
+        slices, hits = g.apply_many("hashtable_lookup", queries, keys, table, like=[table, UINT8])
+        if is_asymmetric_bytes(table):
+            # A miss is a slice of zero bytes in the driver's uint8, which is -128 in int8.
+            least = table.blank().holding(np.array(table.limits[0], table.dtype))
+            is_found = g.apply("cast", g.along(hits, 0, slices.rank), like=BOOL)
+            slices = g.apply("select", is_found, slices, least, like=table)
+        return [slices, hits]
 
 
 class ScatterND(Operation):

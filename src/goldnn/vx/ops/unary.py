@@ -2,10 +2,12 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from goldnn.errors import require
-from goldnn.graph import Tensor
+from goldnn.graph import Quantization, Tensor
 from goldnn.ops.values import RELU, RELU1, RELU6
-from goldnn.vx.lowering import Lowering
+from goldnn.vx.lowering import Lowering, is_asymmetric_bytes
 from goldnn.vx.operation import Operation
 
 
@@ -36,10 +38,18 @@ class ATanh(_Function):
     operator = "atanh"
 
 
-class Cast(_Function):
-    """The stored values in the output's type, whatever the scales."""
+def _as_held(x: Tensor) -> Tensor:
+    """The type in which the driver holds a tensor."""
+    if x.dtype != np.int8 or not is_asymmetric_bytes(x):
+        return x
+    return Tensor(np.uint8, None, Quantization(x.scale, x.zero_point - x.limits[0]))
 
-    operator = "cast"
+
+class Cast(Operation):
+    """The stored values in the output's type, whatever the scales. An int8 with a zero point counts from 0 to 255."""
+
+    def lower(self, g: Lowering, x: Tensor) -> Tensor:
+        return g.apply("cast", g.convert(x, _as_held(x)), like=_as_held(g.out))
 
 
 class Ceil(_Function):
