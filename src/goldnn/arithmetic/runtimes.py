@@ -144,6 +144,7 @@ def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
             f"{_shader(element, 'up')}/average",
         ]
         mean_kernels = [f"{as_layer}/only(side={largest_side})", f"{shader}/average"]
+        rules |= _each(f"{shader}/scales32", f"mul.{element}")
         rules |= _each(" else ".join(sum_kernels), f"add.{element}", f"sub.{element}")
         rules |= _each(" else ".join(pool_kernels), f"average_pool.{element}")
         rules |= _each(" else ".join(mean_kernels), f"mean.{element}")
@@ -162,7 +163,7 @@ _VX_FLOAT32 = {
 }
 
 _VX = {
-    **_each("float32-offset-even/scales32/knots", *_keys(("mul", "relu", "relu6"), _BYTES)),
+    **_each("float32-offset-even/scales32/knots", *_keys(("relu", "relu6"), _BYTES)),
     **_vx_chip("fixed(mode=even, bits=24)", largest_side=15),
     **_each("fixed(mode=even, bits=24, mantissa=even)/knots", *_VX_PER_CHANNEL),
 }

@@ -17,6 +17,8 @@ from goldnn.diagnose.probing.interview import Reply
 from goldnn.diagnose.probing.questions import Answer, Question
 from goldnn.diagnose.probing.subjects.subject import Stage, Subject
 from goldnn.diagnose.rules.descent import Space, with_any_multiplier
+from goldnn.diagnose.rules.npu_kernels import with_knots
+from goldnn.ops.values import RELU6
 
 _DRAWS = 80
 """How many questions are tried, for each run, in search of ones that tell candidates apart."""
@@ -59,6 +61,9 @@ class Search:
 
     def add_known(self, rules: Iterable[Rule]) -> None:
         """Consider these too. From here on, a candidate must give every answer so far."""
+        rules = [*dict.fromkeys(rules)]
+        if clamped := [answer for answer in self.answers if answer.question.node.attributes.get("clamp") == RELU6]:
+            rules = [rule if clamped[0].is_given_by(rule) else with_knots(rule) for rule in rules]
         self.candidates = [*dict.fromkeys([*self.candidates, *rules])]
         survivors = self.last_survivors
         self.narrow(self.answers)

@@ -20,7 +20,7 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import ONE_STEP, FixedPoint, FloatingPoint, Rounding, Shift
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.weights import Weights
-from goldnn.diagnose.rules import variants
+from goldnn.diagnose.rules import npu_kernels, variants
 
 Move: TypeAlias = Callable[[Rule], Iterable[Rule]]
 
@@ -36,6 +36,12 @@ _WEIGHTS = [
 _WIDEST_COARSE_MANTISSA = 20
 _HINTS_WITH_ANY_PARTS = 2
 _CUT_OR_ROUNDED = (Mode.AWAY, Mode.FLOOR)
+_NPU_LAYER = Rule(FixedPoint(Mode.EVEN), scales=ScalePrecision.ALL)
+_OF_NPUS = [
+    *(replace(_NPU_LAYER, weights=weights) for weights in npu_kernels.LAYER_WEIGHTS),
+    *(replace(_NPU_LAYER, average=average) for average in npu_kernels.LAYER_AVERAGES),
+    *npu_kernels.running_sums(),
+]
 
 
 class Sample(NamedTuple):
@@ -101,6 +107,7 @@ class Space(NamedTuple):
             likely += 1
             if likely <= _HINTS_WITH_ANY_PARTS and "weights" in family.options:
                 rules += _weights(replace(plain, weights=Weights(parts=1)))
+        rules += _OF_NPUS
         return [rule for rule in dict.fromkeys(rules) if family.admits(rule) and not family.lacks(rule)]
 
     def solve(self, samples: Sequence[Sample], hints: Iterable[Rule], starts: int = _STARTS) -> Rule | None:
@@ -178,7 +185,7 @@ class _Scores:
 def _kind(rule: Rule) -> object:
     """Starts of one kind tend to end in the same hollow."""
     if rule.weights or rule.average:
-        return rule.average or (rule.weights and rule.weights.parts is None)
+        return rule.average or (rule.weights and (rule.weights.parts is None, rule.weights.layer))
     return type(rule.method), rule.accumulator.bias
 
 
@@ -186,12 +193,12 @@ def _with_modes_of(rule: Rule, modes: Rounding) -> Rule:
     """The rule's multiplier, where that is of the same kind, with other modes."""
     if isinstance(modes, FixedPoint) and isinstance(rule.method, FixedPoint):
         modes = replace(rule.method, mode=modes.mode, first=modes.first, zero_point=modes.zero_point)
-    return replace(rule, method=modes)
+    return replace(rule, method=modes, running_sum=rule.running_sum and isinstance(modes, FloatingPoint))
 
 
 def _as_fixed_point(rule: Rule) -> Rule:
     if isinstance(rule.method, FloatingPoint):
-        return replace(rule, method=FixedPoint(rule.method.mode, zero_point=rule.method.zero_point))
+        return replace(rule, method=FixedPoint(rule.method.mode, zero_point=rule.method.zero_point), running_sum=False)
     return rule
 
 
@@ -249,6 +256,9 @@ def _details(rule: Rule) -> Iterator[Rule]:
         yield replace(rule, scales=scales)
     yield from variants.with_carries(rule)
     yield replace(rule, even_clamp=not rule.even_clamp)
+    yield replace(rule, knots=None) if rule.knots else npu_kernels.with_knots(rule)
+    if rule.method in npu_kernels.shader_roundings(0):
+        yield replace(rule, method=replace(rule.float_rounding, excess=npu_kernels.UNSIGNED_EXCESS))
     if isinstance(rule.method, FixedPoint) and rule.method.mantissa is Mode.AWAY:
         yield replace(rule, method=replace(rule.method, mantissa=Mode.EVEN))
 
@@ -301,4 +311,6 @@ def _whole_average(rule: Rule) -> Iterator[Rule]:
 
 
 def _order(rule: Rule) -> Iterator[Rule]:
-    return (replace(rule, average=replace(rule.average or Average(), order=order)) for order in Order)
+    average = rule.average or Average()
+    if not (average.parts or average.dequantized):
+        yield from (replace(rule, average=replace(average, order=order)) for order in Order)

@@ -16,6 +16,7 @@ from goldnn.graph import Node
 from goldnn.ops import OPERATORS, attributes_of, call
 from goldnn.ops.layers.pooling import average_of, pool_window, window_sums
 from goldnn.ops.values import are_narrow
+from goldnn.passes.bind import of_kernel
 
 _VALUES = 2048
 """About so many are taken where the device differs, and as many again evenly."""
@@ -59,13 +60,20 @@ def sample_of(segment: Segment, guess: Profile | None = None) -> Sample | None:
         sums = layer.sums.reshape(-1, channels)[pixels]
         return Sample(partial(layer.requantize, sums), actual.reshape(-1, channels)[pixels])
     operands = {operand: with_value(operand, segment.operands) for operand in node.operands}
+    whole = node.rewired(operands)
+    constants = [filled for operand, filled in operands.items() if operand.value is not None]
+
+    def by_its_kernel(result: Callable[[Rule], Array]) -> Callable[[Rule], Array]:
+        """A driver chooses a kernel by the whole node's shapes, which a sample does not keep."""
+        return lambda rule: result(of_kernel(rule, whole, constants))
+
     if OPERATORS[node.op].elementwise and not any(operand.has_several_scales for operand in operands):
         positions = _telling_positions(differs.reshape(-1), _VALUES)
         for operand, filled in operands.items():
             operands[operand] = operand.holding(np.broadcast_to(filled.data, actual.shape).flat[positions])
-        return Sample(under_any_rule(node.rewired(operands)), actual.flat[positions])
+        return Sample(by_its_kernel(under_any_rule(node.rewired(operands))), actual.flat[positions])
     if OPERATORS[node.op].family_of(node) in _POOLING_FAMILIES:
-        return Sample(under_any_rule(node.rewired(operands)), actual)
+        return Sample(by_its_kernel(under_any_rule(whole)), actual)
     return None
 
 

@@ -12,6 +12,7 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import TWO_STEP, TWO_STEP_UP, Carry, FixedPoint, FloatingPoint, Offset, Rounding, Shift
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.simd import Across, Simd
+from goldnn.diagnose.rules.npu_kernels import with_knots
 
 LANE_COUNTS = (16, 8, 4, 32)
 MANTISSA_WIDTHS = range(31, 7, -1)
@@ -58,6 +59,8 @@ def with_either_bias(rule: Rule) -> list[Rule]:
 
 def with_accumulators(rule: Rule, widest: int) -> Iterator[Rule]:
     yield rule
+    if rule.in_float and not rule.accumulator.has_late_bias:
+        yield replace(rule, accumulator=Accumulator(bias=Bias.FLOAT32))
     biases = (Bias.LATE, Bias.LATE_LIMITED) if rule.accumulator.has_late_bias else (Bias.INSIDE, Bias.OUTSIDE)
     for bits, overflow, bias in product(range(widest, _LEAST_ACCUMULATOR - 1, -1), Overflow, biases):
         yield replace(rule, accumulator=Accumulator(bits, overflow, bias))
@@ -107,5 +110,5 @@ def of_cpu_kernels() -> list[Rule]:
     return [Rule(TWO_STEP_UP), *(Rule(TWO_STEP, simd=simd) for simd in loops)]
 
 
-def with_either_clamp(rule: Rule) -> list[Rule]:
-    return [rule, replace(rule, even_clamp=True)]
+def with_clamps(rule: Rule) -> list[Rule]:
+    return [rule, replace(rule, even_clamp=True), with_knots(rule)]

@@ -18,7 +18,7 @@ from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.simd import Simd
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
-from goldnn.diagnose.rules import variants
+from goldnn.diagnose.rules import npu_kernels, variants
 from goldnn.graph import Tensor
 from goldnn.graph.tensor import int32
 
@@ -51,17 +51,32 @@ class Averaging(Subject):
         return [Stage([self._rescaled(distance) for distance in np.linspace(8, _CLOSEST, 24)], _with_orders)]
 
     def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
+        peers = [*peers]
         yield from super().known_rules(peers)
+        has_knots = any(rule.knots for rule in peers)
+        for rule in npu_kernels.layer_averages(self.family, self.excess):
+            yield npu_kernels.with_knots(rule) if has_knots else rule
         if self.changes_scale:
             loops = [None, *map(Simd, variants.LANE_COUNTS)]
             yield from (Rule(TWO_STEP, global_pool=True, simd=simd) for simd in loops)
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
+        if any(rule.only for rule in candidates):
+            return self._as_layer()
         if any(rule.simd for rule in candidates):
             return self._at_one_scale((2, 2), LONGEST_TAIL)
         if self.changes_scale and self.rng.random() < 0.7:
             return self._rescaled(self.rng.uniform(16, _CLOSEST))
         return self._at_one_scale((self.between(1, _LARGEST_SIDE), self.between(2, _LARGEST_SIDE)))
+
+    def _as_layer(self) -> Question:
+        """One that a driver may run as a layer: to show that layer's multiplier, or which windows it takes."""
+        if self.changes_scale or self.rng.random() < 0.5:
+            return self._rescaled(self.rng.uniform(10, 26), **({} if self.changes_scale else {"stride": 1}))
+        side = self.pick(2, *npu_kernels.SIDE_LIMITS) + 1
+        (x,) = self._at_one_scale((2, side)).node.operands
+        stride = self.between(1, 3)
+        return self._question(x.holding(np.tile(x.data, (1, 3, 1, 1))), x.blank(), (2, side), stride=stride)
 
     def _question(self, x: Tensor, out: Tensor, window: tuple[int, int], **attributes: object) -> Question:
         if self.changes_scale:
@@ -84,7 +99,7 @@ class Averaging(Subject):
         x = quantized(self.dtype, self.scale(), self.pick(-1, 1) * (2 * self.between(5, 18) + 1))
         return self._question(self._with_sums(x, window, sums), x.blank(), window)
 
-    def _rescaled(self, distance: float) -> Question:
+    def _rescaled(self, distance: float, **attributes: object) -> Question:
         """The input's scale puts one sum 2^-distance of its value from a half, and its double from a whole number."""
         window = self.pick(*_WINDOWS)
         count = window[0] * window[1]
@@ -99,7 +114,7 @@ class Averaging(Subject):
         near = np.rint(halves * count * output_scale / scales[best]).astype(np.int64)
         near[:4] = sums[best] * np.array([1, -1, 2, -2])
         x = self._with_sums(quantized(self.dtype, scales[best], self.between(-20, 20)), window, near)
-        return self._question(x, quantized(self.dtype, output_scale, self.between(-30, 30)), window)
+        return self._question(x, quantized(self.dtype, output_scale, self.between(-30, 30)), window, **attributes)
 
     def plain(self) -> Question:
         return self._at_one_scale((2, 2))

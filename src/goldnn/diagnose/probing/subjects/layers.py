@@ -27,6 +27,9 @@ _LARGEST_BIAS = 2**31 - 2**17
 _DEEPEST = 2048
 _LARGEST_WINDOW = 7
 _WIDE_COLUMNS = 8
+_LONG_BIAS_SHIFT = 20
+"""A bias of some 64 steps then has 27 bits."""
+_LONG_BIAS_SWEEP = np.arange(-24, 24)
 _GROUPS = 3
 """It divides `LONGEST_TAIL`."""
 _TIED_SPREAD = 60
@@ -179,7 +182,7 @@ class Layer(WeightedOperator, Rescaling):
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         stages = super().second_stages(candidates)
-        return [*stages, self.clamp_stage(self.with_relu6)] if self.has_bias else stages
+        return [*stages, self.clamp_stage(self.with_relu6, self.ramp())] if self.has_bias else stages
 
     def realized(self, design: Design) -> Question:
         """A sum is 127 * w0 + w1, to which a third weight of 1 adds the sweep."""
@@ -211,7 +214,7 @@ class Layer(WeightedOperator, Rescaling):
         widest = by_products[-1]
         if self.has_bias:
             questions += [self._large_sums(bits, by_bias=True) for bits in range(_PRODUCT_BITS + 2, _BIAS_BITS, 2)]
-            questions.append(self._past_32_bits())
+            questions += [self._past_32_bits(), self._long_bias()]
             widest = _BIAS_BITS
         vary = partial(variants.with_accumulators, widest=widest)
         return Stage(questions[::-1], vary, is_optional=True, is_conclusive=True)
@@ -232,6 +235,13 @@ class Layer(WeightedOperator, Rescaling):
         signs = np.resize([-1, 1], _WIDE_COLUMNS)
         taps = np.full(min(self.deepest, 256), _WEIGHT_LIMIT) * signs[:, None]
         return self._at_size(_BIAS_BITS - 1, taps, _LARGEST_BIAS * signs)
+
+    def _long_bias(self) -> Question:
+        """Each is a little beside a tie, and in float32 would be on it."""
+        ties = (2 * self.rng.integers(64, 85, COLUMNS) + 1) << (_LONG_BIAS_SHIFT - 1)
+        bias = ties + self.rng.choice([-3, -2, 2, 3], COLUMNS)
+        scales = np.full(self.multiplier_count, 2.0**-_LONG_BIAS_SHIFT)
+        return self.realized(Design(2.0**-5, scales, 2.0**-5, self.between(-40, 0), 0 * bias, _LONG_BIAS_SWEEP, bias))
 
     def _at_size(self, bits: int, taps: Array, bias: Array) -> Question:
         """A sum of 2^bits becomes 96 steps."""

@@ -12,7 +12,7 @@ import numpy as np
 from goldnn.arithmetic import PROFILES, Array, Rule
 from goldnn.arithmetic.families import FAMILIES, family_of
 from goldnn.diagnose.probing.questions import Answer, Question, quantized
-from goldnn.diagnose.rules.variants import LANE_COUNTS, with_either_clamp, with_scale_precisions
+from goldnn.diagnose.rules.variants import LANE_COUNTS, with_clamps, with_scale_precisions
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.values import NO_CLAMP, RELU, RELU1, RELU6, Clamp
 
@@ -20,6 +20,8 @@ Choice = TypeVar("Choice")
 
 LONGEST_TAIL = 2 * max(LANE_COUNTS) - 1
 """A count of which vectors of each width leave over another number."""
+RAMP_SCALE = 0.0366
+"""It puts a ReLU6's bound at about 164 steps, midway between two multiples of 8."""
 _CLAMP_QUESTIONS = 6
 _USUAL_SPREAD = 45
 """The standard deviation of an ordinary result, in steps."""
@@ -64,6 +66,11 @@ class Subject(ABC):
         self.dtype = np.dtype(key.split(".")[1])
         self.rng = np.random.default_rng([seed, zlib.crc32(key.encode())])
         self._wants_ties = False
+
+    @property
+    def excess(self) -> int:
+        """What makes its results unsigned."""
+        return -int(np.iinfo(self.dtype).min)
 
     def seeds(self) -> list[Rule]:
         """The candidates that the first stage varies."""
@@ -139,8 +146,12 @@ class Subject(ABC):
         scale = max(float(np.sqrt(np.mean(np.square(reals)))), 1e-4) / _USUAL_SPREAD
         return quantized(self.dtype, scale * self.scale(0.7, 1.4), self.between(-40, 40))
 
-    def clamp_stage(self, question: Callable[[Tensor], Question]) -> Stage:
-        """`question` makes one with a ReLU6 and the given result, whose bound falls on a tie."""
+    def clamp_stage(self, question: Callable[[Tensor], Question], ramp: Question) -> Stage:
+        """`question` makes one with a ReLU6 and the given result, whose bound falls on a tie.
+
+        `ramp` has every result, at `RAMP_SCALE`. Its bound is high in the range, where knots are far apart.
+        """
         halves = (2 * self.between(20, 60) + 1 for _ in range(_CLAMP_QUESTIONS))
         results = [quantized(self.dtype, 2 * RELU6[1] / count, self.between(-40, 40)) for count in halves]
-        return Stage([*map(question, results)], with_either_clamp, is_optional=True, is_conclusive=True)
+        clamped_ramp = Question(replace(ramp.node, attributes={**ramp.node.attributes, "clamp": RELU6}), ramp.fed)
+        return Stage([clamped_ramp, *map(question, results)], with_clamps, is_optional=True, is_conclusive=True)

@@ -4,6 +4,7 @@ Whatever its rounding, a device that weights its operands gives results that ris
 finds the weights first, and the rounding afterwards.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
@@ -19,10 +20,18 @@ from goldnn.arithmetic.simd import Across, Simd
 from goldnn.arithmetic.weights import Weights
 from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, middle, quantized
 from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
-from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject, decimal, dyadic, with_scales
-from goldnn.diagnose.rules import variants
+from goldnn.diagnose.probing.subjects.subject import (
+    LONGEST_TAIL,
+    RAMP_SCALE,
+    Stage,
+    Subject,
+    decimal,
+    dyadic,
+    with_scales,
+)
+from goldnn.diagnose.rules import npu_kernels, variants
 from goldnn.graph import Tensor
-from goldnn.ops.elementwise.sums import part_multiplier, scale_ratios
+from goldnn.ops.elementwise.sums import part_multiplier, scale_ratios, weighted_terms
 from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, centered, dequantize
 
 _WIDTHS = (40, *range(32, 1, -1))
@@ -35,6 +44,9 @@ _LANE_COUNTS = (16, 8)
 _POOL = 4096
 """The pairs from which those nearest to a boundary are chosen."""
 _CLOSEST = 32
+_RAMP_PAIRS = 112
+_TIED_SHIFT = 7
+_OFF_WHOLE = 0.6
 _IN_ELEMENTS = Simd(across=Across.ELEMENTS)
 _VECTOR_ROUNDINGS = (replace(_IN_ELEMENTS, once=True), replace(_IN_ELEMENTS, mode=Mode.FLOOR), _IN_ELEMENTS)
 """How vector code rescales an operand: by one multiply, or by a multiply and a plain or a rounding shift."""
@@ -50,7 +62,8 @@ class Sum(Subject):
         sizes = [Weights(fraction_bits=bits) for bits in _WIDTHS]
         sizes += [Weights(bits=bits) for bits in _WIDTHS]
         sizes += [Weights(parts=count) for count in _PART_COUNTS]
-        return [Rule(FixedPoint(), weights=replace(size, mode=mode)) for size in sizes for mode in _WEIGHT_MODES]
+        weights = [replace(size, mode=mode) for size in sizes for mode in _WEIGHT_MODES]
+        return [Rule(FixedPoint(), weights=each) for each in (*weights, *npu_kernels.LAYER_WEIGHTS)]
 
     def first_stages(self) -> list[Stage]:
         # A result's scale that is a power of two makes the ratios exact, in whatever precision they are formed.
@@ -66,14 +79,37 @@ class Sum(Subject):
         if in_parts := [rule for rule in candidates if rule.weights and rule.weights.parts]:
             distances = np.linspace(16, _CLOSEST, 24)
             close += [self._aimed_in_parts(self.pick(*in_parts), distance) for distance in distances]
-        return [Stage(close, _with_details), self.clamp_stage(lambda out: self._random(RELU6, out))]
+        layers = [*filter(_is_layer, candidates)]
+        stages = [Stage(close + [*map(self._layer_ties, layers[:1])], _with_details)]
+        if layers:  # other devices may refuse these questions, and would show nothing by them
+            stages.append(Stage(self._past_limits(), _with_limits, is_optional=True))
+        ramp = self._question([RAMP_SCALE] * 3, np.outer([1, self.sign], np.arange(_RAMP_PAIRS)), -128)
+        return [*stages, self.clamp_stage(lambda out: self._random(RELU6, out), ramp)]
+
+    def _layer_ties(self, rule: Rule) -> Question:
+        """The result's scale makes the layer's multiplier a power of two."""
+        assert rule.weights is not None
+        scales = (self.scale(0.03, 0.06), self.scale(0.03, 0.06))
+        unit = np.float32(scales[0]) * rule.weights.layer_scale(scales, self.sign)
+        return self._question((*scales, float(unit) * 2**_TIED_SHIFT), self._pairs(_POOL), 2 * self.between(5, 18) + 1)
+
+    def _past_limits(self) -> list[Question]:
+        """Sums that a driver may not run as a layer: no image, scales just past each ratio, and a coarse scale."""
+
+        def with_ratio(larger: float, ratio: float) -> Question:
+            # The smaller weight is far from a whole number of parts, so that a layer's results stand out.
+            parts = npu_kernels.LAYER_WEIGHTS[0].parts or 1
+            smaller = larger * (math.ceil(parts / ratio - _OFF_WHOLE) - 1 + _OFF_WHOLE) / parts
+            return self._question((smaller, larger, larger * self.scale(1, 1.3)), self._pairs(_PAIRS), 0)
+
+        ratios = [with_ratio(self.scale(0.2, 0.9), ratio) for ratio in npu_kernels.RATIO_LIMITS]
+        coarse = [with_ratio(self.scale(2, 4), npu_kernels.COARSE_RATIO * factor) for factor in (0.8, 1)]
+        return [_as_matrix(with_ratio(self.scale(), 3)), *ratios, *coarse]
 
     def _rises(self, answer: Answer, rule: Rule) -> bool:
-        assert rule.weights is not None
         a, b = answer.question.node.operands
-        scale = answer.question.out.scale
-        left, right = rule.weights.whole((a.scale / scale, b.scale / scale))
-        totals = (centered(a, np.int64) * left + centered(b, np.int64) * (self.sign * right)).ravel()
+        left, right, _ = weighted_terms(a, b, self.sign, answer.question.out, rule)
+        totals = (centered(a, np.int64) * left + centered(b, np.int64) * right).ravel()
         if answer.values.size != totals.size:
             return False
         order = np.argsort(answer.values.ravel(), kind="stable")
@@ -88,6 +124,7 @@ class Sum(Subject):
             if self.sign < 0 and rule.in_fixed_point and not rule.weights:
                 yield replace(rule, negates_first=True)
         yield from map(Rule, variants.all_roundings())
+        yield from (rule for rule in npu_kernels.running_sums() if rule.float_rounding.excess <= self.excess)
         yield from _cpu_kernels()
         delegate = PROFILES["xnnpack"].rule(self.key)
         yield from (replace(delegate, fallback=kernel) for kernel in _cpu_kernels())
@@ -121,7 +158,10 @@ class Sum(Subject):
         return Question.of(self.family, operands, many.out, fed=2)
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
-        if len({rule.fallback for rule in candidates}) > 1:
+        if len(shaders := [*dict.fromkeys(k for rule in candidates for k in rule.kernels if k.running_sum)]) > 1:
+            scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.05, 0.15)]))
+            return _as_matrix(self._where_they_differ([self.pick(*shaders) for _ in range(2)], scales.tolist()))
+        if len({rule.fallback for rule in candidates if not rule.only}) > 1:
             return self._one_pair(self._cancelling, self.rng.random() < 0.5, self.pick(*_LOOP_PAIRS))
         if all(rule.simd for rule in candidates):
             # Some devices refuse to broadcast, so only one that has shown a vector loop is asked to.
@@ -133,7 +173,7 @@ class Sum(Subject):
             case 0:
                 return self._with_ties()
             case 1 | 2 | 3 | 4:
-                return self._where_they_differ(rules)
+                return self._where_they_differ(rules, (self.scale(), self.scale(), self.scale(0.05, 0.15)))
         weights = rules[0].weights
         if weights and weights.parts:
             bits = rules[0].method.bits if isinstance(rules[0].method, FixedPoint) else 24
@@ -141,9 +181,8 @@ class Sum(Subject):
         bits = (weights.fraction_bits or weights.bits or 24) if weights else 22
         return self._aimed(min(bits, _CLOSEST) - 6 + self.rng.uniform(0, 4))
 
-    def _where_they_differ(self, rules: Sequence[Rule]) -> Question:
+    def _where_they_differ(self, rules: Sequence[Rule], scales: Sequence[float]) -> Question:
         """Of very many pairs, those on which two rules disagree, then those nearest to the first's boundaries."""
-        scales = (self.scale(), self.scale(), self.scale(0.05, 0.15))
         many = self._question(scales, self._pairs(8 * _POOL), self.between(-20, 20))
         agree = np.equal(*map(many.result, rules)).ravel()
         halves = 2 * self._unrounded(many, rules[0])
@@ -155,12 +194,16 @@ class Sum(Subject):
         """The results in steps, by the rule's own weights and multiplier."""
         a, b = question.node.operands
         factors = np.array(scale_ratios(a, b, question.out, rule))
+        bias = 0.0
         if rule.weights and (shift := rule.weights.shift((*factors,))) is not None:
             factors = np.ldexp(rule.weights.whole((*factors,)), -shift)
         elif rule.weights and rule.weights.parts:
             unit, *rest = rule.rounding.constants(part_multiplier(a, b, self.sign, question.out, rule))
-            factors = np.multiply(rule.weights.whole((*factors,)), np.ldexp(unit, -rest[0]) if rest else unit)
-        steps: Array = centered(a) * factors[0] + centered(b) * (self.sign * factors[1])
+            left, right, whole_bias = weighted_terms(a, b, self.sign, question.out, rule)
+            worth = float(np.ldexp(unit, -rest[0]) if rest else unit)
+            factors = np.array([left, self.sign * right]) * worth
+            bias = whole_bias * worth
+        steps: Array = centered(a) * factors[0] + centered(b) * (self.sign * factors[1]) + bias
         return steps.ravel()
 
     def _question(self, scales: Sequence[float], steps: Array, zero_point: int) -> Question:
@@ -253,6 +296,19 @@ def _cpu_kernels() -> Iterator[Rule]:
         yield Rule(TWO_STEP, simd=simd, splat=None if splat == simd else splat)
 
 
+def _is_layer(rule: Rule) -> bool:
+    return rule.weights is not None and rule.weights.layer
+
+
+def _with_limits(rule: Rule) -> Iterable[Rule]:
+    return npu_kernels.with_sum_limits(rule) if _is_layer(rule) else [rule]
+
+
+def _as_matrix(question: Question) -> Question:
+    matrices = {x: x.holding(x.data.reshape(-1, x.shape[-1])) for x in question.node.operands}
+    return Question(question.node.rewired(matrices), question.fed)
+
+
 def _without_short_ratio(question: Question) -> Question:
     """Under scales such as 3:8, a weight in parts is whole, and hangs on the last bit of the device's own divisions."""
     a, b = question.node.operands
@@ -271,6 +327,9 @@ def _with_roundings(rule: Rule) -> Iterator[Rule]:
     if rule.weights.parts is None:
         yield from (replace(rule, method=rounding) for rounding in variants.one_rounding())
         return
+    if rule.weights.layer:
+        yield from (variant for mode in Mode for variant in npu_kernels.with_layer_multipliers(rule, mode))
+        return
     # A total in parts still needs a multiplier. If that is narrow, the search's rescue finds it.
     twice = [rounding for rounding in variants.two_roundings() if rounding.first is Mode.UP]
     for rounding in (*variants.one_rounding(), *twice, *variants.in_floats()):
@@ -282,6 +341,9 @@ def _with_roundings(rule: Rule) -> Iterator[Rule]:
 def _with_details(rule: Rule) -> Iterator[Rule]:
     """The precision of the ratios, where a weight's ties go, and the width of the multiplier that parts need."""
     assert rule.weights is not None
+    if rule.weights.layer:
+        yield rule
+        return
     ties = (Mode.AWAY, Mode.EVEN) if rule.weights.mode is Mode.AWAY else (rule.weights.mode,)
     widths = variants.with_mantissas(rule, _WEIGHT_MODES) if rule.weights.parts else [rule]
     for variant, scales, mode in product(widths, (ScalePrecision.DOUBLE, ScalePrecision.RATIO), ties):
