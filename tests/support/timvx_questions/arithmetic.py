@@ -1,0 +1,158 @@
+"""Small operators that show each finding about the chips' arithmetic. A question is a model of several, side by side."""
+
+import numpy as np
+from timvx_answers import Question
+
+from goldnn.graph import Builder, Quantization, Tensor
+from goldnn.graph.tensor import int32
+from goldnn.ops.values import RELU1, RELU6
+
+CHIPS = ("C5", "9F", "B9", "88")
+BYTES = (np.int8, np.uint8)
+
+
+def middle(dtype):
+    return 128 if dtype == np.uint8 else 0
+
+
+def typed(dtype, scale, zero_point):
+    """The zero point counts from the middle of the type."""
+    return Tensor(dtype, None, Quantization(scale, zero_point + middle(dtype)))
+
+
+class Sheet:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+        self.builder = Builder()
+        self.inputs = {}
+        self.outputs = []
+
+    def fed(self, like, values):
+        """`values` count from the middle of the type."""
+        port = like.shaped(values.shape)
+        self.inputs[port] = (values + middle(like.dtype)).astype(like.dtype)
+        return port
+
+    def random(self, like, shape):
+        return self.fed(like, self.rng.integers(-128, 128, shape))
+
+    def ask(self, op, *operands, out, **attributes):
+        self.outputs.append(self.builder.apply(op, *operands, out=out, **attributes))
+
+    def question(self, name, chips=CHIPS):
+        model = self.builder.graph([*self.inputs], self.outputs)
+        return Question.of_model(name, model, [*self.inputs.values()], chips)
+
+    def layer(self, op, x, out, scales, bias, **attributes):
+        """Each channel's sum is its bias plus a value of `x`."""
+        channels = len(bias)
+        taps = np.zeros((channels, 1, 1, x.shape[-1]), int)
+        taps[..., 0] = 1
+        taps = {"conv": taps, "dense": taps[:, 0, 0], "depthwise_conv": np.ones((1, 1, 1, channels), int)}[op]
+        axis = None if scales.size == 1 else 3 * (op == "depthwise_conv")
+        weights = Tensor.constant((taps + middle(x.dtype)).astype(x.dtype), Quantization(scales, middle(x.dtype), axis))
+        units = Quantization(x.scale * scales.astype(np.float64), 0, None if axis is None else 0)
+        self.ask(op, x, weights, Tensor.constant(bias.astype(np.int32), units), out=out, **attributes)
+
+
+def layers():
+    """Sums of 28 bits pass a boundary, so that a multiplier's last bit shows. Under a multiplier of 1/2, ties do."""
+    sheet = Sheet()
+    channels = 16
+    for op in ("conv", "depthwise_conv", "dense"):
+        for dtype, count in ((np.uint8, 1), (np.int8, 1), (np.int8, channels)):
+            sweep = np.arange(-64, 64, 4)[:, None].repeat(channels, axis=1)
+            sweep = sweep if op == "dense" else sweep.reshape(1, 8, 4, channels)
+            x = sheet.fed(typed(dtype, sheet.rng.uniform(0.02, 0.09), 0), sweep)
+            out = typed(dtype, sheet.rng.uniform(0.02, 0.09), 5)
+            scales = (sheet.rng.uniform(0.5, 1, count) * 2.0**-21 * out.scale / x.scale).astype(np.float32)
+            ties = sheet.rng.integers(64, 120, channels) * sheet.rng.choice([-1, 1], channels) + 0.5
+            sheet.layer(op, x, out, scales, np.rint(ties * out.scale / x.scale / scales.astype(np.float64)))
+            if op == "conv":
+                halves = np.full(count, 0.5, np.float32)
+                sheet.layer(op, x, typed(dtype, x.scale, 5), halves, np.arange(channels))
+    return sheet.question("layers")
+
+
+def sums():
+    sheet = Sheet()
+    image = (1, 8, 8, 8)
+
+    def ask(op, dtype, scales, shape=image, other=None):
+        a, b, out = (typed(dtype, scale, int(sheet.rng.integers(-60, 60))) for scale in scales)
+        sheet.ask(op, sheet.random(a, shape), sheet.random(b, other or shape), out=out)
+
+    for op in ("add", "sub"):
+        # As layers: unequal zero points, then weights that are ties, then the edges of what is taken.
+        for scales in [
+            (0.211, 0.187, 0.252),
+            (0.1, 0.09, 0.1),
+            (0.05, 0.1, 0.2),
+            (1 / 32, 20 / 32, 0.7),
+            (1, 0.3, 1.2),
+        ]:
+            ask(op, np.int8, scales)
+        # On a shader.
+        for scales in [(1 / 32, 20.001 / 32, 0.7), (2.4, 4.8, 5.8), (1.01, 0.3, 1.2)]:
+            ask(op, np.int8, scales)
+        for scales in [(0.03, 0.07, 0.06), (0.09, 0.05, 0.1), (0.07, 0.03, 0.02)]:
+            ask(op, np.uint8, scales, (1, 16, 16, 8))
+            ask(op, np.int8, scales, (64, 32))
+        ask(op, np.int8, (0.1, 0.13, 0.2), other=(1, 1, 1, 8))
+    a = sheet.random(typed(np.int8, 0.1, 3), image)
+    constant = typed(np.int8, 0.13, -5).holding(sheet.rng.integers(-128, 128, image).astype(np.int8))
+    sheet.ask("add", a, constant, out=typed(np.int8, 0.2, 1))
+    return sheet.question("sums")
+
+
+def pools():
+    """Every window's sum is a tie, unless it has padding."""
+    sheet = Sheet()
+
+    def tied(dtype, window, repeats=1):
+        count = window[0] * window[1]
+        sums = (2 * sheet.rng.integers(-120, 120, 48) + 1) * count // 2
+        steps = ((sums + np.arange(count)[:, None]) // count).reshape(1, *window, -1)
+        like = typed(dtype, sheet.rng.uniform(0.01, 0.1), int(sheet.rng.integers(-100, 100)))
+        return sheet.fed(like, np.tile(steps, (1, repeats, 1, 1)))
+
+    for dtype in BYTES:
+        as_layers = [((2, 2), 2, 2), ((4, 4), 2, 1), ((2, 3), 1, 1), ((2, 11), 1, 1), ((2, 12), 1, 1), ((2, 15), 1, 1)]
+        on_shaders = [((2, 16), 1, 1), ((8, 8), 8, 1), ((6, 6), 6, 1), ((10, 3), 3, 1), ((10, 3), (10, 3), 2)]
+        for window, stride, repeats in as_layers + on_shaders:
+            x = tied(dtype, window, repeats)
+            sheet.ask("average_pool", x, out=x.blank(), size=window, stride=stride)
+        x = sheet.random(typed(dtype, 0.05, 7), (1, 4, 4, 16))
+        sheet.ask("average_pool", x, out=x.blank(), size=(3, 3), stride=1, padding="same")
+        x = tied(dtype, (6, 6))
+        sheet.ask("reduce", x, int32([1, 2]), out=x.blank(), kind="mean", keep_dims=True)
+    return sheet.question("pools")
+
+
+def _ramp(sheet, like):
+    return sheet.fed(like, np.arange(-128, 128).reshape(1, 16, 16, 1).repeat(2, axis=3))
+
+
+def clamps():
+    """Every value, under bounds at the type's end, just inside it and well inside it."""
+    sheet = Sheet()
+    cases = [(RELU6, 255.01, -128), (RELU6, 254.97, -128), (RELU6, 254.9, -128), (RELU6, 161.7, -108), (RELU1, 77.3, 3)]
+    for dtype in BYTES:
+        for clamp, steps, zero_point in cases:
+            x = _ramp(sheet, typed(dtype, clamp[1] / steps, zero_point))
+            sheet.layer("conv", x, x.blank(), np.ones(1, np.float32), np.zeros(2), clamp=clamp)
+    return sheet.question("clamps")
+
+
+def departures():
+    """What no profile follows: a ReLU6 with no layer before it, and a difference whose weight overflows."""
+    sheet = Sheet()
+    x = _ramp(sheet, typed(np.uint8, 6 / 255, -128))
+    sheet.ask("clamp", x, out=x.blank(), clamp=RELU6)
+    a, b = (sheet.random(typed(np.int8, scale, 0), (1, 4, 4, 8)) for scale in (7 / 256, 23 / 256))
+    sheet.ask("sub", a, b, out=typed(np.int8, 0.12, 0))
+    return sheet.question("departures", ("C5",))
+
+
+def questions():
+    return [layers(), sums(), pools(), clamps(), departures()]
