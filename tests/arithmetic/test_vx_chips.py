@@ -43,12 +43,16 @@ def test_no_other_profile_gives_a_chips_layers(chip):
         assert differing("layers", chip, profile)
 
 
-def test_the_drivers_faults_are_not_followed():
-    clamped, difference = answer(GROUP, "departures")
-    our_clamped, our_difference = questions(GROUP)["departures"].ours()
-    assert our_clamped[..., 0].ravel().tolist() == [*range(256)]
-    assert clamped[..., 0].ravel().tolist() == [*range(253), 252, 253, 254]
-    a, b = questions(GROUP)["departures"].inputs[1:]
+@pytest.mark.parametrize(("chip", "engine"), [("C5", "reference"), ("88", "native")])
+def test_a_graph_tells_where_the_driver_keeps_a_relu6(chip, engine):
+    assert differing("kept", chip, PROFILE_OF[chip], engine) == []
+    assert differing("kept", chip, "vx-float32") == [0, 1, 2]
+
+
+def test_an_overflowing_weight_is_not_followed():
+    (difference,) = answer(GROUP, "overflow")
+    (our_difference,) = questions(GROUP)["overflow"].ours()
+    a, b = questions(GROUP)["overflow"].inputs
     exact = np.clip((7.0 * a - 23.0 * b) / 256 / 0.12, -128, 127)
     assert np.abs(our_difference - exact).max() < 1
     assert np.abs(difference - exact).max() > 50

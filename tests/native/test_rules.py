@@ -185,3 +185,11 @@ def test_sums_with_uneven_ties_take_a_layers_epilogue_for_every_pair_of_bytes(op
     for target in HOST_TARGETS:
         (part,) = check(graph, inputs, target, LITERT.override({operator: rule})).parts
         assert any(step.kernel.name.startswith("weighted") for step in part.image.calls)
+
+
+@pytest.mark.parametrize("kind", ["conv", "depthwise_conv", "dense", "binary", "pool", "reduce"])
+@pytest.mark.parametrize("name", ["vx", "vx-0x88"])
+def test_an_npus_kernels_run_natively(kind, name):
+    for seed in range(8):
+        graph, inputs = layer(kind, seed, ["int8", "uint8"][seed % 4 == 3])
+        assert not check(graph, inputs, HOST_TARGETS[seed % len(HOST_TARGETS)], goldnn.Profile.of(name)).declined

@@ -17,6 +17,8 @@ class Knots:
     """The knots are the distances from the zero point that have at most so many significant bits."""
     value_bits: int = 16
     """The significant bits of a bound, and of a result before it is made whole."""
+    always: bool = False
+    """A ReLU6 that spans its result's type is in the table too. Otherwise it is dropped, unless it stands apart."""
 
     def __post_init__(self) -> None:
         require_within(self.bits, KNOT_WIDTHS, "a knot's bits")
@@ -38,4 +40,5 @@ class Knots:
         return narrowed
 
     def in_words(self) -> list[str]:
-        return [f"a ReLU6 or ReLU1 is interpolated between knots of {self.bits} significant bits"]
+        which = "every ReLU6 and ReLU1" if self.always else "a ReLU6 or ReLU1 that cuts its type's range"
+        return [f"{which} is interpolated between knots of {self.bits} significant bits"]

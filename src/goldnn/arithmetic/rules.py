@@ -45,7 +45,7 @@ class Rule:
     even_clamp: bool = False
     """A fused activation's bounds are rounded with their zero point added, ties to even."""
     knots: Knots | None = None
-    """An 8-bit ReLU6 or ReLU1 comes from a piecewise linear table, unless it is no more than the type's range."""
+    """An 8-bit ReLU6 or ReLU1 comes from a piecewise linear table."""
     finite: bool = False
     """An infinite float32 result becomes the largest finite one."""
     wraps: bool = False
@@ -123,6 +123,10 @@ class Rule:
     def kernels(self) -> list["Rule"]:
         """The rule and each of its fallbacks, by itself."""
         return [replace(self, only=None, fallback=None), *(self.fallback.kernels if self.fallback else [])]
+
+    def with_knots(self, knots: Knots | None) -> "Rule":
+        """The activation is a step of its own, so it is the same after each kernel."""
+        return replace(self, knots=knots, fallback=self.fallback and self.fallback.with_knots(knots))
 
     def for_extent(self, extent: Extent) -> "Rule":
         """The first of the rule and its fallbacks whose limits admit such an operator."""

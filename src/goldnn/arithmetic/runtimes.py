@@ -129,7 +129,7 @@ def _shader(element: str, mode: str = "even") -> str:
 def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
     """`engine` is the rounding of the convolution engine, to which the driver also gives some sums and pools."""
     layer = f"{engine}/scales32/knots"
-    rules = _each(layer, *_keys(_VX_LAYERS, _BYTES))
+    rules = _each(f"{layer}/{_VX_ACCUMULATOR}", *_keys(_VX_LAYERS, _BYTES))
     for element in _BYTES:
         shader = _shader(element)
         sum_kernels = [f"{shader}/reciprocal/running-sum"]
@@ -151,6 +151,7 @@ def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
     return rules
 
 
+_VX_ACCUMULATOR = "accumulator(bits=32, overflow=wrap)"
 _VX_LAYERS = (*_CONVOLUTIONS, "dense")
 _VX_PER_CHANNEL = _keys(_VX_LAYERS, ("int8.per-channel",))
 _VX_PER_CHANNEL_SHADER = _each(f"{_shader('int8')}/scales32/accumulator(bias=float32)", *_VX_PER_CHANNEL)
@@ -165,7 +166,7 @@ _VX_FLOAT32 = {
 _VX = {
     **_each("float32-offset-even/scales32/knots", *_keys(("relu", "relu6"), _BYTES)),
     **_vx_chip("fixed(mode=even, bits=24)", largest_side=15),
-    **_each("fixed(mode=even, bits=24, mantissa=even)/knots", *_VX_PER_CHANNEL),
+    **_each(f"fixed(mode=even, bits=24, mantissa=even)/knots/{_VX_ACCUMULATOR}", *_VX_PER_CHANNEL),
 }
 
 _VX_0X88 = {**_vx_chip("fixed(mode=even, bits=16, mantissa=floor)", largest_side=11), **_VX_PER_CHANNEL_SHADER}

@@ -88,7 +88,8 @@ def knotted_clamp(out: Tensor, clamp: Clamp, rule: Rule | None) -> Array | None:
     if not (rule and rule.knots and clamp in (RELU6, RELU1) and has_one_scale(out) and out.dtype.itemsize == 1):
         return None
     low, high = out.limits
-    if clamp == RELU6 and out.zero_point == low and (high - low) * out.scale <= clamp[1] + _BOUND_SLACK:
+    spans_type = clamp == RELU6 and out.zero_point == low and (high - low) * out.scale <= clamp[1] + _BOUND_SLACK
+    if spans_type and not rule.knots.always:
         return None
     stored = np.arange(low, high + 1)
     bounds = np.array(clamp, np.float32) / np.float32(out.scale)

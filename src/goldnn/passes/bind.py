@@ -72,6 +72,8 @@ def of_kernel(rule: Rule, node: Node, constants: Collection[Tensor]) -> Rule:
 
     Where that depends on shapes which are not known yet, the rule keeps its limits.
     """
+    if rule.knots and node.attributes.get("stands_apart"):
+        rule = rule.with_knots(replace(rule.knots, always=True))
     while rule.only and rule.only.images and any(operand in constants for operand in node.operands):
         assert rule.fallback is not None
         rule = rule.fallback

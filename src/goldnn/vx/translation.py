@@ -14,11 +14,13 @@ from goldnn.arithmetic import Profile
 from goldnn.errors import ModelError, located, require
 from goldnn.vx.lowering import FLOAT32, Lowering
 from goldnn.vx.operation import Operation
+from goldnn.vx.ops import Relu6, Transpose
 from goldnn.vx.tensor import Tensor
-from goldnn.vx.types import OverflowPolicy, RoundingPolicy, TensorAttribute
+from goldnn.vx.types import DataLayout, OverflowPolicy, RoundingPolicy, TensorAttribute
 
 _FED = TensorAttribute.INPUT | TensorAttribute.VARIABLE
 _KEPT = TensorAttribute.OUTPUT | TensorAttribute.VARIABLE
+_IMAGE_RANK = 4
 
 
 @dataclass(frozen=True)
@@ -158,13 +160,30 @@ def fed_and_kept(tensors: Sequence[Tensor], operations: Sequence[Operation]) -> 
     return inputs, outputs
 
 
+def _transposed(operations: Sequence[Operation], outputs: Sequence[Tensor]) -> set[Tensor]:
+    """What the driver gives to a transpose. Once `LayoutInference` has reordered an image, that is each output too."""
+    tensors = {operation.inputs[0] for operation in operations if isinstance(operation, Transpose) and operation.inputs}
+    if any(operation.honours_layouts and DataLayout.CWHN in vars(operation).values() for operation in operations):
+        tensors.update(tensor for tensor in outputs if tensor.typed.rank == _IMAGE_RANK)
+    return tensors
+
+
 def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profile: Profile) -> Translation:
     """`profile` has the rules that a rounding or overflow policy alters."""
     inputs, outputs = fed_and_kept(tensors, operations)
     known = {tensor: _declared(tensor) for tensor in inputs}
     nodes = []
-    for operation in _in_order(operations, _producers(operations)):
+    producers = _producers(operations)
+    transposed = _transposed(operations, outputs)
+    for operation in _in_order(operations, producers):
         with located(operation):
-            nodes += _lower(operation, profile, known)
+            lowered = _lower(operation, profile, known)
+        if isinstance(operation, Relu6) and (
+            operation.inputs[0] not in producers or operation.outputs[0] in transposed
+        ):
+            # The driver merges any other ReLU6 into the operation before it, where the result's range allows.
+            clamp = next(node for node in lowered if node.op == "clamp")
+            clamp.attributes = {**clamp.attributes, "stands_apart": True}
+        nodes += lowered
     graph = core.Graph([known[t] for t in inputs], [known[t] for t in outputs], nodes, profile="vx", format="vx")
     return Translation(graph, inputs, outputs, known)

@@ -213,3 +213,13 @@ def test_generated_cases(tmp_path, kind, dtype):
         layer = read_manifest(tmp_path)["layers"][-1]
         assert "accumulator" in layer["arrays"] or layer["arrays"]["output"]["float"]
         assert check_layer(tmp_path, layer)["output"].tolist() == case.expected[0].tolist()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_each_kernel_of_an_npu(tmp_path, dtype):
+    """The built-in profiles choose among them by shapes that these operators do not all have."""
+    chip = goldnn.Profile.of("vx")
+    sums, pools = (chip.rule(f"{family}.{np.dtype(dtype)}").kernels for family in ("add", "average_pool"))
+    for number, pool in enumerate(pools):
+        rules = dict.fromkeys(("add", "sub"), sums[number % len(sums)]) | dict.fromkeys(("average_pool", "mean"), pool)
+        check(tmp_path / str(number), *every_kind(dtype, ties=False), chip.override(rules))

@@ -1,4 +1,4 @@
-"""Small operators that show each finding about the chips' arithmetic. A question is a model of several, side by side."""
+"""Small operators that show each finding about the chips' arithmetic. A question has several, side by side."""
 
 import numpy as np
 from timvx_answers import Question
@@ -144,15 +144,33 @@ def clamps():
     return sheet.question("clamps")
 
 
-def departures():
-    """What no profile follows: a ReLU6 with no layer before it, and a difference whose weight overflows."""
+def kept():
+    """A ReLU6 that spans its type: on an input, before an output, before a transpose, and before a max pool."""
     sheet = Sheet()
-    x = _ramp(sheet, typed(np.uint8, 6 / 255, -128))
-    sheet.ask("clamp", x, out=x.blank(), clamp=RELU6)
+
+    def rectified(after_layer=True):
+        x = _ramp(sheet, typed(np.uint8, 6 / 255, -128))
+        if after_layer:
+            sheet.layer("conv", x, x.blank(), np.ones(1, np.float32), np.zeros(2))
+            x = sheet.outputs.pop()
+        return sheet.builder.apply("clamp", x, like=x, clamp=RELU6)
+
+    sheet.outputs.append(rectified(after_layer=False))
+    sheet.outputs.append(rectified())
+    x = rectified()
+    sheet.ask("transpose", x, int32([0, 2, 1, 3]), out=x.blank())
+    x = rectified()
+    sheet.ask("max_pool", x, out=x.blank(), size=2, stride=2)
+    return sheet.question("kept", ("C5", "88"))
+
+
+def overflow():
+    """Both weights of this difference are rounded up, so that together they pass 255."""
+    sheet = Sheet()
     a, b = (sheet.random(typed(np.int8, scale, 0), (1, 4, 4, 8)) for scale in (7 / 256, 23 / 256))
     sheet.ask("sub", a, b, out=typed(np.int8, 0.12, 0))
-    return sheet.question("departures", ("C5",))
+    return sheet.question("overflow", ("C5",))
 
 
 def questions():
-    return [layers(), sums(), pools(), clamps(), departures()]
+    return [layers(), sums(), pools(), clamps(), kept(), overflow()]

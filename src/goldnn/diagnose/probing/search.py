@@ -9,15 +9,15 @@ those are asked on which the candidates disagree. Last, ordinary random operator
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from goldnn.arithmetic import Rule
 from goldnn.backends import DeviceError
 from goldnn.diagnose.probing.interview import Reply
 from goldnn.diagnose.probing.questions import Answer, Question
-from goldnn.diagnose.probing.subjects.subject import Stage, Subject
+from goldnn.diagnose.probing.subjects.subject import RAMP_COUNT, Stage, Subject
 from goldnn.diagnose.rules.descent import Space, with_any_multiplier
-from goldnn.diagnose.rules.npu_kernels import with_knots
+from goldnn.diagnose.rules.npu_kernels import KNOTS
 from goldnn.ops.values import RELU6
 
 _DRAWS = 80
@@ -63,7 +63,7 @@ class Search:
         """Consider these too. From here on, a candidate must give every answer so far."""
         rules = [*dict.fromkeys(rules)]
         if clamped := [answer for answer in self.answers if answer.question.node.attributes.get("clamp") == RELU6]:
-            rules = [rule if clamped[0].is_given_by(rule) else with_knots(rule) for rule in rules]
+            rules = [_with_fitting_knots(rule, clamped[:RAMP_COUNT]) for rule in rules]
         self.candidates = [*dict.fromkeys([*self.candidates, *rules])]
         survivors = self.last_survivors
         self.narrow(self.answers)
@@ -128,6 +128,12 @@ class Search:
                 questions.append(question)
             groups = parts
         return questions
+
+
+def _with_fitting_knots(rule: Rule, ramps: Sequence[Answer]) -> Rule:
+    """The rule as it is, unless only knots make it give these answers."""
+    variants = chain([rule], map(rule.with_knots, KNOTS))
+    return next((each for each in variants if all(answer.is_given_by(each) for answer in ramps)), rule)
 
 
 def _by_result(rules: Iterable[Rule], question: Question) -> list[list[Rule]]:

@@ -256,7 +256,7 @@ def _details(rule: Rule) -> Iterator[Rule]:
         yield replace(rule, scales=scales)
     yield from variants.with_carries(rule)
     yield replace(rule, even_clamp=not rule.even_clamp)
-    yield replace(rule, knots=None) if rule.knots else npu_kernels.with_knots(rule)
+    yield from map(rule.with_knots, (None, *npu_kernels.KNOTS))
     if rule.method in npu_kernels.shader_roundings(0):
         yield replace(rule, method=replace(rule.float_rounding, excess=npu_kernels.UNSIGNED_EXCESS))
     if isinstance(rule.method, FixedPoint) and rule.method.mantissa is Mode.AWAY:

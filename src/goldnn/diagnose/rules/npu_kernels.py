@@ -26,6 +26,7 @@ _FLOAT32_BITS = 24
 _NARROWEST = 8
 _SHADER_MODES = (Mode.EVEN, Mode.UP)
 
+KNOTS = (Knots(), Knots(always=True))
 LAYER_WEIGHTS = [Weights(parts=parts, mode=Mode.EVEN, layer=True) for parts in _LAYER_PARTS]
 LAYER_AVERAGES = [Average(By.RECIPROCAL, parts=parts) for parts in _LAYER_PARTS]
 
@@ -71,8 +72,3 @@ def layer_averages(family: str, excess: int) -> Iterator[Rule]:
     for only in limits:
         layer = Rule(even, average=LAYER_AVERAGES[0], only=only, fallback=shaders)
         yield from with_layer_multipliers(layer, Mode.EVEN)
-
-
-def with_knots(rule: Rule) -> Rule:
-    """The activation is a step of its own, so it is the same after each kernel."""
-    return replace(rule, knots=Knots(), fallback=rule.fallback and with_knots(rule.fallback))

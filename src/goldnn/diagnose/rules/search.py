@@ -38,7 +38,10 @@ def _modified_rules(family: str) -> list[Rule]:
 def named_rules(segment: Segment, key: str, base: Profile) -> list[Rule]:
     """Those that may reproduce a segment, the built-in profiles' first. With a sample, modifiers are tried too."""
     family = family_of(key)
-    rules = [profile.rule(key) for profile in (base, *PROFILES.values())] + plain_rules(family)
+    usual = [profile.rule(key) for profile in (base, *PROFILES.values())]
+    # A program that shows every tensor makes a driver keep each ReLU6.
+    shown = [rule.with_knots(replace(rule.knots, always=True)) for rule in usual if rule.knots]
+    rules = usual + shown + plain_rules(family)
     if sample := sample_of(segment):
         # A sample loses its values' positions, on which a rule with a vector loop depends.
         candidates = dict.fromkeys(rules + _modified_rules(family))

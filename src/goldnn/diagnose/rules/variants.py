@@ -12,7 +12,7 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import TWO_STEP, TWO_STEP_UP, Carry, FixedPoint, FloatingPoint, Offset, Rounding, Shift
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.arithmetic.simd import Across, Simd
-from goldnn.diagnose.rules.npu_kernels import with_knots
+from goldnn.diagnose.rules.npu_kernels import KNOTS
 
 LANE_COUNTS = (16, 8, 4, 32)
 MANTISSA_WIDTHS = range(31, 7, -1)
@@ -111,4 +111,4 @@ def of_cpu_kernels() -> list[Rule]:
 
 
 def with_clamps(rule: Rule) -> list[Rule]:
-    return [rule, replace(rule, even_clamp=True), with_knots(rule)]
+    return [rule, replace(rule, even_clamp=True), *map(rule.with_knots, KNOTS)]

@@ -44,8 +44,8 @@ def _clamp_family(node: Node) -> str:
 
 
 @operator(like_first, name="clamp", family=_clamp_family, elementwise=True, explain=_explain_clamp)
-def clamped(x: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = RELU) -> Array:
-    """ReLU, ReLU6 and their like."""
+def clamped(x: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = RELU, stands_apart: bool = False) -> Array:
+    """ReLU, ReLU6 and their like. One that `stands_apart` is a step that a driver with knots cannot drop."""
     if not are_narrow(x, out):
         return quantize(dequantize(x), out, clamp, rule)
     if rule.is_raw and x.dtype == out.dtype:

@@ -18,7 +18,7 @@ from goldnn.vx.tensor import Tensor
 from goldnn.vx.transform import LayoutInference
 from goldnn.vx.types import TensorAttribute
 
-_ROUNDING_ONLY = ("by_shifts", "asymmetric_inputs")
+_ROUNDING_ONLY = ("by_shifts", "asymmetric_inputs", "stands_apart")
 """Attributes that choose among another runtime's roundings. The driver has its own."""
 
 

@@ -53,9 +53,8 @@ class Averaging(Subject):
     def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
         peers = [*peers]
         yield from super().known_rules(peers)
-        has_knots = any(rule.knots for rule in peers)
-        for rule in npu_kernels.layer_averages(self.family, self.excess):
-            yield npu_kernels.with_knots(rule) if has_knots else rule
+        knots = next((rule.knots for rule in peers if rule.knots), None)
+        yield from (rule.with_knots(knots) for rule in npu_kernels.layer_averages(self.family, self.excess))
         if self.changes_scale:
             loops = [None, *map(Simd, variants.LANE_COUNTS)]
             yield from (Rule(TWO_STEP, global_pool=True, simd=simd) for simd in loops)

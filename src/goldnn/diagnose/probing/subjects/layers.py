@@ -182,7 +182,7 @@ class Layer(WeightedOperator, Rescaling):
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         stages = super().second_stages(candidates)
-        return [*stages, self.clamp_stage(self.with_relu6, self.ramp())] if self.has_bias else stages
+        return [*stages, self.clamp_stage(self.with_relu6, self.ramp)] if self.has_bias else stages
 
     def realized(self, design: Design) -> Question:
         """A sum is 127 * w0 + w1, to which a third weight of 1 adds the sweep."""

@@ -21,7 +21,7 @@ from goldnn.arithmetic.roundings import FixedPoint, Offset
 from goldnn.arithmetic.scales import ScalePrecision
 from goldnn.diagnose.probing.questions import Question, holding_steps, quantized
 from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
-from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, RAMP_SCALE, Stage, Subject
+from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
 from goldnn.diagnose.rules import npu_kernels, variants
 from goldnn.graph import Tensor
 from goldnn.ops.values import NO_CLAMP, RELU6, Clamp, dequantize
@@ -95,10 +95,10 @@ class Rescaling(Subject):
             stages.append(Stage(tails, variants.with_scalar_tails, is_optional=True, is_conclusive=True))
         return stages
 
-    def ramp(self) -> Question:
+    def ramp(self, scale: float) -> Question:
         """Results from the least up, under a multiplier of 1."""
-        sums = np.arange(COLUMNS) * len(_SWEEP) // 2
-        return self.realized(Design(RAMP_SCALE, np.ones(self.multiplier_count), RAMP_SCALE, -128, sums, _SWEEP))
+        sums = np.arange(1, COLUMNS + 1) * len(_SWEEP) // 2
+        return self.realized(Design(scale, np.ones(self.multiplier_count), scale, -128, sums, _SWEEP))
 
     def _tail_of_ties(self, sign: int, parity: int) -> Question:
         """All the questions before fill whole vectors. Here none does, and the last row is one tie throughout."""
@@ -238,7 +238,7 @@ class Product(Rescaling):
         return Question.of("mul", [a, b], quantized(self.dtype, design.output_scale, design.zero_point), fed=2)
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
-        clamps = self.clamp_stage(lambda out: self._random(RELU6, out), self.ramp())
+        clamps = self.clamp_stage(lambda out: self._random(RELU6, out), self.ramp)
         return [*super().second_stages(candidates), clamps]
 
     def typical(self) -> Question:

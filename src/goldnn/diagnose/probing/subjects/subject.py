@@ -20,8 +20,9 @@ Choice = TypeVar("Choice")
 
 LONGEST_TAIL = 2 * max(LANE_COUNTS) - 1
 """A count of which vectors of each width leave over another number."""
-RAMP_SCALE = 0.0366
-"""It puts a ReLU6's bound at about 164 steps, midway between two multiples of 8."""
+_RAMP_SCALES = (0.0366, RELU6[1] / 255)
+"""They put a ReLU6's bound midway between two multiples of 8 steps, and at the type's end."""
+RAMP_COUNT = len(_RAMP_SCALES)
 _CLAMP_QUESTIONS = 6
 _USUAL_SPREAD = 45
 """The standard deviation of an ordinary result, in steps."""
@@ -146,12 +147,15 @@ class Subject(ABC):
         scale = max(float(np.sqrt(np.mean(np.square(reals)))), 1e-4) / _USUAL_SPREAD
         return quantized(self.dtype, scale * self.scale(0.7, 1.4), self.between(-40, 40))
 
-    def clamp_stage(self, question: Callable[[Tensor], Question], ramp: Question) -> Stage:
+    def clamp_stage(self, question: Callable[[Tensor], Question], ramp: Callable[[float], Question]) -> Stage:
         """`question` makes one with a ReLU6 and the given result, whose bound falls on a tie.
 
-        `ramp` has every result, at `RAMP_SCALE`. Its bound is high in the range, where knots are far apart.
+        `ramp` makes one with every result at a given scale. Its bound is high in the range, where knots are far apart.
         """
         halves = (2 * self.between(20, 60) + 1 for _ in range(_CLAMP_QUESTIONS))
         results = [quantized(self.dtype, 2 * RELU6[1] / count, self.between(-40, 40)) for count in halves]
-        clamped_ramp = Question(replace(ramp.node, attributes={**ramp.node.attributes, "clamp": RELU6}), ramp.fed)
-        return Stage([clamped_ramp, *map(question, results)], with_clamps, is_optional=True, is_conclusive=True)
+        ramps = [
+            Question(replace(each.node, attributes={**each.node.attributes, "clamp": RELU6}), each.fed)
+            for each in map(ramp, _RAMP_SCALES)
+        ]
+        return Stage([*ramps, *map(question, results)], with_clamps, is_optional=True, is_conclusive=True)

@@ -22,7 +22,6 @@ from goldnn.diagnose.probing.questions import Answer, Question, holding_steps, m
 from goldnn.diagnose.probing.subjects.boundaries import boundaries_of
 from goldnn.diagnose.probing.subjects.subject import (
     LONGEST_TAIL,
-    RAMP_SCALE,
     Stage,
     Subject,
     decimal,
@@ -44,7 +43,7 @@ _LANE_COUNTS = (16, 8)
 _POOL = 4096
 """The pairs from which those nearest to a boundary are chosen."""
 _CLOSEST = 32
-_RAMP_PAIRS = 112
+_RAMP_PAIRS = 256
 _TIED_SHIFT = 7
 _OFF_WHOLE = 0.6
 _IN_ELEMENTS = Simd(across=Across.ELEMENTS)
@@ -80,11 +79,15 @@ class Sum(Subject):
             distances = np.linspace(16, _CLOSEST, 24)
             close += [self._aimed_in_parts(self.pick(*in_parts), distance) for distance in distances]
         layers = [*filter(_is_layer, candidates)]
-        stages = [Stage(close + [*map(self._layer_ties, layers[:1])], _with_details)]
+        stages = [Stage([*close, *map(self._layer_ties, layers[:1])], _with_details)]
         if layers:  # other devices may refuse these questions, and would show nothing by them
             stages.append(Stage(self._past_limits(), _with_limits, is_optional=True))
-        ramp = self._question([RAMP_SCALE] * 3, np.outer([1, self.sign], np.arange(_RAMP_PAIRS)), -128)
-        return [*stages, self.clamp_stage(lambda out: self._random(RELU6, out), ramp)]
+        return [*stages, self.clamp_stage(lambda out: self._random(RELU6, out), self._ramp)]
+
+    def _ramp(self, scale: float) -> Question:
+        """Results from the least up. One operand takes large steps, and the other fills them in."""
+        steps = np.arange(_RAMP_PAIRS)
+        return self._question((2 * scale, scale, scale), np.array([steps // 16 * 8, self.sign * (steps % 16)]), -128)
 
     def _layer_ties(self, rule: Rule) -> Question:
         """The result's scale makes the layer's multiplier a power of two."""
@@ -159,8 +162,7 @@ class Sum(Subject):
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
         if len(shaders := [*dict.fromkeys(k for rule in candidates for k in rule.kernels if k.running_sum)]) > 1:
-            scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.05, 0.15)]))
-            return _as_matrix(self._where_they_differ([self.pick(*shaders) for _ in range(2)], scales.tolist()))
+            return self._between_shaders(self.pick(*combinations(shaders, 2)))
         if len({rule.fallback for rule in candidates if not rule.only}) > 1:
             return self._one_pair(self._cancelling, self.rng.random() < 0.5, self.pick(*_LOOP_PAIRS))
         if all(rule.simd for rule in candidates):
@@ -173,7 +175,7 @@ class Sum(Subject):
             case 0:
                 return self._with_ties()
             case 1 | 2 | 3 | 4:
-                return self._where_they_differ(rules, (self.scale(), self.scale(), self.scale(0.05, 0.15)))
+                return self._where_they_differ(rules)
         weights = rules[0].weights
         if weights and weights.parts:
             bits = rules[0].method.bits if isinstance(rules[0].method, FixedPoint) else 24
@@ -181,8 +183,18 @@ class Sum(Subject):
         bits = (weights.fraction_bits or weights.bits or 24) if weights else 22
         return self._aimed(min(bits, _CLOSEST) - 6 + self.rng.uniform(0, 4))
 
-    def _where_they_differ(self, rules: Sequence[Rule], scales: Sequence[float]) -> Question:
+    def _between_shaders(self, rules: Sequence[Rule]) -> Question:
+        """Running sums differ only beside ties, and only under some scales. No driver runs a matrix as a layer."""
+        for _ in range(_DRAWS):
+            scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
+            question = self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20))
+            if not np.array_equal(*map(question.result, rules)):
+                break
+        return _as_matrix(question)
+
+    def _where_they_differ(self, rules: Sequence[Rule]) -> Question:
         """Of very many pairs, those on which two rules disagree, then those nearest to the first's boundaries."""
+        scales = (self.scale(), self.scale(), self.scale(0.05, 0.15))
         many = self._question(scales, self._pairs(8 * _POOL), self.between(-20, 20))
         agree = np.equal(*map(many.result, rules)).ravel()
         halves = 2 * self._unrounded(many, rules[0])
