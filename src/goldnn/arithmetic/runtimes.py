@@ -141,7 +141,7 @@ def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
             f"{as_layer}/only(side={largest_side}, stride=2, unpadded=true)",
             f"{shader}/average(by=reciprocal, dequantized=true)/only(whole=true)",
             f"{shader}/average(by=reciprocal)/only(unpadded=true)",
-            f"{_shader(element, 'up')}/average",
+            f"{_shader(element, 'up')}/ratio32/average(by=reciprocal)",
         ]
         mean_kernels = [f"{as_layer}/only(side={largest_side})", f"{shader}/average"]
         rules |= _each(f"{shader}/scales32", f"mul.{element}")

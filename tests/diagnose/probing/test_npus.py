@@ -14,32 +14,27 @@ from goldnn.tflite import to_bytes
 CHIP = PROFILES["vx-0x88"]
 
 
-class Following:
-    def __init__(self, profile):
-        self.profile = profile
-
-    def load(self, model):
-        session = goldnn.Session(model, engine="reference", arithmetic=self.profile)
-        return lambda inputs: session.run(*inputs)
-
-
 def test_probe_finds_layers_shaders_and_their_limits(monkeypatch):
+    class Device:
+        def load(self, model):
+            session = goldnn.Session(model, engine="reference", arithmetic="vx-0x88")
+            return lambda inputs: session.run(*inputs)
+
     for name in ("vx", "vx-0x9f", "vx-0x88"):
         monkeypatch.delitem(PROFILES, name)
     keys = ["dense.int8.per-channel", "sub.int8", "add.uint8", "average_pool.int8"]
-    for family in diagnose.probe(Following(CHIP), families=keys).families:
+    for family in diagnose.probe(Device(), families=keys).families:
         assert family.rule == CHIP.rule(family.key)
-
-
-class Recorded:
-    """The simulator's answer for a layer whose ReLU6 is an output of a plain program."""
-
-    def load(self, model):
-        return lambda inputs: [answer("arithmetic", "kept")[1]]
 
 
 @pytest.mark.parametrize("base", ["vx", "litert"])
 def test_diff_names_the_rule_of_a_relu6_that_the_driver_keeps(base):
+    of_plain_program = answer("arithmetic", "kept")[1]
+
+    class Recorded:
+        def load(self, model):
+            return lambda inputs: [of_plain_program]
+
     builder = Builder()
     x = Tensor(np.uint8, (1, 16, 16, 2), Quantization(6 / 255))
     weights = Tensor.constant(np.array([1, 0, 1, 0], np.uint8).reshape(2, 1, 1, 2), Quantization(1.0))

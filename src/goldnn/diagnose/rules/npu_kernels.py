@@ -63,7 +63,7 @@ def layer_averages(family: str, excess: int) -> Iterator[Rule]:
         shaders = Rule(even, average=Average())
         limits = [Limits(side=side) for side in SIDE_LIMITS]
     else:
-        padded = Rule(upward, average=Average())
+        padded = Rule(upward, scales=ScalePrecision.RATIO, average=Average(By.RECIPROCAL))
         unpadded = Rule(even, average=Average(By.RECIPROCAL), only=Limits(unpadded=True), fallback=padded)
         whole = Average(By.RECIPROCAL, dequantized=True)
         shaders = Rule(even, average=whole, only=Limits(whole=True), fallback=unpadded)
