@@ -188,7 +188,7 @@ class Sum(Subject):
         for _ in range(_DRAWS):
             scales = decimal(np.array([self.scale(), self.scale(), self.scale(0.02, 0.1)]))
             question = self._question(scales.tolist(), self._pairs(_POOL), self.between(-20, 20))
-            if not np.array_equal(*map(question.result, rules)):
+            if np.not_equal(*map(question.result, rules)).any():
                 break
         return _as_matrix(question)
 
