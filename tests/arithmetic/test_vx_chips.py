@@ -46,7 +46,7 @@ def test_no_other_profile_gives_a_chips_layers(chip):
 @pytest.mark.parametrize(("chip", "engine"), [("C5", "reference"), ("88", "native")])
 def test_a_graph_tells_where_the_driver_keeps_a_relu6(chip, engine):
     assert differing("kept", chip, PROFILE_OF[chip], engine) == []
-    assert differing("kept", chip, "vx-float32") == [0, 1, 2]
+    assert differing("kept", chip, "vx-float32") == [0, 1, 2, 3]
 
 
 def test_an_overflowing_weight_is_not_followed():

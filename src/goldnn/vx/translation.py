@@ -14,9 +14,9 @@ from goldnn.arithmetic import Profile
 from goldnn.errors import ModelError, located, require
 from goldnn.vx.lowering import FLOAT32, Lowering
 from goldnn.vx.operation import Operation
-from goldnn.vx.ops import Relu6, Transpose
+from goldnn.vx.ops import Pool2d, Relu6, Transpose
 from goldnn.vx.tensor import Tensor
-from goldnn.vx.types import DataLayout, OverflowPolicy, RoundingPolicy, TensorAttribute
+from goldnn.vx.types import DataLayout, OverflowPolicy, PoolType, RoundingPolicy, TensorAttribute
 
 _FED = TensorAttribute.INPUT | TensorAttribute.VARIABLE
 _KEPT = TensorAttribute.OUTPUT | TensorAttribute.VARIABLE
@@ -161,11 +161,15 @@ def fed_and_kept(tensors: Sequence[Tensor], operations: Sequence[Operation]) -> 
 
 
 def _transposed(operations: Sequence[Operation], outputs: Sequence[Tensor]) -> set[Tensor]:
-    """What the driver gives to a transpose. Once `LayoutInference` has reordered an image, that is each output too."""
+    """What a transpose reads, itself or through a max pool.
+
+    Once `LayoutInference` has reordered an image, each output has a transpose too.
+    """
     tensors = {operation.inputs[0] for operation in operations if isinstance(operation, Transpose) and operation.inputs}
     if any(operation.honours_layouts and DataLayout.CWHN in vars(operation).values() for operation in operations):
         tensors.update(tensor for tensor in outputs if tensor.typed.rank == _IMAGE_RANK)
-    return tensors
+    pools = (each for each in operations if isinstance(each, Pool2d) and each.type is PoolType.MAX)
+    return tensors | {x for pool in pools if tensors.intersection(pool.outputs) for x in pool.inputs}
 
 
 def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profile: Profile) -> Translation:

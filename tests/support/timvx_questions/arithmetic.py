@@ -124,7 +124,10 @@ def pools():
             sheet.ask("average_pool", x, out=x.blank(), size=window, stride=stride)
         x = sheet.random(typed(dtype, 0.05, 7), (1, 4, 4, 16))
         sheet.ask("average_pool", x, out=x.blank(), size=(3, 3), stride=1, padding="same")
+        # After a layer, as in a model, `LayoutInference` has put a mean's axes innermost.
         x = tied(dtype, (6, 6))
+        sheet.layer("depthwise_conv", x, x.blank(), np.ones(1, np.float32), np.zeros(x.shape[-1]))
+        x = sheet.outputs.pop()
         sheet.ask("reduce", x, int32([1, 2]), out=x.blank(), kind="mean", keep_dims=True)
     return sheet.question("pools")
 
@@ -145,7 +148,7 @@ def clamps():
 
 
 def kept():
-    """A ReLU6 that spans its type: on an input, before an output, before a transpose, and before a max pool."""
+    """A ReLU6 that spans its type: on an input, before an output, before a transpose, and before a last max pool."""
     sheet = Sheet()
 
     def rectified(after_layer=True):
