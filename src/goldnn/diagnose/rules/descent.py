@@ -264,7 +264,9 @@ def _details(rule: Rule) -> Iterator[Rule]:
 
 
 def _weights(rule: Rule) -> Iterator[Rule]:
-    """Of the same kind, since each kind has a start of its own."""
+    """Of the same kind, since each kind has a start of its own. So has each of a layer's."""
+    if rule.weights and rule.weights.layer:
+        return
     for weights, mode in product(_WEIGHTS, _CUT_OR_ROUNDED):
         if rule.weights and (weights.parts is None) == (rule.weights.parts is None):
             yield replace(rule, weights=replace(weights, mode=mode))
