@@ -26,8 +26,8 @@ _BUDGET = 2**28
 _SHARE_OF_A_TURN = 1 / 3
 _SHARE_OF_ONE_PLACE = 1 / 4
 """Where one operator could account for all that is missed, a fault is likelier than a wrong rule."""
-_MISSES_OF_A_DETAIL = 1 / 4
-"""The steps per value by which a rule that is confirmed elsewhere may still miss."""
+_MISSES_OF_A_DETAIL = 1 / 5
+"""The steps per value by which a rule may miss that is wrong in a detail only."""
 _FEWEST_VALUES = 512
 """Some rule would give a smaller result by chance."""
 _ENOUGH_MISSES = 2048
@@ -96,15 +96,24 @@ class _Search:
 
     def solve(self, target: Segment) -> bool:
         self._try_leans_together(target)
-        for is_coarse in (True, False):
-            misses = np.inf
-            while self._misses(target) < misses:
-                misses = self._misses(target)
-                for keys in self._turns(target):
-                    self._descend(target, keys, is_coarse)
-                    if target.is_reproduced(self.profile):
-                        return True
+        if self._take_turns(target, is_coarse=True):
+            return True
+        # What is still far off is more likely a fault, and the budget is better spent on another segment.
+        return self._is_near(target) and self._take_turns(target, is_coarse=False)
+
+    def _take_turns(self, target: Segment, *, is_coarse: bool) -> bool:
+        """Until the target is reproduced, or comes no nearer."""
+        misses = np.inf
+        while self._misses(target) < misses:
+            misses = self._misses(target)
+            for keys in self._turns(target):
+                self._descend(target, keys, is_coarse)
+                if target.is_reproduced(self.profile):
+                    return True
         return False
+
+    def _is_near(self, target: Segment) -> bool:
+        return self._misses(target) <= _MISSES_OF_A_DETAIL * target.size
 
     def _try_leans_together(self, target: Segment) -> None:
         """One layer's lean can make up for another's, so that neither key alone leads out of a wrong guess."""
@@ -120,7 +129,7 @@ class _Search:
 
     def _turns(self, target: Segment) -> Iterator[list[str]]:
         """The keys that change together. Those that other segments confirm come last."""
-        is_near = self._misses(target) <= _MISSES_OF_A_DETAIL * target.size
+        is_near = self._is_near(target)
         from_the_end = [key for key in target.keys[::-1] if is_near or not self._is_confirmed(key)]
         keys = sorted(from_the_end, key=lambda key: len(self._witnesses([key])))
         layers = [key for key in keys if family_of(key) in CONTRACTION_FAMILIES]
