@@ -18,6 +18,7 @@ from goldnn.vx.tensor import Tensor
 from goldnn.vx.transform import LayoutInference
 from goldnn.vx.types import TensorAttribute
 
+_CONVOLUTIONS = ("conv", "depthwise_conv")
 _ROUNDING_ONLY = ("by_shifts", "asymmetric_inputs", "stands_apart")
 """Attributes that choose among another runtime's roundings. The driver has its own."""
 
@@ -106,9 +107,9 @@ def _add(mirror: Mirror, node: core.Node, is_shown: bool) -> None:
     else:
         unclamped = out.blank().shaped(out.shape)
         add(mirror, *node.inputs, out=unclamped, **given)
-        if is_shown and fused == RELU6:
+        if is_shown and fused == RELU6 and node.op in _CONVOLUTIONS:
             # The driver does not fuse a ReLU6 that an output's transpose follows, and then gives other values for it
-            # than inside a model. A ReLU between the two changes nothing else.
+            # than inside a model. A ReLU between the two prevents that. After a sum, it may make the driver give zeros.
             clamped = out.blank().shaped(out.shape)
             rectify(mirror, unclamped, out=clamped, clamp=RELU6)
             rectify(mirror, clamped, out=out, clamp=RELU)
