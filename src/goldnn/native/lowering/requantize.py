@@ -122,6 +122,8 @@ def _for_equivalents(
     if out.dtype.itemsize > 1 or (rescale.rule.in_float and not _repays_search(accumulation.sums)):
         return None
     pieces = equivalent_pieces(rescale, accumulation, results, out.zero_point) or []
+    # Each piece that a search makes quick is a saving of its own.
+    pieces = [piece._replace(sums=piece.sums._replace(pixels=len(pieces) * piece.sums.pixels)) for piece in pieces]
     replaces = len(pieces) > 1 and pieces[1].below is not None
     if replaces and target.fuses and (choice := _single_fma(pieces)):
         return [choice]
