@@ -28,6 +28,19 @@ class Origin:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Says that the model writes an integer node as a float operator between dequantizing and quantizing ones.
+
+    The node's rule decides whether that *folds* into the integer node, or runs in floats as it is written.
+    """
+
+    is_plain: bool = True
+    """It folds as it stands. Any other has an activation of its own, a bias at another scale, or types that differ."""
+    written: Mapping[Tensor, Tensor] = field(default_factory=dict)
+    """For each operand that had to be rounded to fold, such as a float bias, what the model has in its place."""
+
+
 @dataclass(eq=False, slots=True)
 class Node:
     op: str
@@ -44,6 +57,7 @@ class Node:
     """The other operators whose work a rewrite has merged into this node."""
     regions: Mapping[str, "Graph"] = field(default_factory=dict)
     """Its subgraphs as the passes have made them, by their attributes' names. They are specialized if it is proven."""
+    group: Group | None = None
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -63,7 +77,7 @@ class Node:
         inputs = tuple(tensor and tensors.get(tensor, tensor) for tensor in self.inputs)
         outputs = tuple(tensors.get(tensor, tensor) for tensor in self.outputs)
         unchanged = (self.attributes, self.origin, self.rule, self.proven, self.absorbed, self.regions)
-        return Node(self.op, inputs, outputs, *unchanged)
+        return Node(self.op, inputs, outputs, *unchanged, self.group)
 
     def __str__(self) -> str:
         return str(self.origin or self.op)
