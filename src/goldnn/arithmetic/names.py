@@ -14,6 +14,7 @@ from goldnn.arithmetic import parameters
 from goldnn.arithmetic.accumulator import Accumulator
 from goldnn.arithmetic.averages import Average
 from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.folds import Folds
 from goldnn.arithmetic.formulas import FixedPointBlend, Formula
 from goldnn.arithmetic.knots import Knots
 from goldnn.arithmetic.limits import Limits
@@ -98,6 +99,7 @@ _SCALE_PRECISIONS = {
     "scales32": ScalePrecision.ALL,
     "ratio32": ScalePrecision.RATIO,
 }
+_FOLDS = {"folds-plain": Folds.PLAIN, "folds-never": Folds.NEVER}
 _SWITCHES = {
     "reciprocal": "by_reciprocal",
     "negated": "negates_first",
@@ -115,7 +117,7 @@ _SWITCHES = {
 }
 """The field of `Rule` that each modifier turns on."""
 
-MODIFIERS = (*_SCALE_PRECISIONS, *_SWITCHES, *PARTS)
+MODIFIERS = (*_SCALE_PRECISIONS, *_FOLDS, *_SWITCHES, *PARTS)
 
 _FIRST_FORMAT_WORDS = """
 affine coarse dequantize-weights even-clamp finite fixed10-away fixed10-up fixed11-up fixed16 float-table
@@ -207,6 +209,9 @@ def parse(name: object) -> dict[str, Any]:
                 fields[word] = PARTS[word](**parameters.parse(settings, PARTS[word]))
         elif modifier in _SCALE_PRECISIONS:
             fields["scales"] |= _SCALE_PRECISIONS[modifier]
+        elif modifier in _FOLDS:
+            if fields.setdefault("folds", _FOLDS[modifier]) is not _FOLDS[modifier]:
+                raise InputError(f"the rule {name!r} has both {' and '.join(_FOLDS)}")
         elif modifier in _SWITCHES:
             fields[_SWITCHES[modifier]] = True
         else:
@@ -242,6 +247,7 @@ def spell(fields: Mapping[str, Any]) -> str:
         return f"{spell({**fields, 'fallback': None})} else {fields['fallback']}"
     method = method_name(fields["method"])
     modifiers = [modifier for modifier, step in _SCALE_PRECISIONS.items() if step in fields["scales"]]
+    modifiers += [modifier for modifier, folds in _FOLDS.items() if folds is fields["folds"]]
     modifiers += [modifier for modifier, field in _SWITCHES.items() if fields[field]]
     modifiers += [_with_parameters(word, fields[word]) for word in PARTS if fields[word] not in (None, Accumulator())]
     for abbreviation, meaning in ABBREVIATIONS.items():

@@ -10,6 +10,7 @@ from goldnn.arithmetic import names
 from goldnn.arithmetic.accumulator import Accumulator
 from goldnn.arithmetic.averages import Average
 from goldnn.arithmetic.fixed_point import Array
+from goldnn.arithmetic.folds import Folds
 from goldnn.arithmetic.formulas import Formula
 from goldnn.arithmetic.knots import Knots
 from goldnn.arithmetic.limits import Extent, Limits
@@ -50,6 +51,8 @@ class Rule:
     """An infinite float32 result becomes the largest finite one."""
     wraps: bool = False
     """A result outside the type's range wraps around instead of saturating."""
+    folds: Folds = Folds.ALWAYS
+    """Which groups it applies to. The others run in floats. Where there are fallbacks, it speaks for them too."""
 
     # For the families that list them as their options.
     accumulator: Accumulator = _EXACT_SUMS
@@ -113,6 +116,7 @@ class Rule:
         clauses += self.scales.in_words()
         clauses += [words for field, words in _SWITCHES_IN_WORDS.items() if getattr(self, field)]
         clauses += self.knots.in_words() if self.knots else []
+        clauses += [] if self.folds is Folds.ALWAYS else [self.folds.value]
         if self.fallback and self.only:
             clauses.append(f"all that for {self.only.in_words()}; otherwise {self.fallback.in_words()}")
         elif self.fallback:

@@ -171,6 +171,30 @@ _VX = {
 
 _VX_0X88 = {**_vx_chip("fixed(mode=even, bits=16, mantissa=floor)", largest_side=11), **_VX_PER_CHANNEL_SHADER}
 
+_WRAPPING_SUMS = "accumulator(bits=32, overflow=wrap)"
+_ONNX_LAYERS = ("conv", "depthwise", "dense", "matmul")
+
+# A group runs in floats. QLinearConv and QLinearMatMul are as in onnx's reference evaluator.
+_ONNX = {
+    **_each("float32-even/scales32/folds-never", *FAMILIES),
+    **_each(f"float64(mode=even, zero-point=before)/scales32/{_WRAPPING_SUMS}/folds-never", *_ONNX_LAYERS),
+    **_each("dequantize-weights/folds-never", "dynamic_range"),
+    **_each("wrap/folds-never", "cast"),
+}
+
+_ONNXRUNTIME = {
+    **_each(f"float32-even/scales32/{_WRAPPING_SUMS}/folds-plain", *_keys(_ONNX_LAYERS, _BYTES)),
+    **_each("float32-offset-even/scales32/folds-plain", *_keys(("add", "mul", "average_pool"), _BYTES)),
+    **_each(
+        "float32-even/scales32/folds-plain",
+        *_keys(("concat", "select", "leaky_relu", "logistic", "mean", "softmax"), _BYTES),
+    ),
+}
+
+_ONNXRUNTIME_ARM = {
+    **_each("fixed(mode=away)/ratio32/weights(bits=22, mode=even)/folds-plain", *_keys(("add",), _BYTES)),
+}
+
 RUNTIMES: dict[str, tuple[str | None, dict[str, Rule]]] = {
     "litert": (None, _LITERT),
     "litert-2.3": ("litert", _LITERT_2_3),
@@ -183,4 +207,7 @@ RUNTIMES: dict[str, tuple[str | None, dict[str, Rule]]] = {
     "vx": ("vx-float32", _VX),
     "vx-0x9f": ("vx", _VX_PER_CHANNEL_SHADER),
     "vx-0x88": ("vx", _VX_0X88),
+    "onnx": (None, _ONNX),
+    "onnxruntime": ("onnx", _ONNXRUNTIME),
+    "onnxruntime-arm": ("onnxruntime", _ONNXRUNTIME_ARM),
 }

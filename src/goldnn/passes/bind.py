@@ -15,6 +15,7 @@ from goldnn.errors import Error, InputError
 from goldnn.graph import Graph, Node, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, contraction_of, within_limits
 from goldnn.ops.values import are_narrow
+from goldnn.passes.unfolding import unfolded
 
 # The operands' scales, over the result's, of the sums that XNNPACK takes.
 _LEAST_SUM_RATIO = 2.0**-10
@@ -111,6 +112,15 @@ def table_for(node: Node, profile: Profile) -> Table | None:
     return profile.tables.get(site) if site else None
 
 
+def is_unfolded(node: Node, profile: Profile) -> bool:
+    """Whether the node stands for a group that runs in floats, as the model writes it."""
+    if node.group is None or table_for(node, profile):
+        return False
+    key = rule_key(node)
+    rule = node.rule or (profile.rule(key) if key else None)
+    return rule is not None and not rule.folds.admits(node.group.is_plain)
+
+
 def _bound_node(node: Node, profile: Profile, done: dict[Graph, Graph]) -> Node:
     if table := table_for(node, profile):
         return Node("measured_table", (*node.operands,), node.outputs, {"values": table.values}, node.origin)
@@ -122,12 +132,16 @@ def _bound_node(node: Node, profile: Profile, done: dict[Graph, Graph]) -> Node:
 
 def _bound_graph(graph: Graph, profile: Profile, done: dict[Graph, Graph]) -> Graph:
     if graph not in done:
-        done[graph] = graph.rewired({}, [_bound_node(node, profile, done) for node in graph.nodes])
+        steps = (step for node in graph.nodes for step in (unfolded(node) if is_unfolded(node, profile) else [node]))
+        done[graph] = graph.rewired({}, [_bound_node(step, profile, done) for step in steps])
     return done[graph]
 
 
 def bind(graph: Graph, profile: Profile) -> Graph:
-    """A copy whose nodes have their rules and all their attributes, and their subgraphs as bound regions."""
+    """A copy whose nodes have their rules and all their attributes, and their subgraphs as bound regions.
+
+    A group that does not fold becomes several nodes.
+    """
     for site in profile.tables:
         if site.operator not in OPERATORS:
             raise InputError(f"the profile {profile.name!r} has a table for {site.operator!r}, which is no operator")
