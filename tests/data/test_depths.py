@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import goldnn
-from goldnn.data.pixels import read_pixels
+from goldnn.data.pixels import read_image
 
 WHITE_IS_ZERO = 0
 BLACK_IS_ZERO = 1
@@ -85,7 +85,7 @@ def tiff(photometric, bits, order="<", kind=UNSIGNED, compression=UNCOMPRESSED, 
 def read(tmp_path):
     def read(content):
         (tmp_path / "image").write_bytes(content)
-        return read_pixels(tmp_path / "image", "RGB", None, None)
+        return np.asarray(read_image(tmp_path / "image", "RGB"))
 
     return read
 

@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from damage import damaged, mutation_count
-from PIL import Image
+from PIL import Image, ImageOps
 
 import goldnn
 from goldnn.data import Preprocessing
@@ -102,6 +102,34 @@ def test_preprocessing_is_what_it_says(options, expected, words, path):
     assert words in str(preprocessing)
 
 
+@pytest.mark.parametrize("size", [(7, 5), (4, 4), (3, 8), (14, 4), (21, 20)])
+def test_crops_and_letterboxes_as_pillow_does(size, path):
+    shape = (1, size[1], size[0], 3)
+    image = Image.fromarray(PIXELS)
+    bilinear = Image.Resampling.BILINEAR
+    np.testing.assert_array_equal(reader(shape=shape, crop=True).read(path)[0], ImageOps.fit(image, size, bilinear))
+    fitted = np.asarray(ImageOps.contain(image, size, bilinear))
+    spare = np.subtract(shape[1:], fitted.shape)
+    for options, fill in (({"letterbox": True}, 0), ({"fill": 114}, 114)):
+        expected = np.pad(fitted, np.transpose([spare // 2, spare - spare // 2]), constant_values=fill)
+        np.testing.assert_array_equal(reader(shape=shape, **options).read(path)[0], expected)
+
+
+def test_a_fraction_of_the_crop(path):
+    np.testing.assert_array_equal(reader(shape=(1, 3, 3, 3), crop_fraction=0.6).read(path)[0], PIXELS[1:4, 2:5])
+
+
+def test_an_open_side_keeps_the_proportions_in_a_letterbox(path):
+    assert reader(shape=(1, 3, 10, None), letterbox=True).read(path).shape == (1, 3, 10, 14)
+
+
+def test_blue_comes_first_in_pixels_and_in_means(path):
+    preprocessing = reader(np.float32, (1, 3, 5, 7), bgr=True, mean="104,117,123")
+    expected = PIXELS[..., ::-1] - np.array([104, 117, 123])
+    np.testing.assert_array_equal(preprocessing.read(path)[0], expected.transpose(2, 0, 1))
+    assert "BGR, NCHW" in str(preprocessing)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
 def test_pixels_of_unknown_range_are_refused(dtype, path):
     Image.fromarray(PIXELS[..., 0].astype(dtype)).save(path, "tiff")
@@ -119,6 +147,10 @@ def test_resizes_and_greys(path):
     [
         {"shape": (1, 640)},
         {"mean": "1"},
+        {"shape": (None, 640)},
+        {"crop": True, "letterbox": True},
+        *({"crop_fraction": fraction} for fraction in (0, 87.5, float("nan"))),
+        {"fill": 256},
         {"dtype": np.float32, "then": Tensor(np.int16, None, Quantization(1 / 32767))},
         *({"dtype": np.float32, "std": std} for std in ("0", "1e-50", "1,2", "nan", "x")),
     ],

@@ -97,7 +97,8 @@ def test_no_command_guesses_the_range_of_a_float_input(command):
     refusal = goldnn_command(*command.split())
     assert refusal.status == 2
     assert all(choice in refusal.err for choice in ("--std 255", "--mean 127.5 --std 127.5", "--std 1 "))
-    assert goldnn_command(*command.split(), "--std", 1).status == 0
+    assert goldnn_command(*command.split(), "--std", 1, "--crop", "--bgr").status == 0
+    assert "both --crop and --letterbox" in goldnn_command(*command.split(), "--crop", "--letterbox").err
 
 
 def test_a_command_names_its_flags_where_python_names_arguments():

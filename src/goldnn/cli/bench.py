@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from goldnn.bench import Timing
 
 
+@options.reads_images
 def command(
     model: options.Model,
     inputs: options.Inputs = None,
@@ -19,8 +20,9 @@ def command(
         Option(help="Time that runtime too, in turns. `litert` is its default, XNNPACK."),
     ] = None,
     seconds: Annotated[float, Option(min=0.0, max=3600.0, metavar="S", help="How long to time each runtime.")] = 1.0,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    shapes: options.Shapes = None,
+    *,
+    images: "options.ImageOptions",
     signature: options.Signature = None,
     engine: options.Engine = "native",
     threads: options.Threads = None,
@@ -39,7 +41,8 @@ def command(
         raise InputError(f"--seconds is {seconds}", fix="give a number")
     file = ModelFile.of(model)
     session = Session(file, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
-    arrays = [feed.array for feed in data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)]
+    session = data.with_shapes(session, shapes)
+    arrays = [feed.array for feed in data.read_inputs(session, inputs, seed=seed, **images)]
     threads = thread_count(threads)
     target = host_target().name if engine == "native" else None
     contenders = {"goldnn": lambda: session.run(*arrays)}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _RANGE = re.compile(r"\s*(?P<first>[0-9]{0,9})\s*(?P<colon>:?)\s*(?P<end>[0-9]{0,9})\s*")
 
 
+@options.reads_images
 def command(
     model: options.Model,
     folder: Annotated[Path, Option("-o", "--output", metavar="DIR", help="Where to write.", show_default=False)],
@@ -45,8 +46,8 @@ def command(
     run: options.Run = None,
     signature: options.Signature = None,
     timeout: options.Timeout = 60.0,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    *,
+    images: "options.ImageOptions",
     engine: options.Engine = "reference",
     threads: options.Threads = None,
     arithmetic: options.Arithmetic = None,
@@ -69,7 +70,7 @@ def command(
         raise InputError("--shrink needs a --backend")
     model_file = ModelFile.of(model)
     session = diagnose.open_session(model_file, arithmetic, signature=signature)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
+    feeds = data.read_inputs(session, inputs, seed=seed, sequences=True, **images)
     arrays = [feed.array for feed in feeds]
     shared: dict[str, Any] = {"arithmetic": arithmetic, "engine": engine, "threads": threads, "seed": seed}
     shared |= {"run": run, "signature": signature}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from goldnn.diagnose import Report
 
 
+@options.reads_images
 def command(
     model: options.Model,
     inputs: options.Inputs = None,
@@ -36,8 +37,8 @@ def command(
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report as a web page.")] = None,
     save_profile: Annotated[Path | None, Option(metavar="FILE.toml", help="Write the device's rules.")] = None,
     timeout: options.Timeout = 60.0,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    *,
+    images: "options.ImageOptions",
     signature: options.Signature = None,
     engine: options.Engine = "reference",
     threads: options.Threads = None,
@@ -53,8 +54,8 @@ def command(
     model_file = ModelFile.of(model)
     session = diagnose.open_session(model_file, arithmetic, signature=signature)
     feeds = []
-    if inputs or mean or std or not dumps:  # otherwise the dumps may hold the input
-        feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
+    if inputs or images or not dumps:  # otherwise the dumps may hold the input
+        feeds = data.read_inputs(session, inputs, seed=seed, sequences=True, **images)
     dumped = dump_files(dumps) if dumps else []
     options.protect([model, arithmetic, *dumped, *(feed.path for feed in feeds)], [html, save_profile])
     if save_profile:

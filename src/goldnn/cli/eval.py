@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 SHOWN_SAMPLES = 20
 
 
+@options.reads_images
 def command(
     model: options.Model,
     data: Annotated[
@@ -30,8 +31,8 @@ def command(
     against: Annotated[str | None, Option(metavar="OTHER", help="A profile, a model or a back end.")] = None,
     csv: Annotated[Path | None, Option("--csv", "-o", metavar="FILE", help="Write each sample's result there.")] = None,
     scores: Annotated[int, Option(min=0, metavar="N", help="Which output has the classes' scores.")] = 0,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    *,
+    images: "options.ImageOptions",
     quantize: Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")] = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
@@ -56,9 +57,8 @@ def command(
         offset=offset,
         against=against,
         scores=scores,
-        mean=mean,
-        std=std,
         quantize=quantize,
+        **images,
     )
     if csv:
         options.protect([model, labels, arithmetic, against, *evaluation.dataset.files], [csv])

@@ -20,6 +20,7 @@ _WORD_DIGITS = (8, 16)
 _BYTE_DIGITS = 2
 
 
+@options.reads_images
 def command(
     model: Annotated[
         Path | None, Argument(metavar="[MODEL]", help="Leave it out to explain bare numbers.", show_default=False)
@@ -38,8 +39,8 @@ def command(
     bits: Annotated[str | None, Option(metavar="B", help="The mantissa's width. The default is 31.")] = None,
     run: options.Run = None,
     signature: options.Signature = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    *,
+    images: "options.ImageOptions",
     engine: options.Engine = "reference",
     threads: options.Threads = None,
     arithmetic: options.Arithmetic = None,
@@ -67,8 +68,7 @@ def command(
             "--at": at,
             "--run": run,
             "--signature": signature,
-            "--mean": mean,
-            "--std": std,
+            **{f"`{name}`": value for name, value in images.items()},
         }
         if stray := [flag for flag, value in for_models.items() if value is not None]:
             raise InputError(f"{stray[0]} needs a MODEL")
@@ -82,7 +82,7 @@ def command(
     position = _parse_position(at)
     model_file = ModelFile.of(model)
     session = diagnose.open_session(model_file, arithmetic, signature=signature)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
+    feeds = data.read_inputs(session, inputs, seed=seed, sequences=True, **images)
     arrays = [feed.array for feed in feeds]
     found = diagnose.explain(
         model_file,

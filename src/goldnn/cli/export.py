@@ -9,6 +9,7 @@ from goldnn.cli import options
 from goldnn.cli.printing import print_json, say
 
 
+@options.reads_images
 def command(
     model: options.Model,
     folder: Annotated[
@@ -23,8 +24,9 @@ def command(
         ),
     ] = None,
     name: Annotated[str | None, Option(metavar="PREFIX", help="For the C names. The default is the model's.")] = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    shapes: options.Shapes = None,
+    *,
+    images: "options.ImageOptions",
     signature: options.Signature = None,
     arithmetic: options.Arithmetic = None,
     seed: options.Seed = 0,
@@ -35,7 +37,8 @@ def command(
     from goldnn.export import export_model
 
     session = Session(model, engine="reference", arithmetic=arithmetic, signature=signature)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std)
+    session = data.with_shapes(session, shapes)
+    feeds = data.read_inputs(session, inputs, seed=seed, **images)
     arrays = [feed.array for feed in feeds]
     export = export_model(session.graph, target, name=name, inputs=arrays, arithmetic=session.profile)
     paths = [folder / file for file in export.files]

@@ -6,7 +6,9 @@ A message names an argument as Python has it, in backticks: `std`, or `std=255`.
 import re
 
 _SPELLINGS = {
-    **{name: f"--{name}" for name in ("labels", "mean", "offset", "quantize", "runs", "std", "steps", "truth")},
+    **{name: f"--{name}" for name in ("labels", "offset", "quantize", "runs", "scores", "shape", "steps", "truth")},
+    **{name: f"--{name}" for name in ("mean", "std", "crop", "letterbox", "fill", "bgr")},
+    "crop_fraction": "--crop-fraction",
     "catalogue()": "goldnn fuzz --list",
 }
 _ARGUMENT = re.compile(rf"`({'|'.join(map(re.escape, _SPELLINGS))})(?:=\(?([^`()]+)\)?)?`")

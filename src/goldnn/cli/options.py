@@ -1,15 +1,20 @@
 """The arguments and options that commands share."""
 
+import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 from goldnn.errors import InputError
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file.", show_default=False)]
+if TYPE_CHECKING:
+    from goldnn.data import ImageOptions as ImageOptions
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A .tflite or .onnx file.", show_default=False)]
 Inputs = Annotated[
     list[str] | None,
     Argument(
@@ -19,10 +24,10 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
-Mean = Annotated[
-    str | None, Option("--mean", metavar="M[,M,M]", help="Images become (pixel - mean) / std, with pixels in 0..255.")
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="[NAME=]N,N...", help="For inputs with open sizes, which are otherwise 1. Repeatable."),
 ]
-Std = Annotated[str | None, Option("--std", metavar="S[,S,S]", help="See --mean.")]
 Signature = Annotated[str | None, Option("--signature", metavar="NAME", help="One of the model's named entry points.")]
 
 Run = Annotated[int | None, Option("--run", min=0, metavar="N", help="One run of a sequence, counted from 0.")]
@@ -52,6 +57,48 @@ Backend = Annotated[
     ),
 ]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="The time limit for each run of the back end.")]
+
+
+def _image_options(
+    *,
+    mean: Annotated[
+        str | None,
+        Option("--mean", metavar="M[,M,M]", help="Images become (pixel - mean) / std, with pixels in 0..255."),
+    ] = None,
+    std: Annotated[str | None, Option("--std", metavar="S[,S,S]", help="See --mean.")] = None,
+    crop: Annotated[bool, Option("--crop", help="Crop images to their center, instead of stretching them.")] = False,
+    crop_fraction: Annotated[
+        float | None, Option("--crop-fraction", metavar="F", help="Crop, and keep only this share, such as 0.875.")
+    ] = None,
+    letterbox: Annotated[bool, Option("--letterbox", help="Fit whole images in, between black bars.")] = False,
+    fill: Annotated[
+        int | None, Option("--fill", metavar="N", help="Letterbox, with bars of this pixel value, such as 114.")
+    ] = None,
+    bgr: Annotated[bool, Option("--bgr", help="Blue comes first, in images and in --mean and --std.")] = False,
+) -> None:
+    """Only its parameters are used."""
+
+
+def reads_images(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's parameter `images` by all the options for images. It gets those that the user gave."""
+    signature = inspect.signature(command)
+    shared = inspect.signature(_image_options).parameters
+
+    @wraps(command)
+    def gathering(**arguments: Any) -> None:
+        values = {name: arguments.pop(name) for name in shared}
+        given = {name: value for name, value in values.items() if value is not shared[name].default}
+        command(**arguments, images=given)
+
+    parameters = [
+        parameter
+        for own in signature.parameters.values()
+        for parameter in (shared.values() if own.name == "images" else [own])
+    ]
+    # Typer reads both the signature and the annotations.
+    gathering.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathering
 
 
 def protect(inputs: Iterable[Path | str | None], outputs: Iterable[Path | str | None]) -> None:

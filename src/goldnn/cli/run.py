@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SHOWN_VALUES = 16
 
 
+@options.reads_images
 def command(
     model: options.Model,
     inputs: options.Inputs = None,
@@ -28,8 +29,9 @@ def command(
         Path | None, Option("-o", "--output", metavar="DIR", help="Save the outputs there, as output_N.npy.")
     ] = None,
     trace: Annotated[Path | None, Option(metavar="FILE.npz", help="Save every tensor, keyed by its index.")] = None,
-    mean: options.Mean = None,
-    std: options.Std = None,
+    shapes: options.Shapes = None,
+    *,
+    images: "options.ImageOptions",
     signature: options.Signature = None,
     engine: options.Engine = "native",
     threads: options.Threads = None,
@@ -41,7 +43,8 @@ def command(
     from goldnn import Session, data
 
     session = Session(model, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
-    feeds = data.read_inputs(session, inputs, seed=seed, mean=mean, std=std, sequences=True)
+    session = data.with_shapes(session, shapes)
+    feeds = data.read_inputs(session, inputs, seed=seed, sequences=True, **images)
     names = data.read_labels(labels) if labels else None
     files = [folder / f"output_{position}.npy" for position in range(len(session.outputs))] if folder else []
     options.protect([model, labels, arithmetic, *(feed.path for feed in feeds)], [trace, *files])

@@ -4,20 +4,21 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.data.arrays import read_archive, read_array
+from goldnn.data.framing import Placement
 from goldnn.data.image_names import is_image
-from goldnn.data.images import Preprocessing
-from goldnn.data.normalization import Numbers
+from goldnn.data.images import ImageOptions, Preprocessing, refuse_image_options
+from goldnn.data.open_shapes import usual_shape
 from goldnn.data.sequences import SEEDED_RUNS, Runs, run_count
 from goldnn.data.text import TEXT_SUFFIXES, read_numbers
 from goldnn.errors import InputError, located
 from goldnn.files import PathLike, read_bytes
 from goldnn.graph import Graph, Shape
-from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
 from goldnn.session import Port, Session
 
@@ -34,6 +35,8 @@ class Feed:
     array: Array
     path: Path | None = None
     note: str = ""
+    placement: Placement | None = None
+    """Where the image lies in it, if it is one."""
 
     @property
     def runs(self) -> int | None:
@@ -50,9 +53,8 @@ def read_inputs(
     arguments: Sequence[str] | None = None,
     *,
     seed: int = 0,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
     sequences: bool = False,
+    **images: Unpack[ImageOptions],
 ) -> list[Feed]:
     """Each argument is a file for the next input, or NAME=FILE. One .npz may hold all, and none means random data.
 
@@ -60,12 +62,12 @@ def read_inputs(
     """
     ports = session.inputs
     paths = _assign(ports, arguments) if arguments else []
-    if (mean is not None or std is not None) and not any(map(is_image, paths)):
-        raise InputError("`mean` and `std` apply to images, and no input is one")
+    if not any(map(is_image, paths)):
+        refuse_image_options(images, "no input is one")
     if not arguments:
         arrays = random_runs(session, seed).arrays if sequences else random_inputs(ports, seed)
         return [Feed(port, array, note=f"random, seed {seed}") for port, array in zip(ports, arrays, strict=True)]
-    feeds = [read_input(session.graph, port, path, mean, std) for port, path in zip(ports, paths, strict=True)]
+    feeds = [read_input(session.graph, port, path, **images) for port, path in zip(ports, paths, strict=True)]
     for feed in feeds:
         if feed.runs is not None and not sequences:
             problem = f"it holds {feed.runs:,} runs of the input {feed.port}"
@@ -94,16 +96,15 @@ def _assign(ports: Sequence[Port], arguments: Sequence[str]) -> list[Path]:
     return [named[position] for position in range(len(ports))]
 
 
-def read_input(
-    graph: Graph, port: Port, path: PathLike, mean: Numbers | None = None, std: Numbers | None = None
-) -> Feed:
+def read_input(graph: Graph, port: Port, path: PathLike, **images: Unpack[ImageOptions]) -> Feed:
     """Read one input of `graph` from an image, a .npy or .npz file, text, or else raw little-endian bytes."""
     path = Path(path)
     suffix = path.suffix.lower()
     with located(path):
         if is_image(path):
-            preprocessing = Preprocessing.of(graph, port, mean, std)
-            return Feed(port, preprocessing.read(path), path, str(preprocessing))
+            preprocessing = Preprocessing.of(graph, port, **images)
+            array, placement = preprocessing.read_placed(path)
+            return Feed(port, array, path, str(preprocessing), placement)
         if suffix == ".npy":
             return Feed(port, _fitting(port, read_array(path)), path)
         if suffix == ".npz":
@@ -134,15 +135,9 @@ def _fitting(port: Port, array: Array) -> Array:
     return array
 
 
-def _usual_shape(port: Port) -> Shape:
-    if port.shape is None:
-        raise InputError(f"the input {port.name!r} has no shape of its own", fix="give it as a .npy file")
-    return checked_shape(tuple(1 if size is None else size for size in port.shape))
-
-
 def _flat_shape(graph: Graph, port: Port, count: int) -> Shape | None:
     """The shape of a file that has this many values and no shape of its own: that of one run, or of several."""
-    shape = _usual_shape(port)
+    shape = usual_shape(port)
     size = math.prod(shape)
     if count == size:
         return shape
@@ -158,13 +153,13 @@ def _flat_shape(graph: Graph, port: Port, count: int) -> Shape | None:
 
 
 def _from_bytes(graph: Graph, port: Port, content: bytes) -> Array:
-    usual_shape = _usual_shape(port)
-    size = math.prod(usual_shape)
+    usual = usual_shape(port)
+    size = math.prod(usual)
     count, rest = divmod(len(content), port.dtype.itemsize)
     shape = None if rest else _flat_shape(graph, port, count)
     if shape is None:
         raise InputError(
-            f"it has {len(content):,} bytes, but the input {port.name!r} ({port.dtype} {format_dims(usual_shape)})"
+            f"it has {len(content):,} bytes, but the input {port.name!r} ({port.dtype} {format_dims(usual)})"
             f" takes {size * port.dtype.itemsize:,}",
             fix="a file that is not named as an image, .npy, .npz or text is read as raw bytes",
         )
@@ -187,7 +182,7 @@ def _looks_like_floats(content: bytes) -> bool:
 def _from_numbers(graph: Graph, port: Port, numbers: Array) -> Array:
     shape = _flat_shape(graph, port, numbers.size)
     if shape is None:
-        size = math.prod(_usual_shape(port))
+        size = math.prod(usual_shape(port))
         raise InputError(f"it has {numbers.size:,} numbers, but the input {port} takes {size:,}")
     with np.errstate(all="ignore"):
         array = numbers.astype(port.dtype)
@@ -212,7 +207,7 @@ def random_runs(session: Session, seed: int, count: int | None = None) -> Runs:
 
 def random_input(port: Port, generator: np.random.Generator) -> Array:
     """Uniform over a quantized or 8-bit type, or -1..1 for floats. Other integers may be indexes, so are 0 or 1."""
-    shape = _usual_shape(port)
+    shape = usual_shape(port)
     tensor = port.tensor
     if tensor.dtype.kind in "fc":
         return generator.uniform(-1, 1, shape).astype(tensor.dtype)

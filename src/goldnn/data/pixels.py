@@ -12,6 +12,7 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
 from goldnn.arithmetic import Array
+from goldnn.data.framing import Placement
 from goldnn.errors import InputError, located
 from goldnn.files import PathLike, naming
 
@@ -39,19 +40,28 @@ _PREMULTIPLIED = 1  # ExtraSamples
 _UNKNOWN_RANGE = "its pixels are floats, or signed or 32-bit integers, of unknown range"
 
 
-def read_pixels(path: PathLike, mode: str, width: int | None, height: int | None) -> Array:
-    """uint8 [height, width, channels]."""
+def read_image(path: PathLike, mode: str) -> Image.Image:
+    """Upright, in one of Pillow's 8-bit modes."""
     with naming(path), located(path), Path(path).open("rb") as file:
         try:
-            image = _converted(_decoded(Image.open(file)), mode)
+            return _converted(_decoded(Image.open(file)), mode)
         except UnidentifiedImageError:
             raise InputError("it is no image of a format that goldnn reads", fix="save it as PNG") from None
         except InputError:
             raise
         except Exception as error:  # each of Pillow's decoders has its own ways to fail on a damaged file
             raise InputError(f"cannot read the image: {str(error) or type(error).__name__}") from error
-    resized = image.resize((width or image.width, height or image.height), Image.Resampling.BILINEAR)
-    return np.atleast_3d(np.asarray(resized))
+
+
+def placed_pixels(image: Image.Image, placement: Placement, fill: int) -> Array:
+    """uint8 [height, width, channels]. Pixels that the image does not cover are an opaque grey of `fill`."""
+    left, top, right, bottom = placement.target
+    placed = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, placement.source)
+    if placed.size != placement.input:
+        canvas = Image.new("L", placement.input, fill).convert(image.mode)
+        canvas.paste(placed, (left, top))
+        placed = canvas
+    return np.atleast_3d(np.asarray(placed))
 
 
 def _decoded(image: Image.Image) -> Image.Image:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, Unpack
 
 from goldnn import workers
 from goldnn.arithmetic import Profile
 from goldnn.arithmetic.profiles import PROFILES
 from goldnn.backends import Device
 from goldnn.cores import usable_cores
-from goldnn.data import Preprocessing, read_labels
-from goldnn.data.normalization import Numbers
+from goldnn.data import ImageOptions, Preprocessing, read_labels
+from goldnn.data.images import refuse_image_options
 from goldnn.errors import InputError
 from goldnn.evaluate.classes import Classes
 from goldnn.evaluate.datasets import Arrays, open_dataset
@@ -34,7 +34,7 @@ class Evaluation:
 
     `labels` is a file of the model's class names, and `truth` a file of the samples' own labels. `offset` is added to
     labels that are numbers. `against` is another model, profile or device. `scores` is the output that has the
-    scores. `mean` and `std` apply to images, and `quantize` says that arrays hold real numbers.
+    scores. `quantize` says that arrays hold real numbers. The other keywords are the `ImageOptions`.
     """
 
     def __init__(
@@ -47,9 +47,8 @@ class Evaluation:
         offset: int = 0,
         against: Baseline | None = None,
         scores: int = 0,
-        mean: Numbers | None = None,
-        std: Numbers | None = None,
         quantize: bool = False,
+        **images: Unpack[ImageOptions],
     ) -> None:
         self.session = model if isinstance(model, Session) else Session(model, threads=1)
         self.classes = Classes(class_count(self.session, scores), read_labels(labels) if labels else None, offset)
@@ -59,12 +58,11 @@ class Evaluation:
                 fix="give one line for each class; the samples' own labels go to `truth`",
             ).at(labels)
         self.dataset = open_dataset(Path(data), Path(truth) if truth else None, self.classes)
-        normalizes = mean is not None or std is not None
-        has_arrays = isinstance(self.dataset, Arrays)
-        if (normalizes and has_arrays) or (quantize and not has_arrays):
-            raise InputError("`mean` and `std` apply only to images, and `quantize` only to arrays")
-        self._mean = mean
-        self._std = std
+        if isinstance(self.dataset, Arrays):
+            refuse_image_options(images, "the samples are arrays")
+        elif quantize:
+            raise InputError("`quantize` applies only to arrays, and the samples are images")
+        self._images = images
         self._quantize = quantize
 
         self.model = Classifier(self.session, self._reader(self.session), scores)
@@ -77,7 +75,7 @@ class Evaluation:
     def _reader(self, session: Session) -> Preprocessing | RowReader:
         if isinstance(self.dataset, Arrays):
             return RowReader.of(self.dataset, session, None if self._quantize else self.session.inputs[0])
-        return Preprocessing.of(session.graph, session.inputs[0], self._mean, self._std)
+        return Preprocessing.of(session.graph, session.inputs[0], **self._images)
 
     def _baseline(self, against: Baseline, scores: int) -> tuple[Classifier, str]:
         own = self.session
