@@ -5,7 +5,16 @@ import pytest
 
 from goldnn import nnapi
 from goldnn.cases import EXACT, Case, Tolerance, check, judge
-from goldnn.comparison import Difference, Distribution, Leeway, compare, cosine_similarity, for_one_rounding, sqnr
+from goldnn.comparison import (
+    Difference,
+    Distribution,
+    ErrorSums,
+    Leeway,
+    compare,
+    cosine_similarity,
+    for_one_rounding,
+    sqnr,
+)
 from goldnn.graph import Quantization, Tensor
 
 
@@ -103,3 +112,21 @@ def test_one_rounding_moves_a_quantized_value_by_a_step_and_an_index_not_at_all(
     quantized = for_one_rounding(Tensor(np.int8, None, Quantization(0.5)))
     assert quantized.wrong(wider_dump, expected).tolist() == [False, False, True]
     assert for_one_rounding(Tensor(np.int8)).wrong(wider_dump, expected).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1, 1e30])
+def test_sums_over_parts_give_the_measures_of_the_whole(magnitude):
+    generator = np.random.default_rng(0)
+    expected = (generator.normal(size=20_000) * magnitude).astype(np.float32)
+    actual = (expected + generator.normal(size=20_000) * magnitude / 7).astype(np.float32)
+    sums = ErrorSums.of(actual[:300], expected[:300]) + ErrorSums.of(actual[300:], expected[300:])
+    x = expected.astype(float)
+    y = actual.astype(float)
+    assert sums.sqnr == pytest.approx(10 * np.log10(x @ x / ((x - y) @ (x - y))), abs=1e-4)
+    assert sums.cosine == pytest.approx(x @ y / np.linalg.norm(x) / np.linalg.norm(y), abs=1e-6)
+
+
+def test_sums_count_what_is_not_finite_only_where_it_differs():
+    masked = np.array([-np.inf, np.nan, 10], np.float32)
+    assert ErrorSums.of(masked + 1, masked).sqnr == pytest.approx(20)
+    assert ErrorSums.of(np.zeros(3, np.float32), masked).sqnr == -math.inf

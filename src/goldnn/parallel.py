@@ -8,10 +8,12 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import chain, islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import cloudpickle
 
@@ -34,6 +36,31 @@ class _Task(Protocol):
     def result(self) -> Any: ...
 
     def cancel(self) -> object: ...
+
+
+class PerProcess(Generic[Result]):
+    """What `make` gives, made once in each process however many threads and tasks ask. A fork inherits it."""
+
+    _by_token: ClassVar[WeakValueDictionary[str, "PerProcess[Any]"]] = WeakValueDictionary()
+    _unpickling: ClassVar[threading.Lock] = threading.Lock()
+
+    def __init__(self, make: Callable[[], Result], token: str = "") -> None:
+        self.value = make()
+        self._make = make
+        self._token = token or uuid.uuid4().hex
+        self._by_token[self._token] = self
+
+    @cached_property
+    def _pickled_make(self) -> bytes:
+        return bytes(cloudpickle.dumps(self._make))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess._unpickled, (self._token, self._pickled_make)
+
+    @classmethod
+    def _unpickled(cls, token: str, pickled_make: bytes) -> "PerProcess[Any]":
+        with cls._unpickling:
+            return cls._by_token.get(token) or PerProcess(cloudpickle.loads(pickled_make), token)
 
 
 def distribute(

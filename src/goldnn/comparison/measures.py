@@ -59,10 +59,13 @@ def sqnr(actual: Array, expected: Array) -> float:
 
     It is infinite where there is no error. Dequantize first, since a zero point would count as signal.
     """
-    noise = _energy(_distances(actual, expected))
+    return decibels(_energy(expected), _energy(_distances(actual, expected)))
+
+
+def decibels(signal: float, noise: float) -> float:
+    """The ratio of two sums of squares."""
     if not noise:
         return math.inf
-    signal = _energy(expected)
     if not signal or math.isinf(noise):
         return -math.inf
     return 10 * (math.log10(signal) - math.log10(noise))
