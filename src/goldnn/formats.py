@@ -21,9 +21,10 @@ DEFAULT_FORMAT = "tflite"
 @cache
 def all_formats() -> dict[str, Format]:
     """By name. They are imported on first use, since a graph that is built in memory needs none."""
+    from goldnn.onnx_format import ONNX
     from goldnn.tflite import TFLITE
 
-    return {known.name: known for known in (TFLITE,)}
+    return {known.name: known for known in (TFLITE, ONNX)}
 
 
 def format_for(graph: Graph) -> Format:

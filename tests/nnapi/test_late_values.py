@@ -90,7 +90,7 @@ def test_a_session_with_late_parameters_can_be_pickled():
 def test_graphs_for_old_parameters_are_forgotten():
     session = goldnn.Session(strided_pool(), engine="reference")
     session.run(ROW, np.int32(1))
-    (first,) = map(weakref.ref, session.graph.nodes[0].attributes["lowering"].graphs.values())
+    (first,) = map(weakref.ref, session.graph.nodes[0].attributes["translation"]._graphs.values())
     for step in range(2, 20):
         session.run(ROW, np.int32(step))
     gc.collect()

@@ -3,11 +3,11 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from goldnn import files
-from goldnn.errors import InputError, ModelError, UnsupportedError
+from goldnn.errors import InputError, ModelError, UnsupportedError, require
 from goldnn.graph.graph import Graph
 from goldnn.graph.limits import MAX_FILE_BYTES
 
@@ -66,6 +66,25 @@ def unrecognized(content: bytes, suffixes: Sequence[str]) -> ModelError:
     if content.startswith(b"version https://git-lfs"):
         return ModelError("it is a Git LFS pointer, not the model", "fetch the model with git lfs pull")
     return ModelError(f"it is not a {' or '.join(suffixes)} model" if content else "it is empty")
+
+
+def path_within(folder: Path, name: str) -> Path:
+    """A model may come from anyone, and its constants can be read back through its results."""
+    fix = "keep the file itself in the model's folder, and name it relative to that"
+    require("\0" not in name, "that is no name of a file")
+    require(not PureWindowsPath(name).anchor, "its path is absolute", fix)  # such a path knows both kinds of root
+    path = Path(os.path.realpath(folder / name))
+    require(path.is_relative_to(os.path.realpath(folder)), "it lies outside the model's folder", fix)
+    return path
+
+
+def check_extent(path: Path, stop: int) -> int:
+    """The size of a file in which a model's constant ends at this byte."""
+    with files.naming(path):
+        size = path.stat().st_size
+    require(path.is_file(), "it is not a regular file")
+    require(stop <= size, f"it is cut short: it has {size:,} bytes, and a constant ends at byte {stop:,}")
+    return size
 
 
 def _read_file(path: object) -> bytes:

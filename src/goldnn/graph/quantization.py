@@ -167,6 +167,14 @@ class Quantization:
         """For the same channels on another axis."""
         return Quantization(self.channel_scales, self.zero_points, axis)
 
+    def transposed(self, order: Sequence[int], shape: Sequence[int]) -> Self:
+        """For a tensor of this shape whose axis order[i] becomes axis i."""
+        if self.per_tensor:
+            return self
+        counts = self.block_counts(shape)
+        scales, zero_points = (values.reshape(counts).transpose(order) for values in (self.scales, self.zero_points))
+        return self.blockwise(scales, zero_points, {order.index(axis): size for axis, size in self.block_shape.items()})
+
     def cropped(self, axis: int, kept: slice, shape: Sequence[int]) -> Self:
         """For a tensor of this shape, of which only some indexes along an axis are kept.
 
@@ -195,7 +203,8 @@ class Quantization:
         """Raise a ModelError unless it suits such a tensor. If something `divides` by them, no scale may be 0."""
         count = self.scales.size
         require(count == self.zero_points.size > 0, f"it has {count} scales and {self.zero_points.size} zero points")
-        usable = np.isfinite(self.scales) & (self.scales > 0 if divides else self.scales >= 0)
+        # A block's scale only ever multiplies floats, and quantizers give it the sign of the block's largest weight.
+        usable = np.isfinite(self.scales) & (self.scales > 0 if divides else (self.scales >= 0) | self.is_blockwise)
         if not usable.all():
             raise ModelError(f"its scale {self.scales[~usable][0]} is not a positive number")
         low, high = element.limits

@@ -1,18 +1,17 @@
 """Lowering a model's operations to graph nodes: at once if their parameters are known, and otherwise at run time."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from goldnn.arithmetic import Array, Profile
+from goldnn.arithmetic import Profile
 from goldnn.errors import located
-from goldnn.graph import Builder, Graph, Tensor, Unknown
-from goldnn.graph.limits import checked_shape
+from goldnn.graph import Builder, Graph, Node, Tensor, Unknown
 from goldnn.nnapi.operand import Operand
 from goldnn.nnapi.operation import Call, Operation
+from goldnn.ops.deferred import LateTranslation, constants
 from goldnn.passes import bind, specialize
 
 PROFILE = "nnapi"
-MAX_FORMS_PER_OPERATION = 8
 
 
 def lower(
@@ -32,7 +31,7 @@ def lower(
                 op.lower()
         except Unknown:
             del builder.nodes[first_node:]
-            builder.node("deferred", op.inputs, op.outputs, lowering=LateLowering(call))
+            builder.node("deferred", op.inputs, op.outputs, translation=LateCall(constants(op.inputs), call))
         else:
             if any(operand in read and not tensors[operand].has_shape for operand in call.outputs):
                 _settle_shapes(op, first_node)
@@ -64,40 +63,23 @@ def _settle_shapes(op: Operation, first_node: int) -> None:
             tensor.dims = result.dims
 
 
-@dataclass(eq=False)
-class LateLowering:
-    """The `DeferredLowering` of a call. It keeps its graphs for the latest few parameters and shapes."""
-
+@dataclass(eq=False, repr=False)
+class LateCall(LateTranslation):
     call: Call
-    graphs: Mapping[tuple[object, ...], Graph] = field(default_factory=dict, repr=False)
+    profile = PROFILE
 
-    def lower(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> tuple[Graph, list[Array]]:
-        given = {operand: tensor for operand, tensor in zip(self.call.inputs, operands, strict=True) if tensor}
+    def is_parameter(self, position: int) -> bool:
+        operand = self.call.inputs[position]
         slots = zip(self.call.form.slots, self.call.inputs, strict=False)
-        parameters = {operand for slot, operand in slots if slot.is_read or operand.type.is_scalar}
-        arguments = [operand for operand in given if operand.value is None and operand not in parameters]
-        shapes = tuple(tensor.shape for tensor in given.values())
-        settings = tuple(tensor.data.tobytes() for operand, tensor in given.items() if operand in parameters)
-        key = (shapes, settings)
-        if (graph := self.graphs.get(key)) is None:
-            graph = self._graph(given, arguments, outs)
-            # A new dictionary, so that other threads need no lock.
-            self.graphs = dict([*self.graphs.items(), (key, graph)][-MAX_FORMS_PER_OPERATION:])
-        return graph, [given[operand].data for operand in arguments]
+        return operand.type.is_scalar or any(slot.is_read for slot, each in slots if each is operand)
 
-    def _graph(self, given: Mapping[Operand, Tensor], arguments: Sequence[Operand], outs: Sequence[Tensor]) -> Graph:
+    def nodes(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> list[Node]:
         tensors = dict(zip(self.call.outputs, outs, strict=True))
-        for operand, tensor in given.items():
-            if operand in arguments:
-                tensors[operand] = tensor.shaped(checked_shape(tensor.shape))
-            elif operand.value is not None:
-                tensors[operand] = tensor
-            else:  # the graph outlives this run, and the caller may reuse the array
-                tensors[operand] = tensor.holding(tensor.data.copy())
+        tensors |= {operand: tensor for operand, tensor in zip(self.call.inputs, operands, strict=True) if tensor}
         builder = Builder()
         builder.origin = self.call.origin
         Operation(self.call, tensors, builder).lower()
-        return builder.graph([tensors[operand] for operand in arguments], outs, profile=PROFILE)
+        return builder.nodes
 
     def __repr__(self) -> str:
         return self.call.code.name

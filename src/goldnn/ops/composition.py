@@ -6,8 +6,9 @@ engine compiles. Either way the user's graph keeps a single node.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import ModelError, UnsupportedError
-from goldnn.graph import Builder, Node, Shape, Tensor, int32
+from goldnn.graph import Builder, Node, Origin, Shape, Tensor, int32
 from goldnn.ops.calling import blaming, call, evaluate, infer
 from goldnn.ops.registry import OPERATORS, attributes_of, operator
 from goldnn.ops.shapes import ShapeFunction
@@ -127,15 +128,22 @@ def expand(node: Node, makes_loops: bool = True) -> list[Node]:
     composer.origin = node.origin
     with blaming(node):
         results = call(_COMPOSITIONS[node.op], node, [cast(Any, composer), *node.inputs])
-    unclaimed = {tensor for step in composer.nodes for tensor in step.outputs}
+    steps = writing(composer.nodes, zip(results, node.outputs, strict=True), node.origin)
+    return [replace(step, proven=True) for step in steps]
+
+
+def writing(nodes: Sequence[Node], targets: Iterable[tuple[Tensor, Tensor]], origin: Origin | None) -> list[Node]:
+    """The nodes, with each pair's first tensor written to its second. One that is not theirs to rename is copied."""
+    unclaimed = {tensor for node in nodes for tensor in node.outputs}
     renamed = {}
-    for result, out in zip(results, node.outputs, strict=True):
+    copies = []
+    for result, out in targets:
         if result in unclaimed and result.has_type_of(out):
             unclaimed.remove(result)
             renamed[result] = out
         else:
-            composer.nodes.append(Node("identity", (result,), (out,), origin=node.origin, proven=True))
-    return [step.rewired(renamed) for step in composer.nodes]
+            copies.append(Node("identity", (result,), (out,), origin=origin))
+    return [node.rewired(renamed) for node in (*nodes, *copies)]
 
 
 def is_composite(node: Node) -> bool:

@@ -1,7 +1,4 @@
-"""Operators that call subgraphs: branches, loops and deferred lowering. A subgraph sees nothing but its arguments."""
-
-from collections.abc import Sequence
-from typing import Protocol
+"""Operators that call subgraphs: branches and loops. A subgraph sees nothing but its arguments."""
 
 from goldnn.arithmetic import Array
 from goldnn.errors import require
@@ -48,19 +45,3 @@ def carried_positions(body: Graph) -> list[int]:
     """Which of a loop's values its body changes."""
     pairs = enumerate(zip(body.inputs, body.outputs, strict=False))
     return [position for position, (taken, given) in pairs if given is not taken]
-
-
-class DeferredLowering(Protocol):
-    """A front end's way to translate one of its operations during a run."""
-
-    def lower(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> tuple[Graph, list[Array]]:
-        """The subgraph for these operands, and the arguments to call it with."""
-
-
-@operator(from_data)
-def deferred(
-    *operands: Tensor | None, outs: tuple[Tensor, ...], context: Context, lowering: DeferredLowering
-) -> list[Array]:
-    """An operation whose nodes depend on what arrives at run time: a stride, say, or an operand's rank."""
-    graph, arguments = lowering.lower(operands, outs)
-    return context.call(graph, arguments)

@@ -127,7 +127,8 @@ def _bound_node(node: Node, profile: Profile, done: dict[Graph, Graph]) -> Node:
     subgraphs = {name: value for name, value in node.attributes.items() if isinstance(value, Graph)}
     regions = {name: _bound_graph(subgraph, profile, done) for name, subgraph in subgraphs.items()}
     rule = rule_for(node, profile)
-    return Node(node.op, node.inputs, node.outputs, attributes_of(node), node.origin, rule, regions=regions)
+    attributes = attributes_of(node) | ({"profile": profile} if node.op == "deferred" else {})
+    return Node(node.op, node.inputs, node.outputs, attributes, node.origin, rule, regions=regions)
 
 
 def _bound_graph(graph: Graph, profile: Profile, done: dict[Graph, Graph]) -> Graph:

@@ -1,13 +1,14 @@
 """Shape inference and constant folding, for arguments of given shapes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
-from goldnn.errors import Error, require
+from goldnn.errors import Error, located, require
 from goldnn.graph import Graph, Node, Shape, Tensor, Unknown
 from goldnn.graph.limits import checked_shape
 from goldnn.ops import OPERATORS, evaluate, infer, within_limits
 from goldnn.ops.control import carried_positions
+from goldnn.passes.bind import bind
 from goldnn.passes.counting import counters
 from goldnn.passes.tensor_lists import as_list_update
 
@@ -15,7 +16,8 @@ MAX_REGION_GROWTH = 16
 """Each call of a subgraph gets its own copy, unless that would make a graph more than so many times as large."""
 
 
-def _is_constant(node: Node) -> bool:
+def is_constant(node: Node) -> bool:
+    """Whether its results are known before any run."""
     declared = OPERATORS[node.op]
     if declared.calls_subgraphs:
         return False
@@ -95,15 +97,28 @@ def _prove_with_regions(node: Node) -> None:
         node.proven = True
 
 
+def _in_place_of(
+    declared: Node, known: Mapping[Tensor, Tensor], producers: Mapping[Tensor, Node], indexes: Collection[Tensor]
+) -> Sequence[Node]:
+    """The node itself, or what it stands for now that more is known of its operands."""
+    if declared.op == "deferred":
+        node = declared.rewired(known)
+        with suppress(Unknown), located(node):
+            if all(tensor.has_shape for tensor in node.operands):
+                nodes = node.attributes["translation"].nodes(node.inputs, node.outputs)
+                return bind(Graph([], [], nodes), node.attributes["profile"]).nodes
+    return as_list_update(declared.rewired(known), producers, indexes) if indexes else [declared]
+
+
 def _specialized(graph: Graph, arguments: Sequence[Tensor], indexes: Collection[Tensor], proves_regions: bool) -> Graph:
     """`indexes` are those of the arguments that are never negative."""
     known = dict(zip(graph.arguments, arguments, strict=True))
     producers: dict[Tensor, Node] = {}
     nodes = []
     for declared in graph.nodes:
-        for written in as_list_update(declared.rewired(known), producers, indexes) if indexes else [declared]:
+        for written in _in_place_of(declared, known, producers, indexes):
             node = written.rewired(known)
-            if _is_constant(node):
+            if is_constant(node):
                 results = _folded(node)
             else:
                 _prove(node)

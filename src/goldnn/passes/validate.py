@@ -55,9 +55,7 @@ def _check_wiring(graph: Graph) -> None:
     require(len(written) == len(graph.arguments), "a tensor is listed twice as an input")
     for node in graph.nodes:
         with located(node):
-            _check_arity(node)
-            _check_types(node)
-            _check_complex(node)
+            check_node(node)
             for tensor in node.operands:
                 if tensor not in written and tensor.value is None:
                     raise ModelError(f"it reads {tensor.label}, which has no value and which nothing before it writes")
@@ -67,6 +65,13 @@ def _check_wiring(graph: Graph) -> None:
                 written.add(tensor)
     for tensor in graph.results:
         require(tensor in written or tensor.value is not None, f"nothing writes the output {tensor.label}")
+
+
+def check_node(node: Node) -> None:
+    """What its operator's definition and shape function take for granted."""
+    _check_arity(node)
+    _check_types(node)
+    _check_complex(node)
 
 
 def _check_arity(node: Node) -> None:

@@ -6,14 +6,14 @@ folder, so it can be sent to a back end or to another process, and every tensor 
     [the model, with a few references changed] [new vtables] [a new list of buffers] [the parts of the other files]
 """
 
-import os
 import struct
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 from goldnn import files
-from goldnn.errors import ModelError, UnsupportedError, located, require
+from goldnn.errors import UnsupportedError, located, require
+from goldnn.graph.file_format import check_extent, path_within
 from goldnn.graph.limits import MAX_FILE_BYTES
 from goldnn.tflite.flat import File, Record, Table, damaged, layout, pick, serialize
 
@@ -92,29 +92,15 @@ def _find_parts(root: Table, tensors: Sequence[Table], folder: Path) -> dict[int
         buffer = listed[identifier]
         name = pick(groups, buffer["group"], "external file").text("name")
         with located(f"its external file {name!r}"):
-            parts[identifier] = _checked_part(buffer, _path_within(folder, name))
+            parts[identifier] = _checked_part(buffer, path_within(folder, name))
     return parts
-
-
-def _path_within(folder: Path, name: str) -> Path:
-    """A model may come from anyone, and its constants can be read back through its results."""
-    fix = "keep the file itself in the model's folder, and name it relative to that"
-    require("\0" not in name, "that is no name of a file")
-    require(not PureWindowsPath(name).anchor, "its path is absolute", fix)  # such a path knows both kinds of root
-    path = Path(os.path.realpath(folder / name))
-    require(path.is_relative_to(os.path.realpath(folder)), "it lies outside the model's folder", fix)
-    return path
 
 
 def _checked_part(buffer: Table, path: Path) -> _Part:
     if (packing := buffer.text("packing")) not in _PLAIN_PACKINGS:
         raise UnsupportedError(f"its constants are packed as {packing!r}", "bring the model from before that step")
-    with files.naming(path):
-        size = path.stat().st_size
-    require(path.is_file(), "it is not a regular file")
     part = _Part(path, buffer["offset"], buffer["offset"] + buffer["length"])
-    if part.stop > size:
-        raise ModelError(f"it is cut short: it has {size:,} bytes, and a constant ends at byte {part.stop:,}")
+    check_extent(path, part.stop)
     return part
 
 

@@ -12,7 +12,8 @@ from goldnn.native.rewrites.wide_sums import integer_sums
 from goldnn.ops import channel_axis, contraction_of, window_of
 from goldnn.ops.composition import FLOAT32, Composer
 from goldnn.ops.layers.dynamic_range import Dynamic, block_totals
-from goldnn.ops.values import NO_CLAMP, centered, reach
+from goldnn.ops.layers.integer_sums import less_zero_point
+from goldnn.ops.values import NO_CLAMP, reach
 from goldnn.passes.matching import Pattern, decline_unless, rewrite
 
 _UNIT = Quantization(1)
@@ -80,15 +81,7 @@ def _centered_sums(net: Composer, node: Node, dynamic: Dynamic, x: Tensor, gain:
     else:
         quantized = net.apply("formula", x, gain, zero_point, like=_BYTES, function=dynamic.quantized)
     sums = integer_sums(net, node, quantized, node.operands[1])
-    filters = np.moveaxis(centered(node.operands[1]), channel_axis(node), 0)
-    filter_totals = Tensor.constant(filters.reshape(len(filters), -1).sum(1, np.int32))
-    return net.apply("formula", sums, zero_point, filter_totals, function=_without_zero_point)
-
-
-def _without_zero_point(sums: Array, zero_point: Array, filter_totals: Array) -> Array:
-    """sum((x - z) w) = sum(x w) - z sum(w)."""
-    corrected: Array = sums - zero_point.astype(np.int32) * filter_totals
-    return corrected
+    return less_zero_point(net, sums, zero_point, node.operands[1], channel_axis(node))
 
 
 def _expand(node: Node, is_rectified: bool) -> list[Node]:

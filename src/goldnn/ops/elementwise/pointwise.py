@@ -96,7 +96,7 @@ def explain_product(*factors: Tensor, out: Tensor, rule: Rule) -> list[Term]:
 
 @operator(broadcast, elementwise=True)
 def formula(*operands: Tensor, out: Tensor, function: Callable[..., Array]) -> Array:
-    """Any elementwise function of stored values. Only rewrites make such a node."""
+    """Any elementwise function of stored values. Only rewrites and compositions make such a node."""
     return function(*(operand.data for operand in operands)).astype(out.dtype)
 
 

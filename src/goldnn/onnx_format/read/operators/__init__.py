@@ -1,0 +1,7 @@
+"""The translations of ONNX's operators. `../table.py` says how one is written."""
+
+from importlib import import_module
+from pkgutil import iter_modules
+
+for _module in iter_modules(__path__, f"{__name__}."):
+    import_module(_module.name)

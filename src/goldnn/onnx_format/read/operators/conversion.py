@@ -1,0 +1,120 @@
+"""Quantizing and dequantizing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from goldnn.arithmetic import Array
+from goldnn.errors import UnsupportedError, require
+from goldnn.graph import ElementType, Quantization, Tensor
+from goldnn.onnx_format.protos import MICROSOFT, element_type
+from goldnn.onnx_format.read.operation import Operation
+from goldnn.onnx_format.read.table import translates
+from goldnn.ops.checks import checked_axis
+
+
+def quantization_of(
+    x: Tensor, scale: Array, zero_point: Array | None, axis: int = 1, block_size: int = 0
+) -> Quantization:
+    """One scale for `x`, one for each index along `axis`, or one for each block along that."""
+    require(x.dtype.kind in "iu", f"it takes {x.type_name} for quantized values")
+    require(scale.dtype.kind == "f", f"its scale is {scale.dtype}")
+    if scale.dtype != np.float32:
+        raise UnsupportedError(f"a scale of {scale.dtype}")
+    if zero_point is None:
+        zero_point = np.zeros((), x.dtype)
+    require(zero_point.dtype == x.dtype, f"its zero point is {zero_point.dtype}, for values of {x.type_name}")
+    sizes = {scale.size, zero_point.size}
+    require(len(sizes - {1}) <= 1 and 0 not in sizes, f"it has {scale.size} scales and {zero_point.size} zero points")
+    if sizes == {1}:
+        quantization = Quantization(scale, zero_point)
+    elif block_size:
+        blocks = dict.fromkeys(range(x.rank), 1) | {checked_axis(axis, x.rank): block_size}
+        quantization = Quantization.blockwise(scale, zero_point, blocks)
+        fits = block_size > 0 and [*scale.shape] == quantization.block_counts(x.shape)
+        require(fits, f"scales of shape {list(scale.shape)} do not fit {list(x.shape)} in blocks of {block_size}")
+    else:
+        scales = np.broadcast_to(scale.reshape(-1), max(sizes))
+        quantization = Quantization(scales, zero_point, checked_axis(axis, x.rank))
+    quantization.check(x.dims, x.element, divides=x.value is None and x.dtype.itemsize < 4)
+    return quantization
+
+
+def _values(parameters: Sequence[Tensor | None]) -> tuple[Array, Array | None]:
+    scale, zero_point = [*parameters, None][:2]
+    assert scale is not None
+    return scale.data, zero_point.data if zero_point else None
+
+
+def dequantization(
+    x: Tensor, parameters: Sequence[Tensor | None], attributes: Mapping[str, Any]
+) -> Quantization | None:
+    """What a DequantizeLinear takes `x` for, if it gives float32."""
+    if attributes.get("output_dtype", 0) not in (0, TensorProto.FLOAT):
+        return None
+    return quantization_of(x, *_values(parameters), attributes.get("axis", 1), attributes.get("block_size", 0))
+
+
+def _stored_element(parameters: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> ElementType:
+    zero_point = [*parameters, None][1]
+    return zero_point.element if zero_point else element_type(attributes.get("output_dtype") or TensorProto.UINT8)
+
+
+def quantized_type(parameters: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> Tensor | None:
+    """What a QuantizeLinear gives, if it has one scale and divides in float32."""
+    scale, zero_point = _values(parameters)
+    if scale.size != 1 or attributes.get("precision", 0) not in (0, TensorProto.FLOAT):
+        return None
+    stored = Tensor(_stored_element(parameters, attributes))
+    return Tensor(stored.element, None, quantization_of(stored, scale.reshape(()), zero_point))
+
+
+def _quantized(inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> list[Tensor]:
+    return [Tensor(_stored_element(inputs[1:], attributes))]
+
+
+def _dequantized(inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> list[Tensor]:
+    assert inputs[1] is not None
+    return [Tensor(element_type(attributes["output_dtype"]) if attributes.get("output_dtype") else inputs[1].element)]
+
+
+@translates("QuantizeLinear", gives=_quantized)
+@translates("QuantizeLinear", domain=MICROSOFT, gives=_quantized)
+def quantize_linear(
+    op: Operation,
+    x: Tensor,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,  # it speaks only of 8-bit floats
+) -> Tensor:
+    if x.dtype != np.float32 or precision not in (0, TensorProto.FLOAT):
+        raise UnsupportedError(f"a division in {element_type(precision) if precision else x.type_name}")
+    out = Tensor(op.out.element, x.dims)
+    out.quantization = quantization_of(out, scale, zero_point, axis, block_size)
+    if x.value is not None:
+        out.name = x.name
+    return op.apply("convert", x, out=out)
+
+
+@translates("DequantizeLinear", gives=_dequantized, takes_stored=True)
+@translates("DequantizeLinear", domain=MICROSOFT, gives=_dequantized, takes_stored=True)
+def dequantize_linear(
+    op: Operation,
+    x: Tensor,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    require(op.out.is_float, f"it cannot give {op.out.type_name}")
+    scale = scale.astype(np.float32) if scale.dtype == np.float16 else scale  # the product is then rounded only once
+    return op.real(op.relabeled(x, quantization_of(x, scale, zero_point, axis, block_size)), op.out)
