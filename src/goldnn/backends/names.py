@@ -1,10 +1,13 @@
 """Back ends by name."""
 
+import re
 from importlib.metadata import entry_points
 from importlib.util import find_spec
 
 from goldnn.arithmetic import Profile
 from goldnn.backends.command import Command
+from goldnn.backends.onnxruntime import ONNXRuntime
+from goldnn.backends.openvino import CPU, OpenVINO
 from goldnn.backends.protocol import Backend
 from goldnn.backends.runtimes import LiteRT, Native, TFLiteMicro
 from goldnn.errors import InputError, UnsupportedError
@@ -24,8 +27,15 @@ def backend_named(name: str) -> Backend:
     if name == "tflm":
         _require_package("tflite_micro", "tflite-micro")
         return TFLiteMicro()
+    if kind == "onnxruntime":
+        _require_package("onnxruntime", "goldnn[onnxruntime]")
+        return ONNXRuntime.of(*_with_settings(argument, "onnxruntime:PROVIDER"))
+    if kind == "openvino":
+        _require_package("openvino", "goldnn[openvino]")
+        device, properties = _with_settings(argument, "openvino:DEVICE")
+        return OpenVINO(device.upper() or CPU, properties)
     if kind == "native":
-        return Native(Profile.of(argument or "litert"))
+        return Native(Profile.of(argument) if argument else None)
     if kind == "command":
         return Command(argument)
     if kind == "timvx":
@@ -38,6 +48,8 @@ def backend_named(name: str) -> Backend:
             *LITERT_RESOLVERS,
             "litert:PATH",
             "tflm",
+            "onnxruntime",
+            "openvino",
             "native",
             "timvx:SDK",
             "command:TEMPLATE",
@@ -49,10 +61,20 @@ def backend_named(name: str) -> Backend:
 
 
 def _with_delegate(argument: str) -> LiteRT:
-    path, *settings = argument.split(",")
+    path, options = _with_settings(argument, "litert:PATH")
+    if not path:
+        raise InputError("the delegate's library is not named", fix="write litert:PATH,KEY=VALUE")
+    return LiteRT(LITERT_RESOLVERS["litert-optimized"], path, options)
+
+
+def _with_settings(argument: str, usage: str) -> tuple[str, dict[str, str]]:
+    """The parts of `[NAME,]KEY=VALUE,...`. A key has no slash, so a path with an equals sign is still a name."""
+    name, *settings = argument.split(",")
+    if re.match(r"[\w.]+=", name):
+        name, settings = "", [name, *settings]
     if loose := [setting for setting in settings if "=" not in setting]:
-        raise InputError(f"the delegate's option {loose[0]!r} has no value", fix="write litert:PATH,KEY=VALUE")
-    return LiteRT(LITERT_RESOLVERS["litert-optimized"], path, dict(setting.split("=", 1) for setting in settings))
+        raise InputError(f"the option {loose[0]!r} has no value", fix=f"write {usage},KEY=VALUE")
+    return name, dict(setting.split("=", 1) for setting in settings)
 
 
 def _require_package(module: str, requirement: str) -> None:

@@ -87,7 +87,8 @@ class TFLiteMicro:
 class Native:
     """goldnn's own machine code, so that it can be tested on the user's CPU like any device."""
 
-    profile: Profile
+    profile: Profile | None
+    """By default, each model's own."""
 
     @property
     def formats(self) -> tuple[str, ...]:
