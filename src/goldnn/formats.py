@@ -27,9 +27,16 @@ def all_formats() -> dict[str, Format]:
     return {known.name: known for known in (TFLITE, ONNX)}
 
 
-def format_for(graph: Graph) -> Format:
-    """The format in which a graph is written: its own, or the default one if its front end has no files."""
-    return all_formats().get(graph.format) or all_formats()[DEFAULT_FORMAT]
+def format_among(names: Collection[str], preferred: str = DEFAULT_FORMAT) -> Format:
+    """The preferred one if it is named, or else the default one, or else any that is. Naming none means all."""
+    formats = all_formats()
+    allowed = [name for name in formats if name in names] or formats
+    return formats[next(name for name in (preferred, DEFAULT_FORMAT, *allowed) if name in allowed)]
+
+
+def format_for(graph: Graph, among: Collection[str] = ()) -> Format:
+    """The format in which a graph is written: if possible, its own."""
+    return format_among(among, graph.format)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,13 +47,13 @@ class ModelFile:
     name: str = ""
 
     @staticmethod
-    def of(model: Model) -> "ModelFile":
-        """A file as it is, or a graph as it would be saved."""
+    def of(model: Model, among: Collection[str] = ()) -> "ModelFile":
+        """A file as it is, or a graph as it would be saved: in one of these formats, if any are named."""
         if isinstance(model, ModelFile):
             return model
         if isinstance(model, HasGraph):
             graph = model.to_graph()
-            return ModelFile(format_for(graph).write(graph).content, graph.name)
+            return ModelFile(format_for(graph, among).write(graph).content, graph.name)
         return ModelFile.read(model)
 
     @staticmethod
@@ -100,9 +107,13 @@ def load(source: files.PathLike | bytes) -> Graph:
 
 
 def save(model: HasGraph, path: files.PathLike) -> None:
-    """Write a graph as a file, with a warning for each rounding or signature that the file cannot carry."""
+    """Write a graph in the format that the path's suffix names, or else in its own.
+
+    There is a warning for each rounding or signature that the file cannot carry.
+    """
     graph = graph_of(model)
-    written = format_for(graph).write(graph)
+    named = [known.name for known in all_formats().values() if known.suffix == Path(path).suffix.lower()]
+    written = format_for(graph, named).write(graph)
     for difference in written.rounding_differences:
         warnings.warn(f"{path}: {difference}", RoundingWarning, stacklevel=2)
     for omission in written.omissions:

@@ -36,9 +36,12 @@ class Device:
         self._model: ModelFile | None = None
 
     def load(self, model: Model) -> None:
-        """Prepare a model for `invoke`, in its initial state. A file reaches the back end as it is."""
+        """Prepare a model for `invoke`, in its initial state.
+
+        A file reaches the back end as it is, and a graph in a format that the back end takes.
+        """
         self._model = None
-        file = ModelFile.of(model)
+        file = ModelFile.of(model, self.formats)
         if not file.is_among(self.formats):
             raise UnsupportedError(f"it takes no {file.format.suffix} models").at(self)
         if not (self._child and self._child.alive):

@@ -30,6 +30,8 @@ class Format(ABC):
     name: str
     """What `Graph.format` and a back end's `formats` call it."""
     suffix: str
+    profile: str
+    """The arithmetic of its own runtime, which a graph that is read from it follows."""
 
     @abstractmethod
     def recognizes(self, content: bytes) -> bool:

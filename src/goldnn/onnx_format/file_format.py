@@ -21,6 +21,7 @@ def _require_package() -> None:
 class ONNXFormat(Format):
     name = "onnx"
     suffix = ".onnx"
+    profile = "onnxruntime"
 
     def recognizes(self, content: bytes) -> bool:
         return _START.match(content) is not None
@@ -39,7 +40,10 @@ class ONNXFormat(Format):
             return read_model(content, name)
 
     def write(self, graph: Graph) -> Written:
-        raise UnsupportedError("a graph cannot be written as .onnx")
+        _require_package()
+        from goldnn.onnx_format.write import write_model
+
+        return write_model(graph)
 
     def expose(self, content: bytes, indexes: Sequence[int]) -> bytes:
         from goldnn.onnx_format.exposing import expose

@@ -15,6 +15,7 @@ from goldnn.tflite.write.exposing import expose
 class TFLiteFormat(Format):
     name = "tflite"
     suffix = ".tflite"
+    profile = "litert"
 
     def recognizes(self, content: bytes) -> bool:
         return has_identifier(content)

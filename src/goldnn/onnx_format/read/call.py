@@ -13,6 +13,7 @@ from goldnn.graph import Group, Node, Origin, Quantization, Tensor
 from goldnn.onnx_format.protos import domain_of, text
 from goldnn.onnx_format.read.operation import PROFILE, Operation
 from goldnn.onnx_format.read.table import TRANSLATIONS, Translation
+from goldnn.ops import OPERATORS
 from goldnn.ops.composition import writing
 from goldnn.ops.deferred import LateTranslation
 from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, plain
@@ -115,6 +116,9 @@ class Call:
                 converted = out.blank().shaped(results[position].dims)
                 op.add(Node("convert", (results[position],), (converted,), {}, self.origin, group=Group(False)))
                 results[position] = converted
+        for node in op.nodes if self.quantized else ():
+            if OPERATORS[node.op].family is None:  # it computes nothing, so the mark only tells a writer its form
+                node.group = node.group or Group()
         return op.nodes, results
 
     def _as_written(self, operands: Sequence[Tensor | None], is_late: bool) -> tuple[list[Node], list[Tensor]]:

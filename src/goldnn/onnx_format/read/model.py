@@ -56,7 +56,7 @@ class GraphReader:
     def ranks(self, inputs: Sequence[Tensor]) -> dict[str, int]:
         """Those of all tensors, as far as reading gets with an example of each free size."""
         with suppress(Error):
-            self.read([tensor.shaped(_example(tensor.dims)) for tensor in inputs], {})
+            self.read([tensor.shaped(example_dims(tensor.dims)) for tensor in inputs], {})
         return {name: tensor.rank for name, tensor in self._tensors.items() if tensor.dims is not None}
 
     def read(self, inputs: Sequence[Tensor], ranks: Mapping[str, int]) -> Graph:
@@ -223,7 +223,7 @@ def _described(node: NodeProto, problem: str) -> str:
     return f"{kind} with {problem}" if problem else kind
 
 
-def _example(dims: Dims) -> Dims:
+def example_dims(dims: Dims) -> Dims:
     return dims and tuple(size if size is not None else _EXAMPLE_SIZE if axis else 1 for axis, size in enumerate(dims))
 
 

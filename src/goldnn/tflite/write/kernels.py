@@ -9,6 +9,7 @@ import numpy as np
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Tensor
 from goldnn.ops import OPERATORS
+from goldnn.writing import float32
 
 if TYPE_CHECKING:
     from goldnn.tflite.write.subgraph import Writer
@@ -51,10 +52,6 @@ def with_int32_parameters(writer: "Writer", node: Node) -> Node:
         return tensor
 
     return replace(node, inputs=tuple(starmap(narrowed, enumerate(node.inputs))))
-
-
-def float32() -> Tensor:
-    return Tensor(np.dtype(np.float32))
 
 
 def _is_narrow(tensor: Tensor) -> bool:

@@ -11,9 +11,9 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.tflite.flat import SCHEMA_VERSION, Record, number, serialize
 from goldnn.tflite.table import OMITTED, OPTIONS_TABLES, VECTOR_OPTIONS, Operation, OperatorCode
-from goldnn.tflite.write.shapes import usual_shape
 from goldnn.tflite.write.tensors import stored_bytes, tensor_record
 from goldnn.tflite.write.versions import needed_version
+from goldnn.writing import usual_shape
 
 MAX_INLINE_BYTES = 2**30
 """With more weights than this, they are stored after the flatbuffer, whose offsets have 31 bits."""

@@ -11,8 +11,9 @@ from goldnn.ops.layers.resize import resized_shape
 from goldnn.ops.values import quantize
 from goldnn.tflite.builtins import as_builtin
 from goldnn.tflite.table import Operation, writes
-from goldnn.tflite.write.kernels import ORDERS, float32, in_float32
+from goldnn.tflite.write.kernels import ORDERS, in_float32
 from goldnn.tflite.write.subgraph import Writer
+from goldnn.writing import float32, shuffle_by_gather
 
 
 @writes("identity")
@@ -91,12 +92,7 @@ def _resize(writer: Writer, node: Node) -> None:
     writer.by_table(replace(node, inputs=(x, int32(resized_shape(x, size)[1:3]) if size.is_float else size)))
 
 
-@writes("channel_shuffle")
-def _channel_shuffle(writer: Writer, node: Node) -> None:
-    (x,) = node.operands
-    axis = node.attributes["axis"]
-    order = np.arange(x.shape[axis]).reshape(node.attributes["groups"], -1).T.reshape(-1)
-    writer.apply("gather", x, int32(order), out=node.outputs[0], axis=axis)
+writes("channel_shuffle")(shuffle_by_gather)
 
 
 @writes("log_softmax")

@@ -4,33 +4,29 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from goldnn.errors import UnsupportedError, located
-from goldnn.graph import Builder, Graph, Node, Signature, Tensor, Unknown
-from goldnn.ops import OPERATORS, attributes_of, evaluate, infer
+from goldnn.arithmetic import Profile
+from goldnn.errors import UnsupportedError
+from goldnn.graph import Graph, Node, Signature, Tensor
 from goldnn.ops.custom import custom_name
-from goldnn.passes import rule_for
 from goldnn.tflite.builtins import as_builtin
 from goldnn.tflite.element_types import OPAQUE
 from goldnn.tflite.table import ROWS, WRITERS, Operation
 from goldnn.tflite.write.kernels import has_kernel, in_float32, with_int32_parameters
 from goldnn.tflite.write.records import EntryPoint, Subgraph
-from goldnn.tflite.write.rounding import rounding_difference
-from goldnn.tflite.write.shapes import inferred_shapes, usual_shape
+from goldnn.writing import NodeWriter, inferred_shapes, rounding_difference, usual_shape
 
 if TYPE_CHECKING:
     from goldnn.tflite.write.model import ModelWriter
 
 
-class Writer(Builder):
-    """Writes one subgraph. The nodes that it is given have the shapes that the usual inputs lead to.
+class Writer(NodeWriter):
+    """Writes one subgraph. The nodes that it is given have the shapes that the usual inputs lead to."""
 
-    Each node that is added is written at once, so one operator can be written as several others.
-    """
+    title = "TFLite"
 
     def __init__(
         self, model: "ModelWriter", graph: Graph, index: int, arguments: Sequence[Tensor] | None = None
     ) -> None:
-        super().__init__()
         self.model = model
         self.index = index
         self.operations: list[Operation] = []
@@ -44,20 +40,14 @@ class Writer(Builder):
             and all(state.read.dims == state.write.dims for state in self.source.state)
         )
         """Whether every run has the usual shapes."""
-        self._results = set(self.source.results)
+        super().__init__(model.profile, self.source.results)
         for node in self.source.nodes:
-            self._translate(node)
+            self.translate(node)
         self._keep_state()
         for declared, tensor in zip(graph.inputs, self.source.inputs, strict=True):
             tensor.nominal_shape = usual_shape(tensor)
             tensor.dims = declared.dims  # open sizes stay open
         model.subgraphs[index] = Subgraph(self.source.inputs, self.source.outputs, self.operations, self._variables)
-
-    def add(self, node: Node) -> None:
-        if all(tensor.has_shape for tensor in node.operands):
-            for tensor, shape in zip(node.outputs, infer(self._bound(node)) or (), strict=False):
-                tensor.dims = shape
-        self._write(node)
 
     def by_table(self, node: Node) -> None:
         """Write a node as the first row that fits it."""
@@ -66,7 +56,7 @@ class Writer(Builder):
         if operation is None:
             settings = ", ".join(f"{name}={value!r}" for name, value in node.attributes.items())
             raise UnsupportedError(f"TFLite has no {node.op}" + (f" with {settings}" if node.op in ROWS else ""))
-        if self.model.is_foreign and not has_kernel(self._bound(node)):
+        if self.model.is_foreign and not has_kernel(self.bound(node)):
             in_float32(self, node)
         else:
             self.operations.append(operation)
@@ -74,7 +64,7 @@ class Writer(Builder):
 
     def compare_rounding(self, node: Node, is_in_float: bool = False) -> None:
         """Note it if LiteRT rounds the node, as a built-in or else between conversions, by another rule."""
-        if difference := rounding_difference(node, self.model.profile, is_in_float):
+        if difference := rounding_difference(node, self.profile, Profile.of("litert"), "LiteRT", is_in_float):
             self.model.rounding_differences[difference] = None
 
     def variable(self, state: Tensor, successor: Tensor) -> Tensor:
@@ -97,42 +87,23 @@ class Writer(Builder):
         outputs = {name: self._shaped[tensor] for name, tensor in signature.outputs.items()}
         return EntryPoint(self.index, inputs, outputs)
 
-    def _translate(self, node: Node) -> None:
-        """Write one of the graph's own nodes. An operator that was read from a file keeps its version."""
-        self.origin = node.origin
+    def translate(self, node: Node) -> None:
+        """An operator that was read from a file keeps its version."""
         count = len(self.operations)
-        with located(node):
-            try:
-                self._write(node)
-            except Unknown:
-                raise UnsupportedError("TFLite needs a shape or value that it gets only at run time") from None
+        super().translate(node)
         for operation in self.operations[count:]:
             if node.origin and operation.kind == node.origin.kind:
                 operation.version = node.origin.version
 
-    def _bound(self, node: Node) -> Node:
-        return replace(node, rule=rule_for(node, self.model.profile))
-
-    def _write(self, node: Node) -> None:
-        if (name := custom_name(node.op)) is not None:
-            self.operations.append(
-                Operation(name, node.inputs, node.outputs, custom_options=node.attributes.get("options", b""))
-            )
-        elif node.op not in OPERATORS:
-            raise UnsupportedError("goldnn does not support it, and so cannot write it")
-        elif self._folds(node):
-            values = evaluate(self._bound(node), [None] * len(node.inputs))
-            for tensor, value in zip(node.outputs, values, strict=True):
-                tensor.dims = value.shape
-                tensor.value = value
+    def fold_or_write(self, node: Node) -> None:
+        if (name := custom_name(node.op)) is None:
+            super().fold_or_write(node)
         else:
-            write = WRITERS.get(node.op, Writer.by_table)
-            write(self, replace(node, attributes=attributes_of(node)))
+            options = node.attributes.get("options", b"")
+            self.operations.append(Operation(name, node.inputs, node.outputs, custom_options=options))
 
-    def _folds(self, node: Node) -> bool:
-        """Whether it only turns constants into tensors that the user does not know."""
-        is_hidden = all(tensor.index is None and tensor not in self._results for tensor in node.outputs)
-        return is_hidden and not node.subgraphs and all(tensor.value is not None for tensor in node.operands)
+    def write(self, node: Node) -> None:
+        WRITERS.get(node.op, Writer.by_table)(self, node)
 
     def _keep_state(self) -> None:
         """State that no built-in updates in place becomes a resource variable, which one subgraph initializes."""

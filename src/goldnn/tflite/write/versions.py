@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from goldnn.tflite.table import Operation
-from goldnn.tflite.write.shapes import usual_shape
+from goldnn.writing import usual_shape
 
 Feature: TypeAlias = Callable[[Operation], object]
 """Gives a true value for an operation that uses it."""

@@ -1,22 +1,22 @@
-"""Where LiteRT will round a written node by another rule than the graph does."""
+"""Where a format's runtime will round a written node by another rule than the graph does."""
 
 from goldnn.arithmetic import Profile
 from goldnn.graph import Node
 from goldnn.passes import rule_for, rule_key
 
 
-def rounding_difference(node: Node, profile: Profile, is_in_float: bool) -> str | None:
+def rounding_difference(node: Node, profile: Profile, runtime: Profile, title: str, is_in_float: bool) -> str | None:
     """A sentence that names both rules. A node `is_in_float` if it is written between conversions."""
     key = rule_key(node)
     own = rule_for(node, profile)
     if key is None or own is None or not _rule_matters(node, key):
         return None
-    litert = Profile.of("litert").rule("quantize" if is_in_float else key)
-    if own == litert:
+    theirs = runtime.rule("quantize" if is_in_float else key)
+    if own == theirs:
         return None
     kind = node.origin.kind if node.origin else node.op
     how = "in float32 and " if is_in_float else ""
-    return f"{kind} rounds by {own}, but in LiteRT {how}by {litert}"
+    return f"{kind} rounds by {own}, but in {title} {how}by {theirs}"
 
 
 def _rule_matters(node: Node, key: str) -> bool:
