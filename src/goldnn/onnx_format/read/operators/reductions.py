@@ -2,9 +2,11 @@
 
 import math
 
+from goldnn.arithmetic import Array
 from goldnn.graph import Tensor, int32
 from goldnn.onnx_format.read.operation import Operation
-from goldnn.onnx_format.read.table import translates
+from goldnn.onnx_format.read.operators.operands import listed
+from goldnn.onnx_format.read.table import Ints, translates
 from goldnn.ops.checks import checked_axis
 
 _SINGLE_AXIS_OPSET = 13
@@ -24,3 +26,20 @@ def softmax_along(op: Operation, kind: str, x: Tensor, axis: int | None, opset: 
 @translates("Softmax", "LogSoftmax", folds=True)
 def softmax(op: Operation, x: Tensor, *, axis: int | None = None) -> Tensor:
     return softmax_along(op, "softmax" if op.kind == "Softmax" else "log_softmax", x, axis, op.opset)
+
+
+_KINDS = {"ReduceMean": "mean", "ReduceSum": "sum", "ReduceProd": "prod", "ReduceMax": "max", "ReduceMin": "min"}
+
+
+@translates(*_KINDS, folds=True)
+def reduce(
+    op: Operation,
+    x: Tensor,
+    given_axes: Array | None = None,
+    *,
+    axes: Ints = (),
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    chosen = listed(given_axes, axes) or (() if noop_with_empty_axes else range(x.rank))
+    return op.compute("reduce", x, int32(chosen), is_plain=False, kind=_KINDS[op.kind], keep_dims=bool(keepdims))
