@@ -33,14 +33,18 @@ def test_accuracy_with_ties_going_to_the_lower_class(model):
 
 
 def test_other_forms_give_the_same_result(model):
-    inputs, labels = saved_samples("data.npz", 40)
+    inputs, labels = saved_samples("data.npz", 300)
     np.savez_compressed("hot.npz", inputs=inputs[:, None], labels=IDENTITY[labels].astype(float))
     np.savez("real.npz", inputs=(inputs / 2).astype(">f4"), labels=labels[:, None] - 1)
     np.save("inputs.npy", inputs)
     np.save("labels.npy", labels)
+    np.save("fortran.npy", np.asfortranarray(inputs))
+    np.savez_compressed("fortran.npz", inputs=np.asfortranarray(inputs / 2, ">f4"), labels=labels)
     np.savetxt("labels.txt", labels, "%d", header="label")
     forms = [
         "hot.npz",
+        "fortran.npy --truth labels.npy",
+        "fortran.npz --quantize",
         "real.npz --quantize --offset 1",
         "inputs.npy --truth labels.txt",
         "inputs.npy --labels labels.npy",
@@ -122,7 +126,6 @@ def test_arrays_are_streamed(tmp_path):
         ({"inputs": np.zeros((0, 1, 3, 3), np.uint8)}, "no samples"),
         ({"inputs": np.zeros((2, 1, 3, 3), np.int8)}, "nothing is cast silently"),
         ({"inputs": np.zeros((2, 1, 3, 3))}, "--quantize"),
-        ({"inputs": np.zeros((2, 1, 3, 3), np.uint8, order="F")}, "column-major"),
         ({"inputs": np.array([None])}, "object"),
         ({"inputs": np.zeros((2, 1, 3, 3), np.uint8), "labels": [1]}, "shape [1] for 2 samples"),
         ({"inputs": np.zeros((2, 1, 3, 3), np.uint8), "labels": [1, 9]}, "the label 9 is not among"),
@@ -141,3 +144,6 @@ def test_a_file_that_is_cut_short(model):
     np.save(path := model.with_name("data.npy"), np.zeros((5, 1, 3, 3), np.uint8))
     path.write_bytes(path.read_bytes()[:-10])
     assert "cut short, after 3 of its 5 samples" in goldnn_command("eval", model, path).err
+    np.save(path, np.zeros((5, 1, 3, 3), np.uint8, order="F"))
+    path.write_bytes(path.read_bytes()[:-10])
+    assert "cut short of its 5 samples" in goldnn_command("eval", model, path).err

@@ -1,4 +1,4 @@
-"""goldnn eval: a classifier's accuracy on a data set."""
+"""goldnn eval: a classifier's accuracy on a data set, and any model's errors against another."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,7 +30,9 @@ def command(
     offset: Annotated[int, Option(metavar="N", help="Add this to labels that are numbers.")] = 0,
     against: Annotated[str | None, Option(metavar="OTHER", help="A profile, a model or a back end.")] = None,
     csv: Annotated[Path | None, Option("--csv", "-o", metavar="FILE", help="Write each sample's result there.")] = None,
-    scores: Annotated[int, Option(min=0, metavar="N", help="Which output has the classes' scores.")] = 0,
+    scores: Annotated[
+        int | None, Option(min=0, metavar="N", help="Which output has the classes' scores, if not the first.")
+    ] = None,
     *,
     images: "options.ImageOptions",
     quantize: Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")] = False,
@@ -42,15 +44,14 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Score a classifier on a data set: top-1 and top-5, and agreement with another profile, model or back end."""
+    """Run a data set: a classifier's top-1 and top-5, and any model against another profile, model or back end."""
     from goldnn.evaluate import Evaluation
-    from goldnn.session import Session
 
     if labels and not truth and labels.suffix.lower() in (".csv", ".tsv", ".npy"):
         truth = labels
         labels = None
     evaluation = Evaluation(
-        Session(model, engine=engine, threads=1, arithmetic=arithmetic, signature=signature),
+        model,
         data,
         labels=labels,
         truth=truth,
@@ -58,6 +59,9 @@ def command(
         against=against,
         scores=scores,
         quantize=quantize,
+        engine=engine,
+        arithmetic=arithmetic,
+        signature=signature,
         **images,
     )
     if csv:
@@ -94,6 +98,8 @@ def _facts(evaluation: "Evaluation", report: "Report") -> dict[str, Any]:
         "against_top1": report.other_top1,
         "agreement": report.agreement,
         "identical": report.identical,
+        "identical_share": report.identical_share,
+        "outputs": _output_facts(evaluation, report),
         "flips": [
             {"sample": s.number, "name": s.name, "label": s.label, "prediction": s.top[0], "against": s.other}
             for s in report.flips
@@ -101,9 +107,54 @@ def _facts(evaluation: "Evaluation", report: "Report") -> dict[str, Any]:
     }
 
 
+def _output_facts(evaluation: "Evaluation", report: "Report") -> list[dict[str, Any]]:
+    assert evaluation.other is not None
+    rows = []
+    for (position, other_position), error in zip(evaluation.compared_outputs.items(), report.errors, strict=True):
+        port = evaluation.session.outputs[position]
+        other = evaluation.other.session.outputs[other_position]
+        steps = None
+        if port.tensor.has_type_of(other.tensor) and port.quantization and port.quantization.per_tensor:
+            steps = round(error.largest / port.tensor.scale, 0)
+        rows.append(
+            {
+                "output": position,
+                "name": port.name,
+                "against": other.name,
+                "identical": error.identical,
+                "differing_share": error.differing / max(error.values, 1),
+                "largest_error": error.largest,
+                "largest_steps": steps,
+                "rms_error": error.rms,
+                "sqnr": error.sqnr,
+                "cosine": error.cosine,
+            }
+        )
+    return rows
+
+
+def _show_errors(evaluation: "Evaluation", report: "Report") -> None:
+    rows = [
+        (
+            facts["output"],
+            f"{facts['identical']:,}",
+            f"{100 * facts['differing_share']:.3g}%",
+            f"{facts['largest_error']:.4g}",
+            facts["largest_steps"] and f"{facts['largest_steps']:.0f}",
+            f"{facts['rms_error']:.4g}",
+            f"{facts['sqnr']:.1f} dB" if facts["differing_share"] else None,
+            f"{facts['cosine']:.6f}",
+            " against ".join(dict.fromkeys([facts["name"], facts["against"]])),
+        )
+        for facts in _output_facts(evaluation, report)
+    ]
+    say()
+    table(["output", "identical", "values off", "largest error", "in steps", "RMS", "SQNR", "cosine", "name"], rows)
+
+
 def _show(evaluation: "Evaluation", report: "Report") -> None:
     session = evaluation.session
-    names = evaluation.classes.names
+    names = evaluation.classes.names if evaluation.classes else None
 
     def share(count: int, total: int) -> str:
         return f"{count / total:.2%} ({count:,} of {total:,})"
@@ -114,7 +165,8 @@ def _show(evaluation: "Evaluation", report: "Report") -> None:
         return f"{number} {names[number]}" if names else str(number)
 
     say(f"input: {evaluation.model.reader}")
-    say(f"labels: {evaluation.dataset.note}")
+    if evaluation.classes:
+        say(f"labels: {evaluation.dataset.note}")
     speed = f"{report.seconds:.2f} s, {report.samples / report.seconds:,.0f} a second"
     say(f"{counted(report.samples, 'sample')} in {speed} ({session.engine} engine, arithmetic {session.profile.name})")
     if report.labelled:
@@ -126,8 +178,11 @@ def _show(evaluation: "Evaluation", report: "Report") -> None:
             say(f"input: {evaluation.other.reader}")
         if report.labelled:
             say(f"top-1: {share(report.other_top1_hits, report.labelled)}")
-        say(f"agreement: {share(report.compared - len(report.flips), report.compared)}", bold=True)
-        say(f"identical outputs: {share(report.identical, report.compared)}")
+        if report.answered:
+            say(f"agreement: {share(report.answered - len(report.flips), report.answered)}", bold=True)
+        say(f"identical outputs: {share(report.identical, report.compared)}", bold=not report.answered)
+        if report.identical < report.compared:
+            _show_errors(evaluation, report)
     if report.flips:
         say(f"\n{counted(len(report.flips), 'flipped answer')}{_rest(len(report.flips))}", "yellow")
         rows = [(s.name or s.number, *map(named, (s.label, s.top[0], s.other))) for s in report.flips[:SHOWN_SAMPLES]]

@@ -7,7 +7,7 @@ import re
 
 _SPELLINGS = {
     **{name: f"--{name}" for name in ("labels", "offset", "quantize", "runs", "scores", "shape", "steps", "truth")},
-    **{name: f"--{name}" for name in ("mean", "std", "crop", "letterbox", "fill", "bgr")},
+    **{name: f"--{name}" for name in ("mean", "std", "crop", "letterbox", "fill", "bgr", "against")},
     "crop_fraction": "--crop-fraction",
     "catalogue()": "goldnn fuzz --list",
 }

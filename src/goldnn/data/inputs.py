@@ -116,8 +116,13 @@ def read_input(graph: Graph, port: Port, path: PathLike, **images: Unpack[ImageO
         return Feed(port, _from_bytes(graph, port, read_bytes(path)), path, "raw bytes")
 
 
+def archive_keys(graph: Graph, port: Port) -> list[str]:
+    """What an input's array may be called in a .npz file, best first."""
+    return [port.name, port.tensor.name, str(port.tensor.index), f"arr_{graph.inputs.index(port.tensor)}"]
+
+
 def _key(graph: Graph, port: Port, arrays: Mapping[str, Array]) -> str:
-    keys = [port.name, port.tensor.name, str(port.tensor.index), f"arr_{graph.inputs.index(port.tensor)}"]
+    keys = archive_keys(graph, port)
     if len(arrays) == len(graph.inputs) == 1:
         keys += arrays
     if (key := next((key for key in keys if key in arrays), None)) is None:

@@ -1,177 +1,80 @@
-"""What a worker does with a batch: make the inputs, run the models, and rank the classes."""
+"""What a worker does with a batch: make the inputs, run the models, rank the classes and compare the outputs."""
 
-import math
 import threading
-import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
-from weakref import WeakValueDictionary
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
-import cloudpickle
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.backends import Device
-from goldnn.comparison import compare
-from goldnn.data import Preprocessing, Runs
-from goldnn.data.sequences import run_count
+from goldnn.backends import Device, DeviceError
+from goldnn.data import Runs
 from goldnn.errors import InputError, RunError, located
-from goldnn.evaluate.datasets import Arrays, Batch
+from goldnn.evaluate.datasets import Batch
+from goldnn.evaluate.output_errors import OutputError
+from goldnn.evaluate.readers import SampleReader
 from goldnn.evaluate.results import Sample, Unreadable
 from goldnn.formats import ModelFile
-from goldnn.graph import Shape
-from goldnn.session import Port, Session
+from goldnn.session import Session
 
 TOP = 5
 
-
-@dataclass(frozen=True)
-class RowReader:
-    """From a row of an array to a model's input, or to a sequence of them."""
-
-    port: Port
-    shape: Shape
-    source: Port | None
-    """The input that the rows are stored for. With none, they are real numbers."""
-
-    @staticmethod
-    def of(arrays: Arrays, session: Session, source: Port | None) -> "RowReader":
-        port = session.inputs[0]
-        held = f"its samples are {arrays.dtype.name} {list(arrays.shape)}"
-        shape = _as_input(port, arrays.shape)
-        with located(arrays.path):
-            if shape is None and (one_run := _as_input(port, arrays.shape[1:])) is not None:
-                if not session.graph.state:  # all runs but the last would be passed over
-                    raise InputError(f"{held}, which are sequences for the input {port}, but the model keeps no state")
-                shape = (arrays.shape[0], *one_run)
-            if shape is None:
-                raise InputError(f"{held}, but the input is {port}", fix="stack the samples on a first axis")
-            if source is None and arrays.dtype.kind != "f":
-                raise InputError(f"{held}, but only real numbers can be quantized")
-            if source and source.dtype.name != arrays.dtype.name:
-                fix = "`quantize` converts real numbers" if arrays.dtype.kind == "f" else "nothing is cast silently"
-                raise InputError(f"{held}, but the input is {port}", fix)
-        return RowReader(port, shape, source)
-
-    @property
-    def converts(self) -> bool:
-        if self.source is None:
-            return True
-        return self.source.dtype != self.port.dtype or self.source.quantization != self.port.quantization
-
-    def read(self, row: Array) -> Array:
-        row = row.reshape(self.shape)
-        if not self.converts:
-            return row
-        return self.port.quantize(self.source.dequantize(row) if self.source else row)
-
-    def __str__(self) -> str:
-        values = f"real values, converted to {self.port.tensor.type_name}" if self.converts else "as stored"
-        runs = run_count(self.port.tensor, self.shape)
-        return f"{values}, in sequences of {runs:,} that are scored by their last run" if runs else values
+Outputs: TypeAlias = list[list[Array]]
+"""Those of each of a sample's runs."""
 
 
-def _as_input(port: Port, shape: Shape) -> Shape | None:
-    """A sample may leave out a batch axis of 1."""
-    return next(filter(port.tensor.admits, [shape, (1, *shape)]), None)
-
-
-class Classifier:
+class Contender:
     """A model on an engine or a device, with its way of reading a sample. Each sample starts from a fresh state."""
 
     def __init__(
-        self, session: Session, reader: Preprocessing | RowReader, output: int, device: Device | None = None
+        self, session: Session, reader: SampleReader, device: Device | None = None, file: ModelFile | None = None
     ) -> None:
+        """A device gets `file`, or else the session's graph as it would be saved."""
         self.session = session
         self.reader = reader
-        self.output = output
         self.device = device
         self.needs_lock = bool(device or session.graph.state)
+        self._file = (file or ModelFile.of(session.graph)) if device else None
         self._lock = threading.Lock()
-        self._file: ModelFile | None = None
+        self._is_loaded = False
 
-    def run(self, x: Array) -> list[list[Array]]:
-        """The outputs of each of the sample's runs."""
+    def run(self, inputs: Sequence[Array]) -> Outputs:
         if not self.needs_lock:
-            return [self.session.run(x)]
-        runs = Runs.of(self.session.graph.inputs, [x])
+            return [self.session.run(*inputs)]
+        runs = Runs.of(self.session.graph.inputs, inputs)
         with self._lock:
-            if not self.device:
-                self.session.reset()
-                return [self.session.run(*inputs) for inputs in runs]
-            if self._file and not self.session.graph.state:  # it is still loaded
-                return [self.device.invoke([x])]
-            file = self._file or ModelFile.of(self.session.graph)
-            outputs = self.device.run_sequence(file, runs.inputs)
-            self._file = file
-            return outputs
+            if self.device and self._file:
+                return self._run_on(self.device, self._file, runs)
+            self.session.reset()
+            return [self.session.run(*arrays) for arrays in runs]
+
+    def _run_on(self, device: Device, file: ModelFile, runs: Runs) -> Outputs:
+        if self._is_loaded and not self.session.graph.state:
+            results = [device.invoke(runs.inputs[0])]
+        else:
+            results = device.run_sequence(file, runs.inputs)
+            self._is_loaded = True
+        for outputs in results:
+            if len(outputs) != len(self.session.outputs):
+                raise DeviceError(f"it gave {len(outputs)} outputs, not {len(self.session.outputs)}").at(device)
+        return results
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Classifier, (self.session, self.reader, self.output, self.device)
+        file = self._file and ModelFile(self._file.content, self._file.name)  # without the graph that it has read
+        return Contender, (self.session, self.reader, self.device, file)
 
 
-def class_count(session: Session, output: int) -> int:
-    if len(session.inputs) != 1:
-        raise InputError(f"it has {len(session.inputs)} inputs, and a sample is only one").at(session.graph.name)
-    if not 0 <= output < len(session.outputs):
-        raise InputError(f"it has no output {output}, only {session.outputs}").at(session.graph.name)
-    port = session.outputs[output]
-    sizes = [size or 1 for size in port.shape or ()]
-    if sum(size > 1 for size in sizes) != 1 or port.dtype.kind not in "iuf":
-        raise InputError(f"its output {port} is not one row of scores for two or more classes").at(session.graph.name)
-    return math.prod(sizes)
+@dataclass(frozen=True)
+class Scores:
+    """The output that has a score for each class."""
 
+    output: int
+    classes: int
 
-class Scorer:
-    """Scores batches. Each process has one copy, and so compiles once, however many threads and tasks ask for it."""
-
-    _by_token: ClassVar[WeakValueDictionary[str, "Scorer"]] = WeakValueDictionary()
-    _unpickling: ClassVar[threading.Lock] = threading.Lock()
-
-    def __init__(self, model: Classifier, other: Classifier | None, classes: int, token: str = "") -> None:
-        self.model = model
-        self.other = other
-        self.classes = classes
-        self._token = token or uuid.uuid4().hex
-        self._by_token[self._token] = self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Scorer._unpickled, (self._token, cloudpickle.dumps((self.model, self.other, self.classes)))
-
-    @classmethod
-    def _unpickled(cls, token: str, parts: bytes) -> "Scorer":
-        with cls._unpickling:
-            if (scorer := cls._by_token.get(token)) is None:
-                model, other, classes = cloudpickle.loads(parts)
-                scorer = Scorer(model, other, classes, token)
-            return scorer
-
-    def __call__(self, batch: Batch) -> list[Sample | Unreadable]:
-        numbers = range(batch.first, batch.first + len(batch.names))
-        return [*map(self._score, numbers, batch.names, batch.labels, batch.contents)]
-
-    def _score(self, number: int, name: str, label: int | None, content: Any) -> Sample | Unreadable:
-        model = self.model
-        other = self.other
-        try:
-            x = model.reader.read(content)
-            other_x = x if other is None or other.reader is model.reader else other.reader.read(content)
-        except InputError as error:
-            return Unreadable(number, name, error.problem)
-        with located(name or f"sample {number}"):
-            outputs = model.run(x)
-            last_scores = outputs[-1][model.output]
-            top = self._ranked(last_scores)
-            scores = model.session.outputs[model.output].tensor
-            score = float(np.float32(scores.scale * (last_scores.item(top[0]) - scores.zero_point)))
-            if other is None:
-                return Sample(number, name, label, top, score)
-            others = other.run(other_x)
-            other_best = self._ranked(others[-1][other.output])[0]
-            return Sample(number, name, label, top, score, other_best, all(map(_same, outputs, others)))
-
-    def _ranked(self, scores: Array) -> tuple[int, ...]:
+    def ranked(self, outputs: Outputs) -> tuple[int, ...]:
+        """The best classes of the last run."""
+        scores = outputs[-1][self.output]
         if scores.size != self.classes:
             raise RunError(f"it gave {scores.size} scores, not {self.classes}")
         # An integer's complement turns the order round, and cannot overflow as its negation can.
@@ -179,5 +82,65 @@ class Scorer:
         return tuple(falling.ravel().argsort(kind="stable")[:TOP].tolist())
 
 
-def _same(outputs: Sequence[Array], others: Sequence[Array]) -> bool:
-    return len(outputs) == len(others) and not any(map(compare, outputs, others))
+@dataclass(frozen=True)
+class Baseline:
+    """What a model is held against."""
+
+    contender: Contender
+    pairs: Mapping[int, int]
+    """For each of the model's outputs that is compared, the position of this one's."""
+    scores: Scores | None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    model: Contender
+    scores: Scores | None
+    baseline: Baseline | None
+
+    def __call__(self, batch: Batch) -> list[Sample | Unreadable]:
+        numbers = range(batch.first, batch.first + len(batch.names))
+        return [*map(self._score, numbers, batch.names, batch.labels, batch.contents)]
+
+    def _score(self, number: int, name: str, label: int | None, content: Sequence[Any]) -> Sample | Unreadable:
+        baseline = self.baseline
+        try:
+            inputs = other_inputs = self.model.reader.read(content)
+            if baseline and baseline.contender.reader is not self.model.reader:
+                other_inputs = baseline.contender.reader.read(content)
+        except InputError as error:
+            return Unreadable(number, name, error.problem)
+        with located(name or f"sample {number}"):
+            outputs = self.model.run(inputs)
+            answer = self._answer(outputs)
+            if baseline is None:
+                return Sample(number, name, label, *answer)
+            others = baseline.contender.run(other_inputs)
+            other_best = baseline.scores.ranked(others)[0] if baseline.scores else None
+        errors = tuple(self._error(position, outputs, baseline, others) for position in baseline.pairs)
+        are_all_paired = len(errors) == len(outputs[-1]) == len(others[-1])
+        identical = are_all_paired and all(error.identical for error in errors)
+        return Sample(number, name, label, *answer, other_best, identical, errors)
+
+    def _answer(self, outputs: Outputs) -> tuple[tuple[int, ...], float | None]:
+        """The best classes, and the real score of the first."""
+        if self.scores is None:
+            return (), None
+        top = self.scores.ranked(outputs)
+        tensor = self.model.session.outputs[self.scores.output].tensor
+        stored = outputs[-1][self.scores.output].item(top[0])
+        return top, float(np.float32(tensor.scale * (stored - tensor.zero_point)))
+
+    def _error(self, position: int, outputs: Outputs, baseline: Baseline, others: Outputs) -> OutputError:
+        """That of one output, over all of a sample's runs."""
+        other_position = baseline.pairs[position]
+        tensor = self.model.session.outputs[position].tensor
+        other_tensor = baseline.contender.session.outputs[other_position].tensor
+        first, *later = (
+            OutputError.between(tensor, own[position], other_tensor, other[other_position])
+            for own, other in zip(outputs, others, strict=True)
+        )
+        if not later:
+            return first
+        total = sum(later, first)
+        return replace(total, identical=int(total.identical == len(outputs)))
