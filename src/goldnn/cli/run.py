@@ -29,6 +29,10 @@ def command(
         Path | None, Option("-o", "--output", metavar="DIR", help="Save the outputs there, as output_N.npy.")
     ] = None,
     trace: Annotated[Path | None, Option(metavar="FILE.npz", help="Save every tensor, keyed by its index.")] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the image with a detector's boxes drawn on it.")
+    ] = None,
+    min_score: Annotated[float | None, Option(metavar="S", help="Leave out the boxes that score less.")] = None,
     shapes: options.Shapes = None,
     *,
     images: "options.ImageOptions",
@@ -41,13 +45,19 @@ def command(
 ) -> None:
     """Run a model on images or tensor files."""
     from goldnn import Session, data
+    from goldnn.cli.boxes import Boxes
+    from goldnn.data.detections import Detector
 
     session = Session(model, engine=engine, threads=threads, arithmetic=arithmetic, signature=signature)
     session = data.with_shapes(session, shapes)
     feeds = data.read_inputs(session, inputs, seed=seed, sequences=True, **images)
-    names = data.read_labels(labels) if labels else None
+    detector = Detector.of(session.graph)
+    if not detector and (draw or min_score is not None):
+        raise InputError("--draw and --min-score need a model that ends in detection post-processing").at(model)
+    boxes = detector and Boxes(detector, feeds, labels, draw)
+    names = data.read_labels(labels) if labels and not boxes else None
     files = [folder / f"output_{position}.npy" for position in range(len(session.outputs))] if folder else []
-    options.protect([model, labels, arithmetic, *(feed.path for feed in feeds)], [trace, *files])
+    options.protect([model, labels, arithmetic, *(feed.path for feed in feeds)], [trace, draw, *files])
     if trace and trace.suffix.lower() != ".npz":
         raise InputError("a trace's name must end in .npz, for other commands to know it").at(trace)
 
@@ -63,9 +73,13 @@ def command(
     results = [port.tensor.holding(array) for port, array in zip(session.outputs, last_arrays, strict=True)]
     if labels and names:
         _check_labels(labels, names, results)
+    if boxes:
+        boxes.read(last_arrays, min_score)
     data.write_outputs("run", zip(files, map(data.npy_bytes, arrays), strict=False))
     if trace:
         data.write_archive(trace, {str(index): array for index, array in traced.items()})
+    if boxes:
+        boxes.draw()
 
     if as_json:
         outputs = [
@@ -73,7 +87,7 @@ def command(
             for port, result, array in zip(session.outputs, results, arrays, strict=True)
         ]
         setting = {"model": model, "engine": engine, "arithmetic": session.profile.name, "runs": len(runs)}
-        print_json({**setting, "inputs": feed_facts(feeds), "outputs": outputs})
+        print_json({**setting, "inputs": feed_facts(feeds), "outputs": outputs, **(boxes.facts() if boxes else {})})
         return
     say(f"{model}: {engine} engine, {session.profile.name} arithmetic")
     show_feeds(feeds)
@@ -81,7 +95,9 @@ def command(
     for port, result in zip(session.outputs, results, strict=True):
         say(f"output {port.name!r}: {result}{of_run}", bold=True)
         _show(result, names, top)
-    for path in filter(None, [*files, trace]):
+    if boxes:
+        boxes.show()
+    for path in filter(None, [*files, trace, draw]):
         say(f"wrote {path}")
 
 
