@@ -20,7 +20,7 @@ from goldnn.graph import Graph, Quantization, Shape, Signature, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
 from goldnn.ops.values import dequantize, quantize
-from goldnn.passes import validate
+from goldnn.passes import validate, with_sums_marked
 from goldnn.reference import ReferenceProgram
 from goldnn.reference.runner import Program, Runner
 
@@ -112,6 +112,7 @@ class Session:
         self._whole = as_graph(model)
         self.graph, input_names, output_names = _entry_point(self._whole, signature)
         validate(self.graph)
+        self.graph = with_sums_marked(self.graph)
         self.engine = engine
         self.threads = threads
         self.signature = signature

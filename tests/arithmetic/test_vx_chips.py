@@ -2,14 +2,13 @@
 
 import numpy as np
 import pytest
-from timvx_answers import answer, questions
+from timvx_answers import PROFILE_OF, answer, questions
 
 import goldnn
 from goldnn.graph import Builder, Quantization, Tensor
 
 GROUP = "arithmetic"
 FINDINGS = ("layers", "sums", "pools", "clamps")
-PROFILE_OF = {"C5": "vx", "9F": "vx-0x9f", "B9": "vx-0x9f", "88": "vx-0x88"}
 
 
 def differing(name, chip, profile, engine="reference"):

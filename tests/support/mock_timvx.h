@@ -47,6 +47,12 @@ struct Reshape : Operation {
   Reshape(const std::vector<uint32_t>&) {}
   void Run() override { out[0]->bytes = in[0]->bytes; }
 };
+struct LeakyRelu : Operation {
+  LeakyRelu(float slope) {
+    if (slope != 1) std::abort();
+  }
+  void Run() override { out[0]->bytes = in[0]->bytes; }
+};
 struct Maximum : Operation {
   void Run() override {
     for (size_t i = 0; i < out[0]->bytes.size(); ++i) out[0]->bytes[i] = std::max(in[0]->bytes[i], in[1]->bytes[i]);

@@ -19,6 +19,7 @@ from goldnn.vx.program import Listing, constructor, policy, spec
 
 FOLDER = Path(__file__).resolve().parents[1] / "vx" / "answers"
 GROUPS = sorted(path.stem for path in Path(__file__).with_name("timvx_questions").glob("[a-z]*.py"))
+PROFILE_OF = {"C5": "vx", "9F": "vx-0x9f", "B9": "vx-0x9f", "88": "vx-0x88"}
 
 
 @dataclass(frozen=True, eq=False)

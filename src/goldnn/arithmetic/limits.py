@@ -28,7 +28,7 @@ class Extent(NamedTuple):
 @dataclass(frozen=True)
 class Limits:
     images: bool = False
-    """Both operands of a sum arrive at run time, and have one shape of four axes."""
+    """Both operands of a sum have one shape of four axes, and the driver is free to lay them side by side."""
     ratio: int | None = None
     """One operand's scale is at most so many times the other's."""
     coarse_ratio: int | None = None

@@ -132,10 +132,10 @@ def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
     rules = _each(f"{layer}/{_VX_ACCUMULATOR}", *_keys(_VX_LAYERS, _BYTES))
     for element in _BYTES:
         shader = _shader(element)
-        sum_kernels = [f"{shader}/reciprocal/running-sum"]
-        if element == "int8":
-            limits = "only(images=true, ratio=20, coarse-ratio=2)"
-            sum_kernels.insert(0, f"{layer}/weights(parts=255, mode=even, layer=true)/{limits}")
+        sum_kernels = [
+            f"{layer}/weights(parts=255, mode=even, layer=true)/only(images=true, ratio=20, coarse-ratio=2)",
+            f"{shader}/reciprocal/running-sum",
+        ]
         as_layer = f"{layer}/average(by=reciprocal, parts=255)"
         pool_kernels = [
             f"{as_layer}/only(side={largest_side}, stride=2, unpadded=true)",

@@ -58,6 +58,8 @@ class Node:
     regions: Mapping[str, "Graph"] = field(default_factory=dict)
     """Its subgraphs as the passes have made them, by their attributes' names. They are specialized if it is proven."""
     group: Group | None = None
+    operands_apart: bool = False
+    """Set by `with_sums_marked`: an NPU's driver cannot lay this sum's operands side by side."""
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -77,7 +79,7 @@ class Node:
         inputs = tuple(tensor and tensors.get(tensor, tensor) for tensor in self.inputs)
         outputs = tuple(tensors.get(tensor, tensor) for tensor in self.outputs)
         unchanged = (self.attributes, self.origin, self.rule, self.proven, self.absorbed, self.regions)
-        return Node(self.op, inputs, outputs, *unchanged, self.group)
+        return Node(self.op, inputs, outputs, *unchanged, self.group, self.operands_apart)
 
     def __str__(self) -> str:
         return str(self.origin or self.op)

@@ -14,7 +14,8 @@ from goldnn.arithmetic.roundings import TWO_STEP
 from goldnn.errors import Error, InputError
 from goldnn.graph import Graph, Node, Tensor, Unknown
 from goldnn.ops import OPERATORS, attributes_of, contraction_of, within_limits
-from goldnn.ops.values import are_narrow
+from goldnn.ops.values import RELU6, are_narrow
+from goldnn.passes.placement import is_transposed_dense
 from goldnn.passes.unfolding import unfolded
 
 # The operands' scales, over the result's, of the sums that XNNPACK takes.
@@ -68,14 +69,22 @@ def _groups(node: Node) -> int:
     return inputs // per_group if inputs and per_group else 1
 
 
+def _keeps_relu6(rule: Rule, node: Node) -> bool:
+    """Whether a driver with knots cannot drop the node's ReLU6."""
+    if node.attributes.get("clamp") == RELU6 and is_transposed_dense(node):
+        return not rule.in_float
+    return bool(node.attributes.get("stands_apart"))
+
+
 def of_kernel(rule: Rule, node: Node, constants: Collection[Tensor]) -> Rule:
     """The rule of the kernel that takes this node, where a profile's rule speaks of several.
 
     Where that depends on shapes which are not known yet, the rule keeps its limits.
     """
-    if rule.knots and node.attributes.get("stands_apart"):
+    if rule.knots and _keeps_relu6(rule, node):
         rule = rule.with_knots(replace(rule.knots, always=True))
-    while rule.only and rule.only.images and any(operand in constants for operand in node.operands):
+    are_apart = node.operands_apart or any(operand in constants for operand in node.operands)
+    while rule.only and rule.only.images and are_apart:
         assert rule.fallback is not None
         rule = rule.fallback
     with suppress(Unknown, Error):  # the shape function reports a faulty node

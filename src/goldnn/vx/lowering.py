@@ -119,10 +119,13 @@ class Lowering(Builder):
         super().add(node)
 
     def _pin_policies(self, node: Node) -> None:
-        """Where the operation's rounding or overflow policy alters the profile's rule, the node keeps the result."""
+        """Where the operation's rounding or overflow policy alters the profile's rule, the node keeps the result.
+
+        A sum then starts from the shader's rule, whose product is the true one.
+        """
         if not (self._truncates or self._wraps):
             return
-        if rule := rule_for(node, self._profile):
+        if rule := rule_for(replace(node, operands_apart=True), self._profile):
             method = _TRUNCATING if self._truncates else rule.method
             node.rule = replace(rule, method=method, wraps=rule.wraps or self._wraps)
 

@@ -12,6 +12,7 @@ from typing import Any, get_args
 from goldnn import graph as core
 from goldnn.arithmetic import Profile
 from goldnn.errors import ModelError, located, require
+from goldnn.passes.placement import is_transposed_dense
 from goldnn.vx.lowering import FLOAT32, Lowering
 from goldnn.vx.operation import Operation
 from goldnn.vx.ops import Pool2d, Relu6, Transpose
@@ -179,11 +180,17 @@ def translate(tensors: Sequence[Tensor], operations: Sequence[Operation], profil
     nodes = []
     producers = _producers(operations)
     transposed = _transposed(operations, outputs)
+    transposed_back: set[Tensor] = set()
+    direct_outputs = {tensor for tensor in outputs if tensor.typed.type_name == "uint8"}  # int8 is converted
     for operation in _in_order(operations, producers):
         with located(operation):
             lowered = _lower(operation, profile, known)
+        if any(map(is_transposed_dense, lowered)):
+            transposed_back.update(operation.outputs)
         if isinstance(operation, Relu6) and (
-            operation.inputs[0] not in producers or operation.outputs[0] in transposed
+            operation.inputs[0] not in producers
+            or operation.outputs[0] in transposed
+            or (operation.inputs[0] in transposed_back and operation.outputs[0] not in direct_outputs)
         ):
             # The driver merges any other ReLU6 into the operation before it, where the result's range allows.
             clamp = next(node for node in lowered if node.op == "clamp")

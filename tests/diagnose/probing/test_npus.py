@@ -45,3 +45,15 @@ def test_diff_names_the_rule_of_a_relu6_that_the_driver_keeps(base):
     report = diagnose.diff(model, [ramp], backend=Recorded(), arithmetic=base)
     assert report.verdict == "rounding"
     assert diagnose.diff(model, [ramp], backend=Recorded(), arithmetic=report.profile).verdict == "identical"
+
+
+def test_a_device_without_a_max_pool_gets_its_sums_bare():
+    class Device:
+        def load(self, model):
+            session = goldnn.Session(model, engine="reference")
+            if any(node.op == "max_pool" for node in session.graph.nodes):
+                raise NotImplementedError("MAX_POOL_2D")
+            return lambda inputs: session.run(*inputs)
+
+    (family,) = diagnose.probe(Device(), families=["mean.uint8"]).families
+    assert family.rule == PROFILES["litert"].rule(family.key)

@@ -1,19 +1,20 @@
 """Putting questions to a device. A run may take a simulator many seconds, so each has as many questions as it can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
 from goldnn.diagnose.probing.questions import Answer, Question
-from goldnn.graph import Builder, Graph, Origin, Tensor
+from goldnn.graph import Builder, Graph, Tensor
 
 Progress: TypeAlias = Callable[[int, str], None]
 """Is told the number of each run, from 1, and what it is for, as it begins."""
 Reply: TypeAlias = Answer | DeviceError
 
 _MAX_QUESTIONS_PER_RUN = 2048
+_ONE_CELL: Mapping[str, Any] = {"size": 1, "stride": 1}
 
 
 class Interview:
@@ -21,6 +22,8 @@ class Interview:
         self.device = device
         self.max_runs = max_runs
         self.runs = 0
+        self.passes_inputs_on = True
+        """Whether an operator that heeds its place reads its inputs through a pool of one cell, as inside a model."""
         self._progress = progress
 
     def announce(self, purpose: str) -> None:
@@ -30,7 +33,7 @@ class Interview:
     def attempt(self, questions: Sequence[Question], purpose: str) -> list[Answer] | DeviceError:
         """One run, in which all the questions are operators of one model."""
         self.announce(purpose)
-        graph, inputs = _packed(questions)
+        graph, inputs = _packed(questions, self.passes_inputs_on)
         try:
             outputs = self.device.run(graph, inputs)
         except DeviceError as error:
@@ -38,6 +41,11 @@ class Interview:
         if len(outputs) != len(questions):
             return DeviceError(f"it gave {len(outputs)} outputs, not {len(questions)}").at(self.device)
         return [*map(Answer, questions, outputs)]
+
+    def try_passing_on(self, image: Tensor) -> None:
+        """Learn in one run whether the device takes that pool."""
+        question = Question.of("max_pool", [image], image.blank(), **_ONE_CELL)
+        self.passes_inputs_on = not isinstance(self.attempt([question], "whether it takes a max pool"), DeviceError)
 
     def ask(self, groups: Sequence[Sequence[Question]], purpose: str, reserve: int) -> dict[Question, Reply]:
         """A reply to each question. A run that fails is tried again in halves, while more than `reserve` runs are left.
@@ -68,7 +76,7 @@ def _halves(groups: list[Sequence[Question]]) -> list[list[Sequence[Question]]]:
     return [groups[: len(groups) // 2], groups[len(groups) // 2 :]]
 
 
-def _packed(questions: Sequence[Question]) -> tuple[Graph, list[Array]]:
+def _packed(questions: Sequence[Question], passes_inputs_on: bool) -> tuple[Graph, list[Array]]:
     builder = Builder()
     inputs: dict[Tensor, Array] = {}
     outputs = []
@@ -80,6 +88,8 @@ def _packed(questions: Sequence[Question]) -> tuple[Graph, list[Array]]:
         for position, port in enumerate(ports.values()):
             port.name = f"input_{number}_{position}"
         outputs[-1].name = f"output_{number}"
+        if passes_inputs_on and question.heeds_its_place:
+            ports = {each: builder.apply("max_pool", port, like=port, **_ONE_CELL) for each, port in ports.items()}
         node = question.node.rewired({**ports, question.out: outputs[-1]})
-        builder.add(replace(node, origin=Origin(number, node.op), proven=False))
+        builder.add(replace(node, origin=None, proven=False))
     return builder.graph([*inputs], outputs, name="probe"), [*inputs.values()]

@@ -94,6 +94,12 @@ def _survey(interview: Interview, subjects: Sequence[Subject]) -> tuple[list[Sea
         if not isinstance(outcome, DeviceError):
             searches += map(Search, group, outcome)
             continue
+        images = [question.node.operands[0] for question in questions.values() if question.heeds_its_place]
+        if images and interview.runs == 1 and interview.runs + 2 + _RUNS_TO_SOLVE <= interview.max_runs:
+            interview.try_passing_on(images[0])
+            if not interview.passes_inputs_on:
+                pending.append(group)
+                continue
         parts = [part for each in GROUPS if (part := [subject for subject in group if subject.key in each])]
         if len(parts) == 1:
             parts = [[subject] for subject in group]

@@ -12,7 +12,7 @@ from goldnn.arithmetic import Array, Rule
 from goldnn.diagnose.rules.descent import Sample
 from goldnn.diagnose.rules.samples import under_any_rule
 from goldnn.graph import Node, Quantization, Tensor
-from goldnn.ops import attributes_of
+from goldnn.ops import OPERATORS, attributes_of
 from goldnn.passes.bind import of_kernel
 
 
@@ -31,6 +31,12 @@ class Question:
     @property
     def out(self) -> Tensor:
         return self.node.outputs[0]
+
+    @property
+    def heeds_its_place(self) -> bool:
+        """Whether a driver may round it otherwise on a model's inputs than on the images of a layer before it."""
+        are_images = all(operand.rank == 4 for operand in self.node.operands[: self.fed])
+        return are_images and OPERATORS[self.node.op].family_of(self.node) in ("add", "sub", "mean")
 
     @cached_property
     def result(self) -> Callable[[Rule], Array]:

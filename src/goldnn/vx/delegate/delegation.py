@@ -1,7 +1,7 @@
 """Walking a graph's nodes through the table."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,16 +9,16 @@ from goldnn import graph as core
 from goldnn.arithmetic import Profile
 from goldnn.errors import Error, UnsupportedError, located
 from goldnn.ops import OPERATORS, attributes_of, contraction_of
-from goldnn.ops.values import NO_CLAMP, RELU, RELU6
+from goldnn.ops.values import NO_CLAMP, RELU6
 from goldnn.passes import bind, specialize, validate
 from goldnn.vx.delegate.mirror import Mirror
 from goldnn.vx.delegate.table import ROWS, rectify, scaled_bias
 from goldnn.vx.graph import Context, Graph
+from goldnn.vx.ops import LeakyRelu
 from goldnn.vx.tensor import Tensor
 from goldnn.vx.transform import LayoutInference
 from goldnn.vx.types import TensorAttribute
 
-_CONVOLUTIONS = ("conv", "depthwise_conv")
 _ROUNDING_ONLY = ("by_shifts", "asymmetric_inputs", "stands_apart")
 """Attributes that choose among another runtime's roundings. The driver has its own."""
 
@@ -47,12 +47,16 @@ def delegate(graph: core.Graph, shapes: Sequence[core.Shape]) -> Delegated:
     mirror = Mirror()
     for tensor in graph.inputs:
         mirror.declare(tensor, TensorAttribute.INPUT)
-    copies = _declare_outputs(mirror, graph)
+    screened = _screened_outputs(graph)
+    copies = _declare_outputs(mirror, graph, screened)
     for node in graph.nodes:
         with located(node):
-            _add(mirror, node, is_shown=node.outputs[0] in graph.outputs)
+            _add(mirror, node)
     for source, copy in copies:
-        mirror.copy(source, copy)
+        if source in screened:
+            mirror.add(LeakyRelu(1.0), [source], copy)
+        else:
+            mirror.copy(source, copy)
     inferred, twins = LayoutInference(mirror.graph, Context())
     try:
         inferred.to_graph()
@@ -80,19 +84,37 @@ def _with_scaled_bias_inputs(graph: core.Graph) -> core.Graph:
     return graph.rewired(scaled)
 
 
-def _declare_outputs(mirror: Mirror, graph: core.Graph) -> list[tuple[core.Tensor, core.Tensor]]:
-    """Gives the copies still to be made: of each output that is an input or a constant, or is listed again."""
+def _screened_outputs(graph: core.Graph) -> set[core.Tensor]:
+    """The 8-bit outputs that must stay inner tensors, so that showing one changes no result.
+
+    The driver rounds some operators otherwise if they read an output, and keeps a ReLU6 that writes one. It drops a
+    reshape, so such a tensor is copied out by a leaky ReLU whose slope is 1.
+    """
+    read = graph.consumers()
+    return {
+        result
+        for node in graph.nodes
+        for result in node.outputs
+        if result.is_quantized and result.dtype.itemsize == 1
+        if result in read or (node.op != "clamp" and node.attributes.get("clamp") == RELU6)
+    }.intersection(graph.outputs)
+
+
+def _declare_outputs(
+    mirror: Mirror, graph: core.Graph, screened: Collection[core.Tensor]
+) -> list[tuple[core.Tensor, core.Tensor]]:
+    """Gives the copies still to be made: of each output that is screened, an input, a constant or listed again."""
     copies = []
     for tensor in graph.outputs:
         own = tensor
-        if tensor in mirror.twins or tensor.value is not None:
+        if tensor in screened or tensor in mirror.twins or tensor.value is not None:
             own = tensor.shaped(tensor.shape)
             copies.append((tensor, own))
         mirror.declare(own, TensorAttribute.OUTPUT)
     return copies
 
 
-def _add(mirror: Mirror, node: core.Node, is_shown: bool) -> None:
+def _add(mirror: Mirror, node: core.Node) -> None:
     add = ROWS[node.op]
     named = inspect.signature(add).parameters
     attributes = dict(attributes_of(node))
@@ -107,14 +129,7 @@ def _add(mirror: Mirror, node: core.Node, is_shown: bool) -> None:
     else:
         unclamped = out.blank().shaped(out.shape)
         add(mirror, *node.inputs, out=unclamped, **given)
-        if is_shown and fused == RELU6 and node.op in _CONVOLUTIONS:
-            # The driver does not fuse a ReLU6 that an output's transpose follows, and then gives other values for it
-            # than inside a model. A ReLU between the two prevents that. After a sum, it may make the driver give zeros.
-            clamped = out.blank().shaped(out.shape)
-            rectify(mirror, unclamped, out=clamped, clamp=RELU6)
-            rectify(mirror, clamped, out=out, clamp=RELU)
-        else:
-            rectify(mirror, unclamped, out=out, clamp=fused)
+        rectify(mirror, unclamped, out=out, clamp=fused)
 
 
 def _require_defaults(node: core.Node, attributes: Mapping[str, Any]) -> None:
