@@ -43,6 +43,19 @@ def is_integer(x: Tensor, weights: Tensor, bias: Tensor | None, out: Tensor) -> 
     return x.is_quantized and weights.is_quantized and out.is_quantized and not (bias and bias.is_float)
 
 
+def has_real_result(x: Tensor, weights: Tensor, out: Tensor) -> bool:
+    """Whether it sums integers, and scales those sums into floats."""
+    return x.is_quantized and weights.is_quantized and out.is_float
+
+
+def real_result(sums: Array, scales: Array, bias: Array | None = None) -> Array:
+    """An integer bias joins the sums, and a float one the scaled sums."""
+    if bias is not None and bias.dtype.kind != "f":
+        sums, bias = sums.astype(np.int64) + bias, None
+    scaled: Array = sums.astype(np.float32) * scales
+    return scaled if bias is None else scaled + bias
+
+
 def output_rescale(x: Tensor, weights: Tensor, out: Tensor, rule: Rule) -> Rescale:
     """From an accumulator to the output's steps, for each channel or for all."""
     return Rescale.by(rule.multiplier(x.scale, weights.channel_scales, over=out.scale), rule)
@@ -78,7 +91,7 @@ def contract(
     dynamic: Dynamic,
 ) -> Array:
     """A whole layer, in floats, in integers or with a `dynamic` range, as its types say."""
-    if not is_integer(x, weights, bias, out):
+    if not (is_integer(x, weights, bias, out) or has_real_result(x, weights, out)):
         if rule.method is Formula.QUANTIZE_INPUTS:
             sums = dynamic.sums(products, dequantize(x), weights, depth)
         else:
@@ -89,6 +102,9 @@ def contract(
     sums = products(centered(x, exact_type(bound)), centered(weights, exact_type(bound)))
     if not sums.size:
         return sums.astype(out.dtype)
+    if out.is_float:
+        scales = np.float32(x.scale) * weights.channel_scales
+        return quantize(real_result(sums, scales, None if bias is None else bias.data.reshape(-1)), out, clamp, rule)
     rows = sums.reshape(-1, sums.shape[-1])
 
     def results(each: Rule) -> Array:

@@ -14,7 +14,8 @@ from goldnn.arithmetic.accumulator import Accumulator, Overflow
 from goldnn.arithmetic.roundings import ONE_STEP
 from goldnn.errors import require
 from goldnn.graph import Quantization, Shape, Tensor, int32
-from goldnn.ops.composition import Composer, composite
+from goldnn.ops.composition import FLOAT32, Composer, composite
+from goldnn.ops.layers.contraction import real_result
 from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.registry import OPERATORS
 from goldnn.ops.shapes import common_shape
@@ -144,6 +145,16 @@ def integer_matmul(
         sums = net.apply("dense", _in_bytes(net, a), weights, like=_SUMS, rule=_WRAPPING, keep_dims=True)
         return [less_zero_point(net, sums, a_zero, weights, 0)]
     return [net.apply("matmul", _words(net, a, a_zero), _words(net, b, b_zero), like=_SUMS, rule=_WRAPPING)]
+
+
+def dynamic_product(net: Composer, x: Tensor, weights: Tensor) -> Tensor:
+    """Floats, quantized as a whole, times constant weights of [outputs, depth]."""
+    assert weights.quantization is not None
+    stored, scale, zero_point = dynamic_quantize(net, x)
+    zero_points = Tensor.constant(weights.quantization.zero_points.astype(weights.dtype))
+    (sums,) = integer_matmul(net, stored, Tensor.constant(weights.data.T), zero_point, zero_points)
+    scales = net.apply("mul", scale, Tensor.constant(weights.channel_scales))
+    return net.apply("formula", sums, scales, like=FLOAT32, function=real_result)
 
 
 def _conv_shape(

@@ -71,6 +71,7 @@ def lstm(
     time_major: bool = False,
     reverse: bool = False,
     asymmetric_inputs: bool = False,
+    shares_range: bool = False,
     gate_scales: tuple[float, ...] | None = None,
     unprojected: Quantization | None = None,
 ) -> list[Tensor]:
@@ -83,7 +84,7 @@ def lstm(
     timeline = Timeline.of(x, time_major)
     hidden = initial_state(net, layer.hidden, timeline.batch, layer.outputs)
     cell = initial_state(net, layer.cell, timeline.batch, layer.units)
-    floats = FloatSteps(net, asymmetric_inputs)
+    floats = FloatSteps(net, asymmetric_inputs, shares_range)
     unit: FloatCell | IntegerCell
     if x.is_float:
         hidden, cell = map(net.convert, (hidden, cell))

@@ -14,6 +14,7 @@ import numpy as np
 from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.composition import Composer
+from goldnn.ops.layers.integer_sums import dynamic_product
 from goldnn.ops.scanning import Step, scan
 from goldnn.ops.values import RELU, RELU1, RELU6
 
@@ -87,11 +88,15 @@ class FloatSteps:
 
     net: Composer
     asymmetric_inputs: bool = False
+    shares_range: bool = False
+    """All rows are quantized together instead, as `dynamic_quantize` does."""
 
     def linear(self, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         """Weights of rank 1 are the diagonal of a matrix."""
         if weights.rank == 1:
             return self.product(x, weights)
+        if self.shares_range and weights.is_quantized:
+            return self.sum(dynamic_product(self.net, self.net.convert(x), weights), bias)
         matrix = weights if weights.is_quantized else self.net.convert(weights)
         operands = self.net.convert(x), matrix, bias and self.net.convert(bias)
         return self.net.apply("dense", *operands, asymmetric_inputs=self.asymmetric_inputs)

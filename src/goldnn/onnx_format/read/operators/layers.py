@@ -63,7 +63,7 @@ def layer(
     # Without a QuantizeLinear, onnxruntime folds only matrix products, and adds a float bias to their real sums.
     is_plain = op.out.is_quantized or kind in ("dense", "matmul")
     if bias and bias.is_float and not op.out.is_quantized:
-        return op.compute(kind, x, weights, bias, is_plain=False, **attributes)
+        return op.compute(kind, x, weights, bias, is_plain=is_plain, **attributes)
     summand, has_plain_bias = _integer_bias(x, weights, bias)
     written = {summand: bias} if summand and bias and summand is not bias else {}
     summands = [summand] if summand else []

@@ -1,0 +1,56 @@
+"""Layers with a float result and quantized operands, as layers that are all floats or all integers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from goldnn.arithmetic import Formula
+from goldnn.graph import Node, Tensor
+from goldnn.native.rewrites.wide_sums import integer_sums
+from goldnn.ops import contraction_of
+from goldnn.ops.composition import FLOAT32, Composer
+from goldnn.ops.layers.contraction import has_real_result, real_result
+from goldnn.ops.values import NO_CLAMP, dequantize, reach
+from goldnn.passes.matching import Pattern, decline_unless, rewrite
+
+
+def _dequantizes_weights(node: Node) -> bool:
+    return bool(node.rule and node.rule.method is Formula.DEQUANTIZE_WEIGHTS and node.operands[1].is_quantized)
+
+
+@rewrite(Pattern(_dequantizes_weights))
+def dequantize_weights(node: Node) -> list[Node]:
+    x, weights, *others = node.inputs
+    assert weights is not None
+    decline_unless(weights.value is not None, "its weights arrive at run time")
+    return [replace(node, inputs=(x, Tensor.constant(dequantize(weights)), *others))]
+
+
+def _sums_integers_into_floats(node: Node) -> bool:
+    return contraction_of(node) is not None and has_real_result(*node.operands[:2], node.outputs[0])
+
+
+@rewrite(Pattern(_sums_integers_into_floats))
+def scale_integer_sums(node: Node) -> list[Node]:
+    x, weights, bias = [*node.inputs, None][:3]
+    out = node.outputs[0]
+    assert x is not None and weights is not None
+    decline_unless(bias is None or bias.value is not None, "its bias arrives at run time")
+    decline_unless(out.dtype == np.float32 and out.size, "its result is empty, or not float32")
+    depth = weights.size // out.shape[-1]
+    decline_unless(depth * reach(x) * reach(weights) < 2**31, "its sums may pass 32 bits")
+
+    net = Composer()
+    stored = net.apply("identity", x, like=_with_unit_scales(x))
+    factors = weights if weights.value is not None else net.apply("identity", weights, like=_with_unit_scales(weights))
+    sums = integer_sums(net, node, stored, factors)
+    scales = Tensor.constant(np.float32(x.scale) * weights.channel_scales)
+    biases = [Tensor.constant(bias.data.reshape(-1))] if bias else []
+    real = net.apply("formula", sums, scales, *biases, like=FLOAT32, function=real_result)
+    result = net.apply("clamp", real, clamp=node.attributes.get("clamp", NO_CLAMP))
+    return [step.rewired({result: out}) for step in net.nodes]
+
+
+def _with_unit_scales(x: Tensor) -> Tensor:
+    assert x.quantization is not None
+    return Tensor(x.element, None, x.quantization.with_scales(1))
