@@ -103,6 +103,15 @@ def walk(graph: GraphProto) -> Iterator[GraphProto]:
             yield from walk(inner)
 
 
+def names_within(node: NodeProto) -> list[str]:
+    """The tensors that its subgraphs read and do not write."""
+    graphs = [inner for subgraph in subgraphs(node) for inner in walk(subgraph)]
+    own = {name for graph in graphs for name in tensor_indexes(graph)}
+    read = [name for graph in graphs for inner in graph.node for name in inner.input]
+    read += [output.name for graph in graphs for output in graph.output]
+    return [name for name in dict.fromkeys(map(text, read)) if name and name not in own]
+
+
 def tensor_indexes(graph: GraphProto) -> dict[str, int]:
     """ONNX only names its tensors. They are numbered as they appear: inputs, initializers, and each node's results."""
     names = [tensor.name for tensors in (graph.input, graph.initializer) for tensor in tensors]

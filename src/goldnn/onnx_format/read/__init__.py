@@ -1,6 +1,7 @@
 """Reading a model.
 
-model       the file's graph, one user operator after another
+model       the file's opsets, constants and inputs
+graph       one of its graphs, one user operator after another
 groups      which nodes form a QDQ group
 table       how a translation is declared; `operators/` has them all
 operation   what a translation builds with

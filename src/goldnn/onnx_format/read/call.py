@@ -11,7 +11,7 @@ from onnx import NodeProto
 from goldnn.errors import UnsupportedError, located, require
 from goldnn.graph import Group, Node, Origin, Quantization, Tensor
 from goldnn.onnx_format.protos import domain_of, text
-from goldnn.onnx_format.read.operation import PROFILE, Operation
+from goldnn.onnx_format.read.operation import PROFILE, Operation, SubgraphReader
 from goldnn.onnx_format.read.table import TRANSLATIONS, Translation
 from goldnn.ops import OPERATORS
 from goldnn.ops.composition import writing
@@ -30,6 +30,9 @@ class Call:
     origin: Origin
     opset: int
     attributes: Mapping[str, Any]
+    read_subgraph: SubgraphReader
+    scope: Sequence[str] = ()
+    """The tensors that its subgraphs read from around it. They are its last operands."""
     dequantized: Mapping[int, Quantization] = field(default_factory=dict)
     """By position, the operands that reach the node through a DequantizeLinear. The call gets their stored values."""
     clamp: Clamp = NO_CLAMP
@@ -48,7 +51,8 @@ class Call:
 
     def _written_types(self, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Of the node's own results, before any QuantizeLinear."""
-        seen = [Tensor(np.float32) if at in self.dequantized else tensor for at, tensor in enumerate(operands)]
+        own = operands[: len(operands) - len(self.scope)]
+        seen = [Tensor(np.float32) if at in self.dequantized else tensor for at, tensor in enumerate(own)]
         if not (self.translation.moves and self._keeps_quantization(seen)):
             seen = [tensor and plain(tensor) for tensor in seen]
         types = self.translation.gives(seen, self.attributes)
@@ -57,12 +61,12 @@ class Call:
     def _keeps_quantization(self, operands: Sequence[Tensor | None]) -> bool:
         if not self.translation.moves:
             return self.translation.takes_stored
-        first, *others = (tensor for at, tensor in enumerate(operands) if tensor and not self._is_parameter(at))
+        first, *others = (tensor for at, tensor in enumerate(operands) if tensor and not self.is_parameter(at))
         alike = [tensor for tensor in others if tensor.element == first.element]
         return not first.has_several_scales and all(tensor.has_type_of(first) for tensor in alike)
 
-    def _is_parameter(self, position: int) -> bool:
-        return self.translation.is_parameter(position)
+    def is_parameter(self, position: int) -> bool:
+        return position < len(self.node.input) and self.translation.is_parameter(position)
 
     def translate(self, operands: Sequence[Tensor | None], is_late: bool = False) -> tuple[list[Node], list[Tensor]]:
         """Its nodes, and the results that the file names. It may raise `Unknown`."""
@@ -85,7 +89,10 @@ class Call:
     def _results(self, op: Operation, operands: Sequence[Tensor | None]) -> list[Tensor]:
         if not (op.is_group or self._keeps_quantization(operands)):
             operands = [tensor and op.relabeled(tensor, None) for tensor in operands]
-        arguments = [tensor.data if tensor and self._is_parameter(at) else tensor for at, tensor in enumerate(operands)]
+        own = operands[: len(operands) - len(self.scope)]
+        op.scope = dict(zip(self.scope, filter(None, operands[len(own) :]), strict=True))
+        op.read_subgraph = self.read_subgraph
+        arguments = [tensor.data if tensor and self.is_parameter(at) else tensor for at, tensor in enumerate(own)]
         with np.errstate(all="ignore"):
             given = self.translation.function(op, *arguments, **self.attributes)
         results = [given] if isinstance(given, Tensor) else [*given]
@@ -104,7 +111,7 @@ class Call:
         views = self._views(op, operands)
         if not translation.has_weights:
             numbers = [x for at, x in enumerate(views) if x and (at in self.dequantized or x.is_float)]
-            parameters = [x for at, x in enumerate(views) if x and self._is_parameter(at)]
+            parameters = [x for at, x in enumerate(views) if x and self.is_parameter(at)]
             values = [x for x in numbers if x not in parameters]
             decline_unless(self.quantized and are_narrow(*values, *self.quantized), "not all have one scale")
             decline_unless(translation.folds or self._keeps_quantization(views), "their scales differ")
@@ -140,7 +147,7 @@ class LateCall(LateTranslation):
     profile = PROFILE
 
     def is_parameter(self, position: int) -> bool:
-        return self.call.translation.is_parameter(position)
+        return self.call.is_parameter(position)
 
     def nodes(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> list[Node]:
         with located(self.call.origin):

@@ -1,14 +1,15 @@
 """What the translation of one ONNX operator builds with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import GraphProto
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.errors import require
-from goldnn.graph import Builder, Group, Node, Origin, Quantization, Tensor, int32
+from goldnn.graph import Builder, Graph, Group, Node, Origin, Quantization, Tensor, int32
 from goldnn.ops import OPERATORS, evaluate, infer
 from goldnn.ops.composition import FLOAT32
 from goldnn.ops.values import NO_CLAMP, Clamp
@@ -19,11 +20,18 @@ from goldnn.passes.validate import check_node
 
 PROFILE = "onnxruntime"
 
+SubgraphReader: TypeAlias = Callable[[GraphProto, Sequence[Tensor], Mapping[str, Tensor]], Graph]
+"""Takes a subgraph, tensors like its inputs, and those around it by name."""
+
 
 class Operation(Builder):
     """A node on constants is computed at once. Any other is recorded, with its results' shapes if those follow."""
 
-    def __init__(self, origin: Origin, opset: int, outs: Sequence[Tensor | None], computes_constants: bool) -> None:
+    read_subgraph: SubgraphReader
+
+    def __init__(
+        self, origin: Origin, opset: int = 0, outs: Sequence[Tensor | None] = (), computes_constants: bool = True
+    ) -> None:
         super().__init__()
         self.origin = origin
         self.kind = origin.kind
@@ -35,6 +43,8 @@ class Operation(Builder):
         """Whether it has the quantized operands of a QDQ group, where the file has floats."""
         self.clamp: Clamp = NO_CLAMP
         """The group's activation, until a node has taken it."""
+        self.scope: Mapping[str, Tensor] = {}
+        """What its subgraphs read from around it."""
         self._computes_constants = computes_constants
 
     @property

@@ -97,9 +97,6 @@ class Translation:
     def is_parameter(self, position: int) -> bool:
         return Array in _alternatives(self._input(position))
 
-    def is_bias(self, position: int) -> bool:
-        return self._input(position).name == "bias"
-
     def check_inputs(self, node: NodeProto) -> None:
         named = [each for each in self._inputs if each.kind is not each.VAR_POSITIONAL]
         least = sum(each.default is each.empty for each in named) or min(len(self._inputs), 1)

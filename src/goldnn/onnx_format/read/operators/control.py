@@ -58,7 +58,9 @@ def _carried_types(inputs: Sequence[Tensor | None], attributes: Mapping[str, Any
 
 
 @translates("Loop", gives=_carried_types)
-def loop(op: Operation, limit: Tensor | None, goes_on: Tensor | None, *firsts: Tensor, body: GraphProto) -> list[Tensor]:
+def loop(
+    op: Operation, limit: Tensor | None, goes_on: Tensor | None, *firsts: Tensor, body: GraphProto
+) -> list[Tensor]:
     """It carries the trip's number, whether to go on, and the model's own values. The limit comes last."""
     require(limit is None or limit.dtype == np.int64, "its limit is not int64")
     require(goes_on is None or goes_on.dtype == bool, "its condition is no truth value")

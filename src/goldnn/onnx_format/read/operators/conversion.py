@@ -13,6 +13,7 @@ from goldnn.onnx_format.protos import MICROSOFT, element_type
 from goldnn.onnx_format.read.operation import Operation
 from goldnn.onnx_format.read.table import translates
 from goldnn.ops.checks import checked_axis
+from goldnn.ops.composition import FLOAT32
 
 
 def quantization_of(
@@ -80,13 +81,32 @@ def _dequantized(inputs: Sequence[Tensor | None], attributes: Mapping[str, Any])
     return [Tensor(element_type(attributes["output_dtype"]) if attributes.get("output_dtype") else inputs[1].element)]
 
 
+def _arrive_at_run_time(stored: Tensor, scale: Tensor, zero_point: Tensor | None) -> bool:
+    """They are then no quantization of a tensor, but operands of plain arithmetic."""
+    require(stored.dtype.kind in "iu", f"it takes {stored.type_name} for quantized values")
+    require(scale.is_float, f"its scale is {scale.type_name}")
+    require(not zero_point or zero_point.element == stored.element, f"its zero point is not {stored.type_name}")
+    return any(tensor.value is None for tensor in (scale, zero_point) if tensor)
+
+
+def _spread(op: Operation, numbers: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """Scales or zero points as floats that broadcast against `x`."""
+    floats = numbers if numbers.dtype == np.float32 else op.apply("cast", numbers, like=FLOAT32)
+    if numbers.size == 1:
+        return op.reshape(floats, ())
+    axis = checked_axis(axis, x.rank)
+    if block_size > 0:
+        return op.apply("gather", floats, Tensor.constant(np.arange(x.shape[axis]) // block_size), axis=axis)
+    return op.reshape(floats, (x.shape[axis], *[1] * (x.rank - 1 - axis)))
+
+
 @translates("QuantizeLinear", gives=_quantized)
 @translates("QuantizeLinear", domain=MICROSOFT, gives=_quantized)
 def quantize_linear(
     op: Operation,
     x: Tensor,
-    scale: Array,
-    zero_point: Array | None = None,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -94,10 +114,15 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,  # it speaks only of 8-bit floats
 ) -> Tensor:
-    if x.dtype != np.float32 or precision not in (0, TensorProto.FLOAT):
-        raise UnsupportedError(f"a division in {element_type(precision) if precision else x.type_name}")
+    if {x.dtype, scale.dtype} != {np.dtype(np.float32)} or precision not in (0, TensorProto.FLOAT):
+        raise UnsupportedError("a division that is not in float32")
     out = Tensor(op.out.element, x.dims)
-    out.quantization = quantization_of(out, scale, zero_point, axis, block_size)
+    if _arrive_at_run_time(out, scale, zero_point):
+        steps = op.apply("round", op.apply("div", x, _spread(op, scale, x, axis, block_size)))
+        if zero_point:
+            steps = op.apply("add", steps, _spread(op, zero_point, x, axis, block_size))
+        return op.apply("cast", steps, like=out)  # which saturates
+    out.quantization = quantization_of(out, *_values([scale, zero_point]), axis, block_size)
     if x.value is not None:
         out.name = x.name
     return op.apply("convert", x, out=out)
@@ -108,13 +133,19 @@ def quantize_linear(
 def dequantize_linear(
     op: Operation,
     x: Tensor,
-    scale: Array,
-    zero_point: Array | None = None,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
     require(op.out.is_float, f"it cannot give {op.out.type_name}")
-    scale = scale.astype(np.float32) if scale.dtype == np.float16 else scale  # the product is then rounded only once
-    return op.real(op.relabeled(x, quantization_of(x, scale, zero_point, axis, block_size)), op.out)
+    if _arrive_at_run_time(x, scale, zero_point):
+        steps = op.apply("cast", x, like=FLOAT32)
+        if zero_point:
+            steps = op.apply("sub", steps, _spread(op, zero_point, x, axis, block_size))
+        return op.apply("mul", steps, _spread(op, scale, x, axis, block_size), like=op.out)
+    scales, zero_points = _values([scale, zero_point])
+    scales = scales.astype(np.float32) if scale.dtype == np.float16 else scales
+    return op.real(op.relabeled(x, quantization_of(x, scales, zero_points, axis, block_size)), op.out)

@@ -12,7 +12,7 @@ from goldnn.onnx_format.read.operation import Operation
 from goldnn.onnx_format.read.operators.windows import padding_of
 from goldnn.onnx_format.read.table import Ints, translates
 from goldnn.ops.values import are_narrow, dequantize
-from goldnn.passes.matching import Declined, decline_unless
+from goldnn.passes.matching import decline_unless
 
 # onnxruntime takes a bias's integers as they are if their scale is this near the product of the other two.
 _BIAS_SCALE_TOLERANCE = {"rtol": 1e-2, "atol": 1e-6}
@@ -60,10 +60,11 @@ def layer(
         operands = [x, weights, *map(op.real, biases)]
         return op.apply(kind, *operands, like=op.out, rule=Rule(Formula.DEQUANTIZE_WEIGHTS), **attributes)
     decline_unless(are_narrow(x) and weights.dtype.itemsize <= 2 and has_usual_scales, "its scales follow no channels")
-    # Without a QuantizeLinear, onnxruntime folds only matrix products, and adds a float bias to their real sums.
-    is_plain = op.out.is_quantized or kind in ("dense", "matmul")
+    # onnxruntime has no kernel for signed values and unsigned weights, nor for a convolution with a float result.
+    has_plain_types = weights.element.bits == 8 and (x.dtype.kind, weights.dtype.kind) != ("i", "u")
+    is_plain = has_plain_types and (op.out.is_quantized or kind in ("dense", "matmul"))
     if bias and bias.is_float and not op.out.is_quantized:
-        return op.compute(kind, x, weights, bias, is_plain=is_plain, **attributes)
+        return op.compute(kind, x, weights, bias, is_plain=False, **attributes)
     summand, has_plain_bias = _integer_bias(x, weights, bias)
     written = {summand: bias} if summand and bias and summand is not bias else {}
     summands = [summand] if summand else []
@@ -134,18 +135,19 @@ def with_matrices(op: Operation, a: Tensor, b: Tensor, multiply: Callable[[Tenso
     return op.apply("squeeze", sums, int32(added_axes)) if added_axes else sums
 
 
-def product(op: Operation, a: Tensor, b: Tensor) -> Tensor:
+def product(op: Operation, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """NumPy's matmul. With a constant matrix on the right, it is a dense layer."""
     if b.value is not None and b.rank == 2 and (a.is_float or a.is_quantized):
-        return layer(op, "dense", a, op.permuted(b, (1, 0)), None, 0, keep_dims=True)
-    if b.rank == 1 and b.has_several_scales:
-        raise Declined("its scales follow no channels")
+        return layer(op, "dense", a, op.permuted(b, (1, 0)), bias, 0, keep_dims=True)
+    require(bias is None, "it has 3 inputs, where it takes 2")
+    decline_unless(b.rank > 1 or not b.has_several_scales, "its scales follow no channels")
     return with_matrices(op, a, b, lambda rows, columns: layer(op, "matmul", rows, columns, None, -1))
 
 
 @translates("MatMul", folds=True, has_weights=True)
-def matmul(op: Operation, a: Tensor, b: Tensor) -> Tensor:
-    return product(op, a, b)
+def matmul(op: Operation, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The bias is that of an Add within its group."""
+    return product(op, a, b, bias)
 
 
 def as_channel_list(op: Operation, bias: Tensor, channels: int) -> Tensor | None:
@@ -175,6 +177,8 @@ def gemm(
     weights = b if transB else op.permuted(b, (1, 0))
     decline_unless(not (bias and bias.has_blocks), "its bias has blocks")
     listed = bias and as_channel_list(op, bias, weights.shape[0])
+    if rows.is_quantized and bias is None and alpha > 0 and not rows.has_several_scales:
+        rows, alpha = op.relabeled(rows, Quantization(np.float32(alpha) * np.float32(rows.scale), rows.zero_point)), 1
     if alpha == 1 and (bias is None or (listed and beta == 1)) and (a.is_float or a.is_quantized):
         return layer(op, "dense", rows, weights, listed, 0, keep_dims=True)
     decline_unless(not op.is_group, "it is more than a dense layer")

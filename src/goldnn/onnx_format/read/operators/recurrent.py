@@ -54,11 +54,18 @@ class Direction:
     def summed(self, biases: Sequence[Tensor | None]) -> list[Tensor | None]:
         """The input's biases come first, and then the state's."""
         half = len(biases) // 2
-        return [first and self.op.apply("add", first, second) for first, second in zip(biases, biases[half:], strict=False)]
+        return [
+            first and self.op.apply("add", first, second) for first, second in zip(biases, biases[half:], strict=False)
+        ]
 
 
 def _both_ways(
-    op: Operation, x: Tensor, lengths: Array | None, direction: str, layout: int, layer: Callable[[Direction], list[Tensor]]
+    op: Operation,
+    x: Tensor,
+    lengths: Array | None,
+    direction: str,
+    layout: int,
+    layer: Callable[[Direction], list[Tensor]],
 ) -> list[Tensor]:
     """The sequence and the last states, each with an axis for the directions."""
     require(direction in _ARE_REVERSED, f"there is no direction {direction!r}")
