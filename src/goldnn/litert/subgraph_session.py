@@ -16,7 +16,7 @@ from goldnn.graph.tensor import format_dims
 from goldnn.session import Session
 from goldnn.tflite.read import ModelReader
 from goldnn.tflite.read.details import Details, tensor_details
-from goldnn.tflite.write.shapes import inferred_shapes
+from goldnn.writing.shapes import inferred_shapes
 
 _KEPT_SESSIONS = 8
 _NOT_ALLOCATED = "the tensors are not allocated", "call allocate_tensors() first"
