@@ -30,7 +30,7 @@ from goldnn.native.plan import Buffer, KernelPlan
 from goldnn.native.rewrites.groups import is_byte, is_listable, originals
 from goldnn.native.targets import Target
 from goldnn.ops.elementwise.binary import product_rescale
-from goldnn.ops.values import NO_CLAMP, centered, reach, saturate
+from goldnn.ops.values import NO_CLAMP, are_narrow, centered, reach, saturate
 
 Sources = tuple[Source, ...]
 
@@ -85,7 +85,7 @@ def _table_kernel(
 
 def addition(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     node, *others = originals(group)
-    if others or node.op not in ("add", "sub") or node.rule is None:
+    if others or node.op not in ("add", "sub") or node.rule is None or not are_narrow(*node.operands, *node.outputs):
         return None
     a, b = node.operands
     out = node.outputs[0]

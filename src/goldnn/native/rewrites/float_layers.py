@@ -27,7 +27,7 @@ def dequantize_weights(node: Node) -> list[Node]:
 
 
 def _sums_integers_into_floats(node: Node) -> bool:
-    return contraction_of(node) is not None and has_real_result(*node.operands[:2], node.outputs[0])
+    return contraction_of(node) is not None and has_real_result(node.operands[0], node.operands[1], node.outputs[0])
 
 
 @rewrite(Pattern(_sums_integers_into_floats))
