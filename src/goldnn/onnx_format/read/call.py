@@ -12,6 +12,7 @@ from goldnn.errors import UnsupportedError, located, require
 from goldnn.graph import Group, Node, Origin, Quantization, Tensor
 from goldnn.onnx_format.protos import domain_of, text
 from goldnn.onnx_format.read.operation import PROFILE, Operation, SubgraphReader
+from goldnn.onnx_format.read.schemas import check_types
 from goldnn.onnx_format.read.table import TRANSLATIONS, Translation
 from goldnn.ops import OPERATORS
 from goldnn.ops.composition import writing
@@ -49,10 +50,14 @@ class Call:
     def result_types(self, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
         return [*self.quantized] or self._written_types(operands)
 
+    def _as_in_file(self, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
+        """The node's own inputs, with floats for those that are dequantized."""
+        own = operands[: len(operands) - len(self.scope)]
+        return [Tensor(np.float32) if at in self.dequantized else tensor for at, tensor in enumerate(own)]
+
     def _written_types(self, operands: Sequence[Tensor | None]) -> list[Tensor | None]:
         """Of the node's own results, before any QuantizeLinear."""
-        own = operands[: len(operands) - len(self.scope)]
-        seen = [Tensor(np.float32) if at in self.dequantized else tensor for at, tensor in enumerate(own)]
+        seen = self._as_in_file(operands)
         if not (self.translation.moves and self._keeps_quantization(seen)):
             seen = [tensor and plain(tensor) for tensor in seen]
         types = self.translation.gives(seen, self.attributes)
@@ -70,6 +75,7 @@ class Call:
 
     def translate(self, operands: Sequence[Tensor | None], is_late: bool = False) -> tuple[list[Node], list[Tensor]]:
         """Its nodes, and the results that the file names. It may raise `Unknown`."""
+        check_types(self.node, self._as_in_file(operands))
         if self.dequantized:
             with suppress(Declined):
                 return self._folded(operands, is_late)
@@ -151,7 +157,10 @@ class LateCall(LateTranslation):
 
     def nodes(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> list[Node]:
         with located(self.call.origin):
-            nodes, results = self.call.translate(operands, is_late=True)
+            try:
+                nodes, results = self.call.translate(operands, is_late=True)
+            except UnsupportedError as error:
+                raise UnsupportedError(f"it is not supported with {error.problem}") from None
         return writing(nodes, zip(results, outs, strict=True), self.call.origin)
 
     def __repr__(self) -> str:

@@ -114,8 +114,8 @@ class Operation(Builder):
         quantization = x.quantization and x.quantization.transposed(order, x.shape)
         return Tensor(x.element, dims, quantization, value=np.ascontiguousarray(x.data.transpose(order)), name=x.name)
 
-    def counted_from_start(self, indices: Tensor, size: int) -> Tensor:
-        """ONNX counts a negative index from the end of its axis."""
+    def counted_from_start(self, indices: Tensor, size: int | Sequence[int]) -> Tensor:
+        """ONNX counts a negative index from the end of its axis. Coordinates have a size for each axis."""
         require(indices.dtype.kind == "i", f"the indices are {indices.type_name}, where they must be signed integers")
         zero, whole = (Tensor.constant(np.array(number).astype(indices.dtype)) for number in (0, size))
         is_negative = self.apply("less", indices, zero, like=Tensor(bool))

@@ -9,8 +9,9 @@ from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor
 from goldnn.onnx_format.protos import MICROSOFT
 from goldnn.onnx_format.read.operation import Operation
-from goldnn.onnx_format.read.operators.operands import constant_like, only_element
+from goldnn.onnx_format.read.operators.operands import cast_to, constant_like, only_element, widened
 from goldnn.onnx_format.read.table import like, translates
+from goldnn.ops.checks import require_type_of
 from goldnn.ops.values import RELU
 from goldnn.passes.matching import decline_unless
 
@@ -58,6 +59,7 @@ def gelu(op: Operation, x: Tensor, *, approximate: str = "none") -> Tensor:
 
 @translates("FastGelu", "BiasGelu", domain=MICROSOFT)
 def biased_gelu(op: Operation, x: Tensor, offset: Tensor | None = None) -> Tensor:
+    require_type_of(offset or x, x)
     return op.apply("gelu", op.apply("add", x, offset) if offset else x, approximate=op.kind == "FastGelu")
 
 
@@ -80,6 +82,23 @@ def swish(op: Operation, x: Tensor, *, alpha: float = 1.0) -> Tensor:
 def thresholded_relu(op: Operation, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     passes = op.apply("greater", x, constant_like(x, alpha), like=Tensor(bool))
     return op.apply("select", passes, x, constant_like(x, 0), like=x)
+
+
+@translates("Shrink")
+def shrink(op: Operation, x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    values = widened(op, x)
+    result = constant_like(values, 0)
+    for test, sign in (("greater", 1), ("less", -1)):
+        passes = op.apply(test, values, constant_like(values, sign * lambd), like=Tensor(bool))
+        result = op.apply(
+            "select", passes, op.apply("sub", values, constant_like(values, sign * bias)), result, like=values
+        )
+    return cast_to(op, result, x)
+
+
+@translates("SwiGLU")
+def swish_gate(op: Operation, gate: Tensor, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return op.apply("mul", x, op.apply("swish", widened(op, gate), beta=alpha))
 
 
 @translates("Dropout", moves=True, gives=like(0, bool))

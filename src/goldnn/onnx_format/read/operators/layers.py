@@ -1,6 +1,7 @@
 """Convolutions and matrix products, whether in floats, in a QDQ group, or with only their weights quantized."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from goldnn.passes.matching import decline_unless
 
 # onnxruntime takes a bias's integers as they are if their scale is this near the product of the other two.
 _BIAS_SCALE_TOLERANCE = {"rtol": 1e-2, "atol": 1e-6}
+
+_ANY_RANK_OPSET = 29
+"""From it on, Gemm's first operand need not be a matrix."""
 
 
 class Bias(NamedTuple):
@@ -172,17 +176,18 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, f"its operands have the ranks {a.rank} and {b.rank}, where both need 2")
-    rows = op.permuted(a, (1, 0)) if transA else a
+    fits = b.rank == 2 and (a.rank == 2 or (a.rank and op.opset >= _ANY_RANK_OPSET))
+    require(fits, f"its operands have the ranks {a.rank} and {b.rank}, where both need 2")
+    rows = op.permuted(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2)) if transA and a.rank > 1 else a
     weights = b if transB else op.permuted(b, (1, 0))
     decline_unless(not (bias and bias.has_blocks), "its bias has blocks")
     listed = bias and as_channel_list(op, bias, weights.shape[0])
     if rows.is_quantized and bias is None and alpha > 0 and not rows.has_several_scales:
         rows, alpha = op.relabeled(rows, Quantization(np.float32(alpha) * np.float32(rows.scale), rows.zero_point)), 1
-    if alpha == 1 and (bias is None or (listed and beta == 1)) and (a.is_float or a.is_quantized):
+    if alpha == 1 and (bias is None or (listed and beta == 1)) and (a.is_float or a.is_quantized) and weights.size:
         return layer(op, "dense", rows, weights, listed, 0, keep_dims=True)
     decline_unless(not op.is_group, "it is more than a dense layer")
-    total = _scaled(op, op.apply("matmul", rows, weights, transpose_b=True), alpha)
+    total = _scaled(op, with_matrices(op, rows, weights, partial(op.apply, "matmul", transpose_b=True)), alpha)
     return op.apply("add", total, _scaled(op, bias, beta)) if bias and beta else total
 
 

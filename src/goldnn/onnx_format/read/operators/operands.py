@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 from goldnn.arithmetic import Array
 from goldnn.errors import require
 from goldnn.graph import Tensor, Unknown
-from goldnn.onnx_format.read.operation import integers
+from goldnn.onnx_format.read.operation import Operation, integers
 from goldnn.onnx_format.read.table import Ints
 from goldnn.ops.checks import checked_axis
+from goldnn.ops.composition import FLOAT32, FLOAT64
 
 
 def size_along(x: Tensor, axis: int) -> int:
@@ -35,3 +36,12 @@ def constant_like(x: Tensor, values: ArrayLike) -> Tensor:
     """Stored values of its type."""
     array = np.asarray(values).astype(x.dtype)
     return Tensor(x.element, array.shape, x.quantization, value=array)
+
+
+def cast_to(op: Operation, x: Tensor, model: Tensor) -> Tensor:
+    return x if x.element == model.element else op.apply("cast", x, like=model)
+
+
+def widened(op: Operation, x: Tensor) -> Tensor:
+    """In floats that suit the steps of a formula: half floats become float32, and integers double."""
+    return cast_to(op, x, FLOAT32 if x.dtype in (np.float16, np.float32) else FLOAT64)
