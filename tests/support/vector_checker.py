@@ -91,7 +91,7 @@ def _convolution_sum(kind, geometry, x, weights, outputs, at):
     return total
 
 
-def _pooled(kind, geometry, arrays, at):
+def _pooled(kind, geometry, arrays, at, in_floats):
     n, *position, c = at
     x = arrays["input"]
     cells = [cell for _, cell in _taps(geometry, position, x.shape[1:-1])]
@@ -99,6 +99,14 @@ def _pooled(kind, geometry, arrays, at):
     if kind == "max_pool":
         return max(inside)
     assert arrays["count"][*position, 0] == len(cells if geometry["count_padding"] else inside)
+    if in_floats:
+        total = 0
+        for value in inside:
+            real = nearest_float(
+                (value - arrays["input_zero_point"].item()) * Fraction(arrays["input_scale"].item()), 24
+            )
+            total = nearest_float(total + real, 24)
+        return total
     return sum(inside) + geometry["count_padding"] * cells.count(None) * arrays["input_zero_point"].item()
 
 
@@ -110,7 +118,8 @@ def _gathered(layer, arrays):
     if kind == "reduce":
         return arrays["input"].sum(tuple(geometry["axes"]), keepdims=True)
     if kind.endswith("pool"):
-        return [_pooled(kind, geometry, arrays, at) for at in np.ndindex(shape)]
+        in_floats = "added in float32" in layer["formula"][0]
+        return [_pooled(kind, geometry, arrays, at, in_floats) for at in np.ndindex(shape)]
     x = arrays["input"] - arrays["input_zero_point"]
     channel = [-1 if axis in ("channel", "output_channel") else 1 for axis in layer["arrays"]["weights"]["axes"]]
     weights = arrays["weights"] - arrays["weights_zero_point"].reshape(channel)

@@ -75,18 +75,25 @@ class Average:
     """The window is run as a quantized layer. Each weight is this number, and has the scale 1 / N / parts."""
     dequantized: bool = False
     """The stored sum and the zero points' sum are each scaled in float32. Their difference takes 1 / (N * scale)."""
+    in_divisor: bool = False
+    """The multiplier is input scale / (output scale * N), with both steps in float32."""
 
     def __post_init__(self) -> None:
         if self.parts is not None:
             require_within(self.parts, PART_COUNTS, "a weight's parts")
-        if self.parts or self.dequantized:
+        if self.is_special:
             is_plain = self.by is By.RECIPROCAL and self.fraction_bits is None and self.order is Order.FOLDED
-            if not is_plain or (self.parts and self.dequantized):
-                raise InputError("parts and dequantized each go with by=reciprocal, and with nothing else")
+            if not is_plain or bool(self.parts) + self.dequantized + self.in_divisor > 1:
+                raise InputError("parts, dequantized and in-divisor each go with by=reciprocal, and with nothing else")
         if self.fraction_bits is not None:
             require_within(self.fraction_bits, RECIPROCAL_BITS, "a reciprocal's bits")
             if self.by is By.DIVISION:
                 raise InputError("a division has no bits of fraction", fix="add by=reciprocal")
+
+    @property
+    def is_special(self) -> bool:
+        """Whether it has a multiplier of its own, which leaves no choice of order or bits."""
+        return bool(self.parts) or self.dequantized or self.in_divisor
 
     @property
     def is_self_contained(self) -> bool:
@@ -101,9 +108,9 @@ class Average:
         inner = change.input_zero_point
         outer = change.output_zero_point
         centered = sums - counts.each * inner
-        if self.parts:
-            constants = counts.looked_up(lambda count: rounding.constants(self.layer_multiplier(change, count)))
-            return rounding.apply(centered * self.parts, constants, outer)
+        if self.parts or self.in_divisor:
+            constants = counts.looked_up(lambda count: rounding.constants(self.sum_multiplier(change, count)))
+            return rounding.apply(centered * self.parts if self.parts else centered, constants, outer)
         if self.order in (Order.FOLDED, Order.BESIDE):
             return self._quotient(centered, counts, ratio, rounding, outer)
         if self.order is Order.FIRST:
@@ -136,8 +143,11 @@ class Average:
             return np.asarray(np.float64(ratio) / count)
         return np.asarray(np.ldexp(self.whole_reciprocal(1.0, count), -self.fraction_bits) * ratio)
 
-    def layer_multiplier(self, change: ScaleChange, count: Array | int) -> Array:
-        assert self.parts is not None
+    def sum_multiplier(self, change: ScaleChange, count: Array | int) -> Array:
+        """The only one, for a layer or with the count in the divisor."""
+        if self.parts is None:
+            divisor = np.float32(change.output_scale) * np.asarray(count, np.float32)
+            return np.asarray(np.float32(change.input_scale) / divisor, np.float64)
         weight_scale = 1 / np.asarray(count, np.float32) / np.float32(self.parts)
         return change.precision.multiplier(change.input_scale, weight_scale, change.output_scale)
 
@@ -146,6 +156,8 @@ class Average:
             return [f"a layer whose weights are all {self.parts}"]
         if self.dequantized:
             return ["the sum and its zero points are dequantized apart, and multiplied by 1 / (count * scale)"]
+        if self.in_divisor:
+            return ["the sum is multiplied by input scale / (output scale * count)"]
         how = self.by.value
         if self.fraction_bits is not None:
             how += f" with {self.fraction_bits} bits of fraction, {self.mode.as_participle}"

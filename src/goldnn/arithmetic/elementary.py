@@ -5,7 +5,7 @@ on arrays. NumPy's own functions do neither.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +44,11 @@ _LN2 = 0.6931471805599453
 _DOUBTFUL_BITS_OF_POWER = 9
 
 
-def polynomial(x: Any, coefficients: Sequence[float]) -> Any:
+def polynomial(x: Any, coefficients: Sequence[float], step: Callable[..., Any] = multiply_add) -> Any:
     """By Horner's rule. The constant term comes first."""
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
-        total = multiply_add(x, total, coefficient)
+        total = step(x, total, coefficient)
     return total
 
 

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from goldnn.arithmetic.formulas import FixedPointBlend, Formula
 from goldnn.arithmetic.names import ABBREVIATIONS, METHODS, REGISTERED, Method
-from goldnn.arithmetic.roundings import Coarse, FixedPoint, FloatingPoint, Rounding, Shift
+from goldnn.arithmetic.roundings import Coarse, FixedPoint, FloatingPoint, Offset, Rounding, Shift
 from goldnn.arithmetic.rules import Rule
+
+FLOAT_SWITCHES = ("running_sum", "dequantizes", "fused", "in_order", "rational")
+"""The fields of a `Rule` that change a family's formula in floats, and go with no other."""
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,13 @@ class Family:
     def admits(self, rule: Rule) -> bool:
         """Whether it has the rule's method."""
         method = rule.method
+        if any(getattr(rule, switch) for switch in FLOAT_SWITCHES) and (rule.parts or not rule.in_float):
+            return False
+        fusible = FloatingPoint(np.float32, rule.float_rounding.mode, Offset.BEFORE)
+        if rule.fused and (method != fusible or rule.running_sum or rule.dequantizes):
+            return False
         if method in self.formulas or type(method) in self.formulas:
             return not rule.parts
-        if rule.running_sum and (rule.weights or not rule.in_float):
-            return False
         if rule.average and rule.average.dequantized and not rule.in_float:
             return False
         if rule.simd or rule.splat:
@@ -39,8 +47,8 @@ class Family:
         lacking = sorted(rule.parts - set(self.options))
         if rule.fallback and (option := "only" if rule.only else "fallback") not in self.options:
             lacking.append(option)
-        if rule.running_sum and "running_sum" not in self.options:
-            lacking.append("running sum")
+        unheeded = (switch for switch in (*FLOAT_SWITCHES, "swapped") if switch not in self.options)
+        lacking += [switch.replace("_", " ") for switch in unheeded if getattr(rule, switch)]
         shares_shift = isinstance(rule.method, FixedPoint) and rule.method.shift is Shift.SHARED
         return [*lacking, "shared shift"] if shares_shift and "accumulator" not in self.options else lacking
 
@@ -62,9 +70,9 @@ FAMILIES: dict[str, Family] = {
         CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback", "reference_groups"))
     ),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
-    "add": Family(Rounding, (), _OF_SUMS),
+    "add": Family(Rounding, (Formula.AFFINE,), (*_OF_SUMS, "fused", "swapped")),
     "sub": Family(Rounding, (), (*_OF_SUMS, "negates_first")),
-    "mul": Family(Rounding),
+    "mul": Family(Rounding, (), ("dequantizes", "fused")),
     "div": Family(Rounding, (Formula.FLOOR_DIVISION,)),
     "squared_difference": Family(Rounding, (), ("negates_first",)),
     "floor_div": Family(FloatingPoint, (_RAW,)),
@@ -73,14 +81,14 @@ FAMILIES: dict[str, Family] = {
     "select": Family(FloatingPoint, (_RAW,)),
     "concat": Family(FloatingPoint, (_RAW, Formula.AFFINE)),
     "quantize": Family(FloatingPoint, (), ("simd",)),
-    "requantize": Family(Rounding, (Coarse,), ("simd",)),
+    "requantize": Family(Rounding, (Coarse,), ("simd", "dequantizes")),
     "cast": Family(None, (Formula.WRAPPING_CAST, Formula.SATURATING_CAST)),
     "relu": Family(Rounding, (_RAW,)),
     "relu6": Family(Rounding, (_RAW,)),
     "leaky_relu": Family(Rounding, (Coarse,), ("negates_first",)),
     "prelu": Family(Rounding),
-    "logistic": Family(Rounding, (_INTERPOLATED,)),
-    "tanh": Family(Rounding, (_INTERPOLATED,)),
+    "logistic": Family(Rounding, (_INTERPOLATED,), ("rational",)),
+    "tanh": Family(Rounding, (_INTERPOLATED,), ("rational",)),
     "hard_swish": Family(FloatingPoint, (Formula.HARD_SWISH_16,)),
     "elu": Family(FloatingPoint, (_INTERPOLATED,)),
     "neg": Family(FloatingPoint, (_RAW,)),
@@ -88,12 +96,12 @@ FAMILIES: dict[str, Family] = {
     "sqrt": Family(FloatingPoint, (_INTERPOLATED,)),
     "rsqrt": Family(Rounding, (_INTERPOLATED,)),
     "function": Family(FloatingPoint, (_INTERPOLATED,)),
-    "softmax": Family(Rounding, (Formula.FLOAT_TABLE,), ("float32_tables",)),
+    "softmax": Family(Rounding, (Formula.FLOAT_TABLE, Formula.SCALED_TABLE), ("float32_tables",)),
     "log_softmax": Family(Rounding),
     "l2_normalize": Family(Rounding),
     "local_response": Family(FloatingPoint, (), ("open_window",)),
-    "average_pool": Family(FloatingPoint, (_RAW,), ("average", "only")),
-    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average", "simd", "global_pool", "only")),
+    "average_pool": Family(FloatingPoint, (_RAW,), ("average", "only", "in_order")),
+    "mean": Family(Rounding, (_RAW, Formula.AFFINE), ("average", "simd", "global_pool", "only", "dequantizes")),
     "sum": Family(Rounding, (Formula.AFFINE,)),
     "prod": Family(Rounding),
     "resize": Family(FloatingPoint, (_RAW, FixedPointBlend), ("joint_weights",)),

@@ -22,6 +22,8 @@ class Formula(Enum):
     """8-bit values in 16-bit fixed point."""
     FLOAT_TABLE = auto()
     """A softmax from float32 exponentials, summed in order."""
+    SCALED_TABLE = auto()
+    """The same, with exponentials that are scaled up toward float32's limit, and a division in double."""
     MICRO_LSTM = auto()
     """tflite-micro's cell."""
     QUANTIZE_INPUTS = auto()

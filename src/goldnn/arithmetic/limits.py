@@ -1,5 +1,6 @@
 """What one of a device's kernels takes. A driver gives any other operator to a kernel that rounds in another way."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from goldnn.errors import require_within
 
 LIMIT_VALUES = range(1, 2**16 + 1)
+LIMIT_BITS = range(1, 65)
 
 
 class Extent(NamedTuple):
@@ -15,6 +17,9 @@ class Extent(NamedTuple):
 
     scales: tuple[float, ...] = ()
     """Those of a sum's operands."""
+    result_scale: float = 1.0
+    first_runs: bool = False
+    """A sum's first operand has a value for each result of the inner loop."""
     are_images: bool = False
     """A sum's operands have one shape, of four axes."""
     window: tuple[int, ...] = ()
@@ -33,6 +38,14 @@ class Limits:
     """One operand's scale is at most so many times the other's."""
     coarse_ratio: int | None = None
     """If a scale is above 1, it is less than so many times the other."""
+    finest: int | None = None
+    """Each operand's scale is at least the result's over 2 to this power."""
+    coarsest: int | None = None
+    """It is less than the result's times 2 to this power."""
+    weight_bits: int | None = None
+    """The larger scale over the result's is not rounded up to a power of two, if it is given so many bits."""
+    first_runs: bool = False
+    """The first operand of a sum is not a single value throughout the inner loop."""
     side: int | None = None
     """A window has two sides, of at most so many cells."""
     stride: int | None = None
@@ -45,12 +58,15 @@ class Limits:
         for limit in (self.ratio, self.coarse_ratio, self.side, self.stride):
             if limit is not None:
                 require_within(limit, LIMIT_VALUES, "a kernel's limit")
+        for bits in (self.finest, self.coarsest, self.weight_bits):
+            if bits is not None:
+                require_within(bits, LIMIT_BITS, "a kernel's limit in bits")
 
     def admit(self, extent: Extent) -> bool:
-        return self._admit_operands(extent) and self._admit_window(extent)
+        return self._admit_operands(extent) and self._admit_gains(extent) and self._admit_window(extent)
 
     def _admit_operands(self, extent: Extent) -> bool:
-        if self.images and not extent.are_images:
+        if (self.images and not extent.are_images) or (self.first_runs and not extent.first_runs):
             return False
         if not extent.scales:
             return self.ratio is None and self.coarse_ratio is None
@@ -59,6 +75,17 @@ class Limits:
         if self.coarse_ratio is not None and larger > 1 and ratio >= self.coarse_ratio:
             return False
         return self.ratio is None or bool(ratio <= self.ratio)
+
+    def _admit_gains(self, extent: Extent) -> bool:
+        if not extent.scales:
+            return self.finest is None and self.coarsest is None and self.weight_bits is None
+        gains = [float(np.float32(scale) / np.float32(extent.result_scale)) for scale in extent.scales]
+        if self.finest is not None and min(gains) < 2.0**-self.finest:
+            return False
+        if self.coarsest is not None and max(gains) >= 2.0**self.coarsest:
+            return False
+        fraction, _ = math.frexp(max(gains))
+        return self.weight_bits is None or 1 - fraction > 2.0 ** -(self.weight_bits + 1)
 
     def _admit_window(self, extent: Extent) -> bool:
         if self.side is not None and not (len(extent.window) == 2 and max(extent.window) <= self.side):
@@ -72,6 +99,10 @@ class Limits:
             "two images of one shape": self.images,
             f"scales within {self.ratio} times each other": self.ratio,
             f"a scale above 1 under {self.coarse_ratio} times the other": self.coarse_ratio,
+            f"scales of at least 2^-{self.finest} times the result's": self.finest,
+            f"scales under 2^{self.coarsest} times the result's": self.coarsest,
+            f"a larger weight that fits in {self.weight_bits} bits": self.weight_bits,
+            "a first operand that is not broadcast in the inner loop": self.first_runs,
             f"windows of up to {self.side} cells a side": self.side,
             f"equal strides of up to {self.stride}": self.stride,
             "no padding": self.unpadded,

@@ -62,6 +62,7 @@ METHODS: dict[str, Method] = {
     "saturate": Formula.SATURATING_CAST,
     "fixed16": Formula.HARD_SWISH_16,
     "float-table": Formula.FLOAT_TABLE,
+    "scaled-table": Formula.SCALED_TABLE,
     "micro": Formula.MICRO_LSTM,
     "quantize-inputs": Formula.QUANTIZE_INPUTS,
     "dequantize-weights": Formula.DEQUANTIZE_WEIGHTS,
@@ -114,6 +115,11 @@ _SWITCHES = {
     "global-pool": "global_pool",
     "joint-weights": "joint_weights",
     "running-sum": "running_sum",
+    "dequantizes": "dequantizes",
+    "fused": "fused",
+    "swapped": "swapped",
+    "in-order": "in_order",
+    "rational": "rational",
 }
 """The field of `Rule` that each modifier turns on."""
 

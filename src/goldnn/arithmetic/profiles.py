@@ -7,7 +7,7 @@ from pathlib import Path
 
 from goldnn import files
 from goldnn.arithmetic import names, profile_files
-from goldnn.arithmetic.families import ELEMENT_TYPES, FAMILIES, VARIANTS, family_of
+from goldnn.arithmetic.families import ELEMENT_TYPES, FAMILIES, FLOAT_SWITCHES, VARIANTS, family_of
 from goldnn.arithmetic.measured import Site, Table
 from goldnn.arithmetic.roundings import Rounding
 from goldnn.arithmetic.rules import Rule
@@ -26,7 +26,8 @@ def _checked_rule(key: str, given: Rule | str) -> Rule:
             fix = "simd needs fixed point (in quantize, floats) without weights or average, and splat needs simd"
             raise InputError(f"there is no {family_of(key)} rule {str(given)!r}", fix)
         if not family.admits(rule):
-            raise names.UnknownMethod(str(rule) if rule.parts or rule.running_sum else names.method_name(rule.method))
+            has_options = rule.parts or any(getattr(rule, switch) for switch in FLOAT_SWITCHES)
+            raise names.UnknownMethod(str(rule) if has_options else names.method_name(rule.method))
     except names.UnknownMethod as error:
         fix = f"use one of {', '.join(family.named_rules)}"
         if family.roundings is Rounding:

@@ -30,6 +30,11 @@ _SWITCHES_IN_WORDS = {
     "global_pool": "a global pool rescales the sum of stored values, and rounds the input's zero point by itself",
     "joint_weights": "a corner's two weights are multiplied first",
     "running_sum": "each operand is multiplied by its scale over the result's, and added to the zero point in turn",
+    "dequantizes": "it dequantizes, computes and quantizes",
+    "fused": "a product and the sum after it are rounded once",
+    "swapped": "the operands change places",
+    "in_order": "the cells are dequantized, and summed row by row in float32",
+    "rational": "the function is a quotient of polynomials in float32",
 }
 
 
@@ -66,6 +71,16 @@ class Rule:
     """The rule of what is outside those limits. Without any, that of the layers and sums which a delegate declines."""
     running_sum: bool = False
     """A sum in floats starts at the result's zero point, and adds each operand times its own ratio of scales."""
+    dequantizes: bool = False
+    """It goes through real numbers even where a single rescaling would do."""
+    fused: bool = False
+    """A product and the sum after it are rounded once: a `mul` with its zero point, or an `add`'s first operand."""
+    swapped: bool = False
+    """The operands of an `add` change places."""
+    in_order: bool = False
+    """A pool dequantizes its cells, and adds them row by row in float32."""
+    rational: bool = False
+    """An S-shaped function of float32 is a quotient of polynomials."""
     reference_groups: bool = False
     """A convolution of several groups is left to the reference's kernel, and so rounds by `two-step`."""
     global_pool: bool = False

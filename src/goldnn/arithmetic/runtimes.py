@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from goldnn.arithmetic.families import FAMILIES
+from goldnn.arithmetic.folds import Folds
 from goldnn.arithmetic.roundings import ONE_STEP, TWO_STEP
 from goldnn.arithmetic.rules import Rule
 
@@ -172,27 +173,53 @@ _VX = {
 _VX_0X88 = {**_vx_chip("fixed(mode=even, bits=16, mantissa=floor)", largest_side=11), **_VX_PER_CHANNEL_SHADER}
 
 _WRAPPING_SUMS = "accumulator(bits=32, overflow=wrap)"
-_ONNX_LAYERS = ("conv", "depthwise", "dense", "matmul")
 
-# A group runs in floats. QLinearConv and QLinearMatMul are as in onnx's reference evaluator.
-_ONNX = {
-    **_each("float32-even/scales32/folds-never", *FAMILIES),
-    **_each(f"float64(mode=even, zero-point=before)/scales32/{_WRAPPING_SUMS}/folds-never", *_ONNX_LAYERS),
-    **_each("dequantize-weights/folds-never", "dynamic_range"),
-    **_each("wrap/folds-never", "cast"),
-}
+
+def _folding(folds: Folds, rules: dict[str, Rule]) -> dict[str, Rule]:
+    return {key: replace(rule, folds=folds) for key, rule in rules.items()}
+
+
+def _on_bytes(rule: str, *families: str) -> dict[str, Rule]:
+    """onnxruntime's integer kernels, which take only 8 bits, and only plain groups."""
+    return _folding(Folds.PLAIN, _each(rule, *_keys(families, _BYTES)))
+
+
+# onnx's reference evaluator adds a convolution's zero point before it rounds, and a matrix product's after.
+_ONNX = _folding(
+    Folds.NEVER,
+    {
+        **_each("float32-even/scales32", *FAMILIES),
+        **_each(f"float64(mode=even, zero-point=before)/scales32/{_WRAPPING_SUMS}", "conv", "depthwise"),
+        **_each(f"float64(mode=even)/scales32/{_WRAPPING_SUMS}", "dense", "matmul"),
+        **_each("float32-even/dequantizes", "mul", "mean", "requantize"),
+        **_each("dequantize-weights", "dynamic_range"),
+        **_each("wrap", "cast"),
+    },
+)
+
+_GLOBAL_AVERAGE = "float32-even/average(by=reciprocal, in-divisor=true)"
 
 _ONNXRUNTIME = {
-    **_each(f"float32-even/scales32/{_WRAPPING_SUMS}/folds-plain", *_keys(_ONNX_LAYERS, _BYTES)),
-    **_each("float32-offset-even/scales32/folds-plain", *_keys(("add", "mul", "average_pool"), _BYTES)),
-    **_each(
-        "float32-even/scales32/folds-plain",
-        *_keys(("concat", "select", "leaky_relu", "logistic", "mean", "softmax"), _BYTES),
-    ),
+    **_each("float32-even/rational/folds-never", "logistic", "tanh"),
+    **_on_bytes(f"float32-even/scales32/{_WRAPPING_SUMS}", "conv", "depthwise", "dense", "matmul"),
+    **_on_bytes("affine/only(first-runs=true) else affine/swapped", "add"),
+    **_on_bytes("float32-offset-even/scales32", "mul"),
+    **_on_bytes("float32-even", "concat", "select", "leaky_relu"),
+    **_on_bytes("float32-even/rational", "logistic"),
+    **_on_bytes(_GLOBAL_AVERAGE, "mean"),
+    **_on_bytes(f"{_GLOBAL_AVERAGE}/only(whole=true) else float32-offset-even/in-order", "average_pool"),
+    **_on_bytes("scaled-table", "softmax"),
 }
 
+_ARM_SUM_KERNELS = (
+    "fixed(mode=away)/ratio32/weights(bits=22, mode=even)/only(finest=14, coarsest=8, weight-bits=22)",
+    "float32-offset-even/fused/only(first-runs=true)",
+    "float32-offset-even/fused/swapped",
+)
+
 _ONNXRUNTIME_ARM = {
-    **_each("fixed(mode=away)/ratio32/weights(bits=22, mode=even)/folds-plain", *_keys(("add",), _BYTES)),
+    **_on_bytes(" else ".join(_ARM_SUM_KERNELS), "add"),
+    **_on_bytes("float32-offset-even/scales32/fused", "mul"),
 }
 
 RUNTIMES: dict[str, tuple[str | None, dict[str, Rule]]] = {

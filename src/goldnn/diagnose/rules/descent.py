@@ -100,7 +100,9 @@ class Space(NamedTuple):
                 continue
             rounding = replace(hint.method, shift=Shift.OWN) if isinstance(hint.method, FixedPoint) else hint.method
             plain = Rule(rounding, scales=hint.scales)
-            rules += [hint, plain]
+            # No move keeps these formulas, which hold only in floats.
+            is_fixed = hint.dequantizes or hint.fused or hint.in_order
+            rules += [plain] if is_fixed else [hint, plain]
             shift = FixedPoint(rounding.mode, zero_point=rounding.zero_point)
             rules += [Rule(shift, weights=Weights(fraction_bits=16)), replace(plain, weights=Weights(parts=2**16))]
             rules += [replace(plain, average=Average(by, order=order)) for by, order in product(By, orders)]
@@ -314,5 +316,5 @@ def _whole_average(rule: Rule) -> Iterator[Rule]:
 
 def _order(rule: Rule) -> Iterator[Rule]:
     average = rule.average or Average()
-    if not (average.parts or average.dequantized):
+    if not average.is_special:
         yield from (replace(rule, average=replace(average, order=order)) for order in Order)

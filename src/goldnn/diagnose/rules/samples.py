@@ -28,12 +28,17 @@ def under_any_rule(node: Node) -> Callable[[Rule], Array]:
     node = replace(node, attributes=attributes_of(node))
     if layer := IntegerLayer.of(node, {}):
         return partial(layer.requantize, layer.sums)
-    if node.op == "average_pool":
-        (x,) = node.operands
-        sums = window_sums(x, call(pool_window, node, [x]), node.attributes["count_padding"])
-        return lambda rule: average_of(*sums, x, node.outputs[0], rule, node.attributes["clamp"])
-    definition = OPERATORS[node.op].definition
-    return lambda rule: call(definition, replace(node, rule=rule), node.inputs)
+
+    def by_definition(rule: Rule) -> Array:
+        result: Array = call(OPERATORS[node.op].definition, replace(node, rule=rule), node.inputs)
+        return result
+
+    if node.op != "average_pool":
+        return by_definition
+    (x,) = node.operands
+    sums = window_sums(x, call(pool_window, node, [x]), node.attributes["count_padding"])
+    clamp = node.attributes["clamp"]
+    return lambda rule: by_definition(rule) if rule.in_order else average_of(*sums, x, node.outputs[0], rule, clamp)
 
 
 def shows_stored_integers(segment: Segment) -> bool:

@@ -14,12 +14,16 @@ from goldnn.diagnose.vectors.layer import Vector, image_axes, numbered_axes
 from goldnn.diagnose.vectors.worksheet import ZERO, Quantity, Worksheet, float_rounded, rounded
 from goldnn.graph import Node, Tensor
 from goldnn.ops import call
-from goldnn.ops.layers.pooling import cell_counts, pool_window
+from goldnn.ops.layers.pooling import cell_counts, ordered_sums, pool_window
 from goldnn.ops.layers.reduction import averaged, reduced_axes, scale_change, sum_rescale
 from goldnn.ops.values import are_narrow
 from goldnn.ops.window import Window
 
 _CELLS = "over k of input[n, q, c], where q = p * stride + k - padding_before on each spatial axis"
+_IN_ORDER = (
+    "each term is float32((input - input_zero_point) * input_scale), and they are added in float32, k in C order; "
+    "a q outside the input adds nothing"
+)
 
 
 def _pool_input(sheet: Worksheet, node: Node) -> Window:
@@ -58,12 +62,17 @@ def _average_pool(sheet: Worksheet, node: Node) -> None:
     if counts_padding:  # trimming leaves out the taps that never leave the padding
         sums += x.zero_point * (math.prod(window.kernel) - math.prod(window.trimmed().kernel))
     outside = "input_zero_point" if counts_padding else "nothing"
-    sheet.formula.append(f"sum[n, p, c] = the sum {_CELLS}; a q outside the input adds {outside}")
     sheet.zero_point("input", x)
     total = Quantity("sum", sums)
     count = sheet.given("count", Vector.integers(counts, sheet.axes_of(counts)))
     clamp = node.attributes["clamp"]
+    if sheet.rule.in_order:
+        sheet.give_constant("input_scale", np.array(x.scale, np.float32))
+        sheet.formula.append(f"real_sum[n, p, c] = the sum {_CELLS}; {_IN_ORDER}")
+        sheet.finish(_real_mean(sheet, Quantity("real_sum", ordered_sums(x, window)), count), clamp)
+        return
 
+    sheet.formula.append(f"sum[n, p, c] = the sum {_CELLS}; a q outside the input adds {outside}")
     if sheet.rule.average:
         sheet.finish(_by_parameters(sheet, x, total, count), clamp)
     elif sheet.rule.is_raw:
@@ -71,9 +80,12 @@ def _average_pool(sheet: Worksheet, node: Node) -> None:
         means = Mode.AWAY.round(stored.values / counts).astype(np.int64)
         sheet.finish(Quantity(rounded("accumulator / count", Mode.AWAY), means), clamp, by_rule=False)
     else:
-        real = sheet.dequantized(_centered(sheet, x, total, count), "input", x)
-        mean = Quantity(f"float32({real.text} / float32(count))", real.values / counts.astype(np.float32))
-        sheet.finish(sheet.quantized(sheet.let("real", mean)), clamp)
+        sheet.finish(_real_mean(sheet, sheet.dequantized(_centered(sheet, x, total, count), "input", x), count), clamp)
+
+
+def _real_mean(sheet: Worksheet, real_sum: Quantity, count: Quantity) -> Quantity:
+    mean = Quantity(f"float32({real_sum.text} / float32(count))", real_sum.values / count.values.astype(np.float32))
+    return sheet.quantized(sheet.let("real", mean))
 
 
 def _reduce(sheet: Worksheet, node: Node) -> None:
@@ -101,6 +113,8 @@ def _reduce(sheet: Worksheet, node: Node) -> None:
             sheet.finish(Quantity(rounded("accumulator / count", Mode.TRUNCATE), means), by_rule=False)
     elif rule.average:
         sheet.finish(_by_parameters(sheet, x, total, count))
+    elif rule.dequantizes:
+        sheet.finish(_real_mean(sheet, sheet.dequantized(_centered(sheet, x, total, count), "input", x), count))
     elif rule.method is Formula.AFFINE:
         sheet.finish(_by_line(sheet, x, sheet.keep("accumulator", total), cells, divisor), by_rule=False)
     else:
@@ -144,11 +158,13 @@ def _by_parameters(sheet: Worksheet, x: Tensor, total: Quantity, count: Quantity
     change = scale_change(x, sheet.out, sheet.rule)
     ratio = change.ratio
     outer = sheet.output_zero_point()
+    if average.in_divisor:
+        return sheet.scaled(_centered(sheet, x, total, count), average.sum_multiplier(change, count.values), outer)
     if average.parts:
         steps = _centered(sheet, x, total, count)
         weight = sheet.given("weight", Vector.integers(average.parts))
         weighted = Quantity(f"({steps.text} * {weight.text})", steps.values * average.parts)
-        return sheet.scaled(weighted, average.layer_multiplier(change, count.values), outer)
+        return sheet.scaled(weighted, average.sum_multiplier(change, count.values), outer)
 
     def quotient(dividend: Quantity, factor: float, zero_point: Quantity) -> Quantity:
         if average.by is By.DIVISION:

@@ -4,15 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from goldnn.arithmetic import Rescale
 from goldnn.arithmetic.modes import Mode
 from goldnn.arithmetic.roundings import Offset
 from goldnn.diagnose.vectors.layer import Vector
 from goldnn.diagnose.vectors.worksheet import Quantity, Worksheet, rounded
 from goldnn.graph import Node, Tensor
-from goldnn.ops.elementwise.binary import product_rescale
+from goldnn.ops.elementwise.affine_sum import AffineSum
+from goldnn.ops.elementwise.binary import fused_product, product_rescale
 from goldnn.ops.elementwise.sums import (
     aligned_for_sum,
     part_multiplier,
+    real_sum,
     right_shifts,
     running_factors,
     running_result,
@@ -36,18 +39,33 @@ def _add_or_sub(sheet: Worksheet, node: Node) -> None:
     rule = sheet.rule
     sign = 1 if node.op == "add" else -1
     steps = [sheet.operand(name, x) for name, x in zip(_OPERANDS, node.operands, strict=True)]
-    if rule.weights:
+    if affine := AffineSum.of(a, b, sheet.out, rule):
+        result = _by_multiply_adds(sheet, affine)
+    elif rule.weights:
         result = _by_weights(sheet, steps, sign, a, b)
     elif rule.running_sum:
         result = _by_running_sum(sheet, steps, sign, a, b)
     elif rule.in_float:
-        total = _combined([*map(sheet.dequantized, steps, _OPERANDS, node.operands)], sign)
-        result = sheet.quantized(sheet.let("real", total._replace(text=f"float32({total.text})")))
+        terms = [*map(sheet.dequantized, steps, _OPERANDS, node.operands)]
+        if rule.fused:
+            first = int(rule.swapped)
+            terms[first] = terms[first]._replace(text=f"{steps[first].text} * {_OPERANDS[first]}_scale")
+        total = Quantity(f"float32({_combined(terms, sign).text})", real_sum(a, b, sign, rule))
+        result = sheet.quantized(sheet.let("real", total))
     elif node.attributes["by_shifts"] and rule.aligns_by_shifts and (shifts := right_shifts(a, b, sheet.out)):
         result = _by_shifts(sheet, steps, sign, shifts)
     else:
         result = _by_three_rescalings(sheet, steps, sign, a, b)
     sheet.finish(result, node.attributes["clamp"])
+
+
+def _by_multiply_adds(sheet: Worksheet, affine: AffineSum) -> Quantity:
+    outer, inner = _OPERANDS[::-1] if sheet.rule.swapped else _OPERANDS
+    sheet.give_constant(f"{outer}_multiplier", np.asarray(affine.outer_slope))
+    sheet.give_constant(f"{inner}_multiplier", np.asarray(affine.inner_slope))
+    sheet.give_constant("offset", np.asarray(affine.intercept))
+    total = f"float32({outer} * {outer}_multiplier + float32({inner} * {inner}_multiplier + offset))"
+    return Quantity(rounded(total, Mode.EVEN), affine.result())
 
 
 def _by_weights(sheet: Worksheet, steps: list[Quantity], sign: int, a: Tensor, b: Tensor) -> Quantity:
@@ -117,10 +135,28 @@ def _by_three_rescalings(sheet: Worksheet, steps: list[Quantity], sign: int, a: 
 
 def _mul(sheet: Worksheet, node: Node) -> None:
     a, b = node.operands
-    if rescale := product_rescale(a, b, sheet.out, sheet.rule, node.attributes["factor"]):
-        left, right = map(sheet.operand, _OPERANDS, node.operands)
-        product = sheet.keep("accumulator", Quantity(f"{left.text} * {right.text}", left.values * right.values))
-        sheet.finish(sheet.rescaled(product, rescale, sheet.output_zero_point()), node.attributes["clamp"])
+    if node.attributes["factor"] != 1 or not are_narrow(a, b, sheet.out):
+        return
+    steps = [*map(sheet.operand, _OPERANDS, node.operands)]
+    if rescale := product_rescale(a, b, sheet.out, sheet.rule, 1):
+        result = _rescaled_product(sheet, sheet.keep("accumulator", _product(*steps)), rescale)
+    else:
+        real = _product(*map(sheet.dequantized, steps, _OPERANDS, node.operands))
+        result = sheet.quantized(sheet.let("real", real._replace(text=f"float32({real.text})")))
+    sheet.finish(result, node.attributes["clamp"])
+
+
+def _product(left: Quantity, right: Quantity) -> Quantity:
+    return Quantity(f"{left.text} * {right.text}", left.values * right.values)
+
+
+def _rescaled_product(sheet: Worksheet, product: Quantity, rescale: Rescale) -> Quantity:
+    zero_point = sheet.output_zero_point()
+    if not sheet.rule.fused:
+        return sheet.rescaled(product, rescale, zero_point)
+    sheet.give_constant("multiplier", rescale.constants[0])
+    text = rounded(f"float32(float32({product.text}) * multiplier + {zero_point.text})", sheet.rule.float_rounding.mode)
+    return Quantity(text, fused_product(product.values, rescale, sheet.out))
 
 
 def _rescale_input(sheet: Worksheet, x: Tensor) -> Quantity:
@@ -131,7 +167,10 @@ def _rescale_input(sheet: Worksheet, x: Tensor) -> Quantity:
 def _convert(sheet: Worksheet, node: Node) -> None:
     (x,) = node.operands
     if has_one_scale(x) and has_one_scale(sheet.out) and np.can_cast(x.dtype, np.int32):
-        sheet.finish(_rescale_input(sheet, x))
+        if sheet.rule.dequantizes:
+            sheet.finish(sheet.quantized(sheet.let("real", sheet.dequantized(sheet.operand("input", x), "input", x))))
+        else:
+            sheet.finish(_rescale_input(sheet, x))
 
 
 def _clamp(sheet: Worksheet, node: Node) -> None:

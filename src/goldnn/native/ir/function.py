@@ -95,6 +95,8 @@ class Function:
         """A target's quicker way, if it has one, to look up int32 indexes in a table of so many int32 entries."""
         self.has_ldexp = False
         """Whether the target multiplies vectors by powers of two in one instruction."""
+        self.fuses = False
+        """Whether the target has a fused multiply-add."""
         self.work = 0
         """The bytes of all results so far: a rough measure of the time that straight code takes."""
         self._lines = ["entry:"]

@@ -26,6 +26,12 @@ def _multiply_add(x: Value, factor: Any, addend: Any) -> Any:
     return multiply_add(x, factor, addend) if _may_approximate(x) else x * factor + addend
 
 
+@vectors.fused_multiply_add.register
+def _fused_multiply_add(x: Value, factor: Any, addend: Any) -> Any:
+    x, factor, addend = x.function.aligned((x, factor, addend), [np.dtype(np.float32)] * 3)
+    return x.intrinsic("fma", factor, addend) if x.function.fuses else vectors.fused_in_doubles(x, factor, addend)
+
+
 @vectors.rarely.register
 def _rarely(condition: Value, compute: Callable[[], Any], usual: Any) -> Any:
     is_needed = condition.any() if condition.lanes else condition

@@ -158,7 +158,7 @@ class EpilogueEmitter:
             case "high":
                 return _by_high_half(self.target, x, parameters)
             case "even":
-                return _with_late_bias(_by_float_to_even(x, parameters), parameters)
+                return _with_late_bias(nearest_int32(_float32_product(x, parameters)), parameters)
             case "inward":
                 return _with_late_bias(_by_float_toward_zero(x, parameters), parameters)
             case "floor":
@@ -251,9 +251,9 @@ def _by_floored_product(target: Target, x: Value, parameters: ParameterVectors) 
     return target.floor_to_int(target.multiply_add_down(scaled, one, nudge))
 
 
-def _by_float_to_even(x: Value, parameters: ParameterVectors) -> Value:
-    scaled = _float32_product(x, parameters)
-    return scaled.function.call(f"llvm.lrint.{x.suffix}.{scaled.suffix}", np.int32, x.lanes, scaled)
+def nearest_int32(x: Value) -> Value:
+    """Ties go to even. The floats must lie within int32."""
+    return x.function.call(f"llvm.lrint.v{x.lanes}i32.{x.suffix}", np.int32, x.lanes, x)
 
 
 def _by_float_toward_zero(x: Value, parameters: ParameterVectors) -> Value:

@@ -105,6 +105,21 @@ class RowBatch:
         )
         return combined
 
+    def sum_in_order(self, term: Callable[[Any], Any]) -> Any:
+        """Add the float32 `term` of each element in turn, into one lane for each row."""
+        width = self._shape.width
+
+        def body(values: Value, _: Any, __: Value, lanes: range, sums: list[Any]) -> list[Any]:
+            terms = term(values)
+            pieces = [terms.part(row * width + lanes.start, len(lanes)) for row in range(len(sums))]
+            return [
+                self._k.call(f"llvm.vector.reduce.fadd.{piece.suffix}", np.float32, 0, total, piece)
+                for total, piece in zip(sums, pieces, strict=True)
+            ]
+
+        sums = self._sweep(body, [self._k.constant(0, np.float32) for _ in self._starts])
+        return concatenate([total.splat(1) for total in sums])
+
     def spread(self, by_row: Any) -> Any:
         """Each row's lane beside all of that row's values."""
         if not isinstance(by_row, Value):
@@ -149,6 +164,9 @@ class TransposedRows:
         with self._k.loop(0, self._length, carried=[initial]) as loop:
             loop.carried = [combine(loop.carried[0], term(self._load(loop.index)))]
         return loop.carried[0]
+
+    def sum_in_order(self, term: Callable[[Any], Any]) -> Any:
+        return self.reduce(np.add, np.float32(0), term)
 
     def spread(self, by_row: Any) -> Any:
         return by_row

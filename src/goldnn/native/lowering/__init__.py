@@ -12,7 +12,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
                                                        epilogue, accumulation, requantize (from sums to results),
                                                        requantize uses bounds, equivalents, single_fma and taping
-    any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine
+    any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine, multiply_adds
     any operator that moves elements    movement       transposing
     gathers, update_slice               indexing
     look-ups of a table's rows          tables         indexing

@@ -23,7 +23,10 @@ class Limit(NamedTuple):
         """Those with which an epilogue limits its sums, and then has them around `start` in place of `center`."""
         least, greatest = self.accumulator.limits
         move = start - self.center
-        if self.accumulator.overflow is Overflow.WRAP:
+        if self.accumulator.overflow is Overflow.WRAP and self.accumulator.bits == _LANE_BITS:
+            # A lane wraps just so by itself, and the move may come before that.
+            numbers = {"start": self.held.start + move}
+        elif self.accumulator.overflow is Overflow.WRAP:
             # Counted from the least value, a sum wraps by losing its high bits.
             numbers = {"start": self.held.start - least, "mask": greatest - least, "move": move + least}
         elif (self.held.peak + np.abs(move)).max() < INT32_LIMIT:

@@ -17,6 +17,7 @@ from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
 from goldnn.native.lowering.copies import plain_for_readers, same_positions
+from goldnn.native.lowering.multiply_adds import multiply_adds
 from goldnn.native.lowering.nests import Operands
 from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
@@ -138,7 +139,7 @@ def _shortcut(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding]
     if not all(map(is_byte, (*operands, *group.outputs))):
         has_table = len(operands) == 1 and all(map(is_listable, operands)) and _is_worth_a_table(plan, group)
         return table(plan, group, operands, result) if has_table else None
-    for attempt in (table, addition, product):
+    for attempt in (table, multiply_adds, addition, product):
         if shortcut := attempt(plan, group, operands, result):
             return shortcut
     return None

@@ -1,11 +1,11 @@
 """A layer's epilogue at compile time: the spec of its code, and the tables of numbers that the code reads."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rescale
+from goldnn.arithmetic import Array, Rescale, Rule
 from goldnn.graph import Node
 from goldnn.native.kernels.epilogue import FMA_METHODS, SECOND, EpilogueSpec, results_per_lane
 from goldnn.native.layout import Encoding
@@ -63,28 +63,39 @@ class Epilogue:
             offset = 0
         else:
             offset = encoding.offset + (0 if first.adds_zero_point else out.zero_point)
-        stored_low = low + encoding.offset
-        stored_high = high + encoding.offset
         types = {name: values.dtype for name, values in parameters.items()}
         types["start"] = np.dtype(np.int32)
-        spec = EpilogueSpec(
+        closing = Epilogue.saturating(node, rule, encoding, offset)
+        spec = replace(
+            closing.spec,
             method=first.method,
             parameters=tuple(types.items()),
-            result=encoding.dtype,
-            adds_zero_point=offset != 0,
-            # Narrowing saturates, so the type's own limits need no clamp.
-            clamps_low=stored_low > np.iinfo(encoding.dtype).min,
-            clamps_high=stored_high < np.iinfo(encoding.dtype).max,
             second_method=others[0].method if others else None,
             rule=first.rule,
             zero_point=out.zero_point if first.rule and first.adds_zero_point else 0,
         )
+        return Epilogue(spec, encoding, parameters, closing.limits)
+
+    @staticmethod
+    def saturating(node: Node, rule: Rule, encoding: Encoding, offset: int) -> "Epilogue":
+        """The results are whole numbers plus `offset`, clamped to the range of the node's output in `encoding`."""
+        bounds = clamp_bounds(node.outputs[0], node.attributes.get("clamp", NO_CLAMP), rule)
+        low, high = (bound + encoding.offset for bound in bounds)
+        spec = EpilogueSpec(
+            method="none",
+            parameters=(),
+            result=encoding.dtype,
+            adds_zero_point=offset != 0,
+            # Narrowing saturates, so the type's own limits need no clamp.
+            clamps_low=low > np.iinfo(encoding.dtype).min,
+            clamps_high=high < np.iinfo(encoding.dtype).max,
+        )
         limits = [
             repeated_in_word(offset, np.dtype(np.int16)),
-            repeated_in_word(stored_low, encoding.dtype),
-            repeated_in_word(stored_high, encoding.dtype),
+            repeated_in_word(low, encoding.dtype),
+            repeated_in_word(high, encoding.dtype),
         ]
-        return Epilogue(spec, encoding, parameters, np.concatenate(limits))
+        return Epilogue(spec, encoding, {}, np.concatenate(limits))
 
     def tables(self, plan: KernelPlan, block: int, correction: Array | int = 0) -> Buffer:
         """[block of channels][parameter][lane], with a correction to the sums' starting values."""

@@ -24,8 +24,9 @@ from goldnn.native.lowering.rows import add_rows
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.reductions import uniform_rule
 from goldnn.ops import call
-from goldnn.ops.layers.pooling import average_of, largest_of, lowest, pool_window
+from goldnn.ops.layers.pooling import average_of, average_of_reals, largest_of, lowest, pool_window, sums_in_order
 from goldnn.ops.layers.reduction import COMBINERS, Kind, greatest, least, reduced_axes, result_of
+from goldnn.ops.values import dequantize
 from goldnn.ops.window import Window
 from goldnn.passes.matching import decline_unless
 from goldnn.sizes import ceil_div
@@ -162,8 +163,17 @@ def _pool_fold(node: Node, window_cells: int) -> Fold:
             count = cells
         return average_of(sums, count, window_cells, x, out, rule, clamp)
 
+    def add_real(state: State, values: Any, _: Any) -> State:
+        return [state[0] + dequantize(x.holding(values))]
+
+    def real_average(state: State, count: Any) -> Any:
+        cells = np.array(window_cells) if node.attributes["count_padding"] else count.astype(np.int32)
+        return average_of_reals(state[0], cells, out, rule, clamp)
+
     if node.op == "max_pool":
         return Fold([x.dtype.type(lowest(x))], _combining_by(np.maximum), largest)
+    if sums_in_order(x, rule):
+        return Fold([np.float32(0)], add_real, real_average)
     zero = _zero_for_sums(x, window_cells)
     decline_unless(x.dtype.itemsize > 2 or zero.dtype == np.int32, "its sums may pass 32 bits")
     return Fold([zero], _combining_by(np.add), average)

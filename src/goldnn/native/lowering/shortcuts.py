@@ -124,7 +124,7 @@ def _affine_kernel(target: Target, result: np.dtype[Any], sources: Sources, widt
 
 def product(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     node, *others = originals(group)
-    if others or node.op != "mul" or node.rule is None or node.rule.wraps:
+    if others or node.op != "mul" or node.rule is None or node.rule.wraps or node.rule.fused:
         return None
     a, b = node.operands
     out = node.outputs[0]

@@ -10,7 +10,7 @@ from goldnn.native.kernels.rows import RowBatch, TransposedRows
 from goldnn.native.lowering.rows import add_rows, add_short_rows
 from goldnn.native.plan import KernelPlan
 from goldnn.ops.layers.reduction import least
-from goldnn.ops.layers.softmax import integer_softmax
+from goldnn.ops.layers.softmax import integer_softmax, softmax_in_order
 from goldnn.passes.matching import decline_unless
 
 SHORT_ROW = 40
@@ -33,8 +33,9 @@ def softmax(plan: KernelPlan, node: Node) -> None:
     assert node.rule is not None
     form = integer_softmax(x, out, node.rule, beta)
     axis = node.attributes["axis"] % x.rank
+    ordered = softmax_in_order(x, out, node.rule, beta, axis)
     is_float = x.dtype == out.dtype == node.rule.float_rounding.precision == np.float32 and beta >= 0
-    decline_unless(form or is_float, "it has no kernel for these types")
+    decline_unless(form or ordered or is_float, "it has no kernel for these types")
 
     def in_integers(rows: _Rows, results: _Rows) -> None:
         assert form is not None
@@ -47,14 +48,24 @@ def softmax(plan: KernelPlan, node: Node) -> None:
         factor, shift = map(rows.spread, form.reciprocal(total))
         rows.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
 
+    def in_order(rows: _Rows, results: _Rows) -> None:
+        assert ordered is not None
+        top = rows.spread(rows.reduce(np.maximum, least(x), lambda values: values).astype(np.int32))
+
+        def exponentials(values: Any) -> Any:
+            return ordered.exponentials(values.astype(np.int32) - top)
+
+        constant = rows.spread(ordered.row_constant(rows.sum_in_order(exponentials)))
+        rows.map(results, lambda values: ordered.probabilities(exponentials(values), constant))
+
     def in_floats(rows: _Rows, results: _Rows) -> None:
         top = rows.spread(rows.reduce(_larger, least(x), lambda values: values))
         rows.map(results, lambda values: np.exp((values - top) * beta))
         factor = rows.spread(1 / results.reduce(np.add, np.float32(0), lambda values: values))
         results.map(results, lambda values: values * factor)
 
-    body = in_integers if form else in_floats
-    cycles = _INTEGER_CYCLES_PER_VECTOR if form else _FLOAT_CYCLES_PER_VECTOR
+    body = in_integers if form else in_order if ordered else in_floats
+    cycles = _INTEGER_CYCLES_PER_VECTOR if form or ordered else _FLOAT_CYCLES_PER_VECTOR
     length = x.shape[axis]
     rows_are_strided = math.prod(x.shape[axis + 1 :]) > 1
     has_many_short_rows = length <= SHORT_ROW and x.size // length >= plan.target.lanes

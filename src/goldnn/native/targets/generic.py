@@ -68,6 +68,7 @@ class Target:
         """Let the formulas that are traced into a function use what this target is quick at."""
         function.select = self.select
         function.has_ldexp = self.has_ldexp
+        function.fuses = self.fuses
 
     @property
     def vector_bytes(self) -> int:

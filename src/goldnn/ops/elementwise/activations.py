@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Formula, Rescale, Rule, tables, transcendental
+from goldnn.arithmetic import Array, Formula, Rescale, Rule, rational, tables, transcendental
 from goldnn.arithmetic.elementary import exp, expm1, log1p
 from goldnn.arithmetic.elementary import tanh as hyperbolic_tangent
 from goldnn.arithmetic.error_function import erfc
@@ -139,16 +139,23 @@ def _tanh(v: Array) -> Array:
     return signed
 
 
+def _is_rational(x: Tensor, rule: Rule) -> bool:
+    """Doubles always get the true function."""
+    return rule.rational and (x.is_quantized or x.dtype in (np.float16, np.float32))
+
+
 @operator(like_first, family="logistic", elementwise=True)
 def logistic(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
+    function = rational.logistic if _is_rational(x, rule) else _logistic
     return _squashed(
-        x, out, rule, _logistic, tables.interpolated_logistic, transcendental.logistic, bits=8, powers=(12,)
+        x, out, rule, function, tables.interpolated_logistic, transcendental.logistic, bits=8, powers=(12,)
     )
 
 
 @operator(like_first, family="tanh", elementwise=True)
 def tanh(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
-    return _squashed(x, out, rule, _tanh, tables.interpolated_tanh, transcendental.tanh, bits=7, powers=(11, 12))
+    function = rational.tanh if _is_rational(x, rule) else _tanh
+    return _squashed(x, out, rule, function, tables.interpolated_tanh, transcendental.tanh, bits=7, powers=(11, 12))
 
 
 def _hard_swish_in_16_bits(x: Tensor, out: Tensor) -> Array:

@@ -7,8 +7,10 @@ import numpy as np
 from goldnn.arithmetic import Array, Formula, Rescale, Rule
 from goldnn.arithmetic.elementary import power
 from goldnn.arithmetic.fixed_point import bit_length, divide_toward_zero, split_multiplier
+from goldnn.arithmetic.roundings import FloatingPoint, Term
 from goldnn.arithmetic.transcendental import reciprocal
 from goldnn.arithmetic.trigonometry import arctan2
+from goldnn.arithmetic.vectors import fused_multiply_add
 from goldnn.graph import Tensor
 from goldnn.ops.elementwise.pointwise import elementary, explain_product
 from goldnn.ops.registry import operator
@@ -19,14 +21,41 @@ from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, de
 
 def product_rescale(a: Tensor, b: Tensor, out: Tensor, rule: Rule, factor: float) -> Rescale | None:
     """From the product of the operands' steps to the result's, if it is formed in integers."""
-    is_integer = factor == 1 and are_narrow(a, b, out)
+    is_integer = factor == 1 and are_narrow(a, b, out) and not rule.dequantizes
     return Rescale.by(rule.multiplier(a.scale, b.scale, over=out.scale), rule) if is_integer else None
 
 
-@operator(broadcast, family="mul", elementwise=True, complex_numbers=Complex.THROUGHOUT, explain=explain_product)
+def _fused_total(steps: Array, rescale: Rescale, out: Tensor) -> Array:
+    total: Array = fused_multiply_add(steps.astype(np.float32), rescale.constants[0], out.zero_point)
+    return total
+
+
+def fused_product(steps: Array, rescale: Rescale, out: Tensor) -> Array:
+    """Stored values, not yet clamped, where one rounding to float32 covers the multiplier and the zero point."""
+    return FloatingPoint(np.float32, rescale.rule.float_rounding.mode).to_int32(_fused_total(steps, rescale, out), 0)
+
+
+def _explain_mul(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) -> list[Term]:
+    terms = explain_product(a, b, out=out, rule=rule)
+    if not (rule.fused and (rescale := product_rescale(a, b, out, rule, 1))):
+        return terms
+    accumulator, multiplier, *_ = terms
+    steps = np.array(accumulator.value)
+    how = f"{rule.float_rounding.mode.value}, and counted from the zero point"
+    return [
+        accumulator,
+        multiplier,
+        Term("float32 sum", _fused_total(steps, rescale, out).item(), f"product + {out.zero_point}, fused"),
+        Term("rounded", fused_product(steps, rescale, out).item() - out.zero_point, how),
+    ]
+
+
+@operator(broadcast, family="mul", elementwise=True, complex_numbers=Complex.THROUGHOUT, explain=_explain_mul)
 def mul(a: Tensor, b: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = NO_CLAMP, factor: float = 1.0) -> Array:
     if rescale := product_rescale(a, b, out, rule, factor):
-        return saturate(rescale(centered(a, np.int64) * centered(b, np.int64), out.zero_point), out, clamp, rule)
+        steps = centered(a, np.int64) * centered(b, np.int64)
+        scaled = fused_product(steps, rescale, out) if rule.fused else rescale(steps, out.zero_point)
+        return saturate(scaled, out, clamp, rule)
     products = dequantize(a) * dequantize(b)
     return quantize(products if factor == 1 else products * factor, out, clamp, rule)
 

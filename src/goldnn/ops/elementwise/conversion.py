@@ -19,7 +19,7 @@ def _family(node: Node) -> str:
 def convert(x: Tensor, *, out: Tensor, rule: Rule) -> Array:
     """Quantize, dequantize, requantize or change float width, as the two types say."""
     in_vectors = rule.in_vectors(x.data.shape)
-    if has_one_scale(x) and has_one_scale(out) and np.can_cast(x.dtype, np.int32):
+    if has_one_scale(x) and has_one_scale(out) and np.can_cast(x.dtype, np.int32) and not rule.dequantizes:
         ratio = rule.multiplier(x.scale, over=out.scale)
         scaled = rule.by_loops(in_vectors, lambda each: Rescale.by(ratio, each)(centered(x), out.zero_point))
         return saturate(scaled, out, rule=rule)

@@ -80,7 +80,7 @@ def apply(function: Function, x: Tensor, out: Tensor, rule: Rule, *, keeps_integ
 
 def explain_product(*factors: Tensor, out: Tensor, rule: Rule) -> list[Term]:
     """For an operator that multiplies its one or two operands' steps, and rescales the product."""
-    if not isinstance(rule.method, Rounding):
+    if not isinstance(rule.method, Rounding) or rule.dequantizes:
         return []
     rule = rule.in_loop(is_vector=True)
     steps = [centered(x).item() for x in factors]

@@ -11,10 +11,12 @@ from goldnn.arithmetic.fixed_point import shift_away
 from goldnn.arithmetic.limits import Extent
 from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Offset, Term
+from goldnn.arithmetic.vectors import fused_multiply_add
 from goldnn.arithmetic.weights import Terms
 from goldnn.graph import Tensor
+from goldnn.ops.elementwise.affine_sum import AffineSum
 from goldnn.ops.elementwise.pointwise import are_symmetric_int16
-from goldnn.ops.elementwise.vector_loops import vector_loop
+from goldnn.ops.elementwise.vector_loops import first_runs, vector_loop
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast
 from goldnn.ops.traits import NUMBERS, Complex
@@ -144,13 +146,23 @@ def right_shifts(a: Tensor, b: Tensor, out: Tensor) -> list[int] | None:
     return shifts if min(shifts) == 0 and are_whole else None
 
 
+def real_sum(a: Tensor, b: Tensor, sign: int, rule: Rule) -> Array:
+    if rule.fused and are_narrow(a, b):
+        first, second = (b, a) if rule.swapped else (a, b)
+        total: Array = fused_multiply_add(centered(first, np.float32), first.scale, dequantize(second))
+        return total
+    return dequantize(a) + dequantize(b) if sign > 0 else dequantize(a) - dequantize(b)
+
+
 def _sum(a: Tensor, b: Tensor, sign: int, out: Tensor, rule: Rule, clamp: Clamp, by_shifts: bool) -> Array:
     if rule.weights and are_narrow(a, b, out):
         return saturate(_weighted(a, b, sign, out, rule), out, clamp, rule)
     if rule.running_sum and are_narrow(a, b, out):
         return saturate(running_result(a, b, sign, out, rule), out, clamp, rule)
+    if affine := AffineSum.of(a, b, out, rule):
+        return saturate(affine.result(), out, clamp, rule)
     if rule.in_float or not are_narrow(a, b, out):
-        return quantize(dequantize(a) + dequantize(b) if sign > 0 else dequantize(a) - dequantize(b), out, clamp, rule)
+        return quantize(real_sum(a, b, sign, rule), out, clamp, rule)
     if by_shifts and rule.aligns_by_shifts and (shifts := right_shifts(a, b, out)):
         steps = shift_away(centered(a, np.int64), shifts[0]) + sign * shift_away(centered(b, np.int64), shifts[1])
         return saturate(steps + out.zero_point, out, clamp, rule)
@@ -201,6 +213,8 @@ def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) ->
         return _explain_weighted(sign, a, b, out, rule)
     if rule.running_sum:
         return _explain_running(sign, a, b, out, rule)
+    if affine := AffineSum.of(a, b, out, rule):
+        return affine.explain(out, rule)
     if not rule.in_fixed_point:
         return []
     aligned = aligned_for_sum(a, b, sign, out, rule.in_loop(is_vector=True))
@@ -219,7 +233,8 @@ def _explain_sum(sign: int, a: Tensor, b: Tensor, *, out: Tensor, rule: Rule) ->
 def _extent(a: Tensor, b: Tensor, *, out: Tensor) -> Extent:
     if not are_narrow(a, b, out):
         return Extent()
-    return Extent(scales=(a.scale, b.scale), are_images=a.shape == b.shape and a.rank == 4)
+    are_images = a.shape == b.shape and a.rank == 4
+    return Extent((a.scale, b.scale), out.scale, first_runs(a.shape, b.shape), are_images)
 
 
 _sum_operator = partial(operator, broadcast, elementwise=True, complex_numbers=Complex.THROUGHOUT, extent=_extent)

@@ -21,6 +21,15 @@ def _repeated_operands(a: Shape, b: Shape) -> str:
     return "".join(letters[left == 1, right == 1] for left, right in pairs)
 
 
+def first_runs(a: Shape, b: Shape) -> bool:
+    """Whether `a` has a value for each result of the inner loop, and is no single value there.
+
+    That loop is along the last axis of several results, among the axes that both operands have. A scalar has one.
+    """
+    shared_axes = max(min(len(a), len(b)), 1)
+    return _repeated_operands(a, b)[:shared_axes].lstrip(".").startswith(("=", "b"))
+
+
 def vector_loop(a: Shape, b: Shape, rule: Rule) -> tuple[Rule, Array]:
     """The rule whose `simd` is that of the inner loop for these operands, and the results that its vectors cover."""
     if rule.simd is None:

@@ -97,7 +97,25 @@ def average_of(sums: Array, counts: Array, cells: int, x: Tensor, out: Tensor, r
         return saturate(np.trunc((sums + np.sign(sums) * (counts >> 1)) / counts).astype(np.int32), out, clamp)
     if x.is_quantized:
         sums = (sums - counts * x.zero_point).astype(np.float32) * np.float32(x.scale)
+    return average_of_reals(sums, counts, out, rule, clamp)
+
+
+def sums_in_order(x: Tensor, rule: Rule) -> bool:
+    return rule.in_order and are_narrow(x)
+
+
+def average_of_reals(sums: Array, counts: Array, out: Tensor, rule: Rule, clamp: Clamp) -> Array:
     return quantize(sums / counts.astype(np.float32), out, clamp, rule)
+
+
+def ordered_sums(x: Tensor, window: Window) -> Array:
+    """Of real values in float32, one cell after another. Padding adds zeros, which change nothing."""
+    window = window.trimmed()
+    patches = window.patches(dequantize(x))
+    sums = np.zeros((x.shape[0], *window.output, x.shape[-1]), np.float32)
+    for tap in np.ndindex(window.kernel):
+        sums += patches[..., *tap, :]
+    return sums
 
 
 def _extent(x: Tensor, *, size: Steps, stride: Steps, padding: Padding, count_padding: bool) -> Extent:
@@ -122,6 +140,8 @@ def average_pool(
 ) -> Array:
     """Padding is left out of the average, unless `count_padding` makes it count as real zeros."""
     window = pool_window(x, size=size, stride=stride, padding=padding)
+    if sums_in_order(x, rule):
+        return average_of_reals(ordered_sums(x, window), cell_counts(window, count_padding), out, rule, clamp)
     return average_of(*window_sums(x, window, count_padding), x, out, rule, clamp)
 
 

@@ -130,6 +130,8 @@ def _total_of(sums: Array, count: int, x: Tensor, out: Tensor, rule: Rule, kind:
         intercept = np.float32(out.zero_point) - np.float32(count * x.zero_point) * slope
         return saturate(np.rint(sums.astype(np.float32) * slope + intercept), out)
     steps = sums - count * x.zero_point
+    if rule.dequantizes and are_narrow(x, out):
+        return quantize(steps.astype(np.float32) * np.float32(x.scale) / np.float32(divisor), out, rule=rule)
     if rule.is_raw or not are_narrow(x, out):
         return quantize(steps.astype(np.float64) * (x.scale / divisor), out, rule=rule)
     rescale = _for_sums(sum_rescale(x, out, rule, divisor), count, x)

@@ -6,6 +6,7 @@ the `exponentials` of the differences from the maximum, the `reciprocal` of the 
 """
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache
 
@@ -31,6 +32,9 @@ from goldnn.ops.composition import INT64, Composer, composite
 from goldnn.ops.elementwise.pointwise import are_symmetric_int16, elementary
 from goldnn.ops.registry import operator
 from goldnn.ops.values import are_narrow, dequantize, quantize, saturate
+
+_SUM_HEADROOM = 5
+"""A scaled table's sums stay this far under float32's limit, as a natural logarithm."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +138,63 @@ class SoftmaxByTable:
         return quantize(exponentials.astype(np.float32) * factor, self.out, rule=self.rule)
 
 
+@dataclass(frozen=True)
+class SoftmaxInOrder(ABC):
+    """From a table of float32 exponentials, which are added one after another."""
+
+    table: Array
+    """For each distance from the row's maximum."""
+    out: Tensor
+
+    def exponentials(self, differences: Array) -> Array:
+        return look_up(-differences, self.table.view(np.int32)).view(np.float32)
+
+    @abstractmethod
+    def row_constant(self, sums: Array) -> Array: ...
+
+    @abstractmethod
+    def probabilities(self, exponentials: Array, constant: Array) -> Array: ...
+
+
+class _ByReciprocal(SoftmaxInOrder):
+    """LiteRT's optimized form."""
+
+    def row_constant(self, sums: Array) -> Array:
+        factor: Array = 1 / (sums * np.float32(self.out.scale))
+        return factor
+
+    def probabilities(self, exponentials: Array, constant: Array) -> Array:
+        steps = exponentials * constant
+        if self.out.dtype == np.uint8:
+            return saturate(np.floor(steps + 0.5), self.out)
+        return saturate(round_away(steps) + self.out.zero_point, self.out)
+
+
+class _ByDivision(SoftmaxInOrder):
+    """onnxruntime's form, in which a probability of one is a whole number of steps."""
+
+    def row_constant(self, sums: Array) -> Array:
+        return sums.astype(np.float64)
+
+    def probabilities(self, exponentials: Array, constant: Array) -> Array:
+        one = np.float64(np.floor(1 / np.float32(self.out.scale)))
+        return saturate(np.rint(exponentials.astype(np.float64) * one / constant) + self.out.zero_point, self.out)
+
+
+def softmax_in_order(x: Tensor, out: Tensor, rule: Rule, beta: float, axis: int) -> SoftmaxInOrder | None:
+    """The form with a table of floats, if one applies."""
+    is_by_table = rule.method in (Formula.FLOAT_TABLE, Formula.SCALED_TABLE)
+    if not (is_by_table and are_narrow(x, out) and x.size and beta > 0):
+        return None
+    gain = np.float32(x.scale) * np.float32(beta)
+    differences = -np.arange(x.limits[1] - x.limits[0] + 1)
+    if rule.method is Formula.FLOAT_TABLE:
+        return _ByReciprocal(elementary(np.exp)(gain * differences.astype(np.float32)), out)
+    largest_term = np.finfo(np.float32).max / np.float32(x.shape[axis])
+    lift = float(elementary(log)(largest_term)) - _SUM_HEADROOM
+    return _ByDivision(exp((differences + lift / float(gain)) * float(gain)).astype(np.float32), out)
+
+
 def integer_softmax(x: Tensor, out: Tensor, rule: Rule, beta: float) -> Softmax8 | Softmax16 | SoftmaxByTable | None:
     """The integer form that applies, if any. The fixed-point ones assume the result's usual quantization."""
     if rule.in_float and are_narrow(x, out) and x.dtype.itemsize == 1 and beta >= 0:
@@ -168,24 +229,16 @@ def _real_arguments(x: Tensor, rule: Rule, beta: float, axis: int) -> Array:
     return arguments
 
 
-def _by_float_table(x: Tensor, out: Tensor, beta: float, axis: int) -> Array:
-    """LiteRT's optimized form: float32 exponentials, added one after another."""
-    exponentials = elementary(np.exp)(np.float32(x.scale) * np.float32(beta) * _differences(x, axis).astype(np.float32))
-    sums = np.take(np.cumsum(exponentials, axis), [-1], axis)
-    steps = exponentials * (1 / (sums * np.float32(out.scale)))
-    if out.dtype == np.uint8:
-        return saturate(np.floor(steps + 0.5), out)
-    return saturate(round_away(steps) + out.zero_point, out)
-
-
 @operator(along_axis, family="softmax")
 def softmax(x: Tensor, *, out: Tensor, rule: Rule, beta: float = 1.0, axis: int = -1) -> Array:
     if form := integer_softmax(x, out, rule, beta):
         exponentials = form.exponentials(_differences(x, axis))
         sums = form.summands(exponentials).sum(axis, keepdims=True, dtype=np.int64)
         return form.probabilities(exponentials, *form.reciprocal(sums))
-    if rule.method is Formula.FLOAT_TABLE and are_narrow(x, out) and x.size and beta > 0:
-        return _by_float_table(x, out, beta, axis)
+    if ordered := softmax_in_order(x, out, rule, beta, axis):
+        exponentials = ordered.exponentials(_differences(x, axis))
+        sums = np.take(np.cumsum(exponentials, axis), [-1], axis)
+        return ordered.probabilities(exponentials, ordered.row_constant(sums))
     exponentials = elementary(np.exp)(_real_arguments(x, rule, beta, axis))
     return quantize(exponentials / exponentials.sum(axis, keepdims=True), out, rule=rule)
 
