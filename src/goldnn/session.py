@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -22,7 +22,7 @@ from goldnn.graph.tensor import Dims, format_dims
 from goldnn.ops.values import dequantize, quantize
 from goldnn.passes import validate, with_sums_marked
 from goldnn.reference import ReferenceProgram
-from goldnn.reference.runner import Program, Runner
+from goldnn.reference.runner import Compiler, Program, Runner
 
 Engine: TypeAlias = Literal["native", "reference"]
 
@@ -133,7 +133,7 @@ class Session:
             self._shortcut = self.runner.shortcut(program)
         self.outputs = [*map(Port, output_names, (tensor.usual_dims for tensor in outputs), self.graph.outputs)]
 
-    def _compiler(self) -> Callable[[Graph], Program]:
+    def _compiler(self) -> Compiler:
         if self.engine == "reference":
             return ReferenceProgram
         from goldnn.native import compile_graph

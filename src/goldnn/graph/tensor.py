@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -118,9 +118,10 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
-        if not self.has_shape:
+        dims = self.dims
+        if dims is None or None in dims:
             raise Unknown
-        return cast(Shape, self.dims)
+        return dims  # type: ignore[return-value]  # a cast would double the time of the compiler's most frequent call
 
     @property
     def data(self) -> Array:

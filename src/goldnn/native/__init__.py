@@ -11,6 +11,8 @@ runtime/        run an image's steps, on one thread or several
 
 from goldnn.cores import allowed_cores, usable_cores
 from goldnn.graph import Graph, Node
+from goldnn.native.partitioning import partition
+from goldnn.native.rewrites import rewrite
 from goldnn.native.runtime.pool import MAX_THREADS
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.stored_plans import cached_partition
@@ -22,10 +24,10 @@ def thread_count(asked: int | None) -> int:
     return min(asked or usable_cores(), MAX_THREADS, allowed_cores())
 
 
-def compile_graph(graph: Graph, threads: int | None) -> NativeProgram:
-    """`graph` must be bound and specialized."""
-    partitioning = cached_partition(graph, host_target(), thread_count(threads))
-    return NativeProgram(graph, partitioning)
+def compile_graph(graph: Graph, is_first: bool, threads: int | None) -> NativeProgram:
+    """`graph` must be bound and specialized. Plans for later shapes are not stored: each would repeat the weights."""
+    setting = host_target(), thread_count(threads)
+    return NativeProgram(graph, cached_partition(graph, *setting) if is_first else partition(rewrite(graph), *setting))
 
 
 def native_nodes(graph: Graph) -> set[Node]:

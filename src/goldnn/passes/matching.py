@@ -98,6 +98,8 @@ class _Rewriter:
 
     def _rewritten(self, node: Node) -> list[Node] | None:
         for pattern, function in self._rewrites:
+            if not pattern.accepts(node):  # as most do not, which is quicker to see here
+                continue
             for matched in self._matches(pattern, node):
                 try:
                     return self._substitute(matched, function(*matched))

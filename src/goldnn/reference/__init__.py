@@ -51,7 +51,7 @@ class ReferenceProgram:
     shortcut = None
     has_loops = False
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_first: bool = True) -> None:
         self.graph = graph
         self._results = Results(graph)
         self._nodes = simplify(graph).nodes

@@ -33,10 +33,14 @@ class Program(Protocol):
         """Run on arrays that fit the specialized graph's arguments. The results belong to the caller."""
 
 
+Compiler = Callable[[Graph, bool], Program]
+"""Takes a specialized graph, and whether it is the first that is made of its model."""
+
+
 class Runner:
     """Compiles a validated graph, and the subgraphs that it calls, for each set of shapes that arrives."""
 
-    def __init__(self, compile_: Callable[[Graph], Program], profile: Profile, deadline: float) -> None:
+    def __init__(self, compile_: Compiler, profile: Profile, deadline: float) -> None:
         self.deadline = deadline
         self._compile = compile_
         self._profile = profile
@@ -46,7 +50,7 @@ class Runner:
         programs = self._programs.get(graph, {})
         if (program := programs.get(shapes)) is None:
             try:
-                program = self._compile(specialize(bind(graph, self._profile), shapes))
+                program = self._compile(specialize(bind(graph, self._profile), shapes), not programs)
             except MemoryError as error:
                 raise RunError("there is not enough memory to compile it") from error
             # A new dictionary, so that other threads need no lock.

@@ -44,7 +44,7 @@ from goldnn.native.lowering import (
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
 from goldnn.ops import OPERATORS, blaming, ignores_position
-from goldnn.passes.matching import decline_unless
+from goldnn.passes.matching import Declined, decline_unless
 
 MAX_ELEMENTS = 2**27
 MAX_BYTE_CONSTANT_ELEMENTS = 2**29
@@ -93,15 +93,15 @@ def check_limits(node: Node) -> None:
     """Decline what no kernel handles."""
     decline_unless(node.proven, "its shapes depend on data")
     tensors = (*node.operands, *node.outputs)
-    # An empty constant, such as a list of no axes, never reaches a kernel.
-    sizes = [tensor.size for tensor in tensors if tensor.size or tensor.value is None]
-    decline_unless(min(sizes) > 0, "a tensor is empty")
     for tensor in tensors:
-        most = MAX_BYTE_CONSTANT_ELEMENTS if tensor.value is not None and tensor.dtype.itemsize == 1 else MAX_ELEMENTS
-        decline_unless(tensor.size <= most, f"a tensor has over {most:,} elements")
-    decline_unless(all(tensor.dtype.itemsize <= 8 for tensor in tensors), "an element has over 64 bits")
-    has_blocks = any(tensor.has_blocks for tensor in tensors)
-    decline_unless(node.op in _TAKE_BLOCKS or not has_blocks, "a tensor has a scale for each block")
+        size = tensor.size
+        itemsize = tensor.dtype.itemsize
+        is_constant = tensor.value is not None
+        decline_unless(size or is_constant, "a tensor is empty")  # a list of no axes never reaches a kernel
+        if size > (most := MAX_BYTE_CONSTANT_ELEMENTS if is_constant and itemsize == 1 else MAX_ELEMENTS):
+            raise Declined(f"a tensor has over {most:,} elements")
+        decline_unless(itemsize <= 8, "an element has over 64 bits")
+        decline_unless(node.op in _TAKE_BLOCKS or not tensor.has_blocks, "a tensor has a scale for each block")
 
 
 def lower(plan: KernelPlan, node: Node) -> None:

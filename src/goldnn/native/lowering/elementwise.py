@@ -19,6 +19,7 @@ from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
 from goldnn.native.lowering.copies import plain_for_readers, same_positions
 from goldnn.native.lowering.multiply_adds import multiply_adds
 from goldnn.native.lowering.nests import Operands
+from goldnn.native.lowering.reuse import essence, reused
 from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
 from goldnn.native.lowering.tracing import compute, formula_length
@@ -115,7 +116,8 @@ def _formula_kernel(
         return encoded
 
     name = "+".join(dict.fromkeys(node.op for node in originals(group)))
-    return runs_kernel(name, lambda _: formula, sources, result.dtype, width)
+    build = partial(runs_kernel, name, lambda _: formula, sources, result.dtype, width)
+    return reused(build, target, essence(group), *operands.values(), result, *sources, width)
 
 
 def _relabelled(plan: KernelPlan, group: Node, x: Tensor) -> Placed | None:

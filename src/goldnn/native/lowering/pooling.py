@@ -15,11 +15,14 @@ from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
+from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.fold import Fold, fold_kernel
+from goldnn.native.kernels.nests import Nest
 from goldnn.native.kernels.rows import RowBatch, State
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.nests import Operands, add_nests, among_threads
+from goldnn.native.lowering.reuse import essence, reused
 from goldnn.native.lowering.rows import add_rows
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.reductions import uniform_rule
@@ -95,7 +98,13 @@ def _add_fold(plan: KernelPlan, node: Node, fold: Fold, down: _Windows, across: 
     out = node.outputs[0]
     src, dst, lanes = _fold_layouts(plan, node)
     stored_fold = _on_stored_values(fold, x, src.layout.encoding, dst.encoding)
-    kernel = partial(fold_kernel, f"{node.op}_{x.dtype}", stored_fold, src.layout.encoding.dtype, dst.encoding.dtype)
+    encodings = src.layout.encoding, dst.encoding
+
+    def kernel(nest: Nest) -> Kernel:
+        build = partial(
+            fold_kernel, f"{node.op}_{x.dtype}", stored_fold, encodings[0].dtype, dst.encoding.dtype, lanes, nest
+        )
+        return reused(build, essence(node), x.shape, out.shape, encodings, lanes, nest)
 
     tables = []
     for windows in (down, across):
@@ -116,9 +125,7 @@ def _add_fold(plan: KernelPlan, node: Node, fold: Fold, down: _Windows, across: 
     cycles_per_window = down.lengths.mean() * across.lengths.mean() + _CYCLES_PER_WINDOW
     cycles = cycles_per_window * dst.size / plan.target.lanes
     shares = among_threads(plan, box, dst, whole_loops=1)
-    add_nests(
-        plan, partial(kernel, lanes), operands, shares, 1, lambda _: (), cycles, pitch=pitch * src.layout.pixel_bytes
-    )
+    add_nests(plan, kernel, operands, shares, 1, lambda _: (), cycles, pitch=pitch * src.layout.pixel_bytes)
 
 
 def _zero_for_sums(x: Tensor, count: int) -> np.generic:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from goldnn.graph import Node, Tensor
-from goldnn.native.kernels import KernelBuilder
+from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.rows import RowBatch, RowShape, TransposedRows
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import copy_rearranged, copy_view, in_layout, view_of
+from goldnn.native.lowering.reuse import essence, reused
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.sizes import ceil_div, floor_power_of_two
 
@@ -49,7 +50,7 @@ def add_rows(
 ) -> None:
     """Cut the first operand into rows of `length`, and give `body` each batch of them with the rows of its results.
 
-    Those are as long, or else have one element.
+    Those are as long, or else have one element. `body` may depend on the node's essence and the length alone.
     """
     x = node.operands[0]
     out = node.outputs[0]
@@ -62,20 +63,23 @@ def add_rows(
         dst = Layout.plain((src.pixels, 1), Encoding(out.dtype))
         result_shape = RowShape(1, 1, 1, is_padded=False)
 
-    k = KernelBuilder()
-    plan.target.equip(k)
-    with k.loop(k.first, k.stop) as unit:
-        rows = [unit.index * batch + row for row in range(batch)]
-        if src.pixels % batch:  # the last batch repeats the last row
-            rows = [np.minimum(row, src.pixels - 1) for row in rows]
-        starts = [k.address("src") + row * src.pixel_bytes for row in rows]
-        result_starts = [k.address("dst") + row * dst.pixel_bytes for row in rows]
-        values = RowBatch(k, starts, shape, src.encoding.dtype, partial(src.encoding.decode, dtype=x.dtype))
-        body(values, RowBatch(k, result_starts, result_shape, out.dtype))
+    def build() -> Kernel:
+        k = KernelBuilder()
+        plan.target.equip(k)
+        last_row = k.number("last_row")
+        with k.loop(k.first, k.stop) as unit:
+            rows = [np.minimum(unit.index * batch + row, last_row) for row in range(batch)]  # which a batch may repeat
+            starts = [k.address("src") + row * src.pixel_bytes for row in rows]
+            result_starts = [k.address("dst") + row * dst.pixel_bytes for row in rows]
+            values = RowBatch(k, starts, shape, src.encoding.dtype, partial(src.encoding.decode, dtype=x.dtype))
+            body(values, RowBatch(k, result_starts, result_shape, out.dtype))
+        return k.finish(f"{node.op}_rows")
 
+    spacing = src.pixel_bytes, dst.pixel_bytes
+    kernel = reused(build, plan.target, essence(node), batch, shape, result_shape, src.encoding, spacing)
     dst_buffer = plan.allocate(dst.reshaped(out.shape), out).buffer
     cycles = src.pixels * (_CYCLES_PER_ROW + cycles_per_vector * length / plan.target.lanes)
-    plan.add(k.finish(f"{node.op}_rows"), ceil_div(src.pixels, batch), cycles, src=src_buffer, dst=dst_buffer)
+    plan.add(kernel, ceil_div(src.pixels, batch), cycles, src=src_buffer, dst=dst_buffer, last_row=src.pixels - 1)
     dst_buffer.pinned = x.size == out.size  # such a body may read its results back
 
 

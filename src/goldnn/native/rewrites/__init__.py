@@ -20,7 +20,12 @@ from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, original
 from goldnn.native.rewrites.projections import project_before_loop
 from goldnn.native.rewrites.reductions import reduce_in_stages
 from goldnn.native.rewrites.reshapes import merge_reshapes, sink_channel_split
-from goldnn.native.rewrites.transposes import drop_idle_transpose, merge_transposes, sink_transposes
+from goldnn.native.rewrites.transposes import (
+    drop_idle_transpose,
+    merge_transposes,
+    reduce_untransposed,
+    sink_transposes,
+)
 from goldnn.native.rewrites.wide_sums import split_into_bytes
 from goldnn.passes import simplify
 from goldnn.passes.matching import apply_rewrites
@@ -29,7 +34,7 @@ __all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "originals", "rewrite"]
 
 
 def _optimized(graph: Graph) -> Graph:
-    graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes)
+    graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes, reduce_untransposed)
     graph = apply_rewrites(graph, merge_reshapes, sink_channel_split)
     graph = apply_rewrites(simplify(graph), *expand_dynamic_range, split_into_bytes, requantize_before_joining)
     graph = apply_rewrites(graph, dequantize_weights, scale_integer_sums)

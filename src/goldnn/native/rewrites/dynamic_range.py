@@ -1,13 +1,12 @@
 """Dynamic-range layers as steps that have kernels: find the range, quantize, multiply in integers, and scale back."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Formula
-from goldnn.graph import Node, Quantization, Shape, Tensor, int32
+from goldnn.graph import Node, Quantization, Tensor, int32
 from goldnn.native.rewrites.wide_sums import integer_sums
 from goldnn.ops import channel_axis, contraction_of, window_of
 from goldnn.ops.composition import FLOAT32, Composer
@@ -39,14 +38,6 @@ def _check(node: Node) -> None:
     decline_unless(products_per_sum * _INPUT_REACH * reach(weights) < 2**31, "its sums may pass 32 bits")
     if node.op == "matmul":
         decline_unless(weights.rank == 2 and not node.attributes["transpose_a"], "it is no plain dense layer")
-
-
-def _extreme(net: Composer, x: Tensor, axes: Shape, kind: str) -> Tensor:
-    """Across the pixels first, which suits their layout, and then across the channels."""
-    for part in (axes[:-1], axes[-1:]):
-        if math.prod(x.shape[axis] for axis in part) > 1:
-            x = net.reduce(x, part, kind)
-    return x
 
 
 def _has_partial_sums(node: Node) -> bool:
@@ -92,8 +83,8 @@ def _expand(node: Node, is_rectified: bool) -> list[Node]:
     if node.op == "dense":
         x = net.reshape(x, (*out.shape[:-1], weights.shape[-1]))
     dynamic = Dynamic.of(node.op, x, weights, node.attributes.get("asymmetric_inputs", False))
-    least = Tensor.constant(np.float32(0)) if is_rectified else _extreme(net, x, dynamic.axes, "min")
-    greatest = _extreme(net, x, dynamic.axes, "max")
+    least = Tensor.constant(np.float32(0)) if is_rectified else net.reduce(x, dynamic.axes, "min")
+    greatest = net.reduce(x, dynamic.axes, "max")
 
     def of_range(function: Callable[[Array, Array], Array]) -> Tensor:
         def with_zero_inside(low: Array, high: Array) -> Array:

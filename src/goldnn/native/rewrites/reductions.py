@@ -95,6 +95,21 @@ def _reduce_pixels_before_split(node: Node, split: Node) -> list[Node]:
 
 
 @rewrite(op("reduce"))
+def _find_extremes_across_pixels_first(node: Node) -> list[Node]:
+    """That suits the layout between layers, and no kernel then depends on the number of pixels."""
+    x = node.operands[0]
+    kind = node.attributes["kind"]
+    axes = reduced_axes(*node.operands)
+    decline_unless(kind in ("max", "min") and x.dtype == np.float32 and x.size, "it finds no extreme of floats")
+    decline_unless(x.rank - 1 in axes and x.shape[-1] >= _FEW_CHANNELS, "it keeps the channels, or they are few")
+    groups = _neighbour_groups(x.shape, tuple(axis for axis in axes if axis < x.rank - 1))
+    decline_unless(len(groups) == 1, "its pixels are one, or are scattered")
+    net = Composer()
+    by_channel = net.reduce(x, groups[0], kind)
+    return [*net.nodes, node.rewired({x: by_channel})]
+
+
+@rewrite(op("reduce"))
 def _reduce_any_axes(node: Node) -> list[Node]:
     x = node.operands[0]
     groups = _neighbour_groups(x.shape, reduced_axes(*node.operands))
@@ -102,4 +117,4 @@ def _reduce_any_axes(node: Node) -> list[Node]:
     return _expand(node, x, ())
 
 
-reduce_in_stages = (_reduce_pixels_before_split, _reduce_any_axes)
+reduce_in_stages = (_reduce_pixels_before_split, _find_extremes_across_pixels_first, _reduce_any_axes)

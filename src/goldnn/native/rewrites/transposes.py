@@ -5,11 +5,14 @@ Each transpose sinks down the graph for as long as the nodes below it can work o
     conv, transpose, relu, transpose, conv  ->  conv, relu, transpose, transpose, conv  ->  conv, relu, conv
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from goldnn.graph import Node, Shape, Tensor, int32
 from goldnn.ops import ignores_position
-from goldnn.passes.matching import Pattern, decline_unless, rewrite
+from goldnn.ops.layers.reduction import reduced_axes
+from goldnn.passes.matching import Pattern, decline_unless, op, rewrite
 
 
 def _has_single_scales(node: Node) -> bool:
@@ -75,3 +78,22 @@ def sink_transposes(node: Node, *transposes: Node) -> list[Node]:
     if node.op == "concat":
         moved.attributes = {**node.attributes, "axis": order[node.attributes["axis"]]}
     return [*relabelings, moved, _transpose(inner, order, out)]
+
+
+@rewrite(op("reduce")(_TRANSPOSE))
+def reduce_untransposed(node: Node, transpose: Node) -> list[Node]:
+    source = transpose.operands[0]
+    out = node.outputs[0]
+    is_order_free = source.is_float or node.attributes["kind"] in ("max", "min")
+    decline_unless(is_order_free and source.has_type_of(node.operands[0]), "its rounding may depend on the axes")
+    order = _permutation(transpose)
+    axes = reduced_axes(*node.operands)
+    kept = [order[axis] for axis in range(source.rank) if axis not in axes and source.shape[order[axis]] > 1]
+    decline_unless(kept == sorted(kept), "its result would have to be transposed")
+    shape = tuple(1 if order.index(axis) in axes else size for axis, size in enumerate(source.shape))
+    reduced = out.blank().shaped(shape)
+    operands = (source, int32([order[axis] for axis in axes]))
+    return [
+        replace(node, inputs=operands, outputs=(reduced,), attributes={**node.attributes, "keep_dims": True}),
+        Node("reshape", (reduced, int32(out.shape)), (out,), proven=True),
+    ]

@@ -19,7 +19,7 @@ from goldnn.ops.layers.contraction import real_result
 from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.registry import OPERATORS
 from goldnn.ops.shapes import common_shape
-from goldnn.ops.values import centered
+from goldnn.ops.values import plain
 from goldnn.ops.window import Padding, Steps
 
 _BYTE_STEPS = np.float32(255)
@@ -45,7 +45,7 @@ def _as_byte(steps: Array) -> Array:
 
 
 def _stored(values: Array, scale: Array, zero_point: Array) -> Array:
-    return _as_byte(np.rint(values / scale) + zero_point)
+    return _as_byte(np.rint(values / scale) + zero_point.astype(np.float32))
 
 
 def _quantized_shapes(x: Tensor) -> list[Shape]:
@@ -59,16 +59,20 @@ def dynamic_quantize(net: Composer, x: Tensor) -> list[Tensor]:
     axes = int32(range(x.rank))
     least, greatest = (net.apply("reduce", x, axes, kind=kind) if x.rank else x for kind in ("min", "max"))
     scale = net.apply("formula", least, greatest, function=_range_scale)
-    zero_point = net.apply("formula", least, scale, function=_range_zero_point)
+    zero_point = net.apply("formula", least, scale, like=_BYTES, function=_range_zero_point)
     stored = net.apply("formula", x, scale, zero_point, like=_BYTES, function=_stored)
-    return [stored, scale, net.apply("cast", zero_point, like=_BYTES)]
+    return [stored, scale, zero_point]
 
 
 def less_zero_point(net: Composer, sums: Tensor, zero_point: Tensor, weights: Tensor, channel_axis: int) -> Tensor:
     """From the sums of a layer whose input was taken to have no zero point: sum((x - z) w) = sum(x w) - z sum(w)."""
-    filters = np.moveaxis(centered(weights), channel_axis, 0)
-    filter_totals = Tensor.constant(filters.reshape(len(filters), -1).sum(1, np.int32))
-    return net.apply("formula", sums, zero_point, filter_totals, function=_corrected)
+    assert weights.quantization is not None
+    filters = np.moveaxis(weights.data, channel_axis, 0)
+    stored_totals = filters.sum(tuple(range(1, filters.ndim)), np.int32)
+    filter_totals = Tensor.constant(
+        (stored_totals - filters[0].size * weights.quantization.zero_points).astype(np.int32)
+    )
+    return net.apply("formula", sums, zero_point, filter_totals, like=plain(sums), function=_corrected)
 
 
 def _corrected(sums: Array, zero_point: Array, filter_totals: Array) -> Array:
