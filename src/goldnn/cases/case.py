@@ -22,6 +22,8 @@ class Case:
     """The model must be refused, or its run must end in an error."""
     later: Sequence["Case"] = ()
     """The runs that follow on a model with state, without a reset. The fields above are then the first run's."""
+    generated: Graph | None = None
+    """If the model is a file: the graph that it was made from, which takes the first of the inputs."""
 
     def to_graph(self) -> Graph:
         return self.model.to_graph()

@@ -102,7 +102,7 @@ def check_device(case: Case, device: Device) -> Verdict:
     if case.must_fail:
         return Verdict(case.name, "skipped", "a back end is given only valid models")
     try:
-        outputs = device.run_sequence(case, [run.inputs for run in case.runs])
+        outputs = device.run_sequence(case.model, [run.inputs for run in case.runs])
     except DeviceError as error:
         status: Status = "skipped" if error.kind == "refused" else "failed"
         return Verdict(case.name, status, str(error), run=error.run if case.later else None)

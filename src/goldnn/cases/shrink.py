@@ -91,7 +91,7 @@ class _Search:
                 # A file states its outputs' shapes even where they depend on data, and some runtimes rely on that.
                 shapes = zip(graph.outputs, outputs, strict=True)
                 example = graph.rewired({t: replace(t, nominal_shape=array.shape) for t, array in shapes}), runs
-                with suppress(UnsupportedError):  # a crop may leave something that a .tflite file cannot hold
+                with suppress(UnsupportedError):  # a crop may leave something that a file cannot hold
                     if self.fails(*example):
                         self.best = example
                         return True

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from typer import Option
 
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from goldnn.cases import Case
     from goldnn.fuzz import Finding, Plan, Report
     from goldnn.fuzz.saving import FindingFolder
+    from goldnn.fuzz.tally import Reasons
 
-Format = Literal["tflite", "c", "timvx"]
+Format = Literal["tflite", "onnx", "c", "timvx"]
 Names = list[str] | None
 
 _SECONDS_BETWEEN_LINES = 10
@@ -33,7 +34,7 @@ def command(
     ] = None,
     count: Annotated[int, Option(min=1, metavar="N", help="How many cases.")] = 1000,
     operators: Annotated[
-        Names, Option("--operators", "--ops", metavar="A,B", help="TFLite's names, such as CONV_2D.")
+        Names, Option("--operators", "--ops", metavar="A,B", help="Such as CONV_2D. See --list.")
     ] = None,
     types: Annotated[Names, Option(metavar="A,B", help="Such as int8 or uint8. See --list.")] = None,
     names: Annotated[Names, Option("--case", metavar="NAME", help="Only this case, as a finding names it.")] = None,
@@ -41,7 +42,9 @@ def command(
     folder: Annotated[
         Path, Option("-o", "--output", metavar="DIR", help="Where reproducers or cases are written.")
     ] = Path("goldnn-fuzz"),
-    format_: Annotated[Format, Option("--format", help="As for spec export.")] = "tflite",
+    format_: Annotated[
+        Format | None, Option("--format", help="How cases are saved. By default as the back end gets them, or tflite.")
+    ] = None,
     listing: Annotated[bool, Option("--list", help="Only show the operators and types.")] = False,
     shrink_time: Annotated[
         float, Option(metavar="SECONDS", help="How long a failure may be shrunk. With 0, none is.")
@@ -56,9 +59,13 @@ def command(
 ) -> None:
     """Test a back end on generated models, and shrink those that fail."""
     from goldnn.backends import Device
+    from goldnn.formats import DEFAULT_FORMAT, format_among
     from goldnn.fuzz import Plan, cases, fuzz
     from goldnn.fuzz.saving import FindingFolder
 
+    device = None if backend is None else Device(backend, timeout)
+    model_format = format_among(device.formats if device else (), format_ or DEFAULT_FORMAT).name
+    saved_as = format_ or cast(Format, model_format)
     plan = Plan(
         count=count,
         seed=seed,
@@ -67,7 +74,8 @@ def command(
         tolerance=tolerance,
         names=_names(names),
         shrink_time=shrink_time,
-        arithmetic=arithmetic or "litert",
+        format=model_format,
+        arithmetic=arithmetic,
         engine=engine,
     )
     if listing:
@@ -76,25 +84,27 @@ def command(
     if folder.exists() and not folder.is_dir():
         raise InputError("it is not a folder").at(folder)
     setting = {"backend": backend, "arithmetic": plan.profile.name, "seed": seed, "count": plan.count}
-    if backend is None:
-        _write_all(cases(plan, jobs=jobs, scheduler=scheduler), format_, folder, setting, as_json)
+    if device is None:
+        skipped: dict[str, str] = {}
+        generated = cases(plan, jobs=jobs, scheduler=scheduler, on_unwritable=skipped.__setitem__)
+        _write_all(generated, skipped, saved_as, folder, setting, as_json)
         return
 
-    again = _replay_command(backend, arithmetic, plan)
-    saved = FindingFolder(folder, format_, lambda finding: _facts(finding, plan, again))
-    report = fuzz(
-        Device(backend, timeout), plan, jobs=jobs, scheduler=scheduler, on_change=partial(_save, saved), progress=_stage
-    )
+    again = _replay_command(device.name, arithmetic, plan, format_)
+    saved = FindingFolder(folder, saved_as, lambda finding: _facts(finding, plan, again))
+    report = fuzz(device, plan, jobs=jobs, scheduler=scheduler, on_change=partial(_save, saved), progress=_stage)
     findings = [_facts(finding, plan, again) for finding in report.findings]
     for facts in findings:
         if facts["name"] not in saved.refusals:
             facts["files"] = saved.files[facts["name"]]
     if as_json:
         counts = {"passed": report.passed, "failed": report.failed, "refused": report.refused}
-        print_json({**setting, "tolerance": tolerance, **counts, "findings": findings, "refusals": _refusals(report)})
+        reasons = {"refusals": _reasons(report.refusals), "unwritable": _reasons(report.unwritable)}
+        tolerances = {"tolerance": tolerance, "tolerated": report.tolerated}
+        print_json({**setting, "format": plan.format, **tolerances, **counts, "findings": findings, **reasons})
     else:
         title = f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
-        _show(report, findings, title)
+        _show(report, findings, title, "within the tolerance" if tolerance else "by a step behind inexact floats")
     for refusal in saved.refusals.values():
         raise refusal  # after the report, which tells how to get each case again
     fail_if(not report.ok)
@@ -104,13 +114,14 @@ def _names(arguments: Names) -> list[str]:
     return " ".join(arguments or ()).lower().replace(",", " ").split()
 
 
-def _replay_command(backend: str, arithmetic: str | None, plan: "Plan") -> list[str]:
+def _replay_command(backend: str, arithmetic: str | None, plan: "Plan", format_: Format | None) -> list[str]:
     """The words of a command that, given a case's name, runs that case again."""
     given = {
         "--backend": backend,
         "--arithmetic": arithmetic,
         "--tolerance": plan.tolerance,
         "--operators": ",".join(plan.operators),
+        "--format": format_ if format_ == "onnx" else None,
     }
     words = ["goldnn", "fuzz"]
     for flag, value in given.items():
@@ -129,12 +140,18 @@ def _list(plan: "Plan", as_json: bool) -> None:
         table(["operator", "types"], [(operator, " ".join(names)) for operator, names in types.items()])
 
 
-def _write_all(cases: Iterable["Case"], format_: Format, folder: Path, setting: dict[str, Any], as_json: bool) -> None:
+def _write_all(
+    cases: Iterable["Case"],
+    skipped: dict[str, str],
+    format_: Format,
+    folder: Path,
+    setting: dict[str, Any],
+    as_json: bool,
+) -> None:
     from goldnn.cases.formats import case_files
     from goldnn.data import stream_outputs
 
     written = []
-    skipped: dict[str, str] = {}
 
     def files() -> Iterator[tuple[Path, bytes]]:
         with progress("generating", setting["count"]) as advance:
@@ -210,14 +227,14 @@ def _stage(name: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def _refusals(report: "Report") -> list[dict[str, Any]]:
+def _reasons(reasons: "Reasons") -> list[dict[str, Any]]:
     return [
         {"operator": operator, "type": type_, "count": count, "reason": reason}
-        for (operator, type_), (count, reason) in report.refusals.items()
+        for (operator, type_), (count, reason) in reasons.items()
     ]
 
 
-def _show(report: "Report", findings: Sequence[dict[str, Any]], title: str) -> None:
+def _show(report: "Report", findings: Sequence[dict[str, Any]], title: str, allowance: str) -> None:
     for facts in findings:
         culprit = f"{' + '.join(facts['operators'])} {facts['type']}"
         say(f"{culprit}: {facts['symptom']} in {counted(facts['count'], 'case')}", "red", bold=True)
@@ -226,12 +243,13 @@ def _show(report: "Report", findings: Sequence[dict[str, Any]], title: str) -> N
             reproducer = f"{reproducer} (not fully shrunk)"
         lines = [facts["model"], facts["details"], f"reproducer: {reproducer}", f"again: {facts['command']}"]
         say(textwrap.indent("\n".join(lines), "  ") + "\n")
-    if report.refusals:
-        refused = sorted({operator for operator, _ in report.refusals})
-        say(
-            textwrap.fill(f"refused in some or all types (--json gives the reasons): {', '.join(refused)}", 100),
-            "yellow",
-        )
+    for word, reasons in {"refused": report.refusals, "unwritable": report.unwritable}.items():
+        if operators := ", ".join(sorted({operator for operator, _ in reasons})):
+            say(textwrap.fill(f"{word} in some or all types (--json gives the reasons): {operators}", 100), "yellow")
+    if report.tolerated:
+        say(f"in {counted(report.tolerated, 'case')} that passed, integers differ {allowance}", "yellow")
     if not report.passed and not findings:
-        say(f"nothing was compared: {_refusals(report)[0]['reason']}", "red")
-    say(f"{title}: {report.passed} passed, {report.failed} failed, {report.refused} refused", bold=True)
+        say(f"nothing was compared: {_reasons(report.refusals or report.unwritable)[0]['reason']}", "red")
+    counts = f"{report.passed} passed, {report.failed} failed, {report.refused} refused"
+    unwritable = sum(count for count, _ in report.unwritable.values())
+    say(f"{title}: {counts}" + (f", {unwritable} unwritable" if unwritable else ""), bold=True)

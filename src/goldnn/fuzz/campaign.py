@@ -1,20 +1,22 @@
 """Running a plan on many workers: every case first, and then the shrinking of what failed."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
 from goldnn.backends import Backend, Device
 from goldnn.cases import Case
 from goldnn.cases.generator import GRAPH
+from goldnn.errors import UnsupportedError
+from goldnn.formats import format_among
 from goldnn.fuzz.examiner import Examiner, Finding, Outcome
 from goldnn.fuzz.plan import TRIALS_PER_BATCH, Plan, Trial
-from goldnn.fuzz.tally import Tally
+from goldnn.fuzz.tally import Reasons, Tally
 from goldnn.parallel import Item, Result, distribute
 
 Progress: TypeAlias = Callable[[str, int], AbstractContextManager[Callable[[int], object]]]
@@ -27,8 +29,12 @@ _BATCH_SECONDS = 0.5
 class Report:
     passed: int
     findings: Sequence[Finding]
-    refusals: Mapping[tuple[str, str], tuple[int, str]]
-    """For each operator and type, how many cases the back end refused, and the first reason. They were not compared."""
+    refusals: Reasons
+    """The cases that the back end refused."""
+    unwritable: Reasons
+    """Those that the file format cannot hold."""
+    tolerated: int
+    """How many of those that passed had integers that differ, within the plan's tolerance or behind inexact floats."""
 
     @property
     def failed(self) -> int:
@@ -66,6 +72,8 @@ def fuzz(
     """
     device = backend if isinstance(backend, Device) else Device(backend)
     plan = plan or Plan()
+    if (taken := format_among(device.formats, plan.format).name) != plan.format:
+        plan = replace(plan, format=taken)
     if device.is_exclusive and not (jobs or executor or scheduler):
         jobs = 1
 
@@ -95,7 +103,8 @@ def fuzz(
     refine("cutting graphs down", Examiner.isolate, graphs)
     tally.merge_graphs()
     refine("shrinking", Examiner.shrink, tally.findings)
-    return Report(tally.passed, sorted(tally.findings, key=_severity), dict(sorted(tally.refusals.items())))
+    refusals, unwritable = (dict(sorted(reasons.items())) for reasons in (tally.refusals, tally.unwritable))
+    return Report(tally.passed, sorted(tally.findings, key=_severity), refusals, unwritable, tally.tolerated)
 
 
 def _timed_examination(examiner: Examiner, trials: Sequence[Trial]) -> tuple[list[tuple[Trial, Outcome | None]], float]:
@@ -120,12 +129,27 @@ def _severity(finding: Finding) -> tuple[bool, Sequence[str], str]:
 
 
 def cases(
-    plan: Plan, *, jobs: int | None = None, executor: Executor | None = None, scheduler: str | None = None
+    plan: Plan,
+    *,
+    jobs: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    on_unwritable: Callable[[str, str], object] = lambda name, reason: None,
 ) -> Iterator[Case]:
-    """A plan's cases with their golden outputs, for a device that is out of reach."""
+    """A plan's cases with their golden outputs, for a device that is out of reach: those that its format can hold."""
 
-    def generate(trials: Sequence[Trial]) -> list[Case]:
-        return [*map(plan.case, trials)]
+    def attempt(trial: Trial) -> Case | tuple[str, str]:
+        try:
+            return plan.case(trial)
+        except UnsupportedError as error:
+            return trial.name, error.problem
+
+    def generate(trials: Sequence[Trial]) -> list[Case | tuple[str, str]]:
+        return [*map(attempt, trials)]
 
     for batch in distribute(lambda: generate, plan.batches(), jobs=jobs, executor=executor, scheduler=scheduler):
-        yield from batch
+        for result in batch:
+            if isinstance(result, Case):
+                yield result
+            else:
+                on_unwritable(*result)

@@ -10,16 +10,21 @@ from goldnn.backends import Device, DeviceError
 from goldnn.cases import Case, Verdict, judge_runs
 from goldnn.cases.generator import golden_case
 from goldnn.cases.shrink import DEFAULT_ATTEMPTS, Runs, shrink_sequence
+from goldnn.errors import UnsupportedError
 from goldnn.fuzz.plan import Plan, Trial, tolerant
 from goldnn.graph import Graph, Tensor
 from goldnn.reference_faults import ReferenceFault, known_reference_fault, reference_faults_met
 
 REFUSED = "refused"
+UNWRITABLE = "unwritable"
+"""The format cannot hold the case."""
+TOLERATED = "tolerated"
+"""The case passed, though some of its integers differ."""
 _ATTEMPTS_ON_A_HANG = 5  # each that succeeds costs the whole time limit
 
 
 class Outcome(NamedTuple):
-    """How a case did not pass. Those that agree in all but their details are taken for one fault."""
+    """How a case did not simply pass. Those that agree in all but their details are taken for one fault."""
 
     symptom: str
     """off by one, wrong values, wrong outputs (number, type or shape), reference, refused, failed, crashed or hung."""
@@ -78,7 +83,14 @@ class Examiner:
     plan: Plan
 
     def examine(self, trials: Sequence[Trial]) -> list[tuple[Trial, Outcome | None]]:
-        return [(trial, self._outcome(self.plan.case(trial))) for trial in trials]
+        return [(trial, self._tried(trial)) for trial in trials]
+
+    def _tried(self, trial: Trial) -> Outcome | None:
+        try:
+            case = self.plan.case(trial)
+        except UnsupportedError as error:
+            return Outcome(UNWRITABLE, (trial.operator,), error.problem)
+        return self._outcome(case)
 
     def isolate(self, finding: Finding) -> Finding:
         """Cut a graph down to the fewest operators that fail."""
@@ -86,7 +98,7 @@ class Examiner:
 
     def shrink(self, finding: Finding) -> Finding:
         deadline = time.monotonic() + self.plan.shrink_time
-        if self._outcome(finding.reproducer) is None:
+        if self._failure(finding.reproducer) is None:
             details = f"{finding.details}\nit did not happen again on a second try"
             return replace(finding, outcome=finding.outcome._replace(details=details))
         smallest = self._reduced(finding, deadline, crops=True)
@@ -101,38 +113,43 @@ class Examiner:
 
         def fails(graph: Graph, runs: Runs) -> bool:
             nonlocal smallest
-            candidate = tolerant(golden_case(case.name, graph, runs, profile, self.plan.engine), self.plan.tolerance)
+            golden = golden_case(case.name, graph, runs, profile, self.plan.engine, self.plan.format)
+            candidate = tolerant(golden, self.plan.tolerance)
             if not self._reference_faults(candidate) <= already_met:
                 return False
-            if (outcome := self._outcome(candidate)) is None or not outcome.is_like(smallest.outcome):
+            if (outcome := self._failure(candidate)) is None or not outcome.is_like(smallest.outcome):
                 return False
             smallest = replace(finding, outcome=outcome, reproducer=up_to_failure(candidate, outcome))
             return True
 
         attempts = _ATTEMPTS_ON_A_HANG if finding.symptom == "hung" else DEFAULT_ATTEMPTS
-        runs = [run.inputs for run in case.runs]
-        shrink_sequence(
-            case.to_graph(), runs, fails, arithmetic=profile, attempts=attempts, deadline=deadline, crops=crops
-        )
+        generated = case.generated or case.to_graph()
+        runs = [run.inputs[: len(generated.inputs)] for run in case.runs]
+        shrink_sequence(generated, runs, fails, arithmetic=profile, attempts=attempts, deadline=deadline, crops=crops)
         return smallest
 
     def _reference_faults(self, case: Case) -> set[ReferenceFault]:
         return set(reference_faults_met(case.to_graph().nodes, _first_arguments(case), self.plan.profile))
 
+    def _failure(self, case: Case) -> Outcome | None:
+        outcome = self._outcome(case)
+        return None if outcome and outcome.symptom == TOLERATED else outcome
+
     def _outcome(self, case: Case) -> Outcome | None:
         graph = case.to_graph()
-        operators = tuple(node.origin.kind for node in graph.nodes if node.origin)
+        origins = dict.fromkeys(node.origin for node in (case.generated or graph).nodes)
+        operators = tuple(origin.kind for origin in origins if origin)
         try:
-            outputs = self.device.run_sequence(case, [run.inputs for run in case.runs])
+            outputs = self.device.run_sequence(case.model, [run.inputs for run in case.runs])
         except DeviceError as error:
             # One that cannot take a sequence may still fail in the first run. To pass that is not to pass the case.
-            if error.kind == REFUSED and case.later and (of_first_run := self._outcome(case.runs[0])):
+            if error.kind == REFUSED and case.later and (of_first_run := self._failure(case.runs[0])):
                 return of_first_run._replace(run=0)
             run = error.run if case.later else None
             outcome = Outcome(error.kind, operators, Verdict(case.name, "failed", error.problem, run=run).details, run)
             return outcome if error.kind in (REFUSED, "hung") else self._with_known_cause(outcome, case, None)
         if (verdict := judge_runs(case, outputs.__getitem__)).passed:
-            return None
+            return Outcome(TOLERATED, operators, "") if verdict.is_tolerated else None
         if verdict.reason or not all(mismatch.elements for mismatch in verdict.mismatches.values()):
             return Outcome("wrong outputs", operators, verdict.details, verdict.run)
         bad = verdict.run or 0
@@ -146,8 +163,8 @@ class Examiner:
         return self._with_known_cause(outcome, case, dict(zip(graph.outputs, outputs[bad], strict=True)))
 
     def _with_known_cause(self, outcome: Outcome, case: Case, actual: Mapping[Tensor, Array] | None) -> Outcome:
-        """A known fault of the reference shows from the first run on."""
-        if outcome.run:
+        """A known fault of LiteRT's reference shows from the first run on."""
+        if outcome.run or self.plan.format != "tflite":
             return outcome
         nodes = case.to_graph().nodes
         fault = known_reference_fault(nodes, _first_arguments(case), actual, self.plan.profile, self.device.name)

@@ -10,14 +10,16 @@ import numpy as np
 
 from goldnn.arithmetic import Profile
 from goldnn.cases import Case, Tolerance
-from goldnn.cases.generator import GRAPH, catalogue, generate, operator_named
-from goldnn.errors import InputError
+from goldnn.cases.generator import GRAPH, case_name, catalogue, generate, operator_named
+from goldnn.comparison import Criterion
+from goldnn.errors import InputError, require_among
+from goldnn.formats import DEFAULT_FORMAT, all_formats
 from goldnn.session import Engine
 
 # Devices have their own arithmetic and tiling for these, so each comes up this many times as often as the others.
 _FAVOUR = 6
 _FAVOURED_OPERATORS = (GRAPH, "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "MUL", "MEAN")
-_FAVOURED_TYPES = ("uint8", "int8", "int16")
+_FAVOURED_TYPES = ("uint8", "int8", "int16", "u8s8")
 TRIALS_PER_BATCH = 25
 
 
@@ -27,6 +29,10 @@ class Trial(NamedTuple):
     operator: str
     type: str
     seed: int
+
+    @property
+    def name(self) -> str:
+        return case_name(*self)
 
     @staticmethod
     def named(name: str) -> "Trial":
@@ -40,7 +46,7 @@ class Plan:
     count: int = 1000
     seed: int = 0
     operators: Sequence[str] = ()
-    """TFLite's names: by default, all. GRAPH alone means nothing but graphs."""
+    """As `catalogue` names them: by default, all. GRAPH alone means nothing but graphs."""
     types: Sequence[str] = ()
     tolerance: int = 0
     """How many steps a quantized result may be off. That holds for one operator, so graphs must then be asked for."""
@@ -48,7 +54,10 @@ class Plan:
     """If given, these cases take the place of the random ones."""
     shrink_time: float = 120.0
     """The seconds after which no smaller model is tried for a failure."""
-    arithmetic: Profile | str = "litert"
+    format: str = DEFAULT_FORMAT
+    """Of the models' files. A back end that does not take it gets one that it does."""
+    arithmetic: Profile | str | None = None
+    """By default that of the format's own runtime."""
     engine: Engine = "reference"
     """What computes the golden outputs. Cases are so small that compiling them does not pay."""
     profile: Profile = field(init=False)
@@ -59,17 +68,18 @@ class Plan:
             raise InputError("a count, seed or tolerance cannot be negative")
         if not self.shrink_time >= 0:
             raise InputError(f"there are no {self.shrink_time:g} s to shrink in", fix="give 0 or more")
+        require_among(self.format, all_formats(), "format")
         self.count = len(self.names) or self.count
-        self.profile = Profile.of(self.arithmetic)
+        self.profile = Profile.of(self.arithmetic or all_formats()[self.format].profile)
         self.operators = [*map(operator_named, self.operators)]
-        catalogue(self.operators, self.types)
+        catalogue(self.operators, self.types, self.format)
         for trial in map(Trial.named, self.names):
-            catalogue([trial.operator], [trial.type])
+            catalogue([trial.operator], [trial.type], self.format)
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
         """The operators and types that come up."""
-        pairs = catalogue([*self.operators, GRAPH] if self.operators else (), self.types)
+        pairs = catalogue([*self.operators, GRAPH] if self.operators else (), self.types, self.format)
         if self.tolerance and GRAPH not in self.operators:
             return [(name, type_) for name, type_ in pairs if name != GRAPH]
         return pairs
@@ -92,7 +102,7 @@ class Plan:
             yield batch
 
     def case(self, trial: Trial) -> Case:
-        case = generate(*trial, arithmetic=self.profile, engine=self.engine, among=self.operators)
+        case = generate(*trial, arithmetic=self.profile, engine=self.engine, among=self.operators, format=self.format)
         return tolerant(case, self.tolerance)
 
 
@@ -101,5 +111,11 @@ def tolerant(case: Case, steps: int) -> Case:
     runs = []
     for run in case.runs:
         pairs = zip(case.to_graph().outputs, run.criteria, strict=True)
-        runs.append(replace(run, tolerance=[Tolerance(steps) if out.is_quantized else usual for out, usual in pairs]))
+        runs.append(
+            replace(run, tolerance=[_at_least(steps, usual) if out.is_quantized else usual for out, usual in pairs])
+        )
     return Case.of_runs(runs)
+
+
+def _at_least(steps: int, usual: Criterion) -> Tolerance:
+    return Tolerance(max(steps, usual.steps if isinstance(usual, Tolerance) else 0))

@@ -5,9 +5,11 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from goldnn.cases.generator import GRAPH
-from goldnn.fuzz.examiner import REFUSED, Finding, Outcome, up_to_failure
+from goldnn.fuzz.examiner import REFUSED, TOLERATED, UNWRITABLE, Finding, Outcome, up_to_failure
 from goldnn.fuzz.plan import Plan, Trial
 
+Reasons: TypeAlias = dict[tuple[str, str], tuple[int, str]]
+"""For each operator and type, how many cases were not compared, and why the first was not."""
 _Group: TypeAlias = tuple[tuple[str, ...], str, str]
 
 
@@ -24,18 +26,22 @@ class Tally:
         self._findings: dict[Trial, Finding] = {}
         self._first_trials: dict[_Group, Trial] = {}
         self.passed = 0
-        self.refusals: dict[tuple[str, str], tuple[int, str]] = {}
+        self.tolerated = 0
+        self.refusals: Reasons = {}
+        self.unwritable: Reasons = {}
 
     @property
     def findings(self) -> list[Finding]:
         return list(self._findings.values())
 
     def add(self, trial: Trial, outcome: Outcome | None) -> None:
-        if outcome is None:
+        if outcome is None or outcome.symptom == TOLERATED:
             self.passed += 1
-        elif outcome.symptom == REFUSED:
-            count, reason = self.refusals.get(trial[:2], (0, outcome.details))
-            self.refusals[trial[:2]] = count + 1, reason
+            self.tolerated += outcome is not None
+        elif outcome.symptom in (REFUSED, UNWRITABLE):
+            reasons = self.refusals if outcome.symptom == REFUSED else self.unwritable
+            count, reason = reasons.get(trial[:2], (0, outcome.details))
+            reasons[trial[:2]] = count + 1, reason
         elif (first := self._first_like(trial, outcome)) in self._findings:
             self._count(first, 1)
         else:

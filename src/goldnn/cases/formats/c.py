@@ -48,6 +48,13 @@ class _Arrays:
         return self.names[key]
 
 
+def _tflite_file(case: Case) -> bytes:
+    file = ModelFile.of(case.model, ["tflite"])
+    if not file.is_among(["tflite"]):
+        raise UnsupportedError(f"a C header cannot hold an {file.format.suffix} model")
+    return file.content
+
+
 def c_header(name: str, cases: Sequence[Case]) -> str:
     """An NNAPI example's model is written as tables of operands and operations, and any other as a .tflite file."""
     run_counts = [len(case.runs) for case in cases]
@@ -62,7 +69,7 @@ def c_header(name: str, cases: Sequence[Case]) -> str:
         run_counts=run_counts,
         array=arrays,
         records={case: case.model for case in cases if isinstance(case.model, Record)},
-        tflite=lambda case: np.frombuffer(ModelFile.of(case).content, np.uint8),
+        tflite=lambda case: np.frombuffer(_tflite_file(case), np.uint8),
         is_tolerance=lambda criterion: isinstance(criterion, Tolerance),
         OperandCode=OperandCode.__members__,
         OperationCode=OperationCode.__members__,

@@ -14,10 +14,11 @@ from goldnn.comparison import Tolerance
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.errors import UnsupportedError
 from goldnn.files import PathLike
-from goldnn.formats import format_for
+from goldnn.formats import DEFAULT_FORMAT, ModelFile, format_among
+from goldnn.graph.file_format import Written
 from goldnn.vx.program import program_of
 
-CaseFormat: TypeAlias = Literal["c", "tflite", "timvx"]
+CaseFormat: TypeAlias = Literal["c", "tflite", "onnx", "timvx"]
 
 
 def case_files(case: Case, form: CaseFormat, folder: PathLike) -> dict[Path, bytes]:
@@ -27,7 +28,7 @@ def case_files(case: Case, form: CaseFormat, folder: PathLike) -> dict[Path, byt
         return {Path(folder, f"{name}.h"): c_header(name, [case]).encode()}
     if form == "timvx":
         return {Path(folder, f"{name}.cc"): program_of(timvx_tests(case)).encode()}
-    return {Path(folder, name, file): content for file, content in tflite_files(case).items()}
+    return {Path(folder, name, file): content for file, content in model_files(case, form).items()}
 
 
 def write_case(case: Case, form: CaseFormat, folder: PathLike) -> list[Path]:
@@ -35,15 +36,21 @@ def write_case(case: Case, form: CaseFormat, folder: PathLike) -> list[Path]:
     return write_outputs("fuzz", case_files(case, form, folder).items())
 
 
-def tflite_files(case: Case) -> dict[str, bytes]:
-    """The contents by file name. The description comes last, so that its presence says that the rest is there."""
+def model_files(case: Case, format: str = DEFAULT_FORMAT) -> dict[str, bytes]:
+    """The contents by file name. The description comes last, so that its presence says that the rest is there.
+
+    A model that is a file already stays as it is, since that is what its outputs are expected of.
+    """
     if case.must_fail:
-        raise UnsupportedError("a .tflite file cannot stand for a model that must fail")
+        raise UnsupportedError("a model's file cannot stand for a model that must fail")
     sequence = {"runs": len(case.runs)} if case.later else {}
     case = stacked(case)
-    graph = case.to_graph()
-    file_format = format_for(graph)
-    written = file_format.write(graph)
+    if isinstance(case.model, ModelFile):
+        file_format = case.model.format
+        written = Written(case.model.content, [], [])
+    else:
+        file_format = format_among([format])
+        written = file_format.write(case.to_graph())
     files = {f"model{file_format.suffix}": written.content}
 
     def stored(name: str, array: Array) -> dict[str, Any]:

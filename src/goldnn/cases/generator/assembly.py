@@ -8,19 +8,21 @@ import numpy as np
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.case import Case
 from goldnn.cases.generator.case_builder import TYPES, CaseBuilder
+from goldnn.cases.generator.golden import golden_case
+from goldnn.cases.generator.onnx_forms import in_random_form
 from goldnn.cases.generator.recipes import RECIPES
 from goldnn.cases.generator.sampler import MAX_CHANNELS, MAX_ELEMENTS
-from goldnn.comparison import FLOAT_FLOOR, Tolerance, for_any_summation_order, magnitude
 from goldnn.errors import InputError
-from goldnn.graph import Graph, Tensor
-from goldnn.ops.values import dequantize
-from goldnn.session import Engine, Session
+from goldnn.formats import DEFAULT_FORMAT
+from goldnn.graph import Tensor
+from goldnn.session import Engine
 
 GRAPH = "GRAPH"
 """In place of an operator's name: a small graph of several operators."""
 
 # Dynamic-range layers are left out: one flips a rounding of its input on the last bit of the layer before.
-_GRAPH_TYPES = ("uint8", "int8", "int16", "float32")
+_GRAPH_TYPES = ("uint8", "int8", "int16", "float32", "u8s8", "uint16")
+_TITLES = {"tflite": "TFLite", "onnx": "ONNX"}
 _MAX_CHAINED = 6
 _ATTEMPTS = 3
 _RUNS_WITH_STATE = 12  # more than the longest memory of an SVDF recipe
@@ -29,7 +31,7 @@ _COMMON = ("CONV_2D", "DEPTHWISE_CONV_2D", "ADD")
 
 
 def operator_named(name: str) -> str:
-    """TFLite's spelling of an operator's name, given in any letter case."""
+    """The format's spelling of an operator's name, given in any letter case."""
     known = {operator.upper(): operator for operator in (*RECIPES, GRAPH)}
     if name.upper() not in known:
         near = " or ".join(known[key] for key in get_close_matches(name.upper(), known))
@@ -38,16 +40,24 @@ def operator_named(name: str) -> str:
     return known[name.upper()]
 
 
-def catalogue(operators: Collection[str] = (), types: Collection[str] = ()) -> list[tuple[str, str]]:
+def case_name(operator: str, type_: str, seed: int) -> str:
+    return f"{operator.lower()}_{type_}_{seed}"
+
+
+def catalogue(
+    operators: Collection[str] = (), types: Collection[str] = (), format: str = DEFAULT_FORMAT
+) -> list[tuple[str, str]]:
     """Each pair of operator and type that can be generated, among those named. Naming none means all."""
     operators = [*map(operator_named, operators)]
     if unknown := [type_ for type_ in types if type_ not in TYPES]:
         raise InputError(f"there is no type {unknown[0]!r}", fix=f"use one of {', '.join(TYPES)}")
-    pairs = [(name, type_) for name in sorted(RECIPES) for type_ in RECIPES[name].types]
-    pairs += [(GRAPH, type_) for type_ in TYPES if _chainable(type_, operators)]
+    pairs = [(name, type_) for name in sorted(RECIPES) for type_ in RECIPES[name].types[format]]
+    pairs += [(GRAPH, type_) for type_ in TYPES if _chainable(type_, operators, format)]
     chosen = [(name, type_) for name, type_ in pairs if _is_wanted(name, operators) and _is_wanted(type_, types)]
     if not chosen:
-        raise InputError(f"TFLite has no {' or '.join(operators)} in {' or '.join(types) or 'any type'}")
+        raise InputError(
+            f"{_TITLES[format]} has no {' or '.join(operators) or 'operator'} in {' or '.join(types) or 'any type'}"
+        )
     return chosen
 
 
@@ -63,57 +73,35 @@ def generate(
     arithmetic: Profile | str | None = None,
     engine: Engine = "reference",
     among: Collection[str] = (),
+    format: str = DEFAULT_FORMAT,
 ) -> Case:
-    """The case that these three determine, with the outputs that `arithmetic` gives.
+    """The case that these three and the file `format` determine, with the outputs that `arithmetic` gives.
 
     `operator` is a TFLite operator's name, or GRAPH for a graph of the operators `among` (by default, of any).
-    A model with state gets a sequence of runs.
+    A model with state gets a sequence of runs. One that the format cannot hold is an UnsupportedError.
     """
     operator = operator_named(operator)
-    is_known = _chainable(type_, among) if operator == GRAPH else type_ in RECIPES[operator].types
+    chainable = _chainable(type_, among, format)
+    is_known = chainable if operator == GRAPH else type_ in RECIPES[operator].types[format]
     if not is_known:
         raise InputError(f"no {operator} can be generated in {type_}", fix="`catalogue()` shows what can")
     for attempt in range(_ATTEMPTS):
-        builder = CaseBuilder(type_, seed, operator, attempt)
-        result = _chain(builder, _chainable(type_, among)) if operator == GRAPH else RECIPES[operator].start(builder)
+        builder = CaseBuilder(type_, seed, operator, attempt, format)
+        result = _chain(builder, chainable) if operator == GRAPH else RECIPES[operator].start(builder)
         outputs = [result] if isinstance(result, Tensor) else result
         is_cut_short = operator == GRAPH and len(builder.nodes) < 2
         if not (is_cut_short or all(_is_nearly_constant(builder.values[tensor]) for tensor in outputs)):
             break
     graph = builder.finished(outputs)
-    runs = [[builder.values[tensor] for tensor in builder.inputs]]
+    inputs: Sequence[Array] = [builder.values[tensor] for tensor in builder.inputs]
+    if builder.is_for_onnx:
+        graph, inputs = in_random_form(builder, graph, inputs)
+    runs = [inputs]
     if graph.state:
         # Later inputs are drawn from the first one's values, which the scales were fitted to.
         for _ in range(1, _RUNS_WITH_STATE):
             runs.append([np.asarray(builder.rng.choice(array.ravel(), array.shape)) for array in runs[0]])
-    return golden_case(f"{operator.lower()}_{type_}_{seed}", graph, runs, arithmetic, engine)
-
-
-def golden_case(
-    name: str,
-    graph: Graph,
-    runs: Sequence[Sequence[Array]],
-    arithmetic: Profile | str | None = None,
-    engine: Engine = "reference",
-) -> Case:
-    """A case that expects what goldnn gives for the inputs of each run."""
-    session = Session(graph, engine=engine, threads=1, arithmetic=arithmetic)
-    cases = []
-    for inputs in runs:
-        expected = session.run(*inputs)
-        cases.append(Case(name, graph, inputs, expected, tolerances(graph, inputs, expected)))
-    return Case.of_runs(cases)
-
-
-def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Tolerance]:
-    """Integers are exact, and floats good to 1e-4 of their range."""
-    # Where terms cancel, the error follows their size and not the sum's.
-    fed = max(map(magnitude, inputs), default=0)
-    floor = 1e-5 * fed + FLOAT_FLOOR
-    # A dynamic-range layer rounds its input to 8 bits, and which way a tie goes depends on the CPU's instructions.
-    weights = [dequantize(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
-    floor += fed / 127 * max(map(magnitude, weights), default=0)
-    return [for_any_summation_order(output, floor) for output in outputs]
+    return golden_case(case_name(operator, type_, seed), graph, runs, arithmetic, engine, format)
 
 
 def _is_nearly_constant(values: Array) -> bool:
@@ -121,10 +109,10 @@ def _is_nearly_constant(values: Array) -> bool:
     return values.size > 4 and np.unique(values, return_counts=True)[1].max() > 0.95 * values.size
 
 
-def _chainable(type_: str, among: Collection[str]) -> list[str]:
+def _chainable(type_: str, among: Collection[str], format: str) -> list[str]:
     """The operators of which a graph of this type can be made."""
     named = {*map(operator_named, among)} - {GRAPH} or RECIPES
-    operators = sorted(name for name in named if RECIPES[name].chainable and type_ in RECIPES[name].types)
+    operators = sorted(name for name in named if RECIPES[name].chainable and type_ in RECIPES[name].types[format])
     return operators if type_ in _GRAPH_TYPES else []
 
 

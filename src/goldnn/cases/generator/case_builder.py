@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from goldnn.arithmetic import Array
 from goldnn.cases.generator.sampler import Sampler
+from goldnn.formats import DEFAULT_FORMAT
 from goldnn.graph import Builder, Graph, Node, Origin, Quantization, Shape, State, Tensor
 from goldnn.ops.values import dequantize
 from goldnn.session import Session
@@ -20,6 +21,8 @@ Span: TypeAlias = tuple[float, float]
 TYPES = {
     **{name: name for name in ("uint8", "int8", "int16", "float32", "int32", "int64", "bool")},
     **dict.fromkeys(("int4", "int2"), "int8"),
+    "u8s8": "uint8",
+    "uint16": "uint16",
     **dict.fromkeys(("dynamic", "dynamic4", "dynamic2", "blockwise", "float16", "uint4"), "float32"),
 }
 
@@ -32,13 +35,17 @@ _PLAIN_INTEGERS: Span = (-30000, 30000)
 class CaseBuilder(Builder, Sampler):
     """Builds a random graph of one of the `TYPES`, together with its inputs. The arguments determine every choice."""
 
-    def __init__(self, type_: str, seed: int, subject: str = "", attempt: int = 0) -> None:
+    def __init__(
+        self, type_: str, seed: int, subject: str = "", attempt: int = 0, format: str = DEFAULT_FORMAT
+    ) -> None:
         Builder.__init__(self)
         Sampler.__init__(self, seed, f"{subject} {type_}", attempt)
         self.type = type_
         self.dtype = np.dtype(TYPES[type_])
-        self.quantized = self.dtype in (np.uint8, np.int8, np.int16)
+        self.quantized = self.dtype in (np.uint8, np.int8, np.uint16, np.int16)
         self.plain_integers = self.dtype in (np.int32, np.int64)
+        self.is_for_onnx = format == "onnx"
+        """ONNX leaves free many scales that TFLite fixes."""
         self.subject = subject
         """What the case is of."""
         self.kind = subject
@@ -66,6 +73,11 @@ class CaseBuilder(Builder, Sampler):
         coarsest = max((tensor.scale for tensor in inputs if tensor and tensor.is_quantized), default=0)
         out = self.fitted(self.real_result(op, *inputs, **attributes), finest=coarsest / _MAX_GAIN)
         return self.apply(op, *inputs, out=out, **attributes)
+
+    def apply_rescaling(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Tensor:
+        """Add a node whose result has its input's scale in TFLite, and may have any in ONNX."""
+        apply = self.apply_fitted if self.is_for_onnx and self.chance(0.7) else self.apply
+        return apply(op, *inputs, **attributes)
 
     def real_result(self, op: str, *inputs: Tensor | None, **attributes: Any) -> Array:
         """What the operator would give in real numbers. No node is added."""
@@ -142,7 +154,7 @@ class CaseBuilder(Builder, Sampler):
         """The scale follows from the span, and the stored values keep inside it."""
         kind = Tensor(self.dtype)
         low, high = kind.limits
-        middle = high // 2 if self.dtype == np.uint8 else 0
+        middle = high // 2 if self.dtype.kind == "u" else 0
         zero = min(self._zero_point_for(kind), middle)
         scale = self.scale(max(map(abs, span)) / (high - zero))
         first = max(math.ceil(span[0] / scale) + zero, low)

@@ -18,9 +18,11 @@ def with_range(builder: CaseBuilder, low: float, high: float) -> Tensor:
     """The result of an operator whose range TFLite fixes. int16 is symmetric, whatever the range."""
     if not builder.quantized:
         return Tensor(builder.dtype)
+    if builder.is_for_onnx and builder.chance():
+        return builder.fitted(np.array([low, high]))
     if builder.type == "int16":
         return builder.tensor(2.0**-15, 0)
-    scale = (high - low) / 256
+    scale = (high - low) / 256**builder.dtype.itemsize
     least_stored = Tensor(builder.dtype).limits[0]
     return builder.tensor(scale, least_stored - round(low / scale))
 

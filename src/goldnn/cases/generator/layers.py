@@ -57,7 +57,7 @@ def _layer(
     offsets = biased * _centering_offsets(builder, sums)
     out = _fitted_to_sums(builder, sums + offsets, units, clamp)
     offsets += _onto_ties(builder, sums + offsets, units / out.scale)
-    is_wide = builder.type == "int16" and (depth > _MAX_INT32_DEPTH or op == "depthwise_conv" or builder.chance(0.7))
+    is_wide = x.dtype.itemsize == 2 and (depth > _MAX_INT32_DEPTH or op == "depthwise_conv" or builder.chance(0.7))
     stored = offsets.astype(np.int64 if is_wide else np.int32)
     bias = integer_bias(x, weights, stored) if biased else None
     if weights.element.fills_dtype and builder.kind == builder.subject:
@@ -139,7 +139,7 @@ def fully_connected(builder: CaseBuilder, x: Tensor) -> Tensor:
     return _layer(builder, "dense", x, (builder.channels(), depth), 0, **attributes)
 
 
-@recipe("BATCH_MATMUL", "int8 int16 float32 dynamic", (2, 5), chainable=True)
+@recipe("BATCH_MATMUL", "int8 int16 float32 dynamic", (2, 5), chainable=True, onnx="uint8")
 def batch_matmul(builder: CaseBuilder, a: Tensor) -> Tensor:
     if builder.type == "dynamic" and a.rank > 3:  # LiteRT mixes up the rows' scales if there are several batch axes
         builder.values[a] = builder.values[a].reshape(-1, *a.shape[-2:])
@@ -159,7 +159,10 @@ def batch_matmul(builder: CaseBuilder, a: Tensor) -> Tensor:
 
 def _pool(op: str, builder: CaseBuilder, x: Tensor) -> Tensor:
     size = x.shape[1:3] if builder.chance(0.2) else builder.pair(1, 2, 2, 3, 3, 5)
-    return builder.apply(op, x, size=size, clamp=builder.activation(), **builder.window(x.shape, size))
+    attributes = {"size": size, "clamp": builder.activation(), **builder.window(x.shape, size)}
+    if op == "average_pool" and builder.is_for_onnx:
+        return builder.apply_rescaling(op, x, count_padding=builder.chance(0.3), **attributes)
+    return builder.apply(op, x, **attributes)
 
 
 recipe("AVERAGE_POOL_2D", REAL, (4, 4), chainable=True)(partial(_pool, "average_pool"))

@@ -75,7 +75,7 @@ def bitcast(builder: CaseBuilder, x: Tensor) -> Tensor:
 @recipe("CONCATENATION", ANY, (1, 5), chainable=True)
 def concatenation(builder: CaseBuilder, x: Tensor) -> Tensor:
     axis = builder.pick(-1, builder.axis(x.rank))
-    rescales = builder.type == "uint8" and builder.chance()
+    rescales = (builder.type == "uint8" or (builder.is_for_onnx and builder.quantized)) and builder.chance()
     shapes = [_with_size(x.shape, axis, builder.between(1, x.shape[axis] + 2)) for _ in range(builder.between(1, 3))]
     parts = [
         x,

@@ -88,7 +88,7 @@ def local_response_normalization(builder: CaseBuilder, x: Tensor) -> Tensor:
 def _resize(method: str, builder: CaseBuilder, x: Tensor) -> Tensor:
     size = [builder.pick(2 * n, builder.between(1, 2 * n + 3)) for n in x.shape[1:3]]
     corners, centers = builder.pick((False, False), (True, False), (False, True))
-    return builder.apply(
+    return (builder.apply_rescaling if method == "bilinear" else builder.apply)(
         "resize", x, builder.ints(size), method=method, align_corners=corners, half_pixel_centers=centers
     )
 

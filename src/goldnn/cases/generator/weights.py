@@ -13,7 +13,7 @@ DYNAMIC_RANGE = ("dynamic", "dynamic4", "dynamic2", "blockwise")
 """The types whose quantized weights meet floats."""
 _INT8 = ElementType.of(np.int8)
 _ELEMENTS = {
-    "uint8": ElementType.of(np.uint8),
+    **dict.fromkeys(("uint8", "uint16"), ElementType.of(np.uint8)),
     "uint4": UINT4,
     **dict.fromkeys(("int4", "dynamic4"), INT4),
     **dict.fromkeys(("int2", "dynamic2"), INT2),
@@ -70,7 +70,7 @@ def integer_weights(
     stored = builder.integers(shape, low, high, zero)
     if per_channel is None:
         is_required = (builder.kind, builder.type) == ("DEPTHWISE_CONV_2D", "dynamic")
-        per_channel = is_required or (not is_unsigned and builder.chance(0.7))
+        per_channel = is_required or ((builder.is_for_onnx or not is_unsigned) and builder.chance(0.7))
     count = shape[axis] if per_channel and axis is not None else 1
     steps = max(np.abs(stored - zero).max(), 1)
     scales = [builder.scale(reach * builder.log_uniform(0.5, 2) / steps) for _ in range(count)]

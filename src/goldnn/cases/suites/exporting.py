@@ -10,7 +10,7 @@ from goldnn.arithmetic import Profile
 from goldnn.c_text import identifier
 from goldnn.cases.case import Case
 from goldnn.cases.formats import c_header, cpp_examples
-from goldnn.cases.formats.files import tflite_files
+from goldnn.cases.formats.files import model_files
 from goldnn.cases.formats.timvx import timvx_tests
 from goldnn.cases.suites.criteria import case_of
 from goldnn.cases.suites.sources import EVERYTHING, Selection, read_records, stem
@@ -117,7 +117,7 @@ class Exporter:
 
     def _convert_to_folders(self, records: Sequence[Record], target: Path, exported: Exported) -> None:
         names = Names("_", first=2)
-        for record, contents in _converted(records, tflite_files, exported):
+        for record, contents in _converted(records, model_files, exported):
             folder = target / names.take(identifier(record.name))
             exported.contents.update({folder / file: content for file, content in contents.items()})
             exported.written.append(folder)
