@@ -129,6 +129,10 @@ class Graph:
     """What a trace gives back besides the outputs. They have no bearing on how those are computed."""
     format: str = "tflite"
     """The file format or the API that it came from, whose operators and types it keeps to."""
+    format_version: int | None = None
+    """The version of those operators, where a file has one for them all."""
+    spellings: Mapping[Origin, object] = field(default_factory=dict)
+    """How its file had some of its operators, in the format's own terms, so that they can be written alike."""
 
     def to_graph(self) -> "Graph":
         return self

@@ -24,6 +24,11 @@ class LateTranslation(ABC):
     """For each operand, whether the model holds its value."""
     _graphs: Mapping[tuple[object, ...], Graph] = field(default_factory=dict, init=False)
 
+    @property
+    def holds_subgraphs(self) -> bool:
+        """Whether it has operators and constants within it, which the graph does not show."""
+        return False
+
     @abstractmethod
     def is_parameter(self, position: int) -> bool:
         """Whether the nodes depend on this operand's value."""

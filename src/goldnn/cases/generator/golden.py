@@ -10,6 +10,7 @@ from goldnn.comparison import FLOAT_FLOOR, Tolerance, for_any_summation_order, m
 from goldnn.formats import DEFAULT_FORMAT, ModelFile, format_among
 from goldnn.graph import Graph, HasGraph
 from goldnn.ops.values import dequantize
+from goldnn.passes import validate
 from goldnn.session import Engine, Session
 
 _ONE_STEP = Tolerance(steps=1)
@@ -31,6 +32,7 @@ def golden_case(
     if format == DEFAULT_FORMAT:
         return _expecting(name, graph, runs, arithmetic, engine)
     file = ModelFile.of(graph, [format])
+    validate(file.graph)
     profile = Profile.of(arithmetic or format_among([format]).profile)
     (inputs,) = runs
     if parts := cut_behind_floats(file.graph, inputs, profile):

@@ -38,7 +38,8 @@ _TINY = 1e-30
 
 def scrambled(graph: Graph, runs: Runs, profile: Profile, generator: np.random.Generator) -> tuple[Graph, Runs]:
     """A copy with no name, weight or bias of the original. Only shapes, options and quantization remain."""
-    if any(node.subgraphs for node in graph.nodes):
+    late = [node.attributes["translation"] for node in graph.nodes if node.op == "deferred"]
+    if any(node.subgraphs for node in graph.nodes) or any(translation.holds_subgraphs for translation in late):
         raise UnsupportedError("operators with subgraphs cannot be scrambled", fix="cut out other operators")
     graph = _anonymous(_with_constants_folded(graph, profile))
     inputs = []
@@ -71,7 +72,7 @@ def _anonymous(graph: Graph) -> Graph:
     copy = graph.rewired({tensor: replace(tensor, name=f"t{number}") for number, tensor in enumerate(graph.tensors)})
     nodes = [replace(node, origin=node.origin and replace(node.origin, name="")) for node in copy.nodes]
     state = [replace(entry, name=f"state{number}") for number, entry in enumerate(copy.state)]
-    return replace(copy, name="", nodes=nodes, state=state)
+    return replace(copy, name="", nodes=nodes, state=state, spellings={})
 
 
 def _noise(like: Tensor, generator: np.random.Generator) -> Array:
@@ -99,10 +100,9 @@ def _in_type_of(like: Tensor, values: Array) -> Array:
 
 def _other_constants(node: Node, generator: np.random.Generator) -> dict[Tensor, Tensor]:
     """New constants for a node that is no layer with weights."""
-    operands = node.operands[:1] if node.op == "resize" else node.operands  # its others give the size
     redrawn = {}
-    for tensor in operands:
-        if tensor.value is None:
+    for position, tensor in enumerate(node.inputs):
+        if tensor is None or tensor.value is None or _is_parameter(node, position):
             continue
         if tensor.is_float or tensor.is_quantized:
             redrawn[tensor] = tensor.holding(_noise(tensor, generator))
@@ -110,6 +110,13 @@ def _other_constants(node: Node, generator: np.random.Generator) -> dict[Tensor,
             table = generator.integers(int(tensor.data.min()), int(tensor.data.max()), tensor.shape, endpoint=True)
             redrawn[tensor] = tensor.holding(table.astype(tensor.dtype))
     return redrawn
+
+
+def _is_parameter(node: Node, position: int) -> bool:
+    """Whether the operand gives a size or another option, whatever its type."""
+    if node.op == "deferred":
+        return bool(node.attributes["translation"].is_parameter(position))
+    return node.op == "resize" and position > 0
 
 
 def _has_own_weights(node: Node) -> bool:

@@ -10,14 +10,14 @@ from onnx import NodeProto
 
 from goldnn.errors import UnsupportedError, located, require
 from goldnn.graph import Group, Node, Origin, Quantization, Tensor
-from goldnn.onnx_format.protos import domain_of, text
+from goldnn.onnx_format.protos import domain_of, subgraphs, text
 from goldnn.onnx_format.read.operation import PROFILE, Operation, SubgraphReader
 from goldnn.onnx_format.read.schemas import check_types
 from goldnn.onnx_format.read.table import TRANSLATIONS, Translation
 from goldnn.ops import OPERATORS
 from goldnn.ops.composition import writing
 from goldnn.ops.deferred import LateTranslation
-from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, plain
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, dequantize, plain
 from goldnn.passes.matching import Declined, decline_unless
 
 
@@ -121,7 +121,7 @@ class Call:
             values = [x for x in numbers if x not in parameters]
             decline_unless(self.quantized and are_narrow(*values, *self.quantized), "not all have one scale")
             decline_unless(translation.folds or self._keeps_quantization(views), "their scales differ")
-            views = [op.real(x) if x in parameters and x else x for x in views]
+            views = [_real_constant(x) if x in parameters and x else x for x in views]
         results = self._results(op, views)
         decline_unless(op.clamp == NO_CLAMP, "no node takes its activation")
         for position, out in enumerate(self.quantized):
@@ -145,6 +145,10 @@ class Call:
         return op.nodes, results
 
 
+def _real_constant(parameter: Tensor) -> Tensor:
+    return Tensor.constant(dequantize(parameter)) if parameter.is_quantized else parameter
+
+
 @dataclass(eq=False, repr=False)
 class LateCall(LateTranslation):
     """A call whose translation needs shapes or values that the file does not hold."""
@@ -154,6 +158,10 @@ class LateCall(LateTranslation):
 
     def is_parameter(self, position: int) -> bool:
         return self.call.is_parameter(position)
+
+    @property
+    def holds_subgraphs(self) -> bool:
+        return bool(subgraphs(self.call.node))
 
     def nodes(self, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> list[Node]:
         with located(self.call.origin):

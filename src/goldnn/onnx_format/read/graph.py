@@ -6,6 +6,7 @@ layer can take the stored values. Only a node that needs the floats makes it an 
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from goldnn.onnx_format.read.call import Call, LateCall, translation_of
 from goldnn.onnx_format.read.groups import Ending, Endings, carries_quantization, is_a
 from goldnn.onnx_format.read.operation import PROFILE, Operation
 from goldnn.onnx_format.read.operators.conversion import dequantization, quantized_type
+from goldnn.onnx_format.read.spelling import Spelling, is_worth_keeping
 from goldnn.ops.composition import writing
 from goldnn.ops.deferred import constants
 
@@ -66,6 +68,7 @@ class GraphReader:
         self._unsure: set[Tensor] = set()
         """What follows from something unsupported. Its type is a guess, so nothing about it is the model's fault."""
         self._nodes: list[Node] = []
+        self._spellings: dict[Origin, Spelling] = {}
         self.ranks: dict[str, int] = {}
         """Those of the nodes' results. One that is here beforehand serves where the shape does not follow."""
 
@@ -75,7 +78,15 @@ class GraphReader:
         inputs = [self._define(tensor.name, self._with_quantization(tensor)) for tensor in inputs]
         self._read_nodes(range(len(self._graph.node)))
         outputs = [self._tensor(text(output.name)) for output in self._graph.output]
-        return Graph(inputs, outputs, self._nodes, profile=PROFILE, format="onnx")
+        return Graph(
+            inputs,
+            outputs,
+            self._nodes,
+            PROFILE,
+            format="onnx",
+            format_version=self._nesting.opsets.get(""),
+            spellings=self._spellings,
+        )
 
     def _read_nodes(self, positions: Iterable[int]) -> None:
         for position in positions:
@@ -226,7 +237,11 @@ class GraphReader:
         require(len(names) == len(results), f"it has {len(names)} outputs, where it gives {len(results)}")
         define = self._define_stored if ending.is_unnamed else lambda name, result, _: self._define(name, result)
         outs = [define(name, result, call.origin) for name, result in zip(names, results, strict=True)]
+        first = len(self._nodes)
         self._write(nodes, results, outs, call.origin)
+        if translated and is_worth_keeping(self._nodes[first:]):
+            alone = replace(call, node=deepcopy(call.node))  # a part of a message would keep all of it alive
+            self._spellings[call.origin] = Spelling(alone, operands, outs, self._nodes[first:])
         self._unsure.update([] if is_sure else outs)
 
     def _define_stored(self, name: str, result: Tensor, origin: Origin) -> Tensor:

@@ -1,8 +1,9 @@
 """Writing a whole graph."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -13,8 +14,11 @@ from goldnn.graph.file_format import Written
 from goldnn.graph.tensor import Dims
 from goldnn.onnx_format.read.model import example_dims
 from goldnn.onnx_format.read.operation import PROFILE
+from goldnn.onnx_format.read.spelling import Spelling
+from goldnn.onnx_format.write.opsets import fitted
+from goldnn.onnx_format.write.own_nodes import write_call
 from goldnn.onnx_format.write.quantized import needs_activation, with_scaled_bias
-from goldnn.onnx_format.write.records import Port, Value, to_bytes
+from goldnn.onnx_format.write.records import USUAL_OPSET, Port, Value, leading_to, to_bytes
 from goldnn.onnx_format.write.writer import Writer
 from goldnn.passes import is_unfolded
 from goldnn.writing import inferred_shapes, rounding_difference
@@ -24,21 +28,43 @@ def write_model(graph: Graph) -> Written:
     with located(graph.name):
         if graph.state:
             raise UnsupportedError(f"ONNX keeps no state between runs, as {graph.state[0].name!r} needs")
-        profile = Profile.of(graph.profile)
         shaped = {tensor: replace(tensor, dims=dims) for tensor, dims in _dims(graph).items()}
-        outputs = [shaped[tensor] for tensor in graph.outputs]
-        writer = Writer(profile, outputs, graph.format != "onnx", {node.origin for node in graph.nodes if node.group})
-        inputs = [_input(writer, shaped[tensor], number) for number, tensor in enumerate(graph.inputs)]
-        for node in graph.pruned().nodes:
-            writer.translate(_as_written(node, shaped))
-        ports = dict(zip((shaped[tensor] for tensor in graph.inputs), inputs, strict=True))
-        for number, tensor in enumerate(outputs):
+        source = graph.rewired(shaped, graph.nodes)
+        writer = Writer(source)
+        ports = {tensor: _input(writer, tensor, number) for number, tensor in enumerate(source.inputs)}
+        needed = set(graph.pruned().nodes)
+        for _, nodes in groupby(graph.nodes, lambda node: node.origin):
+            _write_operator(writer, graph, [*nodes], needed, shaped)
+        for number, tensor in enumerate(source.outputs):
             ports[tensor] = ports.get(tensor) or _output(writer, tensor, number, ports)
         writer.name_values()
-        content = to_bytes("main", inputs, [ports[tensor] for tensor in outputs], writer.operations)
+        inputs, outputs = ([ports[tensor] for tensor in side] for side in (source.inputs, source.outputs))
+        opset = None if writer.is_foreign else graph.format_version
+        operations = [fitted(each, opset) for each in leading_to(writer.operations, (port.value for port in outputs))]
+        content = to_bytes(inputs, outputs, operations, opset or USUAL_OPSET)
     signatures = [key for key, entry in graph.signatures.items() if getattr(entry, "graph", None) is not graph]
     omissions = [f"the signature {key!r} is left out: ONNX has one entry point" for key in signatures]
-    return Written(content, _rounding_differences(graph, profile), omissions)
+    return Written(content, _rounding_differences(graph, writer.profile), omissions)
+
+
+def _write_operator(
+    writer: Writer, graph: Graph, nodes: Sequence[Node], needed: Collection[Node], shaped: Mapping[Tensor, Tensor]
+) -> None:
+    origin = nodes[0].origin
+    spelling = graph.spellings.get(origin) if origin and not writer.is_foreign else None
+    if isinstance(spelling, Spelling) and (now := spelling.counterparts(nodes)):
+
+        def current(tensor: Tensor) -> Tensor:
+            return shaped[now[tensor]] if tensor in now else tensor
+
+        writer.origin = origin
+        with located(origin):
+            operands = [tensor and current(tensor) for tensor in spelling.operands]
+            write_call(writer, spelling.call, operands, [*map(current, spelling.outs)])
+        return
+    for node in nodes:
+        if node in needed:
+            writer.translate(_as_written(node, shaped))
 
 
 def _dims(graph: Graph) -> dict[Tensor, Dims]:

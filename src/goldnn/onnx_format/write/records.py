@@ -1,8 +1,7 @@
 """Values and operations, and laying them out as a file."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, NamedTuple
 
 import onnx
@@ -10,13 +9,12 @@ from onnx import helper, numpy_helper
 
 from goldnn.arithmetic import Array
 from goldnn.errors import UnsupportedError
-from goldnn.graph import INT4, ElementType, Packed
+from goldnn.graph import INT4, ElementType, Origin, Packed
 from goldnn.graph.tensor import Dims
-from goldnn.onnx_format.protos import TYPE_CODES
+from goldnn.onnx_format.protos import TYPE_CODES, subgraphs, tensor_indexes, walk
 
-OPSETS = range(19, onnx.defs.onnx_opset_version() + 1)
-"""A file gets the first that has all that it needs, since toolchains lag. The rows suit each of them."""
-
+USUAL_OPSET = 19
+_NIBBLES_IR_VERSION = 10
 _LARGEST_MESSAGE = 2**31 - 2**20
 """What a protocol buffer holds, less some room for the operations."""
 
@@ -36,14 +34,27 @@ class Operation:
     kind: str
     """With its domain, unless that is the standard's: `com.microsoft.QGemm`."""
     inputs: Sequence[Value | None]
-    outputs: Sequence[Value]
+    outputs: Sequence[Value | None]
     attributes: Mapping[str, Any] = field(default_factory=dict)
-    name: str = ""
-    opset: int = OPSETS[0]
+    origin: Origin | None = None
+    opset: int = 0
+    """That of the standard whose form it has, once that is settled."""
+    scope: Mapping[str, Value] = field(default_factory=dict)
+    """What its subgraphs read from around it, by the names that they use."""
+
+    @property
+    def operands(self) -> list[Value]:
+        return [*filter(None, self.inputs), *self.scope.values()]
 
     @property
     def op_type(self) -> str:
         return self.kind.rpartition(".")[2]
+
+    @property
+    def name(self) -> str:
+        """That of the user's operator, for the one operation that stands for it."""
+        is_main = self.origin is not None and self.origin.kind == self.op_type
+        return (self.origin and is_main and self.origin.name) or self.op_type
 
     @property
     def domain(self) -> str:
@@ -66,71 +77,37 @@ def type_code(element: ElementType) -> int:
     return TYPE_CODES[widened]
 
 
-def least_opset(operation: Operation) -> int:
-    """The first in which the standard has this operation, with its types and attributes."""
-    if operation.domain:
-        return OPSETS[0]
-    inputs, outputs = (tuple(each and each.element for each in side) for side in (operation.inputs, operation.outputs))
-    for opset in OPSETS:
-        if _is_defined(operation.kind, opset, inputs, outputs, frozenset(operation.attributes)):
-            return opset
-    types = dict.fromkeys(element.name for element in (*inputs, *outputs) if element)
-    raise UnsupportedError(f"ONNX has no {operation.kind} on {' and '.join(types)}")
-
-
-@cache
-def _is_defined(
-    kind: str,
-    opset: int,
-    inputs: Sequence[ElementType | None],
-    outputs: Sequence[ElementType | None],
-    attributes: frozenset[str],
-) -> bool:
-    if not onnx.defs.has(kind, opset):
-        return False
-    schema = onnx.defs.get_schema(kind, opset)
-    bound: dict[str, str] = {}
-    for parameters, elements in ((schema.inputs, inputs), (schema.outputs, outputs)):
-        for position, element in enumerate(elements):
-            if element is not None:
-                parameter = parameters[min(position, len(parameters) - 1)]
-                spelled = f"tensor({onnx.TensorProto.DataType.Name(type_code(element)).lower()})"
-                if spelled not in parameter.types or bound.setdefault(parameter.type_str, spelled) != spelled:
-                    return False
-    return attributes <= schema.attributes.keys()
-
-
-def to_bytes(name: str, inputs: Sequence[Port], outputs: Sequence[Port], operations: Sequence[Operation]) -> bytes:
-    """Each output needs a value of its own, unless it repeats a port. Operations that lead to none are left out."""
-    operations = _needed(operations, (port.value for port in outputs))
-    read = (value for operation in operations for value in operation.inputs if value)
+def to_bytes(inputs: Sequence[Port], outputs: Sequence[Port], operations: Sequence[Operation], opset: int) -> bytes:
+    """Each output needs a value of its own, unless it repeats a port."""
+    read = (value for operation in operations for value in operation.operands)
     constants = [value for value in dict.fromkeys(read) if value.data is not None]
     names = _value_names([*inputs, *outputs], operations, constants)
-    node_names = _unique({operation: operation.name or operation.op_type for operation in operations})
+    node_names = _unique({operation: operation.name for operation in operations})
     tensors = [_initializer(value, names[value]) for value in constants]
     if (size := sum(tensor.ByteSize() for tensor in tensors)) > _LARGEST_MESSAGE:
         raise UnsupportedError(f"its {size:,} bytes of constants pass ONNX's limit of 2 GiB for one file")
     graph = helper.make_graph(
         [_node(operation, node_names[operation], names) for operation in operations],
-        name,
+        "main",
         [_value_info(port, names[port.value]) for port in inputs],
         [_value_info(port, names[port.value]) for port in outputs],
         tensors,
     )
-    opsets = [helper.make_opsetid("", max((operation.opset for operation in operations), default=OPSETS[0]))]
-    version = helper.find_min_ir_version_for(opsets)
+    opsets = [helper.make_opsetid("", max([opset, *(operation.opset for operation in operations)]))]
+    has_nibbles = any(not value.element.fills_dtype for value in names)
+    version = max(helper.find_min_ir_version_for(opsets), _NIBBLES_IR_VERSION * has_nibbles)
     opsets += [helper.make_opsetid(domain, 1) for domain in sorted({each.domain for each in operations} - {""})]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="goldnn")
     content: bytes = model.SerializeToString()
     return content
 
 
-def _needed(operations: Sequence[Operation], results: Iterable[Value]) -> list[Operation]:
-    needed: set[Value | None] = {*results}
+def leading_to(operations: Sequence[Operation], results: Iterable[Value]) -> list[Operation]:
+    needed = {*results}
     kept = []
     for operation in reversed(operations):
         if not needed.isdisjoint(operation.outputs):
-            needed.update(operation.inputs)
+            needed.update(operation.operands)
             kept.append(operation)
     return kept[::-1]
 
@@ -140,7 +117,7 @@ def _value_names(
 ) -> dict[Value, str]:
     """Of two that wish for one name, a port comes first, and a name that is made up last."""
     wishes = {port.value: port.name for port in ports}
-    results = {value: operation for operation in operations for value in operation.outputs}
+    results = {value: operation for operation in operations for value in operation.outputs if value}
     for value in (*results, *constants):
         if value.name:
             wishes.setdefault(value, value.name)
@@ -148,13 +125,13 @@ def _value_names(
         wishes.setdefault(value, f"{operation.op_type}_output")
     for value in constants:
         wishes.setdefault(value, "constant")
-    return _unique(wishes)
+    return _unique(wishes, {name for operation in operations for name in _inner_names(operation)})
 
 
-def _unique(wishes: Mapping[Any, str]) -> dict[Any, str]:
+def _unique(wishes: Mapping[Any, str], taken: Collection[str] = ()) -> dict[Any, str]:
     """A name that is taken gets a number."""
-    wished = set(wishes.values())
-    counts: dict[str, int] = {}
+    wished = {*wishes.values(), *taken}
+    counts = dict.fromkeys(taken, 0)
     names = {}
     for owner, wish in wishes.items():
         name = wish
@@ -169,13 +146,25 @@ def _unique(wishes: Mapping[Any, str]) -> dict[Any, str]:
 
 
 def _node(operation: Operation, name: str, names: Mapping[Value, str]) -> onnx.NodeProto:
-    inputs = [names[value] if value else "" for value in operation.inputs]
+    inputs, outputs = ([names[each] if each else "" for each in side] for side in (operation.inputs, operation.outputs))
     while inputs[-1:] == [""]:
         inputs.pop()
-    outputs = [names[value] for value in operation.outputs]
-    return helper.make_node(
-        operation.op_type, inputs, outputs, name, domain=operation.domain or None, **operation.attributes
-    )
+    node = helper.make_node(operation.op_type, inputs, outputs, name, domain=operation.domain or None)
+    for key, value in operation.attributes.items():
+        node.attribute.append(value if isinstance(value, onnx.AttributeProto) else helper.make_attribute(key, value))
+    renamed = {old: names[value] for old, value in operation.scope.items()}
+    for graph in (inner for subgraph in subgraphs(node) for inner in walk(subgraph)):
+        for inner_node in graph.node:
+            inner_node.input[:] = [renamed.get(old, old) for old in inner_node.input]
+        for output in graph.output:
+            output.name = renamed.get(output.name, output.name)
+    return node
+
+
+def _inner_names(operation: Operation) -> list[str]:
+    """Those of its subgraphs' own tensors, which none around them may have."""
+    graphs = (value.g for value in operation.attributes.values() if isinstance(value, onnx.AttributeProto))
+    return [name for graph in graphs for inner in walk(graph) for name in tensor_indexes(inner)]
 
 
 def _initializer(value: Value, name: str) -> onnx.TensorProto:

@@ -95,7 +95,7 @@ def _softmax_row(op: str, kind: str) -> None:
     @row(op)
     def write(writer: Writer, x: Tensor, *, out: Tensor, beta: float, axis: int) -> None:
         logits = x if beta == 1 else writer.emit("Mul", x, x.dtype.type(beta))
-        writer.emit(kind, logits, out=out, axis=axis)
+        writer.emit(kind, logits, out=out, axis=-1 if axis == len(x.dims or ()) - 1 else axis)
 
 
 _softmax_row("softmax", "Softmax")

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from goldnn.arithmetic import Array
 from goldnn.graph import ElementType, Shape, Tensor
-from goldnn.onnx_format.write.records import Operation, Value, least_opset, type_code
+from goldnn.onnx_format.write.records import Operation, Value, type_code
 
 Order: TypeAlias = Shape | None
 """The tensor's axes as its value has them. None is their own order."""
@@ -63,12 +63,14 @@ class Values:
         self, kind: str, inputs: Iterable[Operand], elements: Iterable[ElementType], **attributes: Any
     ) -> Sequence[Value]:
         given = {name: value for name, value in attributes.items() if value is not None}
-        operation = Operation(kind, [*map(self._operand, inputs)], [*map(Value, elements)], given)
-        operation.opset = least_opset(operation)
-        for result in operation.outputs:
+        results = [*map(Value, elements)]
+        self.append(Operation(kind, [*map(self._operand, inputs)], results, given))
+        return results
+
+    def append(self, operation: Operation) -> None:
+        for result in filter(None, operation.outputs):
             result.source = operation
         self.operations.append(operation)
-        return operation.outputs
 
     def _operand(self, operand: Operand) -> Value | None:
         if operand is None or isinstance(operand, Value):

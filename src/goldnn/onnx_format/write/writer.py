@@ -5,7 +5,7 @@ emits its operations. In between, a quantized node is put among conversions, and
 """
 
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from goldnn.arithmetic import Profile
 from goldnn.errors import UnsupportedError
-from goldnn.graph import Node, Origin, Tensor
+from goldnn.graph import Graph, Node, Tensor
 from goldnn.onnx_format.write.quantized import as_qoperator, dequantize, needs_activation, quantize
-from goldnn.onnx_format.write.records import Value
+from goldnn.onnx_format.write.records import Operation, Value
 from goldnn.onnx_format.write.values import Order, Values
 from goldnn.ops import OPERATORS
 from goldnn.ops.values import NO_CLAMP, are_narrow
@@ -48,14 +48,12 @@ def rewrites(*ops: str) -> Callable[[Rewrite], Rewrite]:
 class Writer(NodeWriter, Values):
     title = "ONNX"
 
-    def __init__(
-        self, profile: Profile, results: Collection[Tensor], is_foreign: bool, groups: Collection[Origin | None]
-    ) -> None:
-        NodeWriter.__init__(self, profile, results)
-        Values.__init__(self)
-        self.is_foreign = is_foreign
+    def __init__(self, graph: Graph) -> None:
+        self.is_foreign = graph.format != "onnx"
         """Whether the graph comes from another format, so that its nodes have no form of their own."""
-        self._groups = groups
+        NodeWriter.__init__(self, Profile.of(graph.profile), graph.outputs)
+        Values.__init__(self)
+        self._groups = {node.origin for node in graph.nodes if node.group}
         """The operators that the model has as QDQ groups."""
 
     @property
@@ -68,12 +66,9 @@ class Writer(NodeWriter, Values):
         """The ONNX operator that the current node was read from."""
         return self.origin.kind if self.origin and not self.is_foreign else ""
 
-    def translate(self, node: Node) -> None:
-        count = len(self.operations)
-        super().translate(node)
-        for operation in self.operations[count:]:
-            if node.origin and operation.op_type == node.origin.kind:
-                operation.name = node.origin.name
+    def append(self, operation: Operation) -> None:
+        operation.origin = self.origin
+        super().append(operation)
 
     def folds(self, node: Node) -> bool:
         """Weights stay quantized."""
