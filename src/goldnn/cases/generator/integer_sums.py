@@ -1,5 +1,7 @@
 """Recipes for ONNX's dynamic quantization."""
 
+from typing import Any
+
 import numpy as np
 
 from goldnn.cases.generator.case_builder import CaseBuilder
@@ -7,13 +9,15 @@ from goldnn.cases.generator.recipes import Result, recipe
 from goldnn.graph import Shape, Tensor
 from goldnn.sizes import round_up
 
-_TYPES = "uint8 int8 u8s8 dynamic"
+_WEIGHT_TYPES = {"uint8": ["uint8"], "int8": ["int8"], "u8s8": ["int8"], "dynamic": ["uint8", "int8"]}
+_TYPES = " ".join(_WEIGHT_TYPES)
 
 
 @recipe("DynamicQuantizeLinear", "", onnx="float32")
 def dynamic_quantize(builder: CaseBuilder, x: Tensor) -> list[Tensor]:
     """Values that are all of one sign leave the zero point at an end."""
-    builder.values[x] = builder.pick(np.positive, np.positive, np.abs, lambda v: -np.abs(v))(builder.values[x])
+    values = builder.values[x]
+    builder.values[x] = builder.pick(values, values, np.abs(values), -np.abs(values))
     return _quantized(builder, x)
 
 
@@ -23,15 +27,13 @@ def _quantized(builder: CaseBuilder, x: Tensor) -> list[Tensor]:
 
 def _weights(builder: CaseBuilder, shape: Shape, channels: int) -> list[Tensor]:
     """With one zero point, or one for each of so many channels."""
-    dtype = np.uint8 if builder.type == "uint8" else np.int8
-    if builder.type == "dynamic":
-        dtype = builder.pick(np.uint8, np.int8)
+    dtype = builder.pick(*_WEIGHT_TYPES[builder.type])
     low, high = Tensor(dtype).limits
     zero_points = builder.integers(builder.pick((), (), (channels,) if channels > 1 else ()), low, high)
     return [builder.ints(builder.integers(shape, low, high), dtype), builder.ints(zero_points, dtype)]
 
 
-def _sums(builder: CaseBuilder, op: str, x: Tensor, shape: Shape, channels: int, **attributes: object) -> Result:
+def _sums(builder: CaseBuilder, op: str, x: Tensor, shape: Shape, channels: int, **attributes: Any) -> Result:
     """The bare sums of an integer input, or for one of floats the whole chain that a quantizer writes."""
     weights, weights_zero = _weights(builder, shape, channels)
     if not x.is_float:

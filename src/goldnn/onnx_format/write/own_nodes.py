@@ -47,8 +47,8 @@ def _emit(
     results = [next(named) if name else None for name in call.node.output]
     operation = Operation(
         ".".join(filter(None, [domain_of(call.node), text(call.node.op_type)])),
-        [tensor and writer.value(tensor) for tensor in inputs],
-        [tensor and Value(tensor.element) for tensor in results],
+        [writer.value(tensor) if tensor else None for tensor in inputs],
+        [Value(tensor.element) if tensor else None for tensor in results],
         {text(attribute.name): attribute for attribute in call.node.attribute},
         opset=0 if domain_of(call.node) else call.opset,
         scope={name: writer.value(tensor) for name, tensor in zip(call.scope, scope, strict=True) if tensor},
