@@ -196,7 +196,8 @@ class GraphReader:
         if all(source.stored.value is not None for source in sources):
             return Ending()
         inputs = [_FLOATS if name in self._dequantized else self._tensor(name) if name else None for name in names]
-        if any(result.dtype != np.float32 for result in call.translation.gives(inputs, call.attributes)):
+        results = call.translation.gives(inputs, call.attributes)[: len(call.node.output)]
+        if any(result.dtype != np.float32 for result in results):
             return Ending()
         ending = self._endings.after(call.node)
         if ending.types or not (carries_quantization(call.node) and names[0] in self._dequantized):
@@ -233,6 +234,8 @@ class GraphReader:
         with suppress(Unknown):
             translated = call.translate(operands) if is_sure else None
         nodes, results = translated or _deferred(call, operands)
+        if _has_rank_by_size(call.node) and any(result.dims is None for result in results):
+            self.ranks = {}  # those of the example do not hold from here on
         names = ending.names or [text(name) for name in call.node.output if name]
         require(len(names) == len(results), f"it has {len(names)} outputs, where it gives {len(results)}")
         define = self._define_stored if ending.is_unnamed else lambda name, result, _: self._define(name, result)
@@ -263,6 +266,11 @@ class GraphReader:
         outs = [self._define(name, _FLOATS) for name in names]
         self._unsure.update(outs)
         self._nodes.append(Node(f"onnx {origin.kind}", (*known,), (*outs,), origin=origin))
+
+
+def _has_rank_by_size(node: NodeProto) -> bool:
+    """Whether another input size may give it another rank."""
+    return is_a(node, "If") or (is_a(node, "Squeeze") and not (node.attribute or any(node.input[1:])))
 
 
 def _deferred(call: Call, operands: Sequence[Tensor | None]) -> tuple[list[Node], list[Tensor]]:

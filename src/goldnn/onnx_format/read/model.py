@@ -31,7 +31,7 @@ def _opsets(model: ModelProto) -> dict[str, int]:
 
 
 def _with_usual_batch(tensor: Tensor) -> Tensor:
-    """Where only the batch is free, one item is the usual case."""
+    """Where only the batch is free, one item is the usual case. A model that cannot take one item has none."""
     if tensor.dims and tensor.dims[0] is None and None not in tensor.dims[1:]:
         tensor.nominal_shape = (1, *(size or 0 for size in tensor.dims[1:]))
     return tensor
@@ -59,7 +59,7 @@ def read_model(content: bytes, name: str) -> Graph:
     for info in graph.input:
         if text(info.name) not in initializers and text(info.name) not in lacking:
             try:
-                inputs.append(_with_usual_batch(protos.declared(info)))
+                inputs.append(protos.declared(info))
             except UnsupportedError as error:
                 lacking[text(info.name)] = error
 
@@ -77,5 +77,6 @@ def read_model(content: bytes, name: str) -> Graph:
         trial = new_reader()
         with suppress(Error):
             trial.read([tensor.shaped(example_dims(tensor.dims)) for tensor in inputs])
+            inputs = [*map(_with_usual_batch, inputs)]
         reader.ranks = trial.ranks
     return replace(reader.read(inputs), name=name)

@@ -56,7 +56,8 @@ class Operation(Builder):
     def add(self, node: Node) -> None:
         check_node(node)
         bound = replace(node, rule=rule_for(node, Profile.of(PROFILE)))
-        if self._computes_constants and not node.group and is_constant(bound):
+        needs_no_profile = OPERATORS[node.op].family is None
+        if (self._computes_constants or needs_no_profile) and not node.group and is_constant(bound):
             for out, value in zip(node.outputs, evaluate(bound, [None] * len(node.inputs)), strict=True):
                 out.dims, out.value = value.shape, value
             return

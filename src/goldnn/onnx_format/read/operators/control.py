@@ -12,6 +12,8 @@ from goldnn.graph import Builder, Graph, Tensor, Unknown
 from goldnn.onnx_format.protos import declared
 from goldnn.onnx_format.read.operation import Operation
 from goldnn.onnx_format.read.table import translates
+from goldnn.ops import OPERATORS
+from goldnn.ops.composition import FLOAT32
 from goldnn.ops.values import plain
 
 _COUNT = Tensor(np.int64, ())
@@ -21,7 +23,12 @@ _TRUTH = Tensor(bool, ())
 def _branch_types(_: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> list[Tensor]:
     outputs = attributes["then_branch"].output
     require(outputs, "its branches have no outputs")
-    return [declared(output).blank() for output in outputs]
+    return [declared(output).blank() if output.HasField("type") else FLOAT32 for output in outputs]
+
+
+def _require_known(op: Operation, condition: Tensor) -> None:
+    if not condition.has_shape or not (condition.value is not None or all(x.has_shape for x in op.scope.values())):
+        raise Unknown
 
 
 def _variables(op: Operation) -> list[Tensor]:
@@ -38,13 +45,14 @@ def _subgraph(op: Operation, proto: GraphProto, inputs: Sequence[Tensor]) -> Gra
 @translates("If", gives=_branch_types)
 def if_(op: Operation, condition: Tensor, *, then_branch: GraphProto, else_branch: GraphProto) -> list[Tensor]:
     """Exporters branch on shapes, so it waits for those. Where the condition follows from them, one branch is left."""
-    require(condition.dtype == bool and condition.size == 1, f"the condition is {condition}, and no single truth value")
+    if all(output.HasField("type") for output in then_branch.output):  # or else its results' types cannot wait
+        _require_known(op, condition)
+    is_single = not condition.has_shape or condition.size == 1
+    require(condition.dtype == bool and is_single, f"the condition is {condition}, and no single truth value")
     if condition.value is not None:
         taken = op.read_subgraph(then_branch if condition.data.item() else else_branch, [], op.scope)
-        op.nodes += [replace(node, origin=op.origin) for node in taken.nodes]
+        op.nodes += [replace(node, origin=op.origin) if node.op in OPERATORS else node for node in taken.nodes]
         return [*taken.outputs]
-    if not all(tensor.has_shape for tensor in op.scope.values()):
-        raise Unknown
     then, otherwise = (_subgraph(op, branch, []) for branch in (then_branch, else_branch))
     types = [*map(plain, then.outputs)]
     return op.apply_many("if", condition, *_variables(op), like=types, then=then, otherwise=otherwise)

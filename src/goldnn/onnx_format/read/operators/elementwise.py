@@ -7,7 +7,7 @@ from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor
 from goldnn.onnx_format.protos import element_type
 from goldnn.onnx_format.read.operation import Operation
-from goldnn.onnx_format.read.operators.operands import cast_to, constant_like
+from goldnn.onnx_format.read.operators.operands import cast_to, constant_like, disputed
 from goldnn.onnx_format.read.table import like, translates
 from goldnn.ops.composition import FLOAT64, INT64
 
@@ -66,7 +66,7 @@ def _cast(op: Operation, x: Tensor) -> Tensor:
     if op.out.element.fills_dtype or x.element == op.out.element:
         return cast_to(op, x, op.out)
     if x.is_float:
-        raise UnsupportedError(f"floats to {op.out.type_name}, on whose rounding runtimes disagree")
+        raise disputed(f"floats to {op.out.type_name}")
     least, span = constant_like(INT64, op.out.limits[0]), constant_like(INT64, 2**op.out.element.bits)
     steps = op.apply("floor_mod", op.apply("sub", cast_to(op, x, INT64), least), span)
     return cast_to(op, op.apply("add", steps, least), op.out)

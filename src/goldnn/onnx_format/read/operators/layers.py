@@ -141,7 +141,7 @@ def with_matrices(op: Operation, a: Tensor, b: Tensor, multiply: Callable[[Tenso
 
 def product(op: Operation, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """NumPy's matmul. With a constant matrix on the right, it is a dense layer."""
-    if b.value is not None and b.rank == 2 and (a.is_float or a.is_quantized):
+    if b.value is not None and b.rank == 2 and b.size and (a.is_float or a.is_quantized):
         return layer(op, "dense", a, op.permuted(b, (1, 0)), bias, 0, keep_dims=True)
     require(bias is None, "it has 3 inputs, where it takes 2")
     decline_unless(b.rank > 1 or not b.has_several_scales, "its scales follow no channels")

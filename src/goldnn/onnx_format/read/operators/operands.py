@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
-from goldnn.errors import require
+from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor, Unknown
 from goldnn.onnx_format.read.operation import Operation, integers
 from goldnn.onnx_format.read.table import Ints
@@ -45,3 +45,8 @@ def cast_to(op: Operation, x: Tensor, model: Tensor) -> Tensor:
 def widened(op: Operation, x: Tensor) -> Tensor:
     """In floats that suit the steps of a formula: half floats become float32, and integers double."""
     return cast_to(op, x, FLOAT32 if x.dtype in (np.float16, np.float32) else FLOAT64)
+
+
+def disputed(what: str) -> UnsupportedError:
+    """For a case in which either result would be wrong for some users."""
+    return UnsupportedError(f"{what} (onnxruntime and the standard disagree)")

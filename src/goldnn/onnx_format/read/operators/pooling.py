@@ -10,7 +10,7 @@ from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Tensor, int32
 from goldnn.graph.limits import checked_shape
 from goldnn.onnx_format.read.operation import Operation
-from goldnn.onnx_format.read.operators.operands import cast_to, constant_like, widened
+from goldnn.onnx_format.read.operators.operands import cast_to, constant_like, disputed, widened
 from goldnn.onnx_format.read.operators.windows import padding_of
 from goldnn.onnx_format.read.table import Ints, like, translates
 from goldnn.ops.composition import INT64
@@ -28,7 +28,7 @@ def _with_last_windows(size: Ints, spans: Ints, strides: Ints, padding: Padding)
     for cells, span, stride, (before, after) in zip(size, spans, strides, pads, strict=True):
         last = min(ceil_div(cells + before + after - span, stride), (cells + before - 1) // stride)
         reached.append((before, max(after, last * stride + span - cells - before)))
-    return tuple(reached)
+    return padding if tuple(reached) == pads else tuple(reached)
 
 
 class _Pool(NamedTuple):
@@ -145,8 +145,14 @@ def average_pool(
 ) -> Tensor:
     pool = _Pool.of(x, auto_pad, ceil_mode, dilations, kernel_shape, pads, strides)
     images = op.channels_last(x)
-    counts_padding = bool(count_include_pad) and pool.asked != "valid"
-    if counts_padding and (pool.padding != pool.asked or pool.is_dilated):
+    counts_padding = bool(count_include_pad) and pool.padding != "valid"
+    # onnxruntime's integer pool, unlike its float one, also counts the cells that `ceil_mode` adds.
+    overhangs = pool.padding != pool.asked and (op.is_group or not x.is_quantized)
+    if counts_padding and overhangs and op.is_group and x.dtype.itemsize == 1 and not pool.is_dilated:
+        raise disputed("quantized windows that count their padding and reach past it")
+    if counts_padding and overhangs and not pads and auto_pad == "NOTSET":
+        raise disputed("windows that reach past the input and count padding that it does not list")
+    if counts_padding and (overhangs or pool.is_dilated):
         images, pool = _with_own_padding(op, images, pool)
         counts_padding = False
     if pool.is_dilated:

@@ -10,7 +10,7 @@ from goldnn.errors import UnsupportedError, require
 from goldnn.graph import Shape, Tensor, int32
 from goldnn.graph.limits import checked_shape
 from goldnn.onnx_format.read.operation import Operation, integers
-from goldnn.onnx_format.read.operators.operands import constant_like
+from goldnn.onnx_format.read.operators.operands import constant_like, disputed
 from goldnn.onnx_format.read.operators.resampling import CROP, Axis, Taps
 from goldnn.onnx_format.read.table import Ints, translates
 from goldnn.ops.checks import distinct_axes
@@ -102,11 +102,11 @@ def _extrapolated(op: Operation, x: Tensor, axes: dict[int, Axis], value: float)
 
 def _check_interpolation(op: Operation, x: Tensor, axes: Sequence[Axis]) -> None:
     if not (x.is_float or op.is_group):
-        raise UnsupportedError("an interpolation of integers, whose rounding the standard leaves open")
+        raise UnsupportedError("an interpolation of integers")
     if any(
         axis.transformation == "align_corners" and not np.isclose(axis.scale * axis.size, axis.count) for axis in axes
     ):
-        raise UnsupportedError("align_corners and a fractional size, on which onnxruntime and the standard disagree")
+        raise disputed("align_corners and a fractional size")
 
 
 @translates("Resize", moves=True, folds=True)
@@ -144,6 +144,10 @@ def resize(
     is_crop = coordinate_transformation_mode == CROP
     if not is_crop and old == (*new.values(),):
         return x
+    if is_crop and antialias:
+        raise disputed("a crop and antialiasing")
+    if (is_crop or antialias) and any(axis.size == axis.count for axis in changed.values()):
+        raise disputed("a crop or antialiasing along an axis that keeps its size")
     decline_unless(not (is_crop and op.is_group), "it extrapolates")
     if mode == "nearest":
         if not is_crop and (picked := _as_images(op, x, changed, mode, partial(_picks_alike, rounding=nearest_mode))):

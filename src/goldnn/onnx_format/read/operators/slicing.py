@@ -92,7 +92,7 @@ def pad(
         padded.dims = padded.dims or (None,) * x.rank
         return _sliced(op, padded, crops)
     x = _sliced(op, x, crops)
-    is_short = x.has_shape and any(max(pair) >= size for size, pair in zip(x.shape, added, strict=True))
-    if mode == "wrap" or (mode == "reflect" and is_short):
+    are_short = (max(pair) >= size_along(x, axis) for axis, pair in enumerate(added) if any(pair))
+    if mode == "wrap" or (mode == "reflect" and any(are_short)):
         return _padded_by_gathers(op, x, added, mode)
     return op.apply("pad", x, int32(added), mode=mode)

@@ -4,7 +4,7 @@ from goldnn.errors import require
 from goldnn.graph import Tensor, int32
 from goldnn.onnx_format.read.operation import Operation
 from goldnn.onnx_format.read.operators.layers import layer
-from goldnn.onnx_format.read.operators.operands import constant_like
+from goldnn.onnx_format.read.operators.operands import constant_like, disputed
 from goldnn.onnx_format.read.operators.windows import explicit_pads
 from goldnn.onnx_format.read.table import Ints, translates
 from goldnn.ops.window import Pads, per_axis
@@ -69,6 +69,8 @@ def conv_transpose(
         axes = [*zip(x.shape[2:], steps, filters.shape[1:-1], extra, strict=True)]
         full = tuple((size - 1) * step + span + more for size, step, span, more in axes)
         wanted = output_shape[-rank:] or tuple(size * step for size, step, _, _ in axes)
+        if not output_shape and any(size > whole for size, whole in zip(wanted, full, strict=True)):
+            raise disputed("an auto_pad and a kernel that is smaller than the stride")
         crops = _crops_to(wanted, full, auto_pad)
     else:
         require(min(pads, default=0) >= 0, f"its pads {list(pads)} hold a negative number")
