@@ -15,6 +15,7 @@ import goldnn
 F = np.float32
 FORMS = ("float", "free sizes", "group")
 INTEGER_TYPES = (np.int8, np.uint8, np.int16, np.int32, np.int64)
+FUNCTIONS = "Atan Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Neg Round Selu Shrink Sign Sin Softplus"
 DRAWS = {}
 
 
@@ -48,7 +49,7 @@ class Draw(Net):
         return [int(axis) - self.pick(0, rank) for axis in chosen]
 
     def plain(self, values):
-        names = [f"{self._name('size')}" for _ in values.shape]
+        names = [self._name("size") for _ in values.shape]
         return self.input(values, names if self.form == "free sizes" else None)
 
     def data(self, shape):
@@ -89,7 +90,8 @@ def _resize(d, mode, **attributes):
     corners = d.random.integers(-1, 4, 2) / 8, d.random.integers(5, 10, 2) / 8
     roi = F([0, 0, *corners[0], 1, 1, *corners[1]] if transformation == "tf_crop_and_resize" else [])
     if d.pick(False, True):
-        factors = [d.pick(1, 1.1, 1.25, 1.5, 2, 2, 3, 4, *([0.5, 0.6, 2 / 3] if size > 1 else [])) for size in shape[2:]]
+        growing, shrinking = (1, 1.1, 1.25, 1.5, 2, 2, 3, 4), (0.5, 0.6, 2 / 3)
+        factors = [d.pick(*growing, *(shrinking if size > 1 else ())) for size in shape[2:]]
         target = [F([1, 1, *factors])]
     elif d.opset == 19 and transformation != "tf_crop_and_resize" and d.pick(False, True):
         attributes |= {"axes": [3, 2], "keep_aspect_ratio_policy": d.pick("stretch", "not_smaller")}
@@ -203,8 +205,9 @@ def cast(d):
     source, target = (d.pick(*INTEGER_TYPES, np.uint32, np.uint64, np.float16, F, np.float64, bool) for _ in range(2))
     least = 0 if np.dtype(target).kind == "u" else -99  # the standard leaves floats out of range undefined
     values = d.random.uniform(least, 99, 30) * d.random.integers(0, 2, 30)
-    x = d.values(np.int64, 30, 2 ** d.pick(8, 40)).astype(source) if np.dtype(source).kind in "iu" else values.astype(source)
-    return d.node("Cast", d.plain(x), to=helper.np_dtype_to_tensor_dtype(np.dtype(target)))
+    if np.dtype(source).kind in "iu":
+        values = d.values(np.int64, 30, 2 ** d.pick(8, 40))
+    return d.node("Cast", d.plain(values.astype(source)), to=helper.np_dtype_to_tensor_dtype(np.dtype(target)))
 
 
 @draws
@@ -305,8 +308,7 @@ def suppression(d):
 def activations(d):
     d.is_exact = False
     x = d.data([2, 3, 9])
-    kinds = "Abs Atan Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Neg Round Selu Shrink Sign Sin Softplus"
-    return d.result(d.node(d.pick(*kinds.split()), x))
+    return d.result(d.node(d.pick(*FUNCTIONS.split()), x))
 
 
 @draws
@@ -327,7 +329,9 @@ def normalizations(d):
     statistics = [d.values(F, 4), np.abs(d.values(F, 4))] if kind == "Batch" else []
     gains = [] if kind in ("Lp", "MeanVariance", "") else [d.weights((4,)), d.weights((4,))]
     attributes = {"Group": {"num_groups": 2}, "Lp": {"p": d.number(1, 2), "axis": 1}, "": {"size": 3, "alpha": 0.3}}
-    return d.result(d.node(f"{kind}Normalization" if kind else "LRN", x, *gains, *statistics, **attributes.get(kind, {})))
+    return d.result(
+        d.node(f"{kind}Normalization" if kind else "LRN", x, *gains, *statistics, **attributes.get(kind, {}))
+    )
 
 
 @draws
@@ -398,7 +402,8 @@ def main():
                     d, _ = drawn(name, seed)
                     node = next(node for node in d.nodes if "uantize" not in node.op_type)
                     shapes = [value.shape for value in d.feeds.values()]
-                    print(f"  {seed}, {d.form}: {helper.printable_node(node)} {shapes}", " ".join(str(error).split())[:200])
+                    reason = " ".join(str(error).split())[:200]
+                    print(f"  {seed}, {d.form}: {helper.printable_node(node)} {shapes}", reason)
         print(name, dict(outcomes), flush=True)
 
 
