@@ -38,7 +38,7 @@ def drawn(source: Path, detections: Sequence[Detection], file_format: str) -> by
         left, top, right, bottom = map(round, box)
         last_pixel = (max(right - 1, left), max(bottom - 1, top))
         pen.rectangle((left, top, *last_pixel), outline=color, width=max(side // _SIDE_PER_LINE_WIDTH, 1))
-        caption = f" {label or number} {score:.2f} "
+        caption = f" {label or number}: {score:.2f} "
         *_, caption_right, caption_bottom = pen.textbbox((left, top), caption, font)
         pen.rectangle((left, top, caption_right, caption_bottom), fill=color)
         pen.text((left, top), caption, "black", font)
