@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from goldnn.backends.openvino import import_without_telemetry
 from goldnn.data import random_input
 
 LEAST_INDEX_LIMIT = 100
@@ -15,10 +16,12 @@ FLOAT_ERROR = 1e-4
 
 def valid_input(port, generator):
     """Random, with indexes in range, and with nothing hidden by a mask."""
-    if port.dtype != np.int32 or port.quantization:
+    if port.dtype not in (np.int32, np.int64) or port.quantization:
         return random_input(port, generator)
     if "mask" in port.name:
         return np.ones(port.shape, port.dtype)
+    if "type" in port.name:  # a token's segment is 0 or 1
+        return random_input(port, generator)
     return generator.integers(LEAST_INDEX_LIMIT, size=port.shape, dtype=port.dtype)
 
 
@@ -35,8 +38,7 @@ def openvino_call(path, inputs, threads, in_float32=False):
     """
     if not importlib.util.find_spec("openvino"):
         return None
-    import openvino
-
+    openvino = import_without_telemetry()
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
     if in_float32:
         settings["INFERENCE_PRECISION_HINT"] = "f32"

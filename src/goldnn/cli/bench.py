@@ -1,5 +1,6 @@
 """goldnn bench: timing a model."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
@@ -16,8 +17,8 @@ def command(
     model: options.Model,
     inputs: options.Inputs = None,
     against: Annotated[
-        Literal["litert", "litert-optimized", "litert-reference"] | None,
-        Option(help="Time that runtime too, in turns. `litert` is its default, XNNPACK."),
+        Literal["litert", "litert-optimized", "litert-reference", "onnxruntime", "openvino"] | None,
+        Option(help="Time that runtime too, in turns. `litert` is LiteRT's default, XNNPACK."),
     ] = None,
     seconds: Annotated[float, Option(min=0.0, max=3600.0, metavar="S", help="How long to time each runtime.")] = 1.0,
     shapes: options.Shapes = None,
@@ -45,12 +46,9 @@ def command(
     arrays = [feed.array for feed in data.read_inputs(session, inputs, seed=seed, **images)]
     threads = thread_count(threads)
     target = host_target().name if engine == "native" else None
-    contenders = {"goldnn": lambda: session.run(*arrays)}
+    contenders: dict[str, Callable[[], object]] = {"goldnn": lambda: session.run(*arrays)}
     if against:
-        from goldnn.backends.names import LITERT_RESOLVERS
-
-        content = ModelFile.of(session.graph if signature else file).content
-        contenders[against] = bench.litert_call(content, arrays, threads, LITERT_RESOLVERS[against])
+        contenders[against] = bench.peer_call(against, session.graph if signature else file, arrays, threads)
     times = bench.medians(contenders, seconds, threads)
     kernels = [*map(_kernel_facts, bench.profile(session, arrays))]
     facts: dict[str, Any] = {
