@@ -12,7 +12,7 @@ from native_loops import looped
 import goldnn
 from goldnn.cases.generator import generate
 from goldnn.export import export_model
-from goldnn.graph import Builder, Tensor
+from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.native.targets import TARGETS, runs_here
 
 MODELS = """
@@ -120,4 +120,24 @@ def test_an_export_replaces_an_earlier_one_but_not_the_users_files(name, tmp_pat
 
 def test_a_flipped_rounding_in_a_deep_dynamic_range_model_fails_no_self_test(shared, tmp_path):
     export_model(shared / "recent" / "vit_dynamic.tflite", "avx2").write(tmp_path)
+    assert self_test(tmp_path, "avx2").stdout == "passed\n"
+
+
+def test_only_outputs_that_a_flipped_rounding_can_reach_have_slack(tmp_path):
+    builder = Builder()
+    x = Tensor(np.float32, (1, 2))
+    sums = builder.apply("dense", x, Tensor.constant(np.float32([[1, 1]])))
+    outputs = [builder.apply("convert", each, out=Tensor(np.int8, None, Quantization(1))) for each in (sums, x)]
+    export_model(builder.graph([x], outputs), "generic", inputs=[np.float32([[61, 40]])]).write(tmp_path)
+    main = tmp_path / "main.c"
+    source = main.read_text()
+    for golden, changed, status in (("101", "105", 0), ("101", "107", 1), ("61, 40", "61, 41", 1)):
+        assert source.count(f" {golden}}}") == 1
+        main.write_text(source.replace(f" {golden}}}", f" {changed}}}"))
+        assert self_test(tmp_path, "generic").returncode == status
+
+
+@pytest.mark.parametrize("name", ["kws_qdq", "person_qoperator"])
+def test_an_onnx_model(shared, name, tmp_path):
+    assert goldnn_command("export", shared / "onnx" / f"{name}.onnx", "--target", "avx2", "-o", tmp_path).status == 0
     assert self_test(tmp_path, "avx2").stdout == "passed\n"

@@ -7,16 +7,14 @@ from pathlib import Path
 from goldnn import __version__
 from goldnn.arithmetic import Array, Profile
 from goldnn.c_text import identifier, template
-from goldnn.comparison import for_any_summation_order, magnitude
-from goldnn.comparison.policies import DYNAMIC_RANGE_TOLERANCE
 from goldnn.data import random_inputs, write_outputs
 from goldnn.errors import UnsupportedError, located
 from goldnn.export.linking import error_codes, link, single_image
+from goldnn.export.slack import slacks
 from goldnn.files import PathLike
 from goldnn.formats import Model
-from goldnn.graph import Graph, Tensor
+from goldnn.graph import Tensor
 from goldnn.native.targets import host_target, named_target
-from goldnn.ops import OPERATORS
 from goldnn.session import Session
 
 _C_TYPES = {"bool": "uint8_t", "float32": "float", "float64": "double"} | {
@@ -47,18 +45,6 @@ def _c_type(tensor: Tensor) -> str:
     if tensor.dtype.name not in _C_TYPES:
         raise UnsupportedError(f"{tensor.label} is {tensor.dtype}, which C has no type for")
     return _C_TYPES[tensor.dtype.name]
-
-
-def _slack(golden: Array, graph: Graph) -> float:
-    """How far the self-test lets a float be off.
-
-    Where a dynamic-range layer quantizes computed floats, their last bit can flip a rounding, which then spreads.
-    """
-    nodes = (node for part in graph.walk() for node in part.nodes)
-    layers = (node for node in nodes if OPERATORS[node.op].family_of(node) == "dynamic_range")
-    may_flip = any(node.operands[0] not in graph.inputs for node in layers)
-    noise = DYNAMIC_RANGE_TOLERANCE * magnitude(golden) if may_flip else 0.0
-    return for_any_summation_order(golden, noise).bounds(golden.dtype)[0]
 
 
 def export_model(
@@ -93,7 +79,7 @@ def export_model(
             "errors": error_codes(image),
             "c_type": _c_type,
             "samples": arguments,
-            "goldens": [(golden, _slack(golden, graph)) for golden in expected],
+            "goldens": [*zip(expected, slacks(graph, expected), strict=True)],
         }
         header, test = (
             template(__package__, page).render(facts).encode() for page in ("model.h.jinja", "main.c.jinja")
