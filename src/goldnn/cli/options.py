@@ -53,7 +53,8 @@ Backend = Annotated[
     Option(
         "--backend",
         metavar="NAME",
-        help="litert (XNNPACK), litert-optimized, litert-reference, litert:PATH, tflm or command:TEMPLATE.",
+        help="litert (XNNPACK), litert-optimized, litert-reference, litert:PATH, tflm, onnxruntime, openvino,"
+        " timvx:SDK or command:TEMPLATE.",
     ),
 ]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="The time limit for each run of the back end.")]

@@ -13,20 +13,19 @@ _SIZES = re.compile(r"0*[1-9]\d{0,11}([\s,x\u00d7]+0*[1-9]\d{0,11})*", re.IGNORE
 
 
 def with_shapes(session: Session, texts: Iterable[str] | None) -> Session:
-    """A session whose inputs have these shapes. Each is NAME=1,128, or just 1,128 for every open input that it fits.
+    """A session whose inputs have the `chosen_shapes`, if any are given."""
+    return session.resized(*chosen_shapes(session.inputs, texts)) if texts else session
 
-    Any other open size is the one that the model suggests, or 1.
-    """
-    if not texts:
-        return session
-    ports = session.inputs
+
+def chosen_shapes(ports: Sequence[Port], texts: Iterable[str]) -> list[Shape]:
+    """Each text is NAME=1,128, or just 1,128 for every input that it fits. Other inputs get their usual shapes."""
     shapes: dict[Port, Shape] = {}
     for text in sorted(texts, key=lambda text: "=" in text):  # a named one wins
         name, _, sizes = text.rpartition("=")
         with located(f"the shape {text!r}"):
             shape = _parsed(sizes)
             shapes |= dict.fromkeys(_ports_for(ports, name.strip(), shape), shape)
-    return session.resized(*(shapes[port] if port in shapes else usual_shape(port) for port in ports))
+    return [shapes[port] if port in shapes else usual_shape(port) for port in ports]
 
 
 def usual_shape(port: Port) -> Shape:

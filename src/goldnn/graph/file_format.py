@@ -2,14 +2,15 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from goldnn import files
 from goldnn.errors import InputError, ModelError, UnsupportedError, require
 from goldnn.graph.graph import Graph
 from goldnn.graph.limits import MAX_FILE_BYTES
+from goldnn.graph.tensor import Tensor
 
 
 class Written(NamedTuple):
@@ -20,6 +21,17 @@ class Written(NamedTuple):
     """A sentence for each kind of operator that the format's own runtime rounds by another rule than the graph."""
     omissions: Sequence[str]
     """A sentence for each part of the graph that is left out."""
+
+
+class Extract(NamedTuple):
+    """Some of a file's nodes as a file of their own."""
+
+    content: bytes
+    inputs: Sequence[Tensor]
+
+
+Extractor: TypeAlias = Callable[[Sequence[Tensor], Sequence[Tensor], Sequence[Tensor]], Extract | None]
+"""Takes an operator's operands, its results, and all tensors that may be inputs. None if those are not enough."""
 
 
 class RoundingWarning(UserWarning):
@@ -54,6 +66,10 @@ class Format(ABC):
 
         This is how back ends show inner tensors, since a delegate or a device has to write out only the outputs.
         """
+
+    def extractor(self, content: bytes) -> Extractor | None:
+        """Cuts nodes out of a file as they are written. None if `write` keeps each operator's form anyway."""
+        return None
 
 
 def read_model(source: files.PathLike | bytes) -> tuple[bytes, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from goldnn.errors import UnsupportedError, located
 from goldnn.graph import Graph
-from goldnn.graph.file_format import Format, Written
+from goldnn.graph.file_format import Extractor, Format, Written
 
 # The format has no mark. Writers put the IR version first, and then a field from the producer's name to the opsets.
 _START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -49,6 +49,11 @@ class ONNXFormat(Format):
         from goldnn.onnx_format.exposing import expose
 
         return expose(content, indexes)
+
+    def extractor(self, content: bytes) -> Extractor:
+        from goldnn.onnx_format.extracting import NodeExtractor
+
+        return NodeExtractor(content)
 
 
 ONNX = ONNXFormat()
