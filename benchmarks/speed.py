@@ -19,7 +19,7 @@ from peers import openvino_call, valid_input, verify
 import goldnn
 from goldnn.backends import Device
 from goldnn.bench import litert_call, medians, peer_call
-from goldnn.comparison import sqnr
+from goldnn.comparison import for_any_summation_order, sqnr
 from goldnn.data import with_shapes
 from goldnn.formats import ModelFile
 from goldnn.native.targets import host_target
@@ -73,7 +73,9 @@ def race_onnx(path, threads, seconds):
     if path.stem in ONNX_LEAST_SQNR:
         assert min(map(sqnr, outputs, expected)) >= ONNX_LEAST_SQNR[path.stem], path.name
     elif path.stem in ONNX_IN_FLOATS.split():
-        verify(outputs, expected, path.name)
+        for actual, wanted in zip(outputs, expected, strict=True):
+            # onnxruntime's sigmoid adds 0.5 last, so scores near 0 need this policy's absolute floor.
+            np.testing.assert_allclose(actual, wanted, 0, for_any_summation_order(wanted).atol, err_msg=path.name)
     else:
         for actual, wanted in zip(outputs, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted, path.name, strict=True)
