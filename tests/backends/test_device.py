@@ -16,6 +16,7 @@ from goldnn.backends import Device, DeviceError
 from goldnn.backends.command import split_words
 from goldnn.cases import judge
 from goldnn.cases.generator import GRAPH, generate
+from goldnn.formats import ModelFile
 from goldnn.tflite import to_bytes
 from goldnn.tflite.write.exposing import expose
 
@@ -108,6 +109,7 @@ def test_a_hung_child_and_its_programs_end_with_their_killed_parent(tmp_path):
     program = """
 import os, pathlib, re, subprocess, sys
 from goldnn.backends import Device
+from goldnn.formats import ModelFile
 class Hangs:
     def load(self, model):
         helper = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
@@ -236,4 +238,4 @@ def test_a_back_end_is_not_given_a_format_that_it_does_not_take():
             raise AssertionError
 
     with Device(Picky()) as device, pytest.raises(goldnn.UnsupportedError, match=r"Picky: it takes no \.tflite models"):
-        device.load(generate("ADD", "int8", 0))
+        device.load(ModelFile.of(generate("ADD", "int8", 0)))

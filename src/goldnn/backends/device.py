@@ -9,7 +9,7 @@ from goldnn.backends.child import Child
 from goldnn.backends.names import backend_named
 from goldnn.backends.protocol import Backend, DeviceError
 from goldnn.errors import InputError, UnsupportedError
-from goldnn.formats import DEFAULT_FORMAT, Model, ModelFile, opened
+from goldnn.formats import DEFAULT_FORMAT, Model, ModelFile, format_for, opened
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 _LONGEST_TIMEOUT_SECONDS = 1e6
@@ -86,7 +86,10 @@ class Device:
         return outputs
 
     def trace(self, model: Model, inputs: Sequence[Array], indexes: Iterable[int] | None = None) -> dict[int, Array]:
-        """Tensors by index, from one run of a copy that has them as outputs. By default, all that operators write."""
+        """Tensors by index, from one run of a copy that has them as outputs.
+
+        By default, they are all that operators write, but for those that cannot be shown without undoing a fusion.
+        """
         return self.trace_sequence(model, [inputs], indexes)[0]
 
     def trace_sequence(
@@ -96,7 +99,10 @@ class Device:
         source = opened(model)
         graph = source.to_graph()
         written = {t.index: t for node in graph.nodes for t in node.outputs if t.index is not None}
-        chosen = list(written if indexes is None else dict.fromkeys(indexes))
+        if indexes is None:
+            fused = format_for(graph).fused_tensors(graph)
+            indexes = (index for index, tensor in written.items() if tensor not in fused)
+        chosen = list(dict.fromkeys(indexes))
         if unknown := [index for index in chosen if index not in written]:
             raise InputError(f"no operator writes tensor {unknown[0]}").at(graph.name)
         exposed: Model

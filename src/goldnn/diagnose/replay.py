@@ -18,6 +18,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.diagnose.dataflow import Dataflow
+from goldnn.diagnose.known_shapes import for_shapes
 from goldnn.diagnose.user_operators import UserOperator, user_operators
 from goldnn.errors import Error, InputError
 from goldnn.graph import Graph, Node, State, Tensor
@@ -46,13 +47,14 @@ class Replay:
     """One run of a model, to be held against what a device made of it. It is the first, unless it comes from `then`."""
 
     def __init__(self, session: Session, inputs: Sequence[Array]) -> None:
-        self.graph = session.graph
         self.profile = session.profile
         self.inputs = inputs
-        self.operators = user_operators(self.graph)
-        self.dataflow = Dataflow(self.graph)
         session.reset()
         self.golden = _golden_values(session, inputs)
+        arguments = [*inputs, *(entry.initial for entry in session.graph.state)]
+        self.graph = for_shapes(session.graph, [array.shape for array in arguments], self.profile)
+        self.operators = user_operators(self.graph)
+        self.dataflow = Dataflow(self.graph)
         self.writers = self._writers()
         """The tensors that a device can be judged by, with their operators, in the order in which they are computed."""
         self.given = self._given()

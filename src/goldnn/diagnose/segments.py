@@ -3,17 +3,22 @@
     x --A--> [a] --B--> b --C--> [c] --D--> d      [ ] marks what the device showed
 
 Here A is one segment, B and C are another, and nothing is known of D.
+
+A segment leaves out the transposes with which its operators begin and end. So a convolution in NCHW is a lone node with
+channels last, like any other, and only what is reported goes back to the layout in which the device showed it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from goldnn.arithmetic import Profile, Rule
+from goldnn.arithmetic import Array, Profile, Rule
 from goldnn.comparison import Leeway, Tolerance, for_one_rounding, for_same_rule
+from goldnn.diagnose.channels import order_of, own_views
+from goldnn.diagnose.float_noise import differs_by_noise
 from goldnn.diagnose.replay import Replay, Values, rounding_key, run_nodes, with_value
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import Error
@@ -26,6 +31,13 @@ _FEWEST_TELLING_VALUES = 256
 
 SpotCheck: TypeAlias = Callable[[Profile], bool]
 """Tries a profile on a few values. Only its "no" is final."""
+
+
+class Transposed(NamedTuple):
+    """How a result becomes the user's tensor."""
+
+    tensor: Tensor
+    order: tuple[int, ...]
 
 
 @dataclass(eq=False)
@@ -42,7 +54,30 @@ class Segment:
     """What the definitions make of the same operands."""
     golden: Values
     """What they give from the model's inputs."""
+    transposed: Mapping[Tensor, Transposed] = field(default_factory=dict)
+    """For the results that the user has in another layout."""
     _reproduced_by: dict[tuple[Rule, ...], bool] = field(default_factory=dict)
+
+    def user_tensor(self, result: Tensor) -> Tensor:
+        return self.transposed[result].tensor if result in self.transposed else result
+
+    def user_axis(self, result: Tensor, axis: int) -> int:
+        return self.transposed[result].order.index(axis) if result in self.transposed else axis
+
+    def to_user_layout(self, result: Tensor, values: Array) -> Array:
+        return values.transpose(self.transposed[result].order) if result in self.transposed else values
+
+    def from_user_layout(self, result: Tensor, values: Array) -> Array:
+        return _untransposed(values, self.transposed[result].order) if result in self.transposed else values
+
+    def channel_axis(self, result: Tensor) -> int:
+        """In the segment's own layout. It may be any tensor of the segment."""
+        return self.operators[-1].channel_axis(result)
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether the model writes one of its integer operators in floats, between conversions."""
+        return any(node.group and rounding_key(node) for node in self.nodes)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -88,7 +123,10 @@ class Segment:
         )
 
     def is_reproduced(self, profile: Profile, spot_check: SpotCheck | None = None) -> bool:
-        """Whether the profile gives the device's integers exactly, and its floats but for the order of sums."""
+        """Whether the profile gives the device's integers exactly, and its floats but for the order of sums.
+
+        That order may also move a few integers that are quantized from such floats.
+        """
         rules = self._rules(profile)
         if rules not in self._reproduced_by:
             self._reproduced_by[rules] = self._try(profile, spot_check)
@@ -96,21 +134,31 @@ class Segment:
 
     def remember(self, profile: Profile, results: Values) -> None:
         """Spare `is_reproduced` a run whose results are at hand."""
-        self._reproduced_by[self._rules(profile)] = self._agrees_with(results)
+        differing = self._differing(results)
+        if not differing or not any(node.group or not node.outputs[0].is_quantized for node in self.nodes):
+            self._reproduced_by[self._rules(profile)] = not differing
 
     def _rules(self, profile: Profile) -> tuple[Rule, ...]:
         return tuple(profile.rule(key) for key in self.keys)
 
     def _try(self, profile: Profile, spot_check: SpotCheck | None) -> bool:
+        writers: dict[Tensor, Node] = {}
+
+        def note_writer(node: Node, tensor: Tensor, values: Array) -> Array:
+            writers[tensor] = node
+            return values
+
         try:
             if spot_check and not spot_check(profile):
                 return False
-            return self._agrees_with(run_nodes(self.nodes, self.operands, profile))
+            values = run_nodes(self.nodes, self.operands, profile, note_writer)
         except Error:
             return False
+        return all(differs_by_noise(tensor, self.actual[tensor], values, writers) for tensor in self._differing(values))
 
-    def _agrees_with(self, results: Values) -> bool:
-        return all(for_same_rule(tensor).accepts(actual, results[tensor]) for tensor, actual in self.actual.items())
+    def _differing(self, results: Values) -> list[Tensor]:
+        pairs = self.actual.items()
+        return [tensor for tensor, actual in pairs if not for_same_rule(tensor).accepts(actual, results[tensor])]
 
 
 def are_telling(witnesses: Iterable[Segment]) -> bool:
@@ -122,27 +170,57 @@ def segments_of(replay: Replay, shown: Values) -> list[Segment]:
     """One for each operator of which the device showed a result, as far as the replay gets."""
     replayed = replay.run_on(shown)
 
-    def is_known(tensor: Tensor) -> bool:
-        return tensor in shown or tensor in replay.given
+    known = {*shown, *replay.given}
+    # The state is replaced later on, so no view of it may be taken for known.
+    views = {} if replay.graph.state else {operator: own_views(operator.nodes) for operator in replay.operators}
+    for node in (node for of_operator in views.values() for node in of_operator):
+        if node.operands[0] in known and node.outputs[0].index is None:
+            known.add(node.outputs[0])
 
     segments = []
     for last in replay.operators:
         results = [tensor for tensor in last.outputs if tensor in shown and tensor in replayed.expected]
         if not results:
             continue
-        nodes = replay.dataflow.leading_to(results, is_known)
+        sources = {}
+        for tensor in results:
+            fits = shown[tensor].shape == replayed.expected[tensor].shape == replay.golden[tensor].shape
+            source, order = _before_transposes(tensor, views.get(last, []) if fits else [])
+            sources[source] = Transposed(tensor, order)
+        nodes = replay.dataflow.leading_to(sources, known.__contains__)
         earlier = [operator for operator in _operators_of(nodes, replay) if operator is not last]
         segment = Segment(
             [*earlier, last],
             nodes,
             replayed.operands,
-            actual={tensor: shown[tensor] for tensor in results},
-            expected={tensor: replayed.expected[tensor] for tensor in results},
-            golden={tensor: replay.golden[tensor] for tensor in results},
+            actual=_at_sources(shown, sources),
+            expected={source: replayed.expected[source] for source in sources},
+            golden=_at_sources(replay.golden, sources),
+            transposed={source: each for source, each in sources.items() if source is not each.tensor},
         )
         segment.remember(replay.profile, replayed.expected)
         segments.append(segment)
     return segments
+
+
+def _before_transposes(result: Tensor, views: Sequence[Node]) -> tuple[Tensor, tuple[int, ...]]:
+    """The tensor that an operator's closing transposes start from, and the order that they give its axes."""
+    order: tuple[int, ...] = ()
+    for node in reversed(views):
+        source = node.operands[0]
+        if node.op == "transpose" and node.outputs[0] is result and source.index is None and source.value is None:
+            earlier = order_of(node)
+            order = tuple(earlier[axis] for axis in order) or earlier
+            result = source
+    return result, order
+
+
+def _at_sources(values: Values, sources: Mapping[Tensor, Transposed]) -> Values:
+    return {source: _untransposed(values[tensor], order) for source, (tensor, order) in sources.items()}
+
+
+def _untransposed(values: Array, order: tuple[int, ...]) -> Array:
+    return np.ascontiguousarray(values.transpose(np.argsort(order))) if order else values
 
 
 def _operators_of(nodes: Sequence[Node], replay: Replay) -> list[UserOperator]:
@@ -152,6 +230,6 @@ def _operators_of(nodes: Sequence[Node], replay: Replay) -> list[UserOperator]:
 
 def rounding_tolerance(tensor: Tensor, nodes: Iterable[Node], leeway: Leeway) -> Tolerance:
     """What one operator's rounding can do to a result of these nodes."""
-    keys = (rule_key(node) or "" for node in nodes)
-    is_dynamic_range = any(key.startswith("dynamic_range") for key in keys)
+    kinds = (rule_key(node) or node.op for node in nodes)
+    is_dynamic_range = any(kind.startswith(("dynamic_range", "dynamic_quantize")) for kind in kinds)
     return for_one_rounding(tensor, leeway, is_dynamic_range=is_dynamic_range)

@@ -1,10 +1,9 @@
 """A graph as its user sees it: operators, and the numbered tensors between them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-
+from goldnn.diagnose.channels import channel_axes
 from goldnn.errors import InputError
 from goldnn.graph import Graph, Node, Origin, Tensor
 
@@ -15,6 +14,8 @@ class UserOperator:
 
     origin: Origin
     nodes: Sequence[Node]
+    channel_axes: Mapping[Tensor, int] = field(default_factory=dict)
+    """Of the whole graph's tensors, where channels do not come last."""
 
     @property
     def outputs(self) -> list[Tensor]:
@@ -27,12 +28,7 @@ class UserOperator:
         return [tensor for tensor in operands if tensor.index is not None and tensor not in outputs]
 
     def channel_axis(self, tensor: Tensor) -> int:
-        """Operators compute with channels last, so a closing transpose tells where the user has them."""
-        last = self.nodes[-1]
-        if len(self.nodes) > 1 and last.op == "transpose" and tensor in last.outputs:
-            order = last.operands[-1].value
-            return 0 if order is None else int(np.argmax(order))
-        return -1
+        return self.channel_axes.get(tensor, -1)
 
 
 def user_operators(graph: Graph) -> list[UserOperator]:
@@ -44,7 +40,8 @@ def user_operators(graph: Graph) -> list[UserOperator]:
         nodes = nodes_by_origin.pop(origin, [])
         nodes.append(node)
         nodes_by_origin[origin] = nodes
-    return [UserOperator(origin, nodes) for origin, nodes in nodes_by_origin.items()]
+    axes = channel_axes([*nodes_by_origin.values()])
+    return [UserOperator(origin, nodes, axes) for origin, nodes in nodes_by_origin.items()]
 
 
 def numbered(graph: Graph) -> Graph:

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple, TypeAlias
 
@@ -70,6 +70,10 @@ class Format(ABC):
     def extractor(self, content: bytes) -> Extractor | None:
         """Cuts nodes out of a file as they are written. None if `write` keeps each operator's form anyway."""
         return None
+
+    def fused_tensors(self, graph: Graph) -> Collection[Tensor]:
+        """Those of a graph of this format that cannot be exposed without undoing a fusion of its usual runtime."""
+        return ()
 
 
 def read_model(source: files.PathLike | bytes) -> tuple[bytes, str]:

@@ -1,13 +1,14 @@
 """The .onnx format, as the rest of goldnn sees it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from goldnn.errors import UnsupportedError, located
-from goldnn.graph import Graph
+from goldnn.graph import Graph, Tensor
 from goldnn.graph.file_format import Extractor, Format, Written
+from goldnn.onnx_format.fusions import fused_tensors
 
 # The format has no mark. Writers put the IR version first, and then a field from the producer's name to the opsets.
 _START = re.compile(rb"\x08[\x01-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]")
@@ -54,6 +55,9 @@ class ONNXFormat(Format):
         from goldnn.onnx_format.extracting import NodeExtractor
 
         return NodeExtractor(content)
+
+    def fused_tensors(self, graph: Graph) -> Collection[Tensor]:
+        return fused_tensors(graph)
 
 
 ONNX = ONNXFormat()

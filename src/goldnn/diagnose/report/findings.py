@@ -44,10 +44,7 @@ class TensorComparison:
 
     @property
     def worst_in_words(self) -> str:
-        name = self.tensor.name
-        if len(name) > _NAME_LENGTH:
-            name = f"{name[:_NAME_LENGTH]}..."
-        label = replace(self.tensor, name=name).label
+        label = replace(self.tensor, name=shortened(self.tensor.name)).label
         return "At {at} of {label}, the device has {device}, not {expected}.".format(label=label, **self.worst or {})
 
 
@@ -67,12 +64,21 @@ class Finding:
     symptom: str | None = None
     is_estimate: bool = False
     """The verdict is `rounding` only because rounding could grow to this much over the suspects."""
+    is_noise: bool = False
+    """The golden rules give the device's values, but for the order of float sums."""
+    is_in_floats: bool = False
+    """The device runs in floats a group that the golden profile folds."""
     other_symptoms: tuple[str, ...] = ()
     """Those that give the device's values too."""
     cleared: tuple[int, ...] = ()
     """The operators of the segment that are no suspects, since a fault in another gives the device's values."""
     by_run: Sequence["Finding"] = ()
     """Of a sequence, the finding in each run. This one is then the worst of them, with the errors of all."""
+
+    @property
+    def is_explained(self) -> bool:
+        """Of a `rounding`: whether some rules reproduce the device."""
+        return bool(self.rules) or self.is_noise
 
     @property
     def run(self) -> int | None:
@@ -130,9 +136,11 @@ class Finding:
             "symptom": self.symptom,
             "other_symptoms": list(self.other_symptoms),
             "estimate": self.is_estimate,
+            "in_floats": self.is_in_floats,
             "rules": dict(self.rules),
             "suspects": list(self.suspects),
             "tensors": [result.tensor.index for result in self.comparisons],
+            "tensor_names": [result.tensor.name for result in self.comparisons],
             "own": asdict(self.own) if is_measured else None,
             "inherited": asdict(self.inherited) if is_measured else None,
             "total": asdict(self.total) if is_measured else None,
@@ -147,8 +155,8 @@ def over_runs(by_run: Sequence[Finding]) -> Finding:
     worst = max(by_run, key=lambda finding: SEVERITY[finding.verdict])
     if worst.verdict == "rounding":  # it is explained only as well as the run that is explained least
         rounded = [finding for finding in by_run if finding.verdict == "rounding"]
-        weakest = max(rounded, key=lambda finding: (finding.is_estimate, not finding.rules))
-        worst = replace(worst, reason=weakest.reason, rules=weakest.rules, is_estimate=weakest.is_estimate)
+        weakest = max(rounded, key=lambda finding: (finding.is_estimate, not finding.is_explained))
+        worst = replace(weakest, comparisons=worst.comparisons)
     return replace(worst, by_run=by_run)
 
 
@@ -165,7 +173,12 @@ class Match:
     """Why the match is ambiguous, if it is."""
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "tensor": self.tensor and self.tensor.index, "ambiguous": bool(self.doubt)}
+        tensor = {"tensor": self.tensor and self.tensor.index, "tensor_name": self.tensor and self.tensor.name}
+        return {**vars(self), **tensor, "ambiguous": bool(self.doubt)}
+
+
+def shortened(name: str) -> str:
+    return f"{name[:_NAME_LENGTH]}..." if len(name) > _NAME_LENGTH else name
 
 
 def spans(indexes: Sequence[int]) -> str:

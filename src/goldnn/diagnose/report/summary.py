@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from goldnn.diagnose.report.findings import spans
+from goldnn.diagnose.rules.search import AS_WRITTEN
 
 if TYPE_CHECKING:
     from goldnn.diagnose.report.report import Report
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 def summary_lines(report: "Report") -> Iterator[str]:
     yield from _verdict(report)
+    yield from _groups_in_floats(report)
     yield from _device_rules(report)
     yield from _unexplained_rounding(report)
     yield _coverage(report)
@@ -34,9 +36,19 @@ def _verdict(report: "Report") -> Iterator[str]:
         yield "identical: every value that was compared is the golden one"
 
 
+def _groups_in_floats(report: "Report") -> Iterator[str]:
+    if indexes := [finding.operator.index for finding in report.operators if finding.is_in_floats]:
+        yield (
+            f"The device runs the groups at the operators {spans(indexes)} in floats: it dequantizes, computes and"
+            f" quantizes, as the profile onnx does. Under {report.arithmetic.name}, each is one integer operator."
+        )
+
+
 def _device_rules(report: "Report") -> Iterator[str]:
     # The summary speaks of a rule only where the values rule the golden one out.
     changed = [fit for fit in report.rules if fit.rule and fit.usual not in (fit.rule, *fit.also)]
+    in_floats = {key for finding in report.operators if finding.is_in_floats for key in finding.rules}
+    changed = [fit for fit in changed if not (fit.key in in_floats and fit.rule == str(AS_WRITTEN.rule(fit.key)))]
     if changed:
         keys_by_rule: dict[str | None, list[str]] = {}
         for fit in changed:
@@ -58,7 +70,7 @@ def _unexplained_rounding(report: "Report") -> Iterator[str]:
     for finding in report.operators:
         if finding.is_estimate:
             estimated += finding.suspects
-        elif finding.verdict == "rounding" and not finding.rules and finding.comparisons[0].tensor.is_quantized:
+        elif finding.verdict == "rounding" and not finding.is_explained and finding.comparisons[0].tensor.is_quantized:
             without_rule.append(finding.operator.index)
     if without_rule:
         yield f"No known rule gives the device's exact values at the operators {spans(without_rule)}."

@@ -16,7 +16,7 @@ Few values tell two rules apart, so a segment usually leaves several in the runn
 The group that reproduces most segments wins. Its first rule is the device's, and the others "fit too".
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
@@ -26,7 +26,7 @@ from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
 from goldnn.diagnose.rules.common import common_rule
 from goldnn.diagnose.rules.refine import refined
 from goldnn.diagnose.rules.samples import with_rule
-from goldnn.diagnose.rules.search import named_rules, plain_rules, search_rules
+from goldnn.diagnose.rules.search import AS_WRITTEN, named_rules, plain_rules, search_rules
 from goldnn.diagnose.segments import Segment
 
 Search: TypeAlias = Callable[[Segment], Sequence[Profile]]
@@ -107,9 +107,10 @@ class Fit:
 
 def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     segments_by_key = _by_key(segments)
-    if all(segment.is_reproduced(golden) for segment in segments):
-        usual = {key: [golden.rule(key)] for key in segments_by_key}
-        return Fit(golden, golden, dict.fromkeys(segments, golden), usual, segments_by_key)
+    for guess in _first_guesses(segments, golden):
+        if all(segment.is_reproduced(guess) for segment in segments):
+            usual = {key: [guess.rule(key)] for key in segments_by_key}
+            return Fit(golden, guess, dict.fromkeys(segments, guess), usual, segments_by_key)
 
     known = [golden, *(profile.with_tables(golden.tables.values()) for profile in PROFILES.values())]
     explaining: dict[Segment, Profile] = {}
@@ -127,6 +128,13 @@ def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     guessed = [key for key in segments_by_key if key in fitting or best.rule(key) != best_profiles[0].rule(key)]
     rules = {key: best.rule(key) for key in guessed}
     return Fit(golden, replace(golden, rules={**golden.rules, **rules}), explaining, fitting, segments_by_key)
+
+
+def _first_guesses(segments: Sequence[Segment], golden: Profile) -> Iterator[Profile]:
+    """The golden profile; and the same, but with the kinds of group that it misses run in floats."""
+    yield golden
+    missed = [segment for segment in segments if segment.has_groups and not segment.is_reproduced(golden)]
+    yield replace(golden, rules={**golden.rules, **{key: AS_WRITTEN.rule(key) for each in missed for key in each.keys}})
 
 
 def _size(segments: Iterable[Segment]) -> int:

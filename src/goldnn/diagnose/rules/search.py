@@ -13,6 +13,10 @@ from goldnn.diagnose.rules.descent import Sample, Space
 from goldnn.diagnose.rules.samples import sample_of, with_rule
 from goldnn.diagnose.segments import Segment
 from goldnn.errors import Error
+from goldnn.graph import Group
+
+AS_WRITTEN = PROFILES["onnx"]
+"""The profile under which no group folds."""
 
 _MAX_ROUNDS = 12
 _MAX_FAILURES = 3
@@ -38,15 +42,21 @@ def _modified_rules(family: str) -> list[Rule]:
 def named_rules(segment: Segment, key: str, base: Profile) -> list[Rule]:
     """Those that may reproduce a segment, the built-in profiles' first. With a sample, modifiers are tried too."""
     family = family_of(key)
-    usual = [profile.rule(key) for profile in (base, *PROFILES.values())]
+    likeliest = (base, AS_WRITTEN) if segment.has_groups else (base,)
+    usual = [profile.rule(key) for profile in (*likeliest, *PROFILES.values())]
     # A program that shows every tensor makes a driver keep each ReLU6.
     shown = [rule.with_knots(replace(rule.knots, always=True)) for rule in usual if rule.knots]
     rules = usual + shown + plain_rules(family)
     if sample := sample_of(segment):
-        # A sample loses its values' positions, on which a rule with a vector loop depends.
+        # A sample loses its values' positions, on which a rule with a vector loop depends, and it always folds.
+        group = segment.nodes[0].group
         candidates = dict.fromkeys(rules + _modified_rules(family))
-        rules = [rule for rule in candidates if rule.simd or _may_fit(sample, rule)]
+        rules = [rule for rule in candidates if rule.simd or _unfolds(rule, group) or _may_fit(sample, rule)]
     return [*dict.fromkeys(rules)]
+
+
+def _unfolds(rule: Rule, group: Group | None) -> bool:
+    return group is not None and not rule.folds.admits(group.is_plain)
 
 
 def _may_fit(sample: Sample, rule: Rule) -> bool:

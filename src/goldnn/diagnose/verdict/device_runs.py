@@ -9,7 +9,7 @@ from goldnn.diagnose.cutting import computing, submodel
 from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.errors import located
-from goldnn.formats import Model
+from goldnn.formats import Model, format_for
 from goldnn.graph import Graph, Tensor
 
 ShownByRun: TypeAlias = list[dict[Tensor, Array]]
@@ -22,10 +22,12 @@ def run_whole(replays: Sequence[Replay], model: Model, device: Device) -> ShownB
 
 
 def run_traced(replays: Sequence[Replay], model: Model, device: Device) -> ShownByRun | None:
-    """Every operator's results, if the back end can show them."""
+    """The operators' results, if the back end can show them: all but those that lie inside a usual fusion."""
     if not device.shows_inner_tensors:
         return None
-    tensors = list(replays[0].writers)
+    graph = replays[0].graph
+    fused = format_for(graph).fused_tensors(graph)
+    tensors = [tensor for tensor in replays[0].writers if tensor not in fused]
     indexes = [tensor.index for tensor in tensors if tensor.index is not None]
     try:
         traces = device.trace_sequence(model, [replay.inputs for replay in replays], indexes)

@@ -36,7 +36,10 @@ class Evidence:
 
     @property
     def channel_axis(self) -> int:
-        return self.segment.operators[-1].channel_axis(self.tensor) % max(self.actual.ndim, 1)
+        return self.segment.channel_axis(self.tensor) % max(self.actual.ndim, 1)
+
+    def to_user_layout(self, values: Array) -> Array:
+        return self.segment.to_user_layout(self.tensor, values)
 
     @cached_property
     def tolerance(self) -> Tolerance:

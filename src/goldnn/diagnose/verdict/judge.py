@@ -1,6 +1,7 @@
 """From what a device showed to a report, with a finding for every operator."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from goldnn.comparison import Leeway
 from goldnn.diagnose.replay import Replay, Values
@@ -13,6 +14,7 @@ from goldnn.diagnose.user_operators import UserOperator
 from goldnn.diagnose.verdict.judge_segment import judge_segment
 from goldnn.diagnose.verdict.judge_state import judge_state, untested_state
 from goldnn.diagnose.verdict.known_causes import with_known_cause
+from goldnn.diagnose.verdict.overflows import overflow_in
 
 _LISTED_STATE = 3
 
@@ -28,9 +30,13 @@ def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leewa
         fit.explaining.update({segment: fit.profile for segment in segments if segment.is_reproduced(fit.profile)})
 
     findings = {operator: [_not_compared(operator, first)] * len(replays) for operator in first.operators}
+    overflows: dict[int, str] = {}
     for run, of_run in enumerate(runs.by_run):
         for segment in of_run:
             finding = judge_segment(segment, segments, first.profile, fit, leeway)
+            if where := overflow_in(segment, first.profile):
+                overflows.setdefault(finding.operator.index, where)
+                finding = _with_golden_overflow(finding, where)
             findings[segment.operators[-1]][run] = with_known_cause(finding, segment, fit.profile, source)
     for history in runs.histories:
         findings[history.last] = judge_state(history, findings[history.last], fit, leeway)
@@ -40,13 +46,35 @@ def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leewa
         faulty.update(segment for segment in of_run if findings[segment.operators[-1]][run].verdict == "fault")
     rules, profile = fit.claims(faulty)
     operators = [over_runs(by_run) for by_run in findings.values()]
-    notes = [*_notes_on_coverage(first, shown, runs), *_notes_on_state(first, len(replays), runs, fit)]
+    notes = [
+        *_notes_on_overflows(overflows),
+        *_notes_on_coverage(first, shown, runs),
+        *_notes_on_state(first, len(replays), runs, fit),
+    ]
     return Report(first.graph.name, source, first.profile, operators, profile, rules, notes, runs=len(replays))
 
 
 def _not_compared(operator: UserOperator, replay: Replay) -> Finding:
     is_comparable = any(tensor in replay.writers for tensor in operator.outputs)
     return Finding(operator.origin, "not compared", reason="" if is_comparable else "no result depends on the inputs")
+
+
+def _with_golden_overflow(finding: Finding, where: str) -> Finding:
+    """Its own error may then be far more than a rounding, and yet not the device's fault."""
+    if finding.verdict != "rounding":
+        return finding
+    return replace(finding, reason=f"{finding.reason}; the golden sums overflow in {where}")
+
+
+def _notes_on_overflows(overflows: Mapping[int, str]) -> Iterator[str]:
+    if overflows:
+        (index, where), *others = overflows.items()
+        yield (
+            f"The golden arithmetic's own sums overflow at operator {index}, in {where}."
+            " The model is to blame: a device that sums in floats, or in more bits, may be far off there."
+        )
+        if others:
+            yield f"They also overflow at the operators {spans([index for index, _ in others])}."
 
 
 def _notes_on_coverage(replay: Replay, shown: Sequence[Values], runs: SegmentedRuns) -> Iterator[str]:

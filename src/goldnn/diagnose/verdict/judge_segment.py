@@ -23,13 +23,19 @@ from goldnn.diagnose.rules.search import search_rules
 from goldnn.diagnose.segments import Segment
 from goldnn.diagnose.verdict.device_rules import DeviceRules, without_overflow
 from goldnn.diagnose.verdict.drift import beyond_drift
+from goldnn.diagnose.verdict.overflows import overflow_in
 from goldnn.diagnose.verdict.result import Result
 from goldnn.diagnose.verdict.symptoms import Symptom
 from goldnn.graph import Tensor
+from goldnn.passes import is_unfolded
 
 _NOTABLE_LEAN = 0.25
 """A mean error of more steps than this is worth a mention: it suggests truncation."""
 _MOST_SEARCHED_SEGMENTS = 4
+
+_FLOAT_TOLERANCE = "within float tolerance"
+_FLOAT_NOISE = "one step off only where float32 cannot tell which way to round"
+_IN_FLOATS = "it runs in floats"
 
 
 def judge_segment(segment: Segment, segments: Sequence[Segment], profile: Profile, fit: Fit, leeway: Leeway) -> Finding:
@@ -53,7 +59,7 @@ def judge_segment(segment: Segment, segments: Sequence[Segment], profile: Profil
             return _judge_reproduced(finding, results, neighbour, profile)
         if len(segment.operators) > 1:
             return _judge_several_operators(finding, suspect)
-        return _as_fault(finding, suspect[0].tensor, suspect[0].inquiry.symptom())
+        return _as_fault(finding, suspect[0].user_tensor, suspect[0].inquiry.symptom())
 
 
 def _judge_reproduced(finding: Finding, results: Sequence[Result], profile: Profile, golden: Profile) -> Finding:
@@ -62,18 +68,24 @@ def _judge_reproduced(finding: Finding, results: Sequence[Result], profile: Prof
     rules = results[0].rules
     changed = {key: str(profile.rule(key)) for key in segment.keys if profile.rule(key) != golden.rule(key)}
     if not changed:
-        return _as_rounding(finding, _why_no_rule_is_needed(finding, results[0].leeway))
+        are_floats = all(result.tensor.is_float for result in results)
+        return replace(_as_rounding(finding, _FLOAT_TOLERANCE if are_floats else _FLOAT_NOISE), is_noise=True)
 
     unbounded = without_overflow(profile, [*changed])
     if not segment.is_reproduced(unbounded):
         values = run_nodes(segment.nodes, segment.operands, unbounded)
         result = next(each for each in results if not np.array_equal(each.actual, values[each.tensor]))
-        return _as_fault(finding, result.tensor, result.inquiry.overflow(profile))
+        overflow = result.inquiry.overflow(profile)
+        if where := overflow_in(segment, profile):
+            overflow = replace(overflow, description=f"{overflow.description}, in {where}")
+        return _as_fault(finding, result.user_tensor, overflow)
     if rules.cast_doubt_on(profile):
         for result in results:
             if symptom := _symptom_despite_a_rule(result):
-                return _as_fault(finding, result.tensor, symptom)
-    return replace(_as_rounding(finding, ", ".join(dict.fromkeys(changed.values()))), rules=changed)
+                return _as_fault(finding, result.user_tensor, symptom)
+    in_floats = any(is_unfolded(node, profile) and not is_unfolded(node, golden) for node in segment.nodes)
+    reason = _IN_FLOATS if in_floats else ", ".join(dict.fromkeys(changed.values()))
+    return replace(_as_rounding(finding, reason), rules=changed, is_in_floats=in_floats)
 
 
 def _symptom_despite_a_rule(result: Result) -> Symptom | None:
@@ -114,10 +126,10 @@ def _judge_several_operators(finding: Finding, suspect: Sequence[Result]) -> Fin
     beyond = list(segment.actual) if has_no_excuse else beyond_drift(segment, rules, suspect[0].leeway)
     for result in unfused:
         if result.tensor in beyond:
-            return _as_fault(finding, result.tensor, result.inquiry.symptom())
+            return _as_fault(finding, result.user_tensor, result.inquiry.symptom())
     for result in unfused:
         if result.tensor.is_quantized and (symptom := result.inquiry.cause_despite_rounding()):
-            return _as_fault(finding, result.tensor, symptom)
+            return _as_fault(finding, result.user_tensor, symptom)
     reason = f"no known rule, but within what rounding can grow to in {count} operators"
     return replace(_as_rounding(finding, reason), is_estimate=True)
 
@@ -125,10 +137,12 @@ def _judge_several_operators(finding: Finding, suspect: Sequence[Result]) -> Fin
 def _as_identical(segment: Segment) -> Finding:
     """The finding for a segment against which nothing is known."""
     last = segment.operators[-1]
-    comparisons = [
-        TensorComparison(tensor, actual, segment.expected[tensor], segment.golden[tensor], last.channel_axis(tensor))
-        for tensor, actual in segment.actual.items()
-    ]
+    comparisons = []
+    for result in segment.actual:
+        tensor = segment.user_tensor(result)
+        versions = (segment.actual[result], segment.expected[result], segment.golden[result])
+        actual, expected, golden = (segment.to_user_layout(result, values) for values in versions)
+        comparisons.append(TensorComparison(tensor, actual, expected, golden, last.channel_axis(tensor)))
     suspects = tuple(operator.origin.index for operator in segment.operators)
     return Finding(last.origin, "identical", comparisons, suspects)
 
@@ -154,7 +168,7 @@ def _as_fault(finding: Finding, tensor: Tensor, symptom: Symptom) -> Finding:
 def _why_no_rule_is_needed(finding: Finding, leeway: Leeway) -> str:
     comparison = max(finding.comparisons, key=lambda each: each.worst is not None)
     if not comparison.tensor.is_quantized:
-        return "within float tolerance"
+        return _FLOAT_TOLERANCE
     if leeway.steps:
         return "no known rule, but within the steps that are allowed"
     reason = "no known rule, but as near and as even as rounding is"

@@ -11,8 +11,9 @@ from goldnn.arithmetic import PROFILES, Array
 from goldnn.comparison import Leeway, signed_errors
 from goldnn.diagnose.replay import run_nodes
 from goldnn.diagnose.segments import Segment, rounding_tolerance
-from goldnn.diagnose.verdict.device_rules import DeviceRules
+from goldnn.diagnose.verdict.device_rules import DeviceRules, without_overflow
 from goldnn.diagnose.verdict.nearness import HALF_STEP, UNKNOWN_OVERSHOOT, Exact, leans
+from goldnn.diagnose.verdict.overflows import overflow_in
 from goldnn.diagnose.verdict.symptoms import Inquiry
 from goldnn.diagnose.verdict.unrounded import Arithmetic, bounds_of, may_stay_unrounded
 from goldnn.errors import Error
@@ -38,8 +39,17 @@ class Result:
         return self.segment.actual[self.tensor]
 
     @property
+    def user_tensor(self) -> Tensor:
+        return self.segment.user_tensor(self.tensor)
+
+    @cached_property
     def by_golden_rules(self) -> Array:
-        return self.segment.expected[self.tensor]
+        """Without any overflow, which is no measure of what rounding does."""
+        segment = self.segment
+        golden = self.rules.fit.golden
+        if overflow_in(segment, golden):
+            return run_nodes(segment.nodes, segment.operands, without_overflow(golden, segment.keys))[self.tensor]
+        return segment.expected[self.tensor]
 
     @property
     def by_device_rules(self) -> Array:
@@ -51,7 +61,7 @@ class Result:
 
     def is_allowed(self) -> bool:
         """Whether it is right, or within the tolerance of floats, or within the steps that the user allows."""
-        references = (self.by_golden_rules, self.by_device_rules)
+        references = (self.segment.expected[self.tensor], self.by_golden_rules, self.by_device_rules)
         if self.tensor.is_quantized and not self.leeway.steps:
             return any(np.array_equal(self.actual, reference) for reference in references)
         tolerance = rounding_tolerance(self.tensor, self.segment.nodes, self.leeway)

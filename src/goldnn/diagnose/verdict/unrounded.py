@@ -92,8 +92,13 @@ def fusable(nodes: Sequence[Node]) -> list[Tensor]:
     """The inner results that only elementwise operators read, so that hardware need never store them."""
 
     def is_passed_on(tensor: Tensor) -> bool:
-        readers = [OPERATORS[node.op] for node in nodes if tensor in node.operands]
-        return bool(readers) and all(reader.elementwise or reader.keeps_order for reader in readers)
+        readers = [node for node in nodes if tensor in node.operands]
+        return bool(readers) and all(map(passes_on, readers))
+
+    def passes_on(node: Node) -> bool:
+        if node.op == "transpose":
+            return is_passed_on(node.outputs[0])
+        return OPERATORS[node.op].elementwise or OPERATORS[node.op].keeps_order
 
     return [tensor for tensor in may_stay_unrounded(nodes) if is_passed_on(tensor)]
 

@@ -79,7 +79,7 @@ class Site:
         """With all its attributes, and with its operands' values in them."""
         node = self._original
         inputs = tuple(tensor and with_value(tensor, self.evidence.values) for tensor in node.inputs)
-        return Node(node.op, inputs, node.outputs, attributes_of(node), node.origin, node.rule)
+        return Node(node.op, inputs, node.outputs, attributes_of(node), node.origin, node.rule, group=node.group)
 
     @property
     def result(self) -> Array:

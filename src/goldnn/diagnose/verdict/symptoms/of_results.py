@@ -20,7 +20,8 @@ _REVERSED_GROUPS = (2, 4, 8, 16)
 """Of channels, as the bytes of a word of the other endianness are."""
 _SHIFTS = (1, -1, 2, -2, 3, -3, 4, -4)
 _SAMPLED_VALUES = 64
-_AXIS_NAMES = {4: ("batch", "row", "column", "channel")}
+_AXIS_NAMES = {(4, 3): ("batch", "row", "column", "channel"), (4, 1): ("batch", "channel", "row", "column")}
+"""By rank and channel axis."""
 
 
 def constant(site: Site) -> Iterator[Hypothesis]:
@@ -93,32 +94,44 @@ def layout(site: Site) -> Iterator[Hypothesis]:
         return
     if site.can_screen and result.dtype.kind in "iu" and result.sum() != site.evidence.actual.sum():
         return
-    for words, rearrange, bits in _rearrangements(result.shape, thorough=site.is_shown):
-        yield Hypothesis("layout", f"swapped layout: {words}", Change(then=partial(_rearranged, rearrange)), bits)
+    segment = site.evidence.segment
+    shape = segment.to_user_layout(site.out, result).shape
+    channel_axis = segment.user_axis(site.out, segment.channel_axis(site.out) % result.ndim)
+    for words, rearrange, bits in _rearrangements(shape, channel_axis, thorough=site.is_shown):
+        yield Hypothesis("layout", f"swapped layout: {words}", Change(then=partial(_rearranged, site, rearrange)), bits)
 
 
-def _rearranged(rearrange: Rearrangement, values: Array) -> Array:
-    return rearrange(values).reshape(values.shape)
+def _rearranged(site: Site, rearrange: Rearrangement, values: Array) -> Array:
+    segment = site.evidence.segment
+    as_the_user_has_it = segment.to_user_layout(site.out, values)
+    return segment.from_user_layout(site.out, rearrange(as_the_user_has_it).reshape(as_the_user_has_it.shape))
 
 
-def _rearrangements(shape: Shape, thorough: bool) -> Iterator[tuple[str, Rearrangement, float]]:
-    batch, *spatial, channels = shape
-    yield "the channels are reversed", partial(_reversed_in_groups, channels), 1
-    if spatial:
+def _rearrangements(shape: Shape, channel_axis: int, thorough: bool) -> Iterator[tuple[str, Rearrangement, float]]:
+    """Of a tensor in the user's layout."""
+    channels = shape[channel_axis]
+    yield "the channels are reversed", partial(_reversed_in_groups, channel_axis, channels), 1
+    if len(shape) > 2 and channel_axis == 1:
+        last = (shape[0], *shape[2:], channels)
+        yield "channels last where they should be first", lambda x: np.moveaxis(x, 1, -1), 1
+        yield "read as channels last", lambda x: np.moveaxis(x.reshape(last), -1, 1), 2
+        yield "rows and columns are swapped", lambda x: x.swapaxes(-2, -1), 2
+    elif len(shape) > 2:
+        first = (shape[0], shape[-1], *shape[1:-1])
         yield "channels first where they should be last", lambda x: np.moveaxis(x, -1, 1), 1
         yield "channels last where they should be first", lambda x: np.moveaxis(x, 1, -1), 2
-        yield "read as channels first", lambda x: np.moveaxis(x.reshape(batch, channels, *spatial), 1, -1), 2
+        yield "read as channels first", lambda x: np.moveaxis(x.reshape(first), 1, -1), 2
         yield "rows and columns are swapped", lambda x: x.swapaxes(-3, -2), 2
     for group in _REVERSED_GROUPS:
         if channels % group == 0 and channels > group:
-            yield f"each {group} channels are reversed", partial(_reversed_in_groups, group), 2
+            yield f"each {group} channels are reversed", partial(_reversed_in_groups, channel_axis, group), 2
     if thorough and len(shape) <= _HIGHEST_PERMUTED_RANK:
         for order in permutations(range(len(shape))):
             yield f"the axes are in the order {list(order)}", partial(np.transpose, axes=order), len(shape)
 
 
-def _reversed_in_groups(group: int, values: Array) -> Array:
-    return values.reshape(-1, group)[:, ::-1]
+def _reversed_in_groups(axis: int, group: int, values: Array) -> Array:
+    return values.take(np.arange(values.shape[axis]).reshape(-1, group)[:, ::-1].reshape(-1), axis)
 
 
 def shift(site: Site) -> Iterator[Hypothesis]:
@@ -143,9 +156,9 @@ def shift(site: Site) -> Iterator[Hypothesis]:
 
 
 def _axis_name(site: Site, axis: int) -> str:
-    names = _AXIS_NAMES.get(site.result.ndim)
-    is_channels_last = site.evidence.channel_axis == site.result.ndim - 1
-    return f"axis {axis} (by {names[axis]})" if names and is_channels_last else f"axis {axis}"
+    segment = site.evidence.segment
+    names = _AXIS_NAMES.get((site.result.ndim, segment.channel_axis(site.out) % site.result.ndim))
+    return f"axis {segment.user_axis(site.out, axis)}" + (f" (by {names[axis]})" if names else "")
 
 
 def _may_be_shifted(site: Site, axis: int, by: int) -> bool:

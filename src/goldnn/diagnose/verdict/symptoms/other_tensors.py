@@ -11,6 +11,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.diagnose.replay import run_nodes
 from goldnn.diagnose.segments import Segment
+from goldnn.diagnose.verdict.evidence import Evidence
 from goldnn.diagnose.verdict.symptoms.hypothesis import Change, Hypothesis, Site
 from goldnn.errors import Error
 from goldnn.graph import Tensor
@@ -24,12 +25,17 @@ def other_tensor(segments: Sequence[Segment], site: Site) -> Iterator[Hypothesis
         return
     operands = [tensor for tensor in site.evidence.segment.nodes[site.position].operands if tensor.value is None]
     for tensor in operands:
-        description = f"it holds the values of its input, {_number(tensor)}, as if it never ran"
+        which = "" if tensor.index is None else f", {_number(tensor)}"
+        description = f"it holds the values of its input{which}, as if it never ran"
         yield from _holding(site, site.evidence.values[tensor], description, bits=0)
     if site.is_shown:
+        segment = site.evidence.segment
+        shape = site.evidence.to_user_layout(site.result).shape
         for tensor, values in _others(segments, site):
-            when = " in another run" if tensor is site.out else ""
-            yield from _holding(site, values, f"it holds the values of {_number(tensor)}{when}", _BITS_OF_A_TENSOR)
+            if tensor.index is not None and values.size == site.result.size:
+                when = " in another run" if tensor is segment.user_tensor(site.out) else ""
+                held = segment.from_user_layout(site.out, values.reshape(shape))
+                yield from _holding(site, held, f"it holds the values of {_number(tensor)}{when}", _BITS_OF_A_TENSOR)
 
 
 def _number(tensor: Tensor) -> str:
@@ -52,7 +58,10 @@ def _in_place_of(other: Array, values: Array) -> Array:
 
 
 def _others(segments: Sequence[Segment], site: Site) -> Iterator[tuple[Tensor, Array]]:
-    """What the device had in earlier tensors and in other runs, and should have had in other wrong ones."""
+    """What the device had in earlier tensors and in other runs, and should have had in other wrong ones.
+
+    The tensors are the user's, in their own layouts.
+    """
     evidence = site.evidence
     size = site.result.size
     for values in (evidence.values, evidence.segment.operands):
@@ -62,13 +71,21 @@ def _others(segments: Sequence[Segment], site: Site) -> Iterator[tuple[Tensor, A
         for tensor, expected in other.expected.items():
             if expected.size != size or (other is evidence.segment and tensor is site.out):
                 continue
-            if other.operands is not evidence.segment.operands and other.is_reproduced(evidence.arithmetic.profile):
-                yield tensor, other.actual[tensor]
-            if not other.is_identical and _resembles(evidence.actual, expected, other.golden[tensor]):
-                yield tensor, expected
-                yield tensor, other.golden[tensor]
-                with suppress(Error):
-                    yield tensor, run_nodes(other.nodes, other.operands, evidence.arithmetic.profile)[tensor]
+            for version in _versions(other, tensor, evidence):
+                yield other.user_tensor(tensor), other.to_user_layout(tensor, version)
+
+
+def _versions(other: Segment, tensor: Tensor, evidence: Evidence) -> Iterator[Array]:
+    profile = evidence.arithmetic.profile
+    if other.operands is not evidence.segment.operands and other.is_reproduced(profile):
+        yield other.actual[tensor]
+    if other.is_identical:
+        return
+    right = [other.expected[tensor], other.golden[tensor]]
+    if _resembles(evidence.to_user_layout(evidence.actual), *(other.to_user_layout(tensor, each) for each in right)):
+        yield from right
+        with suppress(Error):
+            yield run_nodes(other.nodes, other.operands, profile)[tensor]
 
 
 def _resembles(actual: Array, *others: Array) -> bool:

@@ -89,10 +89,12 @@ def _tile(evidence: Evidence, wrong: Array) -> Symptom | None:
     if 2 * channels <= wrong.shape[-1] and len(_indexes(inside, -1)) < _FILLED_SHARE * channels:
         return None
     if inside.size == 1:  # it lies in a channel, a row and a tile alike
-        return Symptom("unknown", f"one bad value, at {np.argwhere(evidence.wrong)[0].tolist()}")
+        return Symptom(
+            "unknown", f"one bad value, at {np.argwhere(evidence.to_user_layout(evidence.wrong))[0].tolist()}"
+        )
     if wrong.size == wrong.shape[-1] and inside.mean() < 1:
         return None
-    return Symptom("tile", f"one bad tile: {_box_in_words(evidence.wrong)}")
+    return Symptom("tile", f"one bad tile: {_box_in_words(evidence.to_user_layout(evidence.wrong))}")
 
 
 def _saturated(evidence: Evidence) -> Symptom | None:
@@ -140,7 +142,7 @@ def whereabouts(evidence: Evidence) -> str:
         wrong = np.asarray(errors > 1)
         words += f"; {np.count_nonzero(wrong):,} by more than 1"
     if wrong.ndim and wrong[_box(wrong)].size < wrong.size:
-        words += f", within {_box_in_words(wrong)}"
+        words += f", within {_box_in_words(evidence.to_user_layout(wrong))}"
     if wrong.ndim > 1 and 2 * len(bad := _indexes(wrong, evidence.channel_axis)) <= wrong.shape[evidence.channel_axis]:
         words += f", in {len(bad)} of {wrong.shape[evidence.channel_axis]} channels"
     return f"{words}; no known cause gives them"
