@@ -61,7 +61,8 @@ def test_winograd_is_used_where_it_pays_and_survives_extreme_sums(dtype):
     if dtype != "float32":
         layers.feeds[x][...] = x.limits[1]
         layers.builder.nodes[0].inputs[1].value[:8] = x.limits[0]
-    assert "winograd_input" in [kernel.name for kernel in check(layers.graph(), list(layers.feeds.values()), target)]
+    kernels = check(layers.graph(), list(layers.feeds.values()), target)
+    assert any(kernel.name.startswith("winograd") for kernel in kernels)
 
 
 @every_target

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from large_graphs import CHANNELS, GRAPHS, cost_of_compiling
 from native_layers import HOST_TARGETS, Layers, assert_equals_definition, compiled
-from native_loops import looped
 from native_stepping import run_fenced
 
 from goldnn.graph import Builder, Tensor, int32
-from goldnn.native.targets import TARGETS
 
 needs_mprotect = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
@@ -58,23 +56,6 @@ def test_a_chain_with_no_regular_pattern_is_copied_in_stages():
 
 
 @needs_mprotect
-@pytest.mark.parametrize("seed", range(4))
-def test_bands_in_a_loop(seed, monkeypatch):
-    monkeypatch.setattr("goldnn.native.lowering.bands.MAX_UNROLLED_BANDS", 1)
-    monkeypatch.setattr("goldnn.native.lowering.winograd.L2_BYTES", 0)
-    layers = Layers(seed, ["int8", "float32"][seed % 2])
-    y = layers.input(2, 14 + seed, 23 - seed, 20)
-    for _ in range(2):
-        y = layers.weighted("conv", y, (20, 3, 3, 20), 0, 180, padding="same")
-    graph, inputs = layers.graph([y]), [*layers.feeds.values()]
-    if seed > 1:
-        graph, inputs = looped(graph, inputs)
-    (partition,) = compiled(graph, TARGETS["generic"], threads=1 if seed % 2 else 3).parts
-    assert "next_band" in {step.kernel.name for step in partition.image.calls}
-    for at_end in (False, True):
-        assert_equals_definition(graph, inputs, run_fenced(partition, inputs, at_end))
-
-
 @pytest.mark.parametrize("kind", GRAPHS)
 def test_compiling_lists_no_elements(kind):
     side = 1000

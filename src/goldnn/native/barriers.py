@@ -16,7 +16,7 @@ none changes the condition too soon. A loop with no shared step is the first thr
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product, starmap
 
 from goldnn.native.plan import Buffer, Step
 
@@ -40,6 +40,10 @@ class _Task:
     def sources(self) -> set[Buffer]:
         used = {buffer for step in self.steps for buffer in step.buffers.values()}
         return used - {self.dst}
+
+    @property
+    def written(self) -> set[Buffer]:
+        return {self.dst, *(step.buffers["scratch"] for step in self.steps if "scratch" in step.buffers)}
 
     def ownerships(self, buffer: Buffer) -> set[object]:
         """How the steps that use a buffer divide it among threads. None stands for any thread, anywhere."""
@@ -65,8 +69,8 @@ def _may_race(earlier: _Task, later: _Task, addresses: AddressRange) -> bool:
     if _threads_read_their_own_results(earlier, later):
         sources = sources - {earlier.dst}
     read_after_write = any(overlap(earlier.dst, source) for source in sources)
-    write_after_read = any(overlap(later.dst, source) for source in earlier.sources)
-    write_after_write = overlap(later.dst, earlier.dst)
+    write_after_read = any(starmap(overlap, product(later.written, earlier.sources)))
+    write_after_write = any(starmap(overlap, product(later.written, earlier.written)))
     return read_after_write or write_after_read or write_after_write
 
 

@@ -82,7 +82,7 @@ class Placed(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
-    """One call of a kernel. It writes only to its argument `dst`."""
+    """One call of a kernel. It writes only to its argument `dst`, and to a `scratch` that no other step has."""
 
     kernel: Kernel
     arguments: Mapping[str, int | Buffer | Address]

@@ -125,7 +125,7 @@ class GemmSpec:
         return f"gemm_{self.dot.name}{form}_{self.pixels}x{self.channels}{split}_{self.epilogue.method}"
 
 
-class _InnerLoop(NamedTuple):
+class InnerLoop(NamedTuple):
     """The inner loop's operands, which all tiles of a unit share."""
 
     steps: Pointer
@@ -152,15 +152,15 @@ def gemm_kernel(spec: GemmSpec) -> Kernel:
         plane = k.number("plane")
         next_weights = weights + spec.weight_bytes(stop_step - first_step)
         fetch_step = k.number("fetch_step") if spec.prefetches else 0
-        inner = _InnerLoop(steps, first_step, stop_step, weights, fetch_step)
+        inner = InnerLoop(steps, first_step, stop_step, weights, fetch_step)
 
         with k.loop(first_tile, stop_tile, carried=[next_weights]) as tile:
             (to_fetch,) = tile.carried
             src_offset, dst_offset = tiles.row(tile.index, 2)
             corner = src + src_offset
             starts = _initial_sums(k, spec, epilogue, tables)
-            accumulate = _accumulate_blocks if spec.blocks else _accumulate_fields if spec.gain_bits else _accumulate
-            sums, to_fetch = accumulate(k, spec, inner, corner, starts, to_fetch)
+            add_up = _accumulate_blocks if spec.blocks else _accumulate_fields if spec.gain_bits else accumulate
+            sums, to_fetch = add_up(k, spec, inner, corner, starts, to_fetch)
             _store_tile(spec, epilogue, sums, tables, dst + dst_offset, plane)
             tile.carried = [to_fetch]
     return k.finish(spec.name, spec.dot)
@@ -179,8 +179,8 @@ def _initial_sums(k: KernelBuilder, spec: GemmSpec, epilogue: EpilogueEmitter, t
     return sums
 
 
-def _accumulate(
-    k: KernelBuilder, spec: GemmSpec, inner: _InnerLoop, corner: Pointer, sums: list[Value], to_fetch: Pointer
+def accumulate(
+    k: KernelBuilder, spec: GemmSpec, inner: InnerLoop, corner: Pointer, sums: list[Value], to_fetch: Pointer
 ) -> tuple[list[Value], Pointer]:
     """The inner loop. Gives the finished sums, and where prefetching has got to."""
     with k.loop(inner.first_step, inner.stop_step, carried=[to_fetch, inner.weights, *sums]) as step:
@@ -197,16 +197,16 @@ def _accumulate(
 
 
 def _accumulate_fields(
-    k: KernelBuilder, spec: GemmSpec, inner: _InnerLoop, corner: Pointer, starts: list[Value], to_fetch: Pointer
+    k: KernelBuilder, spec: GemmSpec, inner: InnerLoop, corner: Pointer, starts: list[Value], to_fetch: Pointer
 ) -> tuple[list[Value], Pointer]:
     """The same, where the products have a gain that the sums' starting values lack."""
     zeros = [k.constant(0, np.int32, spec.target.lanes)] * len(starts)
-    sums, to_fetch = _accumulate(k, spec, inner, corner, zeros, to_fetch)
+    sums, to_fetch = accumulate(k, spec, inner, corner, zeros, to_fetch)
     return [(total >> spec.gain_bits) + start for total, start in zip(sums, starts, strict=True)], to_fetch
 
 
 def _accumulate_blocks(
-    k: KernelBuilder, spec: GemmSpec, inner: _InnerLoop, corner: Pointer, starts: list[Value], to_fetch: Pointer
+    k: KernelBuilder, spec: GemmSpec, inner: InnerLoop, corner: Pointer, starts: list[Value], to_fetch: Pointer
 ) -> tuple[list[Value], Pointer]:
     """The same into floats, block by block. The scales make up for any gain.
 
@@ -221,7 +221,7 @@ def _accumulate_blocks(
     with k.loop(inner.first_step, inner.stop_step, steps, carried=[to_fetch, inner.weights, *starts]) as block:
         to_fetch, weights, *totals = block.carried
         within = inner._replace(first_step=block.index, stop_step=block.index + steps, weights=weights)
-        sums, to_fetch = _accumulate(k, spec, within, corner, zeros, to_fetch)
+        sums, to_fetch = accumulate(k, spec, within, corner, zeros, to_fetch)
         scales = weights + steps * spec.step_bytes
         for vector in range(spec.vectors):
             scale = decode_scales(scales.load(scale_type, lanes))

@@ -1,158 +1,304 @@
-"""The transforms of Winograd's F(2x2, 3x3), which needs 16 products for four results instead of 36.
+"""The kernel for 3x3 convolutions by Winograd's method. winograd_forms.py has the algebra.
 
-Along one axis, inputs d and weights g give the two results m0 + m1 + m2 and m1 - m2 - m3, where
+The image is cut into tiles of results, which are numbered row by row. The last of a row or column overlaps its
+neighbour. A *band* of tiles at a time goes through scratch memory that stays in cache:
 
-    m0 = (d0 - d2) * (2 g0)         / 2
-    m1 = (d1 + d2) * (g0 + g1 + g2) / 2
-    m2 = (d2 - d1) * (g0 - g1 + g2) / 2
-    m3 = (d1 - d3) * (2 g2)         / 2
+    for each row of `units`:            a range of tiles, a range of `panels`, an offset into `scratch`
+        for each band of those tiles:
+            factors[vector of inputs][tile][point] = input transform of the tile's pixels
+            for each of those panels:       offsets into `weights`, `tables`, `lifts` and `dst`
+                for each point:
+                    products[tile][vector of outputs][point] = the matrix product of factors and weights
+                dst[tile] = epilogue(output transform of the tile's products)
 
-The halvings of both axes wait until the end, where they are exact, so integers stay integers throughout.
+Padding of one pixel need not be stored: only a tile's outermost inputs can lie in it, and those are masked.
 
-In floats, the differences turn an infinite input into NaN, and may overflow where the true sum does not. Either leaves
-a result that is not finite, and such a tile is computed again as plain sums of products.
-
-In both kernels a unit is a row of `units`: a range of `tiles`, a block's input and result offsets, and its number.
-A row of `tiles` is a tile's offset in the image. A transformed tensor has 16 planes of tiles, `spacing` bytes apart.
+In floats, the transforms turn an infinite input into NaN, and may overflow where the true sum does not. They also
+spread a huge input's rounding errors over its whole tile. Such tiles are computed again as plain sums of products.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from goldnn.native.ir import Pointer, Value
+from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec, LimitVectors, ParameterVectors
-from goldnn.native.targets import Target
+from goldnn.native.kernels.epilogue import LANE_BYTES, EpilogueEmitter, EpilogueSpec, ParameterVectors
+from goldnn.native.kernels.gemm import GemmSpec, InnerLoop, accumulate
+from goldnn.native.kernels.winograd_forms import KERNEL_SIDE, Form, on_both_axes
+from goldnn.native.targets import FLOATS, Dot, Target
 
-RESULT_SIDE = 2
-INPUT_SIDE = 4
-"""A tile of 2x2 results reads 4x4 inputs."""
-PLANES = INPUT_SIDE**2
-HALVINGS = 2
-"""One for each axis."""
+MAX_CONTRAST = 256
+"""A tile's floats may add up to so many times those of its smallest pixel, or so many times 1."""
 
 
-def on_both_axes(transform: Callable[..., Sequence[Any]], grid: Iterable[Iterable[Any]]) -> list[Any]:
-    """The transform of every column and then of every row, flat."""
-    columns = [transform(*column) for column in zip(*grid, strict=True)]
-    values: list[Any] = []
-    for row in zip(*columns, strict=True):
-        values.extend(transform(*row))
-    return values
+@dataclass(frozen=True)
+class WinogradSpec:
+    """All that shapes the kernel's code."""
+
+    target: Target
+    form: Form
+    dot: Dot
+    tiles: int
+    vectors: int
+    """The matrix product keeps so many tiles by so many vectors of outputs in registers."""
+    stored: np.dtype[Any]
+    """The input's type."""
+    pixel_bytes: int
+    """From one pixel of the input to the next."""
+    epilogue: EpilogueSpec
+
+    @property
+    def blocks_per_vector(self) -> int:
+        """The blocks of input channels that fill one vector of factors."""
+        return LANE_BYTES // self.dot.inputs.itemsize
+
+    @property
+    def points_bytes(self) -> int:
+        """One vector for each point. A spare one makes the number odd, which spreads them over all cache sets."""
+        return (self.form.points | 1) * self.target.vector_bytes
+
+    @property
+    def product(self) -> GemmSpec:
+        """The tiles are its pixels."""
+        return GemmSpec(
+            target=self.target,
+            dot=self.dot,
+            pixels=self.tiles,
+            vectors=self.vectors,
+            split=1,
+            input_stride=self.points_bytes,
+            output_stride=1,
+            block=self.target.lanes,
+            epilogue=self.epilogue,
+            prefetches=True,
+        )
+
+    @property
+    def name(self) -> str:
+        shape = f"{self.tiles}x{self.product.channels}"
+        return f"winograd{self.form.side}_{self.dot.name}_{shape}_{self.epilogue.method}"
 
 
-def weight_transform(g0: Any, g1: Any, g2: Any) -> list[Any]:
-    return [2 * g0, g0 + g1 + g2, g0 - g1 + g2, 2 * g2]
+class _Band(NamedTuple):
+    first_tile: Value
+    tiles: Value
+    factors: Pointer
+    products: Pointer
 
 
-def _input_transform(d0: Any, d1: Any, d2: Any, d3: Any) -> list[Any]:
-    return [d0 - d2, d1 + d2, d2 - d1, d1 - d3]
+class _Corner(NamedTuple):
+    """A tile's first result."""
+
+    image: Value
+    top: Value
+    left: Value
 
 
-def _output_transform(m0: Any, m1: Any, m2: Any, m3: Any) -> list[Any]:
-    return [m0 + m1 + m2, m1 - m2 - m3]
-
-
-@lru_cache(16)
-def input_kernel(dtype: np.dtype[Any], lanes: int) -> Kernel:
-    """Transforms the 4x4 inputs of each tile, and stores one value in each plane."""
+@lru_cache(128)
+def winograd_kernel(spec: WinogradSpec) -> Kernel:
     k = KernelBuilder()
-    vector_bytes = lanes * dtype.itemsize
-    tiles = k.address("tiles")
-    pitch = k.number("pitch")
-    spacing = k.number("spacing")
     with k.loop(k.first, k.stop) as unit:
-        first_tile, stop_tile, src_block, dst_block, _ = k.address("units").row(unit.index, 5)
-        src = k.address("src") + src_block
-        dst = k.address("dst") + dst_block
-        with k.loop(first_tile, stop_tile) as tile:
-            (offset,) = tiles.row(tile.index, 1)
-            corner = src + offset
-            place = dst + tile.index * vector_bytes
-            grid = []
-            for y in range(INPUT_SIDE):
-                grid.append([(corner + pitch * y + vector_bytes * x).load(dtype, lanes) for x in range(INPUT_SIDE)])
-            for value in on_both_axes(_input_transform, grid):
-                place.store(value)
-                place += spacing
-    return k.finish("winograd_input")
+        first_tile, stop_tile, first_panel, stop_panel, scratch_offset = k.address("units").row(unit.index, 5)
+        factors = k.address("scratch") + scratch_offset
+        products = factors + k.number("factor_bytes")
+        band_tiles = k.number("band_tiles")
+        with k.loop(first_tile, stop_tile, band_tiles) as start:
+            # A last band that would not fill the registers begins earlier.
+            first: Any = np.minimum(untyped(start.index), untyped(stop_tile - spec.tiles))
+            band = _Band(first, np.minimum(stop_tile - first, untyped(band_tiles)), factors, products)
+            _transform_inputs(k, spec, band)
+            with k.loop(first_panel, stop_panel) as panel:
+                weight_offset, first_block = k.address("panels").row(panel.index, 2)
+                _multiply(k, spec, band, k.address("weights") + weight_offset)
+                _transform_outputs(k, spec, band, first_block)
+    return k.finish(spec.name, spec.dot)
 
 
-@lru_cache(64)
-def output_kernel(target: Target, spec: EpilogueSpec, dtype: np.dtype[Any]) -> Kernel:
-    """Turns each tile's 16 products, of type `dtype`, into its 2x2 sums, and runs the epilogue on them."""
-    k = KernelBuilder()
-    epilogue = EpilogueEmitter(k, spec, target)
-    tiles = k.address("tiles")
-    pitch = k.number("pitch")
-    spacing = k.number("spacing")
-    with k.loop(k.first, k.stop) as unit:
-        first_tile, stop_tile, src_block, dst_block, block = k.address("units").row(unit.index, 5)
-        table_offset = block * spec.table_bytes(target.lanes)
-        src = k.address("src") + src_block
-        dst = k.address("dst") + dst_block
-        parameters = epilogue.load_parameters(k.address("tables") + table_offset)
-        limits = epilogue.load_limits()
-        with k.loop(first_tile, stop_tile) as tile:
-            products = src + tile.index * (target.lanes * dtype.itemsize)
-            (offset,) = tiles.row(tile.index, 1)
-            corner = dst + offset
-            sums = _transformed_sums(products, spacing, dtype, parameters["start"])
-            _store_tile(epilogue, sums, parameters, limits, corner, pitch)
-            if dtype.kind == "f":
-                is_finite = abs(sum(sums[1:], sums[0])) < np.inf
-                with k.when((~is_finite).any()):
-                    sums = _direct_sums(k, target, tile.index, block, parameters["start"])
-                    _store_tile(epilogue, sums, parameters, limits, corner, pitch)
-    return k.finish(f"winograd_output_{spec.method}")
+def _corner(k: KernelBuilder, form: Form, tile: Value) -> _Corner:
+    rows_before, column = _divmod(tile, k.number("tile_columns"))
+    image, row = _divmod(rows_before, k.number("tile_rows"))
+    top = np.minimum(row * form.side, untyped(k.number("last_top")))
+    left = np.minimum(column * form.side, untyped(k.number("last_left")))
+    return _Corner(image, top, left)
 
 
-def _transformed_sums(products: Pointer, spacing: Value, dtype: np.dtype[Any], start: Value) -> list[Value]:
-    """A tile's four sums, from its product in each plane."""
-    planes = [(products + spacing * plane).load(dtype, start.lanes) for plane in range(PLANES)]
-    grid = [planes[first : first + INPUT_SIDE] for first in range(0, PLANES, INPUT_SIDE)]
-    sums = []
-    for total in on_both_axes(_output_transform, grid):
-        if dtype.kind != "f":  # float weights were halved beforehand
-            total = total >> HALVINGS
-        sums.append(total + start)
-    return sums
+def _divmod(count: Value, size: Value) -> tuple[Any, Any]:
+    """Both are small and not negative, so a narrow division will do, without the cases that NumPy's has."""
+    dividend = count.astype(np.uint32)
+    quotient = dividend.derive(f"udiv {dividend}, {size.astype(np.uint32).name}").astype(np.int64)
+    return quotient, count - quotient * size
 
 
-def _store_tile(
-    epilogue: EpilogueEmitter,
-    sums: Sequence[Value],
-    parameters: ParameterVectors,
-    limits: LimitVectors,
-    corner: Pointer,
-    pitch: Value,
-) -> None:
-    pixel_bytes = epilogue.target.lanes * epilogue.spec.result.itemsize
-    per_store = min(epilogue.group, RESULT_SIDE)
-    for first in range(0, len(sums), per_store):
-        results = epilogue.results(sums[first : first + per_store], parameters, limits)
-        y, x = divmod(first, RESULT_SIDE)
-        (corner + pitch * y + x * pixel_bytes).store(results)
+class _InputAxis(NamedTuple):
+    """The rows or columns that a tile reads."""
+
+    offsets: list[Value]
+    """In bytes. One in the padding is replaced by the nearest in the image."""
+    is_inside: dict[int, Value]
+    """For the first and the last, in every lane."""
 
 
-def _direct_sums(k: KernelBuilder, target: Target, tile: Value, block: Value, start: Value) -> list[Value]:
-    """A tile's four sums without the transforms.
+def _input_axis(spec: WinogradSpec, first: Any, size: Any, stride: Value | int) -> _InputAxis:
+    last = spec.form.input_side - 1
+    second = (first + 1) * stride
+    inner = [second + index * stride for index in range(last - 1)]
+    offsets = [np.maximum(first, 0) * stride, *inner, np.minimum(first + last, size - 1) * stride]
+    # A comparison of vectors gives a mask, where one of scalars would give a branch.
+    lanes = spec.target.lanes * spec.blocks_per_vector
+    flags = {0: first >= 0, last: first + last < size}
+    return _InputAxis(offsets, {index: flag.astype(spec.dot.inputs).splat(lanes) > 0 for index, flag in flags.items()})
 
-    `weights` are [block][step][lane]. A row of `steps` is that input's offset from a result's first one in `image`.
-    """
-    dtype = start.dtype
-    vector_bytes = target.lanes * dtype.itemsize
+
+def _transform_inputs(k: KernelBuilder, spec: WinogradSpec, band: _Band) -> None:
+    """A row of `blocks` has the offset of each block of channels in one vector of factors."""
+    lanes = spec.target.lanes
+    blank = k.number("stored_zero").astype(spec.dot.inputs).splat(lanes * spec.blocks_per_vector)
+    vector_stride = k.number("band_tiles") * spec.points_bytes
+    with k.loop(0, band.tiles) as tile:
+        corner = _corner(k, spec.form, band.first_tile + tile.index)
+        image = k.address("src") + corner.image * k.number("src_image")
+        rows = _input_axis(spec, corner.top - k.number("pad_top"), k.number("height"), k.number("src_pitch"))
+        columns = _input_axis(spec, corner.left - k.number("pad_left"), k.number("width"), spec.pixel_bytes)
+        block_table = k.address("blocks")
+
+        def load_column(blocks: Sequence[Pointer], x: int) -> Iterator[Value]:
+            for y, row in enumerate(rows.offsets):
+                parts = [(block + row + columns.offsets[x]).load(spec.stored, lanes) for block in blocks]
+                pixel: Any = concatenate(parts).astype(spec.dot.inputs)
+                for is_inside in (rows.is_inside.get(y), columns.is_inside.get(x)):
+                    if is_inside is not None:
+                        pixel = np.where(is_inside, pixel, blank)
+                yield pixel
+
+        with k.loop(0, k.number("input_vectors"), carried=[band.factors + tile.index * spec.points_bytes]) as vector:
+            (factors,) = vector.carried
+            blocks = [image + offset for offset in block_table.row(vector.index, spec.blocks_per_vector)]
+            pixels = (load_column(blocks, x) for x in range(spec.form.input_side))
+            for point, value in enumerate(on_both_axes(spec.form.input_transform, pixels)):
+                (factors + point * spec.target.vector_bytes).store(value)
+            vector.carried = [factors + vector_stride]
+
+
+def _multiply(k: KernelBuilder, spec: WinogradSpec, band: _Band, panel: Pointer) -> None:
+    """Each point has its own matrix. While the tiles share one, the next is fetched."""
+    vector_bytes = spec.target.vector_bytes
     step_count = k.number("step_count")
-    corner = k.address("image") + k.address("image_tiles").row(tile, 1)[0]
-    windows = [corner + k.number("image_pitch") * y + vector_bytes * x for y, x in np.ndindex(RESULT_SIDE, RESULT_SIDE)]
-    weights = k.address("weights") + block * step_count * vector_bytes
+    matrix_bytes = spec.product.weight_bytes(step_count)
     steps = k.address("steps")
-    with k.loop(0, step_count, carried=[start] * len(windows)) as step:
-        row = (weights + step.index * vector_bytes).load(dtype, target.lanes)
-        (offset,) = steps.row(step.index, 1)
-        inputs = [(window + offset).load(dtype).splat(target.lanes) for window in windows]
-        step.carried = [target.dot(total, x, row) for total, x in zip(step.carried, inputs, strict=True)]
-    return step.carried
+    fetch_step = k.number("fetch_step")
+    zeros = [k.constant(0, spec.dot.sums, spec.target.lanes)] * (spec.tiles * spec.vectors)
+    with k.loop(0, spec.form.points * vector_bytes, vector_bytes, carried=[panel]) as point:
+        (weights,) = point.carried
+        inner = InnerLoop(steps, k.constant(0, np.int64), step_count, weights, fetch_step)
+        point.carried = [weights + matrix_bytes]
+        with k.loop(0, band.tiles, spec.tiles, carried=point.carried) as group:
+            first: Any = np.minimum(untyped(group.index), untyped(band.tiles - spec.tiles))
+            factors = band.factors + point.index + first * spec.points_bytes
+            sums, to_fetch = accumulate(k, spec.product, inner, factors, zeros, *group.carried)
+            products = band.products + point.index + first * (spec.vectors * spec.points_bytes)
+            for (vector, tile), total in zip(np.ndindex(spec.vectors, spec.tiles), sums, strict=True):
+                (products + (tile * spec.vectors + vector) * spec.points_bytes).store(total)
+            group.carried = [to_fetch]
+
+
+def _transform_outputs(k: KernelBuilder, spec: WinogradSpec, band: _Band, first_block: Value) -> None:
+    lanes = spec.target.lanes
+    side = spec.form.side
+    epilogue = EpilogueEmitter(k, spec.epilogue, spec.target)
+    limits = epilogue.load_limits()
+    pixel_bytes = lanes * spec.epilogue.result.itemsize
+    per_store = min(epilogue.group, side)
+    pitch = k.number("dst_pitch")
+    plane = k.number("dst_plane")
+    tables = k.address("tables")
+    with k.loop(0, band.tiles, carried=[band.products]) as tile:
+        corner = _corner(k, spec.form, band.first_tile + tile.index)
+        image = k.address("dst") + k.number("dst_start") + corner.image * k.number("dst_image")
+        first_results = image + corner.top * pitch + corner.left * pixel_bytes
+        with k.loop(first_block, first_block + spec.vectors, carried=tile.carried) as block:
+            (products,) = block.carried
+            results = first_results + block.index * plane
+            parameters = epilogue.load_parameters(tables + block.index * spec.epilogue.table_bytes(lanes))
+            sums = []
+            for total in _tile_sums(k, spec, products, block.index):
+                sums.append(total + parameters["start"])
+                if len(sums) % per_store == 0:
+                    y, x = divmod(len(sums) - per_store, side)
+                    packed = epilogue.results(sums[-per_store:], parameters, limits)
+                    (results + pitch * y + x * pixel_bytes).store(packed)
+            if spec.dot == FLOATS:
+                with k.when(_is_spoiled(k, sums)), k.loop(0, side) as row, k.loop(0, side) as column:
+                    pixel = _Corner(corner.image, corner.top + row.index, corner.left + column.index)
+                    total = _direct_sum(k, spec, pixel, block.index, parameters)
+                    place = results + pitch * row.index + column.index * pixel_bytes
+                    place.store(epilogue.results([total], parameters, limits))
+            block.carried = [products + spec.points_bytes]
+        tile.carried = block.carried
+
+
+def _tile_sums(k: KernelBuilder, spec: WinogradSpec, products: Pointer, block: Value) -> Iterator[Value]:
+    """One block's sums, row by row. In integers, each has its channel's lift added: see lowering/winograd.py."""
+    form = spec.form
+    lanes = spec.target.lanes
+    vector_bytes = spec.target.vector_bytes
+
+    def load_column(x: int) -> Iterator[Value]:
+        for y in range(form.input_side):
+            product = (products + (y * form.input_side + x) * vector_bytes).load(spec.dot.sums, lanes)
+            if x == y == 1 and spec.dot != FLOATS:
+                product += (k.address("lifts") + block * vector_bytes).load(np.int32, lanes)
+            yield product
+
+    for total in on_both_axes(form.output_transform, map(load_column, range(form.input_side))):
+        if spec.dot == FLOATS:  # the weights were divided by the gain beforehand
+            yield total
+        else:
+            yield (total.astype(np.uint32) * form.odd_inverse >> form.lost_bits).astype(np.int32)
+
+
+def _is_spoiled(k: KernelBuilder, sums: Sequence[Value]) -> Value:
+    """Whether a tile's floats are not finite, or so large that their rounding errors would drown its smallest pixel."""
+    total = abs(sum(sums[1:], sums[0]))
+
+    def is_lopsided() -> Value:
+        smallest = reduce(np.minimum, [untyped(abs(pixel).fold(np.add)) for pixel in sums])
+        lopsided: Value = ~(total.fold(np.add) < MAX_CONTRAST * smallest)
+        return lopsided
+
+    is_large = (~(total < MAX_CONTRAST)).any()
+    return k.changed_when(is_large, is_large, is_lopsided)
+
+
+def _direct_sum(
+    k: KernelBuilder, spec: WinogradSpec, pixel: _Corner, block: Value, parameters: ParameterVectors
+) -> Value:
+    """One vector of sums without the transforms. `taps` are the weights, as [block][row][column][input][lane]."""
+    lanes = spec.target.lanes
+    vector_bytes = spec.target.vector_bytes
+    channels = k.number("step_count")
+    image = k.address("src") + pixel.image * k.number("src_image")
+    height = k.number("height")
+    width = k.number("width")
+    with k.loop(0, KERNEL_SIDE**2, carried=[parameters["start"]]) as tap:
+        y = pixel.top + tap.index // KERNEL_SIDE - k.number("pad_top")
+        x = pixel.left + tap.index % KERNEL_SIDE - k.number("pad_left")
+        weights = k.address("taps") + (block * KERNEL_SIDE**2 + tap.index) * channels * vector_bytes
+
+        def with_tap() -> Value:
+            inputs = image + y * k.number("src_pitch") + x * spec.pixel_bytes
+            with k.loop(0, channels, carried=tap.carried) as channel:
+                (offset,) = k.address("blocks").row(channel.index // lanes, 1)
+                factor = (inputs + offset + channel.index % lanes * LANE_BYTES).load(np.float32).splat(lanes)
+                row = (weights + channel.index * vector_bytes).load(np.float32, lanes)
+                channel.carried = [spec.target.dot(channel.carried[0], factor, row)]
+            added: Value = channel.carried[0]
+            return added
+
+        is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        tap.carried = [k.changed_when(is_inside, tap.carried[0], with_tap)]
+    total: Value = tap.carried[0]
+    return total

@@ -5,7 +5,7 @@ or builds a kernel, allocates the result (`plan.allocate`) and adds steps (`plan
 reason, and the node runs by its definition. `softmax.py` is a short one to read first.
 
     Operators                           Lowered in     With the help of
-    conv, transpose_conv                convolution    gemm, gemm_tiling, packing; winograd and bands for 3x3
+    conv, transpose_conv                convolution    gemm, gemm_tiling, packing; winograd and winograd_tiling for 3x3
     dense, matmul                       matmul         gemm, gemm_tiling, packing
     block_sums                          blockwise      gemm, gemm_tiling, packing
     depthwise_conv                      depthwise      depthwise_tiling

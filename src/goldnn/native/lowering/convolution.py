@@ -37,9 +37,8 @@ def add_convolution(plan: KernelPlan, node: Node, layer: WeightedLayer) -> None:
     x = node.operands[0]
     out = node.outputs[0]
     window = call(conv_window, node, node.inputs[:2])
-    if winograd.suits(plan, layer, window, images=x.shape[0], channels=x.shape[-1]):
-        src = padded_input(plan, x, window.pads, layer, vector_blocks=True)
-        winograd.add_winograd(plan, layer, src, allocate_result(plan, out, layer))
+    if method := winograd.choose(plan, node, layer):
+        winograd.add_winograd(plan, layer, method, window, x, out)
         return
     src = padded_input(plan, x, window.pads, layer)
     is_pointwise = src.layout.shape[:-1] == out.shape[:-1] and max(window.stride) == 1

@@ -127,11 +127,11 @@ def _best_tile(work: _RowWork, widths: range, registers: int) -> RegisterTile:
 def _row_cycles(work: _RowWork, pixels: int, vectors: int) -> float:
     tiles = ceil_div(work.pixels, pixels) * ceil_div(work.vectors, vectors)
     return tiles * (
-        work.steps * _step_cycles(pixels + work.extra_pixels, vectors) + _epilogue_cycles(work, pixels, vectors)
+        work.steps * step_cycles(pixels + work.extra_pixels, vectors) + _epilogue_cycles(work, pixels, vectors)
     )
 
 
-def _step_cycles(pixels: int, vectors: int) -> float:
+def step_cycles(pixels: int, vectors: int) -> float:
     """One turn of the inner loop is as slow as its products, its loads, or the wait for the turn before."""
     multiplying = pixels * vectors / PRODUCTS_PER_CYCLE
     loads = pixels + vectors + 1  # the inputs, the weights and the step's offset

@@ -7,7 +7,7 @@ takes a copy, unless the layer before has written its result straight into the b
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.layout import Layout
 from goldnn.native.lowering.copies import copy_pixels, copy_view, in_layout
 from goldnn.native.lowering.layer import WeightedLayer
+from goldnn.native.lowering.winograd_tiling import paying_tilings
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window
@@ -61,17 +62,31 @@ def input_layout(plan: KernelPlan, x: Tensor, shape: Shape, layer: WeightedLayer
     return Layout.blocked(shape, layer.input, found.block if is_usable else plan.target.lanes)
 
 
-def padded_input(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer, vector_blocks: bool = False) -> Placed:
-    """`x` with a border of real zeros, which costs little beside a window's multiplications.
+def padded_input(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer) -> Placed:
+    """`x` with a border of real zeros, which costs little beside a window's multiplications."""
+    return _padded_in_layout(plan, x, pads, layer, input_layout(plan, x, _bordered_shape(x.shape, pads), layer))
 
-    With `vector_blocks` it is blocked by a vector's lanes, whatever layout it had.
-    """
-    shape = _bordered_shape(x.shape, pads)
-    if vector_blocks:
-        layout = Layout.blocked(shape, layer.input, plan.target.lanes)
-    else:
-        layout = input_layout(plan, x, shape, layer)
-    if shape == x.shape:
+
+class Bordered(NamedTuple):
+    placed: Placed
+    missing: Pads
+    """The padding that is not stored."""
+
+
+def whole_vectors(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer) -> Bordered:
+    """`x` for a kernel that takes any encoding, loads a vector's lanes of channels at once, and pads by one pixel."""
+    lanes = plan.target.lanes
+    if np.max(pads) > 1:
+        layout = Layout.blocked(_bordered_shape(x.shape, pads), layer.input, lanes)
+        return Bordered(_padded_in_layout(plan, x, pads, layer, layout), ((0, 0),) * len(pads))
+    buffer, found = plan.find(x)
+    if found.in_order and x.shape[-1] % lanes == 0:
+        return Bordered(Placed(buffer, found.reshaped(x.shape)), pads)
+    return Bordered(in_layout(plan, x, Layout.blocked(x.shape, found.encoding, lanes)), pads)
+
+
+def _padded_in_layout(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer, layout: Layout) -> Placed:
+    if layout.shape == x.shape:
         return in_layout(plan, x, layout)
     form = (layout, pads)
     if (x, form) not in plan.copies:
@@ -110,9 +125,9 @@ def result_padded_for_reader(plan: KernelPlan, out: Tensor, layer: WeightedLayer
 
 
 def _pads_of_only_reader(plan: KernelPlan, tensor: Tensor) -> Pads:
-    """Empty, unless the tensor is read by one convolution alone, as its input."""
+    """Empty, unless the tensor is read by one direct convolution alone, as its input."""
     match plan.consumers.get(tensor):
         case [Node(op="conv", proven=True) as reader] if reader.operands[0] is tensor:
             pads: Pads = call(conv_window, reader, reader.inputs[:2]).pads
-            return pads
+            return () if paying_tilings(plan, reader) else pads
     return ()

@@ -1,217 +1,244 @@
-"""Lowering 3x3 convolutions by Winograd's F(2x2, 3x3): 16 matrix products between two transforms.
+"""Lowering 3x3 convolutions to Winograd's method, with the proof that it is exact in integers.
 
-    image --input transform--> 16 planes of factors --gemm--> 16 planes of products --output transform--> result
+The kernel multiplies 16-bit words into 32-bit sums, and all its additions wrap around. So it is exact modulo 2^32 if
+both factors fit in their words:
 
-A plane has one value for each tile of 2x2 results and each channel. The three run on a *band* of tiles at a time, so
-that the planes stay in cache. kernels/winograd.py has the algebra.
+1. A transformed input is a sum of stored bytes, whose coefficients' magnitudes add up to 100 at most. It always fits.
+2. A transformed weight is at most 144 times a weight. That always fits for int8, and others are checked one by one.
 
-In integers the result is exact, given some headroom, which `suits` checks on the real weights:
+The output transform then gives gain * sum modulo 2^32, where the gain is 2^k * odd: 4, or 576 = 2^6 * 9. An odd number
+has an inverse modulo 2^32, which leaves 2^k * sum, and a shift leaves the sum modulo 2^(32 - k). That is enough:
 
-    a transformed input     adds up 4 bytes                  always fits in int16
-    a transformed weight    is at most 9 times a weight      must fit in int16
-    a transformed output    is 4 times the true sum          must fit in int32
+3. A channel's sums lie between a least and a greatest value, which its weights give. Its *lift* is minus the least.
+   If sum + lift is always under 2^(32 - k), it is its own remainder. For F(4x4) that is 2^26, or 2^25 on either side.
 
-Sums may wrap around on the way there, since all of it is exact modulo 2^32.
+The kernel adds gain * lift to the one product that every result takes once, and the epilogue's start takes the lift
+off again. So the epilogue gets the same sums as from a direct convolution, whatever its rounding.
 """
 
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
+from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.native.kernels import Kernel
-from goldnn.native.kernels.epilogue import LANE_BYTES
-from goldnn.native.kernels.winograd import (
-    HALVINGS,
-    PLANES,
-    RESULT_SIDE,
-    input_kernel,
-    on_both_axes,
-    output_kernel,
-    weight_transform,
-)
-from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.bands import for_each_band
-from goldnn.native.lowering.epilogue import Epilogue
-from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
-from goldnn.native.lowering.layer import WeightedLayer, without_negative_zeros
-from goldnn.native.lowering.tiles import L2_BYTES, chunks
-from goldnn.native.plan import Address, Buffer, KernelPlan, Placed, Step
+from goldnn.graph import Node, Tensor
+from goldnn.native.kernels.winograd import WinogradSpec, winograd_kernel
+from goldnn.native.kernels.winograd_forms import Form, on_both_axes
+from goldnn.native.layout import CACHE_LINE, Encoding
+from goldnn.native.lowering.layer import WeightedLayer
+from goldnn.native.lowering.operands import Bordered, result_padded_for_reader, whole_vectors
+from goldnn.native.lowering.tiles import covering
+from goldnn.native.lowering.winograd_tiling import WinogradTiling, factor_dot, paying_tilings
+from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 from goldnn.ops.window import Window
-from goldnn.sizes import ceil_div
+from goldnn.sizes import ceil_div, round_up
 
-# Below these, the transforms or the 16/9 times larger weights cost more than is saved.
-MIN_CHANNELS = 16
-MIN_SIDE = 4
-MIN_TILES = 16
-MIN_BAND_TILES = 48
-
-TRANSFORM_CYCLES = 25
-"""Roughly, for one tile in one block of channels."""
-
-_KERNEL_SIDE = 3
-_GREATEST_BYTE = 255
-_WEIGHT_GROWTH = _KERNEL_SIDE**2
-_SUM_GROWTH = 2**HALVINGS
+_WORDS = np.iinfo(np.int16)
+_SUM_BITS = 32
+_BYTE_SPAN = 255
 
 
-def suits(plan: KernelPlan, layer: WeightedLayer, window: Window, images: int, channels: int) -> bool:
-    """Whether the transforms apply to a layer, pay, and are safe. `channels` are the input's."""
-    is_plain_3x3 = window.kernel == (3, 3) and window.stride == (1, 1) and window.dilation == (1, 1)
-    has_groups = layer.weights.shape[-1] != channels
-    if not is_plain_3x3 or has_groups:
-        return False
-    if min(window.output) < MIN_SIDE or min(channels, layer.channels) < MIN_CHANNELS:
-        return False
-    if images * window.output[0] * window.output[1] < MIN_TILES * RESULT_SIDE**2:
-        return False
-    if layer.dot == FLOATS:
-        # The last tile of an odd size overlaps its neighbour and rounds differently: threads would race there.
-        may_race = plan.threads > 1 and any(size % RESULT_SIDE for size in window.output)
-        return not may_race and bool(np.isfinite(layer.weights).all())
-    # Transformed bytes need 16 bits, which forfeits the gain where bytes multiply twice as fast as words.
-    multiplies_bytes_as_words = layer.input_zero.itemsize == 1 and layer.dot.inputs == np.int16
-    return multiplies_bytes_as_words and _has_headroom(layer.weights)
+class Winograd(NamedTuple):
+    """How a layer is computed."""
+
+    tiling: WinogradTiling
+    weights: Array
+    """Transformed, as [point][output][input]."""
 
 
-def _has_headroom(weights: Array) -> bool:
-    magnitudes = np.abs(weights, dtype=np.int64)
-    greatest_weight = int(magnitudes.max())
-    greatest_sum = _GREATEST_BYTE * int(magnitudes.sum(axis=(1, 2, 3)).max())
-    return _WEIGHT_GROWTH * greatest_weight < 2**15 and _SUM_GROWTH * greatest_sum < 2**31
+def choose(plan: KernelPlan, node: Node, layer: WeightedLayer) -> Winograd | None:
+    """The quickest form that is safe for a convolution, if any beats the direct method."""
+    for tiling in paying_tilings(plan, node):
+        form = tiling.form
+        if layer.dot == FLOATS:
+            weights = _transformed(form, layer.weights / np.float64(form.gain)).astype(np.float32)
+            if np.isfinite(weights).all():
+                return Winograd(tiling, weights)
+        elif _sums_fit(form, layer.weights):
+            weights = _transformed(form, layer.weights.astype(np.int32))
+            if _WORDS.min <= weights.min() and weights.max() <= _WORDS.max:
+                return Winograd(tiling, weights.astype(np.int16))
+    return None
 
 
-def add_winograd(plan: KernelPlan, layer: WeightedLayer, src: Placed, dst: Placed) -> None:
-    """`src` is padded, and both are blocked by a vector's lanes."""
-    lanes = plan.target.lanes
-    images, height, width, _ = dst.layout.shape
-    tiles = images * ceil_div(height, RESULT_SIDE) * ceil_div(width, RESULT_SIDE)
-    band = _tiles_per_band(plan, layer, src.layout, tiles)
-    spacing = band | 1  # odd, so that the planes do not compete for cache sets
-    factors = plan.allocate(Layout.blocked((PLANES * spacing, src.layout.channels), Encoding(layer.dot.inputs), lanes))
-    products = plan.allocate(Layout.blocked((PLANES * spacing, layer.channels), Encoding(layer.dot.sums), lanes))
-
-    to_planes = input_kernel(layer.dot.inputs, lanes)
-    from_planes = output_kernel(plan.target, layer.epilogue.spec, layer.dot.sums)
-    input_transform = _Transform(to_planes, src, factors, src.layout, spacing * factors.layout.pixel_bytes)
-    output_transform = _Transform(from_planes, products, dst, dst.layout, spacing * products.layout.pixel_bytes)
-    product_steps = _product_steps(plan, layer, factors, products, band, spacing)
-    output_arguments = _output_arguments(plan, layer, src)
-
-    def add_band(inputs: Address, results: Address) -> None:
-        input_transform.add(plan, band, inputs)
-        plan.steps.extend(product_steps)
-        output_transform.add(plan, band, results, image_tiles=inputs, **output_arguments)
-
-    for_each_band(plan, tiles, band, partial(_tile_offsets, src.layout, dst.layout), add_band)
+def _transformed(form: Form, weights: Array) -> Array:
+    columns = np.ascontiguousarray(weights.transpose(2, 1, 0, 3))  # each tap is a matrix of outputs by inputs
+    with np.errstate(invalid="ignore"):
+        return np.array([*on_both_axes(form.weight_transform, columns)])
 
 
-def _tile_offsets(padded: Layout, result: Layout, tile: Any) -> list[Any]:
-    """Where a tile has its corner in both images, in bytes. The last of a row or column overlaps its neighbour."""
-    _, height, width, _ = result.shape
-    rows = ceil_div(height, RESULT_SIDE)
-    columns = ceil_div(width, RESULT_SIDE)
-    image = tile // (rows * columns)
-    top = np.minimum(tile // columns % rows * RESULT_SIDE, height - RESULT_SIDE)
-    left = np.minimum(tile % columns * RESULT_SIDE, width - RESULT_SIDE)
-    return [((image * each.shape[1] + top) * each.shape[2] + left) * each.pixel_bytes for each in (padded, result)]
+def _sums_fit(form: Form, weights: Array) -> bool:
+    greatest_norm = int(np.abs(weights, dtype=np.int32).sum(axis=(1, 2, 3), dtype=np.int64).max())
+    return _BYTE_SPAN * greatest_norm < 1 << (_SUM_BITS - form.lost_bits)
 
 
-def _tiles_per_band(plan: KernelPlan, layer: WeightedLayer, src: Layout, tiles: int) -> int:
-    """Even bands, whose factors and products fit in the threads' caches."""
-    factor_bytes = src.channels * layer.dot.inputs.itemsize
-    product_bytes = layer.channels * LANE_BYTES
-    tiles_in_cache = L2_BYTES * plan.threads // (PLANES * (factor_bytes + product_bytes))
-    bands = ceil_div(tiles, max(tiles_in_cache, MIN_BAND_TILES))
-    return ceil_div(tiles, bands)
+def _least_sums(weights: Array, least_input: int) -> Array:
+    """For each channel: positive weights meet the least stored byte, and negative ones the greatest."""
+    totals, negatives = (each.sum(axis=(1, 2, 3), dtype=np.int64) for each in (weights, np.minimum(weights, 0)))
+    least: Array = least_input * totals + _BYTE_SPAN * negatives
+    return least
 
 
-def _transformed_weights(layer: WeightedLayer) -> Array:
-    """[outputs, planes, inputs]"""
-    taps = layer.weights.astype(float if layer.dot == FLOATS else np.int16)
-    grid = taps.transpose(1, 2, 0, 3)  # 3x3 matrices of outputs by inputs
-    planes = np.array(on_both_axes(weight_transform, grid))
-    if layer.dot == FLOATS:
-        planes = without_negative_zeros((planes / _SUM_GROWTH).astype(np.float32))
-    return planes.transpose(1, 0, 2)
+def add_winograd(
+    plan: KernelPlan, layer: WeightedLayer, method: Winograd, window: Window, x: Tensor, out: Tensor
+) -> None:
+    src = whole_vectors(plan, x, window.pads, layer)
+    layout = src.placed.layout
+    tiling = method.tiling
+    spec = WinogradSpec(
+        target=plan.target,
+        form=tiling.form,
+        dot=factor_dot(plan.target, layer.dot),
+        tiles=tiling.tiles,
+        vectors=tiling.vectors,
+        stored=layout.encoding.dtype,
+        pixel_bytes=layout.pixel_bytes,
+        epilogue=layer.epilogue.spec,
+    )
+    lowering = _WinogradLayer(plan, layer, method, spec)
+    with result_padded_for_reader(plan, out, layer) as (dst, row_starts):
+        units, scratch = lowering.units()
+        arguments = {
+            **scratch,
+            **lowering.input_arguments(src),
+            **lowering.product_arguments(),
+            **lowering.sum_arguments(x, layout.encoding),
+            **lowering.output_arguments(dst, int(row_starts[0])),
+        }
+        multiply_adds = out.size * layer.weights[0].size
+        cycles = tiling.cycles * len(units)
+        plan.add(winograd_kernel(spec), len(units), cycles, multiply_adds, units=plan.table(*units.T), **arguments)
 
 
-def _product_steps(
-    plan: KernelPlan, layer: WeightedLayer, factors: Placed, products: Placed, band: int, spacing: int
-) -> list[Step]:
-    """The calls that multiply each plane by its own matrix. They are taken out of the plan, to serve every band."""
-    raw_sums = Epilogue.unscaled(layer.dot.sums, np.zeros(layer.channels, np.int8))
-    plain_layer = replace(layer, input=factors.layout.encoding, input_zero=np.zeros(()), epilogue=raw_sums)
-    plane_starts = np.arange(PLANES) * spacing
-    rows = PixelRows.one_for_each_matrix(plane_starts, plane_starts, band)
-    weights = _transformed_weights(layer)[:, :, None]  # each plane is a section with one tap
-    taps = np.zeros((PLANES, 1), np.int64)
-
-    first_step = len(plan.steps)
-    MatrixProduct(plan, plain_layer, factors, products, rows).add(weights, taps)
-    steps = plan.steps[first_step:]
-    del plan.steps[first_step:]
-    return steps
-
-
-def _output_arguments(plan: KernelPlan, layer: WeightedLayer, src: Placed) -> dict[str, int | Buffer]:
-    """The output kernel's arguments that all bands share."""
-    arguments: dict[str, int | Buffer] = {
-        "tables": layer.tables(plan, layer.weights, plan.target.lanes),
-        "limits": plan.constant(layer.epilogue.limits),
-    }
-    if layer.dot == FLOATS:
-        arguments |= _direct_arguments(plan, layer, src)
-    return arguments
-
-
-def _direct_arguments(plan: KernelPlan, layer: WeightedLayer, src: Placed) -> dict[str, int | Buffer]:
-    """What the output kernel needs to compute a tile without the transforms."""
-    lanes = plan.target.lanes
-    layout = src.layout
-    width = layout.shape[2]
-    taps = np.add.outer(np.arange(_KERNEL_SIDE) * width, np.arange(_KERNEL_SIDE))
-    offsets = np.add.outer(taps * layout.block, layout.channel_offsets()).reshape(-1)
-    spare_lanes = -layer.channels % lanes
-    weights = np.pad(layer.weights.reshape(layer.channels, -1), [(0, spare_lanes), (0, 0)])
-    return {
-        "image": src.buffer,
-        "image_pitch": width * layout.pixel_bytes,
-        "weights": plan.constant(weights.reshape(-1, lanes, len(offsets)).mT),
-        "steps": plan.table(offsets * layout.itemsize),
-        "step_count": len(offsets),
-    }
+Arguments = dict[str, int | Buffer]
 
 
 @dataclass(frozen=True)
-class _Transform:
-    """A kernel from an image to planes, or from planes to an image."""
+class _WinogradLayer:
+    """One layer with its method settled, which writes the kernel's arguments."""
 
-    kernel: Kernel
-    src: Placed
-    dst: Placed
-    image: Layout
-    spacing: int
-    """Bytes from one plane to the next."""
+    plan: KernelPlan
+    layer: WeightedLayer
+    method: Winograd
+    spec: WinogradSpec
 
-    def add(self, plan: KernelPlan, band: int, tiles: Address, **arguments: int | Buffer | Address) -> None:
-        """Adds its call for one band, whose tiles lie at the offsets in this table."""
-        first_tiles, stop_tiles = chunks(band, ceil_div(band, plan.threads), plan.threads)
-        blocks = np.arange(self.image.blocks)
-        src_blocks = blocks * self.src.layout.plane_bytes
-        dst_blocks = blocks * self.dst.layout.plane_bytes
-        plan.add(
-            self.kernel,
-            len(first_tiles) * len(blocks),
-            TRANSFORM_CYCLES * band * len(blocks),
-            src=self.src.buffer,
-            dst=self.dst.buffer,
-            pitch=self.image.shape[2] * self.image.pixel_bytes,
-            spacing=self.spacing,
-            units=plan.table(first_tiles, stop_tiles, src_blocks, dst_blocks, blocks),
-            tiles=tiles,
-            **arguments,
-        )
+    @property
+    def _input_vectors(self) -> int:
+        return ceil_div(self.method.tiling.geometry.inputs, self.plan.target.lanes * self.spec.blocks_per_vector)
+
+    @property
+    def _panel_blocks(self) -> Array:
+        """The block of results at which each panel begins."""
+        return covering(ceil_div(self.layer.channels, self.plan.target.lanes), self.spec.vectors)
+
+    def units(self) -> tuple[Array, Arguments]:
+        """At most one for each thread, with scratch memory of its own."""
+        tiling = self.method.tiling
+        vector_bytes = tiling.band_tiles * self.spec.points_bytes
+        factor_bytes = self._input_vectors * vector_bytes
+        unit_bytes = round_up(factor_bytes + self.spec.vectors * vector_bytes, CACHE_LINE)
+        panel_edges = np.unique(len(self._panel_blocks) * np.arange(tiling.panel_parts + 1) // tiling.panel_parts)
+        ranges = product(pairwise(self._tile_edges()), pairwise(panel_edges))
+        units = np.array([(*tiles, *panels, unit * unit_bytes) for unit, (tiles, panels) in enumerate(ranges)])
+        scratch = Buffer(len(units) * unit_bytes)
+        return units, {"scratch": scratch, "factor_bytes": factor_bytes, "band_tiles": tiling.band_tiles}
+
+    def _tile_edges(self) -> list[int]:
+        """Even ranges of at least one register tile.
+
+        Floats of overlapping tiles round differently, so those must not fall to two threads, which would race.
+        """
+        geometry = self.method.tiling.geometry
+        form = self.spec.form
+        _, rows, columns = geometry.tile_grid(form)
+        tiles = geometry.tiles(form)
+        parts = self.method.tiling.tile_parts
+        edges = [0]
+        for part in range(1, parts):
+            edge = tiles * part // parts
+            if self.spec.dot == FLOATS and geometry.height % form.side:
+                edge -= max(edge % (rows * columns) - max(rows - 2, 0) * columns, 0)
+            if self.spec.dot == FLOATS and geometry.width % form.side:
+                edge -= edge % columns == columns - 1
+            if min(edge - edges[-1], tiles - edge) >= self.spec.tiles:
+                edges.append(edge)
+        return [*edges, tiles]
+
+    def input_arguments(self, src: Bordered) -> Arguments:
+        geometry = self.method.tiling.geometry
+        form = self.spec.form
+        buffer, layout = src.placed
+        _, height, width, _ = layout.shape
+        _, tile_rows, tile_columns = geometry.tile_grid(form)
+        block_offsets = layout.channel_offsets()[:: self.plan.target.lanes] * layout.itemsize
+        # An odd block out fills its vector twice.
+        blocks = block_offsets.take(np.arange(self._input_vectors * self.spec.blocks_per_vector), mode="clip")
+        return {
+            "src": buffer,
+            "src_pitch": width * layout.pixel_bytes,
+            "src_image": height * width * layout.pixel_bytes,
+            "height": height,
+            "width": width,
+            "pad_top": src.missing[0][0],
+            "pad_left": src.missing[1][0],
+            "stored_zero": int(self.layer.input_zero) + layout.encoding.offset,
+            "blocks": self.plan.table(blocks),
+            "input_vectors": self._input_vectors,
+            "tile_rows": tile_rows,
+            "tile_columns": tile_columns,
+            "last_top": geometry.height - form.side,
+            "last_left": geometry.width - form.side,
+        }
+
+    def product_arguments(self) -> Arguments:
+        """The weights lie as [panel][point][step][output][element of the step]."""
+        plan = self.plan
+        gemm = self.spec.product
+        band_tiles = self.method.tiling.band_tiles
+        _, outputs, inputs = self.method.weights.shape
+        padding = [(0, 0), (0, -outputs % plan.target.lanes), (0, -inputs % gemm.step_depth)]
+        steps = np.pad(self.method.weights, padding).view(f"u{gemm.step_depth * gemm.dot.weights.itemsize}")
+        first_outputs = self._panel_blocks * plan.target.lanes
+        weights = np.array([steps[:, first : first + gemm.channels].mT for first in first_outputs.tolist()])
+
+        step_count = steps.shape[-1]
+        vector, within = np.divmod(np.arange(step_count) * steps.itemsize, plan.target.vector_bytes)
+        return {
+            "weights": plan.constant(weights),
+            "panels": plan.table(np.arange(len(weights)) * weights[0].nbytes, self._panel_blocks),
+            "steps": plan.table(vector * band_tiles * self.spec.points_bytes + within),
+            "step_count": step_count,
+            "fetch_step": min(ceil_div(gemm.step_bytes, band_tiles // gemm.pixels), CACHE_LINE),
+        }
+
+    def sum_arguments(self, x: Tensor, stored: Encoding) -> Arguments:
+        """The epilogue's tables, and the lifts of integers or the plain weights of floats."""
+        plan = self.plan
+        lanes = plan.target.lanes
+        weights = np.pad(self.layer.weights, [(0, -self.layer.channels % lanes), (0, 0), (0, 0), (0, 0)])
+        if self.spec.dot == FLOATS:
+            taps = weights.reshape(len(weights) // lanes, lanes, -1).mT
+            return {"tables": self.layer.epilogue.tables(plan, lanes), "taps": plan.constant(taps)}
+        least_input = int(np.iinfo(x.dtype).min)
+        lifts = -_least_sums(weights, least_input + stored.offset)
+        # Lifted sums are counted from the least, whatever offset the inputs are stored with.
+        least_centered = _least_sums(self.layer.weights, least_input - x.zero_point)
+        return {
+            "tables": self.layer.epilogue.tables(plan, lanes, least_centered),
+            "lifts": plan.constant((lifts * self.spec.form.gain).astype(np.int32)),
+        }
+
+    def output_arguments(self, dst: Placed, first_pixel: int) -> Arguments:
+        _, height, width, _ = dst.layout.shape
+        pixel_bytes = dst.layout.pixel_bytes
+        return {
+            "dst": dst.buffer,
+            "dst_start": first_pixel * pixel_bytes,
+            "dst_pitch": width * pixel_bytes,
+            "dst_image": height * width * pixel_bytes,
+            "dst_plane": dst.layout.plane_bytes,
+            "limits": self.plan.constant(self.layer.epilogue.limits),
+        }

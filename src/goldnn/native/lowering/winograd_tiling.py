@@ -1,0 +1,156 @@
+"""The cost model that chooses between a direct 3x3 convolution and Winograd's forms, and how those are tiled.
+
+A larger form multiplies less. But its transforms cost more, its tiles fit an image less well, and its weights are
+larger, which every band of tiles has to read again. Every choice is costed in rough cycles, from shapes alone.
+"""
+
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from goldnn.graph import Node
+from goldnn.native.kernels.winograd_forms import F2, FLOAT_F4, KERNEL_SIDE, WHOLE_F4, Form
+from goldnn.native.lowering.gemm_tiling import MAX_PIXELS, MAX_VECTORS, TILE_OVERHEAD_CYCLES, step_cycles
+from goldnn.native.lowering.tiles import L2_BYTES, PRODUCTS_PER_CYCLE
+from goldnn.native.plan import KernelPlan
+from goldnn.native.targets import FLOATS, Dot, Target
+from goldnn.ops import call
+from goldnn.ops.layers.convolution import conv_window
+from goldnn.ops.values import NO_CLAMP
+from goldnn.sizes import ceil_div, round_up
+
+WHOLE_FORMS = [F2, WHOLE_F4]
+FLOAT_FORMS = [F2, FLOAT_F4]
+MIN_CHANNELS = 16
+MIN_TILES = 16
+"""With fewer, the larger weights are not worth their memory."""
+MIN_GAIN = 1.05
+
+DIRECT_OVERHEAD = 1.1
+"""A direct convolution's time, over that of its products alone."""
+INPUT_CYCLES = 2.5
+OUTPUT_CYCLES = 2.0
+"""To transform one vector at one point."""
+RESCALE_CYCLES = 1.5
+"""For one vector of results, by either method."""
+
+NEAR_WEIGHT_BYTES = 2 * L2_BYTES
+"""So many stay in cache from band to band."""
+FAR_BYTES_PER_CYCLE = 64
+"""Other weights are prefetched, and still delay the products by about this much."""
+MAX_FACTOR_BYTES = 2 * L2_BYTES
+"""Of a band, where it is as large as it can be for the sake of far weights."""
+NEAR_GROUPS = 2
+"""Register tiles in a band, where the weights are near."""
+
+
+class Geometry(NamedTuple):
+    """A 3x3 layer's sizes."""
+
+    images: int
+    height: int
+    width: int
+    """Of the result."""
+    inputs: int
+    outputs: int
+
+    def tile_grid(self, form: Form) -> tuple[int, int, int]:
+        return self.images, ceil_div(self.height, form.side), ceil_div(self.width, form.side)
+
+    def tiles(self, form: Form) -> int:
+        images, rows, columns = self.tile_grid(form)
+        return images * rows * columns
+
+
+class WinogradTiling(NamedTuple):
+    cycles: float
+    """For one thread."""
+    geometry: Geometry
+    form: Form
+    tiles: int
+    vectors: int
+    """The register tile."""
+    band_tiles: int
+    tile_parts: int
+    panel_parts: int
+    """The threads divide the tiles into so many ranges, and the panels into so many."""
+
+
+def factor_dot(target: Target, direct: Dot) -> Dot:
+    """Transformed bytes need 16 bits."""
+    return FLOATS if direct == FLOATS else target.word_dot
+
+
+def paying_tilings(plan: KernelPlan, node: Node) -> list[WinogradTiling]:
+    """The best tiling of each form that beats a direct convolution, the quickest first."""
+    x, weights, *_ = node.operands
+    if node.op != "conv" or weights.shape[1:] != (KERNEL_SIDE, KERNEL_SIDE, x.shape[-1]):
+        return []
+    window = call(conv_window, node, node.inputs[:2])
+    height, width = window.output
+    layer = Geometry(x.shape[0], height, width, x.shape[-1], weights.shape[0])
+    if not window.stride == window.dilation == (1, 1) or min(layer.inputs, layer.outputs) < MIN_CHANNELS:
+        return []
+    if x.dtype == np.float32:
+        # Rounding errors grow with the sums. F(4x4) has twice as much, which would show in a range that is clamped.
+        is_confined = np.isfinite(node.attributes.get("clamp", NO_CLAMP)).all()
+        return _paying_tilings(plan, layer, FLOATS, [F2] if is_confined else FLOAT_FORMS)
+    if x.dtype.itemsize > 1:
+        return []  # transformed words would not fit in words
+    direct = plan.target.byte_dot if weights.dtype.itemsize == 1 else plan.target.word_dot
+    return _paying_tilings(plan, layer, direct, WHOLE_FORMS)
+
+
+def _paying_tilings(plan: KernelPlan, layer: Geometry, direct: Dot, known: list[Form]) -> list[WinogradTiling]:
+    target = plan.target
+    dot = factor_dot(target, direct)
+    limit = _direct_cycles(target, layer, direct) / MIN_GAIN
+    forms = [form for form in known if form.side <= min(layer.height, layer.width) and layer.tiles(form) >= MIN_TILES]
+    # The form is chosen as for one thread, since floats must not depend on the number of threads.
+    alone = sorted((_best_tiling(target, layer, dot, form, 1) for form in forms), key=lambda tiling: tiling.cycles)
+    return [_best_tiling(target, layer, dot, tiling.form, plan.threads) for tiling in alone if tiling.cycles < limit]
+
+
+def _direct_cycles(target: Target, layer: Geometry, dot: Dot) -> float:
+    results = layer.images * layer.height * layer.width * ceil_div(layer.outputs, target.lanes)
+    products = KERNEL_SIDE**2 * ceil_div(layer.inputs, dot.depth)
+    return results * (products / PRODUCTS_PER_CYCLE * DIRECT_OVERHEAD + RESCALE_CYCLES)
+
+
+@lru_cache(512)
+def _best_tiling(target: Target, layer: Geometry, dot: Dot, form: Form, threads: int) -> WinogradTiling:
+    blocks = ceil_div(layer.outputs, target.lanes)
+    splits = [(threads // parts, parts) for parts in range(1, threads + 1) if threads % parts == 0]
+    candidates = []
+    for tiles, vectors in product(range(1, MAX_PIXELS + 1), range(1, min(blocks, MAX_VECTORS) + 1)):
+        fits = tiles * vectors + min(tiles, vectors) + 1 <= target.registers
+        if fits and tiles <= layer.tiles(form):
+            candidates += [_costed(target, layer, dot, form, tiles, vectors, *split) for split in splits]
+    return min(candidates, key=lambda tiling: tiling.cycles)
+
+
+def _costed(
+    target: Target, layer: Geometry, dot: Dot, form: Form, tiles: int, vectors: int, tile_parts: int, panel_parts: int
+) -> WinogradTiling:
+    own_tiles = ceil_div(layer.tiles(form), tile_parts)
+    own_panels = ceil_div(ceil_div(layer.outputs, vectors * target.lanes), panel_parts)
+    groups = ceil_div(own_tiles, tiles)
+    steps = ceil_div(layer.inputs, dot.depth)
+    input_vectors = ceil_div(layer.inputs * dot.inputs.itemsize, target.vector_bytes)
+    point_bytes = form.points * target.vector_bytes
+
+    weight_bytes = own_panels * vectors * steps * point_bytes
+    is_near = weight_bytes <= NEAR_WEIGHT_BYTES
+    most_groups = NEAR_GROUPS if is_near else max(MAX_FACTOR_BYTES // (tiles * input_vectors * point_bytes), 1)
+    bands = ceil_div(groups, most_groups)
+    band_tiles = round_up(ceil_div(own_tiles, bands), tiles)
+
+    group_cycles = steps * step_cycles(tiles, vectors) + tiles * vectors + TILE_OVERHEAD_CYCLES
+    multiplying = own_panels * groups * form.points * group_cycles
+    fetching = (1 if is_near else bands) * weight_bytes / FAR_BYTES_PER_CYCLE
+    vector_cycles = form.points * OUTPUT_CYCLES + form.side**2 * RESCALE_CYCLES
+    transforming = own_tiles * (input_vectors * form.points * INPUT_CYCLES + own_panels * vectors * vector_cycles)
+    cycles = multiplying + fetching + transforming
+    return WinogradTiling(cycles, layer, form, tiles, vectors, band_tiles, tile_parts, panel_parts)
