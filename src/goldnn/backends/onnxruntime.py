@@ -23,11 +23,12 @@ LEVELS = {
 STABLE_CONFIG = {
     # Otherwise a group with int8 activations stays in floats if its input has a second reader.
     "session.qdqisint8allowed": "1",
-    # Otherwise x86 without VNNI saturates each pair of products to 16 bits.
-    "session.x64quantprecision": "1",
     # Otherwise the activations of a MatMul with 16-bit activations or int4 weights are cut to 8 bits.
     "session.qdq_matmulnbits_accuracy_level": "1",
 }
+
+_UNSIGNED_WEIGHTS = {"session.x64quantprecision": "1"}
+"""Otherwise x86 without VNNI saturates each pair of uint8 by int8 products to 16 bits."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,16 @@ class ONNXRuntime:
 
         onnxruntime.disable_telemetry_events()  # some Windows builds do not read the variable
         provider = self._among(onnxruntime.get_available_providers())
-        session = onnxruntime.InferenceSession(
-            model,
-            self._session_options(onnxruntime),
-            providers=[(provider, dict(self.provider_options))],
-            enable_fallback=False,
-        )
+
+        def session_with(config: Mapping[str, str]) -> Any:
+            options = self._session_options(onnxruntime, config)
+            providers = [(provider, dict(self.provider_options))]
+            return onnxruntime.InferenceSession(model, options, providers=providers, enable_fallback=False)
+
+        try:
+            session = session_with(STABLE_CONFIG | _UNSIGNED_WEIGHTS)
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+            session = session_with(STABLE_CONFIG)  # int8 activations take only int8 weights, and never saturate
         if self.is_exclusive:
             _require_part(session, provider)
         names = [port.name for port in session.get_inputs()]
@@ -89,12 +94,12 @@ class ONNXRuntime:
         )
         raise InputError(f"this onnxruntime has no execution provider {self.provider!r}", fix)
 
-    def _session_options(self, onnxruntime: Any) -> Any:
+    def _session_options(self, onnxruntime: Any, config: Mapping[str, str]) -> Any:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = _ERRORS_ONLY
         options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[self.optimization])
-        for key, value in {**STABLE_CONFIG, **self.config, "session.record_ep_graph_assignment_info": "1"}.items():
+        for key, value in {**config, **self.config, "session.record_ep_graph_assignment_info": "1"}.items():
             options.add_session_config_entry(key, value)
         return options
 
