@@ -193,3 +193,21 @@ def test_an_npus_kernels_run_natively(kind, name):
     for seed in range(8):
         graph, inputs = layer(kind, seed, ["int8", "uint8"][seed % 4 == 3])
         assert not check(graph, inputs, HOST_TARGETS[seed % len(HOST_TARGETS)], goldnn.Profile.of(name)).declined
+
+
+@pytest.mark.parametrize("zero_point", [-128, -1, 0])
+@pytest.mark.parametrize("steps", [64, 100.5])
+@pytest.mark.parametrize("limit", [2**22, 2**23])
+def test_a_float32_product_on_both_sides_of_where_a_sums_bits_stop_being_a_float(limit, steps, zero_point):
+    """Each channel's sums are its bias plus every byte, and one at the limit is so many steps of the result."""
+    quantization = goldnn.graph.Quantization
+    x = goldnn.graph.Tensor(np.dtype(np.int8), (256, 1), quantization(1))
+    inputs = [np.arange(-128, 128, dtype=np.int8)[:, None]]
+    scales = np.float32([steps / limit] * 2 + [1 / 4] * 2)
+    weights = goldnn.graph.Tensor.constant(np.ones((4, 1), np.int8), quantization(scales, 0, axis=0))
+    for peak in (limit - 1, limit + 99):
+        builder = goldnn.graph.Builder()
+        bias = goldnn.graph.Tensor.constant(np.int32([peak - 128, 128 - peak, 0, 301]))
+        out = goldnn.graph.Tensor(np.dtype(np.int8), None, quantization(1, zero_point))
+        graph = builder.graph([x], [builder.apply("dense", x, weights, bias, out=out)])
+        assert not check(graph, inputs, HOST_TARGETS[0], goldnn.Profile.of("onnxruntime")).declined

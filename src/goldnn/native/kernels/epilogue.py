@@ -28,7 +28,8 @@ Method = Literal["none", "fma", "fma16", "floats", "high", "even", "inward", "fl
     fma16   the same, where it is known to fit in 16 bits
     floats  floor(x * high + (x * low + nudge)), with both multiply-adds rounded down
     high    (x * boost * multiplier + nudge) >> 32 >> shift
-    even    x * factor + offset in float32, to the nearest whole number, ties to even
+    even    x * factor + offset in float32, to the nearest whole number, ties to even; with an `origin`, the product is
+            x * factor + origin in one multiply-add, with the bits of x read as a float
     inward  the same, with ties toward zero
     floor   floor(x * factor + offset + nudge) in float32, with the last sum rounded down
     float   x * factor in the factor's precision, rounded as the rule does
@@ -238,7 +239,11 @@ def _by_high_half(target: Target, x: Value, parameters: ParameterVectors) -> Val
 
 
 def _float32_product(x: Value, parameters: ParameterVectors) -> Value:
-    scaled: Value = x.astype(np.float32) * parameters["factor"]
+    scaled: Value
+    if "origin" in parameters:
+        scaled = x.view(np.float32).intrinsic("fma", parameters["factor"], parameters["origin"])
+    else:
+        scaled = x.astype(np.float32) * parameters["factor"]
     return scaled + parameters["offset"] if "offset" in parameters else scaled
 
 

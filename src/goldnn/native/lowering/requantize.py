@@ -27,9 +27,10 @@ from goldnn.native.kernels.epilogue import FMA_METHODS, Method
 from goldnn.native.lowering.accumulation import Accumulation
 from goldnn.native.lowering.bounds import INT32_LIMIT, Piece, ResultRange, SumBounds
 from goldnn.native.lowering.equivalents import equivalent_pieces
-from goldnn.native.lowering.single_fma import chain, find_constants
+from goldnn.native.lowering.single_fma import FIRST_WHOLE, FIRST_WHOLE_BITS, chain, find_constants
 from goldnn.native.lowering.taping import taped
 from goldnn.native.targets import Target
+from goldnn.native.targets.generic import WHOLE_FLOAT, WHOLE_FLOAT_BITS
 from goldnn.passes.matching import decline_unless
 from goldnn.sizes import ceil_div
 
@@ -85,7 +86,7 @@ def choose_methods(
         return choices
 
     decline_unless(accumulation.fits_int32, "its sums may pass 32 bits")
-    if rescale.rule.in_float and (choice := _for_float_rule(target, rescale, accumulation, out)):
+    if rescale.rule.in_float and (choice := _for_float_rule(target, rescale, accumulation, out, results)):
         return [choice]
     if isinstance(rescale.rule.method, Registered):
         rescale = taped(rescale, out.zero_point)
@@ -180,7 +181,9 @@ def _suits_quick_methods(factor: Array, addend: Array | int, sums: SumBounds, ou
     return is_narrow and bool((sums.peak * factor + np.abs(addend)).max() < _QUICK_RESULT_LIMIT)
 
 
-def _for_float_rule(target: Target, rescale: Rescale, accumulation: Accumulation, out: Tensor) -> Choice | None:
+def _for_float_rule(
+    target: Target, rescale: Rescale, accumulation: Accumulation, out: Tensor, results: ResultRange
+) -> Choice | None:
     sums, late_bias, _ = accumulation
     (factor,) = rescale.constants
     if _results_are_sums(factor, late_bias, out):
@@ -198,6 +201,9 @@ def _for_float_rule(target: Target, rescale: Rescale, accumulation: Accumulation
     offset = {"offset": np.array(added, np.float32)} if is_inside else {}
     rounds_a_float32 = rounding.precision is np.float32 and rounding.zero_point is not Offset.BETWEEN
     suits_an_fma = target.fuses and (sums.peak * factor).max() + abs(added) < _FMA_RESULT_LIMIT - 1
+    is_plain = rounding == FloatingPoint(np.float32, Mode.EVEN) and not late_bias.any()
+    if is_plain and target.fuses and (quicker := _without_conversion(factor, sums, results)):
+        return quicker
     if rounds_a_float32 and rounding.mode is Mode.EVEN:
         choice = Choice("even", {"factor": factor, **offset}, adds_zero_point=is_inside)
     elif rounds_a_float32 and rounding.mode is Mode.TOWARD_ZERO and suits_an_fma:
@@ -208,6 +214,27 @@ def _for_float_rule(target: Target, rescale: Rescale, accumulation: Accumulation
         traced = Choice("float", {"factor": factor}, Rule(rounding), adds_zero_point=is_inside)
         return traced.starting(sums, late_bias.astype(np.int32))
     return choice.starting(sums, (late_bias - rounding.excess).astype(np.int32))
+
+
+def _without_conversion(factor: Array, sums: SumBounds, results: ResultRange) -> Choice | None:
+    """A float32 product with ties to even. A sum x that starts from the bits of a whole float W is the float W + x.
+
+    If W * factor is exact, one multiply-add takes it off again, and leaves x * factor with its one rounding. That holds
+
+    - for any factor with W = 2^23, where negative sums are clamped: they come out as x / 2, and so are still negative;
+    - for powers of two with W = 1.5 * 2^23. The product is then exact, and the same step can round it to a whole
+      number. An even offset leaves its ties as they are.
+    """
+    peak = sums.peak.max()
+    are_powers = (np.frexp(factor)[0] == 0.5) & (factor < 1) & (factor * _FMA_RESULT_LIMIT >= 1)
+    if are_powers.all() and results.offset % 2 == 0 and peak < _FMA_RESULT_LIMIT:
+        parameters = {"start": WHOLE_FLOAT_BITS + sums.start, "slope": factor, "addend": WHOLE_FLOAT * (1 - factor)}
+        return _fma_choice(parameters, (sums.peak * factor).max() + abs(results.offset))
+    if results.low >= 0 and peak < FIRST_WHOLE:
+        return Choice(
+            "even", {"start": FIRST_WHOLE_BITS + sums.start, "factor": factor, "origin": -FIRST_WHOLE * factor}
+        )
+    return None
 
 
 def _takes_a_nudge(rounding: FloatingPoint) -> bool:

@@ -31,9 +31,9 @@ from goldnn.native.lowering.bounds import Piece, ResultRange
 from goldnn.native.targets.generic import WHOLE_FLOAT
 from goldnn.sizes import ceil_div
 
-_FIRST_WHOLE = 2**23
+FIRST_WHOLE = 2**23
 """From here to twice as much, floats are the whole numbers."""
-_FIRST_WHOLE_BITS = int(np.float32(_FIRST_WHOLE).view(np.int32))
+FIRST_WHOLE_BITS = int(np.float32(FIRST_WHOLE).view(np.int32))
 _ADDENDS = ("addend", *(side + "negative" for side in EDGES))
 _SLOPE_BITS = 24
 _MAX_LEVELS = 256
@@ -160,7 +160,7 @@ def chain(first: dict[str, Array], second: dict[str, Array], extent: float) -> d
         chained[CHAINED + "jump"] = second["jump"]
     for name in ("addend", "negative") if edges else ("addend",):
         carried = second.get(name, second["addend"]) - WHOLE_FLOAT
-        if np.abs(carried).max() + extent >= WHOLE_FLOAT - _FIRST_WHOLE:
+        if np.abs(carried).max() + extent >= WHOLE_FLOAT - FIRST_WHOLE:
             return None
         chained[name] = first.get(name, first["addend"]) + carried
     return chained
@@ -215,7 +215,7 @@ def _start_and_addend(mantissa: int, shift: int, least: int, beyond: int, spread
     """
     one = 1 << shift
     half = one // 2
-    origin = _FIRST_WHOLE + spread
+    origin = FIRST_WHOLE + spread
     lowest_c = least + 1
     highest_c = beyond - 1
     if highest_c < lowest_c:
@@ -226,10 +226,10 @@ def _start_and_addend(mantissa: int, shift: int, least: int, beyond: int, spread
     last = first + highest_c - lowest_c
     includes_zero = first == 0 or last >= one
     d = 0 if includes_zero else _first_multiple(mantissa, one, first, last)
-    if d is None or d >= _FIRST_WHOLE - 2 * spread:  # the greatest sum must stay below 2^24
+    if d is None or d >= FIRST_WHOLE - 2 * spread:  # the greatest sum must stay below 2^24
         return None
     excess = ((origin + d) * mantissa + half - lowest_c) >> shift
-    return _FIRST_WHOLE_BITS + spread + d, WHOLE_FLOAT - excess
+    return FIRST_WHOLE_BITS + spread + d, WHOLE_FLOAT - excess
 
 
 def _first_multiple(step: int, modulus: int, low: int, high: int) -> int | None:
