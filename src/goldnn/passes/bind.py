@@ -9,6 +9,7 @@ from itertools import cycle
 import numpy as np
 
 from goldnn.arithmetic import Profile, Rule
+from goldnn.arithmetic.folds import Folds
 from goldnn.arithmetic.measured import INPUT_TYPES, RESULT_TYPES, Coding, Site, Table
 from goldnn.arithmetic.roundings import TWO_STEP
 from goldnn.errors import Error, InputError
@@ -121,13 +122,23 @@ def table_for(node: Node, profile: Profile) -> Table | None:
     return profile.tables.get(site) if site else None
 
 
+def _folds(node: Node, profile: Profile) -> Folds:
+    key = rule_key(node)
+    rule = node.rule or (profile.rule(key) if key else None)
+    return rule.folds if rule else Folds.ALWAYS
+
+
 def is_unfolded(node: Node, profile: Profile) -> bool:
     """Whether the node stands for a group that runs in floats, as the model writes it."""
     if node.group is None or table_for(node, profile):
         return False
-    key = rule_key(node)
-    rule = node.rule or (profile.rule(key) if key else None)
-    return rule is not None and not rule.folds.admits(node.group.is_plain)
+    return not _folds(node, profile).admits(node.group.is_plain)
+
+
+def _steps(node: Node, profile: Profile) -> list[Node]:
+    if not is_unfolded(node, profile):
+        return [node]
+    return unfolded(node, exact_sums=_folds(node, profile) is Folds.PLAIN)
 
 
 def _bound_node(node: Node, profile: Profile, done: dict[Graph, Graph]) -> Node:
@@ -142,7 +153,7 @@ def _bound_node(node: Node, profile: Profile, done: dict[Graph, Graph]) -> Node:
 
 def _bound_graph(graph: Graph, profile: Profile, done: dict[Graph, Graph]) -> Graph:
     if graph not in done:
-        steps = (step for node in graph.nodes for step in (unfolded(node) if is_unfolded(node, profile) else [node]))
+        steps = (step for node in graph.nodes for step in _steps(node, profile))
         done[graph] = graph.rewired({}, [_bound_node(step, profile, done) for step in steps])
     return done[graph]
 

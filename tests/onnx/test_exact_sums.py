@@ -1,0 +1,52 @@
+"""Layers of bytes that onnxruntime leaves in floats, and that goldnn sums in integers."""
+
+import numpy as np
+import pytest
+from qdq_models import Net, runtime
+
+import goldnn
+
+F = np.float32
+CHANNELS = 19
+IMAGE = (1, CHANNELS, 13, 12)
+
+ACTIVATIONS = {
+    "none": lambda net, x: x,
+    "relu": lambda net, x: net.node("Relu", x),
+    "clip at ties": lambda net, x: net.node("Clip", x, F(-1.25), F(6.25)),
+    "leaky": lambda net, x: net.node("LeakyRelu", x, alpha=0.1),
+    "prelu": lambda net, x: net.node("PRelu", x, net.values(F, (CHANNELS, 1, 1))),
+}
+
+
+def convolution(net, scales, bias, groups=1):
+    x_scale, weight_scales = scales
+    x = net.dequantize(net.input(net.values(np.int8, IMAGE, 20)), x_scale, np.int8(-3))
+    stored = net.values(np.int8, (CHANNELS, CHANNELS // groups, 3, 3), 9)
+    weights = net.dequantize(stored, weight_scales, np.zeros(CHANNELS, np.int8), axis=0)
+    return net.node("Conv", x, weights, bias, pads=[1] * 4, group=groups)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize(("bias_scale", "output_scale", "groups"), [(2**-3, 0.5, 1), (2**-9, 0.5, 19), (2**-3, 0.3, 1)])
+def test_powers_of_two_give_the_runtimes_bytes(activation, bias_scale, output_scale, groups):
+    net = Net()
+    scales = 2**-3, 2.0 ** net.random.integers(-4, -1, CHANNELS)
+    bias = net.dequantize(net.values(np.int8, CHANNELS), bias_scale)
+    activated = ACTIVATIONS[activation](net, convolution(net, scales, bias, groups))
+    net.check(net.quantize(activated, output_scale, np.int8(5)))
+
+
+@pytest.mark.parametrize("activation", ["relu", "leaky"])
+@pytest.mark.parametrize("is_float", [False, True])
+def test_other_scales_part_from_the_runtime_only_beside_ties_and_the_engines_never_part(activation, is_float):
+    net = Net()
+    scales = F(0.0213), F(net.random.uniform(0.1, 0.2, CHANNELS))
+    whole = net.dequantize(net.values(np.int32, CHANNELS, 999), scales[0] * scales[1], axis=0)
+    real = ACTIVATIONS[activation](net, convolution(net, scales, net.values(F, CHANNELS) if is_float else whole))
+    (steps,) = np.divide(runtime(net.content(real)).run(None, net.feeds), 0.0917)
+    content = net.content(net.quantize(real, 0.0917, np.int8(0)))
+
+    defined, native = (goldnn.Session(content, engine=each).run(**net.feeds)[0] for each in ("reference", "native"))
+    np.testing.assert_array_equal(native, defined)
+    assert np.abs(defined - steps.clip(-128, 127)).max() <= 0.5001
