@@ -40,6 +40,19 @@ def test_a_pad_moves_into_the_convolution():
     assert groups == ["depthwise_conv"]
 
 
+def test_an_activation_moves_into_a_float_layer():
+    layers = Layers(0, "float32")
+    sums = layers.apply("conv", layers.input(1, 9, 9, 4), layers.operand(5, 3, 3, 4))
+    groups, _ = rewritten(layers, layers.apply("clamp", sums))
+    assert groups == ["conv"]
+
+
+def test_a_convolution_with_a_group_for_each_channel_is_depthwise():
+    layers = Layers(0, "int8")
+    _, kernels = rewritten(layers, layers.weighted("conv", layers.input(1, 9, 9, 20), (20, 7, 7, 1), 0, 49))
+    assert any(name.startswith("depthwise") for name in kernels)
+
+
 def test_a_chain_from_bytes_to_bytes_is_one_table():
     layers = Layers(0, "int8")
     real = layers.apply("convert", layers.input(300), out=Tensor(np.float32))

@@ -143,3 +143,14 @@ def test_a_huge_float_spoils_no_result_outside_its_windows(huge, only, rng):
     (expected,) = Session(graph, engine="reference").run(image)
     (actual,) = compiled(graph, BEST)([image], None)
     assert (abs(actual - expected) < 1e-5 * abs(expected).max(axis=3, keepdims=True)).all()
+
+
+def test_whole_floats_have_exact_sums(rng):
+    x = Tensor(np.float32, (1, 16, 16, 32))
+    builder = Builder()
+    weights = Tensor.constant(rng.integers(-99, 99, (32, 3, 3, 32)).astype(np.float32))
+    graph = builder.graph([x], [builder.apply("conv", x, weights, padding="same")])
+    image = rng.integers(-99, 99, x.dims).astype(np.float32)
+    program = compiled(graph, BEST)
+    assert methods(program) == {"winograd2"}
+    np.testing.assert_equal(program([image], None), Session(graph, engine="reference").run(image))

@@ -8,7 +8,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
     conv, transpose_conv                convolution    gemm, gemm_tiling, packing; winograd and winograd_tiling for 3x3
     dense, matmul                       matmul         gemm, gemm_tiling, packing
     block_sums                          blockwise      gemm, gemm_tiling, packing
-    depthwise_conv                      depthwise      depthwise_tiling
+    depthwise_conv                      convolution    depthwise, depthwise_tiling
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
                                                        epilogue, accumulation, requantize (from sums to results),
                                                        requantize uses bounds, equivalents, single_fma and taping
@@ -30,7 +30,6 @@ from goldnn.graph import Node
 from goldnn.native.lowering import (
     blockwise,
     convolution,
-    depthwise,
     elementwise,
     indexing,
     matmul,
@@ -58,7 +57,7 @@ LOWERINGS: dict[str, Lowering] = {
     "dense": matmul.dense,
     "block_sums": blockwise.block_sums,
     "transpose_conv": convolution.transpose_conv,
-    "depthwise_conv": depthwise.depthwise_conv,
+    "depthwise_conv": convolution.depthwise_conv,
     "matmul": matmul.matmul,
     "gather": tables.gather,
     "gather_nd": indexing.gather_nd,

@@ -1,4 +1,4 @@
-"""Lowering convolutions and transposed convolutions to matrix products.
+"""Lowering convolutions and transposed convolutions, mostly to matrix products.
 
 No patches are copied out (there is no im2col). In a padded image, each tap of the window lies at a fixed distance from
 the window's corner, so a convolution is described by those distances and by where each row of results begins:
@@ -10,6 +10,7 @@ the window's corner, so a convolution is described by those distances and by whe
 
 import itertools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from goldnn.arithmetic import Array
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.kernels.gemm import ABSENT
 from goldnn.native.lowering import winograd
+from goldnn.native.lowering.depthwise import add_depthwise, is_depthwise
 from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
 from goldnn.native.lowering.layer import WeightedLayer, analyze
 from goldnn.native.lowering.operands import allocate_result, padded_input, result_padded_for_reader
@@ -29,14 +31,23 @@ from goldnn.sizes import ceil_div
 
 
 def conv(plan: KernelPlan, node: Node) -> None:
-    add_convolution(plan, node, analyze(plan.target, node))
+    _add_convolution(plan, node, analyze(plan.target, node))
 
 
-def add_convolution(plan: KernelPlan, node: Node, layer: WeightedLayer) -> None:
+def depthwise_conv(plan: KernelPlan, node: Node) -> None:
+    layer = analyze(plan.target, node, channel_axis=-1)
+    kernel = node.operands[1].shape[1:-1]
+    _add_convolution(plan, node, replace(layer, weights=layer.weights.reshape(layer.channels, *kernel, 1)))
+
+
+def _add_convolution(plan: KernelPlan, node: Node, layer: WeightedLayer) -> None:
     """A convolution whose weights, in `layer`, are [outputs, *kernel, inputs per group]."""
     x = node.operands[0]
     out = node.outputs[0]
     window = call(conv_window, node, node.inputs[:2])
+    if is_depthwise(layer, x):
+        add_depthwise(plan, layer, window, x, out)
+        return
     if method := winograd.choose(plan, node, layer):
         winograd.add_winograd(plan, layer, method, window, x, out)
         return

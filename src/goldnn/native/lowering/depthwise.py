@@ -1,28 +1,26 @@
 """Lowering a depthwise convolution to calls of the depthwise kernel.
 
-`depthwise_conv` tiles the image, masks the taps that hang over its sides, packs the weights, and divides the tiles
+`add_depthwise` tiles the image, masks the taps that hang over its sides, packs the weights, and divides the tiles
 among threads. A unit of work is a range of tiles in one block of channels. For strips, see kernels/depthwise.py.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.graph import Node
+from goldnn.graph import Tensor
 from goldnn.native.kernels.depthwise import DepthwiseSpec, Tiling, depthwise_kernel
 from goldnn.native.kernels.epilogue import results_per_lane
 from goldnn.native.layout import Layout
-from goldnn.native.lowering.convolution import add_convolution
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.depthwise_tiling import EPILOGUE_OPERATIONS, choose_tiling
-from goldnn.native.lowering.layer import WeightedLayer, analyze
+from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.operands import allocate_result
 from goldnn.native.lowering.tiles import PRODUCTS_PER_CYCLE, chunks, covering, tile_units
 from goldnn.native.plan import Buffer, KernelPlan, Placed
-from goldnn.ops import call
-from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.window import Window
 from goldnn.sizes import ceil_div
 
@@ -57,17 +55,13 @@ class _SideMasks(NamedTuple):
     """Of each column of tiles' pattern, in bytes."""
 
 
-def depthwise_conv(plan: KernelPlan, node: Node) -> None:
-    x = node.operands[0]
-    out = node.outputs[0]
-    layer = analyze(plan.target, node, channel_axis=-1)
-    window = call(conv_window, node, node.inputs[:2])
-    layer = replace(layer, weights=layer.weights.reshape(out.shape[-1], *window.kernel, 1))
-    has_depth_multiplier = x.shape[-1] != out.shape[-1]
-    if x.rank != 4 or has_depth_multiplier or np.prod(window.kernel) > MAX_TAPS:
-        add_convolution(plan, node, layer)
-        return
+def is_depthwise(layer: WeightedLayer, x: Tensor) -> bool:
+    """Whether each channel of an image's convolution reads its own input channel alone."""
+    outputs, *kernel, group_inputs = layer.weights.shape
+    return x.rank == 4 and group_inputs == 1 and outputs == x.shape[-1] and math.prod(kernel) <= MAX_TAPS
 
+
+def add_depthwise(plan: KernelPlan, layer: WeightedLayer, window: Window, x: Tensor, out: Tensor) -> None:
     dst = allocate_result(plan, out, layer)
     src = in_layout(plan, x, Layout.blocked(x.shape, layer.input, dst.layout.block))
     grid = _tile_image(plan, layer, window, dst.layout)

@@ -25,7 +25,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels.winograd import WinogradSpec, winograd_kernel
-from goldnn.native.kernels.winograd_forms import Form, on_both_axes
+from goldnn.native.kernels.winograd_forms import F2, Form, on_both_axes
 from goldnn.native.layout import CACHE_LINE, Encoding
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.operands import Bordered, result_padded_for_reader, whole_vectors
@@ -39,6 +39,7 @@ from goldnn.sizes import ceil_div, round_up
 _WORDS = np.iinfo(np.int16)
 _SUM_BITS = 32
 _BYTE_SPAN = 255
+_LOW_HALF = 2**16 - 1
 
 
 class Winograd(NamedTuple):
@@ -55,7 +56,7 @@ def choose(plan: KernelPlan, node: Node, layer: WeightedLayer) -> Winograd | Non
         form = tiling.form
         if layer.dot == FLOATS:
             weights = _transformed(form, layer.weights / np.float64(form.gain)).astype(np.float32)
-            if np.isfinite(weights).all():
+            if np.isfinite(weights).all() and (form is F2 or not _are_short(layer.weights)):
                 return Winograd(tiling, weights)
         elif _sums_fit(form, layer.weights):
             weights = _transformed(form, layer.weights.astype(np.int32))
@@ -68,6 +69,11 @@ def _transformed(form: Form, weights: Array) -> Array:
     columns = np.ascontiguousarray(weights.transpose(2, 1, 0, 3))  # each tap is a matrix of outputs by inputs
     with np.errstate(invalid="ignore"):
         return np.array([*on_both_axes(form.weight_transform, columns)])
+
+
+def _are_short(weights: Array) -> bool:
+    """Floats of at most 8 significant bits, such as small whole numbers, often have exact sums. F(2x2) keeps those."""
+    return not (weights.view(np.uint32) & _LOW_HALF).any()
 
 
 def _sums_fit(form: Form, weights: Array) -> bool:

@@ -7,9 +7,14 @@ from dataclasses import replace
 
 from goldnn.graph import Graph, Node
 from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
+from goldnn.native.rewrites.exact_floats import (
+    dequantize_after_transposing,
+    requantize_exact_floats,
+    sum_exact_floats_as_integers,
+)
 from goldnn.native.rewrites.exactness import mark_exact_nodes
 from goldnn.native.rewrites.expansion import expand_composition, requantize_before_joining, separate_results
-from goldnn.native.rewrites.float_layers import dequantize_weights, scale_integer_sums
+from goldnn.native.rewrites.float_layers import dequantize_weights, fold_clamp, scale_integer_sums
 from goldnn.native.rewrites.fusion import (
     fuse_into_table,
     fuse_resize_and_arg_max,
@@ -37,7 +42,9 @@ def _optimized(graph: Graph) -> Graph:
     graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes, reduce_untransposed)
     graph = apply_rewrites(graph, merge_reshapes, sink_channel_split)
     graph = apply_rewrites(simplify(graph), *expand_dynamic_range, split_into_bytes, requantize_before_joining)
-    graph = apply_rewrites(graph, dequantize_weights, scale_integer_sums)
+    graph = apply_rewrites(graph, dequantize_weights, dequantize_after_transposing, skip_identity, fold_clamp)
+    graph = apply_rewrites(graph, requantize_exact_floats)
+    graph = apply_rewrites(graph, sum_exact_floats_as_integers, scale_integer_sums)
     graph = apply_rewrites(graph, *reduce_in_stages, skip_identity)
     graph = apply_rewrites(graph, fuse_through_wide_values)
     return apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max)

@@ -11,7 +11,7 @@ from goldnn.ops import contraction_of
 from goldnn.ops.composition import FLOAT32, Composer
 from goldnn.ops.layers.contraction import has_real_result, real_result
 from goldnn.ops.values import NO_CLAMP, dequantize, reach
-from goldnn.passes.matching import Pattern, decline_unless, rewrite
+from goldnn.passes.matching import Pattern, decline_unless, only_use, op, rewrite
 
 
 def _dequantizes_weights(node: Node) -> bool:
@@ -24,6 +24,20 @@ def dequantize_weights(node: Node) -> list[Node]:
     assert weights is not None
     decline_unless(weights.value is not None, "its weights arrive at run time")
     return [replace(node, inputs=(x, Tensor.constant(dequantize(weights)), *others))]
+
+
+def _is_unclamped_float_layer(node: Node) -> bool:
+    is_float = all(tensor.dtype == np.float32 for tensor in (*node.operands[:2], *node.outputs))
+    return is_float and contraction_of(node) is not None and node.attributes.get("clamp") == NO_CLAMP
+
+
+@rewrite(op("clamp")(only_use(Pattern(_is_unclamped_float_layer))))
+def fold_clamp(clamp: Node, layer: Node) -> list[Node]:
+    """ONNX has its activations apart from its layers."""
+    assert clamp.rule is not None
+    decline_unless(clamp.outputs[0].dtype == np.float32 and not clamp.rule.finite, "it does more than clamp")
+    attributes = {**layer.attributes, "clamp": clamp.attributes["clamp"]}
+    return [replace(layer, outputs=clamp.outputs, attributes=attributes)]
 
 
 def _sums_integers_into_floats(node: Node) -> bool:

@@ -10,7 +10,7 @@ from goldnn.native.rewrites.groups import (
     originals,
     variables,
 )
-from goldnn.ops import ignores_position
+from goldnn.ops import contraction_of, ignores_position
 from goldnn.ops.layers.reduction import reduced_axes
 from goldnn.passes.matching import Pattern, decline_unless, only_use, op, rewrite
 
@@ -20,7 +20,7 @@ MAX_GROUP = 24
 _ELEMENTWISE_PAIR = Pattern(is_elementwise).with_any_operand(only_use(Pattern(is_elementwise)))
 
 
-@rewrite(Pattern(ignores_position).with_any_operand(op("identity")))
+@rewrite(Pattern(lambda node: ignores_position(node) or contraction_of(node)).with_any_operand(op("identity")))
 def skip_identity(consumer: Node, identity: Node) -> list[Node]:
     """Moves that cancel leave one behind, which would keep its neighbours from fusing."""
     source = identity.operands[0]
