@@ -1,176 +1,191 @@
-"""Loops along one axis of a tensor, for reductions and softmax.
+"""Loops along the rows of tensors, for reductions, softmax and normalizations.
 
-There are two ways to fill a vector. Both classes have the same methods, so that softmax is written once for both:
+A vector holds a *piece* of each row of a *batch*. Long rows go in wide pieces, and short ones are transposed first:
 
-    RowBatch          [a0 a1 a2 a3  b0 b1 b2 b3] [a4 a5 a6 .  b4 b5 b6 .]     a few long rows, a and b
-    TransposedRows    [a0 b0 c0 d0] [a1 b1 c1 d1] [a2 b2 c2 d2]               four short rows, a to d
+    [a0 a1 a2 a3  b0 b1 b2 b3] [a4 a5 a6 .  b4 b5 b6 .]     two rows, a and b, in pieces of four
+    [a0 b0 c0 d0] [a1 b1 c1 d1] [a2 b2 c2 d2]               four rows, in pieces of one
 
-A batch's vectors take several registers, so that each row's work fills the waits of the others.
+A batch's vectors take several registers, so that each row's work fills the waits of the others. The length of the rows
+and their distances in memory are arguments, so a model's kernels do not change with the length of its sequence.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from goldnn.native.ir import Pointer, Value, concatenate
 from goldnn.native.kernels import KernelBuilder
+from goldnn.native.layout import Encoding
 
 State = Sequence[Any]
 
 
-class RowShape(NamedTuple):
-    """A row lies in *pieces* of `width` neighbouring elements, which begin `pitch` elements apart."""
+class BatchShape(NamedTuple):
+    """Both numbers are powers of two."""
 
-    length: int
+    rows: int
     width: int
-    pitch: int
-    is_padded: bool
-    """The last piece is whole in memory. Otherwise it is moved back, to end with the row."""
+    tail: Literal["whole", "padded", "moved"]
+    """A last piece that is too short is padded in memory, or else is moved back to end with the row."""
+
+    @property
+    def lanes(self) -> int:
+        return self.rows * self.width
+
+
+class Piece(NamedTuple):
+    """One piece of every row of the batch."""
+
+    start: Value
+    """Its first element's position in a row."""
+    positions: Any
+    """Each lane's, as int32."""
+    counts: Value | None
+    """The lanes that are neither padding nor a part of the piece before, if there may be others."""
+
+    def merged(self, new: Any, old: Any) -> Any:
+        return new if self.counts is None else np.where(self.counts, new, old)
 
 
 class RowBatch:
-    """Rows that are taken together, a piece of each at a time. Their number and the width are powers of two."""
+    """The loops over one batch. The argument `length` is that of its rows."""
 
-    def __init__(
-        self,
-        k: KernelBuilder,
-        starts: Sequence[Pointer],
-        shape: RowShape,
-        stored: np.dtype[Any],
-        decode: Callable[[Value], Value] = lambda values: values,
-    ) -> None:
-        self._k = k
-        self._starts = starts
-        self._shape = shape
-        self._stored = stored
-        self._decode = decode
-        self._lanes = len(starts) * shape.width
+    def __init__(self, k: KernelBuilder, shape: BatchShape) -> None:
+        self.k = k
+        self.shape = shape
+        self._length = k.number("length")
 
-    def _sweep(self, body: Callable[[Any, Any, Any, range, list[Any]], list[Any]], state: list[Any]) -> list[Any]:
-        """Give `body` the values, offset and position of each piece, its lanes that count, and a state to renew."""
-        k = self._k
-        length, width, pitch, is_padded = self._shape
+    def _piece(self, due: Value) -> Piece:
+        """The one that follows the first `due` elements."""
+        _, width, tail = self.shape
+        start: Any = np.minimum(due, self._length - width) if tail == "moved" else due
+        within = self.k.constant(np.arange(self.shape.lanes) % width, np.int32, self.shape.lanes)
+        positions = within + start.astype(np.int32)
+        if tail == "whole":
+            return Piece(start, positions, None)
+        counts = positions >= due.astype(np.int32) if tail == "moved" else positions < self._length.astype(np.int32)
+        return Piece(start, positions, counts)
 
-        def visit(offset: Any, position: Value, lanes: range, state: list[Any]) -> list[Any]:
-            pieces = [(start + offset * self._stored.itemsize).load(self._stored, width) for start in self._starts]
-            return body(self._decode(concatenate(pieces)), offset, position, lanes, state)
+    def _sweep(self, state: State, body: Callable[[State, Piece], State]) -> State:
+        with self.k.loop(0, self._length, self.shape.width, carried=state) as loop:
+            loop.carried = [*body(loop.carried, self._piece(loop.index))]
+        return loop.carried
 
-        whole, rest = divmod(length, width)
-        if whole:
-            with k.loop(0, whole, carried=state) as loop:
-                loop.carried = visit(loop.index * pitch, loop.index * width, range(width), loop.carried)
-            state = loop.carried
-        if rest:
-            back = 0 if is_padded else width - rest
-            state = visit(
-                whole * pitch - back, k.constant(whole * width - back, np.int64), range(back, back + rest), state
-            )
-        return state
+    def for_each(self, body: Callable[[Piece], object]) -> None:
+        with self.k.loop(0, self._length, self.shape.width) as loop:
+            body(self._piece(loop.index))
 
     def fold(
         self,
         start: Sequence[np.generic],
-        step: Callable[[State, Any, Any], State],
+        step: Callable[[State, Piece], State],
         merge: Callable[[State, State], State],
     ) -> State:
-        """Each row's state, in a lane, after `step` has seen its values and their int32 positions.
+        """Each row's state, in a lane, after `step` has seen all its pieces.
 
         Every lane of a piece keeps a state of its own, and `merge` joins two of those.
         """
-        width = self._shape.width
-        within_piece = np.arange(self._lanes) % width
 
-        def body(values: Value, _: Any, position: Value, lanes: range, state: list[Any]) -> list[Any]:
-            after = step(
-                state, values, self._k.constant(within_piece, np.int32, self._lanes) + position.astype(np.int32)
-            )
-            if len(lanes) == width:
-                return list(after)
-            counts = self._k.constant(np.isin(within_piece, lanes), bool, self._lanes)
-            return [np.where(counts, new, old) for new, old in zip(after, state, strict=True)]
+        def body(state: State, piece: Piece) -> State:
+            return [*map(piece.merged, step(state, piece), state)]
 
-        state: State = self._sweep(body, [self._k.constant(x, x.dtype, self._lanes) for x in start])
-        while (width := width // 2) > 0:
+        state = self._sweep([self.k.constant(x, x.dtype, self.shape.lanes) for x in start], body)
+        width = self.shape.width
+        while state and (width := width // 2) > 0:
             low, high = np.arange(state[0].lanes).reshape(-1, 2, width).transpose(1, 0, 2).reshape(2, -1).tolist()
             state = merge([vector.shuffle(low) for vector in state], [vector.shuffle(high) for vector in state])
         return state
 
-    def reduce(self, combine: Callable[[Any, Any], Any], start: np.generic, term: Callable[[Any], Any]) -> Any:
-        """Combine the `term` of every element, into one lane for each row."""
+    def reduce(self, combine: Callable[[Any, Any], Any], start: np.generic, term: Callable[[Piece], Any]) -> Any:
+        """Combine the terms of every piece, into one lane for each row."""
         (combined,) = self.fold(
             [start],
-            step=lambda state, values, _: [combine(state[0], term(values))],
+            step=lambda state, piece: [combine(state[0], term(piece))],
             merge=lambda first, second: [combine(first[0], second[0])],
         )
         return combined
 
-    def sum_in_order(self, term: Callable[[Any], Any]) -> Any:
-        """Add the float32 `term` of each element in turn, into one lane for each row."""
-        width = self._shape.width
+    def sum_in_order(self, term: Callable[[Piece], Any]) -> Any:
+        """Add the float32 terms one after another, into one lane for each row."""
+        rows, width, _ = self.shape
+        if width == 1:
+            return self.reduce(np.add, np.float32(0), term)
 
-        def body(values: Value, _: Any, __: Value, lanes: range, sums: list[Any]) -> list[Any]:
-            terms = term(values)
-            pieces = [terms.part(row * width + lanes.start, len(lanes)) for row in range(len(sums))]
+        def body(sums: State, piece: Piece) -> State:
+            terms = piece.merged(term(piece), 0)
+            parts = [terms.part(row * width, width) for row in range(rows)]
             return [
-                self._k.call(f"llvm.vector.reduce.fadd.{piece.suffix}", np.float32, 0, total, piece)
-                for total, piece in zip(sums, pieces, strict=True)
+                self.k.call(f"llvm.vector.reduce.fadd.{part.suffix}", np.float32, 0, total, part)
+                for total, part in zip(sums, parts, strict=True)
             ]
 
-        sums = self._sweep(body, [self._k.constant(0, np.float32) for _ in self._starts])
+        sums = self._sweep([self.k.constant(0, np.float32)] * rows, body)
         return concatenate([total.splat(1) for total in sums])
 
     def spread(self, by_row: Any) -> Any:
         """Each row's lane beside all of that row's values."""
         if not isinstance(by_row, Value):
             return by_row
-        return by_row.shuffle(lane // self._shape.width for lane in range(self._lanes))
-
-    def map(self, results: "RowBatch", formula: Callable[[Any], Any]) -> None:
-        """Write the formula of every element to rows of the same shape, which may be these."""
-
-        def body(values: Value, offset: Any, _: Value, lanes: range, __: list[Any]) -> list[Any]:
-            results.store(formula(values), offset, range(self._shape.width) if self._shape.is_padded else lanes)
-            return []
-
-        self._sweep(body, [])
-
-    def store(self, values: Value, offset: Any = 0, lanes: range = range(1)) -> None:
-        """Write these lanes of one piece of each row."""
-        for row, start in enumerate(self._starts):
-            piece = values.part(row * self._shape.width + lanes.start, len(lanes))
-            (start + (offset + lanes.start) * self._stored.itemsize).store_as(piece, self._stored)
+        return by_row.shuffle(lane // self.shape.width for lane in range(self.shape.lanes))
 
 
-class TransposedRows:
-    """As many short rows as a vector has lanes, transposed so that each vector has one element of every row."""
+class Storage(NamedTuple):
+    """All that a kernel's code knows of where a tensor lies."""
 
-    def __init__(self, k: KernelBuilder, start: Pointer, length: int, dtype: np.dtype[Any], lanes: int) -> None:
-        self._k = k
-        self._start = start
-        self._length = length
-        self._dtype = dtype
-        self.lanes = lanes
+    dtype: np.dtype[Any]
+    encoding: Encoding
+    spacing: Literal["adjacent", "apart", "shared"]
+    """The pieces of neighbouring rows follow each other in memory, or do not, or are one and the same."""
 
-    def _at(self, position: Value) -> Pointer:
-        offset: Value = position * (self.lanes * self._dtype.itemsize)
-        return self._start + offset
 
-    def _load(self, position: Value) -> Value:
-        return self._at(position).load(self._dtype, self.lanes)
+class Strides(NamedTuple):
+    """In bytes, as numbers or as a kernel's values."""
 
-    def reduce(self, combine: Callable[[Any, Any], Any], start: np.generic, term: Callable[[Any], Any]) -> Any:
-        initial = self._k.constant(start, start.dtype, self.lanes)
-        with self._k.loop(0, self._length, carried=[initial]) as loop:
-            loop.carried = [combine(loop.carried[0], term(self._load(loop.index)))]
-        return loop.carried[0]
+    row: Any
+    position: Any
+    """Times a piece's start, this is its offset in the row."""
 
-    def sum_in_order(self, term: Callable[[Any], Any]) -> Any:
-        return self.reduce(np.add, np.float32(0), term)
 
-    def spread(self, by_row: Any) -> Any:
-        return by_row
+class BatchMemory:
+    """A batch's part of a tensor, which has rows, or else one element for each row."""
 
-    def map(self, results: "TransposedRows", formula: Callable[[Any], Any]) -> None:
-        with self._k.loop(0, self._length) as loop:
-            results._at(loop.index).store_as(formula(self._load(loop.index)), results._dtype)
+    def __init__(self, shape: BatchShape, storage: Storage, first_row: Pointer, strides: Strides) -> None:
+        self._shape = shape
+        self._storage = storage
+        self._first_row = first_row
+        self._strides = strides
+
+    def _parts(self, piece: Piece | None) -> tuple[list[Pointer], int]:
+        """Where the stretches of neighbouring elements begin, and how long each is."""
+        rows = self._shape.rows
+        width = self._shape.width if piece else 1
+        start = self._first_row + piece.start * self._strides.position if piece else self._first_row
+        match self._storage.spacing:
+            case "adjacent":
+                return [start], rows * width
+            case "shared":
+                return [start] * rows, width
+            case "apart":
+                return [start, *(start + row * self._strides.row for row in range(1, rows))], width
+
+    def load(self, piece: Piece | None = None) -> Any:
+        dtype, encoding, _ = self._storage
+        starts, lanes = self._parts(piece)
+        return encoding.decode(concatenate([start.load(encoding.dtype, lanes) for start in starts]), dtype)
+
+    def store(self, values: Value, piece: Piece | None = None) -> Any:
+        """Gives the values back."""
+        dtype, encoding, _ = self._storage
+        stored = encoding.encode(values) if values.dtype == dtype else values
+        starts, lanes = self._parts(piece)
+        for number, start in enumerate(starts):
+            start.store_as(stored.part(number * lanes, lanes), encoding.dtype)
+        return values
+
+    def update(self, formula: Callable[[Any], Any], piece: Piece) -> Any:
+        """In place, and only once for an element that two pieces share."""
+        old = self.load(piece)
+        new = formula(old)
+        self.store(piece.merged(new, old) if self._shape.tail == "moved" else new, piece)
+        return new

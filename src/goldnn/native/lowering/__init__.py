@@ -19,6 +19,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
     top_k                               top_k          indexing
     pools, reduce, arg_max, arg_min     pooling        rows
     softmax                             softmax        rows
+      with the formulas around them     row_groups     rows, tracing
     resize                              resize
 
 `copies` converts between layouts for all of them, and `runs` and `nests` turn boxes into copies and elementwise steps.
@@ -36,12 +37,13 @@ from goldnn.native.lowering import (
     movement,
     pooling,
     resize,
+    row_groups,
     softmax,
     tables,
     top_k,
 )
 from goldnn.native.plan import KernelPlan
-from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX
+from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX, ROWS
 from goldnn.ops import OPERATORS, blaming, ignores_position
 from goldnn.passes.matching import Declined, decline_unless
 
@@ -74,6 +76,7 @@ LOWERINGS: dict[str, Lowering] = {
     "softmax": softmax.softmax,
     "resize": resize.resize,
     RESIZED_ARG_MAX: resize.resized_arg_max,
+    ROWS: row_groups.row_group,
     ELEMENTWISE: elementwise.elementwise,
 }
 

@@ -19,11 +19,12 @@ from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
 from goldnn.native.lowering.copies import plain_for_readers, same_positions
 from goldnn.native.lowering.multiply_adds import multiply_adds
 from goldnn.native.lowering.nests import Operands
-from goldnn.native.lowering.reuse import essence, reused
+from goldnn.native.lowering.reuse import reused
 from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
 from goldnn.native.lowering.tracing import compute, formula_length
 from goldnn.native.plan import KernelPlan, Placed
+from goldnn.native.rewrites.essence import essence
 from goldnn.native.rewrites.groups import is_byte, is_listable, originals, variables
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless

@@ -6,7 +6,7 @@ the lanes are merged at the end.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,14 +18,16 @@ from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.fold import Fold, fold_kernel
 from goldnn.native.kernels.nests import Nest
-from goldnn.native.kernels.rows import RowBatch, State
+from goldnn.native.kernels.rows import BatchMemory, RowBatch, State
 from goldnn.native.layout import Encoding, Layout
 from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.nests import Operands, add_nests, among_threads
-from goldnn.native.lowering.reuse import essence, reused
-from goldnn.native.lowering.rows import add_rows
+from goldnn.native.lowering.reuse import reused
+from goldnn.native.lowering.rows import RowWork, add_rows
 from goldnn.native.plan import KernelPlan, Placed
+from goldnn.native.rewrites.essence import essence
 from goldnn.native.rewrites.reductions import uniform_rule
+from goldnn.native.rewrites.row_groups import Extent
 from goldnn.ops import call
 from goldnn.ops.layers.pooling import average_of, average_of_reals, largest_of, lowest, pool_window, sums_in_order
 from goldnn.ops.layers.reduction import COMBINERS, Kind, greatest, least, reduced_axes, result_of
@@ -42,6 +44,10 @@ _TABLE_ENTRY = Encoding(np.dtype([("start", np.int32), ("length", np.int32)]))
 _MAX_VECTORS = 4
 _MAX_FLOAT32_TERMS = 2**12
 """A longer running sum in float32 would lose its small terms."""
+
+
+Merge = Callable[[State, State], State]
+"""Joins the states of two parts of a row."""
 
 
 class _Windows(NamedTuple):
@@ -207,17 +213,23 @@ def _split_at_axes(x: Tensor, axes: Shape) -> tuple[int, int, int]:
     return outer, length, inner
 
 
-def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge: Callable[[State, State], State]) -> None:
-    """`merge` joins the states of two parts of a row."""
+def knows_count(node: Node) -> bool:
+    """Whether a reduction's fold depends on the number of its elements."""
+    return node.attributes.get("kind") in ("sum", "mean", "prod")
+
+
+def _add_reduction(plan: KernelPlan, node: Node, fold: Fold, merge: Merge) -> None:
     x = node.operands[0]
     out = node.outputs[0]
     outer, length, inner = _split_at_axes(x, reduced_axes(*node.operands))
 
-    def reduce_rows(rows: RowBatch, results: RowBatch) -> None:
-        results.store(fold.epilogue(rows.fold(fold.start, fold.step, merge), length))
+    def reduce_rows(batch: RowBatch, memory: Mapping[Tensor, BatchMemory]) -> None:
+        state = batch.fold(fold.start, lambda old, piece: fold.step(old, memory[x].load(piece), piece.positions), merge)
+        memory[out].store(fold.epilogue(state, length))
 
     if inner == 1:
-        add_rows(plan, node, length, reduce_rows, _CYCLES_PER_ROW_VECTOR)
+        work = RowWork(node, reduce_rows, _CYCLES_PER_ROW_VECTOR, knows_count(node))
+        add_rows(plan, work, length, {x: Extent.WHOLE}, {out: Extent.ROW})
         return
     # Across pixels, it is a pool whose windows are one column wide.
     decline_unless(out.shape[-1] == x.shape[-1], "it drops a last axis of one")
@@ -238,7 +250,7 @@ def _start(x: Tensor, kind: Kind, count: int) -> np.generic:
     return least(x) if kind in ("max", "any") else greatest(x)
 
 
-def reduce(plan: KernelPlan, node: Node) -> None:
+def reduction(node: Node) -> tuple[Fold, Merge]:
     x = node.operands[0]
     out = node.outputs[0]
     rule = uniform_rule(node)
@@ -250,7 +262,11 @@ def reduce(plan: KernelPlan, node: Node) -> None:
         return result_of(state[0].astype(x.dtype) if x.is_float else state[0], count, x, out, rule, kind)
 
     fold = Fold([_start(x, kind, count)], _combining_by(combine), last_step)
-    _add_reduction(plan, node, fold, lambda first, second: [combine(first[0], second[0])])
+    return fold, lambda first, second: [combine(first[0], second[0])]
+
+
+def reduce(plan: KernelPlan, node: Node) -> None:
+    _add_reduction(plan, node, *reduction(node))
 
 
 def arg_extreme(plan: KernelPlan, node: Node) -> None:

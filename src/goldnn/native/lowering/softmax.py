@@ -1,29 +1,37 @@
 """Lowering softmax, as passes over each row: find its maximum, sum the exponentials, and scale them."""
 
-import math
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from goldnn.graph import Node
-from goldnn.native.kernels.rows import RowBatch, TransposedRows
-from goldnn.native.lowering.rows import add_rows, add_short_rows
+from goldnn.graph import Node, Tensor
+from goldnn.native.kernels.rows import BatchMemory, Piece, RowBatch
+from goldnn.native.lowering.rows import RowWork, add_rows, add_short_rows
 from goldnn.native.plan import KernelPlan
+from goldnn.native.rewrites.row_groups import Extent, has_long_rows, is_float32_softmax
 from goldnn.ops.layers.reduction import least
 from goldnn.ops.layers.softmax import integer_softmax, softmax_in_order
 from goldnn.passes.matching import decline_unless
 
-SHORT_ROW = 40
-"""Rows of up to so many elements are transposed, so that each takes one lane."""
 _INTEGER_CYCLES_PER_VECTOR = 40
-_FLOAT_CYCLES_PER_VECTOR = 12
-
-_Rows = TypeVar("_Rows", RowBatch, TransposedRows)
+FLOAT_CYCLES_PER_VECTOR = 12
 
 
 def _larger(a: Any, b: Any) -> Any:
     """Quicker than np.maximum, since it may lose a NaN. That reaches the whole row through the sum anyway."""
     return np.where(b > a, b, a)
+
+
+def float_softmax(batch: RowBatch, read: Callable[[Piece], Any], results: BatchMemory, beta: float) -> None:
+    """It reads each piece once, and then works in the results."""
+    top = batch.spread(batch.reduce(_larger, np.float32(-np.inf), lambda piece: results.store(read(piece), piece)))
+
+    def exponentials(values: Any) -> Any:
+        return np.exp(values - top if beta == 1 else (values - top) * beta)
+
+    factor = batch.spread(1 / batch.reduce(np.add, np.float32(0), lambda piece: results.update(exponentials, piece)))
+    batch.for_each(lambda piece: results.update(lambda values: values * factor, piece))
 
 
 def softmax(plan: KernelPlan, node: Node) -> None:
@@ -34,42 +42,41 @@ def softmax(plan: KernelPlan, node: Node) -> None:
     form = integer_softmax(x, out, node.rule, beta)
     axis = node.attributes["axis"] % x.rank
     ordered = softmax_in_order(x, out, node.rule, beta, axis)
-    is_float = x.dtype == out.dtype == node.rule.float_rounding.precision == np.float32 and beta >= 0
-    decline_unless(form or ordered or is_float, "it has no kernel for these types")
+    decline_unless(form or ordered or is_float32_softmax(node), "it has no kernel for these types")
 
-    def in_integers(rows: _Rows, results: _Rows) -> None:
+    def differences_from_top(batch: RowBatch, rows: BatchMemory) -> Callable[[Piece], Any]:
+        top = batch.spread(batch.reduce(np.maximum, least(x), rows.load).astype(np.int32))
+        return lambda piece: rows.load(piece).astype(np.int32) - top
+
+    def in_integers(batch: RowBatch, memory: Mapping[Tensor, BatchMemory]) -> None:
         assert form is not None
-        top = rows.spread(rows.reduce(np.maximum, least(x), lambda values: values).astype(np.int32))
+        differences = differences_from_top(batch, memory[x])
 
-        def exponentials(values: Any) -> Any:
-            return form.exponentials(values.astype(np.int32) - top)
+        def exponentials(piece: Piece) -> Any:
+            return form.exponentials(differences(piece))
 
-        total = rows.reduce(np.add, np.int64(0), lambda values: form.summands(exponentials(values)).astype(np.int64))
-        factor, shift = map(rows.spread, form.reciprocal(total))
-        rows.map(results, lambda values: form.probabilities(exponentials(values), factor, shift))
+        total = batch.reduce(np.add, np.int64(0), lambda piece: form.summands(exponentials(piece)).astype(np.int64))
+        factor, shift = map(batch.spread, form.reciprocal(total))
+        batch.for_each(lambda piece: memory[out].store(form.probabilities(exponentials(piece), factor, shift), piece))
 
-    def in_order(rows: _Rows, results: _Rows) -> None:
+    def in_order(batch: RowBatch, memory: Mapping[Tensor, BatchMemory]) -> None:
         assert ordered is not None
-        top = rows.spread(rows.reduce(np.maximum, least(x), lambda values: values).astype(np.int32))
+        differences = differences_from_top(batch, memory[x])
 
-        def exponentials(values: Any) -> Any:
-            return ordered.exponentials(values.astype(np.int32) - top)
+        def exponentials(piece: Piece) -> Any:
+            return ordered.exponentials(differences(piece))
 
-        constant = rows.spread(ordered.row_constant(rows.sum_in_order(exponentials)))
-        rows.map(results, lambda values: ordered.probabilities(exponentials(values), constant))
+        constant = batch.spread(ordered.row_constant(batch.sum_in_order(exponentials)))
+        batch.for_each(lambda piece: memory[out].store(ordered.probabilities(exponentials(piece), constant), piece))
 
-    def in_floats(rows: _Rows, results: _Rows) -> None:
-        top = rows.spread(rows.reduce(_larger, least(x), lambda values: values))
-        rows.map(results, lambda values: np.exp((values - top) * beta))
-        factor = rows.spread(1 / results.reduce(np.add, np.float32(0), lambda values: values))
-        results.map(results, lambda values: values * factor)
+    def in_floats(batch: RowBatch, memory: Mapping[Tensor, BatchMemory]) -> None:
+        float_softmax(batch, memory[x].load, memory[out], beta)
 
-    body = in_integers if form else in_order if ordered else in_floats
-    cycles = _INTEGER_CYCLES_PER_VECTOR if form or ordered else _FLOAT_CYCLES_PER_VECTOR
-    length = x.shape[axis]
-    rows_are_strided = math.prod(x.shape[axis + 1 :]) > 1
-    has_many_short_rows = length <= SHORT_ROW and x.size // length >= plan.target.lanes
-    if rows_are_strided or has_many_short_rows:
-        add_short_rows(plan, node, axis, body, cycles)
+    if form or ordered:
+        work = RowWork(node, in_integers if form else in_order, _INTEGER_CYCLES_PER_VECTOR, knows_length=not form)
     else:
-        add_rows(plan, node, length, body, cycles)
+        work = RowWork(node, in_floats, FLOAT_CYCLES_PER_VECTOR)
+    if has_long_rows(node):
+        add_rows(plan, work, x.shape[axis], {x: Extent.WHOLE}, {out: Extent.WHOLE})
+    else:
+        add_short_rows(plan, work, axis)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from goldnn.graph import Graph, Node
 from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
+from goldnn.native.rewrites.essence import share_results
 from goldnn.native.rewrites.exact_floats import (
     dequantize_after_transposing,
     requantize_exact_floats,
@@ -21,10 +22,11 @@ from goldnn.native.rewrites.fusion import (
     fuse_through_wide_values,
     skip_identity,
 )
-from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, originals
+from goldnn.native.rewrites.groups import ELEMENTWISE, RESIZED_ARG_MAX, ROWS, originals
 from goldnn.native.rewrites.projections import project_before_loop
 from goldnn.native.rewrites.reductions import reduce_in_stages
 from goldnn.native.rewrites.reshapes import merge_reshapes, sink_channel_split
+from goldnn.native.rewrites.row_groups import fuse_rows
 from goldnn.native.rewrites.transposes import (
     drop_idle_transpose,
     merge_transposes,
@@ -35,7 +37,7 @@ from goldnn.native.rewrites.wide_sums import split_into_bytes
 from goldnn.passes import simplify
 from goldnn.passes.matching import apply_rewrites
 
-__all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "originals", "rewrite"]
+__all__ = ["ELEMENTWISE", "RESIZED_ARG_MAX", "ROWS", "originals", "rewrite"]
 
 
 def _optimized(graph: Graph) -> Graph:
@@ -45,9 +47,9 @@ def _optimized(graph: Graph) -> Graph:
     graph = apply_rewrites(graph, dequantize_weights, dequantize_after_transposing, skip_identity, fold_clamp)
     graph = apply_rewrites(graph, requantize_exact_floats)
     graph = apply_rewrites(graph, sum_exact_floats_as_integers, scale_integer_sums)
-    graph = apply_rewrites(graph, *reduce_in_stages, skip_identity)
+    graph = apply_rewrites(share_results(graph), *reduce_in_stages, skip_identity)
     graph = apply_rewrites(graph, fuse_through_wide_values)
-    return apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max)
+    return fuse_rows(apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max))
 
 
 def _with_regions_rewritten(node: Node) -> Node:

@@ -75,6 +75,16 @@ def _centered_sums(net: Composer, node: Node, dynamic: Dynamic, x: Tensor, gain:
     return less_zero_point(net, sums, zero_point, node.operands[1], channel_axis(node))
 
 
+def _at_most_zero(values: Array) -> Array:
+    bounded: Array = np.minimum(values, 0)
+    return bounded
+
+
+def _at_least_zero(values: Array) -> Array:
+    bounded: Array = np.maximum(values, 0)
+    return bounded
+
+
 def _expand(node: Node, is_rectified: bool) -> list[Node]:
     _check(node)
     x, weights, *_ = node.operands
@@ -83,14 +93,13 @@ def _expand(node: Node, is_rectified: bool) -> list[Node]:
     if node.op == "dense":
         x = net.reshape(x, (*out.shape[:-1], weights.shape[-1]))
     dynamic = Dynamic.of(node.op, x, weights, node.attributes.get("asymmetric_inputs", False))
-    least = Tensor.constant(np.float32(0)) if is_rectified else net.reduce(x, dynamic.axes, "min")
-    greatest = net.reduce(x, dynamic.axes, "max")
+    least = Tensor.constant(np.float32(0))
+    if not is_rectified:
+        least = net.apply("formula", net.reduce(x, dynamic.axes, "min"), function=_at_most_zero)
+    greatest = net.apply("formula", net.reduce(x, dynamic.axes, "max"), function=_at_least_zero)
 
     def of_range(function: Callable[[Array, Array], Array]) -> Tensor:
-        def with_zero_inside(low: Array, high: Array) -> Array:
-            return function(np.minimum(low, 0), np.maximum(high, 0))
-
-        return net.apply("formula", least, greatest, function=with_zero_inside)
+        return net.apply("formula", least, greatest, function=function)
 
     gain = of_range(dynamic.gain)
     scale = of_range(dynamic.scale)

@@ -6,6 +6,7 @@ from goldnn.graph import Node, Tensor
 from goldnn.ops import ignores_position
 
 ELEMENTWISE = "fused elementwise"
+ROWS = "fused rows"
 RESIZED_ARG_MAX = "fused resize and arg_max"
 
 

@@ -21,6 +21,7 @@ from goldnn.passes.matching import decline_unless, op, rewrite
 
 _FEW_CHANNELS = 8
 """Fewer would leave most of a vector idle, so the axes before them are merged in."""
+_LONG_ROW = 64
 
 
 def uniform_rule(node: Node) -> Rule:
@@ -95,8 +96,8 @@ def _reduce_pixels_before_split(node: Node, split: Node) -> list[Node]:
 
 
 @rewrite(op("reduce"))
-def _find_extremes_across_pixels_first(node: Node) -> list[Node]:
-    """That suits the layout between layers, and no kernel then depends on the number of pixels."""
+def _find_extremes_in_two_steps(node: Node) -> list[Node]:
+    """Long rows go first, since that fuses with whatever writes them. Short ones are best taken across the pixels."""
     x = node.operands[0]
     kind = node.attributes["kind"]
     axes = reduced_axes(*node.operands)
@@ -105,8 +106,8 @@ def _find_extremes_across_pixels_first(node: Node) -> list[Node]:
     groups = _neighbour_groups(x.shape, tuple(axis for axis in axes if axis < x.rank - 1))
     decline_unless(len(groups) == 1, "its pixels are one, or are scattered")
     net = Composer()
-    by_channel = net.reduce(x, groups[0], kind)
-    return [*net.nodes, node.rewired({x: by_channel})]
+    partial_results = net.reduce(x, (x.rank - 1,) if x.shape[-1] >= _LONG_ROW else groups[0], kind)
+    return [*net.nodes, node.rewired({x: partial_results})]
 
 
 @rewrite(op("reduce"))
@@ -117,4 +118,4 @@ def _reduce_any_axes(node: Node) -> list[Node]:
     return _expand(node, x, ())
 
 
-reduce_in_stages = (_reduce_pixels_before_split, _find_extremes_across_pixels_first, _reduce_any_axes)
+reduce_in_stages = (_reduce_pixels_before_split, _find_extremes_in_two_steps, _reduce_any_axes)
