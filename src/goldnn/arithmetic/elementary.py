@@ -35,6 +35,8 @@ _FORMATS = {
 
 _EXPM1_SERIES = [1 / math.factorial(k) for k in range(1, 14)]
 """(e^r - 1) / r, in powers of r."""
+_QUICK_EXP = [1, 0.999999702, 0.499991506, 0.166676372, 0.0418979824, 0.00829031505]
+"""A minimax fit of e^r to 1e-7 of it, for kernels whose last bits are free."""
 _TWICE_ATANH_SERIES = [2 / k for k in range(1, 23, 2)]
 """2 atanh(s) / s, in powers of s^2."""
 
@@ -66,7 +68,8 @@ def _reduced(x: Any) -> tuple[Any, Any]:
 def exp(x: Any) -> Any:
     form = _FORMATS[x.dtype]
     r, n = _reduced(np.minimum(np.maximum(x, form.exp_underflows), form.exp_overflows))
-    return power_of_two_times(n, polynomial(r, [1, *_EXPM1_SERIES[: form.exp_terms]]))
+    coefficients = _QUICK_EXP if may_approximate(x) else [1, *_EXPM1_SERIES[: form.exp_terms]]
+    return power_of_two_times(n, polynomial(r, coefficients))
 
 
 def expm1(x: Any) -> Any:

@@ -55,6 +55,10 @@ class Pointer:
             raise Untraceable(f"its definition gives {value.dtype} where {dtype} is declared")
         self.store(value)
 
+    def prefetch(self) -> None:
+        """For reading, into the nearest cache. The address need not be valid."""
+        self.function.perform("llvm.prefetch.p0", self, "i32 0", "i32 3", "i32 1")
+
     def unless(self, condition: Value, other: "Pointer") -> "Pointer":
         """This address, or `other` where the condition holds."""
         return self.function.pointer(f"select {condition}, {other}, {self}")

@@ -37,8 +37,6 @@ from goldnn.sizes import ceil_div
 ABSENT = np.float32(-0.0)
 """In place of a float weight: this input does not reach this output. A plain zero would turn infinity into NaN."""
 
-_PREFETCH_HINTS = ("i32 0", "i32 3", "i32 1")
-"""For reading; into the nearest cache; data, not code."""
 _READ_AHEAD_BYTES = 8192
 
 
@@ -186,9 +184,9 @@ def accumulate(
     with k.loop(inner.first_step, inner.stop_step, carried=[to_fetch, inner.weights, *sums]) as step:
         to_fetch, weights, *sums = step.carried
         if spec.prefetches:
-            k.perform("llvm.prefetch.p0", to_fetch, *_PREFETCH_HINTS)
+            to_fetch.prefetch()
         for line in range(0, spec.step_bytes * spec.reads_ahead, CACHE_LINE):
-            k.perform("llvm.prefetch.p0", weights + (_READ_AHEAD_BYTES + line), *_PREFETCH_HINTS)
+            (weights + (_READ_AHEAD_BYTES + line)).prefetch()
         (offset,) = inner.steps.row(step.index, 1)
         sums = _multiply_add(spec, sums, corner + offset, weights)
         step.carried = [to_fetch + inner.fetch_step, weights + spec.step_bytes, *sums]

@@ -10,15 +10,18 @@ and their distances in memory are arguments, so a model's kernels do not change 
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from goldnn.native.ir import Pointer, Value, concatenate
 from goldnn.native.kernels import KernelBuilder
-from goldnn.native.layout import Encoding
+from goldnn.native.layout import CACHE_LINE, Encoding
 
 State = Sequence[Any]
+Spacing = Literal["adjacent", "apart", "shared"]
+"""The pieces of neighbouring rows follow each other in memory, or do not, or are one and the same."""
 
 
 class BatchShape(NamedTuple):
@@ -51,10 +54,13 @@ class Piece(NamedTuple):
 class RowBatch:
     """The loops over one batch. The argument `length` is that of its rows."""
 
-    def __init__(self, k: KernelBuilder, shape: BatchShape) -> None:
+    def __init__(self, k: KernelBuilder, shape: BatchShape, streams: Sequence["BatchMemory"]) -> None:
+        """The second pass finds its own rows in the cache, and meanwhile fetches the next batch's of `streams`."""
         self.k = k
         self.shape = shape
+        self._streams = streams
         self._length = k.number("length")
+        self._passes = 0
 
     def _piece(self, due: Value) -> Piece:
         """The one that follows the first `due` elements."""
@@ -68,13 +74,20 @@ class RowBatch:
         return Piece(start, positions, counts)
 
     def _sweep(self, state: State, body: Callable[[State, Piece], State]) -> State:
+        self._passes += 1
         with self.k.loop(0, self._length, self.shape.width, carried=state) as loop:
-            loop.carried = [*body(loop.carried, self._piece(loop.index))]
+            piece = self._piece(loop.index)
+            for stream in self._streams if self._passes == 2 else ():
+                stream.prefetch_next(piece)
+            loop.carried = [*body(loop.carried, piece)]
         return loop.carried
 
     def for_each(self, body: Callable[[Piece], object]) -> None:
-        with self.k.loop(0, self._length, self.shape.width) as loop:
-            body(self._piece(loop.index))
+        def stateless(state: State, piece: Piece) -> State:
+            body(piece)
+            return state
+
+        self._sweep([], stateless)
 
     def fold(
         self,
@@ -135,8 +148,9 @@ class Storage(NamedTuple):
 
     dtype: np.dtype[Any]
     encoding: Encoding
-    spacing: Literal["adjacent", "apart", "shared"]
-    """The pieces of neighbouring rows follow each other in memory, or do not, or are one and the same."""
+    spacing: Spacing
+    is_streamed: bool = False
+    """Its rows are worth prefetching."""
 
 
 class Strides(NamedTuple):
@@ -170,18 +184,23 @@ class BatchMemory:
                 return [start, *(start + row * self._strides.row for row in range(1, rows))], width
 
     def load(self, piece: Piece | None = None) -> Any:
-        dtype, encoding, _ = self._storage
+        dtype, encoding, *_ = self._storage
         starts, lanes = self._parts(piece)
         return encoding.decode(concatenate([start.load(encoding.dtype, lanes) for start in starts]), dtype)
 
     def store(self, values: Value, piece: Piece | None = None) -> Any:
         """Gives the values back."""
-        dtype, encoding, _ = self._storage
+        dtype, encoding, *_ = self._storage
         stored = encoding.encode(values) if values.dtype == dtype else values
         starts, lanes = self._parts(piece)
         for number, start in enumerate(starts):
             start.store_as(stored.part(number * lanes, lanes), encoding.dtype)
         return values
+
+    def prefetch_next(self, piece: Piece) -> None:
+        starts, lanes = self._parts(piece)
+        for start, line in product(starts, range(0, lanes * self._storage.encoding.dtype.itemsize, CACHE_LINE)):
+            (start + self._shape.rows * self._strides.row + line).prefetch()
 
     def update(self, formula: Callable[[Any], Any], piece: Piece) -> Any:
         """In place, and only once for an element that two pieces share."""

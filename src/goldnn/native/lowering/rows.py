@@ -8,7 +8,7 @@ import numpy as np
 
 from goldnn.graph import Node, Tensor
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.rows import BatchMemory, BatchShape, RowBatch, Storage, Strides
+from goldnn.native.kernels.rows import BatchMemory, BatchShape, RowBatch, Spacing, Storage, Strides
 from goldnn.native.layout import CACHE_LINE, Encoding, Layout
 from goldnn.native.lowering.copies import copy_rearranged, copy_view, in_layout, in_order, plain_for_readers, view_of
 from goldnn.native.lowering.reuse import reused
@@ -35,6 +35,7 @@ class RowWork(NamedTuple):
 
 
 class _Operand(NamedTuple):
+    extent: Extent
     address: Address
     storage: Storage
     strides: Strides
@@ -55,7 +56,6 @@ def _add_step(
     def build() -> Kernel:
         k = KernelBuilder()
         plan.target.equip(k)
-        batch = RowBatch(k, shape)
         starts = [k.address(name) + k.number(f"offset{n}") for n, name in enumerate(buffers)]
         strides = [Strides(k.number(f"row{n}"), k.number(f"position{n}")) for n in range(len(operands))]
         last_start = k.number("last_start")
@@ -65,15 +65,16 @@ def _add_step(
                 tensor: BatchMemory(shape, operand.storage, start + row * own.row, own)
                 for (tensor, operand), start, own in zip(operands.items(), starts, strides, strict=True)
             }
-            work.body(batch, memories)
+            streams = [memories[tensor] for tensor, operand in operands.items() if operand.storage.is_streamed]
+            work.body(RowBatch(k, shape, streams), memories)
         return k.finish("+".join(dict.fromkeys(node.op for node in originals(work.node))) + "_rows")
 
     arguments: dict[str, int | Buffer] = {"length": length, "last_start": rows - shape.rows}
-    for n, (name, (address, _, strides)) in enumerate(zip(buffers, operands.values(), strict=True)):
+    for n, (name, (_, address, _, strides)) in enumerate(zip(buffers, operands.values(), strict=True)):
         arguments[name], arguments[f"offset{n}"] = address
         arguments[f"row{n}"], arguments[f"position{n}"] = strides
-    storages = [operand.storage for operand in operands.values()]
-    kernel = reused(build, plan.target, essence(work.node), shape, *storages, *buffers, work.knows_length and length)
+    forms = [(operand.extent, operand.storage) for operand in operands.values()]
+    kernel = reused(build, plan.target, essence(work.node), shape, *forms, *buffers, work.knows_length and length)
     # A last batch overlaps the one before it, and so must be the same thread's.
     bounds = [rows // shape.rows * thread // plan.threads for thread in range(plan.threads)]
     cycles = rows * (_CYCLES_PER_ROW + work.cycles_per_vector * length / plan.target.lanes)
@@ -95,8 +96,8 @@ class _Rows:
         self._is_blocked = any(_is_in_vector_blocks(plan, x, length) for x in whole)
         lanes = plan.target.lanes
         in_flight = lanes * plan.target.vectors_in_flight
-        batch = floor_power_of_two(min(rows, in_flight // min(length, lanes), _MAX_BATCH))
-        width = lanes if self._is_blocked else floor_power_of_two(min(length, in_flight // batch))
+        batch = floor_power_of_two(min(rows, _MAX_BATCH, 2 * in_flight // min(length, lanes)))
+        width = lanes if self._is_blocked else floor_power_of_two(min(length, max(in_flight // batch, lanes)))
         self.shape = BatchShape(batch, width, "padded" if self._is_blocked else "moved")
         if length % width == 0:
             self.shape = self.shape._replace(tail="whole")
@@ -104,12 +105,13 @@ class _Rows:
     def operand(self, tensor: Tensor, extent: Extent, address: Address, layout: Layout) -> _Operand:
         itemsize = layout.itemsize
         if extent is Extent.ROW:
-            return _Operand(address, Storage(tensor.dtype, layout.encoding, "adjacent"), Strides(itemsize, 0))
+            return _Operand(extent, address, Storage(tensor.dtype, layout.encoding, "adjacent"), Strides(itemsize, 0))
         if extent is not Extent.WHOLE:
-            return _Operand(address, Storage(tensor.dtype, layout.encoding, "shared"), Strides(0, itemsize))
-        storage = Storage(tensor.dtype, layout.encoding, "adjacent" if layout.block == self.shape.width else "apart")
+            return _Operand(extent, address, Storage(tensor.dtype, layout.encoding, "shared"), Strides(0, itemsize))
+        spacing: Spacing = "adjacent" if layout.block == self.shape.width else "apart"
+        storage = Storage(tensor.dtype, layout.encoding, spacing, is_streamed=self._size[0] > self.shape.rows)
         position = itemsize if layout.in_order else layout.plane_bytes // layout.block
-        return _Operand(address, storage, Strides(layout.pixel_bytes, position))
+        return _Operand(extent, address, storage, Strides(layout.pixel_bytes, position))
 
     def source(self, x: Tensor, extent: Extent) -> Placed:
         plan = self._plan
@@ -193,7 +195,7 @@ def add_short_rows(plan: KernelPlan, work: RowWork, axis: int) -> None:
     def operand(tensor: Tensor, placed: Placed) -> _Operand:
         buffer, layout = placed
         strides = Strides(length * layout.itemsize, lanes * layout.itemsize)
-        return _Operand(Address(buffer), Storage(tensor.dtype, layout.encoding, "adjacent"), strides)
+        return _Operand(Extent.WHOLE, Address(buffer), Storage(tensor.dtype, layout.encoding, "adjacent"), strides)
 
     src, dst = (plan.allocate(Layout.plain((groups * lanes * length,), Encoding(each.dtype))) for each in (x, out))
     copy_rearranged(plan, src, x, grouped)
