@@ -119,3 +119,37 @@ def test_an_input_or_a_repeated_tensor_as_output_gets_its_own_array():
     assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
     np.testing.assert_array_equal(arrays[0], arrays[1])
     np.testing.assert_array_equal(arrays[2], arrays[3])
+
+
+def test_a_layer_norm_and_the_sum_before_it_are_one_kernel_with_both_results():
+    layers = Layers(0, "float32")
+    x = layers.apply("add", layers.input(11, 50), layers.input(11, 50))
+    normalized = layers.apply("normalize", x, layers.operand(50), layers.operand(50), axes=(1,), epsilon=1e-3)
+    groups, _ = rewritten(layers, x, normalized)
+    assert len(groups) == 1
+
+
+def test_dynamic_layers_on_one_tensor_quantize_it_once():
+    layers = Layers(0, "float32")
+    x = layers.input(9, 64)
+    weights = [Tensor.constant(layers.values((16, 64), np.int8), Quantization(0.01)) for _ in range(3)]
+    groups, _ = rewritten(layers, *(layers.apply("dense", x, each, asymmetric_inputs=True) for each in weights))
+    assert sum("reduce" in group for group in groups) == 1
+
+
+def test_a_softmax_has_one_kernel_for_rows_of_any_length():
+    kernels = set()
+    for length in (70, 99, 131):
+        layers = Layers(0, "float32")
+        layers.apply("softmax", layers.input(length, length))
+        program = compiled(layers.graph(), host_target())
+        kernels |= {step.kernel.text for step in program.parts[0].image.calls if "softmax" in step.kernel.name}
+    assert len(kernels) == 1
+
+
+def test_nodes_that_differ_only_in_an_operands_extent_do_not_share_a_kernel():
+    for size in (1, 48):
+        layers = Layers(0, "float32")
+        scaled = layers.apply("mul", layers.input(9, 48), layers.input(size))
+        groups, _ = rewritten(layers, layers.apply("softmax", scaled))
+        assert groups == ["mul+softmax"]

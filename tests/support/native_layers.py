@@ -262,6 +262,33 @@ class Layers:
                 beta = self.pick(None, self.operand(x.dims[-1]))
                 self.apply("normalize", x, gamma, beta, axes=self.pick((3,), (1, 2), (1, 3)), epsilon=1e-3)
 
+    def row_group(self):
+        """Float rows, plain or in blocks, go through reductions and formulas that read earlier values of any extent."""
+        add = self.builder.apply
+        length = self.pick(16, 48, self.size(150, 8))
+        shape = (self.pick(1, 2), self.pick(1, 8, length, self.size(40)), length)
+
+        def real(*dims):
+            return Tensor.constant(self.rng.normal(size=dims).astype(np.float32))
+
+        def rows():
+            if self.builder.chance():
+                return self.builder.as_input(real(*shape))
+            return add("dense", self.builder.as_input(real(*shape[:2], 3)), real(length, 3), keep_dims=True)
+
+        whole = [rows()]
+        by_row = [self.builder.as_input(real(*shape[:2], 1))]
+        for _ in range(self.size(9, 2)):
+            x = self.pick(whole[-1], *whole)
+            kind = self.pick("mean", "min", "max")
+            by_row.append(add("reduce", x, self.builder.ints([-1]), kind=kind, keep_dims=True))
+            if self.builder.chance(0.3):
+                by_row.append(add("add", by_row[-1], self.pick(*by_row)))
+            outside = self.pick(rows, lambda: self.builder.input_or_constant(real(self.pick(1, length))))
+            x = add(self.pick("add", "sub", "mul"), x, self.pick(by_row[-1], by_row[-1], *by_row, *whole, outside()))
+            whole.append(add(self.pick("tanh", "softmax", "logistic"), x))
+        self.outputs += dict.fromkeys([whole[-1], self.pick(*whole[1:]), self.pick(*by_row[1:])])
+
     def function(self):
         """Real functions, large enough at times for a table of 16 bits, with a choice among their results."""
         x = self.image()
@@ -452,7 +479,7 @@ KINDS = [
     *("conv", "wide_conv", "depthwise_conv", "narrow_layers", "transpose_conv", "dense", "matmul", "binary", "unary"),
     *("quantize", "pool", "reduce", "arg_max", "softmax", "resize", "transpose", "maze", "blocks", "network"),
     *("small_conv", "expanded", "packed_weights"),
-    *("moves", "gathers", "look_up", "updates", "top_k"),
+    *("moves", "gathers", "look_up", "updates", "top_k", "row_group"),
 ]
 
 

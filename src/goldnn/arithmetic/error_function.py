@@ -73,7 +73,8 @@ def erf(x: Array) -> Array:
     if may_approximate(x):
         x = np.clip(x, -_ERF_SATURATES, _ERF_SATURATES)
         square = x * x
-        return np.clip(x * polynomial(square, _ERF_NUMERATOR) / polynomial(square, _ERF_DENOMINATOR), -1, 1)
+        quotient: Array = x * polynomial(square, _ERF_NUMERATOR) / polynomial(square, _ERF_DENOMINATOR)
+        return np.clip(quotient, -1, 1)
     terms = _FLOAT32_SERIES_TERMS if x.dtype == np.float32 else None
     near_zero = x * polynomial(x * x, _ERF_SERIES[:terms])
     result: Array = np.where(np.abs(x) < _SERIES_REACH, near_zero, 1 - erfc(x))

@@ -188,7 +188,7 @@ class BatchMemory:
         starts, lanes = self._parts(piece)
         return encoding.decode(concatenate([start.load(encoding.dtype, lanes) for start in starts]), dtype)
 
-    def store(self, values: Value, piece: Piece | None = None) -> Any:
+    def store(self, values: Any, piece: Piece | None = None) -> Any:
         """Gives the values back."""
         dtype, encoding, *_ = self._storage
         stored = encoding.encode(values) if values.dtype == dtype else values

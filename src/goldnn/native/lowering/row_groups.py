@@ -41,7 +41,7 @@ class _Passes:
         self.producers = {node.outputs[0]: node for node in originals(group)}
         self.read = [x for x in self.extents if x not in self.producers]
         self.pass_of = dict.fromkeys(self.read, 0)
-        read_later = set()
+        read_later: set[Tensor] = set()
         for out, node in self.producers.items():
             latest = max(self.pass_of[x] for x in _sources(node))
             self.pass_of[out] = latest + (node.op in ("reduce", "softmax"))

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from types import FunctionType, MethodType
+
+import numpy as np
 
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.graph.limits import MAX_RANK
@@ -12,11 +15,24 @@ from goldnn.native.rewrites.groups import originals
 _REPEATED_BY_EXPANSIONS = ("reduce", "formula", "reshape")
 
 
-def _attribute_essence(value: object) -> object:
-    """A closure may hold a model's weights, so it gives a list, which no cache can keep."""
-    if isinstance(value, MethodType):
-        return value.__func__, value.__self__
-    return [id(value)] if isinstance(value, FunctionType) and value.__closure__ else value
+def _of_value(value: object) -> object:
+    """Of an attribute, or what a function holds. Whatever may hold weights gives a list, which no cache keeps."""
+    match value:
+        case float() | int() | np.generic():
+            return repr(value)  # which tells 0.0 from -0.0, and 1 from 1.0
+        case tuple() | list():
+            return (*map(_of_value, value),)
+        case Tensor(value=None):
+            return value.element, value.quantization, value.dims
+        case MethodType():
+            return value.__func__, _of_value(value.__self__)
+        case FunctionType():
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            return value.__code__, _of_value([cells, value.__defaults__, [*(value.__kwdefaults__ or {}).values()]])
+        case partial():
+            return _of_value([value.func, value.args, [*value.keywords.items()]])
+    is_compared_by_value = type(value).__eq__ is not object.__eq__ and not isinstance(value, np.ndarray)
+    return value if is_compared_by_value or value is None or isinstance(value, type | np.ufunc) else [id(value)]
 
 
 def _is_setting(tensor: Tensor) -> bool:
@@ -34,11 +50,9 @@ def essence(group: Node) -> Hashable:
         return numbers.setdefault(tensor, len(numbers)), tensor.element, tensor.quantization, values
 
     def of_node(node: Node) -> Hashable:
-        # The text tells 0.0 from -0.0, and 1 from 1.0.
-        attributes = ((name, _attribute_essence(value)) for name, value in node.attributes.items())
-        settings = [(name, value, "" if callable(node.attributes[name]) else repr(value)) for name, value in attributes]
+        settings = _of_value([*node.attributes.items()])
         positions = node.outputs[0].shape if node.rule and node.rule.simd else None
-        return node.op, node.rule, positions, *settings, *map(of_tensor, (*node.inputs, *node.outputs))
+        return node.op, node.rule, positions, settings, *map(of_tensor, (*node.inputs, *node.outputs))
 
     return *map(of_node, originals(group)), *(numbers[out] for out in group.outputs)
 

@@ -50,12 +50,12 @@ def has_long_rows(softmax: Node) -> bool:
 
 
 def _row_length(node: Node) -> int:
-    """Of a node that combines the float32 elements of each row. It is 0 for any other."""
+    """Of a node that combines the floats of each row. It is 0 for any other."""
     if node.op not in ("reduce", "softmax") or not node.proven:
         return 0
     x = node.operands[0]
     out = node.outputs[0]
-    if x.dtype != np.float32 or out.dtype != np.float32 or not x.size or x.value is not None:
+    if x.dtype not in (np.float32, np.float64) or out.dtype != x.dtype or not x.size or x.value is not None:
         return 0
     if node.op == "softmax":
         return x.shape[node.attributes["axis"]] if is_float32_softmax(node) and has_long_rows(node) else 0
@@ -136,9 +136,9 @@ class _Group:
         outputs = (out for part in parts for out in part.outputs if uses[out] > own_uses[out])
         inputs = (x for x in own_uses if x not in self.results)
         attributes = {"nodes": self.nodes, "extents": self.extents, "length": self.length}
-        *absorbed, origin = [*dict.fromkeys(origin for part in parts for origin in part.origins)] or [None]
-        absorbed_origins = (*filter(None, absorbed),)
-        return Node(ROWS, (*inputs,), (*outputs,), attributes, origin, proven=True, absorbed=absorbed_origins)
+        origin = parts[-1].origin
+        absorbed = dict.fromkeys(each for part in parts for each in part.origins if each != origin)
+        return Node(ROWS, (*inputs,), (*outputs,), attributes, origin, proven=True, absorbed=(*absorbed,))
 
 
 def _fused(waiting: list[Node], group: _Group, uses: Counter[Tensor]) -> list[Node]:
@@ -165,9 +165,20 @@ def _fused(waiting: list[Node], group: _Group, uses: Counter[Tensor]) -> list[No
     return [*before, *([group.node(parts, uses)] if len(parts) > 1 else parts), *after, *skipped]
 
 
+def _lengths_ahead(graph: Graph) -> dict[Tensor, int]:
+    """The tensors whose rows are combined, at once or after some elementwise nodes, and the length of those rows."""
+    lengths = {}
+    for node in reversed(graph.nodes):
+        if length := _row_length(node):
+            lengths[node.operands[0]] = length
+        elif is_elementwise(node) and (out := node.outputs[0]) in lengths:
+            lengths.update({x: lengths[out] for x in node.operands if x.dims == out.dims and x.is_float})
+    return lengths
+
+
 def fuse_rows(graph: Graph) -> Graph:
-    """A group begins at a node that combines rows, or at the elementwise node that writes them."""
-    lengths = {node.operands[0]: length for node in graph.nodes if (length := _row_length(node))}
+    """A group begins at a node that combines rows, or at an elementwise node that leads to them."""
+    lengths = _lengths_ahead(graph)
     uses = Counter(graph.results)
     uses.update(x for node in graph.nodes for x in {*node.operands})
     waiting = [*reversed(graph.nodes)]
