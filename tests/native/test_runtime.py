@@ -14,6 +14,7 @@ import pytest
 from native_layers import KINDS, Layers, assert_equals_definition, compiled, layer
 
 import goldnn
+from goldnn.graph import Builder, Tensor
 from goldnn.native import code
 from goldnn.native.runtime.driver import StepField
 from goldnn.native.runtime.pool import POOL
@@ -187,3 +188,23 @@ def test_no_thread_needs_another_between_barriers(kind, threads, monkeypatch):
             parts = [one_threads_part(phase, thread) for phase in phases for thread in order]
             run = partition.runner(np.ascontiguousarray(np.concatenate(parts)), ThreadTuner(1))
             assert_equals_definition(graph, inputs, run(*inputs))
+
+
+def test_plans_for_later_shapes_borrow_the_weights_and_keep_them_alive():
+    def session_with(weights):
+        x = Tensor(np.float32, (None, 512))
+        builder = Builder()
+        return goldnn.Session(builder.graph([x], [builder.apply("dense", x, Tensor.constant(weights))]), threads=1)
+
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-9, 9, (96, 512)).astype(np.float32)
+    nearly = weights.copy()
+    nearly[50, 301] += 1
+    sessions = [session_with(weights), session_with(nearly)]
+    for rows in range(16, 16 * 12, 16):  # the first plan is dropped on the way
+        x = rng.integers(-9, 9, (rows, 512)).astype(np.float32)
+        for session, own in zip(sessions, (weights, nearly), strict=True):
+            np.testing.assert_array_equal(session.run(x)[0], x @ own.T)
+        gc.collect()
+    (partition,) = sessions[0].runner.program(sessions[0].graph, (x.shape,)).parts
+    assert partition.image.constants.nbytes < weights.nbytes / 10

@@ -27,7 +27,9 @@ def thread_count(asked: int | None) -> int:
 def compile_graph(graph: Graph, is_first: bool, threads: int | None) -> NativeProgram:
     """`graph` must be bound and specialized. Plans for later shapes are not stored: each would repeat the weights."""
     setting = host_target(), thread_count(threads)
-    return NativeProgram(graph, cached_partition(graph, *setting) if is_first else partition(rewrite(graph), *setting))
+    if is_first:
+        return NativeProgram(graph, cached_partition(graph, *setting))
+    return NativeProgram(graph, partition(rewrite(graph), *setting, may_borrow=True))
 
 
 def native_nodes(graph: Graph) -> set[Node]:

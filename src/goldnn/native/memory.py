@@ -31,8 +31,9 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.barriers import place_barriers
-from goldnn.native.kernels import SLOT_SHIFT, WORD_BYTES, Kernel
+from goldnn.native.kernels import OFFSET_LIMIT, SLOT_SHIFT, WORD_BYTES, Kernel
 from goldnn.native.layout import CACHE_LINE
+from goldnn.native.lending import borrow, offer, stored_bytes
 from goldnn.native.plan import Address, Buffer, Home, KernelPlan, Step, outermost
 from goldnn.native.scheduling import loops, schedule
 from goldnn.native.status import STATUS_SLOT
@@ -81,6 +82,8 @@ class Image:
     calls: list[ResolvedStep]
     constants: Array
     arena_bytes: int
+    lenders: Sequence[Array] = ()
+    """The other images' constants that it reads (`lending.py`)."""
 
     @cached_property
     def has_loops(self) -> bool:
@@ -231,29 +234,31 @@ def _address_range(addresses: Mapping[Buffer, int], buffer: Buffer) -> range:
     return range(start, start + buffer.size)
 
 
-def _constant_block(argument_words: Sequence[int], offsets: Mapping[Buffer, int], size: int) -> Array:
-    block = aligned_bytes(size)
+def _fill(block: Array, argument_words: Sequence[int], offsets: Mapping[Buffer, int]) -> None:
     block.view(np.int64)[: len(argument_words)] = argument_words
     for buffer, offset in offsets.items():
-        assert buffer.data is not None
-        block[offset : offset + buffer.size] = buffer.data.reshape(-1).view(np.uint8)
-    return block
+        block[offset : offset + buffer.size] = stored_bytes(buffer)
 
 
-def lay_out(plan: KernelPlan) -> Image:
+def lay_out(plan: KernelPlan, may_borrow: bool = False) -> Image:
     steps = schedule(plan)
     lifetimes = _lifetimes(steps)
+    loans = {buffer: loan for buffer in lifetimes["constants"] if may_borrow and (loan := borrow(buffer))}
 
     argument_sizes = [WORD_BYTES * len(step.arguments) for step in steps]
     *argument_offsets, arguments_end = accumulate(argument_sizes, initial=0)
     data_start = round_up(arguments_end, CACHE_LINE)
-    constant_offsets = _pack_constants(list(lifetimes["constants"]), data_start)
+    own_offsets = _pack_constants([buffer for buffer in lifetimes["constants"] if buffer not in loans], data_start)
+    constants = aligned_bytes(max(data_start, _extent(own_offsets)))
+    borrowed_offsets = {buffer: loan.address - constants.ctypes.data for buffer, loan in loans.items()}
+    assert all(abs(offset) < OFFSET_LIMIT for offset in borrowed_offsets.values())
     arena_offsets = _pack_arena(lifetimes["arena"], plan.threads)
     margin = round_up(plan.margin, CACHE_LINE)
-    addresses = _addresses(plan, constant_offsets, arena_offsets, margin)
+    addresses = _addresses(plan, own_offsets | borrowed_offsets, arena_offsets, margin)
 
     argument_words = [_resolve(addresses, argument) for step in steps for argument in step.arguments.values()]
-    constants = _constant_block(argument_words, constant_offsets, max(data_start, _extent(constant_offsets)))
+    _fill(constants, argument_words, own_offsets)
+    offer(constants, own_offsets)
     barriers = place_barriers(steps, partial(_address_range, addresses))
     positions = {step: position for position, step in enumerate(steps)}
     jumps = [positions[step.target] - positions[step] if step.target else 0 for step in steps]
@@ -262,4 +267,5 @@ def lay_out(plan: KernelPlan) -> Image:
         for step, offset, barrier, jump in zip(steps, argument_offsets, barriers, jumps, strict=True)
     ]
     arena_bytes = margin + _extent(arena_offsets) + margin
-    return Image(list(plan.inputs), list(plan.outputs), calls, constants, arena_bytes)
+    lenders = [loan.block for loan in loans.values()]
+    return Image(list(plan.inputs), list(plan.outputs), calls, constants, arena_bytes, lenders)

@@ -30,9 +30,10 @@ class Partitioning:
 class _Partitioner:
     """Lowers nodes, in order, into the open partition's plan. Positions count nodes as they were before fusion."""
 
-    def __init__(self, graph: Graph, target: Target, threads: int) -> None:
+    def __init__(self, graph: Graph, target: Target, threads: int, may_borrow: bool) -> None:
         self.result = Partitioning(graph, target, [], {})
         self._threads = threads
+        self._may_borrow = may_borrow
         self._consumers = graph.consumers()
         self._result_order = {tensor: position for position, tensor in enumerate(graph.results)}
         self._position = 0
@@ -79,12 +80,12 @@ class _Partitioner:
         self._plan.node = None
         for tensor in outputs:
             deliver(self._plan, tensor)
-        self.result.parts.append(lay_out(self._plan))
+        self.result.parts.append(lay_out(self._plan, self._may_borrow))
 
 
-def partition(graph: Graph, target: Target, threads: int) -> Partitioning:
-    """`graph` must be bound, specialized and rewritten."""
-    partitioner = _Partitioner(graph, target, threads)
+def partition(graph: Graph, target: Target, threads: int, may_borrow: bool = False) -> Partitioning:
+    """`graph` must be bound, specialized and rewritten. Images that `may_borrow` serve this process alone."""
+    partitioner = _Partitioner(graph, target, threads, may_borrow)
     for node in graph.nodes:
         partitioner.add(node)
     partitioner.close()

@@ -1,7 +1,9 @@
 """What both engines share: a bounded store of programs by argument shapes, and the context of one run."""
 
+import gc
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -37,6 +39,18 @@ Compiler = Callable[[Graph, bool], Program]
 """Takes a specialized graph, and whether it is the first that is made of its model."""
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A compiler makes many objects and little garbage, and would set off searches of the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Runner:
     """Compiles a validated graph, and the subgraphs that it calls, for each set of shapes that arrives."""
 
@@ -50,7 +64,8 @@ class Runner:
         programs = self._programs.get(graph, {})
         if (program := programs.get(shapes)) is None:
             try:
-                program = self._compile(specialize(bind(graph, self._profile), shapes), not programs)
+                with _collector_paused():
+                    program = self._compile(specialize(bind(graph, self._profile), shapes), not programs)
             except MemoryError as error:
                 raise RunError("there is not enough memory to compile it") from error
             # A new dictionary, so that other threads need no lock.

@@ -21,7 +21,9 @@ from goldnn.native.status import STATUS_SLOT, report_failure
 from goldnn.native.targets import Dot
 
 SLOT_SHIFT = 48
-"""An address argument is slot << SLOT_SHIFT | offset, so that a plan runs wherever its memory lies."""
+"""An address argument is (slot << SLOT_SHIFT) + offset, so that a plan runs wherever its memory lies."""
+OFFSET_LIMIT = 2 ** (SLOT_SHIFT - 1)
+"""An offset may be negative. This is more than any distance between two of a process's arrays."""
 
 WORD_BYTES = 8
 """Each argument, and each base pointer in the slots, is one 64-bit word."""
@@ -48,8 +50,9 @@ class Kernel:
 
 
 def resolve_address(slots: Pointer, argument: Value) -> Pointer:
-    base: Pointer = (slots + (argument >> SLOT_SHIFT) * WORD_BYTES).load_pointer()
-    offset: Value = argument & (2**SLOT_SHIFT - 1)
+    slot = (argument + OFFSET_LIMIT) >> SLOT_SHIFT
+    base: Pointer = (slots + slot * WORD_BYTES).load_pointer()
+    offset: Value = argument - (slot << SLOT_SHIFT)
     return base + offset
 
 

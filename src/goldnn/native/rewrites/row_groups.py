@@ -16,8 +16,8 @@ from goldnn.graph import Graph, Node, Shape, Tensor
 from goldnn.native.rewrites.groups import ROWS, is_elementwise, is_listable, originals, variables
 from goldnn.ops.layers.reduction import reduced_axes
 
-SHORT_ROW = 40
-"""A softmax transposes rows of up to so many elements, so that each takes one lane."""
+_SHORT_INTEGER_ROW = 40
+"""A softmax transposes rows of up to so many integers, so that each takes one lane. Floats gain less by that."""
 _MANY_ROWS = 16
 _MIN_LENGTH = 8
 MAX_MEMBERS = 48
@@ -46,7 +46,8 @@ def has_long_rows(softmax: Node) -> bool:
     x = softmax.operands[0]
     axis = softmax.attributes["axis"] % x.rank
     length = x.shape[axis]
-    return math.prod(x.shape[axis + 1 :]) == 1 and (length > SHORT_ROW or x.size // length < _MANY_ROWS)
+    is_long = length >= _MIN_LENGTH if x.is_float else length > _SHORT_INTEGER_ROW
+    return math.prod(x.shape[axis + 1 :]) == 1 and (is_long or x.size // length < _MANY_ROWS)
 
 
 def _row_length(node: Node) -> int:
