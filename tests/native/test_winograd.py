@@ -31,7 +31,6 @@ def only(monkeypatch):
         monkeypatch.setattr(winograd_tiling, "WHOLE_FORMS", [{2: F2, 4: WHOLE_F4}[side]])
         monkeypatch.setattr(winograd_tiling, "FLOAT_FORMS", [{2: F2, 4: FLOAT_F4}[side]])
         monkeypatch.setattr(winograd_tiling, "MIN_GAIN", 1e-3)
-        monkeypatch.setattr(winograd_tiling, "MIN_TILES", 1)
 
     return offer
 

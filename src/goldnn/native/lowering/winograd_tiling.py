@@ -4,6 +4,7 @@ A larger form multiplies less. But its transforms cost more, its tiles fit an im
 larger, which every band of tiles has to read again. Every choice is costed in rough cycles, from shapes alone.
 """
 
+import math
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from goldnn.graph import Node
 from goldnn.native.kernels.winograd_forms import F2, FLOAT_F4, KERNEL_SIDE, WHOLE_F4, Form
 from goldnn.native.lowering.gemm_tiling import MAX_PIXELS, MAX_VECTORS, TILE_OVERHEAD_CYCLES, step_cycles
-from goldnn.native.lowering.tiles import L2_BYTES, PRODUCTS_PER_CYCLE
+from goldnn.native.lowering.tiles import L2_BYTES, L3_BYTES, PRODUCTS_PER_CYCLE
 from goldnn.native.plan import KernelPlan
 from goldnn.native.targets import FLOATS, Dot, Target
 from goldnn.ops import call
@@ -25,12 +26,13 @@ WHOLE_FORMS = [F2, WHOLE_F4]
 FLOAT_FORMS = [F2, FLOAT_F4]
 MIN_CHANNELS = 16
 MIN_TILES = 16
-"""With fewer, the larger weights are not worth their memory."""
-MIN_GAIN = 1.05
+SMALL_WEIGHT_BYTES = 2**21
+"""With fewer tiles, transformed weights are not worth more memory than this."""
+MIN_GAIN = 1.02
 
-DIRECT_OVERHEAD = 1.1
+DIRECT_OVERHEAD = 1.05
 """A direct convolution's time, over that of its products alone."""
-INPUT_CYCLES = 2.5
+INPUT_CYCLES = 3.5
 OUTPUT_CYCLES = 2.0
 """To transform one vector at one point."""
 RESCALE_CYCLES = 1.5
@@ -38,8 +40,10 @@ RESCALE_CYCLES = 1.5
 
 NEAR_WEIGHT_BYTES = 2 * L2_BYTES
 """So many stay in cache from band to band."""
-FAR_BYTES_PER_CYCLE = 64
-"""Other weights are prefetched, and still delay the products by about this much."""
+BYTES_PER_CYCLE = {L2_BYTES // 2: 64, L3_BYTES: 20, math.inf: 5}
+"""How fast weights arrive in a model whose file has at most so many bytes of them."""
+EXPOSED_SHARE = 0.25
+"""Fetching overlaps with multiplying, but for this much of the shorter one."""
 MAX_FACTOR_BYTES = 2 * L2_BYTES
 """Of a band, where it is as large as it can be for the sake of far weights."""
 NEAR_GROUPS = 2
@@ -47,7 +51,7 @@ NEAR_GROUPS = 2
 
 
 class Geometry(NamedTuple):
-    """A 3x3 layer's sizes."""
+    """What the cost of a 3x3 layer depends on."""
 
     images: int
     height: int
@@ -55,6 +59,8 @@ class Geometry(NamedTuple):
     """Of the result."""
     inputs: int
     outputs: int
+    bytes_per_cycle: int
+    """At which its weights arrive."""
 
     def tile_grid(self, form: Form) -> tuple[int, int, int]:
         return self.images, ceil_div(self.height, form.side), ceil_div(self.width, form.side)
@@ -90,7 +96,8 @@ def paying_tilings(plan: KernelPlan, node: Node) -> list[WinogradTiling]:
         return []
     window = call(conv_window, node, node.inputs[:2])
     height, width = window.output
-    layer = Geometry(x.shape[0], height, width, x.shape[-1], weights.shape[0])
+    rate = max(rate for size, rate in BYTES_PER_CYCLE.items() if plan.constant_bytes <= size)
+    layer = Geometry(x.shape[0], height, width, x.shape[-1], weights.shape[0], rate)
     if not window.stride == window.dilation == (1, 1) or min(layer.inputs, layer.outputs) < MIN_CHANNELS:
         return []
     if x.dtype == np.float32:
@@ -107,16 +114,27 @@ def _paying_tilings(plan: KernelPlan, layer: Geometry, direct: Dot, known: list[
     target = plan.target
     dot = factor_dot(target, direct)
     limit = _direct_cycles(target, layer, direct) / MIN_GAIN
-    forms = [form for form in known if form.side <= min(layer.height, layer.width) and layer.tiles(form) >= MIN_TILES]
+    forms = [form for form in known if _is_modest(layer, dot, form) and form.side <= min(layer.height, layer.width)]
     # The form is chosen as for one thread, since floats must not depend on the number of threads.
     alone = sorted((_best_tiling(target, layer, dot, form, 1) for form in forms), key=lambda tiling: tiling.cycles)
     return [_best_tiling(target, layer, dot, tiling.form, plan.threads) for tiling in alone if tiling.cycles < limit]
 
 
+def _is_modest(layer: Geometry, dot: Dot, form: Form) -> bool:
+    weight_bytes = form.points * layer.inputs * layer.outputs * dot.weights.itemsize
+    return layer.tiles(form) >= MIN_TILES or weight_bytes <= SMALL_WEIGHT_BYTES
+
+
 def _direct_cycles(target: Target, layer: Geometry, dot: Dot) -> float:
-    results = layer.images * layer.height * layer.width * ceil_div(layer.outputs, target.lanes)
-    products = KERNEL_SIDE**2 * ceil_div(layer.inputs, dot.depth)
-    return results * (products / PRODUCTS_PER_CYCLE * DIRECT_OVERHEAD + RESCALE_CYCLES)
+    half_vectors = ceil_div(2 * layer.outputs, target.lanes)  # its lanes may be split
+    results = layer.images * layer.height * layer.width * half_vectors / 2
+    products = results * KERNEL_SIDE**2 * ceil_div(layer.inputs, dot.depth)
+    fetching = KERNEL_SIDE**2 * layer.inputs * layer.outputs * dot.weights.itemsize / layer.bytes_per_cycle
+    return _overlapped(products / PRODUCTS_PER_CYCLE * DIRECT_OVERHEAD, fetching) + results * RESCALE_CYCLES
+
+
+def _overlapped(multiplying: float, fetching: float) -> float:
+    return max(multiplying, fetching) + EXPOSED_SHARE * min(multiplying, fetching)
 
 
 @lru_cache(512)
@@ -149,8 +167,8 @@ def _costed(
 
     group_cycles = steps * step_cycles(tiles, vectors) + tiles * vectors + TILE_OVERHEAD_CYCLES
     multiplying = own_panels * groups * form.points * group_cycles
-    fetching = (1 if is_near else bands) * weight_bytes / FAR_BYTES_PER_CYCLE
+    fetching = (1 if is_near else bands) * weight_bytes / layer.bytes_per_cycle
     vector_cycles = form.points * OUTPUT_CYCLES + form.side**2 * RESCALE_CYCLES
     transforming = own_tiles * (input_vectors * form.points * INPUT_CYCLES + own_panels * vectors * vector_cycles)
-    cycles = multiplying + fetching + transforming
+    cycles = _overlapped(multiplying, fetching) + transforming
     return WinogradTiling(cycles, layer, form, tiles, vectors, band_tiles, tile_parts, panel_parts)
