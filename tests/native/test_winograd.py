@@ -25,9 +25,10 @@ def rng():
 
 @pytest.fixture
 def only(monkeypatch):
-    """Offers one side of tile alone, whether or not it pays."""
+    """Offers one side of tile alone, whether or not it pays. Edges are the direct method's always, or never."""
 
-    def offer(side):
+    def offer(side, direct_edges=False):
+        monkeypatch.setattr(winograd_tiling, "EDGE_CYCLES", -1e9 if direct_edges else 1e9)
         monkeypatch.setattr(winograd_tiling, "WHOLE_FORMS", [{2: F2, 4: WHOLE_F4}[side]])
         monkeypatch.setattr(winograd_tiling, "FLOAT_FORMS", [{2: F2, 4: FLOAT_F4}[side]])
         monkeypatch.setattr(winograd_tiling, "MIN_GAIN", 1e-3)
@@ -112,7 +113,7 @@ def test_every_profile(profile, only):
 def test_any_geometry_on_any_threads(seed, only):
     """The second layer reads the first one's result, and writes into the third one's padded input."""
     side = [4, 4, 2][seed % 3]
-    only(side)
+    only(side, direct_edges=seed % 5 < 2)
     layers = Layers(seed, ["int8", "float32", "uint8", "float32"][seed % 4])
     y = layers.input(layers.pick(1, 2), layers.size(23, 8), layers.size(23, 8), layers.pick(32, layers.size(50, 16)))
     for _ in range(2):

@@ -22,7 +22,13 @@ from goldnn.native.lowering import winograd
 from goldnn.native.lowering.depthwise import add_depthwise, is_depthwise
 from goldnn.native.lowering.gemm import MatrixProduct, PixelRows
 from goldnn.native.lowering.layer import WeightedLayer, analyze
-from goldnn.native.lowering.operands import allocate_result, padded_input, result_padded_for_reader
+from goldnn.native.lowering.operands import (
+    allocate_result,
+    padded_input,
+    padded_part,
+    result_padded_for_reader,
+    whole_vectors,
+)
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window, transposed_geometry
@@ -49,7 +55,7 @@ def _add_convolution(plan: KernelPlan, node: Node, layer: WeightedLayer) -> None
         add_depthwise(plan, layer, window, x, out)
         return
     if method := winograd.choose(plan, node, layer):
-        winograd.add_winograd(plan, layer, method, window, x, out)
+        _add_by_winograd(plan, layer, method, window, x, out)
         return
     src = padded_input(plan, x, window.pads, layer)
     is_pointwise = src.layout.shape[:-1] == out.shape[:-1] and max(window.stride) == 1
@@ -86,6 +92,39 @@ def _add_windowed(plan: KernelPlan, layer: WeightedLayer, window: Window, src: P
     with result_padded_for_reader(plan, out, layer) as (dst, row_results):
         rows = PixelRows(row_inputs, row_results, width, input_step=window.stride[-1], sections=sections)
         MatrixProduct(plan, layer, src, dst, rows).add(weights, taps)
+
+
+def _add_by_winograd(
+    plan: KernelPlan, layer: WeightedLayer, method: winograd.Winograd, window: Window, x: Tensor, out: Tensor
+) -> None:
+    """The tiles may leave the last rows and columns to the direct method."""
+    height, width = window.output
+    tiled = method.tiling.geometry
+    src = whole_vectors(plan, x, window.pads, layer)
+    with result_padded_for_reader(plan, out, layer) as (dst, row_results):
+        winograd.add_winograd(plan, layer, method, x, src, dst, int(row_results[0]))
+        bottom = (range(tiled.height, height), range(width))
+        right = (range(tiled.height), range(tiled.width, width))
+        for rows, columns in (edge for edge in (bottom, right) if all(edge)):
+            reached = [
+                slice(part.start, part.stop + size - 1)
+                for part, size in zip((rows, columns), window.kernel, strict=True)
+            ]
+            results = np.add.outer(row_results.reshape(-1, height)[:, rows], columns)
+            _add_edge(plan, layer, padded_part(plan, x, window.pads, layer, reached), dst, results)
+
+
+def _add_edge(plan: KernelPlan, layer: WeightedLayer, src: Placed, dst: Placed, results: Array) -> None:
+    """`results` are the pixels of `dst` that all windows of `src` give. Tiles lie along the longer side."""
+    size = src.layout.shape[:-1]
+    inputs = _grid(size, results.shape, (1, 1, 1)).reshape(results.shape)
+    taps = _grid(size[1:], layer.weights.shape[1:-1], (1, 1))
+    _, height, width = results.shape
+    if width >= height:
+        rows = PixelRows(inputs[..., 0].reshape(-1), results[..., 0].reshape(-1), width)
+    else:
+        rows = PixelRows(inputs[:, 0].reshape(-1), results[:, 0].reshape(-1), height, size[2], dst.layout.shape[2])
+    MatrixProduct(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, 1, len(taps), -1), taps[None])
 
 
 def _window_rows_inside(window: Window) -> Array:

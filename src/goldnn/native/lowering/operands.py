@@ -5,7 +5,7 @@ takes a copy, unless the layer before has written its result straight into the b
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -65,6 +65,14 @@ def input_layout(plan: KernelPlan, x: Tensor, shape: Shape, layer: WeightedLayer
 def padded_input(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer) -> Placed:
     """`x` with a border of real zeros, which costs little beside a window's multiplications."""
     return _padded_in_layout(plan, x, pads, layer, input_layout(plan, x, _bordered_shape(x.shape, pads), layer))
+
+
+def padded_part(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer, part: Sequence[slice]) -> Placed:
+    """These rows and columns of the padded input."""
+    sizes = (each.stop - each.start for each in part)
+    placed = plan.allocate(Layout.blocked((x.shape[0], *sizes, x.shape[-1]), layer.input, plan.target.lanes))
+    copy_pixels(plan, placed, plan.find(x), lambda image: _with_border(image, pads, layer.input_zero)[:, *part])
+    return placed
 
 
 class Bordered(NamedTuple):

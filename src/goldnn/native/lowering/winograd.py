@@ -28,12 +28,11 @@ from goldnn.native.kernels.winograd import WinogradSpec, winograd_kernel
 from goldnn.native.kernels.winograd_forms import F2, Form, on_both_axes
 from goldnn.native.layout import CACHE_LINE, Encoding
 from goldnn.native.lowering.layer import WeightedLayer
-from goldnn.native.lowering.operands import Bordered, result_padded_for_reader, whole_vectors
+from goldnn.native.lowering.operands import Bordered
 from goldnn.native.lowering.tiles import covering
 from goldnn.native.lowering.winograd_tiling import WinogradTiling, factor_dot, paying_tilings
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
-from goldnn.ops.window import Window
 from goldnn.sizes import ceil_div, round_up
 
 _WORDS = np.iinfo(np.int16)
@@ -89,9 +88,9 @@ def _least_sums(weights: Array, least_input: int) -> Array:
 
 
 def add_winograd(
-    plan: KernelPlan, layer: WeightedLayer, method: Winograd, window: Window, x: Tensor, out: Tensor
+    plan: KernelPlan, layer: WeightedLayer, method: Winograd, x: Tensor, src: Bordered, dst: Placed, first_pixel: int
 ) -> None:
-    src = whole_vectors(plan, x, window.pads, layer)
+    """`src` holds `x`. The results begin at `first_pixel` of `dst`, which may have a border."""
     layout = src.placed.layout
     tiling = method.tiling
     spec = WinogradSpec(
@@ -105,18 +104,17 @@ def add_winograd(
         epilogue=layer.epilogue.spec,
     )
     lowering = _WinogradLayer(plan, layer, method, spec)
-    with result_padded_for_reader(plan, out, layer) as (dst, row_starts):
-        units, scratch = lowering.units()
-        arguments = {
-            **scratch,
-            **lowering.input_arguments(src),
-            **lowering.product_arguments(),
-            **lowering.sum_arguments(x, layout.encoding),
-            **lowering.output_arguments(dst, int(row_starts[0])),
-        }
-        multiply_adds = out.size * layer.weights[0].size
-        cycles = tiling.cycles * len(units)
-        plan.add(winograd_kernel(spec), len(units), cycles, multiply_adds, units=plan.table(*units.T), **arguments)
+    units, scratch = lowering.units()
+    arguments = {
+        **scratch,
+        **lowering.input_arguments(src),
+        **lowering.product_arguments(),
+        **lowering.sum_arguments(x, layout.encoding),
+        **lowering.output_arguments(dst, first_pixel),
+    }
+    multiply_adds = tiling.geometry.pixels * layer.weights.size
+    cycles = tiling.cycles * len(units)
+    plan.add(winograd_kernel(spec), len(units), cycles, multiply_adds, units=plan.table(*units.T), **arguments)
 
 
 Arguments = dict[str, int | Buffer]

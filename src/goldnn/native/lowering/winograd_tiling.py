@@ -5,8 +5,10 @@ larger, which every band of tiles has to read again. Every choice is costed in r
 """
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,9 @@ MIN_GAIN = 1.02
 
 DIRECT_OVERHEAD = 1.05
 """A direct convolution's time, over that of its products alone."""
+EDGE_OVERHEAD = 1.15
+EDGE_CYCLES = 1000
+"""An edge of the image also needs a padded copy of its inputs, and calls of its own."""
 INPUT_CYCLES = 3.5
 OUTPUT_CYCLES = 2.0
 """To transform one vector at one point."""
@@ -56,11 +61,15 @@ class Geometry(NamedTuple):
     images: int
     height: int
     width: int
-    """Of the result."""
+    """Of the result, or of the part of it that tiles cover."""
     inputs: int
     outputs: int
     bytes_per_cycle: int
     """At which its weights arrive."""
+
+    @property
+    def pixels(self) -> int:
+        return self.images * self.height * self.width
 
     def tile_grid(self, form: Form) -> tuple[int, int, int]:
         return self.images, ceil_div(self.height, form.side), ceil_div(self.width, form.side)
@@ -116,8 +125,28 @@ def _paying_tilings(plan: KernelPlan, layer: Geometry, direct: Dot, known: list[
     limit = _direct_cycles(target, layer, direct) / MIN_GAIN
     forms = [form for form in known if _is_modest(layer, dot, form) and form.side <= min(layer.height, layer.width)]
     # The form is chosen as for one thread, since floats must not depend on the number of threads.
-    alone = sorted((_best_tiling(target, layer, dot, form, 1) for form in forms), key=lambda tiling: tiling.cycles)
-    return [_best_tiling(target, layer, dot, tiling.form, plan.threads) for tiling in alone if tiling.cycles < limit]
+    choices = []
+    for form in forms:
+        cycles, tiled = min(_coverings(target, layer, direct, form))
+        if cycles < limit:
+            choices.append((cycles, _best_tiling(target, tiled, dot, form, plan.threads)))
+    return [tiling for _, tiling in sorted(choices, key=itemgetter(0))]
+
+
+def _coverings(target: Target, layer: Geometry, direct: Dot, form: Form) -> Iterator[tuple[float, Geometry]]:
+    """Each part of the result that tiles might cover, with the whole layer's cycles.
+
+    A last row or column of tiles mostly repeats its neighbour, so it may be quicker to leave that edge to the direct
+    method.
+    """
+    sides = ({size, size - size % form.side} for size in (layer.height, layer.width))
+    for height, width in product(*sides):
+        tiled = layer._replace(height=height, width=width)
+        edges = [layer._replace(height=layer.height - height), tiled._replace(width=layer.width - width)]
+        edge_cycles = sum(
+            _direct_cycles(target, edge, direct) * EDGE_OVERHEAD + EDGE_CYCLES for edge in edges if edge.pixels
+        )
+        yield _best_tiling(target, tiled, factor_dot(target, direct), form, 1).cycles + edge_cycles, tiled
 
 
 def _is_modest(layer: Geometry, dot: Dot, form: Form) -> bool:
@@ -127,7 +156,7 @@ def _is_modest(layer: Geometry, dot: Dot, form: Form) -> bool:
 
 def _direct_cycles(target: Target, layer: Geometry, dot: Dot) -> float:
     half_vectors = ceil_div(2 * layer.outputs, target.lanes)  # its lanes may be split
-    results = layer.images * layer.height * layer.width * half_vectors / 2
+    results = layer.pixels * half_vectors / 2
     products = results * KERNEL_SIDE**2 * ceil_div(layer.inputs, dot.depth)
     fetching = KERNEL_SIDE**2 * layer.inputs * layer.outputs * dot.weights.itemsize / layer.bytes_per_cycle
     return _overlapped(products / PRODUCTS_PER_CYCLE * DIRECT_OVERHEAD, fetching) + results * RESCALE_CYCLES
