@@ -33,9 +33,9 @@ def command(
         Option(metavar="A:B", help="From operator A up to, but without, B; or just A. By default the first fault."),
     ] = None,
     file_format: Annotated[
-        Literal["tflite", "hex", "c", "npz", "timvx"],
-        Option("--format", help="A model; each layer's numbers, by default of every operator; or a TIM-VX program."),
-    ] = "tflite",
+        Literal["tflite", "onnx", "hex", "c", "npz", "timvx"] | None,
+        Option("--format", help="A model, by default of its own format; each layer's numbers; or a TIM-VX program."),
+    ] = None,
     backend: options.Backend = None,
     shrink: Annotated[bool, Option("--shrink", help="Reduce the shapes while the back end still fails.")] = False,
     scramble: Annotated[bool, Option("--scramble", help="Replace the weights, inputs and names.")] = False,
@@ -54,14 +54,14 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Cut out a reproducer: a standalone .tflite file with its inputs and golden outputs, or test vectors."""
+    """Cut out a reproducer: a standalone model with its inputs and golden outputs, or test vectors."""
     from goldnn import data, diagnose
     from goldnn.cases.formats import case_files
     from goldnn.formats import ModelFile
 
     if expose and (ops or backend or shrink or scramble):
         raise InputError("--expose keeps the whole model", fix="leave out --ops, --backend, --shrink and --scramble")
-    is_model = file_format in ("tflite", "timvx")
+    is_model = file_format not in ("hex", "c", "npz")
     if expose and not is_model:
         raise InputError("--expose writes a model", fix=f"leave it out: --format {file_format} has every tensor")
     if backend is None and ops is None and not expose and is_model:
@@ -69,6 +69,8 @@ def command(
     if backend is None and shrink:
         raise InputError("--shrink needs a --backend")
     model_file = ModelFile.of(model)
+    if expose and file_format not in (None, model_file.format.name, "timvx"):
+        raise InputError("--expose keeps the model's own file", fix=f"leave out --format {file_format}")
     session = diagnose.open_session(model_file, arithmetic, signature=signature)
     feeds = data.read_inputs(session, inputs, seed=seed, sequences=True, **images)
     arrays = [feed.array for feed in feeds]
@@ -80,13 +82,13 @@ def command(
     result: Reproducer | Vectors
     save: Callable[[], object]
 
-    def reproducer() -> "Reproducer":
+    def reproducer(model_format: str | None = None) -> "Reproducer":
         if expose:
             return diagnose.expose(model_file, arrays, _parse_tensors(expose, session.graph), **shared)
-        return diagnose.cut(model_file, arrays, chosen, **cutting, **shared)
+        return diagnose.cut(model_file, arrays, chosen, format=model_format, **cutting, **shared)
 
-    if file_format == "tflite":
-        result = reproducer()
+    if file_format in (None, "tflite", "onnx"):
+        result = reproducer(file_format)
         paths = result.paths(folder)
         save = partial(result.save, folder)
         written = _reproducer_lines(result, paths)

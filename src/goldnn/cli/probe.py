@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -29,11 +29,15 @@ def command(
         list[str] | None,
         Option("--family", metavar="KEY[,KEY...]", help="Only these, such as conv or add.int8. Repeatable."),
     ] = None,
+    file_format: Annotated[
+        Literal["tflite", "onnx"] | None,
+        Option("--format", help="What the back end is given, if it takes both. By default as --model, or tflite."),
+    ] = None,
     runs: Annotated[int, Option("--runs", metavar="N", help="The most runs that the device is asked for.")] = 60,
     timeout: options.Timeout = 60.0,
     arithmetic: Annotated[
         str | None,
-        Option("--arithmetic", metavar="PROFILE", help="The base, for what is not learned. The default is litert."),
+        Option("--arithmetic", metavar="PROFILE", help="The base, for what is not learned: by default the format's."),
     ] = None,
     seed: options.Seed = 0,
     as_json: options.Json = False,
@@ -51,6 +55,7 @@ def command(
         arithmetic=arithmetic,
         model=model,
         families=[key.strip() for text in families or () for key in text.split(",")],
+        format=file_format,
         runs=runs,
         timeout=timeout,
         seed=seed,
@@ -79,6 +84,10 @@ def _show(found: "Probed") -> None:
     for family in found.with_status("learned"):
         if family.unanswered:
             say(f"{family.key}: {counted(family.unanswered, 'question')} went unanswered: {family.reason}", "yellow")
+    if inexact := [family for family in found.families if family.inexact]:
+        share = f"{sum(each.inexact for each in inexact):,} of {sum(each.values for each in inexact):,} values"
+        keys = ", ".join(family.key for family in inexact)
+        say(f"{keys}: {share} are a step off, at ties of groups that run in floats", "yellow")
     for site in found.profile.tables:
         say(f"measured a table for {site}")
     if found.report:

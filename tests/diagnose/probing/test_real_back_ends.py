@@ -34,7 +34,7 @@ def test_a_probed_profile_passes_generated_cases(backend):
 
 @pytest.mark.parametrize("key", ["conv.int8", "depthwise.uint8", "dense.int8.weights4", "requantize.int8", "mul.int8"])
 def test_the_checks_put_ties_into_tails(key):
-    subject = SUBJECTS[key](key, 0)
+    subject = SUBJECTS[key](key, 0, False)
     away, up = map(Rule.named, ("two-step", "two-step-up"))
     in_tails = 0
     for _ in range(16):

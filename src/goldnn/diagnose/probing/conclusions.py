@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.accumulator import Accumulator
+from goldnn.arithmetic.folds import Folds
 from goldnn.backends import DeviceError
 from goldnn.comparison import Difference
 from goldnn.diagnose.probing.results import FamilyResult
@@ -31,13 +32,28 @@ def conclude(
         if search.is_cut_short:
             result = replace(result, status="refused")
         elif search.candidates:
-            best, *others = _ranked(search.candidates, runtime.rule(key), users)
-            result = replace(result, rule=best, also=tuple(others))
+            best, *others = _ranked(_most_exact(search), runtime.rule(key), users)
+            result = replace(result, rule=best, also=tuple(others), inexact=_differing(search, best))
+        elif all(answer.is_of_group and answer.floats.admits(answer.values) for answer in search.answers):
+            unfolded = replace(base.rule(key), folds=Folds.NEVER)
+            result = replace(result, rule=unfolded, inexact=_differing(search, unfolded))
         else:
             closest, error = _closest(search)
             result = replace(result, status="unknown", closest=closest, error=error)
         results[search.subject] = result
     return [results[subject] for subject in subjects]
+
+
+def _differing(search: Search, rule: Rule) -> int:
+    """Of a rule that fits, only the groups that run in floats can have any."""
+    if rule.folds is Folds.ALWAYS:
+        return 0
+    return sum(int((answer.values != answer.expected(rule)).sum()) for answer in search.answers)
+
+
+def _most_exact(search: Search) -> list[Rule]:
+    """A device that folds every group may also be within the error of floats on those that are not plain."""
+    return [rule for rule in search.candidates if not _differing(search, rule)] or search.candidates
 
 
 def _but_for_width(rule: Rule) -> Rule:
@@ -60,7 +76,7 @@ def _closest(search: Search) -> tuple[Rule, Difference]:
     usual = [profile.rule(search.subject.key) for profile in PROFILES.values()]
     errors = {}
     for rule in dict.fromkeys([*usual, *search.last_survivors[:_RIVALS]]):
-        errors[rule] = Difference.between((answer.values, answer.question.result(rule)) for answer in search.answers)
+        errors[rule] = Difference.between((answer.values, answer.expected(rule)) for answer in search.answers)
     return min(errors.items(), key=lambda pair: pair[1].differing)
 
 

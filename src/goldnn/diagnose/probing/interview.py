@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 from goldnn.arithmetic import Array
 from goldnn.backends import Device, DeviceError
 from goldnn.diagnose.probing.questions import Answer, Question
+from goldnn.formats import ModelFile
 from goldnn.graph import Builder, Graph, Tensor
 
 Progress: TypeAlias = Callable[[int, str], None]
@@ -17,9 +18,14 @@ _MAX_QUESTIONS_PER_RUN = 2048
 _ONE_CELL: Mapping[str, Any] = {"size": 1, "stride": 1}
 
 
+def writes_groups(format: str) -> bool:
+    return format == "onnx"
+
+
 class Interview:
-    def __init__(self, device: Device, max_runs: int, progress: Progress) -> None:
+    def __init__(self, device: Device, format: str, max_runs: int, progress: Progress) -> None:
         self.device = device
+        self.format = format
         self.max_runs = max_runs
         self.runs = 0
         self.passes_inputs_on = True
@@ -35,12 +41,12 @@ class Interview:
         self.announce(purpose)
         graph, inputs = _packed(questions, self.passes_inputs_on)
         try:
-            outputs = self.device.run(graph, inputs)
+            outputs = self.device.run(ModelFile.of(graph, [self.format]), inputs)
         except DeviceError as error:
             return error
         if len(outputs) != len(questions):
             return DeviceError(f"it gave {len(outputs)} outputs, not {len(questions)}").at(self.device)
-        return [*map(Answer, questions, outputs)]
+        return [Answer(*pair, writes_groups(self.format)) for pair in zip(questions, outputs, strict=True)]
 
     def try_passing_on(self, image: Tensor) -> None:
         """Learn in one run whether the device takes that pool."""

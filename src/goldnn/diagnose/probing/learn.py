@@ -9,15 +9,15 @@ from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device, DeviceErro
 from goldnn.diagnose.arguments import Inputs, open_device, open_session
 from goldnn.diagnose.compare_device import diff
 from goldnn.diagnose.probing.conclusions import conclude, with_rules
-from goldnn.diagnose.probing.interview import Interview, Progress
+from goldnn.diagnose.probing.interview import Interview, Progress, writes_groups
 from goldnn.diagnose.probing.questions import Question
 from goldnn.diagnose.probing.results import Probed
 from goldnn.diagnose.probing.search import Search
 from goldnn.diagnose.probing.subjects import GROUPS, SUBJECTS
 from goldnn.diagnose.probing.subjects.subject import Stage, Subject
 from goldnn.diagnose.probing.tables import measure_tables
-from goldnn.errors import InputError, RunError
-from goldnn.formats import Model, opened
+from goldnn.errors import InputError, RunError, require_among
+from goldnn.formats import DEFAULT_FORMAT, Model, format_among, opened
 
 DEFAULT_RUNS = 60
 _SEPARATING_RUNS = 3
@@ -35,6 +35,7 @@ def probe(
     model: Model | None = None,
     inputs: Inputs = None,
     families: Collection[str] = (),
+    format: str | None = None,
     runs: int = DEFAULT_RUNS,
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
     seed: int = 0,
@@ -44,17 +45,24 @@ def probe(
 
     What is not learned keeps the rule of `arithmetic`. With a `model`, the tables that it needs are measured, and the
     whole of it is compared on `inputs`, or on seeded random data.
+
+    The questions are files of the `format`, which is by default the model's, if the back end takes that.
     """
-    subjects = _subjects(families, seed)
+    keys = _keys(families)
     least_runs = 1 + _RUNS_TO_SOLVE + (0 if model is None else _RUNS_FOR_MODEL)
     if runs < least_runs:
         raise InputError(f"{runs} runs are too few", fix=f"allow `runs={least_runs}` or more")
     source = None if model is None else opened(model)
     session = None if source is None else open_session(source, arithmetic)
-    base = session.profile if session else Profile.of(arithmetic or "litert")
 
     with open_device(backend, timeout) as device, np.errstate(all="ignore"):
-        interview = Interview(device, runs - (0 if model is None else _RUNS_FOR_MODEL), progress)
+        taken = format_among(device.formats, session.graph.format if session else DEFAULT_FORMAT)
+        if format is not None:
+            require_among(format, device.formats, "format of this back end")
+            taken = format_among([format])
+        base = session.profile if session else Profile.of(arithmetic or taken.profile)
+        subjects = [SUBJECTS[key](key, seed, writes_groups(taken.name)) for key in keys]
+        interview = Interview(device, taken.name, runs - (0 if model is None else _RUNS_FOR_MODEL), progress)
         searches, refusals = _survey(interview, subjects)
         _solve(interview, searches)
         families_found = conclude(subjects, searches, refusals, base)
@@ -67,7 +75,7 @@ def probe(
     return Probed(str(device), profile, base, families_found, interview.runs, report)
 
 
-def _subjects(families: Collection[str], seed: int) -> list[Subject]:
+def _keys(families: Collection[str]) -> list[str]:
     prefixes = [families] if isinstance(families, str) else [*families]
     keys: dict[str, None] = {}
     for prefix in prefixes:
@@ -78,7 +86,7 @@ def _subjects(families: Collection[str], seed: int) -> list[Subject]:
                 f"{prefix!r} cannot be probed", fix=f"use one of {', '.join(known)}, or add .int8 or .uint8"
             )
         keys |= dict.fromkeys(matching)
-    return [SUBJECTS[key](key, seed) for key in keys or SUBJECTS]
+    return [*(keys or SUBJECTS)]
 
 
 def _survey(interview: Interview, subjects: Sequence[Subject]) -> tuple[list[Search], dict[Subject, DeviceError]]:
@@ -124,7 +132,7 @@ def _solve(interview: Interview, searches: Sequence[Search]) -> None:
     peers = _peers(live())
     for search in searches:
         if not search.is_cut_short:
-            search.add_known(search.subject.known_rules(peers))
+            search.add_known(search.subject.with_foldings(search.subject.known_rules(peers)))
             search.rescue(peers)
     unsettled = live()
     for _ in range(_SEPARATING_RUNS):

@@ -9,11 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.folds import Folds
+from goldnn.diagnose.probing.floats import FloatResult, in_floats
 from goldnn.diagnose.rules.descent import Sample
 from goldnn.diagnose.rules.samples import under_any_rule
 from goldnn.graph import Node, Quantization, Tensor
 from goldnn.ops import OPERATORS, attributes_of
+from goldnn.ops.values import Clamp
 from goldnn.passes.bind import of_kernel
+from goldnn.writing import group_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +36,9 @@ class Question:
     def out(self) -> Tensor:
         return self.node.outputs[0]
 
+    def with_clamp(self, clamp: Clamp) -> "Question":
+        return Question(replace(self.node, attributes={**self.node.attributes, "clamp": clamp}), self.fed)
+
     @property
     def heeds_its_place(self) -> bool:
         """Whether a driver may round it otherwise on a model's inputs than on the images of a layer before it."""
@@ -49,13 +56,32 @@ class Question:
 class Answer:
     question: Question
     values: Array
+    is_of_group: bool = False
+    """Whether the device got the question as a QDQ group, which it is free to run in floats."""
 
     @property
     def sample(self) -> Sample:
-        return Sample(self.question.result, self.values)
+        return Sample(self.expected, self.values)
+
+    @cached_property
+    def floats(self) -> FloatResult:
+        return in_floats(self.question.node)
+
+    def _is_in_floats(self, rule: Rule) -> bool:
+        may_be = self.is_of_group and rule.folds is not Folds.ALWAYS
+        return may_be and not rule.folds.admits(group_for(self.question.node).is_plain)
+
+    def expected(self, rule: Rule) -> Array:
+        return self.floats.values if self._is_in_floats(rule) else self.question.result(rule)
 
     def is_given_by(self, rule: Rule) -> bool:
-        return np.array_equal(self.question.result(rule), self.values)
+        """A group that a rule for plain ones leaves to floats may have their error.
+
+        A rule that folds none gets no such allowance here, since it would then stand in for every accurate one.
+        """
+        if rule.folds is Folds.PLAIN and self._is_in_floats(rule):
+            return self.floats.admits(self.values)
+        return np.array_equal(self.expected(rule), self.values)
 
 
 def quantized(dtype: np.dtype[Any], scale: float, zero_point: int = 0) -> Tensor:

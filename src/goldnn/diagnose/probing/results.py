@@ -22,6 +22,8 @@ class FamilyResult:
     """Other rules that do, and that no question could tell from it."""
     values: int = 0
     """How many values the device gave."""
+    inexact: int = 0
+    """How many of them are a step off after all: ties of QDQ groups that run in floats, which no rule can fix."""
     unanswered: int = 0
     """How many questions it refused."""
     reason: str = ""
@@ -47,6 +49,7 @@ class FamilyResult:
             "description": self.in_words(),
             "also": [*map(str, self.also)],
             "values": self.values,
+            "inexact": self.inexact,
             "unanswered": self.unanswered,
             "closest": self.closest and str(self.closest),
             "error": self.error and asdict(self.error),

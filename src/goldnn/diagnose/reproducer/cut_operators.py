@@ -19,8 +19,8 @@ from goldnn.diagnose.reproducer.reproducer import Reproducer
 from goldnn.diagnose.reproducer.same_failure import SameFailure, first_failure
 from goldnn.diagnose.reproducer.scramble import scrambled
 from goldnn.diagnose.user_operators import UserOperator, user_operators
-from goldnn.errors import InputError, RunError
-from goldnn.formats import Model, ModelFile, opened
+from goldnn.errors import InputError, RunError, require_among
+from goldnn.formats import Model, ModelFile, all_formats, opened
 from goldnn.graph import Graph
 from goldnn.session import Engine, Session
 
@@ -34,9 +34,9 @@ class Part(NamedTuple):
     runs: range
     """Which of the original's these are."""
 
-    def written(self, profile: Profile, device: Device | None) -> tuple[ModelFile, Report | None]:
+    def written(self, profile: Profile, device: Device | None, formats: Sequence[str] = ()) -> tuple[ModelFile, Report | None]:
         """Its file, and the device's report on that file, since that is what the vendor gets."""
-        file = ModelFile(ModelFile.of(self.graph).content)
+        file = ModelFile(ModelFile.of(self.graph, formats).content)
         return file, diff(file, self.inputs, backend=device, arithmetic=profile) if device else None
 
 
@@ -46,6 +46,7 @@ def cut(
     operators: Iterable[int] | None = None,
     *,
     backend: Device | Backend | str | None = None,
+    format: str | None = None,
     shrink: bool = False,
     scramble: bool = False,
     timeout: float = DEFAULT_TIMEOUT_SECONDS,
@@ -60,7 +61,10 @@ def cut(
 
     `shrink` reduces the shapes and `scramble` replaces weights, inputs and names, both keeping the back end's failure.
     Of a sequence, it keeps what leads to `run`. That is by default the first in which the back end fails, or else all.
+    The file has the `format`, "tflite" or "onnx", or else the model's own.
     """
+    if format is not None:
+        require_among(format, all_formats(), "format")
     if backend is None and operators is None:
         raise InputError("give the operators to cut out, or a back end to find them")
     model = opened(model)
@@ -68,7 +72,7 @@ def cut(
     runs = input_runs(session, inputs, seed)
     with optional_device(backend, timeout) as device:
         part = cut_part(model, session, runs, operators, device, run=run, shrink=shrink, scramble=scramble, seed=seed)
-        return _reproducer(part, session.profile, device)
+        return _reproducer(part, session.profile, device, [format] if format else [])
 
 
 def optional_device(backend: Device | Backend | str | None, timeout: float) -> AbstractContextManager[Device | None]:
@@ -170,8 +174,8 @@ def _shrunk(graph: Graph, runs: Runs, profile: Profile, seed: int, still_fails: 
     return smallest, sequence_for(smallest, last)
 
 
-def _reproducer(part: Part, profile: Profile, device: Device | None) -> Reproducer:
-    file, report = part.written(profile, device)
+def _reproducer(part: Part, profile: Profile, device: Device | None, formats: Sequence[str]) -> Reproducer:
+    file, report = part.written(profile, device, formats)
     session = Session(file, engine="reference", arithmetic=profile)
     outputs = part.inputs.joined([session.run(*inputs) for inputs in part.inputs])
     origins = [operator.origin for operator in user_operators(part.graph)]

@@ -8,13 +8,14 @@ from goldnn.arithmetic import Array, Profile
 from goldnn.data import npy_bytes, write_outputs
 from goldnn.diagnose.report.report import Report
 from goldnn.files import PathLike
+from goldnn.formats import ModelFile
 from goldnn.graph import Origin
 
 
 @dataclass(frozen=True, eq=False)
 class Reproducer:
     model: bytes
-    """A .tflite file."""
+    """A .tflite or .onnx file."""
     inputs: Sequence[Array]
     outputs: Sequence[Array]
     """The golden ones."""
@@ -27,13 +28,13 @@ class Reproducer:
     """Which of the original's runs it has. With several, its inputs and outputs have a leading axis for them."""
 
     def paths(self, folder: PathLike) -> list[Path]:
-        names = ["model.tflite"]
+        names = [f"model{ModelFile(self.model).format.suffix}"]
         for stem in self._arrays():
             names += [f"{stem}.npy", f"{stem}.bin"]
         return [Path(folder, name) for name in names]
 
     def save(self, folder: PathLike) -> None:
-        """Write model.tflite, and each input_N and output_N as .npy and as raw .bin."""
+        """Write model.tflite or model.onnx, and each input_N and output_N as .npy and as raw .bin."""
         write_outputs("cut", zip(self.paths(folder), self._contents(), strict=True))
 
     def _arrays(self) -> dict[str, Array]:

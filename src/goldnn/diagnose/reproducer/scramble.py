@@ -106,17 +106,23 @@ def _other_constants(node: Node, generator: np.random.Generator) -> dict[Tensor,
             continue
         if tensor.is_float or tensor.is_quantized:
             redrawn[tensor] = tensor.holding(_noise(tensor, generator))
-        elif tensor.size > _LARGEST_STRUCTURAL_CONSTANT:
+        elif not _is_structural(tensor):
             table = generator.integers(int(tensor.data.min()), int(tensor.data.max()), tensor.shape, endpoint=True)
             redrawn[tensor] = tensor.holding(table.astype(tensor.dtype))
     return redrawn
 
 
+def _is_structural(integers: Tensor) -> bool:
+    """Bytes are the weights of an integer product, however few, unless it is a lone zero point."""
+    are_bytes = integers.dtype in (np.int8, np.uint8)
+    return integers.size <= (1 if are_bytes else _LARGEST_STRUCTURAL_CONSTANT)
+
+
 def _is_parameter(node: Node, position: int) -> bool:
-    """Whether the operand gives a size or another option, whatever its type."""
+    """Whether the operand gives a size, an exponent or another option, whatever its type."""
     if node.op == "deferred":
         return bool(node.attributes["translation"].is_parameter(position))
-    return node.op == "resize" and position > 0
+    return node.op in ("resize", "pow") and position > 0
 
 
 def _has_own_weights(node: Node) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from goldnn.arithmetic import Profile
 from goldnn.errors import Error, UnsupportedError, located
-from goldnn.graph import Graph, Group, Node, Tensor
+from goldnn.graph import Graph, Node, Tensor
 from goldnn.graph.file_format import Written
 from goldnn.graph.tensor import Dims
 from goldnn.onnx_format.read.model import example_dims
@@ -17,11 +17,11 @@ from goldnn.onnx_format.read.operation import PROFILE
 from goldnn.onnx_format.read.spelling import Spelling
 from goldnn.onnx_format.write.opsets import fitted
 from goldnn.onnx_format.write.own_nodes import write_call
-from goldnn.onnx_format.write.quantized import needs_activation, with_scaled_bias
+from goldnn.onnx_format.write.quantized import with_scaled_bias
 from goldnn.onnx_format.write.records import USUAL_OPSET, Port, Value, leading_to, to_bytes
 from goldnn.onnx_format.write.writer import Writer
 from goldnn.passes import is_unfolded
-from goldnn.writing import inferred_shapes, rounding_difference
+from goldnn.writing import group_for, inferred_shapes, rounding_difference
 
 
 def write_model(graph: Graph) -> Written:
@@ -113,7 +113,7 @@ def _rounding_differences(graph: Graph, profile: Profile) -> list[str]:
     runtime = Profile.of(PROFILE)
     differences = []
     for node in graph.nodes if profile != runtime else ():
-        group = Group(is_plain=not needs_activation(node)) if graph.format != "onnx" else node.group
+        group = group_for(node) if graph.format != "onnx" else node.group
         is_in_float = is_unfolded(replace(node, group=group, rule=None), runtime)
         differences.append(rounding_difference(node, profile, runtime, PROFILE, is_in_float))
     return [*dict.fromkeys(filter(None, differences))]

@@ -13,7 +13,6 @@ from goldnn.onnx_format.write.records import Value
 from goldnn.onnx_format.write.values import Order, Values, arranged, position
 from goldnn.ops import contraction_of
 from goldnn.ops.layers.contraction import is_integer
-from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds
 
 _FLOAT32 = ElementType.of(np.float32)
 _SOFTMAX_OPSET = 13
@@ -133,10 +132,3 @@ def with_scaled_bias(node: Node) -> Node:
     scaled = Tensor.constant(stored.astype(np.int32), quantization, bias.name)
     real = Tensor.constant((stored * quantization.scales).astype(np.float32), name=bias.name)
     return replace(node, inputs=(x, weights, scaled if fits else real, *node.inputs[3:]))
-
-
-def needs_activation(node: Node) -> bool:
-    """Whether it has a fused one that cuts off more than saturation does. That keeps a runtime from folding it."""
-    out = node.outputs[0]
-    clamp = node.attributes.get("clamp", NO_CLAMP) if node.op != "clamp" else NO_CLAMP
-    return clamp != NO_CLAMP and not (are_narrow(out) and clamp_bounds(out, clamp) == out.limits)

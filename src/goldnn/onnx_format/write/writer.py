@@ -14,12 +14,12 @@ import numpy as np
 from goldnn.arithmetic import Profile
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.onnx_format.write.quantized import as_qoperator, dequantize, needs_activation, quantize
+from goldnn.onnx_format.write.quantized import as_qoperator, dequantize, quantize
 from goldnn.onnx_format.write.records import Operation, Value
 from goldnn.onnx_format.write.values import Order, Values
 from goldnn.ops import OPERATORS
 from goldnn.ops.values import NO_CLAMP, are_narrow
-from goldnn.writing import FORMULAS, NodeWriter, by_formula, float32
+from goldnn.writing import FORMULAS, NodeWriter, by_formula, float32, needs_activation
 
 Row = TypeVar("Row", bound=Callable[..., object])
 """Written like the operator's definition, after the writer. It takes only the attributes that it names."""

@@ -32,8 +32,8 @@ _CLOSEST = 33
 
 
 class Averaging(Subject):
-    def __init__(self, key: str, seed: int) -> None:
-        super().__init__(key, seed)
+    def __init__(self, key: str, seed: int, as_groups: bool) -> None:
+        super().__init__(key, seed, as_groups)
         self.changes_scale = self.family == "mean"
 
     def seeds(self) -> list[Rule]:

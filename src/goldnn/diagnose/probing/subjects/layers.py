@@ -39,8 +39,8 @@ _TIED_SPREAD = 60
 class WeightedOperator(Subject):
     """Makes layers of the subject's family, with one scale for the weights or one for each channel."""
 
-    def __init__(self, key: str, seed: int) -> None:
-        super().__init__(key, seed)
+    def __init__(self, key: str, seed: int, as_groups: bool) -> None:
+        super().__init__(key, seed, as_groups)
         self.op = _OPERATORS.get(self.family, self.family)
         self.is_per_channel = key.endswith(".per-channel")
         self.has_narrow_weights = key.endswith(".weights4")
@@ -103,7 +103,9 @@ class WeightedOperator(Subject):
         kernels = [each for rule in variants.of_cpu_kernels() for each in self._with_either_groups(rule)]
         for rule in dict.fromkeys([*super().known_rules(peers), *kernels]):
             yield from self._with_either_groups(rule)
-            if self.has_bias and replace(rule, accumulator=delegate.accumulator) == delegate:
+            # Runtimes of ONNX take no input of 4 bits, which a question on what a delegate declines would have.
+            can_feed_weights = not (self.as_groups and self.has_narrow_weights)
+            if self.has_bias and can_feed_weights and replace(rule, accumulator=delegate.accumulator) == delegate:
                 yield from (replace(rule, fallback=kernel) for kernel in kernels)
 
     def _with_either_groups(self, rule: Rule) -> list[Rule]:
@@ -169,8 +171,8 @@ class NarrowWeights(WeightedOperator):
 
 
 class Layer(WeightedOperator, Rescaling):
-    def __init__(self, key: str, seed: int) -> None:
-        super().__init__(key, seed)
+    def __init__(self, key: str, seed: int, as_groups: bool) -> None:
+        super().__init__(key, seed, as_groups)
         self.multiplier_count = COLUMNS if self.is_per_channel else 1
         self.deepest = _LARGEST_WINDOW**2 if self.family == "depthwise" else _DEEPEST
 

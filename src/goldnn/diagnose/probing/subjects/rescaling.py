@@ -271,8 +271,8 @@ class Requantization(Rescaling):
     largest_sum = 119
     exponents = range(-3, 1)
 
-    def __init__(self, key: str, seed: int) -> None:
-        super().__init__(key, seed)
+    def __init__(self, key: str, seed: int, as_groups: bool) -> None:
+        super().__init__(key, seed, as_groups)
         self.input_dtype = self.dtype
         if key.endswith(".retype"):
             self.dtype = np.dtype(np.int8 if self.dtype == np.uint8 else np.uint8)

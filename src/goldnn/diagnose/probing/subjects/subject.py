@@ -11,6 +11,7 @@ import numpy as np
 
 from goldnn.arithmetic import PROFILES, Array, Rule
 from goldnn.arithmetic.families import FAMILIES, family_of
+from goldnn.arithmetic.folds import Folds
 from goldnn.diagnose.probing.questions import Answer, Question, quantized
 from goldnn.diagnose.rules.variants import LANE_COUNTS, with_clamps, with_scale_precisions
 from goldnn.graph import Shape, Tensor
@@ -61,8 +62,10 @@ def with_scales(question: Question, change: Callable[[Array], Array]) -> Questio
 
 
 class Subject(ABC):
-    def __init__(self, key: str, seed: int) -> None:
+    def __init__(self, key: str, seed: int, as_groups: bool) -> None:
         self.key = key
+        self.as_groups = as_groups
+        """Whether the device gets its questions as QDQ groups."""
         self.family = family_of(key)
         self.dtype = np.dtype(key.split(".")[1])
         self.rng = np.random.default_rng([seed, zlib.crc32(key.encode())])
@@ -115,6 +118,14 @@ class Subject(ABC):
             if family.admits(rule) and not family.lacks(rule):
                 yield rule
 
+    def with_foldings(self, rules: Iterable[Rule]) -> Iterator[Rule]:
+        """Only the answers to groups can show that a device leaves some of them to floats."""
+        for rule in rules:
+            yield replace(rule, folds=Folds.ALWAYS)
+            if self.as_groups:
+                yield replace(rule, folds=Folds.PLAIN)
+                yield rule
+
     # Random choices.
 
     def pick(self, *choices: Choice) -> Choice:
@@ -154,8 +165,17 @@ class Subject(ABC):
         """
         halves = (2 * self.between(20, 60) + 1 for _ in range(_CLAMP_QUESTIONS))
         results = [quantized(self.dtype, 2 * RELU6[1] / count, self.between(-40, 40)) for count in halves]
-        ramps = [
-            Question(replace(each.node, attributes={**each.node.attributes, "clamp": RELU6}), each.fed)
-            for each in map(ramp, _RAMP_SCALES)
-        ]
-        return Stage([*ramps, *map(question, results)], with_clamps, is_optional=True, is_conclusive=True)
+        ramps = [ramp(scale).with_clamp(RELU6) for scale in _RAMP_SCALES]
+        questions = [*ramps, *map(question, results)]
+        if not self.as_groups:
+            return Stage(questions, with_clamps, is_optional=True, is_conclusive=True)
+        questions += [self._beside_ties().with_clamp(RELU) for _ in range(_CLAMP_QUESTIONS)]
+        return Stage(questions, _with_clamps_or_floats, is_optional=True, is_conclusive=True)
+
+    def _beside_ties(self) -> Question:
+        """One on which floats and integers part, to show whether an activation keeps a group from folding."""
+        return with_scales(self.with_ties(self.plain()), decimal)
+
+
+def _with_clamps_or_floats(rule: Rule) -> list[Rule]:
+    return [*with_clamps(rule), replace(rule, folds=Folds.PLAIN)]

@@ -53,8 +53,8 @@ _LOOP_PAIRS = [*combinations([Rule(TWO_STEP, simd=simd) for simd in (None, *_VEC
 
 
 class Sum(Subject):
-    def __init__(self, key: str, seed: int) -> None:
-        super().__init__(key, seed)
+    def __init__(self, key: str, seed: int, as_groups: bool) -> None:
+        super().__init__(key, seed, as_groups)
         self.sign = -1 if self.family == "sub" else 1
 
     def seeds(self) -> list[Rule]:
