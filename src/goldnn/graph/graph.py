@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Protocol, runtime_checkable
 
 from goldnn.arithmetic import Array, Rule
@@ -85,6 +86,13 @@ class Node:
         return str(self.origin or self.op)
 
 
+class Spelling(Protocol):
+    """An operator as its file has it, in the format's own terms."""
+
+    def as_one_node(self, nodes: Sequence[Node]) -> Node | None:
+        """A `deferred` node in place of the operator's nodes, unless those have been changed since they were read."""
+
+
 @dataclass(frozen=True)
 class State:
     """A value that outlives a run: what one run leaves in `write`, the next finds in `read`."""
@@ -131,8 +139,8 @@ class Graph:
     """The file format or the API that it came from, whose operators and types it keeps to."""
     format_version: int | None = None
     """The version of those operators, where a file has one for them all."""
-    spellings: Mapping[Origin, object] = field(default_factory=dict)
-    """How its file had some of its operators, in the format's own terms, so that they can be written alike."""
+    spellings: Mapping[Origin, Spelling] = field(default_factory=dict)
+    """Those of some of its operators, so that they can be written as they were."""
 
     def to_graph(self) -> "Graph":
         return self
@@ -203,6 +211,15 @@ class Graph:
             state=[replace(state, read=new(state.read), write=new(state.write)) for state in self.state],
             signatures={},
         )
+
+    def as_spelled(self) -> "Graph":
+        """A copy in which each operator that has kept to its spelling is one node."""
+        nodes: list[Node] = []
+        for origin, steps in groupby(self.nodes, lambda node: node.origin):
+            own = [*steps]
+            spelled = self.spellings[origin].as_one_node(own) if origin in self.spellings else None
+            nodes += [spelled] if spelled else own
+        return replace(self, nodes=nodes, spellings={})
 
     def resized(self, *shapes: Shape) -> "Graph":
         """A copy whose inputs have these shapes, whatever the model declares."""

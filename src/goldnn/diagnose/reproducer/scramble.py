@@ -34,6 +34,7 @@ _LARGEST_BIAS = 2**30
 _LARGEST_INTEGER = 2**62
 """The limit of int64 is no double, and would overflow on the way back."""
 _TINY = 1e-30
+_BYTES = (np.int8, np.uint8)
 
 
 def scrambled(graph: Graph, runs: Runs, profile: Profile, generator: np.random.Generator) -> tuple[Graph, Runs]:
@@ -41,7 +42,7 @@ def scrambled(graph: Graph, runs: Runs, profile: Profile, generator: np.random.G
     late = [node.attributes["translation"] for node in graph.nodes if node.op == "deferred"]
     if any(node.subgraphs for node in graph.nodes) or any(translation.holds_subgraphs for translation in late):
         raise UnsupportedError("operators with subgraphs cannot be scrambled", fix="cut out other operators")
-    graph = _anonymous(_with_constants_folded(graph, profile))
+    graph = _anonymous(_with_constants_folded(graph.as_spelled(), profile))
     inputs = []
     for arrays in runs:
         inputs.append([_noise(x.holding(array), generator) for x, array in zip(graph.inputs, arrays, strict=True)])
@@ -72,7 +73,7 @@ def _anonymous(graph: Graph) -> Graph:
     copy = graph.rewired({tensor: replace(tensor, name=f"t{number}") for number, tensor in enumerate(graph.tensors)})
     nodes = [replace(node, origin=node.origin and replace(node.origin, name="")) for node in copy.nodes]
     state = [replace(entry, name=f"state{number}") for number, entry in enumerate(copy.state)]
-    return replace(copy, name="", nodes=nodes, state=state, spellings={})
+    return replace(copy, name="", nodes=nodes, state=state)
 
 
 def _noise(like: Tensor, generator: np.random.Generator) -> Array:
@@ -91,7 +92,8 @@ def _noise(like: Tensor, generator: np.random.Generator) -> Array:
 
 def _in_type_of(like: Tensor, values: Array) -> Array:
     if like.is_float:
-        return np.asarray(values, like.dtype)
+        largest = np.finfo(like.dtype).max
+        return np.asarray(np.clip(values, -largest, largest), like.dtype)
     low, high = like.limits
     if low < 0:
         low += 1  # symmetric weights never take the least value
@@ -102,26 +104,28 @@ def _other_constants(node: Node, generator: np.random.Generator) -> dict[Tensor,
     """New constants for a node that is no layer with weights."""
     redrawn = {}
     for position, tensor in enumerate(node.inputs):
-        if tensor is None or tensor.value is None or _is_parameter(node, position):
+        if tensor is None or tensor.value is None or _is_parameter(node, position, tensor):
             continue
         if tensor.is_float or tensor.is_quantized:
             redrawn[tensor] = tensor.holding(_noise(tensor, generator))
-        elif not _is_structural(tensor):
+        elif not _is_structural(node, tensor):
             table = generator.integers(int(tensor.data.min()), int(tensor.data.max()), tensor.shape, endpoint=True)
             redrawn[tensor] = tensor.holding(table.astype(tensor.dtype))
     return redrawn
 
 
-def _is_structural(integers: Tensor) -> bool:
-    """Bytes are the weights of an integer product, however few, unless it is a lone zero point."""
-    are_bytes = integers.dtype in (np.int8, np.uint8)
-    return integers.size <= (1 if are_bytes else _LARGEST_STRUCTURAL_CONSTANT)
+def _is_structural(node: Node, integers: Tensor) -> bool:
+    """Bytes are weights however few they are, and so is the int32 of an ONNX node, where sizes have 64 bits."""
+    is_bias = node.op == "deferred" and integers.dtype == np.int32
+    return integers.size <= (1 if is_bias or integers.dtype in _BYTES else _LARGEST_STRUCTURAL_CONSTANT)
 
 
-def _is_parameter(node: Node, position: int) -> bool:
+def _is_parameter(node: Node, position: int, constant: Tensor) -> bool:
     """Whether the operand gives a size, an exponent or another option, whatever its type."""
     if node.op == "deferred":
-        return bool(node.attributes["translation"].is_parameter(position))
+        are_packed_weights = constant.dtype in _BYTES and constant.rank > 1
+        is_exponent = node.origin is not None and node.origin.kind == "Pow" and position > 0
+        return is_exponent or (node.attributes["translation"].is_parameter(position) and not are_packed_weights)
     return node.op in ("resize", "pow") and position > 0
 
 

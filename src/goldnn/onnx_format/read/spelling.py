@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from goldnn.graph import Node, Tensor
-from goldnn.onnx_format.read.call import Call
+from goldnn.onnx_format.read.call import Call, LateCall
 from goldnn.ops import OPERATORS, contraction_of
+from goldnn.ops.deferred import constants
 
 
 class Spelling(NamedTuple):
@@ -15,7 +16,13 @@ class Spelling(NamedTuple):
     nodes: Sequence[Node]
     """What it was translated into."""
 
-    def counterparts(self, nodes: Sequence[Node]) -> Mapping[Tensor, Tensor] | None:
+    def as_one_node(self, nodes: Sequence[Node]) -> Node | None:
+        if not (now := self._counterparts(nodes)):
+            return None
+        attributes = {"translation": LateCall(constants(self.operands), self.call)}
+        return Node("deferred", (*self.operands,), (*self.outs,), attributes, nodes[0].origin).rewired(now)
+
+    def _counterparts(self, nodes: Sequence[Node]) -> Mapping[Tensor, Tensor] | None:
         """The tensors that these nodes have in place of its own, if they still compute what it does."""
         if [*map(_signature, nodes)] != [*map(_signature, self.nodes)]:
             return None

@@ -11,7 +11,7 @@
 The other modules have the rows and the rewrites. Importing them enters those in the table.
 """
 
-from goldnn.onnx_format.write import dynamic, elementwise, indexing, layers, movement, reductions
+from goldnn.onnx_format.write import dynamic, elementwise, indexing, layers, movement, own_nodes, reductions
 from goldnn.onnx_format.write.model import write_model
 
-__all__ = ["dynamic", "elementwise", "indexing", "layers", "movement", "reductions", "write_model"]
+__all__ = ["dynamic", "elementwise", "indexing", "layers", "movement", "own_nodes", "reductions", "write_model"]

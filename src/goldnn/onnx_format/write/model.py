@@ -1,9 +1,8 @@
 """Writing a whole graph."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 
@@ -14,9 +13,7 @@ from goldnn.graph.file_format import Written
 from goldnn.graph.tensor import Dims
 from goldnn.onnx_format.read.model import example_dims
 from goldnn.onnx_format.read.operation import PROFILE
-from goldnn.onnx_format.read.spelling import Spelling
 from goldnn.onnx_format.write.opsets import fitted
-from goldnn.onnx_format.write.own_nodes import write_call
 from goldnn.onnx_format.write.quantized import with_scaled_bias
 from goldnn.onnx_format.write.records import USUAL_OPSET, Port, Value, leading_to, to_bytes
 from goldnn.onnx_format.write.writer import Writer
@@ -28,13 +25,14 @@ def write_model(graph: Graph) -> Written:
     with located(graph.name):
         if graph.state:
             raise UnsupportedError(f"ONNX keeps no state between runs, as {graph.state[0].name!r} needs")
-        shaped = {tensor: replace(tensor, dims=dims) for tensor, dims in _dims(graph).items()}
+        spelled = graph.as_spelled()
+        dims = _dims(graph)
+        shaped = {tensor: replace(tensor, dims=dims.get(tensor, tensor.dims)) for tensor in spelled.tensors}
         source = graph.rewired(shaped, graph.nodes)
         writer = Writer(source)
         ports = {tensor: _input(writer, tensor, number) for number, tensor in enumerate(source.inputs)}
-        needed = set(graph.pruned().nodes)
-        for _, nodes in groupby(graph.nodes, lambda node: node.origin):
-            _write_operator(writer, graph, [*nodes], needed, shaped)
+        for node in spelled.pruned().nodes:
+            writer.translate(_as_written(node, shaped))
         for number, tensor in enumerate(source.outputs):
             ports[tensor] = ports.get(tensor) or _output(writer, tensor, number, ports)
         writer.name_values()
@@ -45,26 +43,6 @@ def write_model(graph: Graph) -> Written:
     signatures = [key for key, entry in graph.signatures.items() if getattr(entry, "graph", None) is not graph]
     omissions = [f"the signature {key!r} is left out: ONNX has one entry point" for key in signatures]
     return Written(content, _rounding_differences(graph, writer.profile), omissions)
-
-
-def _write_operator(
-    writer: Writer, graph: Graph, nodes: Sequence[Node], needed: Collection[Node], shaped: Mapping[Tensor, Tensor]
-) -> None:
-    origin = nodes[0].origin
-    spelling = graph.spellings.get(origin) if origin and not writer.is_foreign else None
-    if isinstance(spelling, Spelling) and (now := spelling.counterparts(nodes)):
-
-        def current(tensor: Tensor) -> Tensor:
-            return shaped[now[tensor]] if tensor in now else tensor
-
-        writer.origin = origin
-        with located(origin):
-            operands = [tensor and current(tensor) for tensor in spelling.operands]
-            write_call(writer, spelling.call, operands, [*map(current, spelling.outs)])
-        return
-    for node in nodes:
-        if node in needed:
-            writer.translate(_as_written(node, shaped))
 
 
 def _dims(graph: Graph) -> dict[Tensor, Dims]:

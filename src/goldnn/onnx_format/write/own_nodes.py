@@ -1,4 +1,4 @@
-"""Writing an operator as the very node that its model had: one that nothing has changed, or that is deferred."""
+"""Writing an operator as the very node that its model had. The graph has such a one as `deferred`."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -18,10 +18,10 @@ def _deferred(writer: Writer, node: Node) -> None:
     late = node.attributes["translation"]
     if not isinstance(late, LateCall):
         raise UnsupportedError("ONNX needs a shape or value that it gets only at run time")
-    write_call(writer, late.call, node.inputs, node.outputs)
+    _write_call(writer, late.call, node.inputs, node.outputs)
 
 
-def write_call(writer: Writer, call: Call, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> None:
+def _write_call(writer: Writer, call: Call, operands: Sequence[Tensor | None], outs: Sequence[Tensor]) -> None:
     """With the conversions, the bias and the activation of its group, if it is one."""
     reals = [*operands]
     for position, quantization in call.dequantized.items():

@@ -71,7 +71,9 @@ class Writer(NodeWriter, Values):
         super().append(operation)
 
     def folds(self, node: Node) -> bool:
-        """Weights stay quantized."""
+        """Weights stay quantized, and the model's own nodes stay as they are."""
+        if node.op == "deferred":
+            return False
         dequantizes = node.op == "convert" and node.operands[0].is_quantized
         return super().folds(node) and not dequantizes and not any(t.has_several_scales for t in node.operands)
 
