@@ -20,6 +20,7 @@ from goldnn.session import Engine
 _FAVOUR = 6
 _FAVOURED_OPERATORS = (GRAPH, "CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "MUL", "MEAN")
 _FAVOURED_TYPES = ("uint8", "int8", "int16", "u8s8")
+_FAVOURED_IN_ANY_TYPE = ("QuantizeLinear", "MatMulNBits", "MatMulInteger", "ConvInteger")
 TRIALS_PER_BATCH = 25
 
 
@@ -91,6 +92,7 @@ class Plan:
         pairs = self.pairs
         rng = np.random.default_rng(self.seed)
         favoured = [(name, type_) for name, type_ in pairs if name in _FAVOURED_OPERATORS and type_ in _FAVOURED_TYPES]
+        favoured += [(name, type_) for name, type_ in pairs if name in _FAVOURED_IN_ANY_TYPE]
         pairs += favoured * (_FAVOUR - 1)
         first_seed = int(rng.integers(2**32))
         order = islice(cycle(pairs[position] for position in rng.permutation(len(pairs))), self.count)

@@ -62,6 +62,8 @@ def tolerances(graph: Graph, inputs: Sequence[Array], outputs: Sequence[Array]) 
     fed = max(map(magnitude, inputs), default=0)
     floor = 1e-5 * fed + FLOAT_FLOOR
     # A dynamic-range layer rounds its input to 8 bits, and which way a tie goes depends on the CPU's instructions.
-    weights = [dequantize(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
-    floor += fed / 127 * max(map(magnitude, weights), default=0)
+    # ONNX has no such layer: it spells that rounding out, or else dequantizes the weights.
+    if graph.format != "onnx":
+        weights = [dequantize(tensor) for tensor in graph.tensors if tensor.is_quantized and tensor.value is not None]
+        floor += fed / 127 * max(map(magnitude, weights), default=0)
     return [for_any_summation_order(output, floor) for output in outputs]

@@ -9,13 +9,15 @@ from goldnn.graph import Graph, Node, Tensor, int32
 
 _TO_PLANES = (0, 3, 1, 2)
 _TO_PIXELS = (0, 2, 3, 1)
+_NO_STANDARD = ("MatMulNBits", "GatherBlockQuantized")
+"""Only a graph of ONNX's own is written with these."""
 _ON_IMAGES = ("stride", "block", "align_corners")
 """An operator with one of these attributes tells channels from pixels."""
 
 
 def in_random_form(sampler: Sampler, graph: Graph, inputs: Sequence[Array]) -> tuple[Graph, Sequence[Array]]:
     # A graph of ONNX's own whose nodes have no groups is written as QOperator, and any other as QDQ.
-    if sampler.chance(0.3):
+    if sampler.chance(0.3) or any(node.origin and node.origin.kind in _NO_STANDARD for node in graph.nodes):
         graph = replace(graph, format="onnx")
     is_on_images = any(name in node.attributes for node in graph.nodes for name in _ON_IMAGES)
     return _with_channels_first(graph, inputs) if is_on_images and sampler.chance(0.8) else (graph, inputs)

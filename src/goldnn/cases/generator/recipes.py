@@ -16,6 +16,14 @@ REAL = f"{QUANTIZED} float32"
 NUMERIC = f"{REAL} int32 int64"
 ANY = f"{NUMERIC} bool"
 _ONNX_TYPES = {"u8s8": "uint8", "uint16": "int16"}
+_ONLY_TFLITE = """
+    ATAN2 AudioSpectrogram BITCAST BROADCAST_ARGS BUCKETIZE COMPLEX_ABS DILATE DYNAMIC_UPDATE_SLICE HASHTABLE_LOOKUP IF
+    IMAG LSH_PROJECTION LSTM MATRIX_DIAG MATRIX_SET_DIAG Mfcc MULTINOMIAL NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5
+    READ_VARIABLE REAL REVERSE_SEQUENCE RFFT2D RIGHT_SHIFT RNN SEGMENT_SUM SPARSE_TO_DENSE SVDF
+    TFLite_Detection_PostProcess UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN UNIQUE UNSORTED_SEGMENT_MAX
+    UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM WHILE
+"""
+"""The operators that goldnn cannot write as ONNX."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,8 @@ def recipe(
     ONNX has those too, and the ones in `onnx`. A graph of its own types can have any operator that takes their like.
     """
     own = [type_ for type_, like in _ONNX_TYPES.items() if chainable and like in types.split()]
-    by_format = {"tflite": types.split(), "onnx": [*dict.fromkeys([*types.split(), *onnx.split(), *own])]}
+    in_onnx = [] if name in _ONLY_TFLITE.split() else [*dict.fromkeys([*types.split(), *onnx.split(), *own])]
+    by_format = {"tflite": types.split(), "onnx": in_onnx}
 
     def declare(body: Body) -> Body:
         assert name not in RECIPES, f"{name} has two recipes"

@@ -77,12 +77,14 @@ def integer_weights(
     return Tensor(element, shape, Quantization(scales, zero, axis), value=stored.astype(element.dtype))
 
 
-def blockwise_weights(builder: CaseBuilder, shape: Shape, reach: float) -> Tensor:
+def blockwise_weights(
+    builder: CaseBuilder, shape: Shape, reach: float, element: ElementType | None = None, size: int | None = None
+) -> Tensor:
     """Weights with a float16 scale for each block along their last axis, where the last block may be short."""
-    element = builder.pick(INT4, INT4, INT4, INT2, UINT4, _INT8)
+    element = element or builder.pick(INT4, INT4, INT4, INT2, UINT4, _INT8)
     low, high = element.limits
     *rows, depth = shape
-    size = builder.pick(32, 32, 16, builder.between(2, 40))
+    size = size or builder.pick(32, 32, 16, builder.between(2, 40))
     counts = (*rows, ceil_div(depth, size))
     scales = (2 * reach / (high - low) * 2 ** builder.rng.uniform(-2, 1, counts)).astype(np.float16)
     middle = (low + high + 1) // 2

@@ -34,7 +34,9 @@ class Part(NamedTuple):
     runs: range
     """Which of the original's these are."""
 
-    def written(self, profile: Profile, device: Device | None, formats: Sequence[str] = ()) -> tuple[ModelFile, Report | None]:
+    def written(
+        self, profile: Profile, device: Device | None, formats: Sequence[str] = ()
+    ) -> tuple[ModelFile, Report | None]:
         """Its file, and the device's report on that file, since that is what the vendor gets."""
         file = ModelFile(ModelFile.of(self.graph, formats).content)
         return file, diff(file, self.inputs, backend=device, arithmetic=profile) if device else None

@@ -117,7 +117,7 @@ def _prelu(writer: Writer, x: Tensor, alpha: Tensor, *, out: Tensor) -> None:
 
 @row("clamp")
 def _clamp(writer: Writer, x: Tensor, *, out: Tensor, clamp: Clamp, stands_apart: bool) -> None:
-    if tuple(clamp) == RELU:
+    if tuple(clamp) == RELU and out.is_float:
         return pointwise(writer, "Relu", x, out=out)
     bounds = clamp if out.is_float else clamp_bounds(out, clamp)
     low, high = (None if math.isinf(bound) else out.dtype.type(bound) for bound in bounds)
