@@ -10,7 +10,7 @@ from goldnn.diagnose.replay import run_nodes
 from goldnn.graph import Node
 from goldnn.ops import contraction_of
 from goldnn.passes.unfolding import unfolded
-from goldnn.writing import group_for
+from goldnn.writing import group_for, with_scaled_bias
 
 AS_WRITTEN = "onnx"
 """The profile that folds no group."""
@@ -32,7 +32,7 @@ def in_floats(node: Node) -> FloatResult:
     """For a node whose operands hold their values."""
     profile = Profile.of(AS_WRITTEN)
     (out,) = node.outputs
-    steps = unfolded(replace(node, group=group_for(node), proven=False))
+    steps = unfolded(replace(with_scaled_bias(node), group=group_for(node), proven=False))
     last = steps[-1]
     (real,) = last.operands
     results = run_nodes(steps, {}, profile)

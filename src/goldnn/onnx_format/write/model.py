@@ -14,11 +14,10 @@ from goldnn.graph.tensor import Dims
 from goldnn.onnx_format.read.model import example_dims
 from goldnn.onnx_format.read.operation import PROFILE
 from goldnn.onnx_format.write.opsets import fitted
-from goldnn.onnx_format.write.quantized import with_scaled_bias
 from goldnn.onnx_format.write.records import USUAL_OPSET, Port, Value, leading_to, to_bytes
 from goldnn.onnx_format.write.writer import Writer
 from goldnn.passes import is_unfolded
-from goldnn.writing import group_for, inferred_shapes, rounding_difference
+from goldnn.writing import group_for, inferred_shapes, rounding_difference, with_scaled_bias
 
 
 def write_model(graph: Graph) -> Written:

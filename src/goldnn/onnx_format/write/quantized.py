@@ -1,18 +1,15 @@
 """QuantizeLinear and DequantizeLinear, and the operators that have both built in."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array
-from goldnn.graph import ElementType, Node, Quantization, Tensor
+from goldnn.graph import ElementType, Tensor
 from goldnn.onnx_format.protos import MICROSOFT
 from goldnn.onnx_format.write.records import Value
 from goldnn.onnx_format.write.values import Order, Values, arranged, position
-from goldnn.ops import contraction_of
-from goldnn.ops.layers.contraction import is_integer
 
 _FLOAT32 = ElementType.of(np.float32)
 _SOFTMAX_OPSET = 13
@@ -114,21 +111,3 @@ def as_qoperator(values: Values, real: Value, out: Tensor) -> Value | None:
 def _with_parameters(value: Value | None) -> Sequence[Value | None]:
     """The operands of the DequantizeLinear that gives it, or else itself alone."""
     return value.source.inputs if value and value.source and value.source.kind == "DequantizeLinear" else [value]
-
-
-def with_scaled_bias(node: Node) -> Node:
-    """An integer layer's bias counts in the units of its sums, whatever it says. ONNX dequantizes it, from int32."""
-    if not contraction_of(node) or not any(node.inputs[2:3]):
-        return node
-    x, weights, bias, *_ = node.operands
-    if not is_integer(x, weights, bias, node.outputs[0]):
-        return node
-    quantization = Quantization(np.float32(x.scale) * weights.channel_scales, 0, 0)
-    if bias.value is None:
-        bias.quantization = quantization
-        return node
-    stored = bias.data.reshape(-1)
-    fits = np.array_equal(stored.astype(np.int32), stored)
-    scaled = Tensor.constant(stored.astype(np.int32), quantization, bias.name)
-    real = Tensor.constant((stored * quantization.scales).astype(np.float32), name=bias.name)
-    return replace(node, inputs=(x, weights, scaled if fits else real, *node.inputs[3:]))

@@ -174,7 +174,7 @@ class Subject(ABC):
 
     def _beside_ties(self) -> Question:
         """One on which floats and integers part, to show whether an activation keeps a group from folding."""
-        return with_scales(self.with_ties(self.plain()), decimal)
+        return with_scales(self.with_ties(self.typical()), decimal)
 
 
 def _with_clamps_or_floats(rule: Rule) -> list[Rule]:
