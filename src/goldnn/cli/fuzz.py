@@ -104,7 +104,9 @@ def command(
         print_json({**setting, "format": plan.format, **tolerances, **counts, "findings": findings, **reasons})
     else:
         title = f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
-        _show(report, findings, title, "within the tolerance" if tolerance else "by a step behind inexact floats")
+        _show(
+            report, findings, title, "within the tolerance" if tolerance else "by a step, beside ties of inexact floats"
+        )
     for refusal in saved.refusals.values():
         raise refusal  # after the report, which tells how to get each case again
     fail_if(not report.ok)

@@ -11,7 +11,6 @@ import numpy as np
 from goldnn.arithmetic import Profile
 from goldnn.cases import Case, Tolerance
 from goldnn.cases.generator import GRAPH, case_name, catalogue, generate, operator_named
-from goldnn.comparison import Criterion
 from goldnn.errors import InputError, require_among
 from goldnn.formats import DEFAULT_FORMAT, all_formats
 from goldnn.session import Engine
@@ -110,14 +109,10 @@ class Plan:
 
 def tolerant(case: Case, steps: int) -> Case:
     """A copy whose quantized results may be so many steps off. An index or a count is still right or wrong."""
+    if not steps:
+        return case
     runs = []
     for run in case.runs:
         pairs = zip(case.to_graph().outputs, run.criteria, strict=True)
-        runs.append(
-            replace(run, tolerance=[_at_least(steps, usual) if out.is_quantized else usual for out, usual in pairs])
-        )
+        runs.append(replace(run, tolerance=[Tolerance(steps) if out.is_quantized else usual for out, usual in pairs]))
     return Case.of_runs(runs)
-
-
-def _at_least(steps: int, usual: Criterion) -> Tolerance:
-    return Tolerance(max(steps, usual.steps if isinstance(usual, Tolerance) else 0))

@@ -5,15 +5,13 @@ from dataclasses import replace
 
 from goldnn.arithmetic import Array, Profile
 from goldnn.cases.case import Case
-from goldnn.cases.generator.inexact import behind_floats, cut_behind_floats
+from goldnn.cases.generator.inexact import cut_behind_floats, inexact_outputs
 from goldnn.comparison import FLOAT_FLOOR, Tolerance, for_any_summation_order, magnitude
 from goldnn.formats import DEFAULT_FORMAT, ModelFile, format_among
 from goldnn.graph import Graph, HasGraph
 from goldnn.ops.values import dequantize
 from goldnn.passes import validate
 from goldnn.session import Engine, Session
-
-_ONE_STEP = Tolerance(steps=1)
 
 
 def golden_case(
@@ -39,9 +37,8 @@ def golden_case(
         file = ModelFile.of(parts.graph)
         inputs = parts.inputs
     case = _expecting(name, file, [inputs], profile, engine)
-    inexact = behind_floats(file.graph, profile)
-    pairs = zip(file.graph.outputs, case.criteria, strict=True)
-    criteria = [_ONE_STEP if out in inexact and not out.is_float else usual for out, usual in pairs]
+    inexact = inexact_outputs(file.graph, inputs, profile)
+    criteria = [inexact.get(position, usual) for position, usual in enumerate(case.criteria)]
     return replace(case, tolerance=criteria, generated=graph)
 
 

@@ -1,15 +1,19 @@
 """The integers that are not exact by nature: those that are quantized from a float sum, or from `exp` and its like.
 
-Any runtime may get such a one a step off, and what follows would make more of that step. So a case is cut there. The
-integer becomes an output, and the operators after it get its golden value as an input, and are exact again.
+Any runtime may get such a one a step off where it lies beside a tie, and what follows would make more of that step.
+So a case is cut there. The integer becomes an output, and the operators after it get its golden value as an input, and
+are exact again.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from goldnn.arithmetic import Array, Profile
+from goldnn.comparison import FLOAT_TOLERANCE, Tolerance
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.passes import bind
@@ -27,6 +31,20 @@ class Parts(NamedTuple):
     inputs: Sequence[Array]
 
 
+@dataclass(frozen=True)
+class BesideTies(Tolerance):
+    """Only some elements may be a step off. A file, which has one bound for an output, allows it to all."""
+
+    steps: int = 1
+    are_open: Array = field(kw_only=True, compare=False)
+
+    def slack(self, expected: Array) -> Array:
+        return self.are_open.astype(float)
+
+    def _formula(self, dtype: np.dtype[Any]) -> str:
+        return "the error of floats explains"
+
+
 def _is_inexact(node: Node) -> bool:
     if OPERATORS[node.op].family is None or not node.operands[0].is_float:
         return False
@@ -34,13 +52,40 @@ def _is_inexact(node: Node) -> bool:
     return not (only_selects or node.op in _EXACTLY_ROUNDED.split())
 
 
-def behind_floats(graph: Graph, profile: Profile) -> set[Tensor]:
+def _behind_floats(bound: Graph) -> set[Tensor]:
     """All the tensors that depend on an inexact float."""
     inexact: set[Tensor] = set()
-    for node in bind(graph, profile).nodes:
+    for node in bound.nodes:
         if _is_inexact(node) or not inexact.isdisjoint(node.operands):
             inexact.update(node.outputs)
     return inexact
+
+
+def inexact_outputs(graph: Graph, inputs: Sequence[Array], profile: Profile) -> dict[int, BesideTies]:
+    """By position, the integer outputs that change if the inexact floats move as far as floats may be off."""
+    bound = bind(graph, profile)
+    inexact = _behind_floats(bound)
+    positions = [at for at, out in enumerate(bound.outputs) if out in inexact and not out.is_float]
+    if not positions:
+        return {}
+    sessions = (Session(_moved(bound, inexact, sign), engine="reference", arithmetic=profile) for sign in (-1, 1))
+    least, greatest = (session.run(*inputs) for session in sessions)
+    return {at: BesideTies(are_open=least[at] != greatest[at]) for at in positions}
+
+
+def _moved(bound: Graph, inexact: Collection[Tensor], sign: int) -> Graph:
+    """A copy that adds a share of the type's range to each inexact float that it quantizes."""
+    nodes = []
+    for node in bound.nodes:
+        out = node.outputs[0]
+        if node.op == "convert" and out.is_quantized and (real := node.operands[0]).is_float and real in inexact:
+            low, high = out.limits
+            error = Tensor.constant(real.dtype.type(sign * FLOAT_TOLERANCE * (high - low) * out.scale))
+            moved = real.blank()
+            nodes += [Node("add", (real, error), (moved,)), node.rewired({real: moved})]
+        else:
+            nodes.append(node)
+    return replace(bound, nodes=nodes)
 
 
 def cut_behind_floats(graph: Graph, inputs: Sequence[Array], profile: Profile) -> Parts | None:
@@ -50,7 +95,7 @@ def cut_behind_floats(graph: Graph, inputs: Sequence[Array], profile: Profile) -
     for _, steps in groupby(graph.nodes, lambda node: node.origin):
         operator = [*steps]
         if any(OPERATORS[node.op].family for node in operator):
-            inexact = behind_floats(replace(graph, nodes=nodes), profile)
+            inexact = _behind_floats(bind(replace(graph, nodes=nodes), profile))
             read = {tensor for node in operator for tensor in node.operands if not tensor.is_float}
             for tensor in sorted(read & inexact - stand_ins.keys(), key=lambda tensor: tensor.name):
                 stand_ins[tensor] = replace(tensor, name=f"{tensor.name}_golden")

@@ -17,7 +17,9 @@ _ON_IMAGES = ("stride", "block", "align_corners")
 
 def in_random_form(sampler: Sampler, graph: Graph, inputs: Sequence[Array]) -> tuple[Graph, Sequence[Array]]:
     # A graph of ONNX's own whose nodes have no groups is written as QOperator, and any other as QDQ.
-    if sampler.chance(0.3) or any(node.origin and node.origin.kind in _NO_STANDARD for node in graph.nodes):
+    has_qoperators = not any(tensor.is_quantized and tensor.dtype.itemsize == 2 for tensor in graph.tensors)
+    is_no_standard = any(node.origin and node.origin.kind in _NO_STANDARD for node in graph.nodes)
+    if is_no_standard or (has_qoperators and sampler.chance(0.3)):
         graph = replace(graph, format="onnx")
     is_on_images = any(name in node.attributes for node in graph.nodes for name in _ON_IMAGES)
     return _with_channels_first(graph, inputs) if is_on_images and sampler.chance(0.8) else (graph, inputs)

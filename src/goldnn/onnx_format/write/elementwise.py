@@ -174,9 +174,12 @@ def _floored_quotient(writer: Writer, a: Tensor, b: Tensor, *, out: Tensor) -> N
 
 @row("select")
 def _select(writer: Writer, condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor) -> None:
+    """onnxruntime selects no booleans, so those go as bytes."""
     order = writer.home(condition, a, b)
     truth = writer.cast(writer.value(condition, order), bool)
-    writer.emit("Where", truth, writer.value(a, order), writer.value(b, order), out=out, order=order)
+    element = np.uint8 if out.dtype == bool else out.element
+    choices = (writer.cast(writer.value(choice, order), element) for choice in (a, b))
+    writer.define(out, writer.cast(writer.emit("Where", truth, *choices, dtype=element), out.element), order)
 
 
 @rewrites("select_rows")

@@ -72,6 +72,8 @@ def _has_fixed_scale(op: str, out: Tensor) -> bool:
 def has_kernel(node: Node) -> bool:
     """Whether LiteRT computes this bound node in its own types."""
     narrow = [tensor for tensor in (*node.operands, *node.outputs) if _is_narrow(tensor)]
+    if node.op == "convert" and any(tensor.is_quantized and tensor.dtype == np.uint16 for tensor in narrow):
+        raise UnsupportedError("TFLite has no quantized uint16")
     if node.op in _ANY_TYPE:
         return True
     if not narrow:

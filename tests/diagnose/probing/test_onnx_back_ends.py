@@ -1,0 +1,30 @@
+"""The probe asks in QDQ groups, and learns which of them a device folds."""
+
+import pytest
+
+import goldnn
+from goldnn import diagnose
+from goldnn.arithmetic.folds import Folds
+from goldnn.fuzz import Plan, fuzz
+
+
+def test_from_a_wrong_base_it_learns_onnxruntime():
+    found = diagnose.probe("onnxruntime", arithmetic="litert", families=["dense.uint8", "mul.uint8", "resize.uint8"])
+    folds = {family.key: family.rule.folds for family in found.families}
+    assert folds == {"dense.uint8": Folds.PLAIN, "mul.uint8": Folds.PLAIN, "resize.uint8": Folds.NEVER}
+
+    plan = Plan(
+        count=40, operators=["MUL", "RESIZE_BILINEAR"], types=["uint8"], format="onnx", arithmetic=found.profile
+    )
+    assert fuzz("onnxruntime", plan, jobs=1).passed == plan.count
+
+
+def test_a_runtime_that_folds_nothing():
+    found = diagnose.probe("onnxruntime:CPU,optimization=none", families=["leaky_relu.int8", "softmax.int8"])
+    assert found.is_exact and found.base.name == "onnxruntime"
+    assert found.profile.rule("softmax.int8").folds is Folds.NEVER
+
+
+def test_a_format_that_the_back_end_does_not_take():
+    with pytest.raises(goldnn.InputError, match="use one of onnx"):
+        diagnose.probe("onnxruntime", format="tflite")

@@ -1,0 +1,70 @@
+"""Generated ONNX models, against onnxruntime."""
+
+import numpy as np
+import onnx
+import pytest
+from command_line import goldnn_command
+
+from goldnn.backends.onnxruntime import ONNXRuntime
+from goldnn.cases.generator import RECIPES, generate
+from goldnn.fuzz import Plan, cases, fuzz
+
+TYPES = RECIPES["QuantizeLinear"].types["onnx"]
+FORMS = ["QuantizeLinear", "MatMulNBits", "GatherBlockQuantized", "MatMulInteger", "ConvInteger", "CONV_2D", "ADD"]
+
+
+def test_a_sample_of_all_cases_passes():
+    report = fuzz("onnxruntime", Plan(count=200, format="onnx"), jobs=1)
+    assert not report.findings, [finding.details for finding in report.findings]
+    assert report.passed >= 190
+
+
+def form_of(node, types):
+    """A QuantizeLinear's type and granularity, or else the operator."""
+    if node.op_type != "QuantizeLinear":
+        return node.op_type
+    attributes = [attribute.name for attribute in node.attribute]
+    return types[node.input[2]], "blocks" if "block_size" in attributes else "axis" if attributes else "tensor"
+
+
+def test_every_form_of_quantization_comes_up_and_is_exact():
+    quantizing = [generate("QuantizeLinear", type_, seed, format="onnx") for type_ in TYPES for seed in range(8)]
+    seen = set()
+    for case in [*quantizing, *cases(Plan(count=90, operators=FORMS, format="onnx"), jobs=1)]:
+        model = onnx.load_from_string(case.model.content)
+        onnx.checker.check_model(model)
+        types = {each.name: onnx.TensorProto.DataType.Name(each.data_type).lower() for each in model.graph.initializer}
+        seen |= {form_of(node, types) for node in model.graph.node}
+        assert not case.mismatches(ONNXRuntime().load(case.model.content)(case.inputs)), case.name
+    assert seen >= {(type_, scales) for type_ in TYPES for scales in ("tensor", "axis", "blocks")}
+    assert seen >= {"Conv", "QLinearConv", "QLinearAdd", "DynamicQuantizeLinear", "MatMulInteger", "MatMulNBits"}
+
+
+def test_behind_inexact_floats_only_values_beside_ties_may_differ():
+    case = generate("TRANSPOSE_CONV", "int8", 1, format="onnx")
+    (expected,), (criterion,) = case.expected, case.criteria
+    assert 0 < criterion.are_open.mean() < 0.1
+    assert not case.mismatches([np.where(criterion.are_open, expected ^ 1, expected)])
+    assert case.mismatches([np.where(criterion.are_open, expected, expected ^ 1)])
+
+
+def test_another_arithmetic_is_found_shrunk_and_saved_as_onnx(tmp_path):
+    options = ["--ops", "ADD", "--types", "uint8", "--count", 20, "--jobs", 1, "--arithmetic", "litert"]
+    finished = goldnn_command("fuzz", "--backend", "onnxruntime", *options, "-o", tmp_path, "--json")
+    assert finished.status == 1
+    finding = finished.json["findings"][0]
+    assert (finding["symptom"], finding["shrunk"]) == ("off by one", True)
+    folder = tmp_path / finding["name"]
+    inputs = [*map(np.load, sorted(folder.glob("input_*.npy")))]
+    (actual,) = ONNXRuntime().load((folder / "model.onnx").read_bytes())(inputs)
+    assert actual.size == 1 and actual != np.load(folder / "expected_0.npy")
+
+
+@pytest.mark.parametrize("form", ["onnx", "c"])
+def test_cases_for_a_board(tmp_path, form):
+    options = ["--ops", "MatMulInteger", "--count", 3, "--jobs", 1, "-o", tmp_path]
+    finished = goldnn_command("fuzz", *options, "--format", form)
+    if form == "onnx":
+        assert finished.status == 0 and len([*tmp_path.glob("*/model.onnx")]) == 3
+    else:
+        assert finished.status == 2 and "TFLite has no MatMulInteger" in finished.err
