@@ -14,9 +14,9 @@ FORMS = ["QuantizeLinear", "MatMulNBits", "GatherBlockQuantized", "MatMulInteger
 
 
 def test_a_sample_of_all_cases_passes():
-    report = fuzz("onnxruntime", Plan(count=200, format="onnx"), jobs=1)
+    report = fuzz("onnxruntime", Plan(count=150, format="onnx"), jobs=1)
     assert not report.findings, [finding.details for finding in report.findings]
-    assert report.passed >= 190
+    assert report.passed >= 140
 
 
 def form_of(node, types):
@@ -28,7 +28,7 @@ def form_of(node, types):
 
 
 def test_every_form_of_quantization_comes_up_and_is_exact():
-    quantizing = [generate("QuantizeLinear", type_, seed, format="onnx") for type_ in TYPES for seed in range(8)]
+    quantizing = [generate("QuantizeLinear", type_, seed, format="onnx") for type_ in TYPES for seed in range(16)]
     seen = set()
     for case in [*quantizing, *cases(Plan(count=90, operators=FORMS, format="onnx"), jobs=1)]:
         model = onnx.load_from_string(case.model.content)

@@ -86,8 +86,8 @@ def _show(found: "Probed") -> None:
             say(f"{family.key}: {counted(family.unanswered, 'question')} went unanswered: {family.reason}", "yellow")
     if inexact := [family for family in found.families if family.inexact]:
         share = f"{sum(each.inexact for each in inexact):,} of {sum(each.values for each in inexact):,} values"
-        keys = ", ".join(family.key for family in inexact)
-        say(f"{keys}: {share} are a step off, at ties of groups that run in floats", "yellow")
+        listed = ", ".join(family.key for family in inexact)
+        say(f"{listed}: {share} are a step off, at ties of groups that run in floats", "yellow")
     for site in found.profile.tables:
         say(f"measured a table for {site}")
     if found.report:

@@ -7,7 +7,7 @@ are exact again.
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from goldnn.arithmetic import Array, Profile
 from goldnn.comparison import FLOAT_TOLERANCE, Tolerance
 from goldnn.graph import Graph, Node, Tensor
 from goldnn.ops import OPERATORS
-from goldnn.passes import bind
+from goldnn.passes import bind, is_unfolded
+from goldnn.passes.unfolding import unfolded
 from goldnn.session import Session
 
 _EXACTLY_ROUNDED = """
@@ -52,6 +53,12 @@ def _is_inexact(node: Node) -> bool:
     return not (only_selects or node.op in _EXACTLY_ROUNDED.split())
 
 
+def _as_a_runtime_has_it(graph: Graph, profile: Profile) -> Graph:
+    """Bound, with every group that does not fold in floats, even where goldnn itself takes exact sums."""
+    steps = (unfolded(node, exact_sums=False) if is_unfolded(node, profile) else [node] for node in graph.nodes)
+    return bind(replace(graph, nodes=[*chain.from_iterable(steps)]), profile)
+
+
 def _behind_floats(bound: Graph) -> set[Tensor]:
     """All the tensors that depend on an inexact float."""
     inexact: set[Tensor] = set()
@@ -63,7 +70,7 @@ def _behind_floats(bound: Graph) -> set[Tensor]:
 
 def inexact_outputs(graph: Graph, inputs: Sequence[Array], profile: Profile) -> dict[int, BesideTies]:
     """By position, the integer outputs that change if the inexact floats move as far as floats may be off."""
-    bound = bind(graph, profile)
+    bound = _as_a_runtime_has_it(graph, profile)
     inexact = _behind_floats(bound)
     positions = [at for at, out in enumerate(bound.outputs) if out in inexact and not out.is_float]
     if not positions:
@@ -95,7 +102,7 @@ def cut_behind_floats(graph: Graph, inputs: Sequence[Array], profile: Profile) -
     for _, steps in groupby(graph.nodes, lambda node: node.origin):
         operator = [*steps]
         if any(OPERATORS[node.op].family for node in operator):
-            inexact = _behind_floats(bind(replace(graph, nodes=nodes), profile))
+            inexact = _behind_floats(_as_a_runtime_has_it(replace(graph, nodes=nodes), profile))
             read = {tensor for node in operator for tensor in node.operands if not tensor.is_float}
             for tensor in sorted(read & inexact - stand_ins.keys(), key=lambda tensor: tensor.name):
                 stand_ins[tensor] = replace(tensor, name=f"{tensor.name}_golden")

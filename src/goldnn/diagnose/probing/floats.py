@@ -32,7 +32,7 @@ def in_floats(node: Node) -> FloatResult:
     """For a node whose operands hold their values."""
     profile = Profile.of(AS_WRITTEN)
     (out,) = node.outputs
-    steps = unfolded(replace(with_scaled_bias(node), group=group_for(node), proven=False))
+    steps = unfolded(replace(with_scaled_bias(node), group=group_for(node), proven=False), exact_sums=False)
     last = steps[-1]
     (real,) = last.operands
     results = run_nodes(steps, {}, profile)

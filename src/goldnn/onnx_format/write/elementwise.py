@@ -9,6 +9,7 @@ import numpy as np
 from goldnn.errors import UnsupportedError
 from goldnn.graph import Node, Tensor
 from goldnn.onnx_format.write.quantized import dequantize, quantize
+from goldnn.onnx_format.write.records import Value
 from goldnn.onnx_format.write.writer import ROWS, Writer, rewrites, row
 from goldnn.ops.values import RELU, Clamp, clamp_bounds
 from goldnn.writing import float32
@@ -172,14 +173,18 @@ def _floored_quotient(writer: Writer, a: Tensor, b: Tensor, *, out: Tensor) -> N
     writer.apply("round" if out.is_float else "cast", quotient, out=out)
 
 
+def where(writer: Writer, condition: Value, a: Value, b: Value) -> Value:
+    """onnxruntime selects no booleans, so those go as bytes."""
+    element = np.uint8 if a.element.dtype == bool else a.element
+    chosen = writer.emit("Where", condition, writer.cast(a, element), writer.cast(b, element), dtype=element)
+    return writer.cast(chosen, a.element)
+
+
 @row("select")
 def _select(writer: Writer, condition: Tensor, a: Tensor, b: Tensor, *, out: Tensor) -> None:
-    """onnxruntime selects no booleans, so those go as bytes."""
     order = writer.home(condition, a, b)
     truth = writer.cast(writer.value(condition, order), bool)
-    element = np.uint8 if out.dtype == bool else out.element
-    choices = (writer.cast(writer.value(choice, order), element) for choice in (a, b))
-    writer.define(out, writer.cast(writer.emit("Where", truth, *choices, dtype=element), out.element), order)
+    writer.define(out, where(writer, truth, writer.value(a, order), writer.value(b, order)), order)
 
 
 @rewrites("select_rows")

@@ -4,6 +4,7 @@ import numpy as np
 
 from goldnn.graph import Node, Tensor
 from goldnn.onnx_format.write.blocks import as_gather_of_blocks
+from goldnn.onnx_format.write.elementwise import where
 from goldnn.onnx_format.write.writer import Writer, rewrites, row
 from goldnn.writing import float32
 
@@ -92,4 +93,4 @@ def _one_hot(
     classes = writer.emit("Range", 0, writer.cast(writer.scalar(depth), np.int64), 1)
     along_axis = writer.reshaped(classes, [-1 if each == axis % rank else 1 for each in range(rank)])
     is_hot = writer.emit("Equal", writer.emit("Unsqueeze", writer.indexes(indices), [axis]), along_axis, dtype=bool)
-    writer.emit("Where", is_hot, writer.scalar(on), writer.scalar(off), out=out)
+    writer.define(out, where(writer, is_hot, writer.scalar(on), writer.scalar(off)))
