@@ -8,7 +8,7 @@ import goldnn
 from goldnn.graph import Builder, Quantization, Tensor
 
 GROUP = "arithmetic"
-FINDINGS = ("layers", "sums", "pools", "clamps")
+FINDINGS = ("layers", "single", "transposed", "sums", "pools", "clamps")
 
 
 def differing(name, chip, profile, engine="reference"):
@@ -92,7 +92,7 @@ def test_a_file_of_the_first_format_keeps_its_bytes(head, tmp_path):
     ("family", "rule", "message"),
     [
         ("add", "two-step/only(ratio=4)", "no rule for what is outside"),
-        ("conv", "two-step/only(side=3) else one-step", "has no only"),
+        ("matmul", "two-step/only(side=3) else one-step", "has no only"),
         ("mean", "two-step else one-step", "has no fallback"),
         ("add", "two-step/only(ratio=0) else one-step", "limit"),
         ("add", "two-step/running-sum", "no add rule"),
@@ -100,6 +100,7 @@ def test_a_file_of_the_first_format_keeps_its_bytes(head, tmp_path):
         ("add", "one-step/weights(bits=8, layer=true)", "need parts"),
         ("mean", "one-step/average(parts=255)", "by=reciprocal"),
         ("mean", "one-step/average(by=reciprocal, dequantized=true)", "no mean rule"),
+        ("conv", "float32(bits=25)", "multiplier's bits"),
         ("conv", "float32(excess=128)", "zero-point=before"),
     ],
 )

@@ -10,6 +10,8 @@ from goldnn.errors import require_within
 
 FULL_WIDTH = 64
 WIDTHS = range(8, FULL_WIDTH + 1)
+_BELOW_ONE = np.nextafter(np.float32(1), np.float32(0))
+"""Any float32 times this is its neighbour toward zero."""
 
 
 class Overflow(Enum):
@@ -20,6 +22,7 @@ class Overflow(Enum):
 class Bias(Enum):
     INSIDE = "is added in the accumulator"
     FLOAT32 = "is rounded to float32, and added in the accumulator"
+    FLOAT32_CUT = "is cut to float32, and added in the accumulator"
     OUTSIDE = "is added to the accumulator's final value"
     LATE = "is rescaled by itself and added last"
     LATE_LIMITED = "is held to the accumulator's width, rescaled by itself and added last"
@@ -59,6 +62,8 @@ class Accumulator:
                 return bias, none, none
             case Bias.FLOAT32:
                 return _as_float32(bias), none, none
+            case Bias.FLOAT32_CUT:
+                return _cut_to_float32(bias), none, none
             case Bias.OUTSIDE:
                 return none, bias, none
             case Bias.LATE:
@@ -72,6 +77,8 @@ class Accumulator:
             return self.limited(sums + bias)
         if self.bias is Bias.FLOAT32:
             return self.limited(sums + _as_float32(bias))
+        if self.bias is Bias.FLOAT32_CUT:
+            return self.limited(sums + _cut_to_float32(bias))
         return self.limited(sums) + bias if self.bias is Bias.OUTSIDE else self.limited(sums)
 
     @property
@@ -89,3 +96,10 @@ class Accumulator:
 
 def _as_float32(bias: Array) -> Array:
     return bias.astype(np.float32).astype(np.int64)
+
+
+def _cut_to_float32(bias: Array) -> Array:
+    """Where the nearest float32 lies further from zero, it is the next one inward."""
+    nearest = _as_float32(bias)
+    inward = (nearest.astype(np.float32) * _BELOW_ONE).astype(np.int64)
+    return np.where(np.abs(nearest) > np.abs(bias), inward, nearest)

@@ -62,13 +62,13 @@ class Family:
 _RAW = Formula.RAW
 _INTERPOLATED = Formula.INTERPOLATED
 _OF_SUMS = ("weights", "simd", "splat", "only", "fallback", "aligns_by_shifts", "running_sum")
+_OF_CONTRACTIONS = ("accumulator", "simd", "fallback", "reference_groups")
 
 CONTRACTION_FAMILIES = ("conv", "depthwise", "transpose_conv", "dense", "matmul")
 
 FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(
-        CONTRACTION_FAMILIES, Family(Rounding, (), ("accumulator", "simd", "fallback", "reference_groups"))
-    ),
+    **dict.fromkeys(CONTRACTION_FAMILIES, Family(Rounding, (), _OF_CONTRACTIONS)),
+    **dict.fromkeys(("conv", "depthwise", "dense"), Family(Rounding, (), (*_OF_CONTRACTIONS, "only"))),
     "dynamic_range": Family(None, (Formula.QUANTIZE_INPUTS, Formula.DEQUANTIZE_WEIGHTS)),
     "add": Family(Rounding, (Formula.AFFINE,), (*_OF_SUMS, "fused", "swapped")),
     "sub": Family(Rounding, (), (*_OF_SUMS, "negates_first")),

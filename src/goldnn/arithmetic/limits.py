@@ -13,7 +13,7 @@ LIMIT_BITS = range(1, 65)
 
 
 class Extent(NamedTuple):
-    """What a driver looks at in a sum or a pool. An operator leaves out what it does not have."""
+    """What a driver looks at in a sum, a pool or a layer. An operator leaves out what it does not have."""
 
     scales: tuple[float, ...] = ()
     """Those of a sum's operands."""
@@ -28,6 +28,15 @@ class Extent(NamedTuple):
     """Some window leaves padding out of its count."""
     is_global: bool = False
     """There is one window, and it is the whole image."""
+    pixels: int | None = None
+    """How many pixels or rows a pool or a layer gives, in the whole batch."""
+    is_unsigned: bool = False
+    """Its input's zero point is the least value of the type."""
+
+    @property
+    def is_unsigned_pixel(self) -> bool:
+        is_one_window = self.pixels == 1 and not self.is_padded and all(stride == 1 for stride in self.strides)
+        return is_one_window and self.is_unsigned
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,8 @@ class Limits:
     unpadded: bool = False
     whole: bool = False
     """The window is the whole image."""
+    unsigned_pixel: bool = True
+    """It also takes one that gives a single pixel or row, with no stride or padding, from an unsigned input."""
 
     def __post_init__(self) -> None:
         for limit in (self.ratio, self.coarse_ratio, self.side, self.stride):
@@ -92,6 +103,8 @@ class Limits:
             return False
         if self.stride is not None and not (len({*extent.strides}) == 1 and extent.strides[0] <= self.stride):
             return False
+        if extent.is_unsigned_pixel and not self.unsigned_pixel:
+            return False
         return not (self.unpadded and extent.is_padded) and (extent.is_global or not self.whole)
 
     def in_words(self) -> str:
@@ -107,5 +120,6 @@ class Limits:
             f"equal strides of up to {self.stride}": self.stride,
             "no padding": self.unpadded,
             "one window over the whole image": self.whole,
+            "all but a single pixel from an unsigned input": not self.unsigned_pixel,
         }
         return ", ".join(clause for clause, applies in clauses.items() if applies)

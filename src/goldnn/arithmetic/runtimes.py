@@ -1,6 +1,7 @@
 """The built-in profiles. Each is the one that it starts from, if any, and the rules that it changes."""
 
 from dataclasses import replace
+from functools import partial
 
 from goldnn.arithmetic.families import FAMILIES
 from goldnn.arithmetic.folds import Folds
@@ -122,33 +123,56 @@ _NNAPI = {
 }
 
 
-def _shader(element: str, mode: str = "even") -> str:
+def _shader(element: str, mode: str = "even", multiplier: str = "") -> str:
     """VeriSilicon's shader cores compute in float32, and see int8 as uint8."""
-    return f"float32(mode={mode}, zero-point=before, excess={128 if element == 'int8' else 0})/knots"
+    return f"float32(mode={mode}, zero-point=before, excess={128 if element == 'int8' else 0}, {multiplier})/knots"
 
 
-def _vx_chip(engine: str, largest_side: int) -> dict[str, Rule]:
-    """`engine` is the rounding of the convolution engine, to which the driver also gives some sums and pools."""
-    layer = f"{engine}/scales32/knots"
-    rules = _each(f"{layer}/{_VX_ACCUMULATOR}", *_keys(_VX_LAYERS, _BYTES))
+def _as_layer(engine: str, element: str, part: str, limits: str = "", *, as_dense: bool) -> list[str]:
+    """A layer's kernels. If the driver may run it `as_dense`, a single pixel from an unsigned input has its own."""
+    in_engine = f"{engine}/scales32/knots/{part}"
+    only = f"/only({limits})" if limits else ""
+    if not as_dense:
+        return [in_engine + only]
+    shader_part = "accumulator(bias=float32-cut)" if part == _VX_ACCUMULATOR else part
+    in_floats = f"{_shader(element, multiplier='bits=16')}/scales32/{shader_part}"
+    return [f"{in_engine}/only({limits}, unsigned-pixel=false)", in_floats + only]
+
+
+def _vx_chip(engine: str, largest_side: int, has_depthwise: bool) -> dict[str, Rule]:
+    """`engine` is the rounding of the convolution engine, to which the driver also gives some sums and pools.
+
+    A chip that has no depthwise layers runs those, and its pools, as full convolutions.
+    """
+    rules: dict[str, Rule] = {}
     for element in _BYTES:
         shader = _shader(element)
-        sum_kernels = [
-            f"{layer}/weights(parts=255, mode=even, layer=true)/only(images=true, ratio=20, coarse-ratio=2)",
+        layer = partial(_as_layer, engine, element, as_dense=False)
+        by_channel = partial(layer, as_dense=not has_depthwise)
+        full = layer(_VX_ACCUMULATOR, as_dense=True)
+        sums = [
+            *layer("weights(parts=255, mode=even, layer=true)", "images=true, ratio=20, coarse-ratio=2"),
             f"{shader}/reciprocal/running-sum",
         ]
-        as_layer = f"{layer}/average(by=reciprocal, parts=255)"
-        pool_kernels = [
-            f"{as_layer}/only(side={largest_side}, stride=2, unpadded=true)",
-            f"{shader}/average(by=reciprocal, dequantized=true)/only(whole=true)",
-            f"{shader}/average(by=reciprocal)/only(unpadded=true)",
-            f"{_shader(element, 'up')}/ratio32/average(by=reciprocal)",
-        ]
-        mean_kernels = [f"{as_layer}/only(side={largest_side})", f"{shader}/average"]
-        rules |= _each(f"{shader}/scales32", f"mul.{element}")
-        rules |= _each(" else ".join(sum_kernels), f"add.{element}", f"sub.{element}")
-        rules |= _each(" else ".join(pool_kernels), f"average_pool.{element}")
-        rules |= _each(" else ".join(mean_kernels), f"mean.{element}")
+        average = "average(by=reciprocal, parts=255)"
+        kernels = {
+            "conv": full,
+            "dense": full,
+            "depthwise": by_channel(_VX_ACCUMULATOR),
+            "transpose_conv": layer(_VX_ACCUMULATOR),
+            "add": sums,
+            "sub": sums,
+            "mul": [f"{shader}/scales32"],
+            "average_pool": [
+                *by_channel(average, f"side={largest_side}, stride=2, unpadded=true"),
+                f"{shader}/average(by=reciprocal, dequantized=true)/only(whole=true)",
+                f"{shader}/average(by=reciprocal)/only(unpadded=true)",
+                f"{_shader(element, 'up')}/ratio32/average(by=reciprocal)",
+            ],
+            "mean": [*by_channel(average, f"side={largest_side}"), f"{shader}/average"],
+        }
+        for family, each in kernels.items():
+            rules |= _each(" else ".join(each), f"{family}.{element}")
     return rules
 
 
@@ -166,11 +190,14 @@ _VX_FLOAT32 = {
 
 _VX = {
     **_each("float32-offset-even/scales32/knots", *_keys(("relu", "relu6"), _BYTES)),
-    **_vx_chip("fixed(mode=even, bits=24)", largest_side=15),
+    **_vx_chip("fixed(mode=even, bits=24)", largest_side=15, has_depthwise=True),
     **_each(f"fixed(mode=even, bits=24, mantissa=even)/knots/{_VX_ACCUMULATOR}", *_VX_PER_CHANNEL),
 }
 
-_VX_0X88 = {**_vx_chip("fixed(mode=even, bits=16, mantissa=floor)", largest_side=11), **_VX_PER_CHANNEL_SHADER}
+_VX_0X88 = {
+    **_vx_chip("fixed(mode=even, bits=16, mantissa=floor)", largest_side=11, has_depthwise=False),
+    **_VX_PER_CHANNEL_SHADER,
+}
 
 _WRAPPING_SUMS = "accumulator(bits=32, overflow=wrap)"
 

@@ -69,6 +69,11 @@ def are_narrow(*tensors: Tensor) -> bool:
     return all(has_one_scale(tensor) and tensor.dtype.itemsize <= 2 for tensor in tensors)
 
 
+def is_unsigned(tensor: Tensor) -> bool:
+    """Whether it is quantized so that no real value is negative, as after a ReLU."""
+    return are_narrow(tensor) and tensor.zero_point == tensor.limits[0]
+
+
 def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> tuple[int, int]:
     """The least and greatest stored value of an integer result."""
     low, high = out.limits

@@ -22,7 +22,7 @@ def test_probe_finds_layers_shaders_and_their_limits(monkeypatch):
 
     for name in ("vx", "vx-0x9f", "vx-0x88"):
         monkeypatch.delitem(PROFILES, name)
-    keys = ["dense.int8.per-channel", "sub.int8", "add.uint8", "average_pool.int8"]
+    keys = ["dense.int8.per-channel", "conv.uint8", "sub.int8", "add.uint8", "average_pool.int8"]
     for family in diagnose.probe(Device(), families=keys).families:
         assert family.rule == CHIP.rule(family.key)
 

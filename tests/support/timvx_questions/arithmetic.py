@@ -43,16 +43,16 @@ class Sheet:
         model = self.builder.graph([*self.inputs], self.outputs)
         return Question.of_model(name, model, [*self.inputs.values()], chips)
 
-    def layer(self, op, x, out, scales, bias, **attributes):
+    def layer(self, op, x, out, scales, bias, *shape, side=1, **attributes):
         """Each channel's sum is its bias plus a value of `x`."""
         channels = len(bias)
-        taps = np.zeros((channels, 1, 1, x.shape[-1]), int)
-        taps[..., 0] = 1
-        taps = {"conv": taps, "dense": taps[:, 0, 0], "depthwise_conv": np.ones((1, 1, 1, channels), int)}[op]
+        taps = np.zeros((channels, side, side, x.shape[-1]), int)
+        taps[:, side // 2, side // 2, 0] = 1
+        taps = {"dense": taps[:, 0, 0], "depthwise_conv": taps[..., :1].transpose(3, 1, 2, 0)}.get(op, taps)
         axis = None if scales.size == 1 else 3 * (op == "depthwise_conv")
         weights = Tensor.constant((taps + middle(x.dtype)).astype(x.dtype), Quantization(scales, middle(x.dtype), axis))
         units = Quantization(x.scale * scales.astype(np.float64), 0, None if axis is None else 0)
-        self.ask(op, x, weights, Tensor.constant(bias.astype(np.int32), units), out=out, **attributes)
+        self.ask(op, x, weights, Tensor.constant(bias.astype(np.int32), units), *shape, out=out, **attributes)
 
 
 def layers():
@@ -72,6 +72,57 @@ def layers():
                 halves = np.full(count, 0.5, np.float32)
                 sheet.layer(op, x, typed(dtype, x.scale, 5), halves, np.arange(channels))
     return sheet.question("layers")
+
+
+def _near_ties(sheet, op, x, count, exponent, *shape, excess=0.75, **attributes):
+    """Each bias is near a tie: under the multiplier, or under its two neighbours of 16 bits.
+
+    The multiplier lies `excess` last places above an even one of those.
+    """
+    channels = 48
+    out = typed(x.dtype, x.scale, 5)
+    mantissas = 2 * sheet.rng.integers(2**14, 2**15 - 1, count) + excess
+    unit = 2.0 ** -(16 + exponent)
+    aims = (mantissas + sheet.rng.choice([-(excess % 1), 0, -excess % 1], channels)) * unit
+    ties = sheet.rng.integers(30, 120, channels) * sheet.rng.choice([-1, 1], channels) + 0.5
+    bias = np.rint(ties / aims) + sheet.rng.integers(-2, 3, channels)
+    sheet.layer(op, x, out, (mantissas * unit).astype(np.float32), bias, *shape, **attributes)
+
+
+def single():
+    """Layers and pools that give one pixel from an unsigned input, and some that just fail to."""
+    sheet = Sheet()
+
+    def faint(dtype, shape, zero_point=-128):
+        return sheet.fed(typed(dtype, 2.0**-4, zero_point), np.full(shape, zero_point + 1))
+
+    for dtype in BYTES:
+        for exponent in (10, 20):
+            _near_ties(sheet, "dense", faint(dtype, (1, 4)), 1, exponent)
+        for op in ("conv", "depthwise_conv"):
+            _near_ties(sheet, op, faint(dtype, (1, 3, 3, 48)), 1, 15, side=3)
+    for excess in (0.25, 0.5, 1.5):
+        _near_ties(sheet, "dense", faint(np.uint8, (1, 4)), 1, 15, excess=excess)
+    _near_ties(sheet, "dense", faint(np.int8, (1, 4)), 48, 15)
+    _near_ties(sheet, "dense", faint(np.uint8, (1, 4), -127), 1, 15)
+    _near_ties(sheet, "dense", faint(np.uint8, (2, 4)), 1, 15)
+    for batch, attributes in ((1, {}), (2, {}), (1, {"stride": 2}), (1, {"side": 3, "padding": "same"})):
+        _near_ties(sheet, "conv", faint(np.uint8, (batch, 1, 1, 4)), 1, 15, **attributes)
+    for dtype in BYTES:
+        for window, stride in (((6, 5), 1), ((4, 5), 1), ((8, 8), 1), ((6, 5), 2)):
+            x = sheet.fed(typed(dtype, 0.0458, -128), _tied_steps(sheet, window))
+            sheet.ask("average_pool", x, out=x.blank(), size=window, stride=stride)
+        x = sheet.builder.apply("max_pool", x, size=1, stride=1)
+        sheet.ask("reduce", x, int32([1, 2]), out=x.blank(), kind="mean", keep_dims=True)
+    return sheet.question("single")
+
+
+def transposed():
+    sheet = Sheet()
+    for dtype, count in ((np.uint8, 1), (np.int8, 1), (np.int8, 48)):
+        x = sheet.fed(typed(dtype, 0.05, 7), np.arange(-56, 72, 16).reshape(1, 2, 4, 1).repeat(2, axis=3))
+        _near_ties(sheet, "transpose_conv", x, count, 15, int32([1, 4, 8, 48]), side=3, stride=2, padding="same")
+    return sheet.question("transposed")
 
 
 def sums():
@@ -105,14 +156,18 @@ def sums():
     return sheet.question("sums")
 
 
+def _tied_steps(sheet, window):
+    count = window[0] * window[1]
+    sums = (2 * sheet.rng.integers(-120, 120, 48) + 1) * count // 2
+    return ((sums + np.arange(count)[:, None]) // count).reshape(1, *window, -1)
+
+
 def pools():
     """Every window's sum is a tie, unless it has padding."""
     sheet = Sheet()
 
     def tied(dtype, window, repeats=1):
-        count = window[0] * window[1]
-        sums = (2 * sheet.rng.integers(-120, 120, 48) + 1) * count // 2
-        steps = ((sums + np.arange(count)[:, None]) // count).reshape(1, *window, -1)
+        steps = _tied_steps(sheet, window)
         like = typed(dtype, sheet.rng.uniform(0.01, 0.1), int(sheet.rng.integers(-100, 100)))
         return sheet.fed(like, np.tile(steps, (1, repeats, 1, 1)))
 
@@ -176,4 +231,4 @@ def overflow():
 
 
 def questions():
-    return [layers(), sums(), pools(), clamps(), kept(), overflow()]
+    return [layers(), single(), transposed(), sums(), pools(), clamps(), kept(), overflow()]

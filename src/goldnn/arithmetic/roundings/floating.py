@@ -11,6 +11,7 @@ from goldnn.arithmetic.roundings.base import Constants, Offset, Rounding, Term
 from goldnn.errors import InputError, require_within
 
 EXCESSES = range(2**15 + 1)
+MULTIPLIER_WIDTHS = range(2, 25)
 _FAR = 2**31 - 2**17
 """Far outside every quantized type, yet exact in float32 and safe to offset in int32."""
 _GUARD_BITS = 2
@@ -27,13 +28,20 @@ class FloatingPoint(Rounding):
     """BEFORE adds it in floats, which may round. BETWEEN adds it exactly."""
     excess: int = 0
     """It is added with the zero point, and taken off after rounding. With 128, int8 is computed as uint8."""
+    bits: int | None = None
+    """A multiplier is first rounded to so many significant bits, with ties to even."""
 
     def __post_init__(self) -> None:
         require_within(self.excess, EXCESSES, "an excess")
+        if self.bits is not None:
+            require_within(self.bits, MULTIPLIER_WIDTHS, "a multiplier's bits")
         if self.excess and not (self.precision is np.float32 and self.zero_point is Offset.BEFORE):
             raise InputError("only a zero point that is added in float32 has an excess", fix="add zero-point=before")
 
     def constants(self, real: ArrayLike) -> Constants:
+        if self.bits is not None:
+            fraction, exponent = np.frexp(np.asarray(real, np.float64))
+            real = np.ldexp(np.rint(np.ldexp(fraction, self.bits)), exponent - self.bits)
         return (np.asarray(real, self.precision),)
 
     def apply(self, x: Array, constants: Constants, zero_point: int) -> Array:
@@ -41,7 +49,8 @@ class FloatingPoint(Rounding):
         return self.to_int32(x.astype(factor.dtype) * factor, zero_point)
 
     def divided(self, x: Array, real: float, divisor: Array | int, zero_point: int) -> Array:
-        product = x.astype(self.precision) * self.precision(real)
+        (factor,) = self.constants(real)
+        product = x.astype(self.precision) * factor
         return self.to_int32(product / (divisor + 0 * x).astype(self.precision), zero_point)
 
     def to_int32(self, x: Array, zero_point: Array | int) -> Array:
@@ -84,7 +93,8 @@ class FloatingPoint(Rounding):
         return "rounded", ("" if self.zero_point is Offset.AFTER else f"with {added} added, ") + self.mode.value
 
     def in_words(self) -> str:
-        return f"a product in {np.dtype(self.precision)}; {self.last_step_in_words()}"
+        narrowed = "" if self.bits is None else f"a multiplier of {self.bits} bits; "
+        return f"{narrowed}a product in {np.dtype(self.precision)}; {self.last_step_in_words()}"
 
     def last_step_in_words(self) -> str:
         words = f"one rounding, {self.mode.value}"

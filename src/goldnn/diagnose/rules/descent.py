@@ -95,7 +95,9 @@ class Space(NamedTuple):
         orders = [Order.FOLDED, Order.STORED] + [Order.FIRST, Order.LAST] * (self.family == "mean")
         rules = []
         likely = 0
-        for hint in (*hints, Rule(ONE_STEP)):
+        for given in (*hints, Rule(ONE_STEP)):
+            # Nearly every layer goes to the first of a rule's kernels.
+            hint = given.kernels[0] if given.only and "accumulator" in family.options else given
             if hint.simd or hint.fallback or not isinstance(hint.method, FixedPoint | FloatingPoint):
                 continue
             rounding = replace(hint.method, shift=Shift.OWN) if isinstance(hint.method, FixedPoint) else hint.method

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from goldnn.arithmetic import Rule
+from goldnn.arithmetic.accumulator import Accumulator, Bias
 from goldnn.arithmetic.averages import Average, By
 from goldnn.arithmetic.knots import Knots
 from goldnn.arithmetic.limits import Limits
@@ -24,6 +25,7 @@ _LAYER_PARTS = (255, 127)
 """Weights of 8 bits, with a zero point or without."""
 _FLOAT32_BITS = 24
 _NARROWEST = 8
+_PIXEL_BITS = 16
 _SHADER_MODES = (Mode.EVEN, Mode.UP)
 
 KNOTS = (Knots(), Knots(always=True))
@@ -40,6 +42,15 @@ def with_layer_multipliers(rule: Rule, mode: Mode) -> Iterator[Rule]:
     narrowed = product(range(_FLOAT32_BITS - 1, _NARROWEST - 1, -1), (Mode.FLOOR, Mode.AWAY))
     for bits, mantissa in [(_FLOAT32_BITS, Mode.AWAY), *narrowed]:
         yield replace(rule, method=FixedPoint(mode, bits=bits, mantissa=mantissa), scales=ScalePrecision.ALL)
+
+
+def with_pixel_kernel(rule: Rule, excess: int) -> Iterator[Rule]:
+    """As it is, and with a single pixel from an unsigned input left to a shader whose multiplier is narrow."""
+    yield rule
+    shader = FloatingPoint(np.float32, Mode.EVEN, Offset.BEFORE, excess, _PIXEL_BITS)
+    limits = replace(rule.only or Limits(), unsigned_pixel=False)
+    accumulator = rule.accumulator if rule.average else Accumulator(bias=Bias.FLOAT32_CUT)
+    yield replace(rule, only=limits, fallback=replace(rule, method=shader, accumulator=accumulator))
 
 
 def running_sums() -> Iterator[Rule]:
@@ -71,4 +82,5 @@ def layer_averages(family: str, excess: int) -> Iterator[Rule]:
         limits = [Limits(side=side, stride=stride, unpadded=True) for side, stride in sizes]
     for only in limits:
         layer = Rule(even, average=LAYER_AVERAGES[0], only=only, fallback=shaders)
-        yield from with_layer_multipliers(layer, Mode.EVEN)
+        for rule in with_layer_multipliers(layer, Mode.EVEN):
+            yield from with_pixel_kernel(rule, excess)

@@ -59,11 +59,6 @@ def sample_of(segment: Segment, guess: Profile | None = None) -> Sample | None:
     guessed = segment.expected if guess is None else run_nodes(segment.nodes, segment.operands, guess)
     differs = actual != guessed[out]
 
-    if layer := IntegerLayer.of(node, segment.operands):
-        channels = actual.shape[-1]
-        pixels = _telling_positions(differs.reshape(-1, channels).any(axis=1), _VALUES // channels + 1)
-        sums = layer.sums.reshape(-1, channels)[pixels]
-        return Sample(partial(layer.requantize, sums), actual.reshape(-1, channels)[pixels])
     operands = {operand: with_value(operand, segment.operands) for operand in node.operands}
     whole = node.rewired(operands)
     constants = [filled for operand, filled in operands.items() if operand.value is not None]
@@ -72,6 +67,11 @@ def sample_of(segment: Segment, guess: Profile | None = None) -> Sample | None:
         """A driver chooses a kernel by the whole node's shapes, which a sample does not keep."""
         return lambda rule: result(of_kernel(rule, whole, constants))
 
+    if layer := IntegerLayer.of(node, segment.operands):
+        channels = actual.shape[-1]
+        pixels = _telling_positions(differs.reshape(-1, channels).any(axis=1), _VALUES // channels + 1)
+        sums = layer.sums.reshape(-1, channels)[pixels]
+        return Sample(by_its_kernel(partial(layer.requantize, sums)), actual.reshape(-1, channels)[pixels])
     if OPERATORS[node.op].elementwise and not any(operand.has_several_scales for operand in operands):
         positions = _telling_positions(differs.reshape(-1), _VALUES)
         for operand, filled in operands.items():

@@ -77,7 +77,11 @@ def _held(text: str, register: Accumulator) -> str:
 
 
 def _total(register: Accumulator, sums: Array, biases: Array) -> Quantity:
-    inside = {Bias.INSIDE: "sum + bias", Bias.FLOAT32: "sum + float32(bias)"}
+    inside = {
+        Bias.INSIDE: "sum + bias",
+        Bias.FLOAT32: "sum + float32(bias)",
+        Bias.FLOAT32_CUT: "sum + cut_to_float32(bias)",
+    }
     text = _held(inside.get(register.bias, "sum"), register)
     return Quantity(f"{text} + bias" if register.bias is Bias.OUTSIDE else text, register.total(sums, biases))
 

@@ -141,7 +141,7 @@ class Worksheet:
                 return Quantity(rounded(quotient, rounding.mode, zero_point, rounding.zero_point), values)
             rounding = rounding.for_division
         real = np.dtype(rounding.precision)
-        self.give_constant("multiplier", np.array(ratio, real))
+        self.give_constant("multiplier", rounding.constants(ratio)[0])
         quotient = f"{real}({real}({real}({x.text}) * multiplier) / {real}({divisor.text}))"
         return Quantity(float_rounded(quotient, rounding, zero_point), values)
 

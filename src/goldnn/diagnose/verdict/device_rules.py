@@ -147,6 +147,7 @@ def without_overflow(profile: Profile, keys: Sequence[str]) -> Profile:
     """The same, but no sum is too large for its accumulator, and no result wraps around."""
 
     def widened(rule: Rule) -> Rule:
-        return replace(rule, wraps=False, accumulator=replace(rule.accumulator, bits=FULL_WIDTH))
+        accumulator = replace(rule.accumulator, bits=FULL_WIDTH)
+        return replace(rule, wraps=False, accumulator=accumulator, fallback=rule.fallback and widened(rule.fallback))
 
     return replace(profile, rules={**profile.rules, **{key: widened(profile.rule(key)) for key in keys}})

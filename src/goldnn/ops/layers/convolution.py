@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.limits import Extent
 from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
@@ -14,7 +15,7 @@ from goldnn.ops.layers.contraction import check_weights, contract, family_or_dyn
 from goldnn.ops.layers.dynamic_range import Dynamic
 from goldnn.ops.registry import operator
 from goldnn.ops.traits import Contraction
-from goldnn.ops.values import NO_CLAMP, Clamp
+from goldnn.ops.values import NO_CLAMP, Clamp, is_unsigned
 from goldnn.ops.window import Padding, Steps, Window, per_axis
 from goldnn.sizes import ceil_div
 
@@ -27,6 +28,19 @@ def conv_window(x: Tensor, weights: Tensor, *, stride: Steps, dilation: Steps, p
     window = Window.over(x.shape[1:-1], weights.shape[1:-1], stride, dilation, padding)
     checked_shape((x.shape[0], *window.padded_size, x.shape[-1]))
     return window
+
+
+def _extent(
+    x: Tensor, weights: Tensor, bias: Tensor | None = None, *, stride: Steps, dilation: Steps, padding: Padding
+) -> Extent:
+    window = conv_window(x, weights, stride=stride, dilation=dilation, padding=padding)
+    return Extent(
+        window=window.kernel,
+        strides=window.stride,
+        is_padded=window.padded_size != window.size,
+        pixels=x.shape[0] * math.prod(window.output),
+        is_unsigned=is_unsigned(x),
+    )
 
 
 def _check_groups(x: Tensor, weights: Tensor) -> None:
@@ -75,7 +89,10 @@ def _conv_shape(
 
 
 @operator(
-    _conv_shape, family=family_or_dynamic("conv"), contraction=Contraction(0, is_spatial=True, window=conv_window)
+    _conv_shape,
+    family=family_or_dynamic("conv"),
+    contraction=Contraction(0, is_spatial=True, window=conv_window),
+    extent=_extent,
 )
 def conv(
     x: Tensor,
@@ -130,6 +147,7 @@ def _depthwise_shape(
     _depthwise_shape,
     family=family_or_dynamic("depthwise"),
     contraction=Contraction(-1, is_spatial=True, window=conv_window),
+    extent=_extent,
 )
 def depthwise_conv(
     x: Tensor,

@@ -1,10 +1,12 @@
 """Matrix products."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic.limits import Extent
 from goldnn.errors import require
 from goldnn.graph import Node, Quantization, Shape, Tensor
 from goldnn.ops.layers.contraction import check_weights, contract, family_or_dynamic
@@ -12,7 +14,7 @@ from goldnn.ops.layers.dynamic_range import Dynamic
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import common_shape
 from goldnn.ops.traits import Contraction
-from goldnn.ops.values import NO_CLAMP, Clamp
+from goldnn.ops.values import NO_CLAMP, Clamp, is_unsigned
 
 
 def _dense_shape(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, out: Tensor, keep_dims: bool) -> Shape:
@@ -29,7 +31,12 @@ def _dense_shape(x: Tensor, weights: Tensor, bias: Tensor | None = None, *, out:
     return (*x.shape[:-1], outputs) if keep_dims else (x.size // depth, outputs)
 
 
-@operator(_dense_shape, family=family_or_dynamic("dense"), contraction=Contraction(0))
+def _dense_extent(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Extent:
+    depth = math.prod(weights.shape[1:])
+    return Extent(pixels=x.size // depth if depth else None, is_unsigned=is_unsigned(x))
+
+
+@operator(_dense_shape, family=family_or_dynamic("dense"), contraction=Contraction(0), extent=_dense_extent)
 def dense(
     x: Tensor,
     weights: Tensor,

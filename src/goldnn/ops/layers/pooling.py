@@ -12,7 +12,7 @@ from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import require_rank
 from goldnn.ops.layers.reduction import averaged
 from goldnn.ops.registry import operator
-from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, dequantize, quantize, saturate
+from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, dequantize, is_unsigned, quantize, saturate
 from goldnn.ops.window import Padding, Steps, Window
 
 
@@ -123,7 +123,14 @@ def _extent(x: Tensor, *, size: Steps, stride: Steps, padding: Padding, count_pa
     has_padding = window.padded_size != window.size
     is_global = window.kernel == window.size and not has_padding
     is_padded = has_padding and not count_padding
-    return Extent(window=window.kernel, strides=window.stride, is_padded=is_padded, is_global=is_global)
+    return Extent(
+        window=window.kernel,
+        strides=window.stride,
+        is_padded=is_padded,
+        is_global=is_global,
+        pixels=x.shape[0] * math.prod(window.output),
+        is_unsigned=is_unsigned(x),
+    )
 
 
 @operator(pool_shape, family="average_pool", extent=_extent)

@@ -16,7 +16,17 @@ from goldnn.errors import require
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.ops.checks import integers
 from goldnn.ops.registry import operator
-from goldnn.ops.values import NO_CLAMP, Clamp, are_narrow, carried, centered, dequantize, quantize, saturate
+from goldnn.ops.values import (
+    NO_CLAMP,
+    Clamp,
+    are_narrow,
+    carried,
+    centered,
+    dequantize,
+    is_unsigned,
+    quantize,
+    saturate,
+)
 
 Kind: TypeAlias = Literal["sum", "mean", "prod", "max", "min", "all", "any"]
 
@@ -178,7 +188,11 @@ def _family(node: Node) -> str:
 def _extent(x: Tensor, axes: Tensor) -> Extent:
     """An image's reduced axes are a window, which stays in one place."""
     sides = tuple(x.shape[axis] for axis in reduced_axes(x, axes) if x.shape[axis] > 1)
-    return Extent(window=sides, strides=(1,) * len(sides), is_global=True) if x.rank == 4 else Extent()
+    if x.rank != 4:
+        return Extent()
+    return Extent(
+        window=sides, strides=(1,) * len(sides), is_global=True, pixels=x.shape[0], is_unsigned=is_unsigned(x)
+    )
 
 
 @operator(_reduced_shape, family=_family, extent=_extent)

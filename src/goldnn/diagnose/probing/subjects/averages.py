@@ -60,6 +60,8 @@ class Averaging(Subject):
             yield from (Rule(TWO_STEP, global_pool=True, simd=simd) for simd in loops)
 
     def telling(self, candidates: Sequence[Rule]) -> Question:
+        if len({rule.only.unsigned_pixel for rule in candidates if rule.only}) > 1 and self.pick(True, False):
+            return self._unsigned_pixel()
         if any(rule.only for rule in candidates):
             return self._as_layer()
         if any(rule.simd for rule in candidates):
@@ -67,6 +69,13 @@ class Averaging(Subject):
         if self.changes_scale and self.rng.random() < 0.7:
             return self._rescaled(self.rng.uniform(16, _CLOSEST))
         return self._at_one_scale((self.between(1, _LARGEST_SIDE), self.between(2, _LARGEST_SIDE)))
+
+    def _unsigned_pixel(self) -> Question:
+        """Every mean of an even count is a tie."""
+        window = self.pick(*_WINDOWS)
+        sums = (2 * self.rng.integers(0, 250, _CHANNELS) + 1) * window[0] * window[1] // 2
+        x = self._with_sums(quantized(self.dtype, self.scale(), -128), window, sums)
+        return self._question(x, x.blank(), window, **({} if self.changes_scale else {"stride": 1}))
 
     def _as_layer(self) -> Question:
         """One that a driver may run as a layer: to show that layer's multiplier, or which windows it takes."""

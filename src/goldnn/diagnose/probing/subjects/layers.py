@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from goldnn.arithmetic import PROFILES, Array, Rule
+from goldnn.arithmetic.families import FAMILIES
 from goldnn.arithmetic.roundings import TWO_STEP_UP
 from goldnn.diagnose.probing.questions import Question, holding_steps, middle, quantized
 from goldnn.diagnose.probing.subjects.rescaling import COLUMNS, Design, Rescaling, as_image
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Stage, Subject
-from goldnn.diagnose.rules import variants
+from goldnn.diagnose.rules import npu_kernels, variants
 from goldnn.graph import Quantization, Tensor
 from goldnn.graph.element import INT4
 from goldnn.ops import channel_axis
@@ -30,6 +31,9 @@ _WIDE_COLUMNS = 8
 _LONG_BIAS_SHIFT = 20
 """A bias of some 64 steps then has 27 bits."""
 _LONG_BIAS_SWEEP = np.arange(-24, 24)
+_PIXEL_QUESTIONS = 3
+_PIXEL_EXPONENT = -14
+"""Under such a multiplier, sums lie closer together than its 16th bit moves them."""
 _GROUPS = 3
 """It divides `LONGEST_TAIL`."""
 _TIED_SPREAD = 60
@@ -117,14 +121,15 @@ class WeightedOperator(Subject):
 
         So only one that rounds like a CPU runtime is asked about those, and about groups just once.
         """
-        is_delegate = any(rule.fallback for rule in candidates)
+        for_declined = {None if rule.only else rule.fallback for rule in candidates}
+        is_delegate = any(for_declined)
         if not self._has_asked_of_groups and any((rule.fallback or rule).reference_groups for rule in candidates):
             self._has_asked_of_groups = True
             tied = self._tied_tail()
             x, *constants = tied.node.operands
             x = x.holding(np.concatenate([x.data] * _GROUPS, axis=-1))
             return Question.of(self.op, [x, *constants], tied.out, 1 + is_delegate, **tied.node.attributes)
-        if len({rule.fallback for rule in candidates}) > 1:
+        if len(for_declined) > 1:
             return Question(self._tied_tail().node, fed=2)
         return super().telling(candidates)
 
@@ -184,7 +189,22 @@ class Layer(WeightedOperator, Rescaling):
 
     def second_stages(self, candidates: Sequence[Rule]) -> list[Stage]:
         stages = super().second_stages(candidates)
-        return [*stages, self.clamp_stage(self.with_relu6, self.ramp)] if self.has_bias else stages
+        if self.has_bias:
+            stages.append(self.clamp_stage(self.with_relu6, self.ramp))
+        if "only" in FAMILIES[self.family].options:
+            pixels = [self._unsigned_pixel() for _ in range(_PIXEL_QUESTIONS)]
+            vary = partial(npu_kernels.with_pixel_kernel, excess=self.excess)
+            stages.append(Stage(pixels, vary, is_optional=True, is_conclusive=True))
+        return stages
+
+    def _unsigned_pixel(self) -> Question:
+        """Each channel's sum is beside a tie."""
+        scales = np.ldexp(self.rng.uniform(0.5, 1, self.multiplier_count), _PIXEL_EXPONENT).astype(np.float32)
+        ties = self.rng.integers(30, 80, COLUMNS) * self.rng.choice([-1, 1], COLUMNS) + 0.5
+        bias = np.rint(ties / scales) + self.rng.integers(-3, 1, COLUMNS, endpoint=True)
+        x = quantized(self.dtype, 2.0**-5, -128)
+        out = quantized(self.dtype, 2.0**-5, self.between(-40, 40))
+        return self._matrix_product(x, np.ones((1, 1), int), np.ones((COLUMNS, 1), int), scales, bias, out)
 
     def realized(self, design: Design) -> Question:
         """A sum is 127 * w0 + w1, to which a third weight of 1 adds the sweep."""
