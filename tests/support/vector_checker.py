@@ -35,6 +35,11 @@ def nearest_float(x, digits):
     return round(x / unit) * unit
 
 
+def cut_to_bits(whole, bits):
+    unit = 2 ** max(abs(whole).bit_length() - bits, 0)
+    return int(Fraction(whole, unit)) * unit
+
+
 FUNCTIONS = {
     **MODES,
     "round": lambda x, mode: Fraction(mode(x)),
@@ -42,6 +47,7 @@ FUNCTIONS = {
     "wrap": lambda x, bits: (x + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1),
     "mod": lambda x, n: x % n,
     "float32": lambda x: nearest_float(x, 24),
+    "cut_to_float32": lambda x: Fraction(cut_to_bits(int(x), 24)),
     "float64": lambda x: nearest_float(x, 53),
 }
 

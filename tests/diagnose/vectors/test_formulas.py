@@ -144,10 +144,25 @@ def to_odd(monkeypatch):
 
 
 @pytest.mark.parametrize("ties", [False, True])
-@pytest.mark.parametrize("rounding", ROUNDINGS)
+@pytest.mark.parametrize("rounding", [*ROUNDINGS, "float32(bits=5)"])
 def test_each_rounding(tmp_path, rounding, ties, to_odd):
     profile = PROFILES["litert"].override(dict.fromkeys(RESCALING, rounding))
     check(tmp_path, *every_kind(np.int8, ties), profile, to_odd)
+
+
+@pytest.mark.parametrize("bias", ["float32", "float32-cut"])
+def test_a_bias_that_is_too_long_for_float32(tmp_path, bias):
+    """Under a multiplier of 2^-20, the biases are 3 short of a tie, and float32 holds every eighth number."""
+    builder = Builder()
+    x = Tensor(np.int8, (1, 1), Quantization(1.0))
+    weights = Tensor.constant(np.zeros((2, 1), np.int8), Quantization(2.0**-20))
+    biases = Tensor.constant(np.array([1, -1], np.int32) * ((201 << 19) - 3))
+    graph = builder.graph([x], [builder.apply("dense", x, weights, biases, like=x)])
+    profile = PROFILES["litert"].override({"dense": f"fixed(mode=away)/accumulator(bias={bias})"})
+    inputs = [np.zeros(x.shape, np.int8)]
+    check(tmp_path, graph, inputs, profile)
+    steps = 101 if bias == "float32" else 100
+    assert goldnn.Session(graph, arithmetic=profile).run(*inputs)[0].tolist() == [[steps, -steps]]
 
 
 @pytest.mark.parametrize("number", range(4 * len(AVERAGES)))

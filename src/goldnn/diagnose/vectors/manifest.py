@@ -22,6 +22,7 @@ NOTATION = {
     "wrap(x, bits)": "The low bits of x, as a signed integer of this width.",
     "mod(x, n)": "The remainder in 0..n-1.",
     "float32(x), float64(x)": "The nearest IEEE 754 number, ties to even.",
+    "cut_to_float32(x)": "The whole number x with only its 24 leading bits kept, so toward zero.",
     "registered(x, multiplier, zero_point)": "What the rule's registered function gives, with the zero point added.",
 }
 
