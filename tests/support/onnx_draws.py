@@ -356,6 +356,29 @@ def fused(d):
     return d.node(kind, x, d.values(F, 3), domain=MICROSOFT)
 
 
+@draws
+def narrow_weights(d):
+    d.is_exact = False
+    scales, zero_points = d.values(F, (6, 2)), d.pick(None, d.values(np.uint8, (6, 1)))
+    if d.pick(False, True):
+        operands = d.values(np.uint8, (6, 16)), d.plain(np.int64([[3, -1]])), scales, zero_points
+        return d.node("GatherBlockQuantized", *operands, domain=MICROSOFT, block_size=16)
+    operands = d.plain(d.values(F, (2, 30))), d.values(np.uint8, (6, 2, 8)), scales, zero_points
+    return d.node("MatMulNBits", *operands, domain=MICROSOFT, K=30, N=6, bits=4, block_size=16)
+
+
+@draws
+def dynamic_layers(d):
+    d.is_exact = False
+    x = d.plain(d.values(F, (3, 2, 5)))
+    coding = F([0.01]), np.int8([0])
+    if d.pick(False, True):
+        return d.node("DynamicQuantizeMatMul", x, d.values(np.int8, (5, 4), 60), *coding, domain=MICROSOFT)
+    matrices = (d.values(np.int8, (1, depth, 12), 60) for depth in (5, 3))
+    operands = x, *matrices, d.values(F, (1, 24)), None, None, None, None, *coding, *coding
+    return d.node("DynamicQuantizeLSTM", *operands, domain=MICROSOFT, hidden_size=3)
+
+
 def drawn(name, seed):
     """The draw, and its model."""
     d = Draw(seed, FORMS[seed % len(FORMS)])

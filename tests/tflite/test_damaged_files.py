@@ -1,11 +1,8 @@
-import ast
-import subprocess
-import sys
-
 import flatbuffers
 import pytest
 import tflite
 import tflite_mutations
+from mutation_trial import outcomes_of
 
 import goldnn
 from goldnn.tflite.flat import IDENTIFIER
@@ -13,10 +10,7 @@ from goldnn.tflite.flat import IDENTIFIER
 
 @pytest.mark.parametrize(("engine", "count"), [("reference", 600), ("native", 100)])
 def test_mutants_run_or_give_an_error(engine, count):
-    command = [sys.executable, tflite_mutations.__file__, str(count), "--engine", engine]
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-    assert {"ran", "ModelError"} <= ast.literal_eval(finished.stdout).keys()
+    assert {"ran", "ModelError"} <= outcomes_of(tflite_mutations.__file__, count, engine).keys()
 
 
 def test_many_tensors_that_share_one_long_name_are_refused():

@@ -91,6 +91,10 @@ class Translation:
     def _attributes(self) -> dict[str, inspect.Parameter]:
         return {each.name: each for each in self._parameters if each.kind is each.KEYWORD_ONLY}
 
+    @property
+    def attribute_names(self) -> list[str]:
+        return [*self._attributes]
+
     def _input(self, position: int) -> inspect.Parameter:
         return self._inputs[min(position, len(self._inputs) - 1)]
 
