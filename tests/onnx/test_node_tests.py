@@ -10,13 +10,16 @@ from onnx_node_tests import FORMS, all_cases, refusal
 from goldnn.onnx_format.protos import ELEMENT_TYPES, domain_of, walk
 from goldnn.onnx_format.read.table import TRANSLATIONS
 
-LEAST_PASSED = 1350
+LEAST_PASSED = 1500
 OTHER_TYPES = [name.lower() for name, code in TensorProto.DataType.items() if code not in ELEMENT_TYPES]
 LISTED_LIMITS = [
     rf"the type ({'|'.join(OTHER_TYPES)}|sequence|optional)\b",
     r"it has opset (\d|10),",
     "onnxruntime and the standard disagree",
-    "Loop with scan outputs",
+    "GridSample.* with the mode (bi)?cubic",
+    "RoiAlign.* with the mode max",
+    "DFT.* with the inverse",
+    "Unique with the attribute axis",
     "with a mean of int64",
     "with the training mode",
     "with a scale of float16",

@@ -7,8 +7,8 @@ import argparse
 from collections import Counter
 
 import numpy as np
-from onnx import helper
-from qdq_models import MICROSOFT, Net, runtime
+from onnx import TensorProto, helper
+from qdq_models import FLOAT, MICROSOFT, Net, runtime
 
 import goldnn
 
@@ -377,6 +377,71 @@ def dynamic_layers(d):
     matrices = (d.values(np.int8, (1, depth, 12), 60) for depth in (5, 3))
     operands = x, *matrices, d.values(F, (1, 24)), None, None, None, None, *coding, *coding
     return d.node("DynamicQuantizeLSTM", *operands, domain=MICROSOFT, hidden_size=3)
+
+
+@draws
+def einsum(d):
+    d.is_exact = False
+    sizes = dict(zip("abcD", d.numbers(4, 1, 4), strict=True))
+    terms = ["".join(d.pick(*sizes) for _ in range(d.number(1, 3))) for _ in range(d.number(1, 3))]
+    dots = d.pick("", "...")
+    operands = [d.data([d.pick(1, 2)] * bool(dots) + [sizes[label] for label in term]) for term in terms]
+    labels = d.random.permutation(sorted({*"".join(terms)}))
+    result = d.pick("", f"->{dots}{''.join(labels[: d.number(0, 3)])}")
+    return d.node("Einsum", *operands, equation=",".join(dots + term for term in terms) + result)
+
+
+@draws
+def grid_sample(d):
+    d.is_exact = False
+    rank = d.pick(2, 2, 3)
+    options = {"mode": d.pick("linear", "nearest"), "padding_mode": d.pick("zeros", "border", "reflection")}
+    grid = d.plain(d.values(F, (2, *d.numbers(rank, 1, 4), rank)) * 2)
+    return d.node("GridSample", d.data([2, 3, *d.numbers(rank, 2, 5)]), grid, align_corners=d.number(0, 1), **options)
+
+
+@draws
+def roi_align(d):
+    d.is_exact, d.opset = False, d.pick(11, 16)
+    corners = np.sort(d.random.uniform(-6, 20, (5, 2, 2)), axis=1).astype(F)
+    operands = d.data([2, 3, 7, 8]), d.plain(corners.reshape(5, 4)), d.plain(d.random.integers(0, 2, 5))
+    options = {"output_height": d.number(1, 3), "output_width": 2, "sampling_ratio": d.number(0, 2)}
+    return d.node("RoiAlign", *operands, spatial_scale=d.pick(0.5, 0.3, 1.0), **options)
+
+
+@draws
+def unique(d):
+    x = d.plain(d.values(np.int32, d.shape(), 4).astype(d.pick(F, np.int64, np.int8)))
+    return d.node("Unique", x, outputs=4, sorted=d.number(0, 1))
+
+
+@draws
+def dft(d):
+    d.is_exact, d.opset = False, 17
+    parts = d.pick(1, 2)
+    length = d.pick(None, np.int64(2), np.int64(16))
+    onesided = d.number(0, 1) if parts == 1 else 0
+    return d.node("DFT", d.data([2, 4, 8, parts]), length, axis=d.number(1, 2), onesided=onesided)
+
+
+@draws
+def loops(d):
+    start, factor = d.data([2, 3]), d.plain(d.values(F, 3))
+
+    def step(state, x):
+        return [(d.node("Add", state, x), FLOAT), (d.node("Mul", state, factor), FLOAT)]
+
+    def trip(number, _, state):
+        goes_on = d.node("Less", number, np.int64(3))
+        return [(goes_on, TensorProto.BOOL), *step(state, d.node("Cast", number, to=FLOAT))]
+
+    if d.pick(False, True):
+        body = d.subgraph(trip, [(TensorProto.INT64, ()), (TensorProto.BOOL, ()), (FLOAT, (2, 3))])
+        return d.node("Loop", d.plain(np.array(d.number(1, 6))), np.array(True), start, outputs=2, body=body)
+    axes = {"scan_input_axes": [d.number(-2, 1)], "scan_output_axes": [d.number(-3, 2)]}
+    directions = {"scan_input_directions": [d.number(0, 1)], "scan_output_directions": [d.number(0, 1)]}
+    body = d.subgraph(step, [(FLOAT, (2, 3)), (FLOAT, (3,))])
+    return d.node("Scan", start, d.data([3, 3]), outputs=2, body=body, num_scan_inputs=1, **axes, **directions)
 
 
 def drawn(name, seed):

@@ -10,6 +10,7 @@ from mutation_trial import damage_bytes, main, other_number
 from onnx import AttributeProto, ModelProto, TensorProto, helper, numpy_helper
 from onnx_draws import DRAWS, drawn
 from onnx_node_tests import FORMS, all_cases, formed
+from qdq_models import in_functions
 
 from goldnn.onnx_format.read.table import TRANSLATIONS
 
@@ -35,8 +36,10 @@ def _one_of(choices, random):
 
 @cache
 def sound_model(number):
-    """A node test, a drawn node, or a quantized operator."""
+    """A node test, a drawn node, which may lie in a function, or a quantized operator."""
     random = np.random.default_rng(number)
+    if number % 20 == 2:
+        return in_functions(drawn(_one_of([*DRAWS], random), number)[1])
     if number % 5 < 2:
         case = _one_of(_one_of(_node_tests(), random), random)
         return formed(case, _one_of(FORMS, random))[0].SerializeToString()
@@ -127,7 +130,10 @@ def _damage(model, random):
 def damage_field(content, random):
     while True:
         model = ModelProto.FromString(content)
-        with contextlib.suppress(ValueError, TypeError), np.errstate(all="ignore"):  # the field cannot hold that
+        with (
+            contextlib.suppress(ValueError, TypeError, NotImplementedError),
+            np.errstate(all="ignore"),
+        ):  # the field cannot hold that
             _damage(model, random)
             return model.SerializeToString()
 

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 import goldnn
 
@@ -100,6 +100,23 @@ class Net:
         shapes = tuple(value.shape for value in self.feeds.values())
         assert not (is_native and session.runner.program(session.graph, shapes).declined)
         return session
+
+
+def in_functions(content, depth=2, calls=1):
+    """The model with its nodes in a function, which `depth` others call in turn, each so many times."""
+    model = ModelProto.FromString(content)
+    graph = model.graph
+    inputs = [tensor.name for tensor in (*graph.input, *graph.initializer)]
+    outputs = [tensor.name for tensor in graph.output]
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    nodes = graph.node
+    for name in (f"function{level}" for level in range(depth)):
+        model.functions.append(helper.make_function("own", name, inputs, outputs, nodes, model.opset_import))
+        results = [outputs, *([f"{each}_{number}" for each in outputs] for number in range(1, calls))]
+        nodes = [helper.make_node(name, inputs, each, domain="own") for each in results]
+    del graph.node[:]
+    graph.node.extend(nodes)
+    return model.SerializeToString()
 
 
 FLOAT = TensorProto.FLOAT

@@ -11,6 +11,7 @@ from goldnn.errors import ModelError, UnsupportedError, located, require
 from goldnn.graph import INT2, INT4, UINT4, ElementType, Packed, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import Dims
+from goldnn.onnx_format.inlining import without_functions
 
 MICROSOFT = "com.microsoft"
 
@@ -33,7 +34,7 @@ def parse(content: bytes) -> ModelProto:
     except DecodeError as error:
         raise ModelError("it is damaged or cut short: its protocol buffer cannot be read") from error
     require(model.HasField("graph"), "it is damaged or cut short: it has no graph")
-    return model
+    return without_functions(model)
 
 
 def text(stored: str | bytes) -> str:

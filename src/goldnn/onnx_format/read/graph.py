@@ -26,6 +26,7 @@ from goldnn.onnx_format.read.operators.conversion import dequantization, quantiz
 from goldnn.onnx_format.read.spelling import Spelling, is_worth_keeping
 from goldnn.ops.composition import writing
 from goldnn.ops.deferred import constants
+from goldnn.passes.validate import missing_operators
 
 _FLOATS = Tensor(np.float32)
 
@@ -50,7 +51,14 @@ class Nesting:
         require(len(proto.input) == len(inputs), f"its subgraph takes {len(proto.input)} inputs, not {len(inputs)}")
         own = {tensor.name: tensor for tensor in map(protos.constant, proto.initializer)}
         reader = GraphReader(proto, replace(self, depth=self.depth + 1), {**around, **own}, {})
-        return reader.read([replace(x, name=text(info.name)) for x, info in zip(inputs, proto.input, strict=True)])
+        graph = reader.read([replace(x, name=text(info.name)) for x, info in zip(inputs, proto.input, strict=True)])
+        _refuse_steps(missing_operators(graph))
+        return graph
+
+
+def _refuse_steps(missing: Iterable[str]) -> None:
+    if listed := ", ".join(dict.fromkeys(missing)):
+        raise UnsupportedError(f"steps that use ({listed})")
 
 
 class GraphReader:
@@ -112,6 +120,9 @@ class GraphReader:
         require(opset, f"the model imports no opset for the domain {domain_of(node)!r}")
         require(any(node.output), "it has no output")
         translation.check_inputs(node)
+        # Its subgraphs may be read only when shapes are known, but what they lack is named with all the rest.
+        steps = (step for subgraph in protos.subgraphs(node) for inner in protos.walk(subgraph) for step in inner.node)
+        _refuse_steps(_described(step, "") for step in steps if translation_of(step) is None)
         return Call(node, origin, opset or 0, translation.attributes(node), self._nesting.read_subgraph)
 
     # Tensors by name.

@@ -88,6 +88,12 @@ class Operation(Builder):
         self.add(Node(op, operands, (out,), attributes, self.origin, group=group))
         return out
 
+    def inline(self, subgraph: GraphProto, around: Mapping[str, Tensor]) -> list[Tensor]:
+        """Take over the nodes of a subgraph that has no inputs, and give its results."""
+        graph = self.read_subgraph(subgraph, [], around)
+        self.nodes += [replace(node, origin=self.origin) for node in graph.nodes]
+        return [*graph.outputs]
+
     def relabeled(self, x: Tensor, quantization: Quantization | None) -> Tensor:
         """The same stored values, standing for other numbers."""
         if x.quantization == quantization:

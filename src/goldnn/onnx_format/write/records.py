@@ -95,7 +95,8 @@ def to_bytes(inputs: Sequence[Port], outputs: Sequence[Port], operations: Sequen
     )
     opsets = [helper.make_opsetid("", max([opset, *(operation.opset for operation in operations)]))]
     has_nibbles = any(not value.element.fills_dtype for value in names)
-    version = max(helper.find_min_ir_version_for(opsets), _NIBBLES_IR_VERSION * has_nibbles)
+    known = helper.make_opsetid("", min(opsets[0].version, onnx.defs.onnx_opset_version()))
+    version = max(helper.find_min_ir_version_for([known]), _NIBBLES_IR_VERSION * has_nibbles)
     opsets += [helper.make_opsetid(domain, 1) for domain in sorted({each.domain for each in operations} - {""})]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="goldnn")
     content: bytes = model.SerializeToString()

@@ -36,13 +36,17 @@ def _floats(x: Tensor) -> Array:
     return x.data if x.is_float else dequantize(x)
 
 
-def _in_cells(x: Tensor, boxes: Tensor, batches: Tensor, strides: Strides) -> Array:
+def _in_cells(x: Tensor, boxes: Tensor, batches: Tensor, strides: Strides, are_anywhere: bool = False) -> Array:
     """The boxes as [box, corner, (y, x)] in cells of the map."""
     check_batches(batches.data, x.shape[0])
     corners = _floats(boxes)
-    check_corners(corners)
     factors = (1 / np.array(strides)).astype(np.float32).astype(corners.dtype)
     cells: Array = corners.reshape(-1, 2, 2)[..., ::-1] * factors
+    if are_anywhere:
+        if not np.isfinite(cells).all():
+            raise RunError("a box has a corner that is not finite")
+        return cells
+    check_corners(corners)
     inside = ((cells >= 0) & (cells <= x.shape[1:3])).all(axis=(1, 2))
     if not inside.all():
         image = " by ".join(f"{count * stride:g}" for count, stride in zip(x.shape[2:0:-1], strides[::-1], strict=True))
@@ -50,23 +54,29 @@ def _in_cells(x: Tensor, boxes: Tensor, batches: Tensor, strides: Strides) -> Ar
     return cells
 
 
-def _taps(start: Any, step: Any, bins: int, samples: int, extent: int) -> tuple[Array, Array]:
+def _taps(start: Any, step: Any, bins: int, samples: int, extent: int, pads: bool) -> tuple[Array, Array]:
     """Along one axis, the two cells around each sample and their weights, both as [2, samples, bins]."""
     spacing = step / samples
     positions = (step * np.arange(bins, dtype=step.dtype) + start + spacing / 2) + (
         spacing * np.arange(samples, dtype=step.dtype)[:, None]
     )
+    counts = (positions >= -1) & (positions <= extent) if pads else True
+    positions = positions.clip(0, extent)
     before = np.floor(positions).astype(np.intp)
     fraction = np.where(before < extent - 1, positions - np.floor(positions), 0)
-    return np.minimum([before, before + 1], extent - 1), np.stack([1 - fraction, fraction])
+    return np.minimum([before, before + 1], extent - 1), np.stack([1 - fraction, fraction]) * counts
 
 
-def _neighbours(image: Array, box: Array, size: Size, samples: Size) -> tuple[Array, Array]:
+def _neighbours(
+    image: Array, box: Array, size: Size, samples: Size, half_pixel: bool, pads: bool
+) -> tuple[Array, Array]:
     """The four cells around each sample and their weights, as [4, samples in a bin, height, width, channels]."""
-    steps = np.maximum(box[1] - box[0], 1) / np.array(size, box.dtype)
-    counts = [count or int(np.ceil(step)) for count, step in zip(samples, steps, strict=True)]
+    starts = box[0] - 0.5 if half_pixel else box[0]
+    sides = box[1] - box[0] if half_pixel else np.maximum(box[1] - box[0], 1)
+    steps = sides / np.array(size, box.dtype)
+    counts = [count or max(int(np.ceil(step)), 0) for count, step in zip(samples, steps, strict=True)]
     shape = checked_shape((4, counts[0] * counts[1], *size, image.shape[2]))
-    (rows, row_weights), (columns, column_weights) = map(_taps, box[0], steps, size, counts, image.shape)
+    (rows, row_weights), (columns, column_weights) = map(_taps, starts, steps, size, counts, image.shape, (pads, pads))
     down = np.s_[:, None, :, None, :, None]
     across = np.s_[None, :, None, :, None, :]
     weights = row_weights[down] * column_weights[across]
@@ -75,17 +85,33 @@ def _neighbours(image: Array, box: Array, size: Size, samples: Size) -> tuple[Ar
 
 @operator(_pooled_shape, family="requantize", takes=NUMBERS)
 def roi_align(
-    x: Tensor, boxes: Tensor, batches: Tensor, *, out: Tensor, rule: Rule, size: Size, strides: Strides, samples: Size
+    x: Tensor,
+    boxes: Tensor,
+    batches: Tensor,
+    *,
+    out: Tensor,
+    rule: Rule,
+    size: Size,
+    strides: Strides,
+    samples: Size,
+    half_pixel: bool = False,
+    pads: bool = False,
 ) -> Array:
-    """Cut each box into bins, and average bilinear samples in each. 0 samples mean one for each cell of the bin."""
+    """Cut each box into bins, and average bilinear samples in each. 0 samples mean one for each cell of the bin.
+
+    With `half_pixel`, whole numbers are the edges of cells, and a box may be smaller than one. If it `pads`, a box
+    may lie anywhere, and samples more than a cell outside the map are 0.
+    """
     require(min(samples) >= 0, f"the numbers of samples {list(samples)} are negative")
     in_integers = x.is_quantized and out.is_quantized and not rule.in_float
     images = centered(x, np.int64) if in_integers else _floats(x)
     pooled = np.empty((boxes.shape[0], *size, x.shape[3]), out.dtype)
-    for index, box in enumerate(_in_cells(x, boxes, batches, strides)):
-        values, weights = _neighbours(images[batches.data[index]], box, size, samples)
+    for index, box in enumerate(_in_cells(x, boxes, batches, strides, pads)):
+        values, weights = _neighbours(images[batches.data[index]], box, size, samples, half_pixel, pads)
         count = values.shape[1]
-        if in_integers:
+        if not count:
+            pooled[index] = out.zero_point
+        elif in_integers:
             sums = (values * round_away(weights / _WEIGHT_STEP).astype(np.int64)).sum(axis=(0, 1))
             rescale = Rescale.by(np.float32(x.scale) * _WEIGHT_STEP / np.float32(out.scale) / count, rule)
             pooled[index] = saturate(rescale(sums, out.zero_point), out)

@@ -66,7 +66,8 @@ def _stored_element(parameters: Sequence[Tensor | None], attributes: Mapping[str
 def quantized_type(parameters: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> Tensor | None:
     """What a QuantizeLinear gives, if it has one scale and divides in float32."""
     scale, zero_point = _values(parameters)
-    if scale.size != 1 or attributes.get("precision", 0) not in (0, TensorProto.FLOAT):
+    has_one_scale = scale.size == 1 and (zero_point is None or zero_point.size == 1)
+    if not has_one_scale or attributes.get("precision", 0) not in (0, TensorProto.FLOAT):
         return None
     stored = Tensor(_stored_element(parameters, attributes))
     return Tensor(stored.element, None, quantization_of(stored, scale.reshape(()), zero_point))

@@ -3,10 +3,14 @@
 import math
 from functools import reduce
 
+import numpy as np
+
+from goldnn.errors import require
 from goldnn.graph import Tensor
 from goldnn.onnx_format.read.operation import Operation
-from goldnn.onnx_format.read.operators.operands import constant_like
+from goldnn.onnx_format.read.operators.operands import cast_to, constant_like
 from goldnn.onnx_format.read.table import like, translates
+from goldnn.ops.composition import INT64
 from goldnn.passes.matching import decline_unless
 
 _TESTS = {
@@ -50,6 +54,20 @@ def bitwise_xor(op: Operation, a: Tensor, b: Tensor) -> Tensor:
 @translates("BitwiseNot")
 def bitwise_not(op: Operation, x: Tensor) -> Tensor:
     return op.apply("bitwise_xor", x, constant_like(x, -1))
+
+
+@translates("BitShift")
+def bit_shift(op: Operation, x: Tensor, count: Tensor, *, direction: str) -> Tensor:
+    """A count that is negative or too large shifts all bits out."""
+    require(direction in ("LEFT", "RIGHT"), f"there is no direction {direction!r}")
+    bits = x.element.bits
+    is_within = op.apply("equal", count, op.apply("floor_mod", count, constant_like(x, bits)), like=Tensor(bool))
+    steps = op.apply("select", is_within, count, constant_like(x, bits), like=x)
+    if direction == "LEFT":
+        powers = np.append(np.uint64(1) << np.arange(bits, dtype=np.uint64), np.uint64(0))
+        return op.apply("mul", x, op.apply("gather", constant_like(x, powers), cast_to(op, steps, INT64)))
+    shifted = op.apply("right_shift", x, steps)  # which leaves the highest bit
+    return shifted if x.dtype.kind == "i" else op.apply("select", is_within, shifted, constant_like(x, 0), like=x)
 
 
 @translates("Where", gives=like(1), folds=True)

@@ -209,3 +209,8 @@ def global_average_pool(op: Operation, x: Tensor) -> Tensor:
 def global_max_pool(op: Operation, x: Tensor) -> Tensor:
     largest = op.apply("reduce", op.channels_last(x), _pixel_axes(x), kind="max", keep_dims=True)
     return op.channels_first(largest, x.rank)
+
+
+@translates("GlobalLpPool")
+def global_lp_pool(op: Operation, x: Tensor, *, p: int = 2) -> Tensor:
+    return lp_pool(op, x, kernel_shape=x.shape[2:], p=p)

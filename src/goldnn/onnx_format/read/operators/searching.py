@@ -96,3 +96,19 @@ def non_max_suppression(
     numbers = op.apply("cast", op.apply("gather_nd", kept, places), like=INT64)
     labels = op.apply("slice", places, int32([0, 0]), int32([-1, 2]))
     return op.apply("concat", labels, numbers, axis=1, out=Tensor(np.int64, (None, 3)))
+
+
+@translates("Unique", gives=like(0, np.int64))
+def unique(op: Operation, x: Tensor, *, sorted: int = 1) -> list[Tensor]:
+    """The distinct values, where each comes first, each element's index among them, and their counts."""
+    elements = op.apply("reshape", x, int32([-1]))
+    values, groups = op.apply_many("unique", elements, like=[x, INT64])
+    count = op.apply("reshape", op.apply("shape", values, like=INT64), int32([]))
+    if sorted:
+        _, order = op.apply_many("top_k", _turned_around(op, values), count, like=[x, INT64])
+        _, places = op.apply_many("top_k", op.apply("neg", order), count, like=[INT64, INT64])
+        values, groups = op.apply("gather", values, order), op.apply("gather", places, groups)
+    positions = op.apply("range", *(constant_like(INT64, number) for number in (0, x.size, 1)))
+    ones = op.apply("fill", int32([x.size]), constant_like(INT64, 1), like=INT64)
+    firsts = op.apply("segment_reduce", positions, groups, count, combine="minimum")
+    return [values, firsts, groups, op.apply("segment_reduce", ones, groups, count, combine="add")]
