@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, defs
 
 from goldnn.errors import Error, UnsupportedError
 from goldnn.graph import Graph, Origin, Tensor
@@ -22,12 +22,20 @@ def example_dims(dims: Dims) -> Dims:
     return dims and tuple(size if size is not None else _EXAMPLE_SIZE if axis else 1 for axis, size in enumerate(dims))
 
 
+def _is_unchanged(kind: str, opset: int) -> bool:
+    """Whether the operator means in this early opset what it does in the least supported one."""
+    return defs.has(kind, LEAST_OPSET, "") and defs.get_schema(kind, LEAST_OPSET).since_version <= opset
+
+
 def _opsets(model: ModelProto) -> dict[str, int]:
     opsets = {("" if each.domain == "ai.onnx" else text(each.domain)): each.version for each in model.opset_import}
-    if opsets.get("", LEAST_OPSET) < LEAST_OPSET:
+    if (opset := opsets.get("", LEAST_OPSET)) >= LEAST_OPSET:
+        return opsets
+    nodes = (node for graph in protos.walk(model.graph) for node in graph.node if not protos.domain_of(node))
+    if not all(_is_unchanged(kind, opset) for kind in {text(node.op_type) for node in nodes}):
         fix = "raise it with onnx.version_converter.convert_version"
-        raise UnsupportedError(f"it has opset {opsets['']}, where {LEAST_OPSET} or later is supported", fix)
-    return opsets
+        raise UnsupportedError(f"it has opset {opset}, where {LEAST_OPSET} or later is supported", fix)
+    return opsets | {"": LEAST_OPSET}
 
 
 def _with_usual_batch(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Operators that the standard defines as a graph of others. Each is read as that graph, which onnx supplies."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs, helper
@@ -21,13 +22,12 @@ def _type_of(operand: Tensor | None) -> bytes:
 
 
 def _function(schema: Any, node: NodeProto, operands: Sequence[Tensor | None]) -> FunctionProto:
-    if schema.has_function:
-        return schema.function_body
-    try:
-        content = schema.get_context_dependent_function(node.SerializeToString(), [*map(_type_of, operands)])
-    except (ValueError, RuntimeError):
-        content = b""
-    function: FunctionProto = FunctionProto.FromString(content)
+    """onnx's type stubs lack this part of a schema."""
+    function: FunctionProto = schema.function_body if schema.has_function else FunctionProto()
+    if not schema.has_function:
+        types = [*map(_type_of, operands)]
+        with suppress(ValueError, RuntimeError):
+            function.ParseFromString(schema.get_context_dependent_function(node.SerializeToString(), types))
     require(function.node, "its inputs and attributes contradict each other")
     return function
 

@@ -34,6 +34,7 @@ def _quantized(op: Operation, x: Tensor, scale: Array, zero_point: Array | None,
 
 def _set_result(op: Operation, scale: Array, zero_point: Array | None) -> None:
     require(scale.size == 1, f"its result has {scale.size} scales")
+    require(zero_point is None or zero_point.size == 1, "its result has several zero points")
     op.outs = [Tensor(op.out.element, None, quantization_of(op.out, scale, zero_point))]
 
 
