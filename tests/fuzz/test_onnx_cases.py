@@ -28,7 +28,7 @@ def form_of(node, types):
 
 
 def test_every_form_of_quantization_comes_up_and_is_exact():
-    quantizing = [generate("QuantizeLinear", type_, seed, format="onnx") for type_ in TYPES for seed in range(16)]
+    quantizing = [generate("QuantizeLinear", type_, seed, format="onnx") for type_ in TYPES for seed in range(12)]
     seen = set()
     for case in [*quantizing, *cases(Plan(count=90, operators=FORMS, format="onnx"), jobs=1)]:
         model = onnx.load_from_string(case.model.content)

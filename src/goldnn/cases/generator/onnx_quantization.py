@@ -17,7 +17,7 @@ def _any_quantization(builder: CaseBuilder, element: ElementType, shape: Shape) 
     """With one scale, one for each index of an axis, or one for each block along an axis."""
     axis = builder.between(0, len(shape) - 1)
     in_blocks = {**dict.fromkeys(range(len(shape)), 1), axis: builder.pick(2, 16, 32, builder.between(2, 40))}
-    block_shape = builder.pick({}, {axis: 1}, in_blocks)
+    block_shape = builder.pick({}, {axis: 1}, in_blocks, in_blocks)
     counts = tuple(ceil_div(shape[each], size) for each, size in sorted(block_shape.items()))
     usual = [builder.scale(builder.log_uniform(0.02, 1)) for _ in range(8)]
     zero_points = builder.integers(counts, *element.limits) if builder.chance(0.7) else 0
