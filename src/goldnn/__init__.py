@@ -1,9 +1,9 @@
 """The golden model for quantized neural networks: the reference's exact bytes, faster than XNNPACK."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from goldnn.errors import Error, InputError, ModelError, RunError, UnsupportedError
+from goldnn.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from goldnn.arithmetic import Profile
@@ -42,9 +42,4 @@ _HOMES = {
     "register_rounding": "arithmetic.names",
     "save": "formats",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'goldnn' has no attribute {name!r}")
-    return getattr(import_module(f"goldnn.{_HOMES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _HOMES)

@@ -1,4 +1,4 @@
-"""Reading objects that export memory: bytes, `mmap`, `array.array`, ctypes arrays and views of them."""
+"""Raw memory: reading objects that export it, such as bytes, `mmap` and ctypes arrays, and making it aligned."""
 
 from typing import Any, Protocol, TypeAlias
 
@@ -18,6 +18,8 @@ Buffer: TypeAlias = NDArray[Any] | _ExportsMemory
 
 # The `struct` codes of C's three kinds of char.
 _BYTE_CODES = ("B", "b", "c")
+_ALIGNMENT = 64
+"""A cache line, and the widest vector."""
 
 
 def is_raw(data: Any) -> bool:
@@ -46,3 +48,19 @@ def _exported(data: Any) -> memoryview | None:
         return memoryview(data)
     except TypeError:
         return None
+
+
+def aligned_bytes(size: int) -> NDArray[np.uint8]:
+    """Zeros that start on a cache line."""
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size]
+
+
+def aligned(content: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The bytes themselves if they start on a cache line, and else a copy that does."""
+    if content.ctypes.data % _ALIGNMENT == 0:
+        return content
+    copy = aligned_bytes(content.size)
+    copy[:] = content
+    return copy

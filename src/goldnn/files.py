@@ -1,8 +1,7 @@
 """Reading and writing users' files: failures name the file, and nothing is left half written."""
 
 import os
-import secrets
-import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,12 +42,12 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 yield file
             return
         final = Path(os.path.realpath(path))
-        partial = final.parent / f".{secrets.token_hex(8)}.partial"
+        partial = final.parent / f".{os.urandom(8).hex()}.partial"
         make_folder(final.parent)
         try:
             with partial.open("xb") as file:
                 if final.exists():
-                    shutil.copymode(final, partial)
+                    partial.chmod(stat.S_IMODE(final.stat().st_mode))
                 yield file
             partial.replace(final)
         finally:

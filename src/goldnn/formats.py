@@ -59,12 +59,17 @@ class ModelFile:
     @staticmethod
     def read(source: files.PathLike | bytes) -> "ModelFile":
         """A model that is given by its path may keep constants beside it. They become part of its bytes."""
-        content, name = read_model(source)
+        file = ModelFile(*read_model(source))
+        return file.gathered(Path(source).parent) if isinstance(source, str | os.PathLike) else file
+
+    def gathered(self, folder: Path) -> "ModelFile":
+        """With the constants that it keeps in other files of this folder."""
+        content = self.content
         for known in all_formats().values():
-            if isinstance(source, str | os.PathLike) and known.recognizes(content):
-                with located(name):
-                    content = known.gather(content, Path(source).parent)
-        return ModelFile(content, name)
+            if known.recognizes(content):
+                with located(self.name):
+                    content = known.gather(content, folder)
+        return ModelFile(content, self.name)
 
     def is_among(self, formats: Collection[str]) -> bool:
         """Whether no format but those named claims it."""

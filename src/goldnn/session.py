@@ -2,27 +2,28 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from numbers import Integral, Real
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from goldnn.arithmetic import Array, Profile
+from goldnn.arithmetic import Array
 from goldnn.buffers import is_raw
 from goldnn.errors import InputError, located
 from goldnn.formats import Model, as_graph
-from goldnn.graph import Graph, Quantization, Shape, Signature, Tensor
+from goldnn.graph import Graph, Quantization, Shape, Signature, State, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
-from goldnn.ops.values import dequantize, quantize
-from goldnn.passes import validate, with_sums_marked
-from goldnn.reference import ReferenceProgram
-from goldnn.reference.runner import Compiler, Program, Runner
+from goldnn.warm_start import StoredPort, keyed_model, recall_session, session_key, store_session
+
+if TYPE_CHECKING:  # a warm start does without the modules that define operators, so those are imported where used
+    from goldnn.arithmetic import Profile
+    from goldnn.reference.runner import Compiler, Program, Runner, Shortcut
 
 Engine: TypeAlias = Literal["native", "reference"]
 
@@ -34,36 +35,50 @@ class Port:
     name: str
     shape: Dims
     """None stands for a size, or a rank, that only a run can tell."""
-    tensor: Tensor
+    _like: Tensor
+    """The tensor, or a copy from the cache."""
+    _find: Callable[[], Tensor] | None = field(default=None, compare=False)
+
+    @property
+    def tensor(self) -> Tensor:
+        """The one in the session's graph."""
+        return self._find() if self._find else self._like
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.tensor.dtype
+        return self._like.dtype
 
     @property
     def quantization(self) -> Quantization | None:
-        return self.tensor.quantization
+        return self._like.quantization
 
     def quantize(self, x: ArrayLike) -> Array:
         """Real numbers as this tensor stores them."""
+        from goldnn.ops.values import quantize
+
         values = np.asarray(x)
         if not np.can_cast(values.dtype, complex if self.dtype.kind == "c" else float, "same_kind"):
             raise InputError(f"{values.dtype} values are not real numbers").at(self.name)
-        return np.asarray(quantize(values, self.tensor))
+        return np.asarray(quantize(values, self._like))
 
     def dequantize(self, q: ArrayLike) -> Array:
         """The real numbers that stored values stand for."""
+        from goldnn.ops.values import dequantize
+
         if is_raw(q) and self.dtype.itemsize > 1:
             raise InputError(f"bytes are not stored values of {self}", fix=f"use np.frombuffer(q, '{self.dtype}')")
         stored = np.asarray(q)
-        if self.tensor.is_quantized and stored.dtype != self.dtype and stored.size:
-            low, high = self.tensor.limits
+        if self._like.is_quantized and stored.dtype != self.dtype and stored.size:
+            low, high = self._like.limits
             if stored.dtype.kind not in "iu" or stored.min() < low or stored.max() > high:
                 raise InputError(f"these {stored.dtype} values are not stored values of {self}")
-        return dequantize(self.tensor.holding(stored))
+        return dequantize(self._like.holding(stored))
 
     def __repr__(self) -> str:
-        return f"<{self.name!r}: {self.tensor.shaped(self.shape)}>"
+        return f"<{self.name!r}: {self._like.shaped(self.shape)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Port, (self.name, self.shape, self.tensor)
 
 
 class Trace(Mapping[int | str, Array]):
@@ -90,12 +105,24 @@ class Trace(Mapping[int | str, Array]):
         return len(self._arrays)
 
 
+class _Prepared(NamedTuple):
+    """A model that has been read and checked, and the engine that compiles it."""
+
+    whole: Graph
+    graph: Graph
+    """The whole, or the signature's part of it."""
+    input_names: list[str]
+    output_names: list[str]
+    profile: "Profile"
+    runner: "Runner"
+
+
 class Session:
     """A model, ready to run. It may be shared among threads, pickled, and used after `fork`.
 
-    `model` is a .tflite file's path or bytes, or anything with `to_graph()`. `threads` defaults to the usable cores,
-    and `arithmetic`, a profile or its name, to the model's own. `deadline` is the time in seconds after which a run's
-    loops are stopped.
+    `model` is a .tflite or .onnx file's path or bytes, or anything with `to_graph()`. `threads` defaults to the usable
+    cores, and `arithmetic`, a profile or its name, to the model's own. `deadline` is the time in seconds after which a
+    run's loops are stopped.
     """
 
     def __init__(
@@ -104,43 +131,69 @@ class Session:
         *,
         engine: Engine = "native",
         threads: int | None = None,
-        arithmetic: Profile | str | None = None,
+        arithmetic: "Profile | str | None" = None,
         signature: str | None = None,
         deadline: float | None = None,
     ) -> None:
         _check_options(engine, threads, deadline)
-        self._whole = as_graph(model)
-        self.graph, input_names, output_names = _entry_point(self._whole, signature)
-        validate(self.graph)
-        self.graph = with_sums_marked(self.graph)
         self.engine = engine
         self.threads = threads
         self.signature = signature
         self.deadline = deadline
-        self.profile = Profile.of(arithmetic or self.graph.profile)
-        self.runner = Runner(self._compiler(), self.profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline)
         self._state_lock = threading.Lock()
         _SESSIONS.add(self)
+
+        keyed = keyed_model(model) if engine == "native" else None
+        key = session_key(keyed, threads, arithmetic, signature) if keyed else None
+        prepare = partial(_prepare, keyed or model, engine, threads, arithmetic, signature, deadline)
+        if not (keyed and key and self._start_warm(key, keyed.name, prepare)):
+            self._start_cold(key, prepare())
+
+    def _start_cold(self, key: str | None, prepared: _Prepared) -> None:
+        self._prepared: Callable[[], _Prepared] = lambda: prepared
+        graph = prepared.graph
+        self._name = graph.name
+        self._declared_state: Sequence[State] = graph.state
         self.reset()
 
-        shapes = [tensor.usual_dims for tensor in self.graph.inputs]
-        self.inputs = [*map(Port, input_names, shapes, self.graph.inputs)]
-        outputs = self.graph.outputs
-        self._shortcut = None
-        if all(shape is not None and None not in shape for shape in shapes):
-            program = self.program()
-            outputs = program.graph.outputs
-            self._shortcut = self.runner.shortcut(program)
-        self.outputs = [*map(Port, output_names, (tensor.usual_dims for tensor in outputs), self.graph.outputs)]
+        shapes = [tensor.usual_dims for tensor in graph.inputs]
+        self.inputs = [*map(Port, prepared.input_names, shapes, graph.inputs)]
+        program = self.program() if all(shape is not None and None not in shape for shape in shapes) else None
+        results = program.graph.outputs if program else graph.outputs
+        self.outputs = [*map(Port, prepared.output_names, (tensor.usual_dims for tensor in results), graph.outputs)]
+        self._shortcut: Shortcut | None = prepared.runner.shortcut(program) if program else None
+        if key and program:
+            inputs = [StoredPort(port.name, port.shape, port.tensor) for port in self.inputs]
+            outputs = [StoredPort(port.name, port.shape, port.tensor) for port in self.outputs]
+            store_session(key, graph, inputs, outputs, program)
 
-    def _compiler(self) -> Compiler:
-        if self.engine == "reference":
-            return ReferenceProgram
-        from goldnn.native import compile_graph
+    def _start_warm(self, key: str, name: str, prepare: Callable[[], _Prepared]) -> bool:
+        """Gives whether the cache had the session."""
+        recalled = recall_session(key, name)
+        if recalled is None:
+            return False
+        stored, self._shortcut = recalled
+        self._prepared = prepared = cache(prepare)
+        self._name = name
+        self._declared_state = stored.state
+        self.reset()
+        self.inputs = _recalled_ports(stored.inputs, lambda: prepared().graph.inputs)
+        self.outputs = _recalled_ports(stored.outputs, lambda: prepared().graph.outputs)
+        return True
 
-        return partial(compile_graph, threads=self.threads)
+    @property
+    def graph(self) -> Graph:
+        return self._prepared().graph
 
-    def program(self) -> Program:
+    @property
+    def profile(self) -> "Profile":
+        return self._prepared().profile
+
+    @property
+    def runner(self) -> "Runner":
+        return self._prepared().runner
+
+    def program(self) -> "Program":
         """What the engine made of the model, for inputs of the usual shapes."""
         shapes = [port.tensor.shaped(port.shape).shape for port in self.inputs]
         with located(self.graph.name):
@@ -149,36 +202,39 @@ class Session:
     def run(self, /, *inputs: Array, **named: Array) -> list[Array]:
         """Run on arrays given by position or by name. The outputs come in the model's order."""
         if self._shortcut and not named:
-            if not self._state:
-                if outputs := self._shortcut(*inputs):
-                    return outputs
-            else:
-                with self._state_lock:
-                    if results := self._shortcut(*inputs, *self._state):
-                        return self._keep_state(results)
-        return self._run(self.graph, inputs, named)
+            outputs = self._run_with_state(self._shortcut, inputs) if self._state else self._shortcut(*inputs)
+            if outputs is not None:
+                return outputs
+        arguments = self._arguments(inputs, named)
+        if self._shortcut:  # once more, now that the inputs are in order
+            outputs = self._run_with_state(self._shortcut, arguments) if self._state else self._shortcut(*arguments)
+            if outputs is not None:
+                return outputs
+        return self._run(self.graph, arguments)
 
     def trace(self, /, *inputs: Array, **named: Array) -> Trace:
         """Run as `run` does, and keep every tensor."""
-        results = self._run(self._traced, inputs, named)
+        results = self._run(self._traced, self._arguments(inputs, named))
         return Trace(self._traced.observed, results[len(self.outputs) :])
 
     def reset(self) -> None:
         """Forget recurrent state and variables."""
-        self.state = {state.name: state.initial for state in self.graph.state}
+        self.state = {state.name: state.initial for state in self._declared_state}
 
     @property
     def state(self) -> dict[str, Array]:
         """A copy of the recurrent state and variables, by name. Assign such a copy to go back to it."""
         with self._state_lock:
-            return {state.name: array.copy() for state, array in zip(self.graph.state, self._state, strict=True)}
+            return {state.name: array.copy() for state, array in zip(self._declared_state, self._state, strict=True)}
 
     @state.setter
     def state(self, arrays: Mapping[str, Array]) -> None:
-        if missing := [state.name for state in self.graph.state if state.name not in arrays]:
-            raise InputError(f"the state lacks {', '.join(map(repr, missing))}").at(self.graph.name)
+        if missing := [state.name for state in self._declared_state if state.name not in arrays]:
+            raise InputError(f"the state lacks {', '.join(map(repr, missing))}").at(self._name)
         with self._state_lock:
-            self._state = [_checked(state.name, state.read, arrays[state.name]).copy() for state in self.graph.state]
+            self._state = [
+                _checked(state.name, state.read, arrays[state.name]).copy() for state in self._declared_state
+            ]
 
     def resized(self, *shapes: Shape) -> "Session":
         """A new session whose inputs have these shapes, whatever the model declares."""
@@ -196,9 +252,13 @@ class Session:
     def _traced(self) -> Graph:
         return replace(self.graph, observed=[tensor for tensor in self.graph.tensors if tensor.index is not None])
 
-    def _run(self, graph: Graph, inputs: Sequence[Array], named: Mapping[str, Array]) -> list[Array]:
+    def _run_with_state(self, shortcut: "Shortcut", inputs: Sequence[Array]) -> list[Array] | None:
+        with self._state_lock:
+            results = shortcut(*inputs, *self._state)
+            return results and self._keep_state(results)
+
+    def _run(self, graph: Graph, arguments: Sequence[Array]) -> list[Array]:
         with located(graph.name):
-            arguments = self._arguments(inputs, named)
             if not graph.state:
                 return self.runner.run(graph, arguments)
             with self._state_lock:
@@ -213,9 +273,10 @@ class Session:
         rest = [port.name for port in self.inputs[len(inputs) :]]
         if len(inputs) > len(self.inputs) or sorted(named) != sorted(rest):
             given = f"{len(inputs)} by position" + (f" and {', '.join(map(repr, named))} by name" if named else "")
-            raise InputError(f"it takes the inputs {self.inputs}, but got {given}")
+            raise InputError(f"it takes the inputs {self.inputs}, but got {given}").at(self._name)
         arrays = [*inputs, *(named[name] for name in rest)]
-        return [_checked(port.name, port.tensor, array) for port, array in zip(self.inputs, arrays, strict=True)]
+        with located(self._name):
+            return [_checked(port.name, port._like, array) for port, array in zip(self.inputs, arrays, strict=True)]
 
     def _options(self) -> dict[str, Any]:
         return {"engine": self.engine, "threads": self.threads, "arithmetic": self.profile, "deadline": self.deadline}
@@ -227,7 +288,7 @@ class Session:
     def __reduce__(self) -> tuple[Any, ...]:
         return (
             partial(Session, signature=self.signature, **self._options()),
-            (self._whole,),
+            (self._prepared().whole,),
             (None, {"state": self.state}),
         )
 
@@ -254,6 +315,43 @@ def _check_options(engine: Engine, threads: int | None, deadline: float | None) 
         raise InputError(f"the deadline is {deadline!r}", fix="give a number of seconds")
 
 
+def _prepare(
+    model: Model,
+    engine: Engine,
+    threads: int | None,
+    arithmetic: "Profile | str | None",
+    signature: str | None,
+    deadline: float | None,
+) -> _Prepared:
+    from goldnn.arithmetic import Profile
+    from goldnn.passes import validate, with_sums_marked
+    from goldnn.reference.runner import Runner
+
+    whole = as_graph(model)
+    graph, input_names, output_names = _entry_point(whole, signature)
+    validate(graph)
+    profile = Profile.of(arithmetic or graph.profile)
+    runner = Runner(_compiler(engine, threads), profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline)
+    return _Prepared(whole, with_sums_marked(graph), input_names, output_names, profile, runner)
+
+
+def _recalled_ports(stored: Sequence[StoredPort], tensors: Callable[[], Sequence[Tensor]]) -> list[Port]:
+    def find(position: int) -> Tensor:
+        return tensors()[position]
+
+    return [Port(*port, partial(find, position)) for position, port in enumerate(stored)]
+
+
+def _compiler(engine: Engine, threads: int | None) -> "Compiler":
+    if engine == "reference":
+        from goldnn.reference import ReferenceProgram
+
+        return ReferenceProgram
+    from goldnn.native import compile_graph
+
+    return partial(compile_graph, threads=threads)
+
+
 def _entry_point(graph: Graph, signature: str | None) -> tuple[Graph, list[str], list[str]]:
     """The graph to run, with the names of its inputs and outputs."""
     if signature is None:
@@ -275,4 +373,4 @@ def _checked(name: str, tensor: Tensor, given: object) -> Array:
         )
     if not tensor.admits(given.shape):
         raise InputError(f"the input {name!r} must have the shape {format_dims(tensor.dims)}, not {list(given.shape)}")
-    return np.asarray(given)
+    return np.asarray(given, order="C")

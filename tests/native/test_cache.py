@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -169,7 +170,9 @@ def test_a_stored_plan_serves_no_other_model(folder, change):
     assert len(stamps(folder)) > before
 
 
-def test_a_stored_plan_knows_the_clamps_of_dynamic_range_layers(folder):
+def test_a_stored_plan_knows_the_clamps_of_dynamic_range_layers(folder, monkeypatch):
+    compile_plan = Mock(wraps=stored_plans.partition)
+    monkeypatch.setattr(stored_plans, "partition", compile_plan)
     weights = Tensor.constant(np.eye(4, dtype=np.int8) * 100, Quantization(0.02))
     for clamp, expected in (((0.0, np.inf), 16.0), ((0.0, 6.0), 6.0), ((0.0, np.inf), 16.0)):
         builder = Builder()
@@ -178,4 +181,4 @@ def test_a_stored_plan_knows_the_clamps_of_dynamic_range_layers(folder):
         for _ in range(4):
             y = builder.apply("dense", y, weights, clamp=clamp)
         np.testing.assert_allclose(Session(builder.graph([x], [y])).run(np.ones((1, 4), np.float32))[0], expected, 1e-5)
-    assert sum(entry.read_bytes()[32:34] == b"[[" for entry in folder.iterdir()) == 2
+    assert compile_plan.call_count == 2

@@ -15,8 +15,8 @@ from native_layers import KINDS, Layers, assert_equals_definition, compiled, lay
 
 import goldnn
 from goldnn.graph import Builder, Tensor
-from goldnn.native import code
-from goldnn.native.runtime.driver import StepField
+from goldnn.native import linker
+from goldnn.native.runtime.control import StepField
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import host_target
@@ -133,7 +133,7 @@ def test_runs_leak_no_references(network):
 def test_code_lives_as_long_as_its_sessions(monkeypatch):
     graph, inputs = layer("softmax", 77, "int8")
     goldnn.Session(layer("unary", 0)[0])  # the entry point, which stays for good
-    monkeypatch.setattr(code, "FUNCTIONS_PER_LIBRARY", 1)
+    monkeypatch.setattr(linker, "FUNCTIONS_PER_LIBRARY", 1)
     program = compiled(graph, host_target())
     run = program.shortcut
     owners = [weakref.ref(each.owner) for each in program.parts[0].kernels.values()]

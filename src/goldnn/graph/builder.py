@@ -1,11 +1,13 @@
 """Building a graph node by node."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from goldnn.arithmetic import Rule
 from goldnn.graph.graph import Graph, Node, Origin
 from goldnn.graph.tensor import Tensor, int32
+
+if TYPE_CHECKING:
+    from goldnn.arithmetic import Rule
 
 
 class Builder:
@@ -28,7 +30,7 @@ class Builder:
         op: str,
         inputs: Sequence[Tensor | None],
         outputs: Sequence[Tensor],
-        rule: Rule | None = None,
+        rule: "Rule | None" = None,
         **attributes: Any,
     ) -> None:
         """Add a node that writes these tensors. A `rule` pins it, whatever the profile."""

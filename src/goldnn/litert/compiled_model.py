@@ -7,10 +7,9 @@ import numpy as np
 
 from goldnn.errors import Error, InputError, RunError, UnsupportedError
 from goldnn.files import PathLike
-from goldnn.graph import Tensor
 from goldnn.litert.interpreter import Interpreter
 from goldnn.litert.options import Environment, HardwareAccelerator, Options
-from goldnn.litert.subgraph_session import SubgraphSession, tensor_indexes
+from goldnn.litert.subgraph_session import SubgraphSession
 from goldnn.litert.tensor_buffer import TensorBuffer
 
 _ONLY_SIGNATURE = "<placeholder signature>"
@@ -53,21 +52,22 @@ def _at(items: Sequence[Item], position: int, what: str) -> Item:
 def _signatures(interpreter: Interpreter) -> list[_Signature]:
     model = interpreter._model
     if not model.signatures:
-        sides = {"input": model.entries[0].inputs, "output": model.entries[0].outputs}
-        ports = (_Ports(role, [t.name for t in tensors], tensor_indexes(tensors)) for role, tensors in sides.items())
+        main = model.entries[0]
+        sides = {"input": main.inputs, "output": main.outputs}
+        ports = (_Ports(role, [main.tensors[n].name for n in indexes], indexes) for role, indexes in sides.items())
         return [_Signature(_ONLY_SIGNATURE, 0, *ports)]
     signatures = []
     for key, entry in model.signatures.items():
-        reader = model.entries.get(entry.subgraph)
-        inputs = _in_subgraph_order("input", entry.inputs, reader.inputs if reader else [])
-        outputs = _in_subgraph_order("output", entry.outputs, reader.outputs if reader else [])
+        outline = model.entries.get(entry.subgraph)
+        inputs = _in_subgraph_order("input", entry.inputs, outline.inputs if outline else [])
+        outputs = _in_subgraph_order("output", entry.outputs, outline.outputs if outline else [])
         signatures.append(_Signature(key, entry.subgraph, inputs, outputs))
     return signatures
 
 
-def _in_subgraph_order(role: str, indexes: Mapping[str, int], listed: Sequence[Tensor]) -> _Ports:
+def _in_subgraph_order(role: str, indexes: Mapping[str, int], listed: Sequence[int]) -> _Ports:
     """An inner tensor that the signature names comes last."""
-    positions = {tensor.index: position for position, tensor in enumerate(listed)}
+    positions = {index: position for position, index in enumerate(listed)}
     names = sorted(indexes, key=lambda name: positions.get(indexes[name], len(listed)))
     return _Ports(role, names, [indexes[name] for name in names])
 

@@ -4,19 +4,22 @@ import enum
 import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from goldnn.arithmetic import Array, Profile
+from goldnn.arithmetic import Array
 from goldnn.errors import InputError, UnsupportedError
 from goldnn.files import PathLike
-from goldnn.formats import ModelFile
-from goldnn.litert.subgraph_session import SubgraphSession, tensor_indexes
+from goldnn.litert.outline import OutlinedModel
+from goldnn.litert.subgraph_session import SubgraphSession
 from goldnn.session import Engine
-from goldnn.tflite.read import ModelReader
-from goldnn.tflite.read.details import Details, operator_details, tensor_details
+from goldnn.warm_start import read_keyed
+
+if TYPE_CHECKING:
+    from goldnn.arithmetic import Profile
+    from goldnn.tflite.read.details import Details
 
 
 class OpResolverType(enum.Enum):
@@ -41,14 +44,13 @@ def load_delegate(library: str, options: Mapping[str, Any] | None = None) -> NoR
     raise DelegateError("goldnn computes every result itself, and loads no delegates", "leave it out").at(library)
 
 
-def _open(path: PathLike | None, content: bytes | None) -> ModelReader:
+def _open(path: PathLike | None, content: bytes | None) -> OutlinedModel:
     if bool(path) == bool(content):
         raise InputError("give either model_path or model_content")
     if content and not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"model_content must be bytes, not {type(content).__name__}")
     try:
-        file = ModelFile.read(content or os.fsdecode(path or ""))
-        return ModelReader.open(file.content, file.name)
+        return OutlinedModel(*read_keyed(content or os.fsdecode(path or "")))
     except UnsupportedError as error:
         raise LoadError(str(error)) from error
 
@@ -74,7 +76,7 @@ class Interpreter:
         experimental_force_delegate_node_profiling: bool = False,
         *,
         engine: Engine = "native",
-        arithmetic: Profile | str | None = None,
+        arithmetic: "Profile | str | None" = None,
         deadline: float | None = None,
     ) -> None:
         if getattr(experimental_op_resolver_type, "name", None) not in OpResolverType.__members__:
@@ -126,23 +128,25 @@ class Interpreter:
     def reset_all_variables(self) -> None:
         self._main.clear_recurrent_state()
 
-    def get_input_details(self) -> list[Details]:
-        return self._main.details(tensor_indexes(self._main.reader.inputs))
+    def get_input_details(self) -> list["Details"]:
+        return self._main.details(self._main.outline.inputs)
 
-    def get_output_details(self) -> list[Details]:
-        return self._main.details(tensor_indexes(self._main.reader.outputs))
+    def get_output_details(self) -> list["Details"]:
+        return self._main.details(self._main.outline.outputs)
 
-    def get_tensor_details(self, subgraph_index: int = 0) -> list[Details]:
+    def get_tensor_details(self, subgraph_index: int = 0) -> list["Details"]:
+        from goldnn.tflite.read.details import tensor_details
+
         subgraph_index = operator.index(subgraph_index)
         if entry := self._entries.get(subgraph_index):
             return entry.details(range(len(entry.reader.tensors)))
         if not 0 <= subgraph_index < self.num_subgraphs():
             raise InputError(f"there is no subgraph {subgraph_index} among {self.num_subgraphs()}")
-        reader = self._model.reader(subgraph_index)
+        reader = self._model.reader.reader(subgraph_index)
         return [tensor_details(reader, index, t.nominal_shape or ()) for index, t in enumerate(reader.tensors)]
 
     def num_subgraphs(self) -> int:
-        return len(self._model.subgraphs)
+        return len(self._model.reader.subgraphs)
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
         signatures = self._model.signatures.items()
@@ -153,13 +157,15 @@ class Interpreter:
             (signature_key,) = self._model.signatures
         return SignatureRunner(self, signature_key)
 
-    def _get_ops_details(self) -> list[Details]:
+    def _get_ops_details(self) -> list["Details"]:
         """Private in LiteRT too, but many scripts list the operators with it."""
+        from goldnn.tflite.read.details import operator_details
+
         return operator_details(self._main.reader)
 
     def _entry_of(self, signature_key: str, subgraph: int) -> SubgraphSession:
         if subgraph not in self._entries:
-            self._model.graph.signature(signature_key)  # raises the error that its subgraph was refused with
+            self._model.reader.graph.signature(signature_key)  # raises the error that its subgraph was refused with
         return self._entries[subgraph]
 
     def _switch_to(self, entry: SubgraphSession) -> None:
@@ -199,8 +205,8 @@ class SignatureRunner:
         self._entry.invoke()
         return {name: self._entry.view(index).copy() for name, index in self._outputs.items()}
 
-    def get_input_details(self) -> dict[str, Details]:
+    def get_input_details(self) -> dict[str, "Details"]:
         return dict(zip(self._inputs, self._entry.details([*self._inputs.values()]), strict=True))
 
-    def get_output_details(self) -> dict[str, Details]:
+    def get_output_details(self) -> dict[str, "Details"]:
         return dict(zip(self._outputs, self._entry.details([*self._outputs.values()]), strict=True))

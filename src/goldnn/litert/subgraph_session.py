@@ -1,65 +1,64 @@
 """The run-time state of one subgraph: its session, input buffers and the results of its last run."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
 from goldnn.errors import InputError, ModelError, RunError
-from goldnn.graph import Graph, Shape, Tensor
+from goldnn.graph import Shape, Tensor
 from goldnn.graph.limits import checked_shape
 from goldnn.graph.tensor import format_dims
+from goldnn.litert.outline import OutlinedModel
 from goldnn.session import Session
-from goldnn.tflite.read import ModelReader
-from goldnn.tflite.read.details import Details, tensor_details
-from goldnn.writing.shapes import inferred_shapes
+from goldnn.warm_start import KeyedModel
+
+if TYPE_CHECKING:
+    from goldnn.tflite.read.details import Details
+    from goldnn.tflite.read.subgraph import Reader
 
 _KEPT_SESSIONS = 8
 _NOT_ALLOCATED = "the tensors are not allocated", "call allocate_tensors() first"
 
 
-def tensor_indexes(tensors: Iterable[Tensor]) -> list[int]:
-    return [tensor.index for tensor in tensors if tensor.index is not None]
-
-
-def _with_signature_outputs(model: ModelReader, subgraph: int) -> Graph:
-    """A subgraph that also gives the inner tensors that its signatures name."""
-    graph = model.graphs[subgraph]
-    signatures = (signature for signature in model.signatures.values() if signature.subgraph == subgraph)
-    inner = {index for signature in signatures for index in signature.outputs.values()} - {
-        *tensor_indexes(graph.outputs)
-    }
-    results = [tensor for node in graph.nodes for tensor in node.outputs if tensor.index in inner]
-    return replace(graph, outputs=[*graph.outputs, *results])
+def _new_session(model: OutlinedModel, subgraph: int, options: Mapping[str, Any], *shapes: Shape) -> Session:
+    key = model.key and f"{model.key}, subgraph {subgraph}, {shapes}"
+    return Session(KeyedModel(model.file.name, key, lambda: model.graph(subgraph).resized(*shapes)), **options)
 
 
 class SubgraphSession:
     """A subgraph that can be invoked, with its input buffers and the tensors of its last run."""
 
-    def __init__(self, model: ModelReader, index: int, preserve: bool, options: Mapping[str, Any]) -> None:
-        self.reader = model.entries[index]
-        self.graph = _with_signature_outputs(model, index)
+    def __init__(self, model: OutlinedModel, subgraph: int, preserve: bool, options: Mapping[str, Any]) -> None:
+        self._model = model
+        self._subgraph = subgraph
+        self.outline = model.entries[subgraph]
         self.preserve = preserve
-        self.shapes = {index: self.tensor(index).nominal_shape or () for index in tensor_indexes(self.graph.inputs)}
+        self.shapes = {index: self.tensor(index).nominal_shape or () for index in self.outline.arguments}
         self.inputs: dict[int, Array] = {}
         self.session: Session | None = None
         self.is_allocated = False
         self._inferred: dict[int | None, Shape] = {}
-        self._recurrent = set(self.reader.state_tensors.values())
         self._results: list[Array] = []
         self._trace: Mapping[Any, Array] = {}
         self._positions = {
             index: position
-            for position, index in enumerate(tensor_indexes(self.graph.outputs))
-            if index not in self.shapes and self.tensor(index) not in self.reader.state_tensors
+            for position, index in enumerate(self.outline.results)
+            if index not in self.shapes and index not in self.outline.state_names
         }
-        self._session_for = lru_cache(_KEPT_SESSIONS)(lambda *shapes: Session(self.graph.resized(*shapes), **options))
+        self._session_for = lru_cache(_KEPT_SESSIONS)(partial(_new_session, model, subgraph, options))
+
+    @property
+    def reader(self) -> "Reader":
+        return self._model.reader.entries[self._subgraph]
 
     def tensor(self, index: int) -> Tensor:
+        if index in self.outline.tensors:
+            return self.outline.tensors[index]
         if not 0 <= index < len(self.reader.tensors):
             raise InputError(f"there is no tensor {index} among {len(self.reader.tensors)}")
         return self.reader.tensors[index]
@@ -77,7 +76,7 @@ class SubgraphSession:
             raise RunError(f"{tensor.label} is {format_dims(dims)}, and only open sizes may change if strict")
         if shape == self.shape_of(index):
             return
-        if tensor.value is not None or tensor in self.reader.state_tensors:
+        if tensor.value is not None or index in self.outline.state_names:
             raise RunError(f"{tensor.label} cannot be resized, since it is a constant or recurrent state")
         if index in self.shapes:
             self.shapes[index] = shape
@@ -102,7 +101,7 @@ class SubgraphSession:
         self.is_allocated = True
 
     def _unset_input(self, index: int, shape: Shape) -> Array:
-        default = self.reader.defaults.get(index)
+        default = self.outline.defaults.get(index)
         if default is not None and default.shape == shape:
             return default.copy()
         return np.zeros(shape, self.tensor(index).dtype)
@@ -114,13 +113,12 @@ class SubgraphSession:
 
     def resource_variables(self) -> dict[str, Array]:
         state = self.session.state if self.session else {}
-        return {name: array for name, array in state.items() if name not in self._recurrent}
+        return {name: array for name, array in state.items() if name not in self.outline.recurrent_state}
 
     def clear_recurrent_state(self) -> None:
         """Resource variables stay, as they do in LiteRT."""
         if self.session:
-            initial = {state.name: state.initial for state in self.graph.state if state.name in self._recurrent}
-            self.session.state = {**self.session.state, **initial}
+            self.session.state = {**self.session.state, **self.outline.recurrent_state}
 
     def invoke(self) -> None:
         if self.session is None or not self.is_allocated:
@@ -128,7 +126,7 @@ class SubgraphSession:
         try:
             if self.preserve:
                 self._trace = self.session.trace(*self.inputs.values())
-                self._results = [self._trace[index] for index in tensor_indexes(self.graph.outputs)]
+                self._results = [self._trace[index] for index in self.outline.results]
             else:
                 self._results = self.session.run(*self.inputs.values())
         except ModelError as error:
@@ -142,7 +140,7 @@ class SubgraphSession:
             return
         tensor = self.tensor(index)
         session = self.allocated()
-        name = self.reader.state_tensors.get(tensor)
+        name = self.outline.state_names.get(index)
         if buffer is None and name not in session.state:
             raise InputError(f"{tensor.label} cannot be set, since it is neither an input nor recurrent state")
         held = self.view(index)
@@ -160,7 +158,7 @@ class SubgraphSession:
         if tensor.value is not None:
             return tensor.data
         session = self.allocated()
-        if (name := self.reader.state_tensors.get(tensor)) and name in session.state:
+        if (name := self.outline.state_names.get(index)) and name in session.state:
             return session.state[name]
         if index in self._trace:
             return self._trace[index]
@@ -175,9 +173,27 @@ class SubgraphSession:
             return self.shapes[index]
         if index in self._trace or (self._results and index in self._positions):
             return self.view(index).shape
-        if self.session and self.is_allocated and not self._inferred:
-            self._inferred = {tensor.index: shape for tensor, shape in inferred_shapes(self.session.graph).items()}
+        if self.session and self.is_allocated:
+            if index in self._positions:
+                shape = self.session.outputs[self._positions[index]].shape
+                if shape is not None and None not in shape:
+                    return cast(Shape, shape)
+            self._inferred = self._inferred or _inferred_shapes(self.session)
         return self._inferred.get(index, self.tensor(index).nominal_shape or ())
 
-    def details(self, indexes: Sequence[int]) -> list[Details]:
-        return [tensor_details(self.reader, index, self.shape_of(index)) for index in indexes]
+    def details(self, indexes: Sequence[int]) -> list["Details"]:
+        return [*map(self._details, indexes)]
+
+    def _details(self, index: int) -> "Details":
+        shape = self.shape_of(index)
+        if index in self.outline.details and shape == tuple(self.outline.details[index]["shape"]):
+            return deepcopy(self.outline.details[index])
+        from goldnn.tflite.read.details import tensor_details
+
+        return tensor_details(self.reader, index, shape)
+
+
+def _inferred_shapes(session: Session) -> dict[int | None, Shape]:
+    from goldnn.writing.shapes import inferred_shapes
+
+    return {tensor.index: shape for tensor, shape in inferred_shapes(session.graph).items()}

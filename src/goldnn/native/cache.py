@@ -1,6 +1,7 @@
-"""The disk cache of object code and plans. It only saves time: if anything is amiss, the work is done again.
+"""The disk cache of object code, plans and sessions. It only saves time: if anything is amiss, the work is done again.
 
-An entry is a file named by its key, which holds a checksum of the key and the content, and then the content.
+An entry is a file named by its key, which holds the content, and then a checksum of the key and the content. Since
+entries hold machine code, they are as trusted as the program: only a folder that is the user's alone is used.
 """
 
 import hashlib
@@ -13,9 +14,11 @@ from pathlib import Path
 import platformdirs
 
 from goldnn import files
+from goldnn.buffers import aligned_bytes
 from goldnn.errors import Error
 
 MAX_BYTES = 512 * 2**20
+MAX_ENTRY_BYTES = MAX_BYTES // 4
 _BYTES_BETWEEN_TRIMS = 4 * 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _KEY = re.compile("[0-9a-f]{64}")
@@ -42,6 +45,10 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.getuid() and not others_may_write
 
 
+def is_on() -> bool:
+    return _folder() is not None
+
+
 def _checksum(key: str, content: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(key.encode())
     digest.update(content)
@@ -49,10 +56,15 @@ def _checksum(key: str, content: bytes | memoryview) -> bytes:
 
 
 def _content(entry: Path) -> memoryview | None:
-    """What was kept in a file, if that file is one of ours and is whole."""
-    whole = memoryview(entry.read_bytes())
-    content = whole[_DIGEST_BYTES:]
-    return content if whole[:_DIGEST_BYTES] == _checksum(entry.name, content) else None
+    """What was kept in a file, if that file is one of ours and is whole. It is aligned, for kernels to use in place."""
+    with entry.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size > MAX_BYTES:
+            return None
+        whole = aligned_bytes(size).data
+        file.readinto(whole)
+    content = whole[:-_DIGEST_BYTES]
+    return content if whole[-_DIGEST_BYTES:] == _checksum(entry.name, content) else None
 
 
 def fetch(key: str) -> memoryview | None:
@@ -63,10 +75,12 @@ def fetch(key: str) -> memoryview | None:
     return None
 
 
-def keep(key: str, content: bytes) -> None:
+def keep(key: str, content: bytes | memoryview) -> None:
     with suppress(OSError, Error):
-        if len(content) <= MAX_BYTES // 4 and (folder := _folder()):
-            files.write(folder / key, _checksum(key, content) + content)
+        if len(content) <= MAX_ENTRY_BYTES and (folder := _folder()):
+            with files.replacing(folder / key) as file:
+                file.write(content)
+                file.write(_checksum(key, content))
             if _is_time_to_trim(key, len(content)):
                 trim(folder)
 
@@ -87,5 +101,5 @@ def trim(folder: Path, limit: int = MAX_BYTES) -> None:
         if not stat.S_ISREG(status.st_mode):
             continue
         total += status.st_size
-        if total > limit and status.st_size <= MAX_BYTES and _content(path) is not None:
+        if total > limit and _content(path) is not None:
             path.unlink(missing_ok=True)

@@ -29,6 +29,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.buffers import aligned_bytes
 from goldnn.graph import Node, Tensor
 from goldnn.native.barriers import place_barriers
 from goldnn.native.kernels import OFFSET_LIMIT, SLOT_SHIFT, WORD_BYTES, Kernel
@@ -120,13 +121,6 @@ class _Allocation(NamedTuple):
     start: int
     stop: int
     last_step: int
-
-
-def aligned_bytes(size: int) -> Array:
-    """Zeros that start on a cache line."""
-    raw = np.zeros(size + CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % CACHE_LINE
-    return raw[start : start + size]
 
 
 def _footprint(buffer: Buffer) -> int:

@@ -1,42 +1,26 @@
 """Caching compiled partitions on disk, since packing a larger graph's weights takes longer than loading its code.
 
-An entry is a line of JSON, `[kernels, parts]`, and then each image's constants. The rewrites run on every load, and an
-entry refers to tensors and nodes by their positions in the rewritten graph.
+The rewrites run on every load, and an entry refers to tensors and nodes by their positions in the rewritten graph.
 """
 
 import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from goldnn import __version__
 from goldnn.arithmetic import Array
 from goldnn.arithmetic.roundings import Registered
 from goldnn.graph import Graph, Node, Packed, Tensor
-from goldnn.native import cache as disk
-from goldnn.native.kernels import Kernel
-from goldnn.native.memory import Image, ResolvedStep, aligned_bytes
+from goldnn.native.memory import Image
 from goldnn.native.partitioning import Partitioning, partition
 from goldnn.native.rewrites import originals, rewrite
-from goldnn.native.targets import FLOATS, Target, triple_of
+from goldnn.native.stored_values import key_of, recall, store
+from goldnn.native.targets import Target, triple_of
 
 MIN_NODES = 12
 """Smaller graphs are compiled each time."""
-
-
-@cache
-def _compiler_version() -> str:
-    """Changes whenever any of our source does, even between two releases."""
-    facts: list[object] = [__version__, np.__version__]
-    package = Path(__file__).parents[1]
-    for path in sorted(package.rglob("*.py")):
-        status = path.stat()
-        facts.append((path.name, status.st_size, status.st_mtime_ns))
-    return repr(facts)
 
 
 def _node_facts(node: Node, numbers: Mapping[Tensor, int]) -> object:
@@ -77,8 +61,7 @@ def _graph_digest(graph: Graph) -> str:
 
 def _fingerprint(graph: Graph, target: Target, threads: int) -> str:
     """A hash of all that decides a plan. It is taken before the rewrites, whose nodes may hold functions."""
-    facts = [_compiler_version(), target, triple_of(target), threads, *map(_graph_digest, graph.with_regions())]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    return key_of(target, triple_of(target), threads, *map(_graph_digest, graph.with_regions()))
 
 
 def _all_nodes(graph: Graph) -> Sequence[Node]:
@@ -93,80 +76,22 @@ def _all_tensors(graph: Graph) -> Sequence[Tensor]:
     return [*graph.tensors, *written]
 
 
-def _numbered(items: Sequence[Any]) -> dict[Any, int]:
-    return {item: number for number, item in enumerate(items)}
+def _referable(graph: Graph) -> list[Node | Tensor]:
+    return [*_all_nodes(graph), *_all_tensors(graph)]
 
 
-def _kernel_record(kernel: Kernel) -> list[object]:
-    dot_name = kernel.dot.name if kernel.dot else None
-    return [kernel.name, kernel.text, kernel.arguments, dot_name, kernel.problems]
+def _translated(partitioning: Partitioning, translate: Callable[[Any], Any]) -> tuple[list[Any], dict[Any, str]]:
+    """Its parts and its declined nodes, with something else for each node and each tensor."""
 
+    def of_part(part: Image | Node) -> Any:
+        if not isinstance(part, Image):
+            return translate(part)
+        calls = [call if call.node is None else call._replace(node=translate(call.node)) for call in part.calls]
+        inputs = [*map(translate, part.inputs)]
+        return replace(part, inputs=inputs, outputs=[*map(translate, part.outputs)], calls=calls)
 
-def _restore_kernel(record: Sequence[Any], target: Target) -> Kernel:
-    name, text, arguments, dot_name, problems = record
-    dots = {dot.name: dot for dot in (FLOATS, target.word_dot, target.byte_dot)}
-    return Kernel(name, text, tuple(arguments), dots.get(dot_name), tuple(problems))
-
-
-def _call_record(call: ResolvedStep, kernels: Mapping[Kernel, int], nodes: Mapping[Node, int]) -> list[object]:
-    node_number = None if call.node is None else nodes[call.node]
-    costs = [call.cycles, call.multiply_adds]
-    return [kernels[call.kernel], call.offset, call.bounds, call.barrier, *costs, node_number, call.jump]
-
-
-def _restore_call(record: Sequence[Any], kernels: Sequence[Kernel], nodes: Sequence[Node]) -> ResolvedStep:
-    kernel, offset, bounds, barrier, cycles, multiply_adds, node_number, jump = record
-    node = None if node_number is None else nodes[node_number]
-    return ResolvedStep(kernels[kernel], offset, bounds, barrier, cycles, multiply_adds, node, jump)
-
-
-def _dump(partitioning: Partitioning) -> bytes:
-    nodes = _numbered(_all_nodes(partitioning.graph))
-    tensors = _numbered(_all_tensors(partitioning.graph))
-    images = [part for part in partitioning.parts if isinstance(part, Image)]
-    distinct_kernels = dict.fromkeys(call.kernel for image in images for call in image.calls)
-    kernels = _numbered(list(distinct_kernels))
-
-    def part_record(part: Image | Node) -> dict[str, object]:
-        if isinstance(part, Node):
-            return {"node": nodes[part], "reason": partitioning.declined[part]}
-        inputs = [tensors[tensor] for tensor in part.inputs]
-        outputs = [tensors[tensor] for tensor in part.outputs]
-        calls = [_call_record(call, kernels, nodes) for call in part.calls]
-        return {"ports": [inputs, outputs], "calls": calls, "sizes": [part.constants.size, part.arena_bytes]}
-
-    kernel_records = [_kernel_record(kernel) for kernel in kernels]
-    part_records = [part_record(part) for part in partitioning.parts]
-    header = json.dumps([kernel_records, part_records], default=int).encode()
-    return b"".join([header, b"\n", *(image.constants.data for image in images)])
-
-
-def _restore(content: memoryview, graph: Graph, target: Target) -> Partitioning:
-    data = np.frombuffer(content, np.uint8)
-    header_end = int(np.argmax(data == ord("\n")))
-    kernel_records, part_records = json.loads(bytes(content[:header_end]))
-    unread = data[header_end + 1 :]
-    kernels = [_restore_kernel(record, target) for record in kernel_records]
-    nodes = _all_nodes(graph)
-    tensors = _all_tensors(graph)
-
-    partitioning = Partitioning(graph, target, [], {})
-    for record in part_records:
-        if "node" in record:
-            node = nodes[record["node"]]
-            partitioning.parts.append(node)
-            partitioning.declined[node] = record["reason"]
-            continue
-        constant_bytes, arena_bytes = record["sizes"]
-        constants = aligned_bytes(constant_bytes)
-        constants[:] = unread[:constant_bytes]
-        unread = unread[constant_bytes:]
-        input_numbers, output_numbers = record["ports"]
-        inputs = [tensors[number] for number in input_numbers]
-        outputs = [tensors[number] for number in output_numbers]
-        calls = [_restore_call(call, kernels, nodes) for call in record["calls"]]
-        partitioning.parts.append(Image(inputs, outputs, calls, constants, arena_bytes))
-    return partitioning
+    declined = {translate(node): reason for node, reason in partitioning.declined.items()}
+    return [*map(of_part, partitioning.parts)], declined
 
 
 def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning:
@@ -177,8 +102,11 @@ def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning
     if sum(len(part.nodes) for part in rewritten.with_regions()) < MIN_NODES or is_registered:
         return partition(rewritten, target, threads)
     key = _fingerprint(graph, target, threads)
-    if content := disk.fetch(key):
-        return _restore(content, rewritten, target)
+    referable = _referable(rewritten)
+    if stored := recall(key):
+        numbered = Partitioning(rewritten, target, *stored)
+        return Partitioning(rewritten, target, *_translated(numbered, referable.__getitem__))
     partitioning = partition(rewritten, target, threads)
-    disk.keep(key, _dump(partitioning))
+    positions = {item: position for position, item in enumerate(referable)}
+    store(key, _translated(partitioning, positions.__getitem__))
     return partitioning

@@ -24,36 +24,22 @@ beyond them all, so a thread that leaves early, because a check has failed (`sta
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.native.ir import Function, Pointer, Value
 from goldnn.native.kernels import SYMBOL, WORD_BYTES, branch_is_taken
+from goldnn.native.runtime.control import StepField
+from goldnn.native.runtime.pool import WORKER_SLOT_BYTES
 from goldnn.native.status import STATUS_SLOT, has_failed
 from goldnn.native.targets import Target, triple_of
 
-WORKER_SLOT_BYTES = 256
 IDLE_SPINS = 30_000
 """About half a millisecond: enough to bridge the Python between two runs."""
 SPINS_BEFORE_YIELDING = 2_000
 _FOREVER = 2**62
 _FINAL_TICKET = _FOREVER
-
-
-class StepField(IntEnum):
-    """The words of a row in the table of steps."""
-
-    KERNEL = 0
-    TRIP_CYCLES = 0
-    """A branch has no kernel. In its place: a rough cost of the steps that it repeats."""
-    ARGUMENTS = 1
-    BARRIER = 2
-    JUMP = 3
-    """For a branch, the distance to its label in rows. Otherwise 0."""
-    BOUNDS = 4
-    """From here on: the first unit of each part, and then the number of units."""
 
 
 class _WorkerField(IntEnum):
@@ -270,7 +256,6 @@ def run_steps(target: Target, job: Job, pool: Pointer, threads: Value, poll: Pol
     f.mark(done)
 
 
-@cache
 def worker_loop(target: Target) -> str:
     """The worker's side: void work(pool, rank) takes part in runs until there has been none for a while."""
     f = Function(SYMBOL, ["ptr", "int64"])

@@ -15,35 +15,25 @@ function of CPython's METH_FASTCALL kind that does both, through the C interface
             control.when_failed(the status record)    # raises
         return outputs
 
-The code is compiled once. What differs between partitions is in the *control block*, an array that is its `self`.
+The code is compiled once. What differs between partitions is in the control block (`control.py`), its `self`.
 """
 
-import ctypes
-from collections.abc import Callable, Sequence
-from enum import IntEnum
-from functools import cache, partial
-from importlib import import_module
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from goldnn.arithmetic import Array
-from goldnn.graph import Tensor
-from goldnn.native.code import load_for_good
 from goldnn.native.ir import Function, Pointer, Value
 from goldnn.native.kernels import SYMBOL, WORD_BYTES
 from goldnn.native.memory import ARENA_SLOT, CONSTANTS_SLOT, FIRST_CALLER_SLOT
-from goldnn.native.runtime.driver import Job, StepField, run_steps, store_release, word
-from goldnn.native.runtime.pool import POOL
+from goldnn.native.runtime.control import Control, PortField
+from goldnn.native.runtime.driver import Job, run_steps, store_release, word
 from goldnn.native.status import STATUS_BYTES, STATUS_SLOT, has_failed, new_status, report_failure
 from goldnn.native.targets import Target
 
 CYCLES_BETWEEN_POLLS = 50_000_000
 """Some hundredths of a second: soon enough for Ctrl-C, and seldom enough to wait for the GIL."""
 _C_CONTIGUOUS = 1
-_METH_FASTCALL = 0x80
-_NEW_FROM_DESCR = 94
-"""The place of PyArray_NewFromDescr in the table of NumPy's C interface, which never changes."""
 _OBJECT_HEADER = object.__basicsize__
 
 
@@ -58,44 +48,15 @@ class _ArrayField:
     FLAGS = _OBJECT_HEADER + 48
 
 
-class _Control(IntEnum):
-    """The words of the control block."""
-
-    FIRST_STEP = 0
-    STEPS_END = 1
-    PARTS = 2
-    CONSTANTS = 3
-    ARENA = 4
-    POOL = 5
-    THREADS = 6
-    """The address of the number to use."""
-    INPUT_COUNT = 7
-    OUTPUT_COUNT = 8
-    ARENA_IS_BUSY = 9
-    HAS_LOOPS = 10
-    NEW_ARRAY = 11
-    """The address of NumPy's PyArray_NewFromDescr."""
-    NDARRAY = 12
-    """This and the next four are Python objects."""
-    NONE = 13
-    WHEN_BUSY = 14
-    WHEN_FAILED = 15
-    POLL = 16
-    PORTS = 17
-    """From here on: a `_Port` for each input, and then for each output."""
+_DTYPE_CODES = _OBJECT_HEADER + 8
+"""Where NumPy's structure for a dtype has a character each for its kind, its type and its byte order."""
+_THREE_CHARACTERS = 0xFFFFFF
 
 
-class _Port(IntEnum):
-    """The words that say what an array must be."""
-
-    DTYPE = 0
-    RANK = 1
-    SHAPE = 2
-
-
-class _ControlBlock(np.ndarray[Any, Any]):
-    keeps: tuple[object, ...]
-    """What its words point to."""
+def _dtype_codes(dtype: Pointer) -> Value:
+    """Equal dtypes may be different objects, as an unpickled array's is."""
+    codes: Value = (dtype + _DTYPE_CODES).load(np.int32) & _THREE_CHARACTERS
+    return codes
 
 
 def _is_null(pointer: Pointer) -> Value:
@@ -110,22 +71,22 @@ class _EntryBuilder(Function):
         block, self._arguments, self._argument_count = self.parameters
         self._control = (block + _ArrayField.DATA).load_pointer()
         self._refusal = self.label()
-        self._input_count = self._control_number(_Control.INPUT_COUNT)
-        self._output_count = self._control_number(_Control.OUTPUT_COUNT)
-        self._ports = word(self._control, _Control.PORTS)
+        self._input_count = self._control_number(Control.INPUT_COUNT)
+        self._output_count = self._control_number(Control.OUTPUT_COUNT)
+        self._ports = word(self._control, Control.PORTS)
         self._slots = self.stack((FIRST_CALLER_SLOT + self._input_count + self._output_count) * WORD_BYTES)
-        word(self._slots, CONSTANTS_SLOT).store(self._control_pointer(_Control.CONSTANTS))
-        word(self._slots, ARENA_SLOT).store(self._control_pointer(_Control.ARENA))
+        word(self._slots, CONSTANTS_SLOT).store(self._control_pointer(Control.CONSTANTS))
+        word(self._slots, ARENA_SLOT).store(self._control_pointer(Control.ARENA))
         self._poll_arguments = self.stack(2 * WORD_BYTES)
         self._unpolled_cycles = self.stack(WORD_BYTES)
         self._unpolled_cycles.store(self.constant(0, np.int64))
         self._status = new_status(self)
         word(self._slots, STATUS_SLOT).store(self._status)
 
-    def _control_number(self, field: _Control) -> Value:
+    def _control_number(self, field: Control) -> Value:
         return word(self._control, field).load(np.int64)
 
-    def _control_pointer(self, field: _Control) -> Pointer:
+    def _control_pointer(self, field: Control) -> Pointer:
         return word(self._control, field).load_pointer()
 
     def _call_python(self, name: str | Pointer, *arguments: Value | Pointer | str) -> Pointer:
@@ -137,36 +98,37 @@ class _EntryBuilder(Function):
             self.go(self._refusal)
 
     def _check_input(self, array: Pointer, port: Pointer) -> None:
-        self._refuse_if((array + _ArrayField.TYPE).load(np.int64) != self._control_number(_Control.NDARRAY))
+        self._refuse_if((array + _ArrayField.TYPE).load(np.int64) != self._control_number(Control.NDARRAY))
         rank = (array + _ArrayField.RANK).load(np.int32).astype(np.int64)
-        other_dtype = (array + _ArrayField.DTYPE).load(np.int64) != word(port, _Port.DTYPE).load(np.int64)
-        other_rank = rank != word(port, _Port.RANK).load(np.int64)
+        dtype = (array + _ArrayField.DTYPE).load_pointer()
+        other_dtype = _dtype_codes(dtype) != _dtype_codes(word(port, PortField.DTYPE).load_pointer())
+        other_rank = rank != word(port, PortField.RANK).load(np.int64)
         self._refuse_if(other_dtype | other_rank)
         flags = (array + _ArrayField.FLAGS).load(np.int32)
         self._refuse_if(flags & _C_CONTIGUOUS == 0)
         with self.when(rank > 0), self.loop(0, rank * WORD_BYTES, WORD_BYTES) as axis:
             shape = (array + _ArrayField.SHAPE).load_pointer()
-            wanted = word(port, _Port.SHAPE).load_pointer()
+            wanted = word(port, PortField.SHAPE).load_pointer()
             self._refuse_if((shape + axis.index).load(np.int64) != (wanted + axis.index).load(np.int64))
 
     def take_inputs(self) -> None:
         """Check the arguments, and put their data in the slots."""
-        self._refuse_if(self._argument_count != self._input_count + self._control_number(_Control.HAS_LOOPS))
+        self._refuse_if(self._argument_count != self._input_count + self._control_number(Control.HAS_LOOPS))
         with self.when(self._input_count > 0), self.loop(0, self._input_count) as each:
             array = word(self._arguments, each.index).load_pointer()
-            port = self._ports + each.index * (len(_Port) * WORD_BYTES)
+            port = self._ports + each.index * (len(PortField) * WORD_BYTES)
             self._check_input(array, port)
             slot = word(word(self._slots, FIRST_CALLER_SLOT), each.index)
             slot.store((array + _ArrayField.DATA).load_pointer())
 
     def _new_array(self, port: Pointer) -> Pointer:
-        dtype = word(port, _Port.DTYPE).load_pointer()
-        rank = word(port, _Port.RANK).load(np.int64).astype(np.int32)
-        shape = word(port, _Port.SHAPE).load_pointer()
+        dtype = word(port, PortField.DTYPE).load_pointer()
+        rank = word(port, PortField.RANK).load(np.int64).astype(np.int32)
+        shape = word(port, PortField.SHAPE).load_pointer()
         self.perform("Py_IncRef", dtype)  # the array takes this reference
-        new_array = self._control_pointer(_Control.NEW_ARRAY)
+        new_array = self._control_pointer(Control.NEW_ARRAY)
         own_memory_in_c_order = ("ptr null", "ptr null", "i32 0", "ptr null")
-        array_type = self._control_pointer(_Control.NDARRAY)
+        array_type = self._control_pointer(Control.NDARRAY)
         return self._call_python(new_array, array_type, dtype, rank, shape, *own_memory_in_c_order)
 
     def make_outputs(self) -> Pointer:
@@ -175,7 +137,7 @@ class _EntryBuilder(Function):
         with self.when(_is_null(outputs)):
             self.leave(outputs)
         with self.loop(0, self._output_count) as each:
-            array = self._new_array(word(self._ports, len(_Port) * (self._input_count + each.index)))
+            array = self._new_array(word(self._ports, len(PortField) * (self._input_count + each.index)))
             with self.when(_is_null(array)):
                 self.perform("Py_DecRef", outputs)
                 self.leave(array)
@@ -186,11 +148,11 @@ class _EntryBuilder(Function):
 
     def lock_arena(self, outputs: Pointer) -> None:
         """If it is in use, drop the outputs and pass the call on."""
-        lock = word(self._control, _Control.ARENA_IS_BUSY)
+        lock = word(self._control, Control.ARENA_IS_BUSY)
         was_busy = self.emit(f"atomicrmw xchg {lock}, i64 1 acquire", np.int64)
         with self.when(was_busy != 0):
             self.perform("Py_DecRef", outputs)
-            when_busy = self._control_pointer(_Control.WHEN_BUSY)
+            when_busy = self._control_pointer(Control.WHEN_BUSY)
             arguments = (self._arguments, self._argument_count, "ptr null")
             self.leave(self._call_python("PyObject_Vectorcall", when_busy, *arguments))
 
@@ -202,7 +164,7 @@ class _EntryBuilder(Function):
             self._unpolled_cycles.store(self.constant(0, np.int64))
             self.perform("PyEval_RestoreThread", thread_state)
             context = word(self._arguments, self._input_count).load_pointer()
-            poll = self._control_pointer(_Control.POLL)
+            poll = self._control_pointer(Control.POLL)
             address = self._call_python("PyLong_FromVoidPtr", branch)
             with self.when(~_is_null(address)):
                 word(self._poll_arguments, 0).store(context)
@@ -216,12 +178,12 @@ class _EntryBuilder(Function):
 
     def run_and_unlock(self, target: Target) -> None:
         thread_state = self._call_python("PyEval_SaveThread")  # releases the GIL
-        first = self._control_number(_Control.FIRST_STEP)
-        end = self._control_number(_Control.STEPS_END)
-        threads = self._control_pointer(_Control.THREADS).load(np.int64)
-        job = Job(first, end, self._slots, self._control_number(_Control.PARTS))
-        run_steps(target, job, self._control_pointer(_Control.POOL), threads, partial(self._poll, thread_state))
-        store_release(word(self._control, _Control.ARENA_IS_BUSY), 0)
+        first = self._control_number(Control.FIRST_STEP)
+        end = self._control_number(Control.STEPS_END)
+        threads = self._control_pointer(Control.THREADS).load(np.int64)
+        job = Job(first, end, self._slots, self._control_number(Control.PARTS))
+        run_steps(target, job, self._control_pointer(Control.POOL), threads, partial(self._poll, thread_state))
+        store_release(word(self._control, Control.ARENA_IS_BUSY), 0)
         self.perform("PyEval_RestoreThread", thread_state)
 
     def raise_if_failed(self, outputs: Pointer) -> None:
@@ -231,18 +193,18 @@ class _EntryBuilder(Function):
                 self.leave("ptr null")
             record = self._call_python("PyBytes_FromStringAndSize", self._status, f"i64 {STATUS_BYTES}")
             with self.when(~_is_null(record)):
-                self._call_python("PyObject_CallOneArg", self._control_pointer(_Control.WHEN_FAILED), record)
+                self._call_python("PyObject_CallOneArg", self._control_pointer(Control.WHEN_FAILED), record)
                 self.perform("Py_DecRef", record)
             self.leave("ptr null")
 
     def return_none_if_refused(self) -> None:
         self.mark(self._refusal)
-        none = self._control_pointer(_Control.NONE)
+        none = self._control_pointer(Control.NONE)
         self.perform("Py_IncRef", none)
         self.leave(none)
 
 
-def _entry_text(target: Target) -> str:
+def entry_text(target: Target) -> str:
     f = _EntryBuilder()
     f.take_inputs()
     outputs = f.make_outputs()
@@ -252,74 +214,3 @@ def _entry_text(target: Target) -> str:
     f.leave(outputs)
     f.return_none_if_refused()
     return f.text()
-
-
-class _MethodDef(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
-
-
-@cache
-def _method(target: Target) -> _MethodDef:
-    return _MethodDef(b"run_partition", load_for_good(_entry_text(target), target), _METH_FASTCALL, None)
-
-
-_NEW_BUILTIN_TYPE = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p)
-_new_builtin = _NEW_BUILTIN_TYPE(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
-@cache
-def _numpy_function(index: int) -> int:
-    signature = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    open_capsule = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
-    table = open_capsule(import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
-    address: int = table[index]
-    return address
-
-
-def entry_point(
-    target: Target,
-    steps: Array,
-    kernels: object,
-    constants: Array,
-    threads: Array,
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    when_failed: Callable[[bytes], NoReturn],
-    poll: Callable[[Any, int], None] | None,
-    arena: Array,
-    when_busy: Callable[..., list[Array] | None],
-) -> Callable[..., list[Array] | None]:
-    """A function from input arrays to new output arrays, or to None unless the inputs are exactly right and in C order.
-
-    It keeps `kernels`, the owners of the steps' code, alive. While one thread is using the arena, others' calls are
-    passed on to `when_busy`. `threads` holds the number to use, which may change between calls. `when_failed`
-    raises the error that a status record stands for. Steps that have loops need a `poll`.
-    """
-    ports = [*inputs, *outputs]
-    shapes = [np.array(tensor.shape, np.intp) for tensor in ports]
-    fields = {
-        _Control.FIRST_STEP: steps.ctypes.data,
-        _Control.STEPS_END: steps.ctypes.data + steps.nbytes,
-        _Control.PARTS: steps.shape[1] - StepField.BOUNDS - 1,
-        _Control.CONSTANTS: constants.ctypes.data,
-        _Control.ARENA: arena.ctypes.data,
-        _Control.POOL: POOL.address,
-        _Control.THREADS: threads.ctypes.data,
-        _Control.INPUT_COUNT: len(inputs),
-        _Control.OUTPUT_COUNT: len(outputs),
-        _Control.ARENA_IS_BUSY: 0,
-        _Control.NDARRAY: id(np.ndarray),
-        _Control.NEW_ARRAY: _numpy_function(_NEW_FROM_DESCR),
-        _Control.NONE: id(None),
-        _Control.WHEN_BUSY: id(when_busy),
-        _Control.WHEN_FAILED: id(when_failed),
-        _Control.HAS_LOOPS: poll is not None,
-        _Control.POLL: id(poll),
-    }
-    words = [fields[field] for field in sorted(fields)]
-    for tensor, shape in zip(ports, shapes, strict=True):
-        words += [id(np.dtype(tensor.dtype.type)), len(shape), shape.ctypes.data]
-    control = np.array(words, np.int64).view(_ControlBlock)
-    control.keeps = (steps, kernels, constants, threads, arena, shapes, when_busy, when_failed, poll)
-    function: Callable[..., list[Array] | None] = _new_builtin(_method(target), control, None)
-    return function

@@ -12,12 +12,13 @@ from itertools import product
 import numpy as np
 
 from goldnn.arithmetic import Array
+from goldnn.buffers import aligned_bytes
 from goldnn.native.code import load
 from goldnn.native.ir import Function
 from goldnn.native.kernels import SYMBOL
 from goldnn.native.layout import CACHE_LINE
-from goldnn.native.memory import aligned_bytes
-from goldnn.native.runtime.driver import StepField, word
+from goldnn.native.runtime.control import StepField
+from goldnn.native.runtime.driver import word
 from goldnn.native.runtime.partition import Partition
 from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import Dot, Target, triple_of

@@ -12,12 +12,10 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
 
-from goldnn.native.code import load_for_good
-from goldnn.native.memory import aligned_bytes
-from goldnn.native.runtime.driver import WORKER_SLOT_BYTES, worker_loop
-from goldnn.native.targets import Target
+from goldnn.buffers import aligned_bytes
+from goldnn.native.host import MAX_THREADS
 
-MAX_THREADS = 64
+WORKER_SLOT_BYTES = 256
 
 _libc = cache(partial(ctypes.CDLL, None))
 
@@ -51,10 +49,10 @@ class Pool:
         self._workers: list[_WorkerThread] = []
         self._asleep: set[int] = set()
 
-    def wake(self, count: int, target: Target) -> bool:
+    def wake(self, count: int, loop_address: int) -> bool:
         """See that the first `count` workers are awake, or soon will be. Gives whether any had to be woken."""
         if len(self._workers) < count:
-            self._spawn(count, target)
+            self._spawn(count, loop_address)
         if not self._asleep:
             return False
         sleepers = self._asleep.intersection(range(count))
@@ -65,8 +63,7 @@ class Pool:
             worker.wakeups.put(None)
         return bool(sleepers)
 
-    def _spawn(self, count: int, target: Target) -> None:
-        loop_address = load_for_good(worker_loop(target), target)
+    def _spawn(self, count: int, loop_address: int) -> None:
         with self._spawning:
             for number in range(len(self._workers), count):
                 wakeups = queue.SimpleQueue[None]()

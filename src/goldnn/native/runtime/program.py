@@ -24,12 +24,16 @@ class NativeProgram:
         self._results = Results(rewritten)
         touched = [[*filter(None, part.inputs), *part.outputs] for part in self.parts]
         self._dying = last_uses(touched, rewritten.results)
-        self.shortcut: Shortcut | None = None
-        """The entry point itself, if one partition is the whole graph."""
+        self.whole: Partition | None = None
+        """The partition that is the whole graph, if one is."""
         self.has_loops = any(isinstance(part, Partition) and part.image.has_loops for part in self.parts)
         match self.parts:
             case [Partition() as only] if only.inputs == rewritten.arguments and only.outputs == rewritten.results:
-                self.shortcut = only.run
+                self.whole = only
+
+    @property
+    def shortcut(self) -> Shortcut | None:
+        return self.whole.run if self.whole else None
 
     def __call__(self, arguments: Sequence[Array], context: Context) -> list[Array]:
         values = dict(zip(self._arguments, arguments, strict=True))

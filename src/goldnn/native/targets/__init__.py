@@ -1,13 +1,9 @@
 """The CPUs that code is generated for, and the choice among them."""
 
-import ctypes
-import os
-import sys
-from functools import cache
-
 import llvmlite.binding as llvm
 
 from goldnn.errors import InputError
+from goldnn.native.host import forced_target, host_cpu
 from goldnn.native.targets.arm import ARM_TARGETS
 from goldnn.native.targets.generic import FLOATS, Dot, Target
 from goldnn.native.targets.x86 import X86_TARGETS
@@ -17,9 +13,6 @@ __all__ = ["FLOATS", "TARGETS", "Dot", "Target", "host_target", "named_target", 
 TARGETS = {target.name: target for target in (*X86_TARGETS, *ARM_TARGETS, Target("generic"))}
 """The best of each architecture comes first."""
 
-_AT_HWCAP = 16
-_HWCAP_ASIMDDP = 1 << 20
-
 
 def named_target(name: str) -> Target:
     if name not in TARGETS:
@@ -27,42 +20,23 @@ def named_target(name: str) -> Target:
     return TARGETS[name]
 
 
-def _has_arm_dot_product() -> bool:
-    """LLVM reports it neither on Linux nor on macOS."""
-    if sys.platform == "linux":
-        return bool(ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP)) & _HWCAP_ASIMDDP)
-    return sys.platform == "darwin"  # every Apple Silicon Mac has it
-
-
-@cache
-def _host() -> tuple[str, frozenset[str]]:
-    """This machine's architecture, and its CPU's features."""
-    architecture = llvm.get_process_triple().partition("-")[0].replace("arm64", "aarch64")
-    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
-    if architecture == "aarch64":
-        features.add("neon")
-        if _has_arm_dot_product():
-            features.add("dotprod")
-    return architecture, frozenset(features)
-
-
 def triple_of(target: Target) -> str:
     """This system's triple, or Linux's for another architecture."""
-    architecture, _ = _host()
+    architecture, _ = host_cpu()
     if target.architecture in ("", architecture):
         return str(llvm.get_process_triple())
     return f"{target.architecture}-unknown-linux-gnu"
 
 
 def runs_here(target: Target) -> bool:
-    architecture, features = _host()
+    architecture, features = host_cpu()
     return target.architecture in ("", architecture) and features.issuperset(target.features)
 
 
 def host_target() -> Target:
     """The best target for this CPU, unless GOLDNN_TARGET names another."""
     usable = [target for target in TARGETS.values() if runs_here(target)]
-    name = os.environ.get("GOLDNN_TARGET")
+    name = forced_target()
     if not name:
         return usable[0]
     if named_target(name) not in usable:
