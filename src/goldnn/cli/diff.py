@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def command(
     model: options.Model,
     inputs: options.Inputs = None,
-    dumps: Annotated[Path | None, Option(metavar="PATH", help="The device's tensors: a .npz file or a folder.")] = None,
+    dumps: Annotated[Path | None, Option(metavar="PATH", help="The device's tensors: a file or a folder.")] = None,
     backend: options.Backend = None,
     mapping: Annotated[
         list[str] | None,
@@ -48,7 +48,7 @@ def command(
 ) -> None:
     """Find where and why a device differs: identical, rounding or a fault, for each operator."""
     from goldnn import data, diagnose
-    from goldnn.data.dumps import dump_files
+    from goldnn.data.dump_files import dump_files
     from goldnn.formats import ModelFile
 
     model_file = ModelFile.of(model)

@@ -2,36 +2,26 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from goldnn.arithmetic import Array
 from goldnn.data import encodings
-from goldnn.data.arrays import read_archive, read_array
 from goldnn.data.encodings import WordOrder
-from goldnn.data.folders import files_under
-from goldnn.data.hex_text import HexWords
 from goldnn.data.layouts import IMAGE_RANK, Coordinates, MemoryLayout, Placed, dense_shape, place
-from goldnn.data.text import TEXT_SUFFIXES, read_tensor_text
 from goldnn.errors import InputError
-from goldnn.files import PathLike, read_bytes
 from goldnn.graph import Shape, Tensor
 from goldnn.sizes import ceil_div, round_up
 
-RAW_SUFFIXES = frozenset({".bin", ".raw", ".dat"})
-DUMP_SUFFIXES = RAW_SUFFIXES | TEXT_SUFFIXES | {".npy"}
-
 Layout: TypeAlias = str
 """As the user states it, such as `nchw` or `nc1hwc0,channels=16,file=4096`."""
-Dumps: TypeAlias = PathLike | Mapping[int, ArrayLike] | Mapping[str, ArrayLike] | Mapping[int | str, ArrayLike]
 
 _USUAL_WIDE_VALUE = 4
+_SIGN_BIT = np.int8(-128)
 _TRANSPOSES = (MemoryLayout("nhwc"), MemoryLayout("nchw"), MemoryLayout("nhwc", model_order="nchw"))
 """The model's own order; its last axis moved to second place; and its second moved to last."""
 
@@ -47,6 +37,13 @@ class Convention:
     prefers_wide: bool = False
     """Whether values are wider than their tensor's type, where padding gives both the same size."""
     dequantized: bool = False
+    unsigned: bool = False
+    """Native files hold an int8 tensor as uint8, with a zero point that is 128 higher."""
+    images: frozenset[Tensor] | None = None
+    """The tensors whose channels a layout moves, where the model tells. By default, all with four axes or more."""
+
+    def is_image(self, tensor: Tensor, shape: Shape) -> bool:
+        return len(shape) >= IMAGE_RANK if self.images is None else tensor in self.images
 
     @property
     def is_padded(self) -> bool:
@@ -63,6 +60,7 @@ class Reading(NamedTuple):
     """Of a value, in bytes; 1 for decimal text and arrays."""
     placed: Placed
     word_order: WordOrder = "low-first"
+    unsigned: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +77,13 @@ class Dump:
     first_unknown: str = ""
     is_index: bool = False
     """Its key is an integer, which can only be a tensor's index."""
+    tensor_name: str = ""
+    """Where a toolchain states it."""
+    is_native: bool = False
+    """It is in the type in which QNN computes, and not in floats."""
+    is_unrounded: bool = False
+    """It holds the floats that are still to be quantized, and so to be saturated."""
+    why_unused: str = ""
 
     @cached_property
     def numbers_in_name(self) -> list[int]:
@@ -91,7 +96,7 @@ class Dump:
     @cached_property
     def size_key(self) -> tuple[object, ...]:
         """Dumps with the same key fit the same tensors."""
-        return self.form, self.values.shape, self.word_width
+        return self.form, self.values.shape, self.word_width, self.is_native
 
     @property
     def word_width(self) -> int:
@@ -119,11 +124,12 @@ class Dump:
         if self.form == "unreadable" or self.values.size < math.prod(shape) * min(self._widths(tensor, convention)):
             return None
         file_unit = math.lcm(convention.file, self.word_width)
+        unsigned = convention.unsigned and self.is_native and tensor.dtype == np.int8
         for width in self._widths(tensor, convention):
-            for layout in self._layouts(shape, convention.layout):
+            for layout in self._layouts(shape, convention.layout, convention.is_image(tensor, shape)):
                 placed = place(layout, shape, width)
                 if self.values.size == round_up(placed.size * width, file_unit):
-                    return Reading(width, placed, self._word_order(width, convention))
+                    return Reading(width, placed, self._word_order(width, convention), unsigned and width == 1)
         return None
 
     def read(self, tensor: Tensor, shape: Shape, convention: Convention) -> Array:
@@ -141,6 +147,9 @@ class Dump:
             if at is not None and scales.ndim:
                 scales = np.broadcast_to(scales, shape)[at]
                 zero_points = np.broadcast_to(zero_points, shape)[at]
+            if self.is_unrounded:  # in float32, as QuantizeLinear does
+                steps = np.rint(numbers.astype(np.float32) / scales.astype(np.float32))
+                return _narrowed((steps + zero_points).clip(*tensor.limits), tensor)
             return _narrowed(np.rint(numbers.astype(np.float64) / scales) + zero_points, tensor)
 
     def numbers(
@@ -152,6 +161,8 @@ class Dump:
         if self.is_binary:
             bits = 4 * self.word_digits if self.word_width == reading.width else 8 * reading.width
             numbers = encodings.decoded(elements, tensor, bits, zeros_are_real=convention.dequantized)
+            if reading.unsigned:
+                return numbers ^ _SIGN_BIT, False
             return numbers, tensor.is_quantized and numbers.dtype.kind == "f"
         may_be_real = tensor.is_quantized and (self.form == "text" or elements.dtype.kind == "f")
         return elements, may_be_real and (convention.dequantized or not encodings.is_whole(elements))
@@ -182,7 +193,9 @@ class Dump:
         if self.form == "hex" and (self.word_width != reading.width or reading.word_order != "low-first"):
             phrases.append(f"{8 * self.word_width}-bit words, {reading.word_order}")
         if is_real:
-            phrases.append("dequantized")
+            phrases.append("not yet quantized" if self.is_unrounded else "dequantized")
+        if reading.unsigned:
+            phrases.append("held as uint8, 128 higher")
         phrases += reading.placed.description
         if rest := self.values.size - reading.placed.size * reading.width:
             phrases.append(f"the last {rest:,} {'bytes' if self.is_binary else 'values'} are padding")
@@ -208,9 +221,9 @@ class Dump:
         is_as_low_first = self.word_width == (width if order == "high-first" else 1)
         return "low-first" if self.form != "hex" or is_as_low_first else order
 
-    def _layouts(self, shape: Shape, layout: MemoryLayout) -> Iterator[MemoryLayout]:
+    def _layouts(self, shape: Shape, layout: MemoryLayout, is_image: bool) -> Iterator[MemoryLayout]:
         """An array's shape may state its own. Only images are transposed, and the rest need not be padded."""
-        if len(shape) < IMAGE_RANK and layout.order != "nc1hwc0":
+        if not is_image and layout.order != "nc1hwc0":
             layout = replace(layout, order=layout.model_order)
         if len(shape) > 2 and self.values.ndim > 1:
             stated = _without_ones(self.values.shape)
@@ -221,7 +234,7 @@ class Dump:
                 yield own
                 return
         yield layout
-        if len(shape) < IMAGE_RANK:
+        if not is_image:
             yield _TRANSPOSES[0]
 
     def _elements(self, reading: Reading) -> Array:
@@ -253,58 +266,3 @@ def _narrowed(numbers: Array, tensor: Tensor) -> Array:
         raise InputError(f"a dump holds complex numbers, but {tensor.label} is {tensor.type_name}")
     narrow = np.asarray(numbers).astype(tensor.dtype, order="C")
     return narrow if tensor.dtype.kind in "fc" or (narrow == numbers).all() else np.asarray(numbers, np.float64)
-
-
-def dump_files(path: Path) -> list[Path]:
-    """The file itself, or those in a folder and below it that are named like dumps and not hidden."""
-    if not path.is_dir():
-        return [path]
-    if not (files := files_under(path, DUMP_SUFFIXES)):
-        raise InputError(f"it holds no {', '.join(sorted(DUMP_SUFFIXES))} files").at(path)
-    return files
-
-
-def read_dumps(source: Dumps) -> list[Dump]:
-    """From a mapping, a .npz file, one dump file, or a folder of them."""
-    if isinstance(source, Mapping):
-        return [_from_array(key, array) for key, array in source.items()]
-    path = Path(source)
-    if path.is_dir():
-        shown = [file.relative_to(path) for file in dump_files(path)]
-        return sorted((_read_file(path, name) for name in shown), key=lambda dump: (dump.numbers_in_name, dump.name))
-    if path.suffix.lower() == ".npz":
-        return read_dumps(read_archive(path))
-    dump = _read_file(path.parent, Path(path.name))
-    if dump.error:
-        raise dump.error
-    return [dump]
-
-
-def _from_array(key: object, values: ArrayLike) -> Dump:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biufc":
-        raise InputError(f"the dump {key!r} holds {array.dtype} values, not numbers")
-    return Dump(str(key), str(key), "array", array, is_index=isinstance(key, int | np.integer))
-
-
-def _from_hex(name: str, stem: str, words: HexWords) -> Dump:
-    content = words.content if words.unknown is None else np.ma.array(words.content, mask=words.unknown)
-    return Dump(name, stem, "hex", content.reshape(-1), word_digits=words.digits, first_unknown=words.first_unknown)
-
-
-def _read_file(folder: Path, name: Path) -> Dump:
-    """A folder may hold logs too, so whether an unreadable file matters is decided when it is matched."""
-    path = folder / name
-    suffix = name.suffix.lower()
-    names = (name.as_posix(), name.with_suffix("").as_posix())
-    try:
-        if suffix == ".npy":
-            return Dump(*names, "array", read_array(path))
-        if suffix in TEXT_SUFFIXES:
-            written = read_tensor_text(path)
-            if isinstance(written, HexWords):
-                return _from_hex(*names, written)
-            return Dump(*names, "text", written)
-        return Dump(*names, "raw", np.frombuffer(read_bytes(path), np.uint8))
-    except InputError as error:
-        return Dump(*names, "unreadable", np.empty(0), error)

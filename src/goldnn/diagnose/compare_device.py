@@ -6,9 +6,11 @@ from typing import Any
 from goldnn.arithmetic import Profile
 from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
 from goldnn.comparison import Leeway
-from goldnn.data.dumps import Dumps, Layout, read_dumps
+from goldnn.data.dump_files import Dumps, read_dumps
+from goldnn.data.dumps import Layout
 from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_device, open_session
 from goldnn.diagnose.dumped_runs import DumpedRuns
+from goldnn.diagnose.dumps.aliases import with_tensor_names
 from goldnn.diagnose.dumps.match_by_name import UserMapping
 from goldnn.diagnose.replay import replays_of
 from goldnn.diagnose.report.findings import Match
@@ -81,7 +83,7 @@ def _diff_dumps(
     layout: Layout | None,
     leeway: Leeway,
 ) -> Report:
-    dumps = read_dumps(source)
+    dumps = with_tensor_names(session.graph, read_dumps(source))
     if not dumps:
         raise InputError("there are no dumps")
     given = None if inputs is None else input_runs(session, inputs)

@@ -52,9 +52,14 @@ def numbered(graph: Graph) -> Graph:
 
 
 def tensor_named(graph: Graph, key: int | str) -> Tensor:
-    """By its index or its name. A name wins over an index that is spelled the same."""
+    """By its index, its name or an alias. A name wins over an index that is spelled the same."""
     by_index = {tensor.index: tensor for tensor in graph.tensors if tensor.index is not None}
     matches = [tensor for tensor in by_index.values() if tensor.name == key]
+    if not matches and isinstance(key, str) and key in graph.aliases:
+        inner = graph.aliases[key].index
+        if inner is None or inner not in by_index:
+            raise InputError(f"{key!r} lies inside an operator", fix="name that operator's result").at(graph.name)
+        matches = [by_index[inner]]
     if not matches:
         matches = [tensor for index, tensor in by_index.items() if str(index) == str(key)]
     if not matches:

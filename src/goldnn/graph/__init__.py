@@ -2,7 +2,7 @@
 
 from goldnn.graph.builder import Builder
 from goldnn.graph.element import INT2, INT4, UINT4, ElementType
-from goldnn.graph.graph import Graph, Group, HasGraph, Node, Origin, Signature, State, graph_of
+from goldnn.graph.graph import Alias, Graph, Group, HasGraph, Node, Origin, Signature, State, graph_of
 from goldnn.graph.packed import Packed
 from goldnn.graph.quantization import Quantization
 from goldnn.graph.tensor import Normalization, Shape, Tensor, Unknown, int32
@@ -11,6 +11,7 @@ __all__ = [
     "INT2",
     "INT4",
     "UINT4",
+    "Alias",
     "Builder",
     "ElementType",
     "Graph",

@@ -122,6 +122,16 @@ class Signature:
         return graph
 
 
+@dataclass(frozen=True)
+class Alias:
+    """What a name of the model's file stands for, if that is a float around or inside a QDQ group."""
+
+    index: int | None = None
+    """Of the tensor that stores it. None if none does."""
+    is_unrounded: bool = False
+    """It is quantized to that tensor, and not dequantized from it."""
+
+
 @dataclass(eq=False, repr=False)
 class Graph:
     inputs: Sequence[Tensor]
@@ -137,6 +147,7 @@ class Graph:
     """What a trace gives back besides the outputs. They have no bearing on how those are computed."""
     format: str = "tflite"
     """The file format or the API that it came from, whose operators and types it keeps to."""
+    aliases: Mapping[str, Alias] = field(default_factory=dict)
     format_version: int | None = None
     """The version of those operators, where a file has one for them all."""
     spellings: Mapping[Origin, Spelling] = field(default_factory=dict)

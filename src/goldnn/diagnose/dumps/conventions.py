@@ -18,7 +18,7 @@ from goldnn.data.layouts import MemoryLayout, Order
 from goldnn.diagnose.dumps.match_by_name import UserMapping, by_mapping, read_names
 from goldnn.diagnose.dumps.numbering import by_bare_index
 from goldnn.diagnose.dumps.stated_layout import StatedLayout, parse_layout
-from goldnn.diagnose.replay import as_stored
+from goldnn.diagnose.replay import Replay, as_stored
 from goldnn.diagnose.user_operators import UserOperator, user_operators
 from goldnn.graph import Shape, Tensor
 from goldnn.session import Session
@@ -43,6 +43,14 @@ def model_order(operators: Iterable[UserOperator]) -> Order:
     return "nchw" if is_channels_first else "nhwc"
 
 
+def images_of(replay: Replay) -> frozenset[Tensor] | None:
+    """Of a model with channels first, in which a tensor of four axes may as well be the heads of an attention."""
+    if model_order(replay.operators) != "nchw":
+        return None
+    axes = replay.operators[0].channel_axes
+    return frozenset(tensor for tensor, values in replay.golden.items() if axes.get(tensor) == 1 and values.ndim > 2)
+
+
 def conventions_by_size(options: Options, stated: StatedLayout, model: Order) -> list[Convention]:
     """Those under which about the most dumps have the size of a tensor, the likeliest first."""
     kinds = {dump: _of_distinct_sizes(tensors) for dump, tensors in options.items() if dump.values.size}
@@ -60,12 +68,14 @@ def conventions_by_size(options: Options, stated: StatedLayout, model: Order) ->
     word_orders: Sequence[WordOrder] = _unless_stated(
         stated.word_order, get_args(WordOrder) if has_hex else ["low-first"]
     )
+    has_native = any(dump.is_native for dump in kinds)
     return [
-        replace(convention, word_order=word_order, prefers_wide=prefers_wide)
+        replace(convention, word_order=word_order, prefers_wide=prefers_wide, unsigned=unsigned)
         for convention, count in misfits.items()
         if count <= allowed
         for prefers_wide in ([False, True] if convention.is_padded or has_hex else [False])
         for word_order in word_orders
+        for unsigned in ([False, True] if has_native else [False])
     ]
 
 

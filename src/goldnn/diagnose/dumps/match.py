@@ -47,7 +47,7 @@ def match_dumps(
     names = read_names(replay.graph, replay.operators, wanted, mapped)
     why_unused = {dump: f"it is named like {first.name}" for dump, first in copies.items()}
     why_unused |= dict.fromkeys(left_out, MatchedBy.USER.value)
-    why_unused |= dict.fromkeys(names.no_tensors, "it is no operator's result")
+    why_unused |= {dump: dump.why_unused or "it is no operator's result" for dump in names.no_tensors}
     inputs = _named_inputs(replay, names, stated)
     others = [dump for dump in wanted if dump not in why_unused and dump not in inputs]
 

@@ -80,7 +80,7 @@ class Names:
     among: dict[Dump, Sequence[Tensor]] = field(default_factory=dict)
     """Names that several tensors have, as `output` may be."""
     no_tensors: list[Dump] = field(default_factory=list)
-    """The other files of `cut --format hex`, such as accumulators."""
+    """Such as the accumulators of `cut --format hex`, and the floats within a QDQ group."""
     unnamed: list[Dump] = field(default_factory=list)
 
 
@@ -170,6 +170,10 @@ class _NameReader:
 
     def claim(self, dump: Dump) -> _Claim | None:
         """On the best grounds that apply."""
+        if dump.why_unused:
+            return _Claim([], MatchedBy.NAME, _Strength.CERTAIN)
+        if dump.tensor_name:
+            return _Claim(self._spellings[dump.tensor_name], MatchedBy.NAME, _Strength.CERTAIN)
         if dump.is_index and int(dump.stem) in self._by_index:
             return _Claim([self._by_index[int(dump.stem)]], MatchedBy.INDEX, _Strength.CERTAIN)
         if tensors := self._named(dump.stem):

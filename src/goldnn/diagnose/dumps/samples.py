@@ -24,7 +24,7 @@ class Samples:
         if tensor not in self._golden:
             return False
         shape = self._golden[tensor].shape
-        key = (dump.size_key, tensor.dtype, shape)
+        key = (dump.size_key, tensor.dtype, shape, self._convention.is_image(tensor, shape))
         if key not in self._fits:
             self._fits[key] = dump.fits(tensor, shape, self._convention)
         return self._fits[key]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from goldnn.data.dumps import Convention, Dump, Reading
-from goldnn.diagnose.dumps.conventions import Options, conventions_by_size, model_order
+from goldnn.diagnose.dumps.conventions import Options, conventions_by_size, images_of, model_order
 from goldnn.diagnose.dumps.similarity import sample_places, shared_variance
 from goldnn.diagnose.dumps.stated_layout import StatedLayout
 from goldnn.diagnose.replay import Replay
@@ -30,7 +30,9 @@ def contenders(replay: Replay, options: Options, stated: StatedLayout) -> list[C
     screen = _Screen(replay, options)
     found = []
     seen: list[set[tuple[Dump, Tensor, tuple[object, ...]]]] = []
-    for convention in conventions_by_size(options, stated, model_order(replay.operators)):
+    images = images_of(replay)
+    for by_size in conventions_by_size(options, stated, model_order(replay.operators)):
+        convention = replace(by_size, images=images)
         readings = screen.readings(convention)
         signature = {(dump, tensor, _effect(reading)) for (dump, tensor), reading in readings.items()}
         if not any(signature <= earlier for earlier in seen):
@@ -49,7 +51,7 @@ def contenders(replay: Replay, options: Options, stated: StatedLayout) -> list[C
 
 def _effect(reading: Reading) -> tuple[object, ...]:
     """Readings with the same effect give the same values."""
-    return reading.width, reading.word_order, reading.placed.placement
+    return reading.width, reading.word_order, reading.unsigned, reading.placed.placement
 
 
 class _Screen:
@@ -65,7 +67,7 @@ class _Screen:
         readings = {}
         for dump, tensors in self._options.items():
             for tensor, shape in tensors:
-                key = (dump.size_key, tensor.dtype, shape)
+                key = (dump.size_key, tensor.dtype, shape, convention.is_image(tensor, shape))
                 if key not in by_size:
                     by_size[key] = dump.reading(tensor, shape, convention)
                 if reading := by_size[key]:

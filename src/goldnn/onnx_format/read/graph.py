@@ -15,7 +15,7 @@ from onnx import GraphProto, NodeProto
 
 import goldnn.onnx_format.read.operators  # noqa: F401 - fills the table of translations
 from goldnn.errors import Error, ModelError, UnsupportedError, located, require
-from goldnn.graph import Graph, Node, Origin, Quantization, Tensor, Unknown
+from goldnn.graph import Alias, Graph, Node, Origin, Quantization, Tensor, Unknown
 from goldnn.graph.limits import MAX_NESTING
 from goldnn.onnx_format import protos
 from goldnn.onnx_format.protos import domain_of, text
@@ -94,7 +94,21 @@ class GraphReader:
             format="onnx",
             format_version=self._nesting.opsets.get(""),
             spellings=self._spellings,
+            aliases=self._aliases(),
         )
+
+    def _aliases(self) -> dict[str, Alias]:
+        aliases = {}
+        for name in (text(name) for node in self._graph.node for name in node.output if name):
+            stored = self._tensors.get(self._endings.quantized_form(name))
+            if stored and stored.is_quantized:
+                aliases[name] = Alias(stored.index, is_unrounded=True)
+            elif name not in self._tensors:
+                aliases[name] = Alias()
+        for name, (_, stored, quantization) in self._dequantized.items():
+            if stored.value is None and stored.index is not None and stored.quantization == quantization:
+                aliases[name] = Alias(stored.index)
+        return aliases
 
     def _read_nodes(self, positions: Iterable[int]) -> None:
         for position in positions:

@@ -68,6 +68,11 @@ class Endings:
         is_idle = not ending.types or clamp_bounds(ending.types[0], ending.clamp) == ending.types[0].limits
         return ending._replace(clamp=NO_CLAMP) if is_idle else ending
 
+    def quantized_form(self, name: str) -> str:
+        """The result of the QuantizeLinear that alone reads this tensor, or nothing."""
+        position = self._only_reader(name, "QuantizeLinear")
+        return "" if position is None else text(self._nodes[position].output[0])
+
     def _extended(self, ending: Ending, position: int, **changes: Any) -> Ending:
         names = [text(self._nodes[position].output[0])]
         return ending._replace(positions=[*ending.positions, position], names=names, **changes)
