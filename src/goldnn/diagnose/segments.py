@@ -57,6 +57,7 @@ class Segment:
     transposed: Mapping[Tensor, Transposed] = field(default_factory=dict)
     """For the results that the user has in another layout."""
     _reproduced_by: dict[tuple[Rule, ...], bool] = field(default_factory=dict)
+    _only_but_for_noise: set[tuple[Rule, ...]] = field(default_factory=set)
 
     def user_tensor(self, result: Tensor) -> Tensor:
         return self.transposed[result].tensor if result in self.transposed else result
@@ -132,6 +133,10 @@ class Segment:
             self._reproduced_by[rules] = self._try(profile, spot_check)
         return self._reproduced_by[rules]
 
+    def is_reproduced_without_noise(self, profile: Profile) -> bool:
+        """As `is_reproduced`, but every integer must be the device's."""
+        return self.is_reproduced(profile) and self._rules(profile) not in self._only_but_for_noise
+
     def remember(self, profile: Profile, results: Values) -> None:
         """Spare `is_reproduced` a run whose results are at hand."""
         differing = self._differing(results)
@@ -154,7 +159,9 @@ class Segment:
             values = run_nodes(self.nodes, self.operands, profile, note_writer)
         except Error:
             return False
-        return all(differs_by_noise(tensor, self.actual[tensor], values, writers) for tensor in self._differing(values))
+        if differing := self._differing(values):
+            self._only_but_for_noise.add(self._rules(profile))
+        return all(differs_by_noise(tensor, self.actual[tensor], values, writers) for tensor in differing)
 
     def _differing(self, results: Values) -> list[Tensor]:
         pairs = self.actual.items()
@@ -230,6 +237,9 @@ def _operators_of(nodes: Sequence[Node], replay: Replay) -> list[UserOperator]:
 
 def rounding_tolerance(tensor: Tensor, nodes: Iterable[Node], leeway: Leeway) -> Tolerance:
     """What one operator's rounding can do to a result of these nodes."""
-    kinds = (rule_key(node) or node.op for node in nodes)
-    is_dynamic_range = any(kind.startswith(("dynamic_range", "dynamic_quantize")) for kind in kinds)
-    return for_one_rounding(tensor, leeway, is_dynamic_range=is_dynamic_range)
+    return for_one_rounding(tensor, leeway, is_dynamic_range=any(map(_quantizes_by_range, nodes)))
+
+
+def _quantizes_by_range(node: Node) -> bool:
+    is_onnx_lstm = node.op == "lstm" and bool(node.attributes.get("shares_range"))
+    return is_onnx_lstm or node.op == "dynamic_quantize" or (rule_key(node) or "").startswith("dynamic_range")

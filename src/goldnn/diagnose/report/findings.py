@@ -67,7 +67,7 @@ class Finding:
     is_noise: bool = False
     """The golden rules give the device's values, but for the order of float sums."""
     is_in_floats: bool = False
-    """The device runs in floats a group that the golden profile folds."""
+    """The device has the values of a group that runs in floats, where the golden profile folds it."""
     other_symptoms: tuple[str, ...] = ()
     """Those that give the device's values too."""
     cleared: tuple[int, ...] = ()

@@ -39,8 +39,8 @@ def _verdict(report: "Report") -> Iterator[str]:
 def _groups_in_floats(report: "Report") -> Iterator[str]:
     if indexes := [finding.operator.index for finding in report.operators if finding.is_in_floats]:
         yield (
-            f"The device runs the groups at the operators {spans(indexes)} in floats: it dequantizes, computes and"
-            f" quantizes, as the profile onnx does. Under {report.arithmetic.name}, each is one integer operator."
+            f"Up to the order of float sums, the profile {AS_WRITTEN.name} gives the device's values at the operators"
+            f" {spans(indexes)}: it leaves their QDQ groups in floats, where {report.arithmetic.name} folds them."
         )
 
 
@@ -48,10 +48,10 @@ def _device_rules(report: "Report") -> Iterator[str]:
     # The summary speaks of a rule only where the values rule the golden one out.
     changed = [fit for fit in report.rules if fit.rule and fit.usual not in (fit.rule, *fit.also)]
     in_floats = {key for finding in report.operators if finding.is_in_floats for key in finding.rules}
-    changed = [fit for fit in changed if not (fit.key in in_floats and fit.rule == str(AS_WRITTEN.rule(fit.key)))]
-    if changed:
+    unsaid = [fit for fit in changed if not (fit.key in in_floats and fit.rule == str(AS_WRITTEN.rule(fit.key)))]
+    if unsaid:
         keys_by_rule: dict[str | None, list[str]] = {}
-        for fit in changed:
+        for fit in unsaid:
             keys_by_rule.setdefault(fit.rule, []).append(fit.key)
         listed = "; ".join(f"{' and '.join(keys)} = {rule}" for rule, keys in keys_by_rule.items())
         line = f"The device's rules: {listed}."
@@ -85,7 +85,7 @@ def _coverage(report: "Report") -> str:
     in_segments = {index for finding in report.compared for index in (*finding.suspects, *finding.cleared)}
     not_shown = [finding.operator.index for finding in report.operators if not finding.suspects and not finding.reason]
     if indirect := [index for index in not_shown if index in in_segments]:
-        text += f"; {spans(indirect)} are seen only through later ones"
+        text += f"; the operators {spans(indirect)} are seen only through later ones"
     if unseen := [index for index in not_shown if index not in in_segments]:
         text += f"; nothing is known of {spans(unseen)}"
     return f"{text}. The golden arithmetic is {report.arithmetic.name}."

@@ -4,19 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldnn.arithmetic import Rule
+from goldnn.arithmetic import Profile, Rule
 from goldnn.arithmetic.rescale import explain_rescale
 from goldnn.arithmetic.roundings import Term
 from goldnn.diagnose.integer_layer import IntegerLayer, run_in_float64
-from goldnn.diagnose.replay import Values, with_value
-from goldnn.graph import Node, Shape, Tensor
+from goldnn.diagnose.replay import Values, run_nodes, with_value
+from goldnn.graph import Graph, Node, Shape, Tensor
 from goldnn.ops import OPERATORS, attributes_of, call
 from goldnn.ops.elementwise.vector_loops import vector_loop
 from goldnn.ops.layers.contraction import output_rescale
 from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds, dequantize
+from goldnn.passes import bind, is_unfolded
 
 
-def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list[Term]:
+def derivation(node: Node, values: Values, at: Shape, rule: Rule | None, profile: Profile) -> list[Term]:
     """The operands and the steps; or where there is no plain formula, the value before any rounding."""
     out = node.outputs[0]
     elements = _operand_elements(node, values, at) if OPERATORS[node.op].elementwise else []
@@ -26,6 +27,8 @@ def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list
     ]
     if rule is None:
         return operand_terms
+    if is_unfolded(node, profile):
+        return [*operand_terms, *_as_written(node, values, at, profile)]
     if rule.simd:
         rule = _at_position(node, values, at, rule)
     if steps := _steps_before_zero_point(node, values, elements, at, rule):
@@ -36,6 +39,21 @@ def derivation(node: Node, values: Values, at: Shape, rule: Rule | None) -> list
     if len(node.outputs) == 1 and are_narrow(out) and not node.subgraphs:
         return [*operand_terms, _unrounded(node, values, at)]
     return operand_terms
+
+
+def _as_written(node: Node, values: Values, at: Shape, profile: Profile) -> list[Term]:
+    """Of a group that does not fold. Its last step quantizes a float, unless it is a layer whose sums are exact."""
+    out = node.outputs[0]
+    if len(node.outputs) > 1 or not out.is_quantized:
+        return []
+    *earlier, last = bind(Graph([], [], [node]), profile).nodes
+    if not earlier:
+        return derivation(last, values, at, last.rule, profile)
+    real = run_nodes(earlier, values, profile)[last.operands[0]][at]
+    return [
+        Term("float32 result", float(real), "before it is quantized, since the group does not fold"),
+        Term("in steps", float(real / np.float32(out.scale)), f"divided by the output scale {out.scale:.9g}"),
+    ]
 
 
 def _at_position(node: Node, values: Values, at: Shape, rule: Rule) -> Rule:

@@ -81,7 +81,7 @@ def explain(
     value, rule_name = profiles[session.profile.name]
 
     result = out.holding(values[out])
-    lines = derivation(node, values, position_in_node, _rule_of(node, session.profile))
+    lines = derivation(node, values, position_in_node, _rule_of(node, session.profile), session.profile)
     lines.append(Term("result", value))
     if out.is_quantized:
         lines.append(Term("real value", float(dequantize(result)[at]), str(out.quantization)))

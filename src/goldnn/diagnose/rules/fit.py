@@ -16,17 +16,18 @@ Few values tell two rules apart, so a segment usually leaves several in the runn
 The group that reproduces most segments wins. Its first rule is the device's, and the others "fit too".
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
 from goldnn.arithmetic import PROFILES, Profile, Rule
 from goldnn.arithmetic.families import CONTRACTION_FAMILIES, FAMILIES, family_of
+from goldnn.arithmetic.folds import Folds
 from goldnn.diagnose.rules.common import common_rule
 from goldnn.diagnose.rules.refine import refined
 from goldnn.diagnose.rules.samples import with_rule
-from goldnn.diagnose.rules.search import AS_WRITTEN, named_rules, plain_rules, search_rules
+from goldnn.diagnose.rules.search import named_rules, plain_rules, search_rules
 from goldnn.diagnose.segments import Segment
 
 Search: TypeAlias = Callable[[Segment], Sequence[Profile]]
@@ -107,10 +108,9 @@ class Fit:
 
 def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     segments_by_key = _by_key(segments)
-    for guess in _first_guesses(segments, golden):
-        if all(segment.is_reproduced(guess) for segment in segments):
-            usual = {key: [guess.rule(key)] for key in segments_by_key}
-            return Fit(golden, guess, dict.fromkeys(segments, guess), usual, segments_by_key)
+    if all(segment.is_reproduced(golden) for segment in segments):
+        usual = {key: [golden.rule(key)] for key in segments_by_key}
+        return Fit(golden, golden, dict.fromkeys(segments, golden), usual, segments_by_key)
 
     known = [golden, *(profile.with_tables(golden.tables.values()) for profile in PROFILES.values())]
     explaining: dict[Segment, Profile] = {}
@@ -128,13 +128,6 @@ def fit_rules(segments: Sequence[Segment], golden: Profile) -> Fit:
     guessed = [key for key in segments_by_key if key in fitting or best.rule(key) != best_profiles[0].rule(key)]
     rules = {key: best.rule(key) for key in guessed}
     return Fit(golden, replace(golden, rules={**golden.rules, **rules}), explaining, fitting, segments_by_key)
-
-
-def _first_guesses(segments: Sequence[Segment], golden: Profile) -> Iterator[Profile]:
-    """The golden profile; and the same, but with the kinds of group that it misses run in floats."""
-    yield golden
-    missed = [segment for segment in segments if segment.has_groups and not segment.is_reproduced(golden)]
-    yield replace(golden, rules={**golden.rules, **{key: AS_WRITTEN.rule(key) for each in missed for key in each.keys}})
 
 
 def _size(segments: Iterable[Segment]) -> int:
@@ -182,7 +175,13 @@ def _among_named(
     def reproducing(segment: Segment) -> list[Profile]:
         return _reproducing((with_rule(golden, [key], rule) for rule in named_rules(segment, key, golden)), segment)
 
-    return [profile.rule(key) for profile in _best_group(segments, [reproducing], explaining)]
+    # Float noise can excuse what an integer rule gives exactly, so such a rule comes first.
+    group = sorted(_best_group(segments, [reproducing], explaining), key=partial(_needs_noise, segments))
+    return [profile.rule(key) for profile in group]
+
+
+def _needs_noise(segments: Sequence[Segment], profile: Profile) -> bool:
+    return any(each.is_reproduced(profile) and not each.is_reproduced_without_noise(profile) for each in segments)
 
 
 def _settle(
@@ -192,7 +191,11 @@ def _settle(
         return sum(segment.is_reproduced(with_rule(golden, [key], rule)) for segment in segments)
 
     if named and count(named[0]) == len(segments):
-        return named
+        if named[0] == golden.rule(key) or not _needs_noise(segments, with_rule(golden, [key], named[0])):
+            return named
+        folding = [rule for rule in [golden.rule(key), *hints] if rule.folds != Folds.NEVER]
+        searched = search_rules(segments, key, folding, golden)
+        return [*dict.fromkeys([*searched, *named])] if searched and count(searched[0]) == len(segments) else named
     searched = search_rules(segments, key, [*named[:1], *hints], golden)
     return searched if searched and not (named and count(named[0]) >= count(searched[0])) else named
 

@@ -5,13 +5,14 @@ measured: the segment is run several times without rounding, with each inner val
 """
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from goldnn.arithmetic import Array
+from goldnn.arithmetic import PROFILES, Array
 from goldnn.comparison import Leeway, exceeds, signed_errors
-from goldnn.diagnose.replay import Perturbation, Values, rounding_key
+from goldnn.diagnose.replay import Perturbation, Values, rounding_key, run_nodes
 from goldnn.diagnose.segments import Segment, rounding_tolerance
 from goldnn.diagnose.verdict.device_rules import DeviceRules
 from goldnn.diagnose.verdict.nearness import HALF_STEP, UNKNOWN_OVERSHOOT
@@ -37,6 +38,8 @@ _BUDGET = 2**23
 """The elements computed for all the trials of one segment, unless that makes too few trials."""
 _NODE_OVERHEAD = 2**12
 """What it costs to run a node at all, in elements."""
+_OTHER_TIES = ("single-rounding", "tflm")
+"""Profiles that send ties upward and away from zero. A QDQ model leaves that to the device."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,11 @@ def _drifts(
         if tensor in exact.unrounded and result.shape == unrounded[tensor].shape:
             result = result - (result - unrounded[tensor]).clip(-HALF_STEP, HALF_STEP)  # less its last rounding
         drifts[tensor] = drift.including(result, unrounded[tensor])
+    # With scales that are powers of two, ties are so frequent that their direction outweighs any random trial.
+    for name in _OTHER_TIES if segment.has_groups and rules.open_keys else ():
+        with suppress(Error):
+            trial = run_nodes(segment.nodes, segment.operands, PROFILES[name])
+            drifts = {tensor: drift.including(trial[tensor], by_rules[tensor]) for tensor, drift in drifts.items()}
     return drifts
 
 

@@ -35,7 +35,7 @@ _MOST_SEARCHED_SEGMENTS = 4
 
 _FLOAT_TOLERANCE = "within float tolerance"
 _FLOAT_NOISE = "one step off only where float32 cannot tell which way to round"
-_IN_FLOATS = "it runs in floats"
+_IN_FLOATS = "as if it ran in floats"
 
 
 def judge_segment(segment: Segment, segments: Sequence[Segment], profile: Profile, fit: Fit, leeway: Leeway) -> Finding:

@@ -24,6 +24,8 @@ _MANY_VALUES = 512
 _FEW_SHARE = 0.05
 _LEAST_EXACT_SHARE = 1 / 64
 """A golden rule that is further from the exact result than this share of the type's range computes something else."""
+_FLOAT32_OVERSHOOT = 2.0**-21
+"""What a few float32 operations can add to a result, as a share of its type's range."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Result:
             return tolerance.accepts(self.actual, self.by_golden_rules) and not self._has_a_pattern()
 
         overshoot = exact.overshoot(self.actual)
+        if self.segment.has_groups and overshoot <= _FLOAT32_OVERSHOOT * (high - low):
+            return True  # a compiler may rearrange a group's floats in any way
         usual = exact.usual_overshoot([self.by_golden_rules])
         if usual < overshoot < usual + HALF_STEP:
             usual = exact.usual_overshoot([self.by_golden_rules, *self._in_fixed_point()])
