@@ -152,7 +152,7 @@ class DepthwiseSpec:
     def name(self) -> str:
         tiling = self.tiling
         window = f"{tiling.kernel[0]}x{tiling.kernel[1]}s{tiling.stride[1]}"
-        return f"depthwise_{self.dot.name}_{window}_{tiling.rows}x{tiling.width}_{self.epilogue.method}"
+        return f"depthwise_{self.dot.name}_{window}_{tiling.rows}x{tiling.width}_{self.epilogue.name}"
 
 
 class _PaddedImage(NamedTuple):

@@ -4,10 +4,12 @@ The code depends only on an `EpilogueSpec`. The numbers arrive as two arguments,
 
     tables   for each block of channels, one vector of each parameter:   [start][slope][addend] [start][slope]...
     limits   three 32-bit words for the whole layer:                     [zero point][least][greatest]
+
+If the results go through a table of bytes, that follows the limits, at `TABLE_OFFSET`.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,9 +19,9 @@ from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.ir.ufuncs import shift_right
 from goldnn.native.kernels import KernelBuilder
 from goldnn.native.targets import Target
-from goldnn.native.targets.generic import WHOLE_FLOAT, WHOLE_FLOAT_BITS
+from goldnn.native.targets.generic import WHOLE_FLOAT, WHOLE_FLOAT_BITS, nearest_int32
 
-Method = Literal["none", "fma", "fma16", "floats", "high", "even", "inward", "floor", "float", "rule"]
+Method = Literal["none", "fma", "fma16", "floats", "high", "even", "inward", "floor", "float", "rule", "quantize"]
 """How a sum x is rescaled. lowering/requantize.py chooses the method and proves it exact.
 
     none    the sums are the results
@@ -34,6 +36,7 @@ Method = Literal["none", "fma", "fma16", "floats", "high", "even", "inward", "fl
     floor   floor(x * factor + offset + nudge) in float32, with the last sum rounded down
     float   x * factor in the factor's precision, rounded as the rule does
     rule    the definition's own formula
+    quantize   x / divisor, or x * factor + x * rest, for any float x, to the nearest whole number, ties to even
 
 A parameter `negative`, if there is one, replaces the nudge or the addend for negative sums. Before the method, x
 is held from `least` to `greatest` or cut to the bits of `mask`, as a narrow accumulator does, and `move` is added.
@@ -49,6 +52,11 @@ CHAINED = "chained "
 EDGES = ("", "lower ")
 """What the names begin with of the parameters for the sums below each edge."""
 
+OPERAND = "operand "
+"""What the names of a formula's parameters begin with."""
+
+TABLE_OFFSET = 64
+
 FMA_METHODS = ("fma", "fma16")
 
 _JUST_UNDER_ONE = 1 - 2.0**-24
@@ -62,6 +70,15 @@ ParameterVectors = dict[str, Value]
 def results_per_lane(result: np.dtype[Any]) -> int:
     """How many results take the room of one sum, and so how many vectors of sums fill one vector of results."""
     return max(LANE_BYTES // result.itemsize, 1)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A function that is applied to each vector of sums. Those with equal keys emit the same code."""
+
+    name: str
+    key: Hashable
+    emit: Callable[[Value, ParameterVectors], Value] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -80,6 +97,14 @@ class EpilogueSpec:
     rule: Rule | None = None
     zero_point: int = 0
     """Both only for the methods `float` and `rule`."""
+    formula: Formula | None = None
+    """It comes before the method."""
+    looks_up: bool = False
+
+    @property
+    def name(self) -> str:
+        steps = [self.formula.name if self.formula else "", self.method, "table" if self.looks_up else ""]
+        return "+".join(filter(None, steps)).removesuffix("+none")
 
     def method_of(self, parameter: str) -> Method | None:
         return self.second_method if parameter.startswith(SECOND) else self.method
@@ -133,11 +158,13 @@ class EpilogueEmitter:
             packed = _clamp(packed, limits.low.view(self.spec.result), np.less)
         if self.spec.clamps_high:
             packed = _clamp(packed, limits.high.view(self.spec.result), np.greater)
+        if self.spec.looks_up:
+            return self.target.look_up(self._limits + TABLE_OFFSET, packed.astype(np.uint8)).astype(packed.dtype)
         return packed
 
     def _rescale(self, x: Value, parameters: ParameterVectors) -> Value:
         spec = self.spec
-        x = _accumulated(x, parameters)
+        x = spec.formula.emit(x, parameters) if spec.formula else _accumulated(x, parameters)
         result = self._by_method(spec.method, x, parameters)
         if spec.second_method is None:
             return result
@@ -168,12 +195,14 @@ class EpilogueEmitter:
                 return _with_late_bias(_by_float_rule(self.spec, x, parameters), parameters)
             case "rule":
                 return _by_definition(self.spec, x, parameters)
+            case "quantize":
+                return self.target.round_saturating(_in_steps(x, parameters))
 
     def _narrow(self, scaled: Sequence[Value], zero_point: Value) -> Value:
         spec = self.spec
         if spec.method in FMA_METHODS and spec.second_method is None:
             return self.target.narrow_floats(scaled, spec.result, fit_in_words=spec.method == "fma16")
-        if spec.result.itemsize >= LANE_BYTES:
+        if spec.result.itemsize >= scaled[0].dtype.itemsize:
             return concatenate(scaled)
         offset = zero_point.view(np.int16) if spec.adds_zero_point else None
         return self.target.narrow(scaled, offset, spec.result)
@@ -247,6 +276,13 @@ def _float32_product(x: Value, parameters: ParameterVectors) -> Value:
     return scaled + parameters["offset"] if "offset" in parameters else scaled
 
 
+def _in_steps(x: Value, parameters: ParameterVectors) -> Value:
+    if "rest" in parameters:
+        return x.intrinsic("fma", parameters["factor"], x * parameters["rest"])
+    steps: Value = x / parameters["divisor"] if "divisor" in parameters else x * parameters["factor"]
+    return steps
+
+
 def _by_floored_product(target: Target, x: Value, parameters: ParameterVectors) -> Value:
     scaled: Any = _float32_product(x, parameters)
     nudge: Any = parameters["nudge"]
@@ -254,11 +290,6 @@ def _by_floored_product(target: Target, x: Value, parameters: ParameterVectors) 
         nudge = np.where(scaled < parameters["edge"], parameters["negative"], nudge)
     one = x.function.constant(1, np.float32, x.lanes)
     return target.floor_to_int(target.multiply_add_down(scaled, one, nudge))
-
-
-def nearest_int32(x: Value) -> Value:
-    """Ties go to even. The floats must lie within int32."""
-    return x.function.call(f"llvm.lrint.v{x.lanes}i32.{x.suffix}", np.int32, x.lanes, x)
 
 
 def _by_float_toward_zero(x: Value, parameters: ParameterVectors) -> Value:

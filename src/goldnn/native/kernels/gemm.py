@@ -120,7 +120,7 @@ class GemmSpec:
     def name(self) -> str:
         split = "_split" if self.split > 1 else ""
         form = (f"_packed{self.fields.bits}" if self.fields else "") + ("_blocks" if self.blocks else "")
-        return f"gemm_{self.dot.name}{form}_{self.pixels}x{self.channels}{split}_{self.epilogue.method}"
+        return f"gemm_{self.dot.name}{form}_{self.pixels}x{self.channels}{split}_{self.epilogue.name}"
 
 
 class InnerLoop(NamedTuple):

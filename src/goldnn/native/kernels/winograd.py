@@ -80,7 +80,7 @@ class WinogradSpec:
     @property
     def name(self) -> str:
         shape = f"{self.tiles}x{self.product.channels}"
-        return f"winograd{self.form.side}_{self.dot.name}_{shape}_{self.epilogue.method}"
+        return f"winograd{self.form.side}_{self.dot.name}_{shape}_{self.epilogue.name}"
 
 
 class _Band(NamedTuple):

@@ -11,8 +11,10 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
     depthwise_conv                      convolution    depthwise, depthwise_tiling
       all of the above                                 layer (bounds on sums), operands (layouts, padding), tiles;
                                                        epilogue, accumulation, requantize (from sums to results),
-                                                       requantize uses bounds, equivalents, single_fma and taping
-    any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine, multiply_adds
+                                                       requantize uses bounds, equivalents, single_fma and taping;
+                                                       tails (the elementwise nodes after the layer)
+    any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine, multiply_adds,
+                                                       quantizing
     any operator that moves elements    movement       transposing
     gathers, update_slice               indexing
     look-ups of a table's rows          tables         indexing
@@ -27,6 +29,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
 
 from collections.abc import Callable
 
+from goldnn.errors import Untraceable
 from goldnn.graph import Node
 from goldnn.native.lowering import (
     blockwise,
@@ -42,8 +45,10 @@ from goldnn.native.lowering import (
     tables,
     top_k,
 )
+from goldnn.native.lowering.tails import parts_of
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites import ELEMENTWISE, RESIZED_ARG_MAX, ROWS
+from goldnn.native.rewrites.tails import has_tail
 from goldnn.ops import OPERATORS, blaming, ignores_position
 from goldnn.passes.matching import Declined, decline_unless
 
@@ -91,6 +96,17 @@ def _lowering_for(node: Node) -> Lowering:
     return movement.move
 
 
+def _with_tail(plan: KernelPlan, node: Node) -> None:
+    layer, tail = parts_of(node)
+    plan.node = layer
+    try:
+        LOWERINGS[node.op](plan, node)
+    except (Declined, Untraceable):
+        LOWERINGS[node.op](plan, layer)
+        plan.node = node
+        elementwise.elementwise(plan, tail)
+
+
 def check_limits(node: Node) -> None:
     """Decline what no kernel handles."""
     decline_unless(node.proven, "its shapes depend on data")
@@ -108,7 +124,7 @@ def check_limits(node: Node) -> None:
 
 def lower(plan: KernelPlan, node: Node) -> None:
     check_limits(node)
-    lowering = _lowering_for(node)
+    lowering = _with_tail if has_tail(node) else _lowering_for(node)
     plan.node = node
     with blaming(node):
         lowering(plan, node)

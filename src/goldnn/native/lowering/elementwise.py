@@ -19,6 +19,7 @@ from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
 from goldnn.native.lowering.copies import plain_for_readers, same_positions
 from goldnn.native.lowering.multiply_adds import multiply_adds
 from goldnn.native.lowering.nests import Operands
+from goldnn.native.lowering.quantizing import quantizing
 from goldnn.native.lowering.reuse import reused
 from goldnn.native.lowering.runs import add_runs
 from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
@@ -141,8 +142,8 @@ def _is_worth_a_table(plan: KernelPlan, group: Node) -> bool:
 def _shortcut(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     if not all(map(is_byte, (*operands, *group.outputs))):
         has_table = len(operands) == 1 and all(map(is_listable, operands)) and _is_worth_a_table(plan, group)
-        return table(plan, group, operands, result) if has_table else None
-    for attempt in (table, multiply_adds, addition, product):
+        return table(plan, group, operands, result) if has_table else quantizing(plan, group, operands, result)
+    for attempt in (table, multiply_adds, addition, product, quantizing):
         if shortcut := attempt(plan, group, operands, result):
             return shortcut
     return None
@@ -169,8 +170,8 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
 
     shortcut = _shortcut(plan, group, encodings, layout.encoding)
     if shortcut:
-        kernel, cycles, arguments = shortcut
-        widest = plan.target.vector_bytes // layout.itemsize if in_bytes else plan.target.lanes
+        kernel, cycles, arguments, lanes = shortcut
+        widest = lanes or (plan.target.vector_bytes // layout.itemsize if in_bytes else plan.target.lanes)
     else:
         vectors = _vectors_at_once(plan, group)
         kernel = partial(_formula_kernel, plan.target, group, encodings, layout.encoding)

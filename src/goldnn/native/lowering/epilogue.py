@@ -1,6 +1,6 @@
 """A layer's epilogue at compile time: the spec of its code, and the tables of numbers that the code reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,6 +80,11 @@ class Epilogue:
     def saturating(node: Node, rule: Rule, encoding: Encoding, offset: int) -> "Epilogue":
         """The results are whole numbers plus `offset`, clamped to the range of the node's output in `encoding`."""
         bounds = clamp_bounds(node.outputs[0], node.attributes.get("clamp", NO_CLAMP), rule)
+        return Epilogue.between(bounds, encoding, offset)
+
+    @staticmethod
+    def between(bounds: Sequence[int], encoding: Encoding, offset: int) -> "Epilogue":
+        """The same, from the least and the greatest result before it is encoded."""
         low, high = (bound + encoding.offset for bound in bounds)
         spec = EpilogueSpec(
             method="none",
@@ -96,6 +101,12 @@ class Epilogue:
             repeated_in_word(high, encoding.dtype),
         ]
         return Epilogue(spec, encoding, {}, np.concatenate(limits))
+
+    def with_parameters(self, changed: Mapping[str, Array | np.generic]) -> "Epilogue":
+        """A single value serves every channel."""
+        parameters = {**self.parameters, **{name: np.asarray(values) for name, values in changed.items()}}
+        types = tuple((name, values.dtype) for name, values in parameters.items())
+        return replace(self, spec=replace(self.spec, parameters=types), parameters=parameters)
 
     def tables(self, plan: KernelPlan, block: int, correction: Array | int = 0) -> Buffer:
         """[block of channels][parameter][lane], with a correction to the sums' starting values."""

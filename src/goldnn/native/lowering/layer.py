@@ -8,7 +8,7 @@ here, once. The input's zero point then comes out of the sum:
 So kernels multiply inputs as they are stored, and the bracket is the value that each channel's sums start from.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from goldnn.native.kernels.weight_formats import Fields
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.bounds import SumBounds
 from goldnn.native.lowering.epilogue import Epilogue
+from goldnn.native.lowering.tails import check_tail, parts_of, with_tail
 from goldnn.native.plan import Buffer, KernelPlan
+from goldnn.native.rewrites.tails import has_tail
 from goldnn.native.targets import FLOATS, Dot, Target
 from goldnn.ops.layers.contraction import is_integer, output_rescale
 from goldnn.ops.values import NO_CLAMP, centered, reach
@@ -79,6 +81,11 @@ class WeightedLayer:
 
 def analyze(target: Target, node: Node, channel_axis: int = 0, late_weights: bool = False) -> WeightedLayer:
     """`channel_axis` is the weights' axis of outputs. `late_weights` are those that are packed at run time."""
+    if has_tail(node):
+        own, tail = parts_of(node)
+        check_tail(target, own, tail)
+        layer = analyze(target, own, channel_axis, late_weights)
+        return replace(layer, epilogue=with_tail(target, layer.epilogue, own, tail))
     x, weights, bias = [*node.inputs, None][:3]
     out = node.outputs[0]
     assert x is not None and weights is not None

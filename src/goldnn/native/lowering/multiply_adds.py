@@ -16,7 +16,7 @@ from goldnn.arithmetic.modes import Mode
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel, KernelBuilder
-from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec, nearest_int32
+from goldnn.native.kernels.epilogue import EpilogueEmitter, EpilogueSpec
 from goldnn.native.kernels.runs import Width, runs_kernel
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.epilogue import Epilogue
@@ -24,6 +24,7 @@ from goldnn.native.lowering.shortcuts import Shortcut, Sources
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites.groups import originals
 from goldnn.native.targets import Target
+from goldnn.native.targets.generic import nearest_int32
 from goldnn.ops.elementwise.affine_sum import AffineSum
 from goldnn.ops.elementwise.binary import product_rescale
 

@@ -49,6 +49,8 @@ class Shortcut(NamedTuple):
     kernel: Callable[[Sources, Width], Kernel]
     cycles_per_vector: float
     arguments: dict[str, Buffer]
+    lanes: int | None = None
+    """The most elements that it takes at once, if that does not follow from the types."""
 
 
 def every_value(tensor: Tensor) -> Array:
@@ -56,17 +58,27 @@ def every_value(tensor: Tensor) -> Array:
     return np.arange(low, high + 1).astype(tensor.dtype)
 
 
+def _index_type(x: Tensor) -> np.dtype[Any]:
+    return np.dtype(f"u{x.dtype.itemsize}")
+
+
+def table_entries(group: Node, x: Tensor, encoding: Encoding, result: Encoding) -> Array:
+    """The stored result for the low bits of each stored `x`. From bytes to bytes, entries are uint8."""
+    values = every_value(x)
+    in_bytes = is_byte(x) and is_byte(group.outputs[0])
+    entries = np.zeros(np.iinfo(_index_type(x)).max + 1 + _SPARE_ENTRIES, np.uint8 if in_bytes else result.dtype)
+    entries[encoding.encode(values).astype(_index_type(x))] = result.encode(compute(group, {x: values}))
+    return entries
+
+
 def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     x, *others = operands
     if others or not is_listable(x):
         return None
-    values = every_value(x)
-    index_type = np.dtype(f"u{x.dtype.itemsize}")
     in_bytes = is_byte(x) and is_byte(group.outputs[0])
-    entries = np.zeros(np.iinfo(index_type).max + 1 + _SPARE_ENTRIES, np.uint8 if in_bytes else result.dtype)
-    entries[operands[x].encode(values).astype(index_type)] = result.encode(compute(group, {x: values}))
+    entries = table_entries(group, x, operands[x], result)
     cycles = _PERMUTE_LOOKUP_CYCLES if in_bytes and plan.target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
-    kernel = partial(_table_kernel, plan.target, index_type, result.dtype, in_bytes)
+    kernel = partial(_table_kernel, plan.target, _index_type(x), result.dtype, in_bytes)
     return Shortcut(kernel, cycles, {"table": plan.constant(entries)})
 
 

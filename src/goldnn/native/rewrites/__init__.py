@@ -27,6 +27,7 @@ from goldnn.native.rewrites.projections import project_before_loop
 from goldnn.native.rewrites.reductions import reduce_in_stages
 from goldnn.native.rewrites.reshapes import merge_reshapes, sink_channel_split
 from goldnn.native.rewrites.row_groups import fuse_rows
+from goldnn.native.rewrites.tails import fuse_into_layer
 from goldnn.native.rewrites.transposes import (
     drop_idle_transpose,
     merge_transposes,
@@ -49,7 +50,8 @@ def _optimized(graph: Graph) -> Graph:
     graph = apply_rewrites(graph, sum_exact_floats_as_integers, scale_integer_sums)
     graph = apply_rewrites(share_results(graph), *reduce_in_stages, skip_identity)
     graph = apply_rewrites(graph, fuse_through_wide_values)
-    return fuse_rows(apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max))
+    graph = fuse_rows(apply_rewrites(graph, fuse_into_table, fuse_resize_and_arg_max))
+    return apply_rewrites(graph, fuse_into_layer)
 
 
 def _with_regions_rewritten(node: Node) -> Node:

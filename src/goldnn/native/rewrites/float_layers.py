@@ -61,7 +61,8 @@ def scale_integer_sums(node: Node) -> list[Node]:
     scales = Tensor.constant(np.float32(x.scale) * weights.channel_scales)
     biases = [Tensor.constant(bias.data.reshape(-1))] if bias else []
     real = net.apply("formula", sums, scales, *biases, like=FLOAT32, function=real_result)
-    result = net.apply("clamp", real, clamp=node.attributes.get("clamp", NO_CLAMP))
+    clamp = node.attributes.get("clamp", NO_CLAMP)
+    result = real if clamp == NO_CLAMP else net.apply("clamp", real, clamp=clamp)
     return [step.rewired({result: out}) for step in net.nodes]
 
 

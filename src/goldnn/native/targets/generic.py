@@ -37,8 +37,15 @@ WHOLE_FLOAT = 3 * 2**22
 """Floats near this are whole numbers, and their low bits are their distance from it."""
 WHOLE_FLOAT_BITS = int(np.float32(WHOLE_FLOAT).view(np.int32))
 
+FAR = 2**30
+
 FLOATS = Dot(np.dtype(np.float32), np.dtype(np.float32), 1)
 WORD_PAIRS = Dot(np.dtype(np.int16), np.dtype(np.int16), 2)
+
+
+def nearest_int32(x: Value) -> Value:
+    """Ties go to even. The floats must lie within int32."""
+    return x.function.call(f"llvm.lrint.v{x.lanes}i32.{x.suffix}", np.int32, x.lanes, x)
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,11 @@ class Target:
     def narrow_floats(self, vectors: Sequence[Value], dtype: np.dtype[Any], fit_in_words: bool) -> Value:
         """The same with no offset, for lanes that hold their numbers as floats, with WHOLE_FLOAT added."""
         return self.narrow([vector - WHOLE_FLOAT_BITS for vector in vectors], None, dtype)
+
+    def round_saturating(self, x: Value) -> Value:
+        """The nearest int32, with ties to even, and 0 for NaN. Past FAR, any number that is as far on the same side."""
+        clipped: Any = np.clip(untyped(x), -FAR, FAR)
+        return nearest_int32(untyped(np.where(np.isnan(clipped), 0, clipped)))
 
     def multiply_high(self, x: Value, m: Value, addend: Value, negative_addend: Value | None) -> Value:
         """(x * m + addend) >> 32 for int32 factors, with another int64 addend where the product is negative."""

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from goldnn.native.ir import Function, Pointer, Value, concatenate, untyped
-from goldnn.native.targets.generic import Dot, Target
+from goldnn.native.targets.generic import FAR, Dot, Target
 from goldnn.sizes import ceil_div
 
 _BYTE_QUADS = Dot(np.dtype(np.uint8), np.dtype(np.int8), 4)
 _ROUND_DOWN = "i32 9"
 """AVX-512's rounding operand: toward minus infinity, with no exceptions."""
+_ROUND_TO_EVEN = "i32 8"
 
 
 def _in_pairs(vectors: Sequence[Any]) -> list[tuple[Any, Any]]:
@@ -51,6 +52,15 @@ class Avx2(Target):
         sources = 4 // dtype.itemsize
         order = np.arange(packed.lanes).reshape(-1, sources, 4).transpose(1, 0, 2).reshape(-1)
         return packed.shuffle(order.tolist()).part(0, len(vectors) * self.lanes)
+
+    def _round_or_least(self, x: Value) -> Value:
+        """What lies outside int32 becomes its least number."""
+        return x.function.call("llvm.x86.avx.cvt.ps2dq.256", np.int32, self.lanes, x)
+
+    def round_saturating(self, x: Value) -> Value:
+        floats = untyped(x)
+        rounded: Value = untyped(np.where(np.isnan(floats), 0, untyped(self._round_or_least(np.minimum(floats, FAR)))))
+        return rounded
 
     def _to_64_bits(self, vector: Value, odd: int) -> Value:
         """The even or the odd int32 lanes, sign-extended in the form in which LLVM finds vpmuldq."""
@@ -134,9 +144,15 @@ class Avx512Vnni(AvxVnni):
     def multiply_add_down(self, a: Value, b: Value, c: Value) -> Value:
         return a.function.call("llvm.x86.avx512.vfmadd.ps.512", np.float32, 16, a, b, c, _ROUND_DOWN)
 
-    def floor_to_int(self, x: Value) -> Value:
+    def _to_int(self, x: Value, rounding: str) -> Value:
         unmasked = ("<16 x i32> poison", "i16 -1")
-        return x.function.call("llvm.x86.avx512.mask.cvtps2dq.512", np.int32, 16, x, *unmasked, _ROUND_DOWN)
+        return x.function.call("llvm.x86.avx512.mask.cvtps2dq.512", np.int32, 16, x, *unmasked, rounding)
+
+    def _round_or_least(self, x: Value) -> Value:
+        return self._to_int(x, _ROUND_TO_EVEN)
+
+    def floor_to_int(self, x: Value) -> Value:
+        return self._to_int(x, _ROUND_DOWN)
 
 
 class Avx512Vbmi(Avx512Vnni):
