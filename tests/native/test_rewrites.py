@@ -40,6 +40,14 @@ def test_a_pad_moves_into_the_convolution():
     assert groups == ["depthwise_conv"]
 
 
+def test_a_large_max_pool_takes_one_axis_at_a_time():
+    for seed, dtype in enumerate(["int8", "float32"]):
+        layers = Layers(seed, dtype)
+        window = {"size": (7, 9), "stride": (1 + seed, 2), "padding": ((3, 1), (0, 4)), "clamp": (0.0, 6.0)}
+        groups, _ = rewritten(layers, layers.apply("max_pool", layers.input(2, 11, 12, 48), **window))
+        assert groups == ["max_pool", "max_pool"]
+
+
 def test_an_activation_moves_into_a_float_layer():
     layers = Layers(0, "float32")
     sums = layers.apply("conv", layers.input(1, 9, 9, 4), layers.operand(5, 3, 3, 4))

@@ -109,16 +109,17 @@ def test_every_profile(profile, only):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_any_geometry_on_any_threads(seed, only):
     """The second layer reads the first one's result, and writes into the third one's padded input."""
     side = [4, 4, 2][seed % 3]
     only(side, direct_edges=seed % 5 < 2)
     layers = Layers(seed, ["int8", "float32", "uint8", "float32"][seed % 4])
-    y = layers.input(layers.pick(1, 2), layers.size(23, 8), layers.size(23, 8), layers.pick(32, layers.size(50, 16)))
+    y = layers.input(layers.pick(1, 2), layers.size(27, 17), layers.size(27, 17), layers.pick(32, layers.size(50, 16)))
     for _ in range(2):
         pads = [(layers.pick(0, 1, 1, 1, 2), layers.pick(0, 1, 1, 1)) for _ in range(2)]
-        y = layers.weighted("conv", y, (layers.size(90, 16), 3, 3, y.dims[-1]), 0, 9 * y.dims[-1], padding=tuple(pads))
+        window = {"padding": tuple(pads), "dilation": layers.pick(1, 1, 2, (1, 3), (2, 1))}
+        y = layers.weighted("conv", y, (layers.size(90, 16), 3, 3, y.dims[-1]), 0, 9 * y.dims[-1], **window)
     y = layers.weighted("conv", y, (8, 3, 3, y.dims[-1]), 0, 9 * y.dims[-1], stride=2, padding="same")
     graph, inputs = layers.graph([y]), [*layers.feeds.values()]
     target = HOST_TARGETS[seed % len(HOST_TARGETS)]
@@ -126,18 +127,18 @@ def test_any_geometry_on_any_threads(seed, only):
     assert methods(alone) & {"winograd2", f"winograd{side}"}  # floats that are clamped on both sides take F(2x2)
     expected = alone(inputs, None)
     assert_equals_definition(graph, inputs, expected)
-    (partition,) = compiled(graph, target, threads=2 + seed // 6).parts
+    (partition,) = compiled(graph, target, threads=2 + seed // 8).parts
     for at_end in (False, True):
         np.testing.assert_equal(run_fenced(partition, inputs, at_end), expected)
 
 
-@pytest.mark.parametrize("huge", [1e2, 1e4, 1e20])
-def test_a_huge_float_spoils_no_result_outside_its_windows(huge, only, rng):
+@pytest.mark.parametrize(("huge", "dilation"), [(1e2, 1), (1e4, 1), (1e20, 1), (1e20, (2, 3))])
+def test_a_huge_float_spoils_no_result_outside_its_windows(huge, dilation, only, rng):
     only(4)
     x = Tensor(np.float32, (1, 12, 12, 20))
     builder = Builder()
     weights = Tensor.constant(rng.normal(0, 0.1, (20, 3, 3, 20)).astype(np.float32))
-    graph = builder.graph([x], [builder.apply("conv", x, weights, padding="same")])
+    graph = builder.graph([x], [builder.apply("conv", x, weights, padding="same", dilation=dilation)])
     image = rng.normal(size=x.dims).astype(np.float32)
     image[0, [0, 5, 11], [1, 7, 11], 3] = huge
     (expected,) = Session(graph, engine="reference").run(image)

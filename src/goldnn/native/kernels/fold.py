@@ -1,4 +1,4 @@
-"""The windowed reduction kernel, for pools and reductions across pixels. It takes a vector of channels at a time."""
+"""The windowed reduction kernel, for pools and reductions across pixels. It takes a few vectors of channels at once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -21,26 +21,38 @@ class Fold(NamedTuple):
     """From the state and the number of elements to the results."""
 
 
-def fold_kernel(name: str, fold: Fold, stored: np.dtype[Any], result: np.dtype[Any], lanes: int, nest: Nest) -> Kernel:
-    """Each point of a nest is one window, for `lanes` channels. Positions count its rows, which are `pitch` apart.
+def fold_kernel(
+    name: str, fold: Fold, stored: np.dtype[Any], result: np.dtype[Any], lanes: int, blocks: int, nest: Nest
+) -> Kernel:
+    """Each point of a nest is one window, in `blocks` of `lanes` channels. Positions count its rows, `pitch` apart.
 
     The sources are the input, and an entry for each of the window's two axes: a further offset, and a length.
     """
     k = KernelBuilder()
     pitch = k.number("pitch")
+    src_plane = k.number("src_plane")
+    dst_plane = k.number("dst_plane")
+
+    def by_block(states: Sequence[Any]) -> list[Sequence[Any]]:
+        return [states[first : first + len(fold.start)] for first in range(0, len(states), len(fold.start))]
 
     def fold_window(addresses: Sequence[Pointer], _: Sequence[Value]) -> None:
         dst, src, down, across = addresses
         top, rows = down.row(0, 2)
         left, columns = across.row(0, 2)
-        initial = [k.constant(x, x.dtype, lanes) for x in fold.start]
+        initial = [k.constant(x, x.dtype, lanes) for x in fold.start] * blocks
         with k.loop(0, rows, carried=initial) as row:
             row_start = src + (top + left + row.index * pitch)
             with k.loop(0, columns, carried=row.carried) as column:
-                values = (row_start + column.index * (lanes * stored.itemsize)).load(stored, lanes)
-                column.carried = [*fold.step(column.carried, values, row.index.astype(np.int32))]
+                pixel = row_start + column.index * (lanes * stored.itemsize)
+                stepped: list[Any] = []
+                for block, state in enumerate(by_block(column.carried)):
+                    values = (pixel + src_plane * block).load(stored, lanes)
+                    stepped += fold.step(state, values, row.index.astype(np.int32))
+                column.carried = stepped
             row.carried = column.carried
-        dst.store_as(fold.epilogue(row.carried, rows * columns), result)
+        for block, state in enumerate(by_block(row.carried)):
+            (dst + dst_plane * block).store_as(fold.epilogue(state, rows * columns), result)
 
     walk(k, nest, 3, 0, fold_window)
     return k.finish(name)

@@ -1,7 +1,9 @@
 """The kernel for 3x3 convolutions by Winograd's method. winograd_forms.py has the algebra.
 
 The image is cut into tiles of results, which are numbered row by row. The last of a row or column overlaps its
-neighbour. A *band* of tiles at a time goes through scratch memory that stays in cache:
+neighbour. With a dilation, a tile's pixels lie that far apart, and tiles interleave.
+
+A *band* of tiles at a time goes through scratch memory that stays in cache:
 
     for each row of `units`:            a range of tiles, a range of `panels`, an offset into `scratch`
         for each band of those tiles:
@@ -11,7 +13,7 @@ neighbour. A *band* of tiles at a time goes through scratch memory that stays in
                     products[tile][vector of outputs][point] = the matrix product of factors and weights
                 dst[tile] = epilogue(output transform of the tile's products)
 
-Padding of one pixel need not be stored: only a tile's outermost inputs can lie in it, and those are masked.
+Padding of one tap need not be stored: only a tile's outermost inputs can lie in it, and those are masked.
 
 In floats, the transforms turn an infinite input into NaN, and may overflow where the true sum does not. They also
 spread a huge input's rounding errors over its whole tile. Such tiles are computed again as plain sums of products.
@@ -24,6 +26,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goldnn.graph import Shape
 from goldnn.native.ir import Pointer, Value, concatenate, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.epilogue import LANE_BYTES, EpilogueEmitter, EpilogueSpec, ParameterVectors
@@ -41,6 +44,7 @@ class WinogradSpec:
 
     target: Target
     form: Form
+    dilation: Shape
     dot: Dot
     tiles: int
     vectors: int
@@ -118,11 +122,17 @@ def winograd_kernel(spec: WinogradSpec) -> Kernel:
     return k.finish(spec.name, spec.dot)
 
 
-def _corner(k: KernelBuilder, form: Form, tile: Value) -> _Corner:
+def _corner(k: KernelBuilder, spec: WinogradSpec, tile: Value) -> _Corner:
     rows_before, column = _divmod(tile, k.number("tile_columns"))
     image, row = _divmod(rows_before, k.number("tile_rows"))
-    top = np.minimum(row * form.side, untyped(k.number("last_top")))
-    left = np.minimum(column * form.side, untyped(k.number("last_left")))
+
+    def first_result(index: Any, dilation: int, last_start: Any) -> Any:
+        span, phase = _divmod(index, k.constant(dilation, np.int64))
+        return np.minimum(span * (spec.form.side * dilation), last_start) + phase
+
+    down, across = spec.dilation
+    top = first_result(row, down, k.number("last_top"))
+    left = first_result(column, across, k.number("last_left"))
     return _Corner(image, top, left)
 
 
@@ -142,14 +152,15 @@ class _InputAxis(NamedTuple):
     """For the first and the last, in every lane."""
 
 
-def _input_axis(spec: WinogradSpec, first: Any, size: Any, stride: Value | int) -> _InputAxis:
+def _input_axis(spec: WinogradSpec, first: Any, size: Any, dilation: int, stride: Value | int) -> _InputAxis:
     last = spec.form.input_side - 1
-    second = (first + 1) * stride
-    inner = [second + index * stride for index in range(last - 1)]
-    offsets = [np.maximum(first, 0) * stride, *inner, np.minimum(first + last, size - 1) * stride]
+    end = first + last * dilation
+    second = (first + dilation) * stride
+    inner = [second + index * dilation * stride for index in range(last - 1)]
+    offsets = [np.maximum(first, 0) * stride, *inner, np.minimum(end, size - 1) * stride]
     # A comparison of vectors gives a mask, where one of scalars would give a branch.
     lanes = spec.target.lanes * spec.blocks_per_vector
-    flags = {0: first >= 0, last: first + last < size}
+    flags = {0: first >= 0, last: end < size}
     return _InputAxis(offsets, {index: flag.astype(spec.dot.inputs).splat(lanes) > 0 for index, flag in flags.items()})
 
 
@@ -157,12 +168,13 @@ def _transform_inputs(k: KernelBuilder, spec: WinogradSpec, band: _Band) -> None
     """A row of `blocks` has the offset of each block of channels in one vector of factors."""
     lanes = spec.target.lanes
     blank = k.number("stored_zero").astype(spec.dot.inputs).splat(lanes * spec.blocks_per_vector)
+    down, across = spec.dilation
     vector_stride = k.number("band_tiles") * spec.points_bytes
     with k.loop(0, band.tiles) as tile:
-        corner = _corner(k, spec.form, band.first_tile + tile.index)
+        corner = _corner(k, spec, band.first_tile + tile.index)
         image = k.address("src") + corner.image * k.number("src_image")
-        rows = _input_axis(spec, corner.top - k.number("pad_top"), k.number("height"), k.number("src_pitch"))
-        columns = _input_axis(spec, corner.left - k.number("pad_left"), k.number("width"), spec.pixel_bytes)
+        rows = _input_axis(spec, corner.top - k.number("pad_top"), k.number("height"), down, k.number("src_pitch"))
+        columns = _input_axis(spec, corner.left - k.number("pad_left"), k.number("width"), across, spec.pixel_bytes)
         block_table = k.address("blocks")
 
         def load_column(blocks: Sequence[Pointer], x: int) -> Iterator[Value]:
@@ -205,37 +217,69 @@ def _multiply(k: KernelBuilder, spec: WinogradSpec, band: _Band, panel: Pointer)
             group.carried = [to_fetch]
 
 
-def _transform_outputs(k: KernelBuilder, spec: WinogradSpec, band: _Band, first_block: Value) -> None:
-    lanes = spec.target.lanes
-    side = spec.form.side
-    epilogue = EpilogueEmitter(k, spec.epilogue, spec.target)
-    limits = epilogue.load_limits()
-    pixel_bytes = lanes * spec.epilogue.result.itemsize
-    per_store = min(epilogue.group, side)
-    pitch = k.number("dst_pitch")
-    plane = k.number("dst_plane")
-    tables = k.address("tables")
-    with k.loop(0, band.tiles, carried=[band.products]) as tile:
-        corner = _corner(k, spec.form, band.first_tile + tile.index)
+class _TileWriter:
+    """Runs the epilogue on a tile's sums, and stores the results."""
+
+    def __init__(self, k: KernelBuilder, spec: WinogradSpec) -> None:
+        self._k = k
+        self._spec = spec
+        self._epilogue = EpilogueEmitter(k, spec.epilogue, spec.target)
+        self._limits = self._epilogue.load_limits()
+        self._pixel_bytes = spec.target.lanes * spec.epilogue.result.itemsize
+        self._pitch = k.number("dst_pitch")
+        self._plane = k.number("dst_plane")
+        self._tables = k.address("tables")
+
+    def locate(self, corner: _Corner) -> Pointer:
+        """A tile's first result in the first block."""
+        k = self._k
         image = k.address("dst") + k.number("dst_start") + corner.image * k.number("dst_image")
-        first_results = image + corner.top * pitch + corner.left * pixel_bytes
+        first: Pointer = image + corner.top * self._pitch + corner.left * self._pixel_bytes
+        return first
+
+    def write(self, corner: _Corner, first_results: Pointer, block: Value, products: Pointer) -> None:
+        k = self._k
+        spec = self._spec
+        side = spec.form.side
+        down, across = spec.dilation
+        results = first_results + block * self._plane
+        parameters = self._epilogue.load_parameters(self._tables + block * spec.epilogue.table_bytes(spec.target.lanes))
+        together = min(self._epilogue.group, side)
+        sums = []
+        for total in _tile_sums(k, spec, products, block):
+            sums.append(total + parameters["start"])
+            if len(sums) % together == 0:
+                y, x = divmod(len(sums) - together, side)
+                self._store(results, y * down, x * across, sums[-together:], parameters)
+        if spec.dot != FLOATS:
+            return
+        with (
+            k.when(_is_spoiled(k, sums)),
+            k.loop(0, side * down, down) as row,
+            k.loop(0, side * across, across) as column,
+        ):
+            pixel = _Corner(corner.image, corner.top + row.index, corner.left + column.index)
+            self._store(results, row.index, column.index, [_direct_sum(k, spec, pixel, block, parameters)], parameters)
+
+    def _store(self, results: Pointer, y: Any, x: Any, sums: Sequence[Value], parameters: ParameterVectors) -> None:
+        """Some pixels of one of the tile's rows: at once if they are neighbours in memory, or else one by one."""
+        lanes = self._spec.target.lanes
+        _, across = self._spec.dilation
+        packed = self._epilogue.results(sums, parameters, self._limits)
+        first = results + self._pitch * y + x * self._pixel_bytes
+        count = len(sums) if across == 1 else 1
+        for pixel in range(0, len(sums), count):
+            (first + pixel * across * self._pixel_bytes).store(packed.part(pixel * lanes, count * lanes))
+
+
+def _transform_outputs(k: KernelBuilder, spec: WinogradSpec, band: _Band, first_block: Value) -> None:
+    writer = _TileWriter(k, spec)
+    with k.loop(0, band.tiles, carried=[band.products]) as tile:
+        corner = _corner(k, spec, band.first_tile + tile.index)
+        results = writer.locate(corner)
         with k.loop(first_block, first_block + spec.vectors, carried=tile.carried) as block:
             (products,) = block.carried
-            results = first_results + block.index * plane
-            parameters = epilogue.load_parameters(tables + block.index * spec.epilogue.table_bytes(lanes))
-            sums = []
-            for total in _tile_sums(k, spec, products, block.index):
-                sums.append(total + parameters["start"])
-                if len(sums) % per_store == 0:
-                    y, x = divmod(len(sums) - per_store, side)
-                    packed = epilogue.results(sums[-per_store:], parameters, limits)
-                    (results + pitch * y + x * pixel_bytes).store(packed)
-            if spec.dot == FLOATS:
-                with k.when(_is_spoiled(k, sums)), k.loop(0, side) as row, k.loop(0, side) as column:
-                    pixel = _Corner(corner.image, corner.top + row.index, corner.left + column.index)
-                    total = _direct_sum(k, spec, pixel, block.index, parameters)
-                    place = results + pitch * row.index + column.index * pixel_bytes
-                    place.store(epilogue.results([total], parameters, limits))
+            writer.write(corner, results, block.index, products)
             block.carried = [products + spec.points_bytes]
         tile.carried = block.carried
 
@@ -283,9 +327,10 @@ def _direct_sum(
     image = k.address("src") + pixel.image * k.number("src_image")
     height = k.number("height")
     width = k.number("width")
+    down, across = spec.dilation
     with k.loop(0, KERNEL_SIDE**2, carried=[parameters["start"]]) as tap:
-        y = pixel.top + tap.index // KERNEL_SIDE - k.number("pad_top")
-        x = pixel.left + tap.index % KERNEL_SIDE - k.number("pad_left")
+        y = pixel.top + tap.index // KERNEL_SIDE * down - k.number("pad_top")
+        x = pixel.left + tap.index % KERNEL_SIDE * across - k.number("pad_left")
         weights = k.address("taps") + (block * KERNEL_SIDE**2 + tap.index) * channels * vector_bytes
 
         def with_tap() -> Value:

@@ -35,6 +35,9 @@ from goldnn.ops.layers.convolution import conv_window, transposed_geometry
 from goldnn.ops.window import Window
 from goldnn.sizes import ceil_div
 
+_MIN_ROW_LENGTH = 4
+"""A shorter row of results is too short a tile, as in a sequence that is stored as an image one pixel wide."""
+
 
 def conv(plan: KernelPlan, node: Node) -> None:
     _add_convolution(plan, node, analyze(plan.target, node))
@@ -61,8 +64,9 @@ def _add_convolution(plan: KernelPlan, node: Node, layer: WeightedLayer) -> None
     is_pointwise = src.layout.shape[:-1] == out.shape[:-1] and max(window.stride) == 1
     if is_pointwise:
         add_pointwise(plan, layer, src, out)
-    else:
-        _add_windowed(plan, layer, window, src, out)
+        return
+    with result_padded_for_reader(plan, out, layer) as (dst, row_results):
+        _add_windowed(plan, layer, window, src, dst, row_results)
 
 
 def add_pointwise(plan: KernelPlan, layer: WeightedLayer, src: Placed, out: Tensor) -> None:
@@ -73,25 +77,35 @@ def add_pointwise(plan: KernelPlan, layer: WeightedLayer, src: Placed, out: Tens
     MatrixProduct(plan, layer, src, dst, PixelRows.single(src.layout.pixels)).add(weights, only_tap)
 
 
-def _add_windowed(plan: KernelPlan, layer: WeightedLayer, window: Window, src: Placed, out: Tensor) -> None:
+def _add_windowed(
+    plan: KernelPlan, layer: WeightedLayer, window: Window, src: Placed, dst: Placed, row_results: Array
+) -> None:
+    """`src` is padded, and `row_results` are the first pixels in `dst` of each row of windows."""
     images, *size, _ = src.layout.shape
-    taps = _grid(tuple(size), window.kernel, window.dilation)
-
-    # Where the padding is stored as zeros it adds nothing, so the top and bottom results skip those rows of the window.
-    skips_padding = len(size) == 2 and any(window.pads[0]) and layer.stored_zero == 0
-    if skips_padding:
-        taps = taps.reshape(window.kernel)  # each row of the window is a section
-        sections = np.tile(_window_rows_inside(window), (images, 1))
-    else:
-        taps = taps.reshape(1, -1)
-        sections = None
-
-    weights = layer.weights.reshape(layer.channels, *taps.shape, -1)
     width = window.output[-1]
+    taps = _grid(tuple(size), window.kernel, window.dilation)[None]
     row_inputs = _grid((images, *size), counts=(images, *window.output[:-1], 1), steps=(1, *window.stride))
-    with result_padded_for_reader(plan, out, layer) as (dst, row_results):
-        rows = PixelRows(row_inputs, row_results, width, input_step=window.stride[-1], sections=sections)
-        MatrixProduct(plan, layer, src, dst, rows).add(weights, taps)
+    rows = PixelRows(row_inputs, row_results, width, input_step=window.stride[-1])
+
+    if len(size) == 2 and width < min(window.output[0], _MIN_ROW_LENGTH):
+        rows = _down_columns(rows, window.output[0])
+    elif len(size) == 2 and any(window.pads[0]) and layer.stored_zero == 0:
+        # Padding that is stored as zeros adds nothing, so the top and bottom results skip those rows of the window.
+        taps = taps.reshape(window.kernel)  # each row of the window is a section
+        rows = replace(rows, sections=np.tile(_window_rows_inside(window), (images, 1)))
+    MatrixProduct(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
+
+
+def _down_columns(rows: PixelRows, height: int) -> PixelRows:
+    """The same pixels of images of this height, a column at a time."""
+    columns = np.arange(rows.length)
+    return PixelRows(
+        inputs=np.add.outer(rows.inputs[::height], columns * rows.input_step).reshape(-1),
+        results=np.add.outer(rows.results[::height], columns).reshape(-1),
+        length=height,
+        input_step=int(rows.inputs[1] - rows.inputs[0]),
+        result_step=int(rows.results[1] - rows.results[0]),
+    )
 
 
 def _add_by_winograd(
@@ -100,31 +114,17 @@ def _add_by_winograd(
     """The tiles may leave the last rows and columns to the direct method."""
     height, width = window.output
     tiled = method.tiling.geometry
-    src = whole_vectors(plan, x, window.pads, layer)
+    bottom = (range(tiled.height, height), range(width))
+    right = (range(tiled.height), range(tiled.width, width))
+    src = whole_vectors(plan, x, window, layer)
     with result_padded_for_reader(plan, out, layer) as (dst, row_results):
         winograd.add_winograd(plan, layer, method, x, src, dst, int(row_results[0]))
-        bottom = (range(tiled.height, height), range(width))
-        right = (range(tiled.height), range(tiled.width, width))
-        for rows, columns in (edge for edge in (bottom, right) if all(edge)):
-            reached = [
-                slice(part.start, part.stop + size - 1)
-                for part, size in zip((rows, columns), window.kernel, strict=True)
-            ]
-            results = np.add.outer(row_results.reshape(-1, height)[:, rows], columns)
-            _add_edge(plan, layer, padded_part(plan, x, window.pads, layer, reached), dst, results)
-
-
-def _add_edge(plan: KernelPlan, layer: WeightedLayer, src: Placed, dst: Placed, results: Array) -> None:
-    """`results` are the pixels of `dst` that all windows of `src` give. Tiles lie along the longer side."""
-    size = src.layout.shape[:-1]
-    inputs = _grid(size, results.shape, (1, 1, 1)).reshape(results.shape)
-    taps = _grid(size[1:], layer.weights.shape[1:-1], (1, 1))
-    _, height, width = results.shape
-    if width >= height:
-        rows = PixelRows(inputs[..., 0].reshape(-1), results[..., 0].reshape(-1), width)
-    else:
-        rows = PixelRows(inputs[:, 0].reshape(-1), results[:, 0].reshape(-1), height, size[2], dst.layout.shape[2])
-    MatrixProduct(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, 1, len(taps), -1), taps[None])
+        for rows, columns in (bottom, right):
+            if rows and columns:
+                inputs = padded_part(plan, x, window, layer, (rows, columns))
+                edge = Window.over(inputs.layout.shape[1:-1], window.kernel, 1, window.dilation, "valid")
+                results = row_results.reshape(-1, height)[:, rows].reshape(-1) + columns.start
+                _add_windowed(plan, layer, edge, inputs, dst, results)
 
 
 def _window_rows_inside(window: Window) -> Array:

@@ -89,7 +89,10 @@ def choose_tile(
     # Narrow weights fill their bytes only in tiles of whole groups of vectors.
     most = min(vectors, widest, MAX_BLOCK_VECTORS if blocks else widest)
     group = min(layer.fields.per_byte, most) if layer.fields else 1
-    plain = _best_tile(work, range(group, most + 1, group), registers)
+    widths = tuple(range(group, most + 1, group))
+    if groups > 1 and layer.channels % (groups * target.lanes) == 0:  # then no tile need reach into a second group
+        widths = tuple(width for width in widths if widest % width == 0) or widths
+    plain = _best_tile(work, widths, registers)
 
     # Each channel split over two lanes, with all channels in one tile.
     vectors = ceil_div(2 * layer.channels, target.lanes)
@@ -100,7 +103,7 @@ def choose_tile(
         return plain  # a half-filled step would multiply whatever lies next to its element by zero, and that may be NaN
     steps = sections * len(clusters.starts)
     work = _RowWork(row_length, vectors, steps, 2, pixels_per_store, _split_rescale_cycles(vectors))
-    split = _best_tile(work, range(vectors, vectors + 1), registers)
+    split = _best_tile(work, (vectors,), registers)
     return min(plain, split)
 
 
@@ -112,7 +115,7 @@ def _split_rescale_cycles(vectors: int) -> float:
 
 
 @lru_cache(1024)
-def _best_tile(work: _RowWork, widths: range, registers: int) -> RegisterTile:
+def _best_tile(work: _RowWork, widths: tuple[int, ...], registers: int) -> RegisterTile:
     heights = range(1, min(work.pixels, MAX_PIXELS) + 1)
     best = RegisterTile(math.inf, 0, 0, work.split)
     for pixels, vectors in product(heights, widths):

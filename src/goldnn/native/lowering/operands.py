@@ -21,7 +21,7 @@ from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window
 from goldnn.ops.movement.slicing import padded_shape
-from goldnn.ops.window import Pads
+from goldnn.ops.window import Pads, Window
 from goldnn.strided import View
 
 FEW_CHANNELS = 4
@@ -67,8 +67,11 @@ def padded_input(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer) 
     return _padded_in_layout(plan, x, pads, layer, input_layout(plan, x, _bordered_shape(x.shape, pads), layer))
 
 
-def padded_part(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer, part: Sequence[slice]) -> Placed:
-    """These rows and columns of the padded input."""
+def padded_part(plan: KernelPlan, x: Tensor, window: Window, layer: WeightedLayer, results: Sequence[range]) -> Placed:
+    """What these rows and columns of results read of the padded input, with strides of 1."""
+    pads = window.pads
+    axes = zip(results, window.kernel, window.dilation, strict=True)
+    part = [slice(each.start, each.stop + (taps - 1) * dilation) for each, taps, dilation in axes]
     sizes = (each.stop - each.start for each in part)
     placed = plan.allocate(Layout.blocked((x.shape[0], *sizes, x.shape[-1]), layer.input, plan.target.lanes))
     copy_pixels(plan, placed, plan.find(x), lambda image: _with_border(image, pads, layer.input_zero)[:, *part])
@@ -81,10 +84,11 @@ class Bordered(NamedTuple):
     """The padding that is not stored."""
 
 
-def whole_vectors(plan: KernelPlan, x: Tensor, pads: Pads, layer: WeightedLayer) -> Bordered:
-    """`x` for a kernel that takes any encoding, loads a vector's lanes of channels at once, and pads by one pixel."""
+def whole_vectors(plan: KernelPlan, x: Tensor, window: Window, layer: WeightedLayer) -> Bordered:
+    """`x` for a kernel that takes any encoding, loads a vector's lanes of channels at once, and pads by one tap."""
     lanes = plan.target.lanes
-    if np.max(pads) > 1:
+    pads = window.pads
+    if (np.max(pads, axis=1) > window.dilation).any():
         layout = Layout.blocked(_bordered_shape(x.shape, pads), layer.input, lanes)
         return Bordered(_padded_in_layout(plan, x, pads, layer, layout), ((0, 0),) * len(pads))
     buffer, found = plan.find(x)

@@ -105,11 +105,12 @@ def _add_fold(plan: KernelPlan, node: Node, fold: Fold, down: _Windows, across: 
     src, dst, lanes = _fold_layouts(plan, node)
     stored_fold = _on_stored_values(fold, x, src.layout.encoding, dst.encoding)
     encodings = src.layout.encoding, dst.encoding
+    # Several blocks share the loops over a window, and none waits for its own last step.
+    blocks = max(count for count in range(1, _MAX_VECTORS + 1) if dst.blocks % count == 0)
 
     def kernel(nest: Nest) -> Kernel:
-        build = partial(
-            fold_kernel, f"{node.op}_{x.dtype}", stored_fold, encodings[0].dtype, dst.encoding.dtype, lanes, nest
-        )
+        types = encodings[0].dtype, dst.encoding.dtype
+        build = partial(fold_kernel, f"{node.op}_{x.dtype}", stored_fold, *types, lanes, blocks, nest)
         return reused(build, essence(node), x.shape, out.shape, encodings, lanes, nest)
 
     tables = []
@@ -122,16 +123,21 @@ def _add_fold(plan: KernelPlan, node: Node, fold: Fold, down: _Windows, across: 
     shape = (images, down.results, across.results)
     src_strides = (src.layout.pixels // images, down.stride, across.stride)
     box = Box.over(
-        (ceil_div(dst.channels, lanes), *shape, lanes),
-        (_block_stride(dst, lanes), *(dst.block * stride for stride in c_strides(shape)), 1),
-        (_block_stride(src.layout, lanes), *(src.layout.block * stride for stride in src_strides), 1),
+        (ceil_div(dst.channels, blocks * lanes), *shape, lanes),
+        (blocks * _block_stride(dst, lanes), *(dst.block * stride for stride in c_strides(shape)), 1),
+        (blocks * _block_stride(src.layout, lanes), *(src.layout.block * stride for stride in src_strides), 1),
         (0, 0, int(down.lengths.size > 1), 0, 0),
         (0, 0, 0, int(across.lengths.size > 1), 0),
     )
     cycles_per_window = down.lengths.mean() * across.lengths.mean() + _CYCLES_PER_WINDOW
     cycles = cycles_per_window * dst.size / plan.target.lanes
     shares = among_threads(plan, box, dst, whole_loops=1)
-    add_nests(plan, kernel, operands, shares, 1, lambda _: (), cycles, pitch=pitch * src.layout.pixel_bytes)
+    strides = {
+        "pitch": pitch * src.layout.pixel_bytes,
+        "src_plane": src.layout.plane_bytes,
+        "dst_plane": dst.plane_bytes,
+    }
+    add_nests(plan, kernel, operands, shares, 1, lambda _: (), cycles, **strides)
 
 
 def _zero_for_sums(x: Tensor, count: int) -> np.generic:

@@ -96,6 +96,7 @@ def add_winograd(
     spec = WinogradSpec(
         target=plan.target,
         form=tiling.form,
+        dilation=tiling.geometry.dilation,
         dot=factor_dot(plan.target, layer.dot),
         tiles=tiling.tiles,
         vectors=tiling.vectors,
@@ -159,14 +160,16 @@ class _WinogradLayer:
         form = self.spec.form
         _, rows, columns = geometry.tile_grid(form)
         tiles = geometry.tiles(form)
+        down, across = geometry.dilation
+        span_height, span_width = geometry.spans(form)
         parts = self.method.tiling.tile_parts
         edges = [0]
         for part in range(1, parts):
             edge = tiles * part // parts
-            if self.spec.dot == FLOATS and geometry.height % form.side:
-                edge -= max(edge % (rows * columns) - max(rows - 2, 0) * columns, 0)
-            if self.spec.dot == FLOATS and geometry.width % form.side:
-                edge -= edge % columns == columns - 1
+            if self.spec.dot == FLOATS and geometry.height % span_height:
+                edge -= max(edge % (rows * columns) - (rows - 2 * down) * columns, 0)
+            if self.spec.dot == FLOATS and geometry.width % span_width:
+                edge -= max(edge % columns - (columns - 2 * across), 0)
             if min(edge - edges[-1], tiles - edge) >= self.spec.tiles:
                 edges.append(edge)
         return [*edges, tiles]
@@ -177,6 +180,7 @@ class _WinogradLayer:
         buffer, layout = src.placed
         _, height, width, _ = layout.shape
         _, tile_rows, tile_columns = geometry.tile_grid(form)
+        span_height, span_width = geometry.spans(form)
         block_offsets = layout.channel_offsets()[:: self.plan.target.lanes] * layout.itemsize
         # An odd block out fills its vector twice.
         blocks = block_offsets.take(np.arange(self._input_vectors * self.spec.blocks_per_vector), mode="clip")
@@ -193,8 +197,8 @@ class _WinogradLayer:
             "input_vectors": self._input_vectors,
             "tile_rows": tile_rows,
             "tile_columns": tile_columns,
-            "last_top": geometry.height - form.side,
-            "last_left": geometry.width - form.side,
+            "last_top": geometry.height - span_height,
+            "last_left": geometry.width - span_width,
         }
 
     def product_arguments(self) -> Arguments:

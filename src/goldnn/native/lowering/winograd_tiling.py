@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goldnn.graph import Node
+from goldnn.graph import Node, Shape
 from goldnn.native.kernels.winograd_forms import F2, FLOAT_F4, KERNEL_SIDE, WHOLE_F4, Form
 from goldnn.native.lowering.gemm_tiling import MAX_PIXELS, MAX_VECTORS, TILE_OVERHEAD_CYCLES, step_cycles
 from goldnn.native.lowering.tiles import L2_BYTES, L3_BYTES, PRODUCTS_PER_CYCLE
@@ -62,6 +62,7 @@ class Geometry(NamedTuple):
     height: int
     width: int
     """Of the result, or of the part of it that tiles cover."""
+    dilation: Shape
     inputs: int
     outputs: int
     bytes_per_cycle: int
@@ -71,8 +72,15 @@ class Geometry(NamedTuple):
     def pixels(self) -> int:
         return self.images * self.height * self.width
 
+    def spans(self, form: Form) -> tuple[int, int]:
+        """The rows and columns of results that interleaved tiles fill, as many of them as the dilation."""
+        down, across = self.dilation
+        return form.side * down, form.side * across
+
     def tile_grid(self, form: Form) -> tuple[int, int, int]:
-        return self.images, ceil_div(self.height, form.side), ceil_div(self.width, form.side)
+        down, across = self.dilation
+        span_height, span_width = self.spans(form)
+        return self.images, ceil_div(self.height, span_height) * down, ceil_div(self.width, span_width) * across
 
     def tiles(self, form: Form) -> int:
         images, rows, columns = self.tile_grid(form)
@@ -106,8 +114,8 @@ def paying_tilings(plan: KernelPlan, node: Node) -> list[WinogradTiling]:
     window = call(conv_window, node, node.inputs[:2])
     height, width = window.output
     rate = max(rate for size, rate in BYTES_PER_CYCLE.items() if plan.constant_bytes <= size)
-    layer = Geometry(x.shape[0], height, width, x.shape[-1], weights.shape[0], rate)
-    if not window.stride == window.dilation == (1, 1) or min(layer.inputs, layer.outputs) < MIN_CHANNELS:
+    layer = Geometry(x.shape[0], height, width, window.dilation, x.shape[-1], weights.shape[0], rate)
+    if window.stride != (1, 1) or min(layer.inputs, layer.outputs) < MIN_CHANNELS:
         return []
     if x.dtype == np.float32:
         # Rounding errors grow with the sums. F(4x4) has twice as much, which would show in a range that is clamped.
@@ -123,7 +131,7 @@ def _paying_tilings(plan: KernelPlan, layer: Geometry, direct: Dot, known: list[
     target = plan.target
     dot = factor_dot(target, direct)
     limit = _direct_cycles(target, layer, direct) / MIN_GAIN
-    forms = [form for form in known if _is_modest(layer, dot, form) and form.side <= min(layer.height, layer.width)]
+    forms = [form for form in known if _suits(layer, dot, form)]
     # The form is chosen as for one thread, since floats must not depend on the number of threads.
     choices = []
     for form in forms:
@@ -139,7 +147,9 @@ def _coverings(target: Target, layer: Geometry, direct: Dot, form: Form) -> Iter
     A last row or column of tiles mostly repeats its neighbour, so it may be quicker to leave that edge to the direct
     method.
     """
-    sides = ({size, size - size % form.side} for size in (layer.height, layer.width))
+    sides = (
+        {size, size - size % span} for size, span in zip((layer.height, layer.width), layer.spans(form), strict=True)
+    )
     for height, width in product(*sides):
         tiled = layer._replace(height=height, width=width)
         edges = [layer._replace(height=layer.height - height), tiled._replace(width=layer.width - width)]
@@ -149,7 +159,11 @@ def _coverings(target: Target, layer: Geometry, direct: Dot, form: Form) -> Iter
         yield _best_tiling(target, tiled, factor_dot(target, direct), form, 1).cycles + edge_cycles, tiled
 
 
-def _is_modest(layer: Geometry, dot: Dot, form: Form) -> bool:
+def _suits(layer: Geometry, dot: Dot, form: Form) -> bool:
+    """Whether the tiles fit in the image, and are enough to be worth the memory of their weights."""
+    span_height, span_width = layer.spans(form)
+    if span_height > layer.height or span_width > layer.width:
+        return False
     weight_bytes = form.points * layer.inputs * layer.outputs * dot.weights.itemsize
     return layer.tiles(form) >= MIN_TILES or weight_bytes <= SMALL_WEIGHT_BYTES
 

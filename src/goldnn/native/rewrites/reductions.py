@@ -7,6 +7,7 @@ The stages work on stored values and round no integer. The definition's own last
 
 import itertools
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,14 +15,18 @@ import numpy as np
 from goldnn.arithmetic import Rule
 from goldnn.graph import Node, Shape, Tensor
 from goldnn.native.rewrites.reshapes import CHANNEL_SPLIT
+from goldnn.ops import call
 from goldnn.ops.composition import Composer
+from goldnn.ops.layers.pooling import pool_window
 from goldnn.ops.layers.reduction import Kind, reduced_axes, result_of, rule_along
-from goldnn.ops.values import plain
+from goldnn.ops.values import NO_CLAMP, plain
 from goldnn.passes.matching import decline_unless, op, rewrite
 
 _FEW_CHANNELS = 8
 """Fewer would leave most of a vector idle, so the axes before them are merged in."""
 _LONG_ROW = 64
+_CELLS_PER_POOL = 10
+"""To begin a window and store its result takes as long as so many of its cells."""
 
 
 def uniform_rule(node: Node) -> Rule:
@@ -118,4 +123,25 @@ def _reduce_any_axes(node: Node) -> list[Node]:
     return _expand(node, x, ())
 
 
-reduce_in_stages = (_reduce_pixels_before_split, _find_extremes_in_two_steps, _reduce_any_axes)
+@rewrite(op("max_pool"))
+def _pool_each_axis(node: Node) -> list[Node]:
+    """Down the columns and then along the rows. Windows that overlap share the first step's results."""
+    x = node.operands[0]
+    decline_unless(x.rank == 4 and x.size, "it is not over two spatial axes")
+    window = call(pool_window, node, [x])
+    height, width = window.kernel
+    cells_in_two_steps = height * window.stride[1] + width + _CELLS_PER_POOL
+    decline_unless(cells_in_two_steps < height * width and node.outputs[0].size, "one step is quicker")
+    columns = x.blank().shaped((x.shape[0], window.output[0], *x.shape[2:]))
+
+    def along(axis: int) -> dict[str, object]:
+        part = window.along(axis, window.size)
+        return {**node.attributes, "size": part.kernel, "stride": part.stride, "padding": part.pads}
+
+    return [
+        replace(node, outputs=(columns,), attributes={**along(0), "clamp": NO_CLAMP}),
+        replace(node, inputs=(columns,), attributes=along(1)),
+    ]
+
+
+reduce_in_stages = (_reduce_pixels_before_split, _find_extremes_in_two_steps, _reduce_any_axes, _pool_each_axis)
