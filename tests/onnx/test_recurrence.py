@@ -77,3 +77,17 @@ def test_a_loop_ends_at_its_limit_or_by_its_condition(limit, goes_on):
     graph = net.subgraph(body, [(TensorProto.INT64, ()), (TensorProto.BOOL, ()), (FLOAT, (2,))])
     bounds = [None if each is None else net.input(np.array(each)) for each in (limit, goes_on)]
     net.check(net.node("Loop", *bounds, net.input(F([5, 7])), body=graph))
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_loop_stacks_its_scan_outputs_even_if_there_is_none(trips):
+    net = Net()
+    x = net.input(F([1, 2]))
+
+    def body(number, goes_on):
+        item = net.node("Mul", x, net.node("Cast", number, to=FLOAT))
+        return [(net.node("Identity", goes_on), TensorProto.BOOL), (item, FLOAT)]
+
+    graph = net.subgraph(body, [(TensorProto.INT64, ()), (TensorProto.BOOL, ())])
+    graph.output[1].type.tensor_type.shape.dim.add(dim_value=2)
+    net.check(net.node("Loop", net.input(np.array(trips)), np.array(True), body=graph), is_native=False)

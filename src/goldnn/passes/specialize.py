@@ -122,7 +122,7 @@ def _specialized(graph: Graph, arguments: Sequence[Tensor], indexes: Collection[
                 results = _folded(node)
             else:
                 _prove(node)
-                if node.regions and proves_regions:
+                if node.regions and node.op in _CONSTRUCTS and proves_regions:
                     _prove_with_regions(node)
                 if not node.proven:
                     node.regions = {}

@@ -1,4 +1,4 @@
-"""Loops. Ours only carry values, so what an ONNX loop collects from each trip is carried too."""
+"""Loop and Scan."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,12 +7,12 @@ import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
 from goldnn.errors import require
-from goldnn.graph import Builder, Tensor, int32
+from goldnn.graph import Builder, Shape, Tensor, int32
+from goldnn.graph.limits import checked_shape
 from goldnn.onnx_format.read.operation import Operation
 from goldnn.onnx_format.read.operators.control import closure, described, variables
 from goldnn.onnx_format.read.table import Ints, translates
 from goldnn.ops.checks import checked_axis
-from goldnn.ops.values import plain
 
 _COUNT = Tensor(np.int64, ())
 _TRUTH = Tensor(bool, ())
@@ -33,55 +33,41 @@ def _builder(op: Operation) -> Builder:
     return builder
 
 
-def _collecting(stepping: Builder, item: Tensor, info: ValueInfoProto) -> list[_Carried]:
-    """The elements of all items so far, in one list, and the last item's shape. `info` serves if there is none."""
-    elements = Tensor(item.element, (None,))
-    flat = stepping.apply("reshape", stepping.apply("identity", item, like=plain(item)), int32([-1]))
-    sizes = np.array([size or 0 for size in described(info).dims or ()], np.int64)
-    return [
-        _Carried(elements.holding(np.zeros(0, item.dtype)), elements, stepping.apply("concat", elements, flat, axis=0)),
-        _Carried(Tensor.constant(sizes), Tensor(np.int64, (None,)), stepping.apply("shape", item, like=_COUNT)),
-    ]
+def _counting(stepping: Builder, number: Tensor) -> _Carried:
+    return _Carried(Tensor.constant(np.int64(0)), number, stepping.apply("add", number, Tensor.constant(np.int64(1))))
 
 
 def _looped(
-    op: Operation, stepping: Builder, carried: Sequence[_Carried], fixed: Mapping[Tensor, Tensor], limit: Tensor
+    op: Operation,
+    stepping: Builder,
+    carried: Sequence[_Carried],
+    fixed: Mapping[Tensor, Tensor],
+    limit: Tensor,
+    items: Sequence[tuple[Tensor, ValueInfoProto]],
 ) -> list[Tensor]:
-    """The first two that it carries are the trip's number and whether to go on. `fixed` is by the trip's own tensor."""
+    """The model's own carried values, and then the items of all trips, stacked.
+
+    The first two that it carries are the trip's number and whether to go on. `fixed` is by the trip's own tensor.
+    """
     most = _COUNT.shaped(())
     arguments = [*(each.current for each in carried), *fixed, most]
     number, goes_on = arguments[:2]
     testing = _builder(op)
     is_due = testing.apply("logical_and", goes_on, testing.apply("less", number, most, like=_TRUTH))
     firsts = [each.first for each in carried]
-    regions: dict[str, Any] = {
+    collected = [item for item, _ in items]
+    attributes: dict[str, Any] = {
         "condition": testing.graph(arguments, [is_due]),
-        "body": stepping.graph(arguments, [each.following for each in carried]),
+        "body": stepping.graph(arguments, [*(each.following for each in carried), *collected]),
     }
-    return op.apply_many("while", *firsts, *fixed.values(), limit, like=firsts, **regions)
+    if items:
+        attributes["item_shapes"] = tuple(_shape_without_trips(info) for _, info in items)
+    kind = "collecting_while" if items else "while"
+    return op.apply_many(kind, *firsts, *fixed.values(), limit, like=[*firsts, *collected], **attributes)[2:]
 
 
-def _counting(stepping: Builder, number: Tensor) -> _Carried:
-    return _Carried(Tensor.constant(np.int64(0)), number, stepping.apply("add", number, Tensor.constant(np.int64(1))))
-
-
-def _results(
-    op: Operation,
-    stepping: Builder,
-    carried: Sequence[_Carried],
-    fixed: Mapping[Tensor, Tensor],
-    limit: Tensor,
-    items: Sequence[Tensor],
-    body: GraphProto,
-) -> list[Tensor]:
-    """The model's own carried values, and then each item of all trips, stacked."""
-    infos = body.output[len(body.output) - len(items) :]
-    collected = [part for item, info in zip(items, infos, strict=True) for part in _collecting(stepping, item, info)]
-    trips, _, *lasts = _looped(op, stepping, [*carried, *collected], fixed, limit)
-    own, lists = lasts[: len(carried) - 2], lasts[len(carried) - 2 :]
-    count = op.apply("reshape", trips, int32([1])) if items else trips
-    pairs = zip(lists[::2], lists[1::2], strict=True)
-    return [*own, *(op.apply("reshape", elements, op.concat([count, sizes], 0)) for elements, sizes in pairs)]
+def _shape_without_trips(item: ValueInfoProto) -> Shape:
+    return checked_shape(tuple(size or 0 for size in described(item).dims or ()))
 
 
 def _types(carried: Sequence[Tensor | None], items: Sequence[ValueInfoProto]) -> list[Tensor]:
@@ -115,7 +101,8 @@ def loop(
     carried = [_counting(stepping, number), going, *map(_Carried, firsts, others, followings)]
     fixed = dict(zip(others[len(firsts) :], variables(op), strict=True))
     most = _scalar(op, limit) if limit else Tensor.constant(np.int64(_COUNT.limits[1]))
-    return _results(op, stepping, carried, fixed, most, followings[len(firsts) :], body)
+    items = [*zip(trip.outputs, body.output, strict=True)][1 + len(firsts) :]
+    return _looped(op, stepping, carried, fixed, most, items)
 
 
 def _scan_types(inputs: Sequence[Tensor | None], attributes: Mapping[str, Any]) -> list[Tensor]:
@@ -178,7 +165,7 @@ def scan(
     carried = [_counting(stepping, number), _Carried(Tensor.constant(True), goes_on, goes_on)]
     carried += map(_Carried, firsts, trip.inputs, trip.outputs)
     items = trip.outputs[len(firsts) :]
-    results = _results(op, stepping, carried, fixed, length, items, body)
+    results = _looped(op, stepping, carried, fixed, length, [*zip(items, body.output[len(firsts) :], strict=True)])
     axes, directions = (_each(given, len(items)) for given in (scan_output_axes, scan_output_directions))
     stacks = zip(results[len(firsts) :], items, axes, directions, strict=True)
     return [*results[: len(firsts)], *(_steps_along(op, *stack) for stack in stacks)]
