@@ -60,15 +60,15 @@ class ModelFile:
     def read(source: files.PathLike | bytes) -> "ModelFile":
         """A model that is given by its path may keep constants beside it. They become part of its bytes."""
         file = ModelFile(*read_model(source))
-        return file.gathered(Path(source).parent) if isinstance(source, str | os.PathLike) else file
+        return file.gathered(Path(source)) if isinstance(source, str | os.PathLike) else file
 
-    def gathered(self, folder: Path) -> "ModelFile":
-        """With the constants that it keeps in other files of this folder."""
+    def gathered(self, model_path: Path) -> "ModelFile":
+        """With the constants that it keeps in other files, beside this path."""
         content = self.content
         for known in all_formats().values():
             if known.recognizes(content):
                 with located(self.name):
-                    content = known.gather(content, folder)
+                    content = known.gather(content, model_path)
         return ModelFile(content, self.name)
 
     def is_among(self, formats: Collection[str]) -> bool:

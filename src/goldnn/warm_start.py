@@ -48,7 +48,7 @@ def read_keyed(source: PathLike | bytes) -> tuple[ModelFile, str | None]:
     key = _key(file)
     if not isinstance(source, str | os.PathLike) or (key and recall(key_of(key, "is whole"))):
         return file, key
-    gathered = file.gathered(Path(source).parent)
+    gathered = file.gathered(Path(source))
     if gathered.content is not file.content:
         return gathered, _key(gathered)
     if key:

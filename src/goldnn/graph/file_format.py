@@ -49,7 +49,7 @@ class Format(ABC):
     def recognizes(self, content: bytes) -> bool:
         """Whether a file says that it is of this format. It may still be damaged."""
 
-    def gather(self, content: bytes, folder: Path) -> bytes:
+    def gather(self, content: bytes, model_path: Path) -> bytes:
         """A file's bytes, with the constants that it keeps in other files of its folder, so that it needs none."""
         return content
 
@@ -90,13 +90,17 @@ def unrecognized(content: bytes, suffixes: Sequence[str]) -> ModelError:
     return ModelError(f"it is not a {' or '.join(suffixes)} model" if content else "it is empty")
 
 
-def path_within(folder: Path, name: str) -> Path:
-    """A model may come from anyone, and its constants can be read back through its results."""
+def path_beside(model_path: Path, name: str) -> Path:
+    """A model may come from anyone, and its constants can be read back through its results.
+
+    If the model is a link, the folder in which it really lies is its own too. Hugging Face's cache is laid out so.
+    """
     fix = "keep the file itself in the model's folder, and name it relative to that"
     require("\0" not in name, "that is no name of a file")
     require(not PureWindowsPath(name).anchor, "its path is absolute", fix)  # such a path knows both kinds of root
-    path = Path(os.path.realpath(folder / name))
-    require(path.is_relative_to(os.path.realpath(folder)), "it lies outside the model's folder", fix)
+    path = Path(os.path.realpath(model_path.parent / name))
+    folders = (Path(os.path.realpath(model_path.parent)), Path(os.path.realpath(model_path)).parent)
+    require(any(map(path.is_relative_to, folders)), "it lies outside the model's folder", fix)
     return path
 
 

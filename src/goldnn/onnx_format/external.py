@@ -7,7 +7,7 @@ from onnx import ModelProto, TensorProto
 
 from goldnn import files
 from goldnn.errors import UnsupportedError, located, require
-from goldnn.graph.file_format import check_extent, path_within
+from goldnn.graph.file_format import check_extent, path_beside
 from goldnn.onnx_format.protos import parse, text, walk
 
 MAX_MESSAGE_BYTES = 2**31 - 1
@@ -20,12 +20,12 @@ def _tensors(model: ModelProto) -> Iterator[TensorProto]:
         yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
 
 
-def _part(tensor: TensorProto, folder: Path) -> tuple[Path, range]:
+def _part(tensor: TensorProto, model_path: Path) -> tuple[Path, range]:
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     with located(f'tensor "{text(tensor.name)}"'):
         require("location" in entries, "its values lie in a file that it does not name")
         with located(entries["location"]):
-            path = path_within(folder, entries["location"])
+            path = path_beside(model_path, entries["location"])
             numbers = [entries[key] for key in ("offset", "length") if key in entries]
             require(all(number.isdecimal() and len(number) < 20 for number in numbers), "its place is no number")
             start = int(entries.get("offset", 0))
@@ -34,13 +34,13 @@ def _part(tensor: TensorProto, folder: Path) -> tuple[Path, range]:
     return path, range(start, stop if "length" in entries else size)
 
 
-def with_external_data(content: bytes, folder: Path) -> bytes:
-    """The model, holding all its constants itself. Only files within `folder` are read."""
+def with_external_data(content: bytes, model_path: Path) -> bytes:
+    """The model, holding all its constants itself. Only files within its folder are read."""
     model = parse(content)
     external = [tensor for tensor in _tensors(model) if tensor.data_location == TensorProto.EXTERNAL]
     if not external:
         return content
-    parts = [_part(tensor, folder) for tensor in external]
+    parts = [_part(tensor, model_path) for tensor in external]
     if (total := len(content) + sum(len(span) for _, span in parts)) > MAX_MESSAGE_BYTES:
         raise UnsupportedError(f"with its external data, its {total:,} bytes pass the limit of {MAX_MESSAGE_BYTES:,}")
     for tensor, (path, span) in zip(external, parts, strict=True):

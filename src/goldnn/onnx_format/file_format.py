@@ -27,11 +27,11 @@ class ONNXFormat(Format):
     def recognizes(self, content: bytes) -> bool:
         return _START.match(content) is not None
 
-    def gather(self, content: bytes, folder: Path) -> bytes:
+    def gather(self, content: bytes, model_path: Path) -> bytes:
         _require_package()
         from goldnn.onnx_format.external import with_external_data
 
-        return with_external_data(content, folder)
+        return with_external_data(content, model_path)
 
     def read(self, content: bytes, name: str) -> Graph:
         with located(name):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from goldnn import files
 from goldnn.errors import UnsupportedError, located, require
-from goldnn.graph.file_format import check_extent, path_within
+from goldnn.graph.file_format import check_extent, path_beside
 from goldnn.graph.limits import MAX_FILE_BYTES
 from goldnn.tflite.flat import File, Record, Table, damaged, layout, pick, serialize
 
@@ -37,8 +37,8 @@ class _Part(NamedTuple):
         return self.stop - self.start
 
 
-def with_external_buffers(content: bytes, folder: Path) -> bytes:
-    """The model, holding all its constants itself. Only files within `folder` are read."""
+def with_external_buffers(content: bytes, model_path: Path) -> bytes:
+    """The model, holding all its constants itself. Only files within its folder are read."""
     file = File(content)
     root = file.root()
     if "external_buffers" not in root:
@@ -51,7 +51,7 @@ def with_external_buffers(content: bytes, folder: Path) -> bytes:
         return content
     if len(content) > _MAX_OWN_BYTES:
         raise UnsupportedError(f"a model with external buffers may have at most {_MAX_OWN_BYTES:,} bytes of its own")
-    parts = _find_parts(root, tensors, folder)
+    parts = _find_parts(root, tensors, model_path)
     spans = _spans(parts.values())
     if (size := len(content) + sum(span.size for span in spans)) > MAX_FILE_BYTES:
         raise UnsupportedError(f"with its external buffers, its {size:,} bytes pass the limit of {MAX_FILE_BYTES:,}")
@@ -81,7 +81,7 @@ def with_external_buffers(content: bytes, folder: Path) -> bytes:
     return b"".join([model, *chunks])
 
 
-def _find_parts(root: Table, tensors: Sequence[Table], folder: Path) -> dict[int, _Part]:
+def _find_parts(root: Table, tensors: Sequence[Table], model_path: Path) -> dict[int, _Part]:
     """The external buffers that these tensors use, by their ids."""
     groups = root.tables("external_buffer_groups", "ExternalBufferGroup")
     listed = {buffer["id"]: buffer for buffer in root.tables("external_buffers", "ExternalBuffer")}
@@ -92,7 +92,7 @@ def _find_parts(root: Table, tensors: Sequence[Table], folder: Path) -> dict[int
         buffer = listed[identifier]
         name = pick(groups, buffer["group"], "external file").text("name")
         with located(f"its external file {name!r}"):
-            parts[identifier] = _checked_part(buffer, path_within(folder, name))
+            parts[identifier] = _checked_part(buffer, path_beside(model_path, name))
     return parts
 
 

@@ -20,9 +20,9 @@ class TFLiteFormat(Format):
     def recognizes(self, content: bytes) -> bool:
         return has_identifier(content)
 
-    def gather(self, content: bytes, folder: Path) -> bytes:
+    def gather(self, content: bytes, model_path: Path) -> bytes:
         with within_file():
-            return with_external_buffers(content, folder)
+            return with_external_buffers(content, model_path)
 
     def read(self, content: bytes, name: str) -> Graph:
         return ModelReader.open(content, name).graph
