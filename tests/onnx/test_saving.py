@@ -7,10 +7,20 @@ from onnx_models import MODELS, inputs_of
 from qdq_models import Net
 
 import goldnn
+from goldnn.backends import Device
 from goldnn.backends.onnxruntime import ONNXRuntime
+from goldnn.cases.generator import generate
+from goldnn.formats import ModelFile
 from goldnn.graph.file_format import RoundingWarning
 
 SMALL = ["kws_qdq", "kws_qoperator", "kws_float", "person_qoperator", "silero_vad_dynamic", "vittrack_int4_blocked"]
+
+
+@pytest.fixture(scope="module")
+def litert():
+    pytest.importorskip("ai_edge_litert")
+    with Device("litert-reference") as device:
+        yield device
 
 
 def in_runtime(path, inputs):
@@ -70,16 +80,14 @@ def test_a_tflite_model_becomes_qdq_groups(shared, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["kws_qoperator", "person_qoperator"])
-def test_an_onnx_model_becomes_tflite(shared, tmp_path, name):
-    pytest.importorskip("ai_edge_litert")
+def test_an_onnx_model_becomes_tflite(shared, litert, tmp_path, name):
     graph = goldnn.load(shared / "onnx" / f"{name}.onnx")
     saved = tmp_path / "saved.tflite"
     with pytest.warns(RoundingWarning, match="in LiteRT"):
         goldnn.save(graph, saved)
     inputs = [*inputs_of(name, graph, shared).values()]
     assert_equal(in_goldnn(saved, inputs, arithmetic="onnxruntime"), in_goldnn(graph, inputs))
-    with goldnn.backends.Device("litert-reference") as device:
-        assert_equal(device.run(saved, inputs), in_goldnn(saved, inputs))
+    assert_equal(litert.run(saved, inputs), in_goldnn(saved, inputs))
 
 
 @pytest.mark.parametrize(
@@ -95,3 +103,21 @@ def test_what_the_other_format_lacks_is_named_and_nothing_is_written(shared, tmp
     with pytest.raises(goldnn.UnsupportedError, match=cause):
         goldnn.save(goldnn.load(shared / source), tmp_path / f"saved.{suffix}")
     assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.parametrize(
+    ("operator", "type_"),
+    [("CONV_2D", "uint8"), ("DEPTHWISE_CONV_2D", "int16"), ("TOPK_V2", "int8"), ("QuantizeLinear", "int16")],
+)
+def test_litert_runs_what_only_onnx_has_unless_it_is_refused(litert, operator, type_):
+    """Such as uint8 weights with a scale for each channel, or int16 with a zero point."""
+    ran = 0
+    for seed in range(8):
+        case = generate(operator, type_, seed, format="onnx")
+        try:
+            file = ModelFile.of(case.to_graph(), ["tflite"])
+        except goldnn.UnsupportedError:
+            continue
+        np.testing.assert_allclose(litert.run(file, case.inputs)[0], case.expected[0], 0, atol=1)
+        ran += 1
+    assert ran >= 3

@@ -72,8 +72,10 @@ def _has_fixed_scale(op: str, out: Tensor) -> bool:
 def has_kernel(node: Node) -> bool:
     """Whether LiteRT computes this bound node in its own types."""
     narrow = [tensor for tensor in (*node.operands, *node.outputs) if _is_narrow(tensor)]
-    if node.op == "convert" and any(tensor.is_quantized and tensor.dtype == np.uint16 for tensor in narrow):
+    if node.op != "cast" and any(tensor.is_quantized and tensor.dtype == np.uint16 for tensor in narrow):
         raise UnsupportedError("TFLite has no quantized uint16")
+    if node.op == "convert" and (node.outputs[0].has_blocks or not node.outputs[0].element.fills_dtype):
+        raise UnsupportedError("TFLite quantizes only weights in blocks, or to fewer than 8 bits")
     if node.op in _ANY_TYPE:
         return True
     if not narrow:
@@ -107,6 +109,8 @@ def _takes_scales(node: Node, narrow: list[Tensor]) -> bool:
     out = node.outputs[0]
     if x.dtype == np.int16 and any(not tensor.is_symmetric for tensor in narrow if tensor.quantization):
         return False
+    if op in _LAYERS and (weights := narrow[1]).has_several_scales:
+        return weights.dtype == np.int8 and weights.is_symmetric
     if op in ("equal", "not_equal", *ORDERS):
         return all(tensor.scale < 1 for tensor in narrow)
     if op in _KEEP_SCALES or node.attributes.get("kind") in ("max", "min"):

@@ -118,6 +118,8 @@ def _bias(writer: Writer, node: Node, x: Tensor, weights: Tensor, bias: Tensor |
         return bias
     if bias and is_integer and weights.quantization and bias.dtype in (np.int32, np.int64):
         bias = bias if bias.value is None else bias.holding(bias.data.reshape(-1))
+        if node.op == "depthwise_conv" and x.dtype == np.int16 and bias.value is not None:
+            bias = Tensor.constant(bias.data.astype(np.int64), name=bias.name)  # this kernel takes no other
         bias.quantization = Quantization(x.scale * weights.channel_scales.astype(np.float64), 0, 0)
     return bias
 

@@ -112,12 +112,17 @@ def _log_softmax(writer: Writer, node: Node) -> None:
 @writes("top_k")
 def _top_k(writer: Writer, node: Node) -> None:
     """Of equal values TFLite's takes the first, so to take the last it is given the axis reversed."""
+    values, indices = node.outputs
+    if indices.dtype == np.int64:  # its indices have at most 32 bits
+        narrow = Tensor(np.int32)
+        writer.node("top_k", node.inputs, [values, narrow], **node.attributes)
+        writer.apply("cast", narrow, out=indices)
+        return
     if not node.attributes["last_first"]:
         _along_last_axis(writer, node)
         return
     x = node.operands[0]
     axis = node.attributes["axis"]
-    values, indices = node.outputs
     places = Tensor(indices.dtype)
     backwards = writer.apply("reverse", x, int32([axis % x.rank]))
     writer.node("top_k", [backwards, node.inputs[1]], [values, places], axis=axis)
@@ -145,6 +150,11 @@ def _along_last_axis(writer: Writer, node: Node) -> None:
         writer.by_table(replace(node, attributes=on_last_axis))
 
 
+def _can_dequantize(x: Tensor) -> bool:
+    """Of the types that are wider than a byte, DEQUANTIZE takes only 16 bits with one scale and no zero point."""
+    return x.dtype.itemsize == 1 or (x.dtype.itemsize == 2 and x.is_symmetric and not x.has_several_scales)
+
+
 @writes("convert")
 def _convert(writer: Writer, node: Node) -> None:
     (x,) = node.operands
@@ -157,10 +167,12 @@ def _convert(writer: Writer, node: Node) -> None:
         writer.apply("identity", x, out=out)
     elif not (x.is_quantized or out.is_quantized):
         writer.apply("cast", x, out=out)
-    elif x.is_quantized and x.dtype.itemsize > 2:
+    elif x.is_quantized and not _can_dequantize(x):
         assert x.quantization is not None
+        scales, zero_points = x.quantization.spread(x.shape)
         steps = writer.apply("cast", x, out=float32())
-        scales = x.quantization.spread(x.shape)[0]
+        if not x.is_symmetric:
+            steps = writer.apply("sub", steps, Tensor.constant(np.float32(zero_points)))
         writer.apply("convert", writer.apply("mul", steps, Tensor.constant(scales)), out=out)
     elif np.float32 in (x.dtype, out.dtype) or requantizes_bytes:
         writer.by_table(node)
