@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import pytest
 from command_line import goldnn_command
 
 from goldnn.backends.onnxruntime import ONNXRuntime
@@ -60,11 +59,8 @@ def test_another_arithmetic_is_found_shrunk_and_saved_as_onnx(tmp_path):
     assert actual.size == 1 and actual != np.load(folder / "expected_0.npy")
 
 
-@pytest.mark.parametrize("form", ["onnx", "c"])
-def test_cases_for_a_board(tmp_path, form):
+def test_cases_for_a_board_need_the_format_that_has_the_operator(tmp_path):
     options = ["--ops", "MatMulInteger", "--count", 3, "--jobs", 1, "-o", tmp_path]
-    finished = goldnn_command("fuzz", *options, "--format", form)
-    if form == "onnx":
-        assert finished.status == 0 and len([*tmp_path.glob("*/model.onnx")]) == 3
-    else:
-        assert finished.status == 2 and "TFLite has no MatMulInteger" in finished.err
+    assert "TFLite has no MatMulInteger" in goldnn_command("fuzz", *options).err
+    assert goldnn_command("fuzz", *options, "--format", "onnx").status == 0
+    assert len([*tmp_path.glob("*/model.onnx")]) == 3

@@ -85,9 +85,9 @@ def gemm_of_two_steps(net):
 def test_scrambling_keeps_the_operator_and_none_of_its_weights(build):
     net = Net()
     content = net.content(build(net))
-    main = max(enumerate(net.nodes), key=lambda pair: "QuantizeLinear" not in pair[1].op_type.replace("Deq", "Q"))
-    found = cut(content, [*net.feeds.values()], [main[0]], scramble=True)
-    assert main[1].op_type in kinds(found.model)
+    ((index, kind),) = [(at, kind) for at, kind in enumerate(kinds(content)) if not kind.endswith("Linear")]
+    found = cut(content, [*net.feeds.values()], [index], scramble=True)
+    assert kind in kinds(found.model)
     assert_runtime_agrees(found.model, found.inputs, found.outputs)
     secrets = [array for array in map(numpy_helper.to_array, net.constants) if array.size > 1]
     for constant in map(numpy_helper.to_array, onnx.load_from_string(found.model).graph.initializer):
