@@ -75,6 +75,6 @@ def test_running_out_of_memory_while_weights_are_packed_is_said_so():
 
 @pytest.mark.parametrize("step", ["rewrite", "partition"])
 def test_so_it_is_at_any_other_step_of_compiling(step, monkeypatch):
-    monkeypatch.setattr(stored_plans, step, lambda *_: np.empty(2**62, np.uint8))
+    monkeypatch.setattr(stored_plans, step, lambda *_, **__: np.empty(2**62, np.uint8))
     with pytest.raises(goldnn.RunError, match="not enough memory to compile"):
         goldnn.Session(layer("dense", 0)[0])

@@ -5,7 +5,8 @@ partitioning    cut the graph into partitions of nodes that have kernels
 lowering/       turn each node into steps: kernel calls on buffers (`plan`), in a `layout`
 kernels/        the loops, written with the IR builder (`ir/`) and a CPU's primitives (`targets/`)
 memory          give the buffers addresses and place the `barriers`; the result is an image
-code            compile kernels with LLVM, for the `linker`; `cache` and `stored_plans` keep the results on disk
+code            compile kernels with LLVM, which the `loader` does on other cores, and pass them to the `linker`
+cache           keep object code, `stored_plans` and other `stored_values` on disk
 runtime/        turn an image into an executable, and run its steps on one thread or several
 
 `compiler` does these in order. An executable from the cache needs only `host`, `linker` and part of `runtime/`.

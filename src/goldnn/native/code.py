@@ -16,14 +16,16 @@ _LINKED_CODE_MODEL = {"reloc": "pic", "codemodel": "small"}
 """An exported object goes through a linker, which keeps code and constants within the small model's 2 GiB."""
 
 
-@cache
-def _machine(target: Target, jit: bool) -> llvm.TargetMachine:
+def new_machine(target: Target, jit: bool) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = ",".join([*(f"+{name}" for name in target.features), *target.tuning])
     family = llvm.Target.from_triple(triple_of(target))
     code_model = JIT_CODE_MODEL if jit else _LINKED_CODE_MODEL
     return family.create_target_machine(features=features, opt=2, jit=jit, **code_model)
+
+
+_machine = cache(new_machine)
 
 
 def _parse(text: str, target: Target, jit: bool, context: llvm.ContextRef | None = None) -> llvm.ModuleRef:
@@ -51,18 +53,22 @@ def object_file(text: str, helpers: Mapping[str, str], target: Target) -> bytes:
         return bytes(_machine(target, jit=False).emit_object(module))
 
 
-def _cache_key(text: str, target: Target) -> str:
+def cache_key(text: str, target: Target) -> str:
     machine = (triple_of(target), target.features, target.tuning, JIT_CODE_MODEL)
     return hashlib.sha256(f"{__version__} {llvm.llvm_version_info} {machine}\n{text}".encode()).hexdigest()
 
 
+def parse_function(text: str, key: str, target: Target) -> llvm.ModuleRef:
+    """For this process, in a context of its own, and under the name that the linker looks for."""
+    return _parse(text.replace(SYMBOL, symbol_of(key)), target, jit=True)
+
+
 def load(text: str, target: Target) -> LoadedFunction:
     """The function that `text` defines: from this process, or else from the disk cache, or else from LLVM."""
-    key = _cache_key(text, target)
+    key = cache_key(text, target)
     with LLVM_LOCK:
         if function := LINKER.find(key):
             return function
-        module = _parse(text.replace(SYMBOL, symbol_of(key)), target, jit=True)
-        object_code: bytes = _machine(target, jit=True).emit_object(module)
+        object_code: bytes = _machine(target, jit=True).emit_object(parse_function(text, key, target))
         disk.keep(key, object_code)
         return LINKER.link(key, object_code)

@@ -2,6 +2,7 @@
 
 from goldnn.graph import Graph, Node
 from goldnn.native.host import thread_count
+from goldnn.native.loader import Loader
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.runtime.program import NativeProgram
@@ -11,10 +12,14 @@ from goldnn.native.targets import host_target
 
 def compile_graph(graph: Graph, is_first: bool, threads: int | None) -> NativeProgram:
     """`graph` must be bound and specialized. Plans for later shapes are not stored: each would repeat the weights."""
-    setting = host_target(), thread_count(threads)
-    if is_first:
-        return NativeProgram(graph, cached_partition(graph, *setting))
-    return NativeProgram(graph, partition(rewrite(graph), *setting, may_borrow=True))
+    target = host_target()
+    threads = thread_count(threads)
+    with Loader(target) as loader:
+        if is_first:
+            partitioning = cached_partition(graph, target, threads, loader.expect)
+        else:
+            partitioning = partition(rewrite(graph), target, threads, may_borrow=True, announce=loader.expect)
+        return NativeProgram(graph, partitioning, loader.load)
 
 
 def native_nodes(graph: Graph) -> set[Node]:

@@ -5,15 +5,20 @@ A node that has no kernel ends the partition before it, and runs by its NumPy de
     conv, add, conv, cumsum, conv, softmax   ->   [conv, add, conv], cumsum, [conv, softmax]
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from goldnn.graph import Graph, Node, Tensor
+from goldnn.native.kernels import Kernel
 from goldnn.native.lowering.copies import deliver
 from goldnn.native.memory import Image, lay_out
 from goldnn.native.plan import MAX_BUFFER_BYTES, KernelPlan
 from goldnn.native.regions import try_to_lower
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
+
+Announce = Callable[[Kernel], None]
+"""Is told of each kernel as soon as a step calls it."""
 
 
 @dataclass
@@ -30,7 +35,8 @@ class Partitioning:
 class _Partitioner:
     """Lowers nodes, in order, into the open partition's plan. Positions count nodes as they were before fusion."""
 
-    def __init__(self, graph: Graph, target: Target, threads: int, may_borrow: bool) -> None:
+    def __init__(self, graph: Graph, target: Target, threads: int, may_borrow: bool, announce: Announce | None) -> None:
+        self._announce = announce
         self.result = Partitioning(graph, target, [], {})
         self._threads = threads
         self._may_borrow = may_borrow
@@ -53,8 +59,12 @@ class _Partitioner:
 
     def add(self, node: Node) -> None:
         members = originals(node)
+        earlier_steps = len(self._plan.steps)
         reason = try_to_lower(self._plan, node)
         if reason is None:
+            if self._announce:
+                for step in self._plan.steps[earlier_steps:]:
+                    self._announce(step.kernel)
             self._computed.extend(node.outputs)
             self._position += len(members)
         elif len(members) > 1:  # each member of a group computes what it would if it stood alone
@@ -83,9 +93,11 @@ class _Partitioner:
         self.result.parts.append(lay_out(self._plan, self._may_borrow))
 
 
-def partition(graph: Graph, target: Target, threads: int, may_borrow: bool = False) -> Partitioning:
+def partition(
+    graph: Graph, target: Target, threads: int, may_borrow: bool = False, announce: Announce | None = None
+) -> Partitioning:
     """`graph` must be bound, specialized and rewritten. Images that `may_borrow` serve this process alone."""
-    partitioner = _Partitioner(graph, target, threads, may_borrow)
+    partitioner = _Partitioner(graph, target, threads, may_borrow, announce)
     for node in graph.nodes:
         partitioner.add(node)
     partitioner.close()

@@ -14,7 +14,7 @@ from goldnn.arithmetic import Array
 from goldnn.arithmetic.roundings import Registered
 from goldnn.graph import Graph, Node, Packed, Tensor
 from goldnn.native.memory import Image
-from goldnn.native.partitioning import Partitioning, partition
+from goldnn.native.partitioning import Announce, Partitioning, partition
 from goldnn.native.rewrites import originals, rewrite
 from goldnn.native.stored_values import key_of, recall, store
 from goldnn.native.targets import Target, triple_of
@@ -94,19 +94,19 @@ def _translated(partitioning: Partitioning, translate: Callable[[Any], Any]) -> 
     return [*map(of_part, partitioning.parts)], declined
 
 
-def cached_partition(graph: Graph, target: Target, threads: int) -> Partitioning:
+def cached_partition(graph: Graph, target: Target, threads: int, announce: Announce | None = None) -> Partitioning:
     """`graph` must be bound and specialized."""
     rewritten = rewrite(graph)
     # A registered rounding's name does not tell whether its function has changed since a plan was stored.
     is_registered = any(node.rule and isinstance(node.rule.method, Registered) for node in _all_nodes(graph))
     if sum(len(part.nodes) for part in rewritten.with_regions()) < MIN_NODES or is_registered:
-        return partition(rewritten, target, threads)
+        return partition(rewritten, target, threads, announce=announce)
     key = _fingerprint(graph, target, threads)
     referable = _referable(rewritten)
     if stored := recall(key):
         numbered = Partitioning(rewritten, target, *stored)
         return Partitioning(rewritten, target, *_translated(numbered, referable.__getitem__))
-    partitioning = partition(rewritten, target, threads)
+    partitioning = partition(rewritten, target, threads, announce=announce)
     positions = {item: position for position, item in enumerate(referable)}
     store(key, _translated(partitioning, positions.__getitem__))
     return partitioning

@@ -1,6 +1,6 @@
 """A partition at run time: its image compiled to an executable, and that linked."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import cache
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
-from goldnn.native.code import load
+from goldnn.native import code
 from goldnn.native.linker import LoadedFunction
 from goldnn.native.memory import Image
 from goldnn.native.runtime.control import ArrayType
@@ -17,6 +17,8 @@ from goldnn.native.runtime.entry import entry_text
 from goldnn.native.runtime.executable import Checks, Executable, LinkedExecutable
 from goldnn.native.targets import Target
 from goldnn.ops import Context
+
+Load = Callable[[str, Target], LoadedFunction]
 
 CYCLES_PER_BARRIER = 2500
 """A thread is worth taking on if it gets at least this much work between two barriers."""
@@ -57,24 +59,24 @@ def _open_ended_loop(image: Image, position: int) -> str | None:
 
 @cache
 def _entry(target: Target) -> LoadedFunction:
-    return load(entry_text(target), target)
+    return code.load(entry_text(target), target)
 
 
 @cache
 def _worker(target: Target) -> LoadedFunction:
-    return load(worker_loop(target), target)
+    return code.load(worker_loop(target), target)
 
 
 class Partition(LinkedExecutable):
-    def __init__(self, image: Image, target: Target, graph_name: str) -> None:
+    def __init__(self, image: Image, target: Target, graph_name: str, load: Load) -> None:
         self.image = image
         self.inputs = image.inputs
         self.outputs = image.outputs
         self.target = target
-        distinct_kernels = dict.fromkeys(call.kernel for call in image.calls if call.kernel.text)
-        self.kernels = {kernel: load(kernel.text, target) for kernel in distinct_kernels}
         entry = _entry(target)
         worker = _worker(target) if _planned_threads(image) > 1 else None
+        distinct_kernels = dict.fromkeys(call.kernel for call in image.calls if call.kernel.text)
+        self.kernels = {kernel: load(kernel.text, target) for kernel in distinct_kernels}
         calls = [*enumerate(image.calls)]
         executable = Executable(
             inputs=[ArrayType(tensor.dtype, tensor.shape) for tensor in image.inputs],

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Graph, Node
+from goldnn.native import code
 from goldnn.native.partitioning import Partitioning
-from goldnn.native.runtime.partition import Partition
+from goldnn.native.runtime.partition import Load, Partition
 from goldnn.ops import Context
 from goldnn.reference import Results, last_uses, run_node
 from goldnn.reference.runner import Shortcut
 
 
 class NativeProgram:
-    def __init__(self, graph: Graph, partitioning: Partitioning) -> None:
+    def __init__(self, graph: Graph, partitioning: Partitioning, load: Load = code.load) -> None:
         rewritten = partitioning.graph
         self.graph = graph
         self.declined = partitioning.declined
         self.parts = [
-            part if isinstance(part, Node) else Partition(part, partitioning.target, graph.name)
+            part if isinstance(part, Node) else Partition(part, partitioning.target, graph.name, load)
             for part in partitioning.parts
         ]
         self._arguments = rewritten.arguments
