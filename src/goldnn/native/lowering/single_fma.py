@@ -43,60 +43,63 @@ _LEAST_SLOPE = 2.0**-22
 """Crosses a whole number within the range of d, yet at most one within that of the sums, as dead channels need."""
 _SLOPE_CHANGES = (0, -1, 1, -2, 2)
 """The slopes to try, in last bits from the float that is nearest to the multiplier."""
-_NEVER = 2**34
-"""A sum so far out that it constrains nothing: that of a level which the clamp guarantees, or forbids."""
+_CHANNELS_AT_ONCE = 128
+"""Their jumps fit the CPU's cache, and a layer that has no solution is given up after the first such group."""
+_FREE = 2**62
+"""A bound on c that is so far out that it constrains nothing."""
 
 
 class _Staircase(NamedTuple):
-    """The jumps of the rule's result, for all channels in flat arrays. Sums are counted from the bias."""
+    """The rule's result, `(s * mantissa + at_bias) >> shift`, for each channel. Sums are counted from the bias."""
 
-    firsts: Array
-    counts: Array
-    """Where each channel's jumps begin, and how many it has."""
-    levels: Array
-    reached_at: Array
-    """A sum whose result has reached the level."""
-    short_at: Array
-    """A sum whose result has not."""
+    mantissa: Array
+    shift: Array
+    at_bias: Array
+    lowest: Array
+    highest: Array
+    """The range of the sums."""
+    bottom: Array
+    top: Array
+    """The results of those two, clamped."""
+    must_reach_bottom: Array
+    must_stay_at_top: Array
+    """False where the clamp sees to it."""
 
     @staticmethod
     def of(
         multiplier: FixedPointMultiplier, bias: Array, lowest: Array, highest: Array, results: ResultRange
     ) -> "_Staircase":
-        """For sums from `lowest` to `highest`, and a multiplier that has one nudge for both signs."""
+        """For a multiplier that has one nudge for both signs."""
         bottom = results.clip(multiplier(bias + lowest))
         top = results.clip(multiplier(bias + highest))
-        counts = top - bottom + 2  # the levels from bottom to top + 1
-        firsts = np.cumsum(counts) - counts
-        lasts = firsts + counts - 1
-        channel = np.repeat(np.arange(len(counts)), counts)
-        levels = np.arange(len(channel)) + (bottom - firsts)[channel]
+        rule = np.maximum(multiplier.mantissa, 1), multiplier.shift, multiplier.nudge + bias * multiplier.mantissa
+        ends = lowest, highest, bottom, top, bottom > results.low, top < results.high
+        return _Staircase(*np.broadcast_arrays(*rule, *ends))
 
-        # The least s with (bias + s) * mantissa + nudge >= level << shift.
-        at_bias = multiplier.nudge + bias * multiplier.mantissa
-        missing = (levels << multiplier.shift[channel]) - at_bias[channel]
-        reached_at = ceil_div(missing, np.maximum(multiplier.mantissa, 1)[channel])
-        short_at = reached_at - 1
-
-        # The lowest sum must reach `bottom` and the highest must not pass `top`, unless the clamp sees to that.
-        reached_at[firsts] = np.where(bottom > results.low, lowest, _NEVER)
-        short_at[firsts] = -_NEVER
-        reached_at[lasts] = _NEVER
-        short_at[lasts] = np.where(top < results.high, highest, -_NEVER)
-        return _Staircase(firsts, counts, levels, reached_at, short_at)
+    def part(self, channels: Array) -> "_Staircase":
+        return _Staircase(*(field[channels] for field in self))
 
     def intercepts(self, mantissa: Array, shift: Array) -> tuple[Array, Array]:
         """Each channel's interval, least <= c * 2^shift < beyond, for the slope mantissa / 2^shift."""
-        slopes = np.repeat(mantissa, self.counts)
-        levels = self.levels << np.repeat(shift, self.counts)
-        least = np.maximum.reduceat(levels - slopes * self.reached_at, self.firsts)
-        beyond = np.minimum.reduceat(levels - slopes * self.short_at, self.firsts)
+        # As [channels, jumps]. A channel that has fewer jumps repeats its last.
+        rises = np.arange(1, max((self.top - self.bottom).max(), 1) + 1)
+        levels = np.minimum(self.bottom[:, None] + rises, self.top[:, None])
+        # The least s with s * mantissa + at_bias >= level << shift. The sum before it falls short.
+        rounding_up = self.mantissa - 1 - self.at_bias
+        reached_at = ((levels << self.shift[:, None]) + rounding_up[:, None]) // self.mantissa[:, None]
+        at_jumps = (levels << shift[:, None]) - mantissa[:, None] * reached_at
+        has_jumps = self.top > self.bottom
+        least = np.where(has_jumps, at_jumps.max(axis=1), -_FREE)
+        beyond = np.where(has_jumps, at_jumps.min(axis=1) + mantissa, _FREE)
+
+        at_lowest = (self.bottom << shift) - mantissa * self.lowest
+        at_highest = ((self.top + 1) << shift) - mantissa * self.highest
+        least = np.maximum(least, np.where(self.must_reach_bottom, at_lowest, -_FREE))
+        beyond = np.minimum(beyond, np.where(self.must_stay_at_top, at_highest, _FREE))
 
         # A channel that is always clamped bounds c on one side only, so the interval is closed one level away.
         one = 1 << shift
-        has_jumps = self.counts > 2
-        never_rises = self.reached_at[self.firsts + has_jumps] == _NEVER
-        least = np.where(never_rises, beyond - one, least)
+        least = np.where(least == -_FREE, beyond - one, least)
         return least, np.minimum(beyond, least + one)
 
 
@@ -189,22 +192,25 @@ def _search(staircases: list[_Staircase], nearest: Array, shift: Array, spread: 
     """Gives each channel the first slope near mantissa `nearest` with which all its staircases can be matched."""
     mantissas = nearest.copy()
     solved: dict[int, list[tuple[int, int] | None]] = {}
-    pending = list(range(len(nearest)))
-    for change in _SLOPE_CHANGES:
-        mantissas[pending] = np.minimum(nearest[pending] + change, 2**_SLOPE_BITS)
-        problems = []  # [staircase][channel]: the arguments of `_start_and_addend`
-        for staircase in staircases:
-            least, beyond = staircase.intercepts(mantissas, shift)
-            problems.append(np.array([mantissas, shift, least, beyond, spread]).T.tolist())
-        for channel in pending:
-            pairs = [_start_and_addend(*arguments[channel]) for arguments in problems]
-            if None not in pairs:
-                solved[channel] = pairs
-        pending = [channel for channel in pending if channel not in solved]
-        if not pending:
-            starts, addends = np.array([solved[channel] for channel in range(len(nearest))], np.int64).T
-            return _Solution(mantissas, starts, addends)
-    return None
+    hardest_first = np.argsort(-shift, kind="stable")  # small multipliers have the narrowest intervals
+    for first in range(0, len(nearest), _CHANNELS_AT_ONCE):
+        pending = hardest_first[first : first + _CHANNELS_AT_ONCE]
+        for change in _SLOPE_CHANGES:
+            mantissas[pending] = np.minimum(nearest[pending] + change, 2**_SLOPE_BITS)
+            slopes = mantissas[pending], shift[pending]
+            intervals = [staircase.part(pending).intercepts(*slopes) for staircase in staircases]
+            problems = np.array([[*slopes, *interval, spread[pending]] for interval in intervals])
+            for channel, arguments in zip(pending.tolist(), problems.transpose(2, 0, 1).tolist(), strict=True):
+                pairs = [_start_and_addend(*each) for each in arguments]
+                if None not in pairs:
+                    solved[channel] = pairs
+            pending = pending[[channel not in solved for channel in pending.tolist()]]
+            if not pending.size:
+                break
+        else:
+            return None
+    starts, addends = np.array([solved[channel] for channel in range(len(nearest))], np.int64).T
+    return _Solution(mantissas, starts, addends)
 
 
 def _start_and_addend(mantissa: int, shift: int, least: int, beyond: int, spread: int) -> tuple[int, int] | None:
