@@ -6,16 +6,17 @@ Its generated accessors check no bounds and spend microseconds on each field, so
 import math
 import re
 import struct
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import flatbuffers
 import numpy as np
-import tflite
 from flatbuffers.number_types import Int32Flags, Uint32Flags, Uint64Flags, UOffsetTFlags
 from numpy.typing import DTypeLike
 
@@ -78,6 +79,18 @@ class _Spy:
         return lambda slot, _, default: setattr(self, "field", Field(slot, flags, flags.py_type(default)))
 
 
+@cache
+def _schema(name: str) -> ModuleType:
+    """The schema package's module for a table or an enumeration. Importing the package would load all the others."""
+    package = find_spec("tflite")
+    spec = package and PathFinder.find_spec(f"tflite.{name}", package.submodule_search_locations)
+    if not (spec and spec.loader):
+        raise ModuleNotFoundError(f"No module named 'tflite.{name}'")
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
 def declare(table: str, /, **fields: Field) -> None:
     """Give the layout of a table that the schema package lacks."""
     _DECLARED[table] = fields
@@ -90,7 +103,7 @@ def layout(table: str) -> dict[str, Field]:
         return _DECLARED[table]
     fields = {}
     spy = _Spy()
-    for name, add in vars(sys.modules[f"tflite.{table}"]).items():
+    for name, add in vars(_schema(table)).items():
         if name.startswith(f"{table}Add"):
             add(spy, 0)
             fields[re.sub("(?<!^)(?=[A-Z])", "_", name.removeprefix(f"{table}Add")).lower()] = spy.field
@@ -99,11 +112,11 @@ def layout(table: str) -> dict[str, Field]:
 
 @cache
 def names(enumeration: str) -> dict[int, str]:
-    return {number: name for name, number in vars(getattr(tflite, enumeration)).items() if name[0] != "_"}
+    return {number: name for name, number in vars(getattr(_schema(enumeration), enumeration)).items() if name[0] != "_"}
 
 
 def number(enumeration: str, name: str) -> int:
-    return int(getattr(getattr(tflite, enumeration), name))
+    return int(getattr(getattr(_schema(enumeration), enumeration), name))
 
 
 def damaged(problem: str) -> ModelError:
