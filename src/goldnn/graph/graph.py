@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from goldnn.arithmetic import Array, Rule
+from goldnn.arithmetic import Array
 from goldnn.errors import Error, InputError
 from goldnn.graph.tensor import Shape, Tensor
+
+if TYPE_CHECKING:
+    from goldnn.arithmetic import Rule
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Node:
     outputs: tuple[Tensor, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)
     origin: Origin | None = None
-    rule: Rule | None = None
+    rule: "Rule | None" = None
     """Set by `bind`, unless the model itself has pinned one."""
     proven: bool = False
     """Set by `specialize` once the operands have passed the operator's checks and the results' shapes follow."""
