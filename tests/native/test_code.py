@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,6 +58,21 @@ except goldnn.RunError as error:
     print(error)
 """
 
+ON_CORES = """
+import sys
+from unittest.mock import Mock
+sys.path.append(r"{support}")
+from native_layers import assert_equals_definition, layer
+import goldnn
+from goldnn.native import loader
+
+loader.usable_cores = lambda: {cores}
+loader._emit = Mock(wraps=loader._emit)
+graph, inputs = layer("conv", 0)
+assert_equals_definition(graph, inputs, goldnn.Session(graph).run(*inputs))
+print(loader._emit.called)
+"""
+
 
 def python(program):
     finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
@@ -78,3 +94,13 @@ def test_so_it_is_at_any_other_step_of_compiling(step, monkeypatch):
     monkeypatch.setattr(stored_plans, step, lambda *_, **__: np.empty(2**62, np.uint8))
     with pytest.raises(goldnn.RunError, match="not enough memory to compile"):
         goldnn.Session(layer("dense", 0)[0])
+
+
+def test_other_threads_compile_the_same_code(monkeypatch, tmp_path):
+    """Each process starts with no code, and the first has one core."""
+    entries = []
+    for cores in (1, 3):
+        monkeypatch.setenv("GOLDNN_CACHE", str(tmp_path / str(cores)))
+        assert python(ON_CORES.format(cores=cores, support=Path(__file__).parents[1] / "support")) == f"{cores > 1}\n"
+        entries.append({entry.name: entry.read_bytes() for entry in (tmp_path / str(cores) / "code").iterdir()})
+    assert entries[0] == entries[1]
