@@ -232,6 +232,7 @@ def _fill(block: Array, argument_words: Sequence[int], offsets: Mapping[Buffer, 
     block.view(np.int64)[: len(argument_words)] = argument_words
     for buffer, offset in offsets.items():
         block[offset : offset + buffer.size] = stored_bytes(buffer)
+        buffer.data = block[offset : offset + buffer.size]  # which frees the other copy
 
 
 def lay_out(plan: KernelPlan, may_borrow: bool = False) -> Image:

@@ -11,6 +11,7 @@ Loops and branches are *control steps* in the same list: labels, and branches to
 Buffers have no addresses yet. `memory.py` gives them those once the plan is complete.
 """
 
+import mmap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,6 +36,7 @@ MIN_PIXELS_PER_THREAD = 32
 MIN_SHARED_CYCLES = 4000
 MIN_SHARED_BYTES = 8192
 """A step is shared if it takes this long, or if its result is too large to be moved between cores cheaply."""
+_MIN_MAPPED_BYTES = 2**18
 
 Home = Literal["arena", "constants", "caller"]
 
@@ -143,7 +145,12 @@ class KernelPlan:
         return sum(tensor.value.nbytes for tensor in self.consumers if tensor.value is not None)
 
     def constant(self, array: Array) -> Buffer:
-        return Buffer(array.nbytes, "constants", np.ascontiguousarray(array))
+        """Large new arrays move to pages of their own. Unlike the heap's, those are given back as the image fills."""
+        if array.nbytes < _MIN_MAPPED_BYTES or not array.flags.owndata:
+            return Buffer(array.nbytes, "constants", np.ascontiguousarray(array))
+        mapped = np.ndarray(array.shape, array.dtype, mmap.mmap(-1, array.nbytes))
+        mapped[...] = array
+        return Buffer(array.nbytes, "constants", mapped)
 
     def table(self, *columns: ArrayLike) -> Buffer:
         """An int32 table whose rows are the columns' elements, broadcast against each other."""

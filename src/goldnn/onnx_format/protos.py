@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -14,6 +15,7 @@ from goldnn.graph.tensor import Dims
 from goldnn.onnx_format.inlining import without_functions
 
 MICROSOFT = "com.microsoft"
+_MIN_VIEWED_BYTES = 2**14
 
 _WHOLE_TYPES = "FLOAT16 FLOAT DOUBLE BOOL INT8 UINT8 INT16 UINT16 INT32 UINT32 INT64 UINT64"
 ELEMENT_TYPES: dict[int, ElementType] = {
@@ -66,6 +68,31 @@ def constant(proto: TensorProto) -> Tensor:
         stored = np.frombuffer(proto.raw_data, np.uint8) if proto.raw_data else np.uint8(np.array(proto.int32_data))
         require(stored.size == math.ceil(math.prod(shape) * element.bits / 8), f"its values do not fill {list(shape)}")
         return Tensor(element, shape, value=Packed(np.asarray(stored), element, shape), name=name)
+
+
+class FileViews:
+    """Finds constants in the file's bytes, in the order in which they lie there, so that they need no copy."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._position = 0
+
+    def in_place(self, tensor: Tensor) -> Tensor:
+        """It stays a copy if it is small, narrow, or would not be aligned."""
+        values = tensor.value
+        if not isinstance(values, np.ndarray) or values.nbytes < _MIN_VIEWED_BYTES or self._position < 0:
+            return tensor
+        self._position = self._content.find(values.data, self._position)
+        if self._position < 0:  # this file lists its numbers one by one
+            return tensor
+        view = np.frombuffer(self._content, values.dtype, values.size, self._position).reshape(values.shape)
+        return replace(tensor, value=view) if view.flags.aligned else tensor
+
+
+def without_constants(model: ModelProto) -> ModelProto:
+    """A message's memory is freed only as a whole, and a graph keeps the messages of some of its nodes."""
+    model.graph.ClearField("initializer")
+    return parse(model.SerializeToString())
 
 
 def _array(proto: TensorProto) -> np.ndarray:

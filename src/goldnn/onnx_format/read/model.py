@@ -1,9 +1,10 @@
 """A model's file: its opsets, constants and inputs."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from onnx import ModelProto, NodeProto, defs
+from onnx import GraphProto, ModelProto, NodeProto, defs
 
 from goldnn.errors import Error, UnsupportedError
 from goldnn.graph import Graph, Origin, Tensor
@@ -45,6 +46,22 @@ def _with_usual_batch(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def _constants(
+    graph: GraphProto, content: bytes, indexes: Mapping[str, int]
+) -> tuple[dict[str, Tensor], dict[str, UnsupportedError]]:
+    """The initializers by name, and why the others cannot be read."""
+    constants = {}
+    lacking = {}
+    views = protos.FileViews(content)
+    for initializer in graph.initializer:
+        try:
+            tensor = views.in_place(protos.constant(initializer))
+            constants[tensor.name] = replace(tensor, index=indexes[tensor.name])
+        except UnsupportedError as error:
+            lacking[text(initializer.name)] = error
+    return constants, lacking
+
+
 def read_model(content: bytes, name: str) -> Graph:
     model = protos.parse(content)
     graph = model.graph
@@ -54,15 +71,10 @@ def read_model(content: bytes, name: str) -> Graph:
         raise UnsupportedError("it has sparse constants, which are not supported")
     opsets = _opsets(model)
     indexes = protos.tensor_indexes(graph)
-    initializers: dict[str, Tensor] = {}
+    initializers, lacking = _constants(graph, content, indexes)
+    model = protos.without_constants(model)
+    graph = model.graph
     inputs: list[Tensor] = []
-    lacking: dict[str, UnsupportedError] = {}
-    for initializer in graph.initializer:
-        try:
-            tensor = protos.constant(initializer)
-            initializers[tensor.name] = replace(tensor, index=indexes[tensor.name])
-        except UnsupportedError as error:
-            lacking[text(initializer.name)] = error
     # An input that has an initializer is a constant, as onnxruntime takes it unless it is fed.
     for info in graph.input:
         if text(info.name) not in initializers and text(info.name) not in lacking:
