@@ -69,11 +69,15 @@ def print_row(path, threads):
     _, usual_megabytes = first_run("onnxruntime", path, threads, feeds)
     times = [f"{each * 1e3:.3g}" for each in (ours, *others)] + ["-"] * (2 - len(others))
     cells = [*times, f"{min(others) / ours:.2f}x", f"{seconds:.1f} s", f"{megabytes:.0f}", f"{usual_megabytes:.0f}"]
-    print("|", " | ".join([path.stem, *cells, "equal" if agreement == np.inf else f"{agreement:.0f} dB"]), "|", flush=True)
+    print(
+        "|", " | ".join([path.stem, *cells, "equal" if agreement == np.inf else f"{agreement:.0f} dB"]), "|", flush=True
+    )
 
 
 def main(folder, threads=1):
-    print("| Model | goldnn | onnxruntime | OpenVINO | Over the faster | First result | MB | onnxruntime's MB | Output |")
+    print(
+        "| Model | goldnn | onnxruntime | OpenVINO | Over the faster | First result | MB | onnxruntime's MB | Output |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for path in sorted(folder.glob("*.onnx")):
         print_row(path, threads)

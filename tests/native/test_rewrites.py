@@ -1,7 +1,8 @@
 """Rewrites keep every result, and do what they are there for."""
 
 import numpy as np
-from native_layers import Layers, assert_equals_definition, compiled, specialized
+import pytest
+from native_layers import HOST_TARGETS, Layers, assert_equals_definition, compiled, specialized
 
 from goldnn.graph import Quantization, Tensor
 from goldnn.native.rewrites import originals, rewrite
@@ -161,3 +162,16 @@ def test_nodes_that_differ_only_in_an_operands_extent_do_not_share_a_kernel():
         scaled = layers.apply("mul", layers.input(9, 48), layers.input(size))
         groups, _ = rewritten(layers, layers.apply("softmax", scaled))
         assert groups == ["mul+softmax"]
+
+
+@pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
+def test_a_long_formula_of_bytes_and_a_bias_is_a_table_for_each_channel(target):
+    layers = Layers(1, ["int8", "uint8"][HOST_TARGETS.index(target) % 2])
+    x = layers.weighted("dense", layers.input(70, 9), (37, 9), 0, 9)
+    real = layers.builder.apply("convert", x, out=Tensor(np.float32))
+    biased = layers.builder.apply("add", real, Tensor.constant(layers.rng.normal(size=37).astype(np.float32)))
+    graph = layers.graph([layers.apply("convert", layers.builder.apply("gelu", biased), out=layers.tensor(0.02))])
+    inputs = list(layers.feeds.values())
+    program = compiled(graph, target)
+    assert_equals_definition(graph, inputs, program(inputs, None))
+    assert any(step.kernel.name.startswith("channel_table") for step in program.parts[0].image.calls)

@@ -36,6 +36,8 @@ def _part(tensor: TensorProto, model_path: Path) -> tuple[Path, range]:
 
 def with_external_data(content: bytes, model_path: Path) -> bytes:
     """The model, holding all its constants itself. Only files within its folder are read."""
+    if b"location" not in content:  # which saves parsing a large model twice
+        return content
     model = parse(content)
     external = [tensor for tensor in _tensors(model) if tensor.data_location == TensorProto.EXTERNAL]
     if not external:

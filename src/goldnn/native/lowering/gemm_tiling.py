@@ -33,6 +33,8 @@ LOADS_PER_EXTRA_CYCLE = 40
 """Loads cost a little even when they hide behind products, which settles ties between tiles."""
 WEIGHT_LOAD_COST = 2
 """In that extra cost, a whole vector of weights counts as this many broadcast inputs."""
+FETCH_CYCLES = 2
+"""To bring one vector of weights from the second cache, where those of a wide tile lie."""
 RESCALE_CYCLES = 1.0
 SPLIT_RESCALE_CYCLES = 1.1
 """For one vector of sums. Split lanes must also be added together."""
@@ -129,9 +131,10 @@ def _best_tile(work: _RowWork, widths: tuple[int, ...], registers: int) -> Regis
 
 def _row_cycles(work: _RowWork, pixels: int, vectors: int) -> float:
     tiles = ceil_div(work.pixels, pixels) * ceil_div(work.vectors, vectors)
-    return tiles * (
-        work.steps * step_cycles(pixels + work.extra_pixels, vectors) + _epilogue_cycles(work, pixels, vectors)
-    )
+    step = step_cycles(pixels + work.extra_pixels, vectors)
+    if pixels < work.pixels:  # a taller tile would fetch the weights less often
+        step = max(step, vectors * FETCH_CYCLES)
+    return tiles * (work.steps * step + _epilogue_cycles(work, pixels, vectors))
 
 
 def step_cycles(pixels: int, vectors: int) -> float:

@@ -1,11 +1,13 @@
 """Fast paths for elementwise groups of narrow integers. Each gives None where it does not apply.
 
-table     any function of one tensor of up to 16 bits, as a lookup table that the definitions fill in
-addition  add or sub of bytes, as one affine formula (affine.py) or as a layer whose sums have two terms; either is
-          checked against all the definition's results
-product   mul of bytes, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
+table          any function of one tensor of up to 16 bits, as a lookup table that the definitions fill in
+channel_table  the same for bytes and constants that vary by channel, with a row of the table for each channel
+addition       add or sub of bytes, as one affine formula (affine.py) or as a layer whose sums have two terms; either
+               is checked against all the definition's results
+product        mul of bytes, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
 """
 
+import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -27,7 +29,7 @@ from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.linear_forms import slopes, weighted_sum
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, KernelPlan
-from goldnn.native.rewrites.groups import is_byte, is_listable, originals
+from goldnn.native.rewrites.groups import is_byte, is_listable, originals, variables
 from goldnn.native.targets import Target
 from goldnn.ops.elementwise.binary import product_rescale
 from goldnn.ops.values import NO_CLAMP, are_narrow, centered, reach, saturate
@@ -80,6 +82,31 @@ def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], re
     cycles = _PERMUTE_LOOKUP_CYCLES if in_bytes and plan.target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
     kernel = partial(_table_kernel, plan.target, _index_type(x), result.dtype, in_bytes)
     return Shortcut(kernel, cycles, {"table": plan.constant(entries)})
+
+
+def channel_table(
+    plan: KernelPlan, group: Node, x: Tensor, encoding: Encoding, result: Encoding
+) -> tuple[Shortcut, Tensor]:
+    """All the other operands are constants. The kernel's own are `x`, and the given one: where each row begins."""
+    constants = [tensor for tensor in variables(group) if tensor is not x]
+    shape = np.broadcast_shapes(*(tensor.shape for tensor in constants))
+    by_row = {tensor: np.broadcast_to(tensor.data, shape).reshape(-1, 1) for tensor in constants}
+    values = every_value(x)
+    rows = np.zeros((math.prod(shape), _BYTE_VALUES), result.dtype)
+    rows[:, encoding.encode(values).astype(np.uint8)] = result.encode(compute(group, {x: values, **by_row}))
+    entries = np.append(rows, np.zeros(_SPARE_ENTRIES, result.dtype))
+    starts = Tensor.constant(np.arange(0, rows.size, _BYTE_VALUES, np.int32).reshape(shape))
+    kernel = partial(_channel_table_kernel, result.dtype)
+    return Shortcut(kernel, _GATHER_LOOKUP_CYCLES, {"table": plan.constant(entries)}), starts
+
+
+@lru_cache(256)
+def _channel_table_kernel(result: np.dtype[Any], sources: Sources, width: Width) -> Kernel:
+    def formula(k: KernelBuilder) -> Callable[[Value, Value], Value]:
+        entries = k.address("table")
+        return lambda x, start: gather(entries, result, start + x.astype(np.uint8).astype(np.int32))
+
+    return runs_kernel("channel_table", formula, sources, result, width)
 
 
 @lru_cache(256)
