@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 from planted_faults import Format, device_tensors, small_network
 
 import goldnn
+from goldnn.graph.file_format import RoundingWarning
 
 PAGES = ["README.md", *sorted(path.name for path in (ROOT / "docs").glob("*.md"))]
 
@@ -41,6 +43,16 @@ def test_the_python_of_the_readme(workplace):
 
 def test_the_page_on_python(workplace):
     assert Page("python.md").run_python()["scores"].shape == (1, 40)
+
+
+def test_the_page_on_onnx(workplace):
+    pytest.importorskip("onnxruntime")
+    with warnings.catch_warnings(action="ignore", category=RoundingWarning):
+        goldnn.save(goldnn.load("model.tflite"), "model.onnx")
+    page = Page("onnx.md")
+    scope = page.run_python()
+    np.testing.assert_array_equal(scope["results"][0], scope["outputs"][0], strict=True)
+    assert page.failing_commands() == {}
 
 
 def test_the_python_of_diagnosis(workplace):
