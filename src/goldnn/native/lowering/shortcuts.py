@@ -95,7 +95,7 @@ def channel_table(
     rows = np.zeros((math.prod(shape), _BYTE_VALUES), result.dtype)
     rows[:, encoding.encode(values).astype(np.uint8)] = result.encode(compute(group, {x: values, **by_row}))
     entries = np.append(rows, np.zeros(_SPARE_ENTRIES, result.dtype))
-    starts = Tensor.constant(np.arange(0, rows.size, _BYTE_VALUES, np.int32).reshape(shape))
+    starts = Tensor.constant(np.arange(0, rows.size, _BYTE_VALUES, dtype=np.int32).reshape(shape))
     kernel = partial(_channel_table_kernel, result.dtype)
     return Shortcut(kernel, _GATHER_LOOKUP_CYCLES, {"table": plan.constant(entries)}), starts
 
