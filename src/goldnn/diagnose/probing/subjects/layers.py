@@ -32,6 +32,8 @@ _LONG_BIAS_SHIFT = 20
 """A bias of some 64 steps then has 27 bits."""
 _LONG_BIAS_SWEEP = np.arange(-24, 24)
 _PIXEL_QUESTIONS = 3
+_PIXEL_DEPTH = 4
+"""A driver may take a layer with one weight a channel for some other operator."""
 _PIXEL_EXPONENT = -14
 """Under such a multiplier, sums lie closer together than its 16th bit moves them."""
 _GROUPS = 3
@@ -204,7 +206,8 @@ class Layer(WeightedOperator, Rescaling):
         bias = np.rint(ties / scales) + self.rng.integers(-3, 1, COLUMNS, endpoint=True)
         x = quantized(self.dtype, 2.0**-5, -128)
         out = quantized(self.dtype, 2.0**-5, self.between(-40, 40))
-        return self._matrix_product(x, np.ones((1, 1), int), np.ones((COLUMNS, 1), int), scales, bias, out)
+        row = np.eye(1, _PIXEL_DEPTH, dtype=int)
+        return self._matrix_product(x, row, row.repeat(COLUMNS, axis=0), scales, bias, out)
 
     def realized(self, design: Design) -> Question:
         """A sum is 127 * w0 + w1, to which a third weight of 1 adds the sweep."""
