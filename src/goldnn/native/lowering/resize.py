@@ -1,6 +1,9 @@
 """Lowering resize: a copy for nearest neighbours, and the definition's blend of four pixels for bilinear.
 
 Two tables, `rows` and `columns`, give each result the offsets of its two neighbours and the weight of the second.
+
+Channels that would leave many lanes idle, as in a mask, take two steps. The first *spreads* each row of the input: it
+lists the left neighbours of a whole row of results, and then the right ones. The second blends whole vectors of those.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,19 +18,25 @@ from goldnn.native.ir import Pointer, Value, untyped
 from goldnn.native.kernels import Kernel, KernelBuilder
 from goldnn.native.kernels.nests import Outside
 from goldnn.native.layout import Encoding, Layout
-from goldnn.native.lowering.copies import in_layout, view_rearranged
+from goldnn.native.lowering.copies import in_layout, plain_for_readers, view_rearranged
 from goldnn.native.lowering.indexing import IndexedAxis, add_gather
 from goldnn.native.lowering.movement import place
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.rewrites import originals
 from goldnn.ops.layers.resize import Neighbours, blend, nearest_sources, weight_bits
 from goldnn.passes.matching import decline_unless
+from goldnn.sizes import floor_power_of_two, round_up
 from goldnn.strided import View, c_strides
 
 _CYCLES_PER_BLEND = 8
 """For one vector of results."""
 _MIN_GROWTH_TO_WIDEN = 3
 """Enlarging reads each input many times, so from this ratio of sizes it is worth widening them beforehand."""
+_MAX_LANE_USE_TO_SPREAD = 0.7
+_MIN_GROWTH_TO_SPREAD = 1.5
+"""Of the height, so that rows of results share their spread rows."""
+_CYCLES_PER_SPREAD = 2
+"""For one pixel."""
 _CHANNEL_BITS = 16
 """In a key of the fused arg max."""
 
@@ -53,6 +62,13 @@ class _Bilinear:
         encoding = Encoding(self.weight_type) if self.is_widened else Encoding.for_dot(self.x, plan.target)
         self.src = Layout.blocked(self.x.shape, encoding, plan.target.lanes)
 
+    @property
+    def is_worth_spreading(self) -> bool:
+        _, height, width, channels = self.out.shape
+        lanes = self.src.block
+        leaves_lanes_idle = channels <= _MAX_LANE_USE_TO_SPREAD * round_up(channels, lanes)
+        return leaves_lanes_idle and width * channels >= lanes and height >= _MIN_GROWTH_TO_SPREAD * self.x.shape[1]
+
     def _is_worth_widening(self) -> bool:
         blends_stored_values = self.is_fixed_point or (self.rule.is_raw and self.x.dtype == self.out.dtype)
         enlarges = self.out.size >= _MIN_GROWTH_TO_WIDEN * self.x.size
@@ -66,32 +82,41 @@ class _Bilinear:
     def _weight_words(self, neighbours: Neighbours) -> Array:
         return neighbours.weight.astype(self.weight_type).view(np.int32)
 
-    def row_table(self, plan: KernelPlan) -> Buffer:
-        batch, height, width, _ = self.x.shape
+    def row_table(self, plan: KernelPlan, pitch: int) -> Buffer:
+        batch, height, _, _ = self.x.shape
         down = self._neighbours(axis=1)
         image_tops = np.arange(batch)[:, None] * height
-        first = (image_tops + down.first) * width * self.src.pixel_bytes
-        second = (image_tops + down.second) * width * self.src.pixel_bytes
+        first = (image_tops + down.first) * pitch
+        second = (image_tops + down.second) * pitch
         return plan.table(first, second, self._weight_words(down))
 
-    def column_table(self, plan: KernelPlan) -> Buffer:
+    def column_table(self, plan: KernelPlan, pixel_bytes: int) -> Buffer:
         across = self._neighbours(axis=2)
-        first = across.first * self.src.pixel_bytes
-        second = across.second * self.src.pixel_bytes
+        first = across.first * pixel_bytes
+        second = across.second * pixel_bytes
         return plan.table(first, second, self._weight_words(across))
+
+    def element_weights(self, plan: KernelPlan) -> Buffer:
+        """For each element of a row of results, the weight of its right neighbour."""
+        return plan.constant(self._weight_words(self._neighbours(axis=2)).repeat(self.out.shape[3]))
 
     def _load_neighbours(self, table: Pointer, index: Value) -> tuple[Sequence[Value], Value]:
         *offsets, word = table.row(index, 3)
-        weight = word.astype(np.int32).view(self.weight_type)
-        if self.is_fixed_point and self.x.dtype.itemsize > 1:
-            weight = weight.astype(np.int64)
-        return offsets, weight
+        return offsets, word.astype(np.int32).view(self.weight_type).splat(self.src.block)
+
+    def _blend(self, corners: Sequence[Pointer], *weights: Value) -> Any:
+        """The weights are those of the lower and of the right neighbours."""
+        encoding = self.src.encoding
+        values = [corner.load(encoding.dtype, self.src.block) for corner in corners]
+        if not self.is_widened:
+            values = [encoding.decode(value, self.x.dtype) for value in values]
+        is_long = self.is_fixed_point and self.x.dtype.itemsize > 1
+        down, across = (untyped(weight.astype(np.int64) if is_long else weight) for weight in weights)
+        return blend(untyped(values), down, across, self.x, self.out, self.rule)
 
     def kernel(self, pixel_bytes: int, write: PixelWriter) -> Kernel:
         """A unit is a row of results."""
         width = self.out.shape[2]
-        lanes = self.src.block
-        encoding = self.src.encoding
         k = KernelBuilder()
         with k.loop(k.first, k.stop) as row:
             row_offsets, row_weight = self._load_neighbours(k.address("rows"), row.index)
@@ -102,20 +127,81 @@ class _Bilinear:
 
                 def blender(block: int | Value) -> Any:
                     plane = image + block * self.src.plane_bytes
-                    offsets = product(column_offsets, row_offsets)
-                    corners = [(plane + top + left).load(encoding.dtype, lanes) for left, top in offsets]
-                    if not self.is_widened:
-                        corners = [encoding.decode(corner, self.x.dtype) for corner in corners]
-                    down = untyped(row_weight.splat(lanes))
-                    across = untyped(column_weight.splat(lanes))
-                    return blend(untyped(corners), down, across, self.x, self.out, self.rule)
+                    corners = [plane + top + left for left, top in product(column_offsets, row_offsets)]
+                    return self._blend(corners, row_weight, column_weight)
 
                 write(k, blender, results + column.index * pixel_bytes)
         return k.finish(f"bilinear_{self.x.dtype}")
 
+    def spread_kernel(self, stored: Encoding, list_bytes: int) -> Kernel:
+        """A unit is a row of the input. Each store reaches into the next pixels, whose own stores come later."""
+        _, _, width, channels = self.out.shape
+        encoding = self.src.encoding
+        k = KernelBuilder()
+        columns = k.address("columns")
+        with k.loop(k.first, k.stop) as row:
+            pixels = k.address("src") + row.index * (self.x.shape[2] * channels * stored.dtype.itemsize)
+            lists = k.address("dst") + row.index * (2 * list_bytes)
+            with k.loop(0, width) as column:
+                place = lists + column.index * (channels * encoding.dtype.itemsize)
+                for side, offset in enumerate(columns.row(column.index, 3)[:2]):
+                    pixel = (pixels + offset).load(stored.dtype, _spread_lanes(channels))
+                    (place + side * list_bytes).store(encoding.encode(stored.decode(pixel, self.x.dtype)))
+        return k.finish("spread")
 
-def _add_bilinear(plan: KernelPlan, node: Node, dst: Placed, pixel_bytes: int, write: PixelWriter) -> None:
-    bilinear = _Bilinear(plan, node)
+    def spread_blend_kernel(self, result: Encoding, list_bytes: int) -> Kernel:
+        """A unit is a row of results, in C order. Its last vector overlaps the one before."""
+        lanes = self.src.block
+        length = self.out.shape[2] * self.out.shape[3]
+        k = KernelBuilder()
+        weights = k.address("weights")
+        with k.loop(k.first, k.stop) as row:
+            row_offsets, down = self._load_neighbours(k.address("rows"), row.index)
+            lists = [k.address("src") + top + side for side, top in product((0, list_bytes), row_offsets)]
+            results = k.address("dst") + row.index * (length * result.dtype.itemsize)
+            with k.loop(0, length, lanes) as vector:
+                first = np.minimum(untyped(vector.index), length - lanes)
+                across = (weights + first * self.weight_type.itemsize).load(self.weight_type, lanes)
+                blended = self._blend([each + first * self.src.itemsize for each in lists], down, across)
+                (results + first * result.dtype.itemsize).store(result.encode(blended))
+        return k.finish(f"bilinear_rows_{self.x.dtype}")
+
+
+def _spread_lanes(channels: int) -> int:
+    """A power of two, which takes few loads and stores."""
+    return floor_power_of_two(2 * channels - 1)
+
+
+def _add_spread_bilinear(plan: KernelPlan, bilinear: _Bilinear) -> None:
+    x = bilinear.x
+    out = bilinear.out
+    batch, height, width, channels = out.shape
+    src = in_layout(plan, x, Layout.plain(x.shape, plan.find(x).layout.encoding))
+    input_rows = batch * x.shape[1]
+    list_length = width * channels + _spread_lanes(channels)
+    list_bytes = list_length * bilinear.src.itemsize
+    spread = plan.allocate(Layout.plain((input_rows, 2, list_length), bilinear.src.encoding))
+    plan.add(
+        bilinear.spread_kernel(src.layout.encoding, list_bytes),
+        input_rows,
+        _CYCLES_PER_SPREAD * input_rows * width,
+        src=src.buffer,
+        dst=spread.buffer,
+        columns=bilinear.column_table(plan, src.layout.pixel_bytes),
+    )
+    dst = plan.allocate(plain_for_readers(plan, out), out)
+    plan.add(
+        bilinear.spread_blend_kernel(dst.layout.encoding, list_bytes),
+        batch * height,
+        _CYCLES_PER_BLEND * out.size / plan.target.lanes,
+        src=spread.buffer,
+        dst=dst.buffer,
+        rows=bilinear.row_table(plan, 2 * list_bytes),
+        weights=bilinear.element_weights(plan),
+    )
+
+
+def _add_bilinear(plan: KernelPlan, bilinear: _Bilinear, dst: Placed, pixel_bytes: int, write: PixelWriter) -> None:
     src = in_layout(plan, bilinear.x, bilinear.src)
     batch, height, width, _ = bilinear.out.shape
     rows = batch * height
@@ -125,8 +211,8 @@ def _add_bilinear(plan: KernelPlan, node: Node, dst: Placed, pixel_bytes: int, w
         _CYCLES_PER_BLEND * rows * width * src.layout.blocks,
         src=src.buffer,
         dst=dst.buffer,
-        rows=bilinear.row_table(plan),
-        columns=bilinear.column_table(plan),
+        rows=bilinear.row_table(plan, bilinear.x.shape[2] * src.layout.pixel_bytes),
+        columns=bilinear.column_table(plan, src.layout.pixel_bytes),
     )
 
 
@@ -165,6 +251,10 @@ def resize(plan: KernelPlan, node: Node) -> None:
         _nearest(plan, node)
         return
     decline_unless(method == "bilinear", f"there is no kernel for the method {method} with these types")
+    bilinear = _Bilinear(plan, node)
+    if bilinear.is_worth_spreading:
+        _add_spread_bilinear(plan, bilinear)
+        return
     layout = Layout.blocked(out.shape, Encoding.for_dot(out, plan.target), plan.target.lanes)
 
     def write(k: KernelBuilder, blender: Blender, pixel: Pointer) -> None:
@@ -172,7 +262,7 @@ def resize(plan: KernelPlan, node: Node) -> None:
             address = pixel + block.index * layout.plane_bytes
             address.store(layout.encoding.encode(blender(block.index)))
 
-    _add_bilinear(plan, node, plan.allocate(layout, out), layout.pixel_bytes, write)
+    _add_bilinear(plan, bilinear, plan.allocate(layout, out), layout.pixel_bytes, write)
 
 
 def resized_arg_max(plan: KernelPlan, group: Node) -> None:
@@ -203,4 +293,4 @@ def resized_arg_max(plan: KernelPlan, group: Node) -> None:
         channel = -best.fold(np.maximum) & (2**_CHANNEL_BITS - 1)
         pixel.store(channel.astype(out.dtype))
 
-    _add_bilinear(plan, resize_node, plan.allocate(Layout.of(out), out), out.dtype.itemsize, write)
+    _add_bilinear(plan, _Bilinear(plan, resize_node), plan.allocate(Layout.of(out), out), out.dtype.itemsize, write)
