@@ -308,7 +308,8 @@ class Layers:
     def resize(self):
         size = self.builder.ints([self.size(40), self.size(40)])
         mode = self.pick({}, {"align_corners": True}, {"half_pixel_centers": True})
-        resized = self.apply("resize", self.image(), size, method=self.pick("bilinear", "bilinear", "nearest"), **mode)
+        x = self.image(self.pick(None, self.size(4)))
+        resized = self.apply("resize", x, size, method=self.pick("bilinear", "bilinear", "nearest"), **mode)
         if self.dtype.itemsize == 1 and self.builder.chance():
             self.outputs.pop()
             self.apply("arg_max", resized, self.builder.ints(3), out=Tensor(np.dtype(np.int64)))

@@ -83,17 +83,19 @@ def blend(corners: Sequence[Array], down: Array, across: Array, x: Tensor, out: 
     bits = weight_bits(x, out, rule)
     raw = bits > 0 or (rule.is_raw and x.dtype == out.dtype and not x.is_float)
     a, b, c, d = (values.astype(down.dtype) if raw else dequantize(x.holding(values)) for values in corners)
-    up = 2**bits - down
-    back = 2**bits - across
+    if bits:  # whole numbers may be regrouped, into three products
+        assert isinstance(rule.method, FixedPointBlend)
+        left = (a << bits) + (b - a) * down
+        right = (c << bits) + (d - c) * down
+        return rule.method.mode.shift((left << bits) + (right - left) * across, 2 * bits).astype(out.dtype)
+    up = 1 - down
+    back = 1 - across
     # In float32, the order of these products and sums shows in the result.
     total: Array
     if rule.joint_weights:
         total = a * (up * back) + c * (up * across) + b * (down * back) + d * (down * across)
     else:
         total = a * up * back + b * down * back + c * up * across + d * down * across
-    if bits:
-        assert isinstance(rule.method, FixedPointBlend)
-        return rule.method.mode.shift(total, 2 * bits).astype(out.dtype)
     return saturate(total + 0.5, out) if raw else quantize(total, out, rule=rule)
 
 
