@@ -35,10 +35,11 @@ from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 from goldnn.sizes import ceil_div, round_up
 
-_WORDS = np.iinfo(np.int16)
 _SUM_BITS = 32
 _BYTE_SPAN = 255
 _LOW_HALF = 2**16 - 1
+_OUTPUTS_AT_ONCE = 32
+"""Transforming makes wide copies, which should be small ones."""
 
 
 class Winograd(NamedTuple):
@@ -53,29 +54,33 @@ def choose(plan: KernelPlan, node: Node, layer: WeightedLayer) -> Winograd | Non
     """The quickest form that is safe for a convolution, if any beats the direct method."""
     for tiling in paying_tilings(plan, node):
         form = tiling.form
-        if layer.dot == FLOATS:
-            weights = _transformed(form, layer.weights / np.float64(form.gain)).astype(np.float32)
-            if np.isfinite(weights).all() and (form is F2 or not _are_short(layer.weights)):
-                return Winograd(tiling, weights)
-        elif _sums_fit(form, layer.weights):
-            weights = _transformed(form, layer.weights.astype(np.int32))
-            if _WORDS.min <= weights.min() and weights.max() <= _WORDS.max:
-                return Winograd(tiling, weights.astype(np.int16))
+        if _keeps_sums(form, layer.weights) and (weights := _transformed(form, layer.weights)) is not None:
+            return Winograd(tiling, weights)
     return None
 
 
-def _transformed(form: Form, weights: Array) -> Array:
-    columns = np.ascontiguousarray(weights.transpose(2, 1, 0, 3))  # each tap is a matrix of outputs by inputs
-    with np.errstate(invalid="ignore"):
-        return np.array([*on_both_axes(form.weight_transform, columns)])
+def _transformed(form: Form, weights: Array) -> Array | None:
+    """None if one would not fit in a word, or is not finite. Floats are divided by the gain."""
+    is_float = weights.dtype.kind == "f"
+    limits = np.finfo(np.float32) if is_float else np.iinfo(np.int16)
+    outputs, _, _, inputs = weights.shape
+    transformed = np.empty((form.points, outputs, inputs), limits.dtype)
+    for first in range(0, outputs, _OUTPUTS_AT_ONCE):
+        part = slice(first, first + _OUTPUTS_AT_ONCE)
+        taps = weights[part].transpose(2, 1, 0, 3)  # each is a matrix of outputs by inputs
+        columns = taps.astype(np.float64) / form.gain if is_float else taps.astype(np.int32)
+        with np.errstate(invalid="ignore"):
+            points = np.array([*on_both_axes(form.weight_transform, np.ascontiguousarray(columns))])
+        if not limits.min <= points.min() <= points.max() <= limits.max:
+            return None
+        transformed[:, part] = points
+    return transformed
 
 
-def _are_short(weights: Array) -> bool:
-    """Floats of at most 8 significant bits, such as small whole numbers, often have exact sums. F(2x2) keeps those."""
-    return not (weights.view(np.uint32) & _LOW_HALF).any()
-
-
-def _sums_fit(form: Form, weights: Array) -> bool:
+def _keeps_sums(form: Form, weights: Array) -> bool:
+    if weights.dtype.kind == "f":
+        # Weights of at most 8 significant bits, such as small whole numbers, often have exact sums. F(2x2) keeps those.
+        return form is F2 or bool((weights.view(np.uint32) & _LOW_HALF).any())
     greatest_norm = int(np.abs(weights, dtype=np.int32).sum(axis=(1, 2, 3), dtype=np.int64).max())
     return _BYTE_SPAN * greatest_norm < 1 << (_SUM_BITS - form.lost_bits)
 
