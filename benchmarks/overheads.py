@@ -8,28 +8,42 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from ai_edge_litert import compiled_model
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from peers import Spent, time_python
 
 import goldnn
 from goldnn import litert
 from goldnn.bench import medians
 from goldnn.data import random_input
 
+START_ROUNDS = 7
+LITERT = "ai_edge_litert.interpreter"
+INTERPRETER_SCRIPT = """
+import sys, numpy as np
+from {} import Interpreter
+interpreter = Interpreter(sys.argv[1], num_threads=1)
+interpreter.allocate_tensors()
+(given,) = interpreter.get_input_details()
+interpreter.set_tensor(given["index"], np.ones(given["shape"], given["dtype"]))
+interpreter.invoke()
+interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
+"""
+SESSION_SCRIPT = """
+import sys, numpy as np, goldnn
+session = goldnn.Session(sys.argv[1], threads=1)
+session.run(np.ones(session.inputs[0].shape, session.inputs[0].dtype))
+"""
 GOLDNN = """
-import goldnn, goldnn.native, goldnn.session, goldnn.tflite
+import goldnn
 def start(path):
     session = goldnn.Session(path, threads=1)
     session.run(np.ones(session.inputs[0].shape, session.inputs[0].dtype))
     return session
-"""
-OPENVINO = """
-import openvino
-def start(path):
-    return openvino.Core().compile_model(path, "CPU", {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": 1})
 """
 XNNPACK = """
 from ai_edge_litert.interpreter import Interpreter
@@ -38,12 +52,6 @@ def start(path):
     interpreter.allocate_tensors()
     interpreter.invoke()
     return interpreter
-"""
-SECONDS = """
-import time
-before = time.perf_counter()
-start(sys.argv[1])
-print(time.perf_counter() - before)
 """
 SECOND_SESSION_BYTES = """
 import ctypes, gc, mmap
@@ -103,13 +111,22 @@ def measure_compiled_model(model):
 
 
 def measure_start(model):
-    starts = []
-    for _ in range(5):
-        with tempfile.TemporaryDirectory() as cache:
-            starts.append([in_new_process(each, SECONDS, model, cache) for each in (GOLDNN, GOLDNN, OPENVINO)])
-    cold, warm, openvino = map(statistics.median, zip(*starts, strict=True))
-    row("`Session` and first run, empty cache", cold, openvino, "OpenVINO's `Core()` and `compile_model`")
-    row("The same, warm cache", warm, openvino, "the same")
+    """Whole scripts, in turns. Each has its bytecode, as an installed package does."""
+    scripts = {"goldnn.litert": INTERPRETER_SCRIPT.format("goldnn.litert"), "goldnn.Session": SESSION_SCRIPT}
+    spent = defaultdict(list)
+    with tempfile.TemporaryDirectory() as bytecode:
+        for _ in range(START_ROUNDS + 1):
+            spent["LiteRT"].append(time_python(["-c", INTERPRETER_SCRIPT.format(LITERT), model], bytecode, "off"))
+            for name, script in scripts.items():
+                with tempfile.TemporaryDirectory() as cache:
+                    for state in ("empty", "warm"):
+                        spent[name, state].append(time_python(["-c", script, model], bytecode, cache))
+    # The first round wrote the bytecode.
+    typical = {key: Spent(*map(statistics.median, zip(*times[1:], strict=True))) for key, times in spent.items()}
+    theirs = typical.pop("LiteRT")
+    for (name, state), ours in typical.items():
+        row(f"A whole script with `{name}`, {state} cache", ours.seconds, theirs.seconds, "LiteRT")
+        row("The same, in CPU time of all threads", ours.cpu_seconds, theirs.cpu_seconds, "LiteRT")
 
 
 def measure_interfaces(model):

@@ -1,7 +1,13 @@
-"""What the benchmarks share: OpenVINO as a contender, inputs, and the check that our results are right."""
+"""What the benchmarks share: OpenVINO as a contender, inputs, timing a process, and checking our results."""
 
 import importlib.util
+import os
+import resource
+import subprocess
+import sys
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +35,28 @@ def peak_megabytes():
     """The most memory that this process has held, on Linux."""
     (peak,) = (line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
     return int(peak) / 1024
+
+
+class Spent(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+
+
+def _children_cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def time_python(arguments, bytecode, cache):
+    """A new Python from its start to its end, with these folders for its bytecode and for goldnn's cache."""
+    environment = os.environ | {"PYTHONPYCACHEPREFIX": str(bytecode), "GOLDNN_CACHE": str(cache)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    cpu_before = _children_cpu_seconds()
+    before = time.perf_counter()
+    finished = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)
+    spent = Spent(time.perf_counter() - before, _children_cpu_seconds() - cpu_before)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return spent
 
 
 def openvino_call(path, inputs, threads, in_float32=False):
