@@ -83,6 +83,13 @@ def test_a_bias_at_another_scale_is_added_as_it_is_stored():
     np.testing.assert_array_equal(on_corners(model), on_corners(dense(bias=(1000, -1000))))
 
 
+def test_a_bias_of_zeros_may_have_any_scale_that_litert_takes(litert):
+    for scale, kinds in ((0.01, []), (0.1, ["bias-scale"])):
+        model = dense(bias_scale=scale)
+        assert [warning.kind for warning in warnings_of(model)] == kinds
+        assert is_refused(litert, model, [CORNERS]) == bool(kinds)
+
+
 def test_the_zero_point_of_weights_is_ignored_only_per_channel():
     for scale, is_ignored in (([0.01, 0.01], True), (0.01, False)):
         shifted, plain = (dense(scale=scale, zero=zero) for zero in (9, 0))
@@ -157,6 +164,7 @@ def test_types_that_litert_has_no_kernel_for(kind, dtype, litert):
         ("models/vww_int16x8.tflite", set()),
         ("models/mobilenet_v1_025_uint8.tflite", set()),
         ("recent/vit_int8.tflite", set()),
+        ("recent/yolo_int16x8.tflite", set()),
     ],
 )
 def test_public_models(name, kinds, shared):

@@ -1,9 +1,10 @@
 """goldnn inspect: a model's tensors and operators, its costs and hazards, and what a device takes of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import groupby
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -15,6 +16,8 @@ from goldnn.cli.printing import print_json, progress, say, table
 if TYPE_CHECKING:
     from goldnn.graph import Origin, Tensor
     from goldnn.inspection import Inspection, OperatorFacts, Support
+
+_LONGEST_RULE = 32
 
 
 def command(
@@ -179,10 +182,15 @@ def _list_operators(operators: Sequence["OperatorFacts"]) -> None:
     table(["index", "operator", "version", "reads", "writes", "multiply-adds", "sum bits", "rule", "runs"], rows)
 
 
+def _brief(rule: str) -> str:
+    method, _, modifiers = rule.partition("/")
+    return f"{method}/..." if modifiers and len(rule) > _LONGEST_RULE else rule
+
+
 def _count_operators(operators: Sequence["OperatorFacts"]) -> None:
     groups = defaultdict(list)
     for each in operators:
-        groups[each.origin.kind, each.origin.version, _joined(each.rules.values()), each.runs].append(each)
+        groups[each.origin.kind, each.origin.version, _joined(map(_brief, each.rules.values())), each.runs].append(each)
     rows = [
         (len(group), kind, version, *_figures(group), rule, runs)
         for (kind, version, rule, runs), group in sorted(groups.items(), key=lambda item: -len(item[1]))
@@ -196,24 +204,28 @@ def _show_support(support: "Support") -> None:
     rest = "".join(f", {outcomes[each]:,} {each}" for each in ("refused", "untried") if outcomes[each])
     say(f"\nback end {support.backend} takes {counts}{rest}", "red" if outcomes["refused"] else None, bold=True)
     say(f"the whole model: {': '.join(filter(None, support.whole[:2]))}")
+    positions = {origin: position for position, origin in enumerate(sorted(support.trials, key=attrgetter("index")))}
     groups = defaultdict(list)
     for origin, trial in support.trials.items():
         if trial.outcome != "taken":
             groups[origin.kind, trial.outcome, trial.reason].append(origin)
     for (kind, outcome, reason), origins in groups.items():
-        say(f"\n{kind}, {outcome}: {_spans(origins)}", "yellow" if outcome == "untried" else "red")
+        say(f"\n{kind}, {outcome}: {_spans(origins, positions)}", "yellow" if outcome == "untried" else "red")
         say(f"  {reason}")
     on_device = sum(partition.on_device for partition in support.partitions)
     say(f"\n{counted(len(support.partitions), 'partition')}, {on_device:,} of them on the device")
     rows = [
-        ("device" if partition.on_device else "host", len(partition.operators), _spans(partition.operators))
+        ("device" if partition.on_device else "host", len(partition.operators), _spans(partition.operators, positions))
         for partition in support.partitions
     ]
     table(["runs on", "count", "operators"], rows)
 
 
-def _spans(origins: Iterable["Origin"]) -> str:
-    """Their indexes, as in 0-4, 7."""
-    indexes = enumerate(sorted(origin.index for origin in origins))
-    runs = ([index for _, index in run] for _, run in groupby(indexes, key=lambda pair: pair[1] - pair[0]))
+def _spans(origins: Iterable["Origin"], positions: Mapping["Origin", int]) -> str:
+    """Their indexes, as in 0-4, 7. A span passes over indexes that no operator has, such as a QDQ group's others."""
+    ordered = enumerate(sorted(origins, key=positions.__getitem__))
+    runs = (
+        [origin.index for _, origin in run]
+        for _, run in groupby(ordered, key=lambda pair: positions[pair[1]] - pair[0])
+    )
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -62,7 +62,10 @@ def _bias_scale(layer: Layer, is_tflite: bool) -> str | None:
     differences = np.abs(stated - expected)
     is_refused = is_tflite and _litert_checks_bias(layer)
     is_refused = is_refused and bool(differences[0] > _LITERT_BIAS_SCALE_TOLERANCE * layer.out.scale)
-    wrong = np.flatnonzero(differences > _BIAS_SCALE_TOLERANCE * expected)
+    is_off = differences > _BIAS_SCALE_TOLERANCE * expected
+    if bias.value is not None:  # converters share one tensor of zeros among layers, and 0 is 0 at any scale
+        is_off &= (bias.data != 0).reshape(-1, is_off.size).any(axis=0)
+    wrong = np.flatnonzero(is_off)
     if not (wrong.size or is_refused):
         return None
     channel = wrong[0] if wrong.size else 0
