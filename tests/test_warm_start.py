@@ -12,6 +12,9 @@ import tflite_files as files
 import goldnn
 from goldnn import litert, session
 from goldnn.graph import Builder, Quantization, Tensor
+from goldnn.onnx import InferenceSession
+from goldnn.ops import OPERATORS
+from goldnn.ops.custom import custom_op
 
 SIZE = 288
 X = np.arange(SIZE).astype(np.int8)[None]
@@ -132,6 +135,30 @@ def test_a_change_of_external_data_is_noticed(tmp_path, cache):
         (tmp_path / "weights").unlink(missing_ok=True)
         onnx.save(model, path, save_as_external_data=True, location="weights")
         assert (goldnn.Session(path).run(np.zeros(512, np.float32))[0] == value).all()
+
+
+def test_open_sizes_start_warm_with_the_shapes_of_the_first_run(cache, readings):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 13]> g (float[1, N, 128] x) => (float[1, N, 128] y) { y = MatMul(x, w) }'
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(2 * np.eye(128, dtype=np.float32), "w"))
+    cold, warm = (InferenceSession(model.SerializeToString()) for _ in range(2))
+    assert warm.get_inputs()[0].shape == warm.get_outputs()[0].shape == [1, "N", 128]
+    for each, length, read in ((cold, 2, 1), (warm, 2, 1), (warm, 3, 2), (warm, 2, 2), (cold, 1, 2)):
+        x = np.arange(length * 128, dtype=np.float32).reshape(1, -1, 128)
+        np.testing.assert_array_equal(each.run(None, {"x": x})[0], 2 * x, strict=True)
+        assert readings.call_count == read
+
+
+def test_a_custom_operator_is_never_stored(cache, monkeypatch):
+    monkeypatch.setitem(OPERATORS, custom_op("Changing"), None)  # so that it is removed afterwards
+    tensors = [files.constant(np.ones((SIZE, 64)), np.float32), *(files.tensor([SIZE, 64]) for _ in range(3))]
+    operators = [files.operator("Changing", [0], [1]), files.operator("ADD", [1, 2], [3], "AddOptions")]
+    model = files.model(files.subgraph(tensors, [2], [3], *operators))
+    for function, value in ((np.negative, -1), (np.square, 1)):
+        goldnn.register("Changing", function, shape=lambda shape: shape)
+        assert (goldnn.Session(model).run(np.zeros((SIZE, 64), np.float32))[0] == value).all()
 
 
 def test_state_starts_afresh_and_is_kept(shared, cache, readings):

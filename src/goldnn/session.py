@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 from weakref import WeakSet
 
 import numpy as np
@@ -19,7 +19,7 @@ from goldnn.formats import Model, as_graph
 from goldnn.graph import Graph, Quantization, Shape, Signature, State, Tensor
 from goldnn.graph.limits import DEFAULT_DEADLINE_SECONDS
 from goldnn.graph.tensor import Dims, format_dims
-from goldnn.warm_start import StoredPort, keyed_model, recall_session, session_key, store_session
+from goldnn.warm_start import Interface, StoredPort, StoredSession, keyed_model
 
 if TYPE_CHECKING:  # a warm start does without the modules that define operators, so those are imported where used
     from goldnn.arithmetic import Profile
@@ -144,42 +144,68 @@ class Session:
         _SESSIONS.add(self)
 
         keyed = keyed_model(model) if engine == "native" else None
-        key = session_key(keyed, threads, arithmetic, signature) if keyed else None
+        self._stored = StoredSession.of(keyed, threads, arithmetic, signature) if keyed else None
+        self._shortcut: Shortcut | None = None
         prepare = partial(_prepare, keyed or model, engine, threads, arithmetic, signature, deadline)
-        if not (keyed and key and self._start_warm(key, keyed.name, prepare)):
-            self._start_cold(key, prepare())
+        if not (self._stored and self._start_warm(self._stored, prepare)):
+            self._start_cold(prepare())
 
-    def _start_cold(self, key: str | None, prepared: _Prepared) -> None:
+    def _start_cold(self, prepared: _Prepared) -> None:
         self._prepared: Callable[[], _Prepared] = lambda: prepared
         graph = prepared.graph
         self._name = graph.name
         self._declared_state: Sequence[State] = graph.state
         self.reset()
+        if self._stored and not self._stored.suits(graph):
+            self._stored = None
 
-        shapes = [tensor.usual_dims for tensor in graph.inputs]
-        self.inputs = [*map(Port, prepared.input_names, shapes, graph.inputs)]
-        program = self.program() if all(shape is not None and None not in shape for shape in shapes) else None
-        results = program.graph.outputs if program else graph.outputs
+        self.inputs = [*map(Port, prepared.input_names, (tensor.usual_dims for tensor in graph.inputs), graph.inputs)]
+        results = graph.outputs
+        if (shapes := self._fixed_shapes()) is not None:
+            results = self._adopt_program(shapes).graph.outputs
         self.outputs = [*map(Port, prepared.output_names, (tensor.usual_dims for tensor in results), graph.outputs)]
-        self._shortcut: Shortcut | None = prepared.runner.shortcut(program) if program else None
-        if key and program:
-            inputs = [StoredPort(port.name, port.shape, port.tensor) for port in self.inputs]
-            outputs = [StoredPort(port.name, port.shape, port.tensor) for port in self.outputs]
-            store_session(key, graph, inputs, outputs, program)
+        self._awaits_shapes = shapes is None
+        if self._stored:
+            self._stored.store_interface(
+                Interface(_stored_ports(self.inputs), _stored_ports(self.outputs), graph.state)
+            )
 
-    def _start_warm(self, key: str, name: str, prepare: Callable[[], _Prepared]) -> bool:
-        """Gives whether the cache had the session."""
-        recalled = recall_session(key, name)
-        if recalled is None:
+    def _start_warm(self, stored: StoredSession, prepare: Callable[[], _Prepared]) -> bool:
+        """Gives whether the cache had all that it takes."""
+        interface = stored.recall_interface()
+        if interface is None:
             return False
-        stored, self._shortcut = recalled
         self._prepared = prepared = cache(prepare)
-        self._name = name
-        self._declared_state = stored.state
+        self._name = stored.name
+        self._declared_state = interface.state
         self.reset()
-        self.inputs = _recalled_ports(stored.inputs, lambda: prepared().graph.inputs)
-        self.outputs = _recalled_ports(stored.outputs, lambda: prepared().graph.outputs)
-        return True
+        self.inputs = _recalled_ports(interface.inputs, lambda: prepared().graph.inputs)
+        self.outputs = _recalled_ports(interface.outputs, lambda: prepared().graph.outputs)
+        shapes = self._fixed_shapes()
+        self._awaits_shapes = shapes is None
+        self._shortcut = None if shapes is None else stored.recall_shortcut(shapes)
+        return self._awaits_shapes or self._shortcut is not None
+
+    def _fixed_shapes(self) -> list[Shape] | None:
+        """The inputs' usual ones, unless only a run can tell some."""
+        shapes = [port.shape for port in self.inputs]
+        return None if any(shape is None or None in shape for shape in shapes) else cast(list[Shape], shapes)
+
+    def _adopt_program(self, shapes: Sequence[Shape]) -> "Program":
+        """Compile for inputs of these shapes, and make that the shortcut."""
+        program = self._program_for(shapes)
+        self._shortcut = self.runner.shortcut(program)
+        if self._stored:
+            self._stored.store_program(shapes, program)
+        return program
+
+    def _adopt_first_shapes(self, shapes: Sequence[Shape]) -> None:
+        """Where sizes are open, those of the first run are likely to come again, here and in the next process."""
+        if self._stored:
+            self._shortcut = self._stored.recall_shortcut(shapes)
+            if self._shortcut is None:
+                self._adopt_program(shapes)
+        self._awaits_shapes = False
 
     @property
     def graph(self) -> Graph:
@@ -195,7 +221,9 @@ class Session:
 
     def program(self) -> "Program":
         """What the engine made of the model, for inputs of the usual shapes."""
-        shapes = [port.tensor.shaped(port.shape).shape for port in self.inputs]
+        return self._program_for([port.tensor.shaped(port.shape).shape for port in self.inputs])
+
+    def _program_for(self, shapes: Sequence[Shape]) -> "Program":
         with located(self.graph.name):
             return self.runner.program(self.graph, (*shapes, *(array.shape for array in self._state)))
 
@@ -206,6 +234,8 @@ class Session:
             if outputs is not None:
                 return outputs
         arguments = self._arguments(inputs, named)
+        if self._awaits_shapes:
+            self._adopt_first_shapes([array.shape for array in arguments])
         if self._shortcut:  # once more, now that the inputs are in order
             outputs = self._run_with_state(self._shortcut, arguments) if self._state else self._shortcut(*arguments)
             if outputs is not None:
@@ -333,6 +363,10 @@ def _prepare(
     profile = Profile.of(arithmetic or graph.profile)
     runner = Runner(_compiler(engine, threads), profile, DEFAULT_DEADLINE_SECONDS if deadline is None else deadline)
     return _Prepared(whole, with_sums_marked(graph), input_names, output_names, profile, runner)
+
+
+def _stored_ports(ports: Sequence[Port]) -> list[StoredPort]:
+    return [StoredPort(port.name, port.shape, port.tensor) for port in ports]
 
 
 def _recalled_ports(stored: Sequence[StoredPort], tensors: Callable[[], Sequence[Tensor]]) -> list[Port]:

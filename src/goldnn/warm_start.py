@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from goldnn.files import PathLike
 from goldnn.formats import Model, ModelFile
-from goldnn.graph import Graph, HasGraph, State, Tensor
+from goldnn.graph import Graph, HasGraph, Shape, State, Tensor
 from goldnn.graph.file_format import read_model
 from goldnn.graph.tensor import Dims
 from goldnn.native import cache
 from goldnn.native.stored_values import key_of, recall, store
 
 if TYPE_CHECKING:
-    from goldnn.native.runtime.executable import Entry, Executable
+    from goldnn.native.runtime.executable import Entry
     from goldnn.reference.runner import Program
 
 MIN_FILE_BYTES = 2**14
@@ -87,38 +87,53 @@ class StoredPort(NamedTuple):
     tensor: Tensor
 
 
-class StoredSession(NamedTuple):
+class Interface(NamedTuple):
     inputs: Sequence[StoredPort]
     outputs: Sequence[StoredPort]
     state: Sequence[State]
-    executable: "Executable"
 
 
-def session_key(model: KeyedModel, threads: int | None, arithmetic: object, signature: str | None) -> str | None:
-    """A profile counts only by a built-in name: a file, or a function that it names, may change."""
-    from goldnn.native.host import host_facts  # LLVM is slow to import
+class StoredSession(NamedTuple):
+    """A session's entries in the cache: its interface, and an executable for each set of shapes that it began with."""
 
-    is_built_in = arithmetic is None or (isinstance(arithmetic, str) and not arithmetic.lower().endswith(".toml"))
-    return key_of(model.key, host_facts(threads), arithmetic, signature) if model.key and is_built_in else None
+    key: str
+    name: str
 
+    @staticmethod
+    def of(model: KeyedModel, threads: int | None, arithmetic: object, signature: str | None) -> "StoredSession | None":
+        """A profile counts only by a built-in name: a file, or a function that it names, may change."""
+        from goldnn.native.host import host_facts  # LLVM is slow to import
 
-def recall_session(key: str, name: str) -> tuple[StoredSession, "Entry"] | None:
-    from goldnn.native.runtime.executable import link
+        is_built_in = arithmetic is None or (isinstance(arithmetic, str) and not arithmetic.lower().endswith(".toml"))
+        if not (model.key and is_built_in):
+            return None
+        return StoredSession(key_of(model.key, host_facts(threads), arithmetic, signature), model.name)
 
-    stored: StoredSession | None = recall(key)
-    if stored and (linked := link(stored.executable, name)):
-        return stored, linked.run
-    return None
+    @staticmethod
+    def suits(graph: Graph) -> bool:
+        """A user's operator may change too, and have had a part in the constants."""
+        from goldnn.ops.custom import custom_name
 
+        return not any(custom_name(node.op) for part in graph.walk() for node in part.nodes)
 
-def store_session(
-    key: str, graph: Graph, inputs: Sequence[StoredPort], outputs: Sequence[StoredPort], program: "Program"
-) -> None:
-    """Only if its runs need nothing but machine code, and no user's operator had a part in its constants."""
-    from goldnn.native.runtime.program import NativeProgram
-    from goldnn.ops.custom import custom_name
+    def recall_interface(self) -> Interface | None:
+        interface: Interface | None = recall(self.key)
+        return interface
 
-    assert isinstance(program, NativeProgram)
-    has_custom = any(custom_name(node.op) for part in graph.walk() for node in part.nodes)
-    if program.whole and not program.has_loops and not has_custom:
-        store(key, StoredSession(inputs, outputs, graph.state, program.whole.executable))
+    def store_interface(self, interface: Interface) -> None:
+        store(self.key, interface)
+
+    def recall_shortcut(self, shapes: Sequence[Shape]) -> "Entry | None":
+        from goldnn.native.runtime.executable import link
+
+        executable = recall(key_of(self.key, *shapes))
+        linked = executable and link(executable, self.name)
+        return linked.run if linked else None
+
+    def store_program(self, shapes: Sequence[Shape], program: "Program") -> None:
+        """Only if its runs need nothing but machine code and its own constants."""
+        from goldnn.native.runtime.program import NativeProgram
+
+        assert isinstance(program, NativeProgram)
+        if program.whole and not program.has_loops and not program.whole.image.lenders:
+            store(key_of(self.key, *shapes), program.whole.executable)

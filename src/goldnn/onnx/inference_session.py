@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Profile
-from goldnn.arithmetic.folds import Folds
+from goldnn.arithmetic import Array
 from goldnn.errors import InputError, ModelError
 from goldnn.files import PathLike
-from goldnn.formats import ModelFile
 from goldnn.onnx.description import ModelMetadata, NodeArg, describe
 from goldnn.onnx.options import GraphOptimizationLevel, RunOptions, SessionOptions
 from goldnn.session import Engine, Session
+from goldnn.warm_start import KeyedModel, read_keyed, remembered
+
+if TYPE_CHECKING:
+    from goldnn.arithmetic import Profile
 
 _CPU = "CPUExecutionProvider"
 
@@ -37,22 +39,23 @@ class InferenceSession:
         provider_options: Sequence[object] | None = None,
         *,
         engine: Engine = "native",
-        arithmetic: Profile | str | None = None,
+        arithmetic: "Profile | str | None" = None,
         deadline: float | None = None,
         **ignored: object,
     ) -> None:
-        model = ModelFile.read(path_or_bytes)
-        if model.format.name != "onnx":
-            raise ModelError(f"it is a {model.format.suffix} model", fix="open it with goldnn.Session").at(model.name)
+        file, key = read_keyed(path_or_bytes)
+        if remembered(key, "format", lambda: file.format.name) != "onnx":
+            raise ModelError(f"it is a {file.format.suffix} model", fix="open it with goldnn.Session").at(file.name)
         self._options = sess_options or SessionOptions()
         if (
             arithmetic is None
             and int(self._options.graph_optimization_level) < GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         ):
-            arithmetic = _without_folding(Profile.of(model.format.profile))
+            arithmetic = _without_folding(file.format.profile)
         threads = self._options.intra_op_num_threads or None
+        model = KeyedModel(file.name, key, file.to_graph)
         self._session = Session(model, engine=engine, threads=threads, arithmetic=arithmetic, deadline=deadline)
-        self._description = describe(model.content, self._session)
+        self._description = remembered(key, "description", lambda: describe(file.content, self._session))
         self._types = {port.name: port.dtype for port in self._session.inputs}
         self._positions = {port.name: position for position, port in enumerate(self._session.outputs)}
 
@@ -108,6 +111,9 @@ class InferenceSession:
     disable_fallback = enable_fallback
 
 
-def _without_folding(profile: Profile) -> Profile:
+def _without_folding(name: str) -> "Profile":
     """Unlike the profile `onnx`, it keeps onnxruntime's rules for operators such as QLinearConv."""
+    from goldnn.arithmetic import Folds, Profile
+
+    profile = Profile.of(name)
     return replace(profile, rules={key: replace(rule, folds=Folds.NEVER) for key, rule in profile.rules.items()})

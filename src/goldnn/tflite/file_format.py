@@ -8,8 +8,6 @@ from goldnn.graph.file_format import Format, Written
 from goldnn.tflite.external import with_external_buffers
 from goldnn.tflite.flat import has_identifier, within_file
 from goldnn.tflite.read import ModelReader
-from goldnn.tflite.write import ModelWriter
-from goldnn.tflite.write.exposing import expose
 
 
 class TFLiteFormat(Format):
@@ -28,11 +26,15 @@ class TFLiteFormat(Format):
         return ModelReader.open(content, name).graph
 
     def write(self, graph: Graph) -> Written:
+        from goldnn.tflite.write import ModelWriter
+
         writer = ModelWriter(graph)
         omissions = [f"the signature {key!r} is left out: {error}" for key, error in writer.dropped_signatures.items()]
         return Written(writer.layout.to_bytes(), [*writer.rounding_differences], omissions)
 
     def expose(self, content: bytes, indexes: Sequence[int]) -> bytes:
+        from goldnn.tflite.write.exposing import expose
+
         return expose(content, indexes)
 
 
