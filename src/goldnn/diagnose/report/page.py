@@ -1,4 +1,4 @@
-"""A report as one web page, with no script and nothing to fetch. The template escapes all text."""
+"""A report as one web page."""
 
 import math
 from collections.abc import Iterator
@@ -6,10 +6,10 @@ from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from goldnn.diagnose.report.findings import Finding
-from goldnn.diagnose.report.pictures import log_height, pictures_of
+from goldnn.diagnose.report.pictures import pictures_of
+from goldnn.pages import Column, log_height, render_page
 
 if TYPE_CHECKING:
     from goldnn.diagnose.report.report import Report
@@ -33,15 +33,24 @@ def render(report: "Report") -> str:
     errors = [_errors_in_steps(finding) for finding in report.operators]
     finite = [error for pair in errors for error in pair if math.isfinite(error)]
     top = min(max([_LOWEST_TOP, *finite]), _TICKS[-1])
-    page = _template().render(
+    return render_page(
+        __package__,
         report=report,
         summary=list(report.summary()),
-        heights=[(log_height(own, top), log_height(inherited, top)) for own, inherited in errors],
+        columns=[_column(finding, *pair, top) for finding, pair in zip(report.operators, errors, strict=True)],
         ticks=[(tick, log_height(tick, top)) for tick in _TICKS if tick <= top],
         pictures=pictures_of,
         run_spans=_run_spans,
     )
-    return page.encode(errors="replace").decode()
+
+
+def _column(finding: Finding, own: float, inherited: float, top: float) -> Column:
+    operator = finding.operator
+    if finding.verdict == "not compared":
+        return Column(operator.index)
+    title = f"{operator.index} {operator.kind}: own {finding.own}, inherited {finding.inherited}"
+    own_height = log_height(own, top) if finding.comparisons else 1
+    return Column(operator.index, title, finding.verdict, own_height, log_height(inherited, top))
 
 
 def _run_spans(finding: Finding) -> Iterator[RunSpan]:
@@ -62,14 +71,3 @@ def _errors_in_steps(finding: Finding) -> tuple[float, float]:
                 float_range = max(float_range, float(np.ptp(finite.astype(float))))
     step = float_range / _STEPS_IN_FLOAT_RANGE or 1
     return finding.own.largest / step, finding.inherited.largest / step
-
-
-def _template() -> Template:
-    environment = Environment(
-        loader=PackageLoader("goldnn.diagnose.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("page.html")

@@ -5,7 +5,6 @@ import io
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -13,6 +12,7 @@ from PIL import Image
 from goldnn.arithmetic import Array
 from goldnn.comparison import signed_errors
 from goldnn.diagnose.report.findings import Finding, TensorComparison
+from goldnn.pages import Bar, log_height
 from goldnn.sizes import ceil_div
 
 _MOST_BINS = 21
@@ -23,12 +23,6 @@ _PALE = np.array([244, 246, 248])
 _DEEP = np.array([165, 15, 21])
 _FAINTEST = 0.12
 """The strength of colour for the least error, so that it still shows."""
-
-
-class Bar(NamedTuple):
-    label: str
-    values: int
-    height: float
 
 
 @dataclass(frozen=True)
@@ -55,11 +49,6 @@ def pictures_of(finding: Finding) -> Pictures | None:
     return None
 
 
-def log_height(value: float, top: float) -> float:
-    """From 0 to 1, on a scale that is logarithmic above 1."""
-    return math.log1p(min(value, top)) / math.log1p(top)
-
-
 def _made_finite(errors: Array) -> Array:
     """An infinite error is drawn as the worst finite one."""
     worst = float(abs(errors[np.isfinite(errors)]).max(initial=0)) or 1.0
@@ -74,11 +63,11 @@ def _drawn(kind: str, errors: Array, comparison: TensorComparison) -> Pictures:
     by_position = None
     if position_means.size > 1:
         by_position = _heat_map(position_means.reshape(-1, position_means.shape[-1]))
-    histogram = _histogram(errors, are_whole=not comparison.tensor.is_float)
+    histogram = _histogram(kind, errors, are_whole=not comparison.tensor.is_float)
     return Pictures(kind, histogram, by_position, _heat_map(channel_means), channels)
 
 
-def _histogram(errors: Array, are_whole: bool) -> list[Bar]:
+def _histogram(kind: str, errors: Array, are_whole: bool) -> list[Bar]:
     """Its middle bin is centred on zero."""
     reach = float(abs(errors).max())
     width = _bin_width(reach, are_whole)
@@ -88,7 +77,7 @@ def _histogram(errors: Array, are_whole: bool) -> list[Bar]:
     bars = []
     for position, count in enumerate(counts):
         centre = (position - bins_a_side) * width
-        bars.append(Bar(f"{centre:.3g}", count, log_height(count, max(counts))))
+        bars.append(Bar(f"{centre:.3g}", count, log_height(count, max(counts)), kind))
     return bars
 
 
