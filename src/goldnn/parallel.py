@@ -42,7 +42,7 @@ class PerProcess(Generic[Result]):
     """What `make` gives, made once in each process however many threads and tasks ask. A fork inherits it."""
 
     _by_token: ClassVar[WeakValueDictionary[str, "PerProcess[Any]"]] = WeakValueDictionary()
-    _unpickling: ClassVar[threading.Lock] = threading.Lock()
+    _unpickling: ClassVar[threading.RLock] = threading.RLock()  # what one makes may hold another
 
     def __init__(self, make: Callable[[], Result], token: str = "") -> None:
         self.value = make()
