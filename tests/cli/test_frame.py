@@ -35,7 +35,9 @@ def test_a_full_disk_behind_stdout_is_no_failed_comparison(monkeypatch, capsys):
     assert "No space left" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("command", ["run", "inspect", "bench", "diff", "explain", "cut", "spec run", "fuzz", "eval"])
+@pytest.mark.parametrize(
+    "command", ["run", "inspect", "bench", "diff", "explain", "cut", "spec run", "fuzz", "eval", "analyze"]
+)
 def test_commands_share_their_options(command):
     shown = goldnn_command(*command.split(), "--help").out
     assert [name for name in ("--engine", "--threads", "--arithmetic", "--seed", "--json") if name not in shown] == []

@@ -15,7 +15,7 @@ import typer
 import goldnn
 from goldnn.cli.printing import BAD_INPUT, complain
 
-COMMANDS = ("run", "inspect", "bench", "diff", "explain", "cut", "probe", "spec", "fuzz", "eval", "export")
+COMMANDS = ("run", "inspect", "bench", "diff", "explain", "cut", "probe", "spec", "fuzz", "eval", "analyze", "export")
 
 
 def _show_version(asked: bool) -> None:

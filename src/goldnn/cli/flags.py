@@ -9,6 +9,7 @@ _SPELLINGS = {
     **{name: f"--{name}" for name in ("labels", "offset", "quantize", "runs", "scores", "shape", "steps", "truth")},
     **{name: f"--{name}" for name in ("mean", "std", "crop", "letterbox", "fill", "bgr", "against")},
     "crop_fraction": "--crop-fraction",
+    "float_model": "--float",
     "catalogue()": "goldnn fuzz --list",
 }
 _ARGUMENT = re.compile(rf"`({'|'.join(map(re.escape, _SPELLINGS))})(?:=\(?([^`()]+)\)?)?`")

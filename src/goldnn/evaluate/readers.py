@@ -59,7 +59,7 @@ class RowReader:
 
     def __str__(self) -> str:
         values = f"real values, converted to {self.port.tensor.type_name}" if self.converts else "as stored"
-        return f"{values}, in sequences of {self.runs:,} that are scored by their last run" if self.runs else values
+        return f"{values}, in sequences of {self.runs:,} runs" if self.runs else values
 
 
 def _as_input(port: Port, shape: Shape) -> Shape | None:
