@@ -90,3 +90,8 @@ def test_a_share_passes_in_each_form_and_on_each_engine(form, engine, count):
     cases = random.Random(form.__name__).sample(all_cases(), count)
     passed = [case for case in cases if refusal(case, engine, form) is None]
     assert len(passed) > count / 3
+
+
+def test_a_small_gelu_keeps_its_digits_natively():
+    (case,) = (case for case in all_cases() if case.name == "test_geglu_tanh_expanded")
+    assert refusal(case, "native") is None

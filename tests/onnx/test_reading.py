@@ -81,3 +81,9 @@ def test_the_faint_bins_of_a_steady_signal_have_a_phase():
 @pytest.mark.parametrize(("engine", "count"), [("reference", 500), ("native", 40)])
 def test_damaged_files_run_or_give_an_error(engine, count):
     assert {"ran", "ModelError"} <= outcomes_of(onnx_mutations.__file__, count, engine).keys()
+
+
+def test_an_opset_past_32_bits_is_damage():
+    net = Net(opset=2**40)
+    with pytest.raises(goldnn.ModelError, match="an opset has no version of 32 bits"):
+        goldnn.load(net.content(net.node("Relu", net.input(F([1])))))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from onnx import GraphProto, ModelProto, NodeProto, defs
 
-from goldnn.errors import Error, UnsupportedError
+from goldnn.errors import Error, UnsupportedError, require
 from goldnn.graph import Graph, Origin, Tensor
 from goldnn.graph.limits import MAX_NODES
 from goldnn.graph.tensor import Dims
@@ -30,6 +30,7 @@ def _is_unchanged(kind: str, opset: int) -> bool:
 
 def _opsets(model: ModelProto) -> dict[str, int]:
     opsets = {("" if each.domain == "ai.onnx" else text(each.domain)): each.version for each in model.opset_import}
+    require(all(version < 2**31 for version in opsets.values()), "it is damaged: an opset has no version of 32 bits")
     if (opset := opsets.get("", LEAST_OPSET)) >= LEAST_OPSET:
         return opsets
     nodes = (node for graph in protos.walk(model.graph) for node in graph.node if not protos.domain_of(node))

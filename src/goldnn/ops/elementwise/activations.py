@@ -189,7 +189,9 @@ def gelu(x: Tensor, *, out: Tensor, rule: Rule, approximate: bool = False) -> Ar
         return result
 
     def by_tanh(v: Array) -> Array:
-        result: Array = 0.5 * v * (1 + _tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)))
+        angle = math.sqrt(2 / math.pi) * (v + 0.044715 * v * v * v)
+        # (1 + tanh a) / 2 = logistic(2a), in which an approximation's error is not magnified near tanh a = -1.
+        result: Array = v * _logistic(2 * angle) if may_approximate(v) else 0.5 * v * (1 + _tanh(angle))
         return result
 
     return apply(by_tanh if approximate else exact, x, out, rule)
