@@ -64,3 +64,8 @@ def test_cases_for_a_board_need_the_format_that_has_the_operator(tmp_path):
     assert "TFLite has no MatMulInteger" in goldnn_command("fuzz", *options).err
     assert goldnn_command("fuzz", *options, "--format", "onnx").status == 0
     assert len([*tmp_path.glob("*/model.onnx")]) == 3
+
+
+def test_the_native_engine_keeps_scales_by_axis_or_block_out_of_fused_kernels():
+    plan = Plan(count=8, operators=["QuantizeLinear"], types=["int4"], format="onnx", engine="native")
+    assert fuzz("onnxruntime", plan, jobs=1).passed == plan.count

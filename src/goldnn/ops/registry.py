@@ -54,8 +54,10 @@ def attributes_of(node: Node) -> dict[str, Any]:
 
 
 def ignores_position(node: Node) -> bool:
-    """Whether it is elementwise, under a rule that rounds alike everywhere."""
-    return node.op in OPERATORS and OPERATORS[node.op].elementwise and not (node.rule and node.rule.simd)
+    """Whether it is elementwise, with one scale for each tensor, under a rule that rounds alike everywhere."""
+    if node.op not in OPERATORS or not OPERATORS[node.op].elementwise or (node.rule and node.rule.simd):
+        return False
+    return not any(tensor.has_several_scales for tensor in (*node.operands, *node.outputs))
 
 
 def contraction_of(node: Node) -> Contraction | None:
