@@ -45,8 +45,8 @@ RESCALE_CYCLES = 1.5
 
 NEAR_WEIGHT_BYTES = 2 * L2_BYTES
 """So many stay in cache from band to band."""
-BYTES_PER_CYCLE = {L2_BYTES // 2: 64, L3_BYTES: 20, math.inf: 5}
-"""How fast weights arrive in a model whose file has at most so many bytes of them."""
+BYTES_PER_CYCLE = {L2_BYTES // 2: 64, L3_BYTES // 2: 20, math.inf: 5}
+"""How fast weights arrive in a model whose file has at most so many bytes of them. Transforms make them larger."""
 EXPOSED_SHARE = 0.25
 """Fetching overlaps with multiplying, but for this much of the shorter one."""
 MAX_FACTOR_BYTES = 2 * L2_BYTES
