@@ -29,12 +29,14 @@ from goldnn.native.lowering.operands import (
     result_padded_for_reader,
     whole_vectors,
 )
+from goldnn.native.lowering.tiles import L2_BYTES
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.ops import call
 from goldnn.ops.layers.convolution import conv_window, transposed_geometry
 from goldnn.ops.window import Window
 from goldnn.sizes import ceil_div
 
+_MAX_WEIGHT_BYTES_TO_SKIP = 2 * L2_BYTES
 _MIN_ROW_LENGTH = 4
 """A shorter row of results is too short a tile, as in a sequence that is stored as an image one pixel wide."""
 
@@ -89,11 +91,19 @@ def _add_windowed(
 
     if len(size) == 2 and width < min(window.output[0], _MIN_ROW_LENGTH):
         rows = _down_columns(rows, window.output[0])
-    elif len(size) == 2 and any(window.pads[0]) and layer.stored_zero == 0:
-        # Padding that is stored as zeros adds nothing, so the top and bottom results skip those rows of the window.
+    elif _skips_padding(layer, window):
         taps = taps.reshape(window.kernel)  # each row of the window is a section
         rows = replace(rows, sections=np.tile(_window_rows_inside(window), (images, 1)))
     MatrixProduct(plan, layer, src, dst, rows).add(layer.weights.reshape(layer.channels, *taps.shape, -1), taps)
+
+
+def _skips_padding(layer: WeightedLayer, window: Window) -> bool:
+    """Padding that is stored as zeros adds nothing, so the top and bottom results may skip those rows of the window.
+
+    They then read the weights by themselves, which costs more than it saves unless those stay in cache.
+    """
+    stay_in_cache = layer.weights.size * layer.dot.weights.itemsize <= _MAX_WEIGHT_BYTES_TO_SKIP
+    return len(window.kernel) == 2 and any(window.pads[0]) and layer.stored_zero == 0 and stay_in_cache
 
 
 def _down_columns(rows: PixelRows, height: int) -> PixelRows:
