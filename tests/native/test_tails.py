@@ -1,7 +1,5 @@
 """Elementwise nodes in a layer's epilogue, and quantizing at the end of a formula."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, Layers, assert_equals_definition, compiled
@@ -47,8 +45,8 @@ def float_tail(builder, x, channels, layers):
 
 
 def with_tail(kind, seed):
-    form = ("table", "real", "float")[seed % 3]
-    layers = Layers(seed, "float32" if form == "float" else ("int8", "uint8")[seed % 2])
+    form = "real" if seed % 3 else "table"
+    layers = Layers(seed, ("int8", "uint8")[seed % 2])
     getattr(layers, kind)()
     builder, x = rebuilt(layers, real=form == "real")
     if form == "table":
@@ -56,18 +54,13 @@ def with_tail(kind, seed):
         out = builder.apply("mul", x, gate, like=Tensor(layers.pick(np.int8, np.uint8), None, Quantization(0.05, 9)))
     else:
         out = float_tail(builder, x, layers.outputs[0].shape[-1], layers)
-    return builder.graph([*layers.feeds], [out]), [*layers.feeds.values()], x
+    return builder.graph([*layers.feeds], [out]), [*layers.feeds.values()]
 
 
 def check_tail(kind, seed, target):
-    graph, inputs, between = with_tail(kind, seed)
+    graph, inputs = with_tail(kind, seed)
     program = compiled(graph, target, PROFILE)
-    outputs = program(inputs, None)
-    if graph.inputs[0].is_float:  # the definition sums in another order
-        apart = compiled(replace(graph, outputs=[*graph.outputs, between]), target, PROFILE)(inputs, None)
-        np.testing.assert_array_equal(outputs[0], apart[0], f"seed {seed}", strict=True)
-    else:
-        assert_equals_definition(graph, inputs, outputs, PROFILE, f"seed {seed}")
+    assert_equals_definition(graph, inputs, program(inputs, None), PROFILE, f"seed {seed}")
     assert not program.declined
     return any(name.startswith(("gemm", "depthwise", "winograd")) and "+" in name for name in kernels(program))
 

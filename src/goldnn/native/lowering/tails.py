@@ -1,7 +1,7 @@
 """A layer's *tail*: the elementwise nodes after it, computed in its epilogue while its results are in registers.
 
-A tail of bytes is a table. Any other is traced, and its constants become parameters of the epilogue, with a value for
-each channel. So layers whose tails differ only in their scales still share a kernel.
+A tail of bytes is a table. One of whole sums is traced, and its constants become parameters of the epilogue,
+with a value for each channel. So layers whose tails differ only in their scales still share a kernel.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldnn.arithmetic import Array, Rule
-from goldnn.arithmetic.roundings import NEAREST
+from goldnn.arithmetic import Array
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
 from goldnn.native.kernels.epilogue import LANE_BYTES, OPERAND, TABLE_OFFSET, Formula
@@ -27,7 +26,6 @@ from goldnn.passes.matching import Declined, decline_unless
 
 _MAX_FORMULA_LENGTH = 64
 """Instructions. A kernel repeats them for each vector of its tile, and would take too long to compile."""
-_PLAIN = Rule(NEAREST)
 _BYTE_VALUES = 256
 _MAX_TABLE_REGISTERS = 4
 
@@ -57,19 +55,14 @@ def with_tail(target: Target, epilogue: Epilogue, layer: Node, tail: Node) -> Ep
         return Epilogue(replace(epilogue.spec, looks_up=True), encoding, epilogue.parameters, limits)
 
     decline_unless(epilogue.spec.method == "none" and len(epilogue.parameters) == 1, "it rescales its sums")
-    nodes = [*originals(tail)]
-    if (clamp := layer.attributes.get("clamp", NO_CLAMP)) != NO_CLAMP:
-        decline_unless(between.is_float, "it clamps its sums")
-        unclamped = between.shaped(between.shape)
-        nodes.insert(0, Node("clamp", (unclamped,), (between,), {"clamp": clamp}, rule=_PLAIN, proven=True))
-        between = unclamped
-
+    decline_unless(layer.attributes.get("clamp", NO_CLAMP) == NO_CLAMP, "it clamps its sums")
+    nodes = originals(tail)
     if ending := quantizing_ending(nodes, encoding):
-        nodes = [*ending.before]
+        nodes = ending.before
         closing = ending.epilogue
     else:
         closing = replace(Epilogue.unscaled(encoding.dtype, np.zeros(0)), encoding=encoding)
-    closing = closing.with_parameters({"start": epilogue.parameters["start"].astype(between.dtype)})
+    closing = closing.with_parameters({"start": epilogue.parameters["start"].astype(np.int32)})
     if not nodes:
         return closing
     formula, constants = _formula(target, nodes, between, Encoding(np.dtype(np.float32)) if ending else encoding)

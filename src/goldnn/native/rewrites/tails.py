@@ -5,6 +5,8 @@ The fused node keeps the layer's operator, operands and attributes, and has the 
 
 from dataclasses import replace
 
+import numpy as np
+
 from goldnn.graph import Node
 from goldnn.native.rewrites.groups import is_byte, is_elementwise, originals, variables
 from goldnn.ops import OPERATORS
@@ -14,7 +16,6 @@ MIN_SIZE = 2**13
 """For fewer results, one more kind of kernel costs more to compile than it saves."""
 MIN_CHANNELS = 8
 """With fewer, most lanes of the layer's vectors are idle."""
-_LANE_BYTES = 4
 
 
 def _is_layer(node: Node) -> bool:
@@ -38,6 +39,6 @@ def fuse_into_layer(tail: Node, layer: Node) -> list[Node]:
     if is_byte(between):
         decline_unless(is_byte(out) and not constants, "it is no table of bytes")
     else:
-        fits_a_lane = out.dtype.itemsize <= between.dtype.itemsize == _LANE_BYTES
-        decline_unless(fits_a_lane and out.dtype.kind != "b", "its types do not suit the lanes of sums")
+        decline_unless(between.dtype == np.int32, "a layer of floats or words is too slow for its tail to matter")
+        decline_unless(out.dtype.itemsize <= between.dtype.itemsize and out.dtype != bool, "its result fits no lane")
     return [replace(layer, outputs=tail.outputs, attributes={**layer.attributes, "nodes": [layer, *originals(tail)]})]
