@@ -6,10 +6,10 @@ They are written as patterns: see `passes/matching.py`.
 from dataclasses import replace
 
 from goldnn.graph import Graph, Node
+from goldnn.native.rewrites.conversions import move_stored_values
 from goldnn.native.rewrites.dynamic_range import expand_dynamic_range
 from goldnn.native.rewrites.essence import share_results
 from goldnn.native.rewrites.exact_floats import (
-    dequantize_after_transposing,
     requantize_exact_floats,
     sum_exact_floats_as_integers,
 )
@@ -45,7 +45,7 @@ def _optimized(graph: Graph) -> Graph:
     graph = apply_rewrites(graph.pruned(), merge_transposes, drop_idle_transpose, sink_transposes, reduce_untransposed)
     graph = apply_rewrites(graph, merge_reshapes, sink_channel_split)
     graph = apply_rewrites(simplify(graph), *expand_dynamic_range, split_into_bytes, requantize_before_joining)
-    graph = apply_rewrites(graph, dequantize_weights, dequantize_after_transposing, skip_identity, fold_clamp)
+    graph = apply_rewrites(move_stored_values(graph), dequantize_weights, skip_identity, fold_clamp)
     graph = apply_rewrites(graph, requantize_exact_floats)
     graph = apply_rewrites(graph, sum_exact_floats_as_integers, scale_integer_sums)
     graph = apply_rewrites(share_results(graph), *reduce_in_stages, skip_identity)

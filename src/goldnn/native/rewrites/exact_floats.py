@@ -13,7 +13,7 @@ from goldnn.graph import Node, Quantization, Tensor
 from goldnn.native.rewrites.groups import is_byte
 from goldnn.ops import channel_axis
 from goldnn.ops.values import NO_CLAMP, reach
-from goldnn.passes.matching import Declined, Pattern, decline_unless, only_use, op, rewrite
+from goldnn.passes.matching import Declined, Pattern, decline_unless, only_use, rewrite
 
 _EXACT_LIMIT = 2**24
 _MAX_EXPONENT = 40
@@ -52,17 +52,6 @@ def _is_float_layer(node: Node) -> bool:
 
 _DEQUANTIZE = Pattern(_dequantizes)
 _LAYER = Pattern(_is_float_layer)(_DEQUANTIZE)
-
-
-@rewrite(op("transpose")(only_use(_DEQUANTIZE)))
-def dequantize_after_transposing(transpose: Node, dequantize: Node) -> list[Node]:
-    """It brings a channels-first model's input next to its first layer."""
-    stored = dequantize.operands[0]
-    moved = stored.blank().shaped(transpose.outputs[0].shape)
-    return [
-        transpose.rewired({transpose.operands[0]: stored, transpose.outputs[0]: moved}),
-        dequantize.rewired({stored: moved, dequantize.outputs[0]: transpose.outputs[0]}),
-    ]
 
 
 def _steps_of_bytes(peaks: Array) -> Array:
