@@ -97,6 +97,14 @@ def test_random_weights_of_256_channels_qualify(rng):
     assert check_sums(rng.integers(-128, 128, (1, 22, 22, 256), np.int8), weights) == {"winograd4"}
 
 
+@pytest.mark.parametrize("side", [20, 28])
+def test_two_threads_share_an_odd_number_of_tiles(side):
+    layers = Layers(0, "int8")
+    layers.weighted("conv", layers.input(1, side, side, 64), (64, 3, 3, 64), 0, 9 * 64, padding="same")
+    (partition,) = compiled(layers.graph(), BEST, threads=2).parts
+    assert [step.is_shared for step in partition.image.calls if step.kernel.name.startswith("winograd")] == [True]
+
+
 @pytest.mark.parametrize("profile", PROFILES)
 def test_every_profile(profile, only):
     only(4)

@@ -187,8 +187,9 @@ def _best_tiling(target: Target, layer: Geometry, dot: Dot, form: Form, threads:
     candidates = []
     for tiles, vectors in product(range(1, MAX_PIXELS + 1), range(1, min(blocks, MAX_VECTORS) + 1)):
         fits = tiles * vectors + min(tiles, vectors) + 1 <= target.registers
-        if fits and tiles <= layer.tiles(form):
-            candidates += [_costed(target, layer, dot, form, tiles, vectors, *split) for split in splits]
+        for tile_parts, panel_parts in splits:
+            if fits and tiles * tile_parts <= layer.tiles(form):
+                candidates.append(_costed(target, layer, dot, form, tiles, vectors, tile_parts, panel_parts))
     return min(candidates, key=lambda tiling: tiling.cycles)
 
 
