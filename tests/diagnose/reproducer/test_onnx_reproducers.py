@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from qdq_models import Net
 
 from goldnn.backends.onnxruntime import ONNXRuntime
-from goldnn.diagnose import cut
+from goldnn.diagnose import cut, cut_vectors
 
 UNOPTIMIZED = "onnxruntime:CPU,optimization=none"
 
@@ -45,9 +45,10 @@ def test_the_command_writes_onnx(shared, tmp_path, name, options):
         *((form, "manifest.json") for form in ("hex", "c", "npz")),
     ],
 )
-def test_the_other_formats(shared, tmp_path, form, file):
+@pytest.mark.parametrize("options", [[], ["--scramble"]], ids=str)
+def test_the_other_formats(shared, tmp_path, form, file, options):
     model = shared / "onnx" / "kws_qoperator.onnx"
-    assert goldnn_command("cut", model, "--ops", "1:6", "--format", form, "-o", tmp_path).status == 0
+    assert goldnn_command("cut", model, "--ops", "0:6", "--format", form, *options, "-o", tmp_path).status == 0
     assert (tmp_path / file).stat().st_size
 
 
@@ -63,6 +64,17 @@ def group_with_a_float_bias(net):
     x = net.dequantize(net.input(net.values(np.uint8, (1, 8, 12, 10), 20)), 0.1, np.uint8(128))
     weights = net.dequantize(net.values(np.int8, (6, 8, 1, 1), 9), 0.05, np.int8(0))
     return net.quantize(net.node("Conv", x, weights, net.values(np.float32, 6)), 0.2, np.uint8(128))
+
+
+def test_vectors_of_groups_that_run_in_floats():
+    net = Net()
+    x = net.dequantize(net.input(net.values(np.uint8, (2, 9))), 0.02, np.uint8(128))
+    bent = net.dequantize(net.quantize(net.node("Tanh", x), 1 / 128, np.uint8(128)), 1 / 128, np.uint8(128))
+    content = net.content(net.quantize(net.node("Sub", bent, x), 0.03, np.uint8(128)))
+    tanh, difference = cut_vectors(content, [*net.feeds.values()]).layers
+    assert "table" in tanh.arrays and not difference.formula
+    (expected,) = ONNXRuntime().load(content)([*net.feeds.values()])
+    np.testing.assert_array_equal(difference.arrays["output"].values, expected)
 
 
 def normalization(net):

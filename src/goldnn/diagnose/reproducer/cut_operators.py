@@ -20,7 +20,7 @@ from goldnn.diagnose.reproducer.same_failure import SameFailure, first_failure
 from goldnn.diagnose.reproducer.scramble import scrambled
 from goldnn.diagnose.user_operators import UserOperator, user_operators
 from goldnn.errors import InputError, RunError, require_among
-from goldnn.formats import Model, ModelFile, all_formats, opened
+from goldnn.formats import Model, ModelFile, all_formats, format_for, opened
 from goldnn.graph import Graph
 from goldnn.session import Engine, Session
 
@@ -38,7 +38,11 @@ class Part(NamedTuple):
         self, profile: Profile, device: Device | None, formats: Sequence[str] = ()
     ) -> tuple[ModelFile, Report | None]:
         """Its file, and the device's report on that file, since that is what the vendor gets."""
-        file = ModelFile(ModelFile.of(self.graph, formats).content)
+        graph = self.graph
+        leaves_onnx = graph.format == "onnx" != format_for(graph, formats).name
+        if leaves_onnx and any(node.op == "deferred" for node in graph.nodes):
+            graph = ModelFile.of(graph).graph  # now that the shapes are fixed, reading translates those nodes
+        file = ModelFile(ModelFile.of(graph, formats).content)
         return file, diff(file, self.inputs, backend=device, arithmetic=profile) if device else None
 
 

@@ -49,7 +49,9 @@ def _named(word: str, tensors: Sequence[Tensor | None]) -> dict[str, Vector]:
 
 
 def _node_layer(name: str, origin: Origin, unbound: Node, values: Values, profile: Profile) -> Layer:
-    (node,) = bind(Graph([], [], [unbound]), profile).nodes
+    node, *later_steps = bind(Graph([], [], [unbound]), profile).nodes
+    if later_steps:  # a group that runs in floats has no integer formula
+        node = unbound
     node = node.rewired({tensor: with_value(tensor, values) for tensor in (*node.operands, *node.outputs)})
     rule = node.rule if unbound.rule or rounding_key(unbound) else None
     layer = Layer(name, origin, node.op, rule, _named("input", node.inputs) | _named("output", node.outputs))
@@ -80,8 +82,7 @@ def _is_function_of_byte(node: Node) -> bool:
         return False
     (x,) = node.operands
     (out,) = node.outputs
-    is_uniform = not (x.has_several_scales or out.has_several_scales)
-    return x.type_name in ("int8", "uint8") and is_uniform and out.dtype.kind != "c"
+    return x.type_name in ("int8", "uint8") and out.dtype.kind != "c"
 
 
 def _table(node: Node, profile: Profile) -> Array:
