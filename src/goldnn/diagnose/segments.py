@@ -57,7 +57,7 @@ class Segment:
     transposed: Mapping[Tensor, Transposed] = field(default_factory=dict)
     """For the results that the user has in another layout."""
     _reproduced_by: dict[tuple[Rule, ...], bool] = field(default_factory=dict)
-    _only_but_for_noise: set[tuple[Rule, ...]] = field(default_factory=set)
+    _inexact_under: set[tuple[Rule, ...]] = field(default_factory=set)
 
     def user_tensor(self, result: Tensor) -> Tensor:
         return self.transposed[result].tensor if result in self.transposed else result
@@ -133,9 +133,9 @@ class Segment:
             self._reproduced_by[rules] = self._try(profile, spot_check)
         return self._reproduced_by[rules]
 
-    def is_reproduced_without_noise(self, profile: Profile) -> bool:
-        """As `is_reproduced`, but every integer must be the device's."""
-        return self.is_reproduced(profile) and self._rules(profile) not in self._only_but_for_noise
+    def needs_noise(self, profile: Profile) -> bool:
+        """Whether the profile reproduces it, but not in every integer."""
+        return self.is_reproduced(profile) and self._rules(profile) in self._inexact_under
 
     def remember(self, profile: Profile, results: Values) -> None:
         """Spare `is_reproduced` a run whose results are at hand."""
@@ -160,7 +160,7 @@ class Segment:
         except Error:
             return False
         if differing := self._differing(values):
-            self._only_but_for_noise.add(self._rules(profile))
+            self._inexact_under.add(self._rules(profile))
         return all(differs_by_noise(tensor, self.actual[tensor], values, writers) for tensor in differing)
 
     def _differing(self, results: Values) -> list[Tensor]:

@@ -181,7 +181,7 @@ def _among_named(
 
 
 def _needs_noise(segments: Sequence[Segment], profile: Profile) -> bool:
-    return any(each.is_reproduced(profile) and not each.is_reproduced_without_noise(profile) for each in segments)
+    return any(segment.has_groups and segment.needs_noise(profile) for segment in segments)
 
 
 def _settle(
