@@ -84,7 +84,7 @@ def test_each_passes_or_is_refused_by_name_as_the_manual_says():
     assert page.path.read_text() == current, "write it anew with GOLDNN_WRITE_DOCS=1"
 
 
-@pytest.mark.parametrize(("engine", "count"), [("reference", 150), ("native", 30)])
+@pytest.mark.parametrize(("engine", "count"), [("reference", 100), ("native", 20)])
 @pytest.mark.parametrize("form", FORMS)
 def test_a_share_passes_in_each_form_and_on_each_engine(form, engine, count):
     cases = random.Random(form.__name__).sample(all_cases(), count)

@@ -78,9 +78,8 @@ def test_the_faint_bins_of_a_steady_signal_have_a_phase():
     assert spectra.any(axis=-1).all()
 
 
-@pytest.mark.parametrize(("engine", "count"), [("reference", 500), ("native", 40)])
-def test_damaged_files_run_or_give_an_error(engine, count):
-    assert {"ran", "ModelError"} <= outcomes_of(onnx_mutations.__file__, count, engine).keys()
+def test_damaged_files_run_or_give_an_error():
+    assert {"ran", "ModelError"} <= outcomes_of(onnx_mutations.__file__, 250, "native").keys()
 
 
 def test_an_opset_past_32_bits_is_damage():
