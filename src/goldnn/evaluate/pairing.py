@@ -20,12 +20,12 @@ def paired_ports(ports: Sequence[Port], others: Sequence[Port]) -> dict[int, int
 
 
 def comparable_outputs(ports: Sequence[Port], others: Sequence[Port]) -> dict[int, int]:
-    """The pairs whose shapes may be the same, but for axes of size 1."""
     pairs = paired_ports(ports, others).items()
-    return {own: other for own, other in pairs if _may_be_alike(ports[own], others[other])}
+    return {own: other for own, other in pairs if may_be_alike(ports[own], others[other])}
 
 
-def _may_be_alike(*ports: Port) -> bool:
+def may_be_alike(*ports: Port) -> bool:
+    """Whether their shapes may be the same, but for axes of size 1."""
     if any(port.shape is None or None in port.shape for port in ports):
         return True
     return len({tuple(size for size in port.shape or () if size != 1) for port in ports}) == 1

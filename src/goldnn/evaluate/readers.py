@@ -10,7 +10,7 @@ from goldnn.data.images import refuse_image_options
 from goldnn.data.sequences import run_count
 from goldnn.errors import InputError, located
 from goldnn.evaluate.datasets import Arrays, Dataset
-from goldnn.evaluate.pairing import paired_ports
+from goldnn.evaluate.pairing import may_be_alike, paired_ports
 from goldnn.evaluate.stacks import Stack
 from goldnn.graph import Shape
 from goldnn.session import Port, Session
@@ -34,7 +34,9 @@ class RowReader:
                 raise InputError(f"{held}, which are sequences for the input {port}, but the model keeps no state")
             shape = (stack.shape[0], *one_run)
         if shape is None:
-            raise InputError(f"{held}, but the input is {port}", fix="stack the samples on a first axis")
+            lacks_an_axis = _as_input(port, (stack.count, *stack.shape)) is not None
+            fix = "stack the samples on a first axis" if lacks_an_axis else "nothing is reshaped silently"
+            raise InputError(f"{held}, but the input is {port}", fix)
         if source and source.dtype.name != stack.dtype.name:
             fix = "`quantize` converts real numbers" if stack.dtype.kind == "f" else "nothing is cast silently"
             raise InputError(f"{held}, but the input is {source}", fix)
@@ -106,7 +108,10 @@ def sample_reader(
     """
     first = first or session
     columns = paired_ports(session.inputs, first.inputs)
-    if len(columns) != len(session.inputs):
+    pairs = [(session.inputs[position], first.inputs[column]) for position, column in columns.items()]
+    # Each model resizes images for itself.
+    shapes_differ = isinstance(dataset, Arrays) and not all(may_be_alike(*pair) for pair in pairs)
+    if len(columns) != len(session.inputs) or shapes_differ:
         raise InputError(f"it takes {session.inputs}, but the first model {first.inputs}").at(session.graph.name)
     if not isinstance(dataset, Arrays):
         if quantize:
