@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.data import encodings
 from goldnn.data.encodings import WordOrder
-from goldnn.data.layouts import IMAGE_RANK, Coordinates, MemoryLayout, Placed, dense_shape, place
+from goldnn.data.layouts import IMAGE_RANK, Coordinates, MemoryLayout, Order, Placed, dense_shape, place
 from goldnn.errors import InputError
 from goldnn.graph import Shape, Tensor
 from goldnn.sizes import ceil_div, round_up
@@ -225,14 +225,10 @@ class Dump:
         """An array's shape may state its own. Only images are transposed, and the rest need not be padded."""
         if not is_image and layout.order != "nc1hwc0":
             layout = replace(layout, order=layout.model_order)
-        if len(shape) > 2 and self.values.ndim > 1:
-            stated = _without_ones(self.values.shape)
-            transposes = (
-                _TRANSPOSES if layout.order == "nc1hwc0" else (replace(layout, channels=1, row=1), *_TRANSPOSES)
-            )
-            if own := next((each for each in transposes if _without_ones(dense_shape(each, shape)) == stated), None):
-                yield own
-                return
+        may_state_it = len(shape) > 2 and self.values.ndim > 1
+        if may_state_it and (own := _layout_with_shape(self.values.shape, shape, layout.order, layout.model_order)):
+            yield own
+            return
         yield layout
         if not is_image:
             yield _TRANSPOSES[0]
@@ -253,6 +249,14 @@ class Dump:
     @cached_property
     def _elements_by_width(self) -> dict[tuple[int, WordOrder], Array]:
         return {}
+
+
+@lru_cache(2**14)
+def _layout_with_shape(stated: Shape, shape: Shape, order: Order, model_order: Order) -> MemoryLayout | None:
+    """The unpadded one that gives a tensor of this shape the stated dimensions, if possible in this order."""
+    preferred = [] if order == "nc1hwc0" else [MemoryLayout(order, model_order=model_order)]
+    sizes = _without_ones(stated)
+    return next((each for each in (*preferred, *_TRANSPOSES) if _without_ones(dense_shape(each, shape)) == sizes), None)
 
 
 def _without_ones(shape: Shape) -> Shape:

@@ -68,12 +68,13 @@ def conventions_by_size(options: Options, stated: StatedLayout, model: Order) ->
     word_orders: Sequence[WordOrder] = _unless_stated(
         stated.word_order, get_args(WordOrder) if has_hex else ["low-first"]
     )
+    has_binary = any(dump.is_binary for dump in kinds)
     has_native = any(dump.is_native for dump in kinds)
     return [
         replace(convention, word_order=word_order, prefers_wide=prefers_wide, unsigned=unsigned)
         for convention, count in misfits.items()
         if count <= allowed
-        for prefers_wide in ([False, True] if convention.is_padded or has_hex else [False])
+        for prefers_wide in ([False, True] if (convention.is_padded and has_binary) or has_hex else [False])
         for word_order in word_orders
         for unsigned in ([False, True] if has_native else [False])
     ]

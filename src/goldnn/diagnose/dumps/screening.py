@@ -1,5 +1,7 @@
 """Which conventions are worth a replay. Samples of the golden values rule out most of those that the sizes leave."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,14 +29,14 @@ class Contender(NamedTuple):
 
 def contenders(replay: Replay, options: Options, stated: StatedLayout) -> list[Contender]:
     """The conventions that are worth a replay, the likeliest first."""
-    screen = _Screen(replay, options)
-    found = []
-    seen: list[set[tuple[Dump, Tensor, tuple[object, ...]]]] = []
     images = images_of(replay)
+    screen = _Screen(replay, options, Convention(images=images))
+    found = []
+    seen: list[set[tuple[int, tuple[object, ...]]]] = []
     for by_size in conventions_by_size(options, stated, model_order(replay.operators)):
         convention = replace(by_size, images=images)
         readings = screen.readings(convention)
-        signature = {(dump, tensor, _effect(reading)) for (dump, tensor), reading in readings.items()}
+        signature = {(group, _effect(reading)) for group, reading in readings.items()}
         if not any(signature <= earlier for earlier in seen):
             seen.append(signature)
             found.append(Contender(convention, screen.evidence(convention, readings)))
@@ -57,33 +59,38 @@ def _effect(reading: Reading) -> tuple[object, ...]:
 class _Screen:
     """Holds samples of the dumps against the golden values, with no replay."""
 
-    def __init__(self, replay: Replay, options: Options) -> None:
+    def __init__(self, replay: Replay, options: Options, any_convention: Convention) -> None:
         self._golden = replay.golden
-        self._options = options
         self._resemblances: dict[tuple[object, ...], float] = {}
-
-    def readings(self, convention: Convention) -> dict[tuple[Dump, Tensor], Reading]:
-        by_size: dict[tuple[object, ...], Reading | None] = {}
-        readings = {}
-        for dump, tensors in self._options.items():
+        groups = defaultdict(list)
+        for dump, tensors in options.items():
             for tensor, shape in tensors:
-                key = (dump.size_key, tensor.dtype, shape, convention.is_image(tensor, shape))
-                if key not in by_size:
-                    by_size[key] = dump.reading(tensor, shape, convention)
-                if reading := by_size[key]:
-                    readings[dump, tensor] = reading
-        return readings
+                key = (dump.size_key, tensor.dtype, shape, any_convention.is_image(tensor, shape))
+                groups[key].append((dump, tensor, shape))
+        self._groups = [*groups.values()]
+        """The pairs of a dump and a tensor that each convention reads alike."""
 
-    def evidence(self, convention: Convention, readings: Mapping[tuple[Dump, Tensor], Reading]) -> float:
+    def readings(self, convention: Convention) -> dict[int, Reading]:
+        """By the numbers of the groups that fit."""
+        firsts = enumerate(group[0] for group in self._groups)
+        return {
+            n: reading for n, (dump, tensor, shape) in firsts if (reading := dump.reading(tensor, shape, convention))
+        }
+
+    def evidence(self, convention: Convention, readings: Mapping[int, Reading]) -> float:
         best: dict[Dump, float] = {}
-        for (dump, tensor), reading in readings.items():
-            key = (dump, tensor, _effect(reading))
-            if key not in self._resemblances:
-                golden = self._golden[tensor]
-                at = sample_places(golden.shape, _SCREENING_SIZE)
-                self._resemblances[key] = shared_variance(dump.decode(tensor, golden.shape, convention, at), golden[at])
-            best[dump] = max(best.get(dump, 0), self._resemblances[key])
-        return sum(best.values()) + FIT_WORTH * len(best)
+        for number, reading in readings.items():
+            for dump, tensor, _ in self._groups[number]:
+                key = (dump, tensor, _effect(reading))
+                if key not in self._resemblances:
+                    self._resemblances[key] = self._resemblance(dump, tensor, convention)
+                best[dump] = max(best.get(dump, 0), self._resemblances[key])
+        return math.fsum(best.values()) + FIT_WORTH * len(best)
+
+    def _resemblance(self, dump: Dump, tensor: Tensor, convention: Convention) -> float:
+        golden = self._golden[tensor]
+        at = sample_places(golden.shape, _SCREENING_SIZE)
+        return shared_variance(dump.decode(tensor, golden.shape, convention, at), golden[at])
 
 
 def _possibly_dequantized(dumps: Sequence[Dump], is_padded: bool) -> list[bool]:
