@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-platforms lint
 
 demo: .venv/installed
-	$(BIN)/python examples/demo.py
+	$(BIN)/goldnn demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto

@@ -15,7 +15,21 @@ import typer
 import goldnn
 from goldnn.cli.printing import BAD_INPUT, complain
 
-COMMANDS = ("run", "inspect", "bench", "diff", "explain", "cut", "probe", "spec", "fuzz", "eval", "analyze", "export")
+COMMANDS = (
+    "demo",
+    "run",
+    "inspect",
+    "bench",
+    "eval",
+    "analyze",
+    "diff",
+    "explain",
+    "cut",
+    "probe",
+    "fuzz",
+    "spec",
+    "export",
+)
 
 
 def _show_version(asked: bool) -> None:
