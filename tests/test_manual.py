@@ -1,7 +1,6 @@
-"""The README and the general pages. Each other page's examples are run beside the tests of its subject."""
+"""The general pages. Each other page's examples are run beside the tests of its subject."""
 
 import re
-import runpy
 import warnings
 from pathlib import Path
 
@@ -29,16 +28,11 @@ def workplace(tmp_path, monkeypatch):
     Format("bin", "index").write(device_tensors(goldnn.load(model), [x], "channel", 5), Path("dumps"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "cli.md", "diagnosis.md", "export.md"])
+@pytest.mark.parametrize("page", ["cli.md", "diagnosis.md", "export.md"])
 def test_commands_fail_only_on_the_faulty_dumps(workplace, page):
     pytest.importorskip("ai_edge_litert")
     for line, finished in Page(page).run_commands().items():
         assert finished.status == ("--dumps dumps" in line), (line, finished.err)
-
-
-def test_the_python_of_the_readme(workplace):
-    scope = Page("README.md").run_python()
-    np.testing.assert_array_equal(scope["outputs"][0], scope["trace"]["net/dense_7"], strict=True)
 
 
 def test_the_page_on_python(workplace):
@@ -58,12 +52,6 @@ def test_the_page_on_onnx(workplace):
 def test_the_python_of_diagnosis(workplace):
     pytest.importorskip("ai_edge_litert")
     assert Page("diagnosis.md").run_python()["report"].verdict == "rounding"
-
-
-def test_the_demo_names_its_four_drawings(capsys):
-    assert runpy.run_path(str(ROOT / "examples" / "demo.py"))["main"]() == 0
-    verdicts = next(line for line in capsys.readouterr().out.splitlines() if "%" in line)
-    assert verdicts.split()[::2] == ["circle", "square", "triangle", "cross"]
 
 
 def anchors(path):

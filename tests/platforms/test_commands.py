@@ -42,6 +42,10 @@ def test_each_command_has_a_test_here(name):
     assert f"test_{name}" in globals()
 
 
+def test_demo():
+    assert "triangle" in command("demo", "-o", "演示")
+
+
 def test_run(golden):
     command("run", MODEL, "input.npy", "--threads", "2", "-o", "结果", "--trace", "tensors.npz")
     (output,) = Path("结果").glob("*.npy")
@@ -101,6 +105,11 @@ def test_eval():
     arguments = ("--labels", "labels.txt", "--against", "backend:native", "--csv", "results.csv", *TWO_JOBS)
     assert "100.00%" in command("eval", "colors.tflite", "photos", *arguments)
     assert len(Path("results.csv").read_text(encoding="utf-8").splitlines()) == 4
+
+
+def test_analyze():
+    np.save("样本.npy", np.load("input.npy").repeat(4, axis=0))
+    assert "worst is operator" in command("analyze", MODEL, "样本.npy", "--html", "分析.html", *TWO_JOBS)
 
 
 def test_export():

@@ -21,7 +21,7 @@ def command(
 
     from goldnn import Session, data
     from goldnn.demo import demo_files
-    from goldnn.demo.drawings import CLASSES
+    from goldnn.demo.drawings import CLASSES, SIZE
 
     files = demo_files()
     data.write_outputs("demo", ((folder / name, content) for name, content in files.items()))
@@ -35,8 +35,7 @@ def command(
     say("An int8 CNN looks at four drawings that it has not seen:\n")
     _show_drawings([native.inputs[0].dequantize(x)[0, ..., 0] for x in inputs])
     scores = [native.outputs[0].dequantize(output)[0] for output in outputs]
-    width = native.inputs[0].shape[2]
-    say("".join(f"{CLASSES[each.argmax()]} {each.max():.2f}".center(width) for each in scores).rstrip())
+    say("".join(f"{CLASSES[each.argmax()]} {each.max():.2f}".center(SIZE) for each in scores).rstrip())
     say(f"\nThe native engine's bytes {'equal' if is_exact else 'DIFFER FROM'} the reference engine's.")
     say(f"The tutorial's files are in the folder {folder}.")
     fail_if(not is_exact)

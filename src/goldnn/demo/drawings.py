@@ -34,4 +34,5 @@ def _draw(shape: str, generator: np.random.Generator) -> Array:
     center = (SIZE - 1) / 2 + generator.uniform(-_MOST_OFF_CENTER, _MOST_OFF_CENTER, (2, 1, 1))
     y, x = (np.indices((SIZE, SIZE)) - center) / radius
     coverage = np.clip((1 - _NORMS[shape](x, y)) * radius + 0.5, 0, 1)
-    return np.clip(_PAPER + (_INK - _PAPER) * coverage + generator.normal(0, _NOISE, x.shape), 0, 1)
+    brightness: Array = _PAPER + (_INK - _PAPER) * coverage + generator.normal(0, _NOISE, x.shape)
+    return brightness.clip(0, 1)

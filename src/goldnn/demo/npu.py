@@ -66,7 +66,7 @@ def windows(image: Array, size: tuple[int, int], options: Any, result: Tensor, f
     reach = (np.array(result.shape[1:3]) - 1) * strides + size
     padding = [(total // 2, total - total // 2) for total in np.maximum(reach - image.shape[1:3], 0)]
     padded = np.pad(image, [(0, 0), *padding, (0, 0)], constant_values=fill)
-    return sliding_window_view(padded, size, axis=(1, 2))[:, :: strides[0], :: strides[1]]  # type: ignore[call-overload,no-any-return]
+    return sliding_window_view(padded, size, axis=(1, 2))[:, :: strides[0], :: strides[1]]
 
 
 def activate(values: Array, options: Any, result: Tensor) -> Array:
