@@ -76,7 +76,8 @@ def softmax(plan: KernelPlan, node: Node) -> None:
         work = RowWork(node, in_integers if form else in_order, _INTEGER_CYCLES_PER_VECTOR, knows_length=not form)
     else:
         work = RowWork(node, in_floats, FLOAT_CYCLES_PER_VECTOR)
-    if has_long_rows(node):
+    # A sum in order takes one element at a time, so each row had best have a lane of its own.
+    if has_long_rows(node) and not (ordered and x.size >= x.shape[axis] * plan.target.lanes):
         add_rows(plan, work, x.shape[axis], {x: Extent.WHOLE}, {out: Extent.WHOLE})
     else:
         add_short_rows(plan, work, axis)
