@@ -86,3 +86,11 @@ def test_an_opset_past_32_bits_is_damage():
     net = Net(opset=2**40)
     with pytest.raises(goldnn.ModelError, match="an opset has no version of 32 bits"):
         goldnn.load(net.content(net.node("Relu", net.input(F([1])))))
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize(("size", "count"), [(22, 13), (20, 6), (110, 65)])
+def test_a_resized_cell_whose_position_is_a_last_bit_from_a_tie(size, count, rounding):
+    net = Net()
+    x = net.input(net.values(F, (1, 1, 1, size)))
+    net.check(net.node("Resize", x, None, None, np.int64([1, 1, 1, count]), nearest_mode=rounding))

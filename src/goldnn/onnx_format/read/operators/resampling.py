@@ -13,11 +13,20 @@ from goldnn.graph.limits import checked_shape
 
 CROP = "tf_crop_and_resize"
 
+_TIE_REACH = 1e-6
+"""onnxruntime takes a position this near to a half for a tie."""
+
+
+def _is_tie(at: Array) -> Array:
+    is_near: Array = np.abs(at - np.floor(at) - 0.5) <= _TIE_REACH
+    return is_near
+
+
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_ceil": round_away,
-    "round_prefer_floor": lambda at: np.where(at == np.floor(at) + 0.5, np.floor(at), round_away(at)),
+    "round_prefer_ceil": lambda at: np.where(_is_tie(at), np.ceil(at), round_away(at)),
+    "round_prefer_floor": lambda at: np.where(_is_tie(at), np.floor(at), round_away(at)),
 }
 
 
