@@ -7,10 +7,10 @@ A *band* of tiles at a time goes through scratch memory that stays in cache:
 
     for each row of `units`:            a range of tiles, a range of `panels`, an offset into `scratch`
         for each band of those tiles:
-            factors[vector of inputs][tile][point] = input transform of the tile's pixels
+            factors[point][vector of inputs][tile] = input transform of the tile's pixels
             for each of those panels:       offsets into `weights`, `tables`, `lifts` and `dst`
                 for each point:
-                    products[tile][vector of outputs][point] = the matrix product of factors and weights
+                    products[point][tile][vector of outputs] = the matrix product of factors and weights
                 dst[tile] = epilogue(output transform of the tile's products)
 
 Padding of one tap need not be stored: only a tile's outermost inputs can lie in it, and those are masked.
@@ -61,11 +61,6 @@ class WinogradSpec:
         return LANE_BYTES // self.dot.inputs.itemsize
 
     @property
-    def points_bytes(self) -> int:
-        """One vector for each point. A spare one makes the number odd, which spreads them over all cache sets."""
-        return (self.form.points | 1) * self.target.vector_bytes
-
-    @property
     def product(self) -> GemmSpec:
         """The tiles are its pixels."""
         return GemmSpec(
@@ -74,7 +69,7 @@ class WinogradSpec:
             pixels=self.tiles,
             vectors=self.vectors,
             split=1,
-            input_stride=self.points_bytes,
+            input_stride=self.target.vector_bytes,
             output_stride=1,
             block=self.target.lanes,
             epilogue=self.epilogue,
@@ -108,7 +103,7 @@ def winograd_kernel(spec: WinogradSpec) -> Kernel:
     with k.loop(k.first, k.stop) as unit:
         first_tile, stop_tile, first_panel, stop_panel, scratch_offset = k.address("units").row(unit.index, 5)
         factors = k.address("scratch") + scratch_offset
-        products = factors + k.number("factor_bytes")
+        products = factors + k.number("factor_spacing") * spec.form.points
         band_tiles = k.number("band_tiles")
         with k.loop(first_tile, stop_tile, band_tiles) as start:
             # A last band that would not fill the registers begins earlier.
@@ -169,7 +164,9 @@ def _transform_inputs(k: KernelBuilder, spec: WinogradSpec, band: _Band) -> None
     lanes = spec.target.lanes
     blank = k.number("stored_zero").astype(spec.dot.inputs).splat(lanes * spec.blocks_per_vector)
     down, across = spec.dilation
-    vector_stride = k.number("band_tiles") * spec.points_bytes
+    vector_bytes = spec.target.vector_bytes
+    vector_stride = k.number("band_tiles") * vector_bytes
+    spacing = k.number("factor_spacing")
     with k.loop(0, band.tiles) as tile:
         corner = _corner(k, spec, band.first_tile + tile.index)
         image = k.address("src") + corner.image * k.number("src_image")
@@ -186,13 +183,14 @@ def _transform_inputs(k: KernelBuilder, spec: WinogradSpec, band: _Band) -> None
                         pixel = np.where(is_inside, pixel, blank)
                 yield pixel
 
-        with k.loop(0, k.number("input_vectors"), carried=[band.factors + tile.index * spec.points_bytes]) as vector:
+        with k.loop(0, k.number("input_vectors"), carried=[band.factors + tile.index * vector_bytes]) as vector:
             (factors,) = vector.carried
             blocks = [image + offset for offset in block_table.row(vector.index, spec.blocks_per_vector)]
             pixels = (load_column(blocks, x) for x in range(spec.form.input_side))
-            for point, value in enumerate(on_both_axes(spec.form.input_transform, pixels)):
-                (factors + point * spec.target.vector_bytes).store(value)
             vector.carried = [factors + vector_stride]
+            for value in on_both_axes(spec.form.input_transform, pixels):
+                factors.store(value)
+                factors += spacing
 
 
 def _multiply(k: KernelBuilder, spec: WinogradSpec, band: _Band, panel: Pointer) -> None:
@@ -202,18 +200,20 @@ def _multiply(k: KernelBuilder, spec: WinogradSpec, band: _Band, panel: Pointer)
     matrix_bytes = spec.product.weight_bytes(step_count)
     steps = k.address("steps")
     fetch_step = k.number("fetch_step")
+    factor_spacing = k.number("factor_spacing")
+    product_spacing = k.number("product_spacing")
     zeros = [k.constant(0, spec.dot.sums, spec.target.lanes)] * (spec.tiles * spec.vectors)
-    with k.loop(0, spec.form.points * vector_bytes, vector_bytes, carried=[panel]) as point:
+    with k.loop(0, spec.form.points, carried=[panel]) as point:
         (weights,) = point.carried
         inner = InnerLoop(steps, k.constant(0, np.int64), step_count, weights, fetch_step)
         point.carried = [weights + matrix_bytes]
         with k.loop(0, band.tiles, spec.tiles, carried=point.carried) as group:
             first: Any = np.minimum(untyped(group.index), untyped(band.tiles - spec.tiles))
-            factors = band.factors + point.index + first * spec.points_bytes
+            factors = band.factors + point.index * factor_spacing + first * vector_bytes
             sums, to_fetch = accumulate(k, spec.product, inner, factors, zeros, *group.carried)
-            products = band.products + point.index + first * (spec.vectors * spec.points_bytes)
+            products = band.products + point.index * product_spacing + first * (spec.vectors * vector_bytes)
             for (vector, tile), total in zip(np.ndindex(spec.vectors, spec.tiles), sums, strict=True):
-                (products + (tile * spec.vectors + vector) * spec.points_bytes).store(total)
+                (products + (tile * spec.vectors + vector) * vector_bytes).store(total)
             group.carried = [to_fetch]
 
 
@@ -280,7 +280,7 @@ def _transform_outputs(k: KernelBuilder, spec: WinogradSpec, band: _Band, first_
         with k.loop(first_block, first_block + spec.vectors, carried=tile.carried) as block:
             (products,) = block.carried
             writer.write(corner, results, block.index, products)
-            block.carried = [products + spec.points_bytes]
+            block.carried = [products + spec.target.vector_bytes]
         tile.carried = block.carried
 
 
@@ -290,9 +290,11 @@ def _tile_sums(k: KernelBuilder, spec: WinogradSpec, products: Pointer, block: V
     lanes = spec.target.lanes
     vector_bytes = spec.target.vector_bytes
 
+    spacing = k.number("product_spacing")
+
     def load_column(x: int) -> Iterator[Value]:
         for y in range(form.input_side):
-            product = (products + (y * form.input_side + x) * vector_bytes).load(spec.dot.sums, lanes)
+            product = (products + spacing * x + spacing * (y * form.input_side)).load(spec.dot.sums, lanes)
             if x == y == 1 and spec.dot != FLOATS:
                 product += (k.address("lifts") + block * vector_bytes).load(np.int32, lanes)
             yield product

@@ -33,8 +33,10 @@ from goldnn.native.lowering.tiles import covering
 from goldnn.native.lowering.winograd_tiling import WinogradTiling, factor_dot, paying_tilings
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
-from goldnn.sizes import ceil_div, round_up
+from goldnn.sizes import ceil_div
 
+_SCRATCH_GAP_BYTES = 2**18
+"""Between two threads' scratch memory. A core prefetches far past its own, and would take the other's cache lines."""
 _SUM_BITS = 32
 _BYTE_SPAN = 255
 _LOW_HALF = 2**16 - 1
@@ -147,14 +149,20 @@ class _WinogradLayer:
     def units(self) -> tuple[Array, Arguments]:
         """At most one for each thread, with scratch memory of its own."""
         tiling = self.method.tiling
-        vector_bytes = tiling.band_tiles * self.spec.points_bytes
-        factor_bytes = self._input_vectors * vector_bytes
-        unit_bytes = round_up(factor_bytes + self.spec.vectors * vector_bytes, CACHE_LINE)
+        # An odd number of vectors from point to point spreads them over all cache sets.
+        factor_spacing = (tiling.band_tiles * self._input_vectors | 1) * self.plan.target.vector_bytes
+        product_spacing = (tiling.band_tiles * tiling.vectors | 1) * self.plan.target.vector_bytes
+        gap = _SCRATCH_GAP_BYTES if self.plan.threads > 1 else 0
+        unit_bytes = tiling.form.points * (factor_spacing + product_spacing) + gap
         panel_edges = np.unique(len(self._panel_blocks) * np.arange(tiling.panel_parts + 1) // tiling.panel_parts)
         ranges = product(pairwise(self._tile_edges()), pairwise(panel_edges))
         units = np.array([(*tiles, *panels, unit * unit_bytes) for unit, (tiles, panels) in enumerate(ranges)])
-        scratch = Buffer(len(units) * unit_bytes)
-        return units, {"scratch": scratch, "factor_bytes": factor_bytes, "band_tiles": tiling.band_tiles}
+        return units, {
+            "scratch": Buffer(len(units) * unit_bytes),
+            "factor_spacing": factor_spacing,
+            "product_spacing": product_spacing,
+            "band_tiles": tiling.band_tiles,
+        }
 
     def _tile_edges(self) -> list[int]:
         """Even ranges of at least one register tile.
@@ -222,7 +230,7 @@ class _WinogradLayer:
         return {
             "weights": plan.constant(weights),
             "panels": plan.table(np.arange(len(weights)) * weights[0].nbytes, self._panel_blocks),
-            "steps": plan.table(vector * band_tiles * self.spec.points_bytes + within),
+            "steps": plan.table(vector * band_tiles * plan.target.vector_bytes + within),
             "step_count": step_count,
             "fetch_step": min(ceil_div(gemm.step_bytes, band_tiles // gemm.pixels), CACHE_LINE),
         }

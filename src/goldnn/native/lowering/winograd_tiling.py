@@ -15,7 +15,7 @@ import numpy as np
 
 from goldnn.graph import Node, Shape
 from goldnn.native.kernels.winograd_forms import F2, FLOAT_F4, KERNEL_SIDE, WHOLE_F4, Form
-from goldnn.native.lowering.gemm_tiling import MAX_PIXELS, MAX_VECTORS, TILE_OVERHEAD_CYCLES, step_cycles
+from goldnn.native.lowering.gemm_tiling import MAX_PIXELS, TILE_OVERHEAD_CYCLES, step_cycles
 from goldnn.native.lowering.tiles import L2_BYTES, L3_BYTES, PRODUCTS_PER_CYCLE
 from goldnn.native.plan import KernelPlan
 from goldnn.native.targets import FLOATS, Dot, Target
@@ -31,6 +31,8 @@ MIN_TILES = 16
 SMALL_WEIGHT_BYTES = 2**21
 """With fewer tiles, transformed weights are not worth more memory than this."""
 MIN_GAIN = 1.02
+MAX_VECTORS = 6
+"""A wider register tile uses up weights faster than it can prefetch them."""
 
 DIRECT_OVERHEAD = 1.05
 """A direct convolution's time, over that of its products alone."""
