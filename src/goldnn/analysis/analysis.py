@@ -11,6 +11,7 @@ from typing import TypeVar, Unpack
 from goldnn.analysis.baseline import Baseline, Subject
 from goldnn.analysis.checking import Checker
 from goldnn.analysis.conclusions import Conclusions
+from goldnn.analysis.dynamic_layers import quantizes_at_run_time
 from goldnn.analysis.measuring import Measurer
 from goldnn.analysis.network import Network, is_real, rounds_values, with_keys
 from goldnn.analysis.pairing import FloatModel
@@ -52,7 +53,7 @@ class Analysis:
     ) -> None:
         self.session = session = model if isinstance(model, Session) else Session(model, threads=1)
         graph = with_keys(session.graph)
-        if not any(is_lossy(tensor) for part in graph.walk() for tensor in part.tensors):
+        if not any(quantizes_at_run_time(part) or any(map(is_lossy, part.tensors)) for part in graph.walk()):
             fix = "give the quantized model first, and this one as `float_model`"
             raise InputError("it is not quantized, so it has no error to analyze", fix).at(graph.name)
         self.dataset = open_dataset(Path(data), session)

@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 class Isolated:
     def __init__(self, baseline: Baseline, operator: Operator) -> None:
         self._in_floats = baseline.subnetworks[operator]
-        self._quantized = baseline.network.subnetwork(operator.nodes, operator.results)
+        self._quantized = baseline.network.subnetwork(operator.executed, operator.results)
         self._rounded_inputs = {key_of(tensor): tensor for tensor in operator.inputs if is_lossy(tensor)}
         self._results = {key_of(tensor): (tensor, range_of(tensor)) for tensor in operator.results if is_real(tensor)}
 

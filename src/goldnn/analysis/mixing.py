@@ -30,7 +30,7 @@ def mixed_model(baseline: Baseline, in_float: Collection[Origin], exact: Collect
         if operator.origin in in_float or (operator.origin in exact and floats.intersection(operator.inputs)):
             nodes += baseline.float_nodes[operator]
             continue
-        nodes += _reading_floats(baseline, operator) if floats.intersection(operator.inputs) else operator.nodes
+        nodes += _reading_floats(baseline, operator) if floats.intersection(operator.inputs) else operator.executed
         nodes += [conversion(tensor, real(tensor), operator.origin) for tensor in results]
     outputs = [real(tensor) for tensor in network.graph.results if tensor.value is None]
     return network.subnetwork(nodes, outputs)

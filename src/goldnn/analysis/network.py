@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from goldnn.analysis.dynamic_layers import gathered
 from goldnn.analysis.ranges import is_lossy
 from goldnn.arithmetic import Array, Formula, Profile
 from goldnn.diagnose.user_operators import user_operators
@@ -61,6 +62,8 @@ class Operator:
     inputs: Sequence[Tensor]
     results: Sequence[Tensor]
     """Those that another operator reads, or that the model gives."""
+    executed: Sequence[Node] = ()
+    """What the quantized model runs for it. That is its `nodes`, but for the `dynamic_layers`."""
 
     @property
     def constants(self) -> list[Tensor]:
@@ -76,7 +79,8 @@ class Operator:
 
 def is_quantized(operator: Operator) -> bool:
     """Whether any of its tensors, or of its subgraphs', is less fine than float32."""
-    return any(is_lossy(tensor) for node in _all_nodes(operator) for tensor in (*node.operands, *node.outputs))
+    tensors = (tensor for node in _all_nodes(operator) for tensor in (*node.operands, *node.outputs))
+    return any(map(is_lossy, tensors)) or rounds_values(operator)
 
 
 def rounds_values(operator: Operator) -> bool:
@@ -86,7 +90,7 @@ def rounds_values(operator: Operator) -> bool:
 
 def _rounds_values(node: Node) -> bool:
     lossy = [tensor for tensor in (*node.operands, *node.outputs) if is_lossy(tensor)]
-    if any(tensor.value is None for tensor in lossy):
+    if node.op == "dynamic_quantize" or any(tensor.value is None for tensor in lossy):
         return True
     family = OPERATORS[node.op].family_of(node)
     if family == "dynamic_range":
@@ -96,7 +100,7 @@ def _rounds_values(node: Node) -> bool:
 
 def _all_nodes(operator: Operator) -> list[Node]:
     subgraphs = [part for node in operator.nodes for subgraph in node.subgraphs for part in subgraph.walk()]
-    return [*operator.nodes, *(node for subgraph in subgraphs for node in subgraph.nodes)]
+    return [*operator.nodes, *operator.executed, *(node for subgraph in subgraphs for node in subgraph.nodes)]
 
 
 def stored_values(constant: Tensor) -> Array:
@@ -130,8 +134,9 @@ class Network:
             graph = specialize(bind(source, profile), [*shapes, *(state.initial.shape for state in source.state)])
         self.scored = _scored(graph)
         """The tensors at which the outputs' error is taken."""
-        self.graph = replace(graph, outputs=self.scored).pruned()
-        self.operators = _operators(self.graph)
+        self.graph, as_layers = gathered(replace(graph, outputs=self.scored))
+        executed = {each.origin: each.nodes for each in user_operators(self.graph)}
+        self.operators = [replace(each, executed=executed[each.origin]) for each in _operators(as_layers)]
         self.results = [tensor for operator in self.operators for tensor in operator.results]
         self.writers = {key_of(tensor): operator for operator in self.operators for tensor in operator.results}
         self.readers: dict[int, list[Operator]] = {}

@@ -26,7 +26,8 @@ _REACH = 12
 """A fused operator, such as a layer normalization, may stand for a chain of so many of the float model's."""
 _SCREENED_VALUES = 4096
 _TRIED_CANDIDATES = 4
-_LEAST_WEIGHTS_TO_RECOGNIZE = 16
+_LEAST_SIZE_TO_RECOGNIZE = 16
+"""Smaller constants are alike by chance, unless they are a layer's."""
 
 _SAME_DB = 60
 """Only the order of float sums differs."""
@@ -120,8 +121,9 @@ class _Matcher:
         """Weights are recognized even where the float model does not show their layer's result."""
         readers = [reader for key in sorted(anchors) for reader in self._other.readers.get(key, ())]
         near = by_value(operator, readers)
-        large = {position: value for position, value in near.items() if value.size >= _LEAST_WEIGHTS_TO_RECOGNIZE}
-        constants = self.pairing.constants.setdefault(operator.origin, differing(operator, large))
+        least_size = 1 if any(map(contraction_of, operator.nodes)) else _LEAST_SIZE_TO_RECOGNIZE
+        telling = {position: value for position, value in near.items() if value.size >= least_size}
+        constants = self.pairing.constants.setdefault(operator.origin, differing(operator, telling))
         self._values = self._run(operator, constants, self.pairing.activations) | self._values
 
     def _run(self, operator: Operator, constants: Mapping[int, Array], activations: Mapping[int, Clamp]) -> Values:
