@@ -75,6 +75,15 @@ def test_an_unreadable_image_is_listed_and_left_out(tmp_path):
     assert (facts["samples"], [sample["name"] for sample in facts["unreadable"]]) == (1, ["broken.png"])
 
 
+def test_a_sample_that_is_not_finite_is_listed_and_left_out(files):
+    samples = np.ones((3, 24), np.float32)
+    samples[0, 5] = np.nan
+    np.save("real.npy", samples)
+    finished = goldnn_command("analyze", "model.tflite", "real.npy", "--quantize", "-j1")
+    assert "over 2 samples" in finished.out
+    assert "sample 0: it has values that are not finite" in finished.out
+
+
 def test_the_report_does_not_depend_on_the_workers(files):
     distributed = pytest.importorskip("distributed")
     analysis = Analysis("model.tflite", "samples.npy", float_model="float.tflite")

@@ -125,6 +125,14 @@ def test_a_range_that_is_far_too_wide_outranks_a_more_sensitive_operator(network
     assert "the most sensitive is operator" in str(report)
 
 
+@pytest.mark.parametrize("largest_weight", [8, 1000])
+@pytest.mark.parametrize("has_float_model", [True, False])
+def test_a_bad_scale_of_weights_ranks_first(network, largest_weight, has_float_model):
+    network.layers[2].largest_weight = largest_weight
+    network.layers[0].scale *= 2
+    assert analyzed(network, has_float_model, top=0).ranking[0] == 2
+
+
 def test_a_sound_model_ranks_by_sensitivity(network):
     sensitivities = [operator.sensitivity for operator in analyzed(network, top=0).ranked]
     assert sensitivities == sorted(sensitivities)

@@ -16,14 +16,16 @@ class Layer:
     bias: np.ndarray
     scale: float = 0.0
     """Of its result, whose zero point is 0."""
+    largest_weight: int = 127
+    """In steps of the weights' scale."""
 
     @property
     def weights_scale(self):
-        return float(np.float32(abs(self.weights).max() / 127))
+        return float(np.float32(abs(self.weights).max() / self.largest_weight))
 
     @property
     def stored_weights(self):
-        return np.rint(self.weights / self.weights_scale).astype(np.int8)
+        return np.rint(self.weights / self.weights_scale).clip(-127, 127).astype(np.int8)
 
     def stored_bias(self, input_scale):
         return np.rint(self.bias / (input_scale * self.weights_scale)).astype(np.int32)

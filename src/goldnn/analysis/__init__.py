@@ -2,7 +2,7 @@
 
 analysis                      checks the arguments, and leads through two passes over the `samples`, on `workers`
 network, dequantizing         the model as the user's operators, and each of them in floats
-dynamic_layers                ONNX's dynamic-range layers, each as one operator
+dynamic_layers, embeddings    what ONNX spells with plain integers, as quantized operators
 pairing/, weights             which tensors and constants of the float model are the quantized model's
 baseline, experiments         the whole model in floats, and what a change in it does to the outputs
 measuring, isolation          the first pass, which quantizes one operator at a time and gives the `totals`

@@ -72,7 +72,7 @@ class Analysis:
             try:
                 return self._samples.read(entry)
             except InputError as error:
-                first_problem = first_problem or f"{entry.name}: {error.problem}"
+                first_problem = first_problem or f"{entry}: {error.problem}"
         raise InputError(f"none of its samples can be read ({first_problem})").at(data)
 
     def run(

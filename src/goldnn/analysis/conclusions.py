@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from goldnn.analysis.baseline import Baseline
 from goldnn.analysis.checking import Checks, Plan, Suspect
-from goldnn.analysis.network import Operator, is_real, key_of
+from goldnn.analysis.network import Operator, is_quantized, is_real, key_of
 from goldnn.analysis.ranges import Interval, range_of
 from goldnn.analysis.ranking import TOLERATED_EXCESS, priorities, range_faults
 from goldnn.analysis.remedies import Remedy, remedies, without_outliers
@@ -157,6 +157,8 @@ class Conclusions:
         if foreign := next((each.error for each in weights if each.are_foreign), None):
             text = f"its weights are not the float model's, rounded: they are at {in_db(foreign.sqnr)}"
             yield Advice("other-weights", text)
+        elif not weights and self._baseline.originals(operator) and not is_quantized(operator):
+            yield Advice("other-weights", "its constants are not the float model's: they may come from quantized ones")
 
     def _on_stored_weights(self, operator: Operator) -> Iterator[Advice]:
         """Without the float weights a gain cannot be measured, but the stored ones show what they waste."""

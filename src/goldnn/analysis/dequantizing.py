@@ -17,7 +17,7 @@ from goldnn.graph import Graph, Node, Origin, Tensor
 from goldnn.ops import OPERATORS
 from goldnn.ops.values import NO_CLAMP, RELU, RELU6, Clamp, centered, dequantize
 
-_READ_STORED_VALUES = ("cast", "bitcast")
+_CASTS = ("cast", "bitcast")
 _RELU6_SLACK = 0.01
 """A range that was learned in training ends a little below 6."""
 
@@ -61,7 +61,7 @@ class Dequantizer:
             declared = self._unbound[node.outputs[0].index]
             node = replace(node, op=declared.op, attributes=declared.attributes)
         has_lossy_tensor = any(map(is_lossy, (*node.operands, *node.outputs)))
-        if node.op in _READ_STORED_VALUES and _has_quantized_tensor(node):
+        if _reads_stored_values(node):
             return self._between_conversions(node)
         inputs = [tensor and (replaced.get(tensor) or self.real(tensor)) for tensor in node.inputs]
         if (bias := bias_of(node)) and bias.value is not None and bias not in replaced and layer_is_integer(node):
@@ -91,8 +91,10 @@ class Dequantizer:
         return self._subgraphs[graph]
 
 
-def _has_quantized_tensor(node: Node) -> bool:
-    return any(tensor.is_quantized for tensor in (*node.operands, *node.outputs))
+def _reads_stored_values(node: Node) -> bool:
+    """An identity may give plain integers a quantization, or take it away."""
+    are_quantized = [tensor.is_quantized for tensor in (*node.operands, *node.outputs)]
+    return any(are_quantized) and (node.op in _CASTS or (node.op == "identity" and not all(are_quantized)))
 
 
 def _real_bias(layer: Node, bias: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ def quantizes_at_run_time(graph: Graph) -> bool:
 
 
 def gathered(graph: Graph) -> tuple[Graph, Graph]:
-    """The specialized graph with each such layer's nodes under one origin, and that with plain layers in their place."""
+    """Two copies of a specialized graph: with each such layer's nodes under one origin, and with plain layers."""
     writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
     spelled_out: list[Node] = []
     as_layers: list[Node] = []

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from goldnn.analysis.dynamic_layers import gathered
+from goldnn.analysis.embeddings import with_quantized_tables
 from goldnn.analysis.ranges import is_lossy
 from goldnn.arithmetic import Array, Formula, Profile
 from goldnn.diagnose.user_operators import user_operators
@@ -132,6 +133,7 @@ class Network:
         self.engine = engine
         with located(source.name):
             graph = specialize(bind(source, profile), [*shapes, *(state.initial.shape for state in source.state)])
+        graph = with_quantized_tables(graph)
         self.scored = _scored(graph)
         """The tensors at which the outputs' error is taken."""
         self.graph, as_layers = gathered(replace(graph, outputs=self.scored))

@@ -20,6 +20,8 @@ TOLERATED_EXCESS = 4
 """A few samples may well fill only a quarter of a range that was calibrated on many."""
 _TOLERATED_CLIPPING_DB = 20
 """Calibration may give up outliers, but they seldom have 1% of the energy."""
+_TOLERATED_SATURATION = 0.05
+_BYTE_BITS = 8
 _PENALTY_PER_WASTED_BIT = 36
 _PENALTY_PER_CLIPPED_DB = 2
 _GREATEST_PENALTY = 72
@@ -40,6 +42,10 @@ def _of_weights(baseline: Baseline, operator: Operator) -> Iterator[RangeFault]:
     for weights in baseline.weights[operator]:
         if weights.channel_axis is not None and weights.range_used and weights.stored.data.any():
             yield from _if_too_wide("weights", 1 / weights.range_used)
+            # With the float weights the experiment shows it. Narrower types are often clipped on purpose.
+            may_hide_clipping = weights.original is None and weights.stored.element.bits >= _BYTE_BITS
+            if may_hide_clipping and (share := weights.saturated) > _TOLERATED_SATURATION:
+                yield RangeFault(f"{in_percent(share)} of its weights are saturated", share * _GREATEST_PENALTY)
 
 
 def _of_results(baseline: Baseline, operator: Operator, totals: Mapping[int, TensorTotals]) -> Iterator[RangeFault]:

@@ -9,6 +9,7 @@ import numpy as np
 from goldnn.analysis.ranges import is_lossy
 from goldnn.arithmetic import Array
 from goldnn.data import Preprocessing, Runs
+from goldnn.errors import InputError
 from goldnn.evaluate.datasets import Dataset
 from goldnn.evaluate.readers import RowReader, SampleReader
 from goldnn.graph import Shape, Tensor
@@ -24,6 +25,9 @@ class Entry(NamedTuple):
     number: int
     name: str
     content: Sequence[Any]
+
+    def __str__(self) -> str:
+        return self.name or f"sample {self.number}"
 
 
 class Sample(NamedTuple):
@@ -54,10 +58,17 @@ class Samples:
         real = self._real.read(entry.content)
         stored: list[Array] = []
         for reader, column, values in zip(self._readers, self._real.columns, real, strict=True):
+            _check_numbers(reader.port, values)
             is_image = isinstance(reader, Preprocessing)  # which is slow to decode again
             stored.append(reader.port.quantize(values) if is_image else reader.read(entry.content[column]))
         inputs = [reader.port.tensor for reader in self._readers]
         return Sample(Runs.of(inputs, stored), Runs.of(inputs, real))
+
+
+def _check_numbers(port: Port, values: Array) -> None:
+    """One such value would drown every sum. A float input may be infinite, as a mask is."""
+    if values.dtype.kind == "f" and np.any(~np.isfinite(values) if is_lossy(port.tensor) else np.isnan(values)):
+        raise InputError(f"it has values that are not finite, for the input {port.name!r}")
 
 
 def _unrounded(reader: Preprocessing | RowReader) -> Preprocessing | RowReader:

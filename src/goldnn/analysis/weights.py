@@ -61,6 +61,16 @@ class Weights:
         return (int(values.max()) - int(values.min()) + 1) / (1 << self.stored.element.bits)
 
     @property
+    def saturated(self) -> float:
+        """The share of them at the ends of the range, beyond the two that set each scale."""
+        if self.stored.quantization is None:
+            return 0.0
+        low, high = self.stored.limits
+        values = self.stored.data
+        at_the_ends = np.count_nonzero((values <= low + 1) | (values == high))  # a symmetric range leaves out `low`
+        return max(int(at_the_ends) - 2 * self.stored.quantization.scales.size, 0) / values.size
+
+    @property
     def median_channel_reach(self) -> float | None:
         """The median channel's greatest magnitude, as a share of the whole tensor's."""
         if self.channel_axis is None:

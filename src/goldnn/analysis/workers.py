@@ -57,7 +57,7 @@ class Worker(Generic[T]):
             except InputError as error:
                 tally.unreadable.append(Unreadable(entry.number, entry.name, error.problem))
                 continue
-            with located(entry.name or f"sample {entry.number}"), np.errstate(all="ignore"):
+            with located(str(entry)), np.errstate(all="ignore"):
                 for totals in self._observer(sample.shapes)(sample):
                     tally.totals = added(tally.totals, totals)
             tally.samples += 1

@@ -87,7 +87,7 @@ def _show(report: "Report", every: bool) -> None:
     if report.unreadable:
         say(f"\n{counted(len(report.unreadable), 'unreadable sample')}, which --json lists:", "yellow")
         for sample in report.unreadable[:_SHOWN_SAMPLES]:
-            say(f"  {sample.name}: {sample.reason}")
+            say(f"  {sample.name or f'sample {sample.number}'}: {sample.reason}")
 
 
 def _show_operators(operators: "Sequence[OperatorReport]") -> None:

@@ -148,7 +148,9 @@ class _Matcher:
         for candidate, constants, sqnr in tried:
             # Where a normalization was folded into a layer, the float model's weights fit worse than its own.
             is_folded = sqnr < candidate.sqnr and candidate.sqnr >= _CLOSE_DB
-            if is_folded or (candidate.is_named and max(sqnr, candidate.sqnr) >= ALIKE_DB):
+            # An output has to be somewhere, though constants before it that found no pair leave it inexact.
+            is_close_output = result in self._own.scored and sqnr >= _CLOSE_DB
+            if is_folded or is_close_output or (candidate.is_named and max(sqnr, candidate.sqnr) >= ALIKE_DB):
                 self.pairing.constants.setdefault(operator.origin, constants if sqnr > candidate.sqnr else {})
                 return candidate
         return None

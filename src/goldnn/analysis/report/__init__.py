@@ -1,4 +1,4 @@
-"""What an analysis has found, as data, as text and as a web `page`."""
+"""What an analysis has found, as data, as a `summary` and as a web `page`."""
 
 from goldnn.analysis.report.report import Advice, Histogram, Mixture, OperatorReport, RangeFault, Report, TensorReport
 from goldnn.analysis.report.units import in_db, in_percent

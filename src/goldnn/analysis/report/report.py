@@ -1,21 +1,15 @@
 """What an analysis has found. Errors are in decibels, so that more is better."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from goldnn.analysis.ranges import Interval
 from goldnn.analysis.remedies import Kind
+from goldnn.analysis.report.summary import summary_lines
 from goldnn.analysis.report.units import HEADINGS, in_db, in_percent
 from goldnn.evaluate import Unreadable
 from goldnn.files import PathLike, write
-
-_FAITHFUL_BASELINE_DB = 20
-"""The baseline should be so much nearer to the float model than the quantized model is."""
-_UNEXPLAINED_DB = 30
-"""A thousand errors of one size add up to so much."""
-_NAMED_UNPAIRED = 8
 
 
 @dataclass(frozen=True)
@@ -159,48 +153,7 @@ class Report:
 
     def summary(self) -> Iterator[str]:
         """The result in a line, then what qualifies it."""
-        against = "the float model" if self.float_model is not None else "the same graph in floats"
-        whose = "the outputs are" if len(self.outputs) > 1 else "the output is"
-        count = f"{self.samples:,} sample{'s' * (self.samples != 1)}"
-        yield f"{whose} {'at ' * (self.sqnr < math.inf)}{in_db(self.sqnr)} against {against}, over {count}"
-        yield from self._on_the_worst()
-        least = min((each.sensitivity for each in self.ranked if each.sensitivity is not None), default=math.inf)
-        if self.input_sensitivity < least:
-            yield f"quantizing the input costs more than any operator: alone it gives {in_db(self.input_sensitivity)}"
-        elif (
-            self.sqnr < least - _UNEXPLAINED_DB
-            and (self.baseline_sqnr or math.inf) >= self.sqnr + _FAITHFUL_BASELINE_DB
-        ):
-            yield "no operator alone explains that error: in floats the outputs may be saturated, and hide any change"
-        for tensor in (tensor for tensor in self.inputs if tensor.clipped):
-            yield f"the input {tensor.name!r} clips {in_percent(tensor.clipped)} of its values, from {tensor.values}"
-        yield from self._on_the_baseline()
-
-    def _on_the_worst(self) -> Iterator[str]:
-        if not self.ranking:
-            return
-        worst = self.ranked[0]
-        most_sensitive = min(self.ranked, key=lambda operator: operator.sensitivity or 0)
-        if worst.range_fault:
-            yield f"worst is {worst}: {worst.range_fault.text}, and alone it gives {in_db(worst.sensitivity)}"
-        elif worst.sensitivity != math.inf:
-            yield f"worst is {worst}, which alone gives {in_db(worst.sensitivity)}"
-        if most_sensitive is not worst:
-            yield f"the most sensitive is {most_sensitive}, which alone gives {in_db(most_sensitive.sensitivity)}"
-
-    def _on_the_baseline(self) -> Iterator[str]:
-        if self.baseline_sqnr is None:
-            yield "the weights' own rounding is not counted: that needs `float_model`"
-            return
-        if unpaired := self.unpaired:
-            listed = ", ".join(str(tensor.index) for tensor in unpaired[:_NAMED_UNPAIRED])
-            more = f" and {len(unpaired) - _NAMED_UNPAIRED:,} more" * (len(unpaired) > _NAMED_UNPAIRED)
-            yield f"left unpaired: tensor{'s' * (len(unpaired) > 1)} {listed}{more}"
-        if self.baseline_sqnr < self.sqnr + _FAITHFUL_BASELINE_DB:
-            yield (
-                f"with no operator quantized, the output is still at {in_db(self.baseline_sqnr)}:"
-                " the models differ in more than the constants that could be paired"
-            )
+        return summary_lines(self)
 
     def to_json(self) -> dict[str, Any]:
         plain = ("model", "float_model", "arithmetic", "preprocessing", "samples", "seconds", "sqnr", "baseline_sqnr")
