@@ -43,3 +43,12 @@ def test_dequantizing_sinks_below_a_slice_but_not_below_a_tiling():
     assert check(builder.graph([x], [part]), inputs, "onnxruntime") == {np.dtype(np.int8)}
     tiled = builder.apply("tile", part, int32([1, 1, 2, 2]))
     assert check(builder.graph([x], [tiled]), inputs, "onnxruntime") == {np.dtype(np.int8), np.dtype(F)}
+
+
+def test_a_scale_that_arrives_at_run_time_lets_transposes_cancel():
+    builder = Builder()
+    x, scale = Tensor(F, SHAPE), Tensor(F, ())
+    scaled = builder.apply("mul", builder.transpose(x, (0, 3, 1, 2)), scale)
+    graph = builder.graph([x, scale], [builder.apply("transpose", scaled, int32([0, 2, 3, 1]))])
+    check(graph, [np.arange(x.size, dtype=F).reshape(SHAPE), np.array(0.3, F)], "onnxruntime")
+    assert "transpose" not in [node.op for node in rewrite(specialized(graph)).nodes]

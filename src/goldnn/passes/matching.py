@@ -50,7 +50,7 @@ class Pattern:
         return replace(self, producers=(producer,), places="any")
 
     def with_every_variable(self, producer: "Pattern") -> "Pattern":
-        """With all its operands but the constants written by such nodes."""
+        """With all its operands but constants and single numbers written by such nodes."""
         return replace(self, producers=(producer,), places="every")
 
 
@@ -139,7 +139,7 @@ def _pairings(pattern: Pattern, node: Node) -> list[list[tuple[Pattern, Tensor]]
     if pattern.places == "any":
         return [[(pattern.producers[0], tensor)] for tensor in operands]
     if pattern.places == "every":
-        return [[(pattern.producers[0], tensor) for tensor in operands if tensor.value is None]]
+        return [[(pattern.producers[0], tensor) for tensor in operands if tensor.value is None and tensor.size != 1]]
     if len(node.operands) < len(pattern.producers):
         return []
     return [[*zip(pattern.producers, node.operands, strict=False)]]
