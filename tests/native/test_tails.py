@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, Layers, assert_equals_definition, compiled
 
+from goldnn import Session
 from goldnn.graph import Builder, Quantization, Tensor
 from goldnn.native.rewrites import tails
 
@@ -85,11 +86,16 @@ def test_quantizing_at_every_tie_and_at_the_ends_of_float32(target):
     builder = Builder()
     inputs = [np.concatenate([around_ties(scale), extremes, -extremes]) for scale in scales]
     sources = [Tensor(np.float32, values.shape) for values in inputs]
-    types = [(np.uint8, 0), (np.uint8, 255), (np.int8, -3)]
+    types = [(np.uint8, 0), (np.uint8, 255), (np.int8, -3), (np.uint16, 65300)]
     results = [
         builder.apply("convert", x, like=Tensor(dtype, None, Quantization(scale, zero_point)))
         for x, scale in zip(sources, scales, strict=True)
         for dtype, zero_point in types
     ]
+    for x, scale in zip(sources[::3], scales[::3], strict=True):
+        stored = builder.apply("convert", x, like=Tensor(np.int16, None, Quantization(scale, -32700)))
+        results.append(builder.apply("convert", stored, like=Tensor(np.float32)))
     graph = builder.graph(sources, results)
-    assert_equals_definition(graph, inputs, compiled(graph, target, PROFILE)(inputs, None), PROFILE)
+    expected = Session(graph, engine="reference", arithmetic=PROFILE).run(*inputs)
+    for actual, wanted in zip(compiled(graph, target, PROFILE)(inputs, None), expected, strict=True):
+        assert actual.tobytes() == wanted.tobytes()

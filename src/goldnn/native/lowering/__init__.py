@@ -14,7 +14,7 @@ reason, and the node runs by its definition. `softmax.py` is a short one to read
                                                        requantize uses bounds, equivalents, single_fma and taping;
                                                        tails (the elementwise nodes after the layer)
     any elementwise operator            elementwise    tracing (the definition as IR), shortcuts, affine, multiply_adds,
-                                                       quantizing
+                                                       quantizing, whole_steps
     any operator that moves elements    movement       transposing
     gathers, update_slice               indexing
     look-ups of a table's rows          tables         indexing

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goldnn.arithmetic.modes import Mode
-from goldnn.arithmetic.roundings import FloatingPoint
 from goldnn.arithmetic.vectors import fused_multiply_add
 from goldnn.graph import Node, Tensor
 from goldnn.native.ir import Value
@@ -25,6 +23,7 @@ from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.reuse import reused
 from goldnn.native.lowering.shortcuts import Shortcut, Sources
 from goldnn.native.lowering.tracing import compute
+from goldnn.native.lowering.whole_steps import quantizes_to_even
 from goldnn.native.plan import KernelPlan
 from goldnn.native.rewrites.essence import essence
 from goldnn.native.rewrites.groups import ELEMENTWISE, group, is_byte, originals
@@ -32,7 +31,6 @@ from goldnn.native.targets import Target
 from goldnn.ops.values import NO_CLAMP, quantize
 from goldnn.passes.matching import decline_unless
 
-_TIES_TO_EVEN = FloatingPoint(np.float32, Mode.EVEN)
 _CYCLES_PER_NODE = 3
 """For one vector of floats."""
 _BYTE_VALUES = 256
@@ -46,13 +44,6 @@ class Ending(NamedTuple):
     before: Sequence[Node]
     """The rest of the formula. Its last result, or else its only operand, is what is quantized."""
     epilogue: Epilogue
-
-
-def _quantizes_to_bytes(node: Node) -> bool:
-    out = node.outputs[0]
-    if node.op != "convert" or node.operands[0].dtype != np.float32 or not (is_byte(out) and out.is_quantized):
-        return False
-    return node.rule is not None and node.rule.method == _TIES_TO_EVEN and not node.rule.wraps
 
 
 def _can_clamp_last(node: Node) -> bool:
@@ -87,7 +78,7 @@ def scaling(scale: float) -> dict[str, np.float32]:
 def quantizing_ending(nodes: Sequence[Node], encoding: Encoding) -> Ending | None:
     """None unless the formula ends so. `encoding` is that of its results."""
     *before, last = nodes
-    if not _quantizes_to_bytes(last):
+    if not (quantizes_to_even(last) and is_byte(last.outputs[0])):
         return None
     assert last.rule is not None
     out = last.outputs[0]

@@ -24,8 +24,8 @@ from goldnn.native.targets import Target
 from goldnn.ops.values import NO_CLAMP
 from goldnn.passes.matching import Declined, decline_unless
 
-_MAX_FORMULA_LENGTH = 64
-"""Instructions. A kernel repeats them for each vector of its tile, and would take too long to compile."""
+_MAX_FORMULA_LENGTH = 40
+"""Instructions. A longer formula is quicker in a kernel of its own, which interleaves several vectors."""
 _BYTE_VALUES = 256
 _MAX_TABLE_REGISTERS = 4
 

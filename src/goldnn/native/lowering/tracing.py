@@ -9,7 +9,14 @@ from typing import Any
 
 from goldnn.errors import Untraceable
 from goldnn.graph import Node, Tensor
-from goldnn.native.ir import Function
+from goldnn.native.ir import Function, Value
+from goldnn.native.lowering.whole_steps import (
+    as_real,
+    as_stored,
+    dequantizes_to_float32,
+    quantizes_to_even,
+    raised_steps,
+)
 from goldnn.native.rewrites.exactness import may_approximate
 from goldnn.native.rewrites.groups import originals, variables
 from goldnn.native.targets import Target
@@ -22,6 +29,7 @@ def compute(group: Node, values: Mapping[Tensor, Any], kernel: Function | None =
     The operands that are not given are single constant numbers.
     """
     known = dict(values)
+    raised: dict[Tensor, Value] = {}
 
     def with_value(tensor: Tensor) -> Tensor:
         return tensor.holding(known[tensor] if tensor in known else tensor.data.reshape(()))
@@ -30,7 +38,15 @@ def compute(group: Node, values: Mapping[Tensor, Any], kernel: Function | None =
         if kernel:
             kernel.may_approximate = may_approximate(node) and node.outputs[0].is_float
         operands = [None if tensor is None else with_value(tensor) for tensor in node.inputs]
-        known[node.outputs[0]] = call(OPERATORS[node.op].definition, node, operands)
+        x = node.operands[0]
+        out = node.outputs[0]
+        if isinstance(known.get(x), Value) and quantizes_to_even(node):
+            raised[out] = raised_steps(node, known[x])
+            known[out] = as_stored(raised[out], out)
+        elif x in raised and dequantizes_to_float32(node):
+            known[out] = as_real(raised[x], x)
+        else:
+            known[out] = call(OPERATORS[node.op].definition, node, operands)
     return known[group.outputs[0]]
 
 
