@@ -1,4 +1,4 @@
-"""Layers of bytes that onnxruntime leaves in floats, and that goldnn sums in integers."""
+"""Quantized layers that onnxruntime leaves in floats, and that goldnn sums in integers."""
 
 import numpy as np
 import pytest
@@ -50,3 +50,30 @@ def test_other_scales_part_from_the_runtime_only_beside_ties_and_the_engines_nev
     defined, native = (goldnn.Session(content, engine=each).run(**net.feeds)[0] for each in ("reference", "native"))
     np.testing.assert_array_equal(native, defined)
     assert np.abs(defined - steps.clip(-128, 127)).max() <= 0.5001
+
+
+@pytest.mark.parametrize(("dtype", "zero_point"), [(np.uint16, 32700), (np.int16, -77)])
+@pytest.mark.parametrize("groups", [1, CHANNELS])
+def test_activations_of_16_bits_with_padding(dtype, zero_point, groups):
+    net = Net()
+    x = net.dequantize(net.input(net.values(dtype, IMAGE, 999)), 2**-8, dtype(zero_point))
+    weights = net.dequantize(net.values(np.uint8, (CHANNELS, CHANNELS // groups, 3, 3), 9), 2**-5, np.uint8(130))
+    sums = net.node("Conv", x, weights, pads=[1] * 4, group=groups)
+    net.check(net.quantize(sums, 0.003, dtype(zero_point)))
+
+
+@pytest.mark.parametrize("norm", [2**15, 2**15 + 1])
+def test_sums_of_16_bits_on_both_sides_of_what_32_bits_hold(norm):
+    net = Net()
+    stored = np.full((257, 3), -128, np.int8)
+    stored[-1] = 2**15 - norm
+    x = net.dequantize(net.input(np.full((2, 257), 65535, np.uint16)), 1, np.uint16(0))
+    content = net.content(net.quantize(net.node("MatMul", x, net.dequantize(stored, 1)), 2**20, np.uint16(9000)))
+    for engine in ("reference", "native"):
+        session = goldnn.Session(content, engine=engine)
+        np.testing.assert_array_equal(session.run(**net.feeds)[0], 9000 - round(65535 * norm / 2**20))
+    assert not session.program().declined
+    is_integer = any(
+        node.op in ("dense", "matmul") and node.operands[0].is_quantized for node in session.program().graph.nodes
+    )
+    assert is_integer == (norm == 2**15)

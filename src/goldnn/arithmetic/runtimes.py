@@ -10,6 +10,7 @@ from goldnn.arithmetic.rules import Rule
 
 _CONVOLUTIONS = ("conv", "depthwise", "transpose_conv")
 _BYTES = ("int8", "uint8")
+_WORDS = ("int16", "uint16")
 # Where int16 layers sum in 64 bits.
 _WIDE_SUMS = ("int16.bias64", "int16.no-bias")
 
@@ -224,11 +225,14 @@ _ONNX = _folding(
     },
 )
 
+_ONNX_LAYERS = ("conv", "depthwise", "dense", "matmul")
 _GLOBAL_AVERAGE = "float32-even/average(by=reciprocal, in-divisor=true)"
 
 _ONNXRUNTIME = {
     **_each("float32-even/rational/folds-never", "logistic", "tanh"),
-    **_on_bytes(f"float32-even/scales32/{_WRAPPING_SUMS}", "conv", "depthwise", "dense", "matmul"),
+    **_on_bytes(f"float32-even/scales32/{_WRAPPING_SUMS}", *_ONNX_LAYERS),
+    # No group of 16 bits is plain, so this only gives such layers exact sums.
+    **_folding(Folds.PLAIN, {f"{layer}.{word}": _ONNX[layer] for layer in _ONNX_LAYERS for word in _WORDS}),
     **_on_bytes("affine/only(first-runs=true) else affine/swapped", "add"),
     **_on_bytes("float32-offset-even/scales32", "mul"),
     **_on_bytes("float32-even", "concat", "select", "leaky_relu"),

@@ -52,6 +52,12 @@ def reach(x: Tensor) -> int:
     return max(high - int(zero_points.min()), int(zero_points.max()) - low)
 
 
+def largest_l1_norm(weights: Tensor, axis: int) -> int:
+    """Among the filters along an axis of constant weights, the greatest sum of distances from the zero point."""
+    filters = np.moveaxis(np.abs(centered(weights)), axis, 0)
+    return int(filters.reshape(len(filters), -1).sum(1, np.int64).max())
+
+
 def dequantize(x: Tensor) -> Array:
     """The numbers that `x` stands for. Quantized and float16 tensors give float32; others stay as they are."""
     if x.quantization is not None and x.is_quantized:

@@ -1,8 +1,8 @@
 """Running a group as the model writes it: dequantize, the operator in float32, quantize.
 
 A layer's float sum has no fixed order, so each runtime has errors of its own in it. The exact sum of the stored values'
-products has none, is the same on both engines and every CPU, and takes a quarter of the time. Where the scales are
-powers of two, float sums are exact too, and the results are a runtime's to the bit.
+products has none, is the same on both engines and every CPU, and takes a quarter or half of the time. Where the scales
+are powers of two, float sums are exact too, and the results are a runtime's to the bit.
 """
 
 from dataclasses import replace
@@ -12,7 +12,7 @@ import numpy as np
 from goldnn.arithmetic import Rule
 from goldnn.graph import Node, Tensor
 from goldnn.ops import channel_axis, contraction_of
-from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds, dequantize, quantize, reach
+from goldnn.ops.values import NO_CLAMP, are_narrow, clamp_bounds, dequantize, largest_l1_norm, quantize, reach
 
 _AS_WRITTEN = Rule.named("float32-even")
 """QuantizeLinear: a true division, with ties to even."""
@@ -34,20 +34,23 @@ def _has_powers_of_two(*tensors: Tensor) -> bool:
     return all((np.frexp(tensor.channel_scales)[0] == 0.5).all() for tensor in tensors)
 
 
-def _sums_bytes(node: Node) -> bool:
-    """Whether it is a layer of bytes, with constant weights, whose scales can wait until after the sums."""
+def _has_integer_sums(node: Node) -> bool:
+    """Whether it is a layer with constant bytes for weights, whose scales can wait until after sums of 32 bits."""
     if not contraction_of(node):
         return False
     x, weights, *_ = node.operands
     if not are_narrow(x) or weights.quantization is None or weights.value is None or weights.has_blocks:
         return False
-    if x.dtype.itemsize > 1 or weights.dtype.itemsize > 1 or weights.rank < 2 or not weights.size:
+    if weights.dtype.itemsize > 1 or weights.rank < 2 or not weights.size:
         return False
     axis = channel_axis(node) % weights.rank
     if weights.has_several_scales and weights.quantization.axis != axis:
         return False
-    depth = weights.size // weights.shape[axis]
-    return depth * reach(x) * reach(weights) < _MAX_SUM and _has_moderate_scales(x, weights, *node.outputs)
+    if not _has_moderate_scales(x, weights, *node.outputs):
+        return False
+    if x.dtype.itemsize == 1:
+        return weights.size // weights.shape[axis] * reach(x) * reach(weights) < _MAX_SUM
+    return largest_l1_norm(weights, axis) * reach(x) < 2 * _MAX_SUM  # their bias stays a float
 
 
 def _has_whole_bias(node: Node, written: Tensor | None) -> bool:
@@ -74,7 +77,8 @@ def _clamps_as_written(node: Node) -> bool:
 def _rescales_once(node: Node, written_bias: Tensor | None) -> bool:
     """Whether one multiplier can stand for the scales of the sums and of the result."""
     out = node.outputs[0]
-    if not (are_narrow(out) and _has_whole_bias(node, written_bias) and _clamps_as_written(node)):
+    are_bytes = node.operands[0].dtype.itemsize == out.dtype.itemsize == 1
+    if not (are_bytes and are_narrow(out) and _has_whole_bias(node, written_bias) and _clamps_as_written(node)):
         return False
     # A runtime's sums are then exact, so the multiplier may not add a rounding to its division.
     return _has_powers_of_two(out) or not _has_powers_of_two(*node.operands[:2])
@@ -102,11 +106,11 @@ def _through_floats(node: Node, inputs: list[Tensor | None], kept: int = 0) -> l
 def unfolded(node: Node, exact_sums: bool) -> list[Node]:
     """The steps of a node that has a group. The operator among them may have no rule yet.
 
-    Without `exact_sums`, a layer of bytes sums in float32 too.
+    Without `exact_sums`, every layer sums in float32.
     """
     assert node.group is not None
     written = [tensor and node.group.written.get(tensor, tensor) for tensor in node.inputs]
-    if not (exact_sums and _sums_bytes(node)):
+    if not (exact_sums and _has_integer_sums(node)):
         return _through_floats(node, written)
     if _rescales_once(node, [*written, None][2]):
         return [replace(node, rule=_EXACT_SUMS, group=None)]

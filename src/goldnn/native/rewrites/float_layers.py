@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from goldnn.arithmetic import Formula
-from goldnn.graph import Node, Tensor
-from goldnn.native.rewrites.wide_sums import integer_sums
+from goldnn.arithmetic import Array, Formula
+from goldnn.graph import Node, Quantization, Tensor
+from goldnn.native.rewrites.wide_sums import integer_sums, sums_fit_lanes
 from goldnn.ops import contraction_of
 from goldnn.ops.composition import FLOAT32, Composer
 from goldnn.ops.layers.contraction import has_real_result, real_result
-from goldnn.ops.values import NO_CLAMP, dequantize, reach
+from goldnn.ops.values import NO_CLAMP, dequantize
 from goldnn.passes.matching import Pattern, decline_unless, only_use, op, rewrite
+
+_SIGN_BIT = 2**15
 
 
 def _dequantizes_weights(node: Node) -> bool:
@@ -51,11 +53,10 @@ def scale_integer_sums(node: Node) -> list[Node]:
     assert x is not None and weights is not None
     decline_unless(bias is None or bias.value is not None, "its bias arrives at run time")
     decline_unless(out.dtype == np.float32 and out.size, "its result is empty, or not float32")
-    depth = weights.size // out.shape[-1]
-    decline_unless(depth * reach(x) * reach(weights) < 2**31, "its sums may pass 32 bits")
+    decline_unless(sums_fit_lanes(node), "its sums may pass 32 bits")
 
     net = Composer()
-    stored = net.apply("identity", x, like=_with_unit_scales(x))
+    stored = _as_signed(net, x) if x.dtype == np.uint16 else net.apply("identity", x, like=_with_unit_scales(x))
     factors = weights if weights.value is not None else net.apply("identity", weights, like=_with_unit_scales(weights))
     sums = integer_sums(net, node, stored, factors)
     scales = Tensor.constant(np.float32(x.scale) * weights.channel_scales)
@@ -64,6 +65,16 @@ def scale_integer_sums(node: Node) -> list[Node]:
     clamp = node.attributes.get("clamp", NO_CLAMP)
     result = real if clamp == NO_CLAMP else net.apply("clamp", real, clamp=clamp)
     return [step.rewired({result: out}) for step in net.nodes]
+
+
+def _flip_sign_bit(words: Array) -> Array:
+    return words ^ _SIGN_BIT
+
+
+def _as_signed(net: Composer, x: Tensor) -> Tensor:
+    """Kernels multiply signed words. The values and their zero point are both lowered by 2^15."""
+    signed = Tensor(np.int16, None, Quantization(1, x.zero_point - _SIGN_BIT))
+    return net.apply("formula", x, like=signed, function=_flip_sign_bit)
 
 
 def _with_unit_scales(x: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from goldnn.graph import Node, Quantization, Tensor
 from goldnn.ops import channel_axis, contraction_of
 from goldnn.ops.composition import Composer
 from goldnn.ops.layers.contraction import is_integer, output_rescale
-from goldnn.ops.values import NO_CLAMP, centered, has_one_scale, reach, saturate
+from goldnn.ops.values import NO_CLAMP, has_one_scale, largest_l1_norm, reach, saturate
 from goldnn.passes.matching import Pattern, decline_unless, rewrite
 
 _LANE_BITS = 32
@@ -67,8 +67,13 @@ def _largest_l1_norm(node: Node) -> int:
     weights = node.operands[1]
     if weights.value is None or weights.size > _depth(node) * node.outputs[0].shape[-1]:
         return _depth(node) * reach(weights)
-    filters = np.moveaxis(np.abs(centered(weights)), channel_axis(node), 0)
-    return int(filters.reshape(len(filters), -1).sum(1, np.int64).max())
+    return largest_l1_norm(weights, channel_axis(node))
+
+
+def sums_fit_lanes(node: Node) -> bool:
+    """Whether a layer's sums of products fit in 32 bits. The types alone mostly tell."""
+    x, weights, *_ = node.operands
+    return _depth(node) * reach(weights) * reach(x) < _LANE_LIMIT or _largest_l1_norm(node) * reach(x) < _LANE_LIMIT
 
 
 def _uniform_rescale(node: Node) -> Rescale:

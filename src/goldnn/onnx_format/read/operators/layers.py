@@ -65,7 +65,8 @@ def layer(
         return op.apply(kind, *operands, like=op.out, rule=Rule(Formula.DEQUANTIZE_WEIGHTS), **attributes)
     decline_unless(are_narrow(x) and weights.dtype.itemsize <= 2 and has_usual_scales, "its scales follow no channels")
     # onnxruntime has no kernel for signed values and unsigned weights, nor for a convolution with a float result.
-    has_plain_types = weights.element.bits == 8 and (x.dtype.kind, weights.dtype.kind) != ("i", "u")
+    are_bytes = weights.element.bits == 8 and x.dtype.itemsize == 1
+    has_plain_types = are_bytes and (x.dtype.kind, weights.dtype.kind) != ("i", "u")
     is_plain = has_plain_types and (op.out.is_quantized or kind in ("dense", "matmul"))
     if bias and bias.is_float and not op.out.is_quantized:
         return op.compute(kind, x, weights, bias, is_plain=False, **attributes)
