@@ -17,8 +17,8 @@ COMMANDS = {
     "run model.tflite --engine reference": "--seed 1",
     "cut model.tflite --ops 1:2": "--ops 2:3",
     "export small.tflite --target generic": "--arithmetic xnnpack",
-    "fuzz --case softmax_int16_5 --case mul_int8_6 -j1": "--tolerance 1",
-    "fuzz --case add_int8_5 --case mul_int8_6 -j1 --format c": "--tolerance 1",
+    "fuzz --case softmax_int16_5 --case mul_int8_6 -j1": "--steps 1",
+    "fuzz --case add_int8_5 --case mul_int8_6 -j1 --format c": "--steps 1",
     **{f"spec export specs --format {form} -j1 --record": "--seed 1" for form in ("jsonl", "c", "cpp", "tflite")},
 }
 UNMARKED = ("run", "jsonl", "cpp")

@@ -34,7 +34,7 @@ def test_a_finding_is_saved_with_a_command_that_finds_it_again(tmp_path, monkeyp
     assert json.loads((tmp_path / finding["files"][-1]).read_text())["seed"] == finding["seed"]
     again = goldnn_command(*shlex.split(finding["command"])[1:], "--jobs", 1)
     assert again.status == 1 and finding["details"].splitlines()[-1] in again.out and "off by one" in again.out
-    assert goldnn_command("fuzz", "--backend", "litert", *SOME, "--count", 40, "--tolerance", 1).status == 0
+    assert goldnn_command("fuzz", "--backend", "litert", *SOME, "--count", 40, "--steps", 1).status == 0
 
 
 def test_a_file_in_a_reproducers_way_stays_and_the_report_is_not_lost(tmp_path):

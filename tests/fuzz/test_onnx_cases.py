@@ -48,7 +48,7 @@ def test_behind_inexact_floats_only_values_beside_ties_may_differ():
 
 
 def test_another_arithmetic_is_found_shrunk_and_saved_as_onnx(tmp_path):
-    options = ["--ops", "ADD", "--types", "uint8", "--count", 20, "--jobs", 1, "--arithmetic", "litert"]
+    options = ["--operators", "ADD", "--types", "uint8", "--count", 20, "--jobs", 1, "--arithmetic", "litert"]
     finished = goldnn_command("fuzz", "--backend", "onnxruntime", *options, "-o", tmp_path, "--json")
     assert finished.status == 1
     finding = finished.json["findings"][0]
@@ -60,7 +60,7 @@ def test_another_arithmetic_is_found_shrunk_and_saved_as_onnx(tmp_path):
 
 
 def test_cases_for_a_board_need_the_format_that_has_the_operator(tmp_path):
-    options = ["--ops", "MatMulInteger", "--count", 3, "--jobs", 1, "-o", tmp_path]
+    options = ["--operators", "MatMulInteger", "--count", 3, "--jobs", 1, "-o", tmp_path]
     assert "TFLite has no MatMulInteger" in goldnn_command("fuzz", *options).err
     assert goldnn_command("fuzz", *options, "--format", "onnx").status == 0
     assert len([*tmp_path.glob("*/model.onnx")]) == 3

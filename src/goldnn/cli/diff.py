@@ -32,7 +32,7 @@ def command(
     exact: Annotated[bool, Option("--exact", help="Exit with 1 on any difference, not only on a fault.")] = False,
     tolerance: Annotated[float | None, Option(metavar="R", help="The relative error that floats may have.")] = None,
     steps: Annotated[
-        int | None, Option(min=0, metavar="N", help="How far a quantized result may be off, as with coarse tables.")
+        int | None, Option(min=0, metavar="N", help="How many steps a quantized result may be off.")
     ] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report as a web page.")] = None,
     save_profile: Annotated[Path | None, Option(metavar="FILE.toml", help="Write the device's rules.")] = None,

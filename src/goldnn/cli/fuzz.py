@@ -29,16 +29,12 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def command(
-    backend: Annotated[
-        str | None, Option(metavar="NAME", help="What to test. With none, the cases are written to --output.")
-    ] = None,
+    backend: options.Backend = None,
     count: Annotated[int, Option(min=1, metavar="N", help="How many cases.")] = 1000,
-    operators: Annotated[
-        Names, Option("--operators", "--ops", metavar="A,B", help="Such as CONV_2D. See --list.")
-    ] = None,
-    types: Annotated[Names, Option(metavar="A,B", help="Such as int8 or uint8. See --list.")] = None,
+    operators: Annotated[Names, Option(metavar="A,B", help="Only these kinds, such as CONV_2D. See --list.")] = None,
+    types: Annotated[Names, Option(metavar="A,B", help="Only these, such as int8 or uint8. See --list.")] = None,
     names: Annotated[Names, Option("--case", metavar="NAME", help="Only this case, as a finding names it.")] = None,
-    tolerance: Annotated[int, Option(min=0, metavar="STEPS", help="How far a quantized value may be off.")] = 0,
+    steps: Annotated[int, Option(min=0, metavar="N", help="How many steps a quantized result may be off.")] = 0,
     folder: Annotated[
         Path, Option("-o", "--output", metavar="DIR", help="Where reproducers or cases are written.")
     ] = Path("goldnn-fuzz"),
@@ -57,7 +53,10 @@ def command(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Test a back end on generated models, and shrink those that fail."""
+    """Test a back end on generated models, and shrink those that fail.
+
+    With no --backend, write the cases and their golden outputs.
+    """
     from goldnn.backends import Device
     from goldnn.formats import DEFAULT_FORMAT, format_among
     from goldnn.fuzz import Plan, cases, fuzz
@@ -71,7 +70,7 @@ def command(
         seed=seed,
         operators=_names(operators),
         types=_names(types),
-        tolerance=tolerance,
+        tolerance=steps,
         names=_names(names),
         shrink_time=shrink_time,
         format=model_format,
@@ -100,13 +99,11 @@ def command(
     if as_json:
         counts = {"passed": report.passed, "failed": report.failed, "refused": report.refused}
         reasons = {"refusals": _reasons(report.refusals), "unwritable": _reasons(report.unwritable)}
-        tolerances = {"tolerance": tolerance, "tolerated": report.tolerated}
+        tolerances = {"tolerance": steps, "tolerated": report.tolerated}
         print_json({**setting, "format": plan.format, **tolerances, **counts, "findings": findings, **reasons})
     else:
         title = f"{counted(plan.count, 'case')} on {backend}, {plan.profile.name} arithmetic, seed {seed}"
-        _show(
-            report, findings, title, "within the tolerance" if tolerance else "by a step, beside ties of inexact floats"
-        )
+        _show(report, findings, title, "within the tolerance" if steps else "by a step, beside ties of inexact floats")
     for refusal in saved.refusals.values():
         raise refusal  # after the report, which tells how to get each case again
     fail_if(not report.ok)
@@ -121,7 +118,7 @@ def _replay_command(backend: str, arithmetic: str | None, plan: "Plan", format_:
     given = {
         "--backend": backend,
         "--arithmetic": arithmetic,
-        "--tolerance": plan.tolerance,
+        "--steps": plan.tolerance,
         "--operators": ",".join(plan.operators),
         "--format": format_ if format_ == "onnx" else None,
     }

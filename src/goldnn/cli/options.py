@@ -35,10 +35,10 @@ Run = Annotated[int | None, Option("--run", min=0, metavar="N", help="One run of
 Engine = Annotated[
     Literal["native", "reference"], Option("--engine", help="Generated machine code, or the NumPy definitions.")
 ]
-Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="The default is the usable cores.")]
+Threads = Annotated[int | None, Option("--threads", min=1, metavar="N", help="How many cores to use. By default, all.")]
 Jobs = Annotated[
     int | None,
-    Option("--jobs", "-j", "--threads", min=1, metavar="N", help="How many workers. The default is the usable cores."),
+    Option("--jobs", "-j", "--threads", min=1, metavar="N", help="How many cores to use, with a process on each."),
 ]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")]
 Arithmetic = Annotated[
@@ -54,7 +54,7 @@ Backend = Annotated[
         "--backend",
         metavar="NAME",
         help="litert (XNNPACK), litert-optimized, litert-reference, litert:PATH, tflm, onnxruntime, openvino,"
-        " timvx:SDK or command:TEMPLATE.",
+        " native, timvx:SDK or command:TEMPLATE.",
     ),
 ]
 Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="The time limit for each run of the back end.")]

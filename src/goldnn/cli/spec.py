@@ -99,7 +99,7 @@ def run(
 @command.command()
 def export(
     paths: Paths,
-    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write into.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write into.")],
     form: Annotated[
         Literal["jsonl", "c", "cpp", "tflite", "timvx"],
         Option("--format", help="Vector files, C headers, Android's C++ examples, .tflite files, or TIM-VX programs."),
