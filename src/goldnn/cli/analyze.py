@@ -29,7 +29,7 @@ def command(
         Path | None, Option("--float", metavar="MODEL", help="The float model that it was quantized from.")
     ] = None,
     top: Annotated[int, Option(min=0, metavar="N", help="Show the worst N operators, and try their advice.")] = 10,
-    every: Annotated[bool, Option("--all", help="Also list every operator, in the model's order.")] = False,
+    every: Annotated[bool, Option("--operators", help="List every operator, in the model's order.")] = False,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report as one web page.")] = None,
     *,
     images: "options.ImageOptions",
