@@ -45,10 +45,7 @@ def as_pattern(shown):
     return "".join(r"(?:.*\n)+" if line == "..." else re.escape(line) + r"\n" for line in shown.splitlines())
 
 
-def test_the_tutorial_shows_real_output(workplace, capsys):
-    page = Page("tutorial.md")
-    steps = STEP.findall(page.text)
-    assert [shown for _, _, shown in steps if shown] == page.blocks("text")
+def assert_output_is_real(steps, capsys):
     for language, code, shown in steps:
         if language == "python":
             exec(code, {})
@@ -56,6 +53,20 @@ def test_the_tutorial_shows_real_output(workplace, capsys):
         else:
             printed = "".join(map(run_in_shell, code.replace("\\\n", "").splitlines()))
         assert not shown or re.fullmatch(as_pattern(shown), printed), f"{code}now prints\n{printed}"
+
+
+def test_the_tutorial_shows_real_output(workplace, capsys):
+    page = Page("tutorial.md")
+    steps = STEP.findall(page.text)
+    assert [shown for _, _, shown in steps if shown] == page.blocks("text")
+    assert_output_is_real(steps, capsys)
+
+
+def test_the_worked_example_of_arithmetic_is_real(demo, monkeypatch, capsys):
+    monkeypatch.chdir(demo[0])
+    first = STEP.findall(Page("arithmetic.md").text)[0]
+    assert "second rounding" in first[2]
+    assert_output_is_real([first], capsys)
 
 
 def test_the_readme_works_on_the_demo(demo, monkeypatch):
