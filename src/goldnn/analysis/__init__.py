@@ -7,7 +7,7 @@ pairing/, weights             which tensors and constants of the float model are
 baseline, experiments         the whole model in floats, and what a change in it does to the outputs
 measuring, isolation          the first pass, which quantizes one operator at a time and gives the `totals`
 remedies, checking, mixing    what might help, and the second pass, which tries it
-ranking, conclusions, report/ the order and the advice, as data and as a web page
+ranking, advice, conclusions  what the passes have shown, which makes the `report/`
 """
 
 from goldnn.analysis.analysis import Analysis, analyze

@@ -1,24 +1,19 @@
-"""From the sums of the two passes to the report: the ranking, what is to be tried, and the advice that holds."""
+"""From the sums of the two passes to the report: the ranking, what is to be tried, and each operator's measures."""
 
 import math
-from collections.abc import Iterator
 
+from goldnn.analysis.advice import confirmed, on_foreign_weights, on_stored_weights
 from goldnn.analysis.baseline import Baseline
 from goldnn.analysis.checking import Checks, Plan, Suspect
-from goldnn.analysis.network import Operator, is_quantized, is_real, key_of
+from goldnn.analysis.network import Operator, is_real, key_of
 from goldnn.analysis.ranges import Interval, range_of
-from goldnn.analysis.ranking import TOLERATED_EXCESS, priorities, range_faults
+from goldnn.analysis.ranking import priorities, range_faults
 from goldnn.analysis.remedies import Remedy, remedies, without_outliers
-from goldnn.analysis.report import Advice, Histogram, Mixture, OperatorReport, TensorReport, in_db, in_percent
+from goldnn.analysis.report import Advice, Histogram, Mixture, OperatorReport, TensorReport
 from goldnn.analysis.totals import Measurements, output_sqnr
 from goldnn.comparison import ErrorSums
 from goldnn.diagnose.user_operators import user_operators
 from goldnn.graph import Origin, Tensor
-from goldnn.ops.values import has_one_scale
-
-_LEAST_GAIN_DB = 1
-_ARITHMETIC_GAP_DB = 6
-"""Two roundings in a row cost 3 dB beside one, which is no cause for advice."""
 
 
 class Conclusions:
@@ -125,54 +120,15 @@ class Conclusions:
         if suspect:
             report.is_checked = True
             report.histogram = Histogram(suspect.histogram_interval, checks.histograms[operator.origin].tolist())
-            advice = self._confirmed(suspect, checks)
+            own = self._measurements.tensors[suspect.result].own or ErrorSums()
+            trials = checks.trials[operator.origin]
+            advice = confirmed(suspect.remedies, trials, self._sensitivities[operator.origin], own.sqnr)
         elif report.sensitivity != math.inf:
             advice = [Advice(remedy.kind, remedy.text) for remedy in self._remedies(operator)]
         else:
             advice = []
-        report.advice = [*self._on_foreign_weights(operator), *advice, *self._on_stored_weights(operator)]
-
-    def _confirmed(self, suspect: Suspect, checks: Checks) -> list[Advice]:
-        """The remedies that gained in their experiment. Of one kind only the best is kept."""
-        measured = self._sensitivities[suspect.origin]
-        control, *trials = checks.trials[suspect.origin]
-        unchanged = output_sqnr(control.outputs)
-        own = self._measurements.tensors[suspect.result].own
-        is_arithmetic = own is not None and control.own.sqnr >= own.sqnr + _ARITHMETIC_GAP_DB
-        is_dynamic = any(remedy.kind == "float-operands" for remedy in suspect.remedies)
-        if is_arithmetic and not is_dynamic and unchanged >= measured + _LEAST_GAIN_DB:
-            return [Advice("arithmetic", "computing in floats, since the error is its integer arithmetic's", unchanged)]
-        best: dict[str, tuple[float, Remedy]] = {}
-        for remedy, trial in zip(suspect.remedies, trials, strict=True):
-            sqnr = output_sqnr(trial.outputs)
-            # A trial has no integer arithmetic, so it must also beat the control, in its result or in the outputs.
-            gain = max(trial.own.sqnr - control.own.sqnr, sqnr - unchanged)
-            to_beat, _ = best.get(remedy.kind, (measured, None))
-            if sqnr >= to_beat + _LEAST_GAIN_DB and (gain >= _LEAST_GAIN_DB or remedy.kind == "float-operands"):
-                best[remedy.kind] = sqnr, remedy
-        return [Advice(remedy.kind, remedy.text, sqnr) for sqnr, remedy in best.values()]
-
-    def _on_foreign_weights(self, operator: Operator) -> Iterator[Advice]:
-        weights = self._baseline.weights[operator]
-        if foreign := next((each.error for each in weights if each.are_foreign), None):
-            text = f"its weights are not the float model's, rounded: they are at {in_db(foreign.sqnr)}"
-            yield Advice("other-weights", text)
-        elif not weights and self._baseline.originals(operator) and not is_quantized(operator):
-            yield Advice("other-weights", "its constants are not the float model's: they may come from quantized ones")
-
-    def _on_stored_weights(self, operator: Operator) -> Iterator[Advice]:
-        """Without the float weights a gain cannot be measured, but the stored ones show what they waste."""
-        weights = next(iter(self._baseline.weights[operator]), None)
-        if weights is None or weights.original is not None or weights.channel_axis is None:
-            return
-        if weights.range_used is not None and weights.range_used < 1 / TOLERATED_EXCESS:
-            yield Advice(
-                "weights-range", f"perhaps finer weights: they use {in_percent(weights.range_used)} of their range"
-            )
-        if (
-            has_one_scale(weights.stored)
-            and (reach := weights.median_channel_reach) is not None
-            and reach < 1 / TOLERATED_EXCESS
-        ):
-            text = f"perhaps per-channel weights: half of the channels reach {in_percent(reach)} of the largest or less"
-            yield Advice("per-channel-weights", text)
+        report.advice = [
+            *on_foreign_weights(self._baseline, operator),
+            *advice,
+            *on_stored_weights(self._baseline, operator),
+        ]

@@ -27,7 +27,7 @@ def mixed_model(baseline: Baseline, in_float: Collection[Origin], exact: Collect
     nodes += [conversion(tensor, real(tensor), None) for tensor in network.graph.inputs if is_lossy(tensor)]
     for operator in network.operators:
         results = [*filter(is_lossy, operator.results)]
-        if operator.origin in in_float or (operator.origin in exact and floats.intersection(operator.inputs)):
+        if _stays_in_float(operator, in_float, exact, floats):
             nodes += baseline.float_nodes[operator]
             continue
         nodes += _reading_floats(baseline, operator) if floats.intersection(operator.inputs) else operator.executed
@@ -36,13 +36,19 @@ def mixed_model(baseline: Baseline, in_float: Collection[Origin], exact: Collect
     return network.subnetwork(nodes, outputs)
 
 
+def _stays_in_float(
+    operator: Operator, in_float: Collection[Origin], exact: Collection[Origin], floats: set[Tensor]
+) -> bool:
+    return operator.origin in in_float or (operator.origin in exact and not floats.isdisjoint(operator.inputs))
+
+
 def _float_tensors(baseline: Baseline, in_float: Collection[Origin], exact: Collection[Origin]) -> set[Tensor]:
     """The quantized tensors that become floats. State takes them round again."""
     floats: set[Tensor] = set()
     while True:
         count = len(floats)
         for operator in baseline.network.operators:
-            if operator.origin in in_float or (operator.origin in exact and floats.intersection(operator.inputs)):
+            if _stays_in_float(operator, in_float, exact, floats):
                 floats.update(filter(is_lossy, operator.results))
         floats.update(state.read for state in baseline.network.graph.state if state.write in floats)
         if len(floats) == count:

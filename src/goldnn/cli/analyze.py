@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from goldnn.cli import options
 from goldnn.cli.describing import counted
@@ -21,10 +21,7 @@ _SHOWN_SAMPLES = 5
 @options.reads_images
 def command(
     model: options.Model,
-    data: Annotated[
-        Path,
-        Argument(metavar="DATA", help="A folder of images, a CSV of them, or a .npy or .npz file.", show_default=False),
-    ],
+    data: options.Data,
     float_model: Annotated[
         Path | None, Option("--float", metavar="MODEL", help="The float model that it was quantized from.")
     ] = None,
@@ -33,7 +30,7 @@ def command(
     html: Annotated[Path | None, Option(metavar="FILE", help="Write the report as one web page.")] = None,
     *,
     images: "options.ImageOptions",
-    quantize: Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")] = False,
+    quantize: options.RealArrays = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     signature: options.Signature = None,
@@ -55,6 +52,8 @@ def command(
         print_json(report.to_json())
     else:
         _show(report, every)
+        if others := analysis.dataset.passed_over.total():
+            say(f"\npassed over {counted(others, 'file')} not named as an image", "yellow")
     if html:
         report.save_html(html)
 

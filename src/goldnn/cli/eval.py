@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from goldnn.cli import options
 from goldnn.cli.describing import counted
@@ -19,10 +19,7 @@ SHOWN_SAMPLES = 20
 @options.reads_images
 def command(
     model: options.Model,
-    data: Annotated[
-        Path,
-        Argument(metavar="DATA", help="A folder of images, a CSV of them, or a .npy or .npz file.", show_default=False),
-    ],
+    data: options.Data,
     labels: Annotated[Path | None, Option(metavar="FILE", help="The model's class names, one a line.")] = None,
     truth: Annotated[
         Path | None, Option(metavar="FILE", help="The samples' labels: a CSV for images, a .npy or text for arrays.")
@@ -35,7 +32,7 @@ def command(
     ] = None,
     *,
     images: "options.ImageOptions",
-    quantize: Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")] = False,
+    quantize: options.RealArrays = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     signature: options.Signature = None,

@@ -24,6 +24,11 @@ Inputs = Annotated[
         show_default=False,
     ),
 ]
+Data = Annotated[
+    Path,
+    Argument(metavar="DATA", help="A folder of images, a CSV of them, or a .npy or .npz file.", show_default=False),
+]
+RealArrays = Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")]
 Shapes = Annotated[
     list[str] | None,
     Option("--shape", metavar="[NAME=]N,N...", help="For inputs with open sizes, which are otherwise 1. Repeatable."),
