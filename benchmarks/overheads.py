@@ -1,6 +1,6 @@
-"""What surrounds a run: starting up, tracing, the LiteRT-style interface, and memory.
+"""What surrounds a run: starting up, tracing, the drop-in interfaces, and memory.
 
-python benchmarks/overheads.py MODELS_FOLDER
+python benchmarks/overheads.py MODELS_FOLDER [ONNX_FOLDER]
 """
 
 import os
@@ -17,7 +17,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from peers import Spent, time_python
 
 import goldnn
-from goldnn import litert
+from goldnn import litert, onnx
 from goldnn.bench import medians
 from goldnn.data import random_input
 
@@ -72,10 +72,8 @@ def in_new_process(contender, measure, model, cache):
 
 
 def row(what, ours, theirs, peer, unit="ms", factor=1e3):
-    print(
-        f"| {what} | {ours * factor:.3g} {unit} | {theirs * factor:.3g} {unit} ({peer}) | {ours / theirs:.2f} |",
-        flush=True,
-    )
+    own, other = (np.format_float_positional(each * factor, 3, fractional=False, trim="-") for each in (ours, theirs))
+    print(f"| {what} | {own} {unit} | {other} {unit} ({peer}) | {ours / theirs:.2f} |", flush=True)
 
 
 def invoker(interpreter, x, fetched=None):
@@ -143,8 +141,21 @@ def measure_interfaces(model):
     times = medians({"ours": lambda: by_definition.run(x), "theirs": invoker(plain, x)})
     row("The reference engine", *times.values(), "BUILTIN_REF")
 
+
+def measure_interpreter(model):
+    session = goldnn.Session(model, threads=1)
+    x = random_input(session.inputs[0], np.random.default_rng(0))
     times = medians({"ours": invoker(litert.Interpreter(model, num_threads=1), x), "run": lambda: session.run(x)})
-    row("`goldnn.litert.Interpreter`", *times.values(), "`Session.run`")
+    row(f"`goldnn.litert.Interpreter` on {Path(model).stem}", *times.values(), "`Session.run`")
+
+
+def measure_inference_session(model):
+    session = goldnn.Session(model, threads=1)
+    x = random_input(session.inputs[0], np.random.default_rng(0))
+    drop_in = onnx.InferenceSession(model, onnx.SessionOptions(intra_op_num_threads=1))
+    feed = {session.inputs[0].name: x}
+    times = medians({"ours": lambda: drop_in.run(None, feed), "run": lambda: session.run(x)})
+    row(f"`goldnn.onnx.InferenceSession` on {model.stem}", *times.values(), "`Session.run`")
 
 
 def measure_memory(model):
@@ -153,15 +164,18 @@ def measure_memory(model):
     row(f"Memory that a second session of {Path(model).stem} adds", *added, "XNNPACK", "MB", 1e-6)
 
 
-def main(folder):
+def main(folder, onnx_folder=None):
     mobilenet = str(folder / "mobilenet_v2_int8.tflite")
     print("| Measure | goldnn | Peer | goldnn / peer |\n|---|--:|--:|--:|")
     measure_start(mobilenet)
     measure_interfaces(mobilenet)
     for name in ("mobilenet_v2_int8", "anomaly_int8"):
+        measure_interpreter(str(folder / f"{name}.tflite"))
         measure_compiled_model(str(folder / f"{name}.tflite"))
+    for name in ("shufflenet_v2_qoperator", "kws_qdq") if onnx_folder else ():
+        measure_inference_session(onnx_folder / f"{name}.onnx")
     measure_memory(str(folder / "deeplabv3_uint8.tflite"))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))
