@@ -1,6 +1,8 @@
 """LiteRT's `Interpreter` and `CompiledModel`, so that a script moves to goldnn by changing its import."""
 
-from goldnn.litert.compiled_model import CompiledModel
+from typing import TYPE_CHECKING
+
+from goldnn.lazy import lazy_exports
 from goldnn.litert.interpreter import (
     DelegateError,
     Interpreter,
@@ -9,8 +11,15 @@ from goldnn.litert.interpreter import (
     SignatureRunner,
     load_delegate,
 )
-from goldnn.litert.options import CpuKernelMode, CpuOptions, Environment, GpuOptions, HardwareAccelerator, Options
-from goldnn.litert.tensor_buffer import TensorBuffer
+
+if TYPE_CHECKING:
+    from goldnn.litert.compiled_model import CompiledModel
+    from goldnn.litert.options import CpuKernelMode, CpuOptions, Environment, GpuOptions, HardwareAccelerator, Options
+    from goldnn.litert.tensor_buffer import TensorBuffer
+else:
+    _OPTIONS = ("CpuKernelMode", "CpuOptions", "Environment", "GpuOptions", "HardwareAccelerator", "Options")
+    _HOMES = {"CompiledModel": "compiled_model", "TensorBuffer": "tensor_buffer", **dict.fromkeys(_OPTIONS, "options")}
+    __getattr__ = lazy_exports(__name__, _HOMES)
 
 __all__ = [
     "CompiledModel",

@@ -5,6 +5,8 @@ from goldnn.native.host import thread_count
 from goldnn.native.loader import Loader
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
+from goldnn.native.runtime.driver import worker_loop
+from goldnn.native.runtime.entry import entry_text
 from goldnn.native.runtime.program import NativeProgram
 from goldnn.native.stored_plans import cached_partition
 from goldnn.native.targets import host_target
@@ -15,6 +17,9 @@ def compile_graph(graph: Graph, is_first: bool, threads: int | None) -> NativePr
     target = host_target()
     threads = thread_count(threads)
     with Loader(target) as loader:
+        loader.expect(entry_text(target))
+        if threads > 1:
+            loader.expect(worker_loop(target))
         if is_first:
             partitioning = cached_partition(graph, target, threads, loader.expect)
         else:

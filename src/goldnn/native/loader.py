@@ -15,7 +15,6 @@ from llvmlite.binding import ffi
 from goldnn.cores import usable_cores
 from goldnn.native import cache as disk
 from goldnn.native.code import cache_key, load, new_machine, parse_function
-from goldnn.native.kernels import Kernel
 from goldnn.native.linker import LINKER, LLVM_LOCK, LoadedFunction
 from goldnn.native.targets import Target
 
@@ -60,13 +59,12 @@ class _Job(NamedTuple):
 
 
 class Loader:
-    """Loads the kernels of one graph. Those that it has been told of in time are ready by then."""
+    """Loads the functions of one graph, by their texts. Those that it has been told of in time are ready by then."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self._loaded: dict[str, LoadedFunction] = {}
         self._jobs: dict[str, _Job] = {}
-        """These two go by the kernels' texts."""
         lanes = min(usable_cores(), _MAX_LANES)
         self._executor = ThreadPoolExecutor(lanes, "goldnn compiler") if lanes > 1 else None
         self._idle: SimpleQueue[_Lane] = SimpleQueue()
@@ -80,8 +78,7 @@ class Loader:
             self._executor.shutdown(cancel_futures=True)
         self._link_finished()
 
-    def expect(self, kernel: Kernel) -> None:
-        text = kernel.text
+    def expect(self, text: str) -> None:
         if not (self._executor and text) or text in self._loaded or text in self._jobs:
             return
         self._link_finished()

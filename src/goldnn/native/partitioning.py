@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.native.kernels import Kernel
 from goldnn.native.lowering.copies import deliver
 from goldnn.native.memory import Image, lay_out
 from goldnn.native.plan import MAX_BUFFER_BYTES, KernelPlan
@@ -17,8 +16,8 @@ from goldnn.native.regions import try_to_lower
 from goldnn.native.rewrites import originals
 from goldnn.native.targets import Target
 
-Announce = Callable[[Kernel], None]
-"""Is told of each kernel as soon as a step calls it."""
+Announce = Callable[[str], None]
+"""Is told the text of each kernel as soon as a step calls it."""
 
 
 @dataclass
@@ -64,7 +63,7 @@ class _Partitioner:
         if reason is None:
             if self._announce:
                 for step in self._plan.steps[earlier_steps:]:
-                    self._announce(step.kernel)
+                    self._announce(step.kernel.text)
             self._computed.extend(node.outputs)
             self._position += len(members)
         elif len(members) > 1:  # each member of a group computes what it would if it stood alone

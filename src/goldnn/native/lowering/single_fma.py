@@ -43,7 +43,7 @@ _LEAST_SLOPE = 2.0**-22
 """Crosses a whole number within the range of d, yet at most one within that of the sums, as dead channels need."""
 _SLOPE_CHANGES = (0, -1, 1, -2, 2)
 """The slopes to try, in last bits from the float that is nearest to the multiplier."""
-_CHANNELS_AT_ONCE = 128
+_CHANNELS_AT_ONCE = 64
 """Their jumps fit the CPU's cache, and a layer that has no solution is given up after the first such group."""
 _FREE = 2**62
 """A bound on c that is so far out that it constrains nothing."""
@@ -81,13 +81,15 @@ class _Staircase(NamedTuple):
 
     def intercepts(self, mantissa: Array, shift: Array) -> tuple[Array, Array]:
         """Each channel's interval, least <= c * 2^shift < beyond, for the slope mantissa / 2^shift."""
-        # As [channels, jumps]. A channel that has fewer jumps repeats its last.
-        rises = np.arange(1, max((self.top - self.bottom).max(), 1) + 1)
-        levels = np.minimum(self.bottom[:, None] + rises, self.top[:, None])
+        # As [channels, jumps], and in place, since new arrays would take three times as long.
+        levels = self.bottom[:, None] + np.arange(1, max((self.top - self.bottom).max(), 1) + 1)
+        np.minimum(levels, self.top[:, None], out=levels)  # a channel that has fewer jumps repeats its last
         # The least s with s * mantissa + at_bias >= level << shift. The sum before it falls short.
-        rounding_up = self.mantissa - 1 - self.at_bias
-        reached_at = ((levels << self.shift[:, None]) + rounding_up[:, None]) // self.mantissa[:, None]
-        at_jumps = (levels << shift[:, None]) - mantissa[:, None] * reached_at
+        reached_at = levels << self.shift[:, None]
+        reached_at += (self.mantissa - 1 - self.at_bias)[:, None]
+        reached_at //= self.mantissa[:, None]
+        at_jumps = np.left_shift(levels, shift[:, None], out=levels)
+        at_jumps -= np.multiply(reached_at, mantissa[:, None], out=reached_at)
         has_jumps = self.top > self.bottom
         least = np.where(has_jumps, at_jumps.max(axis=1), -_FREE)
         beyond = np.where(has_jumps, at_jumps.min(axis=1) + mantissa, _FREE)

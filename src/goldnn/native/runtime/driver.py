@@ -24,6 +24,7 @@ beyond them all, so a thread that leaves early, because a check has failed (`sta
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -256,6 +257,7 @@ def run_steps(target: Target, job: Job, pool: Pointer, threads: Value, poll: Pol
     f.mark(done)
 
 
+@cache
 def worker_loop(target: Target) -> str:
     """The worker's side: void work(pool, rank) takes part in runs until there has been none for a while."""
     f = Function(SYMBOL, ["ptr", "int64"])

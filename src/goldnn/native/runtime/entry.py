@@ -18,7 +18,7 @@ function of CPython's METH_FASTCALL kind that does both, through the C interface
 The code is compiled once. What differs between partitions is in the control block (`control.py`), its `self`.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -204,6 +204,7 @@ class _EntryBuilder(Function):
         self.leave(none)
 
 
+@cache
 def entry_text(target: Target) -> str:
     f = _EntryBuilder()
     f.take_inputs()

@@ -1,14 +1,12 @@
 """A partition at run time: its image compiled to an executable, and that linked."""
 
 from collections.abc import Callable, Mapping, MutableMapping
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
-from goldnn.native import code
 from goldnn.native.linker import LoadedFunction
 from goldnn.native.memory import Image
 from goldnn.native.runtime.control import ArrayType
@@ -57,24 +55,14 @@ def _open_ended_loop(image: Image, position: int) -> str | None:
     return next(map(str, loops), None)
 
 
-@cache
-def _entry(target: Target) -> LoadedFunction:
-    return code.load(entry_text(target), target)
-
-
-@cache
-def _worker(target: Target) -> LoadedFunction:
-    return code.load(worker_loop(target), target)
-
-
 class Partition(LinkedExecutable):
     def __init__(self, image: Image, target: Target, graph_name: str, load: Load) -> None:
         self.image = image
         self.inputs = image.inputs
         self.outputs = image.outputs
         self.target = target
-        entry = _entry(target)
-        worker = _worker(target) if _planned_threads(image) > 1 else None
+        entry = load(entry_text(target), target)
+        worker = load(worker_loop(target), target) if _planned_threads(image) > 1 else None
         distinct_kernels = dict.fromkeys(call.kernel for call in image.calls if call.kernel.text)
         self.kernels = {kernel: load(kernel.text, target) for kernel in distinct_kernels}
         calls = [*enumerate(image.calls)]
