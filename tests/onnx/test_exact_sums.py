@@ -14,6 +14,7 @@ ACTIVATIONS = {
     "none": lambda net, x: x,
     "relu": lambda net, x: net.node("Relu", x),
     "clip at ties": lambda net, x: net.node("Clip", x, F(-1.25), F(6.25)),
+    "clip at the greatest float": lambda net, x: net.node("Clip", x, F(1), np.finfo(F).max),
     "leaky": lambda net, x: net.node("LeakyRelu", x, alpha=0.1),
     "prelu": lambda net, x: net.node("PRelu", x, net.values(F, (CHANNELS, 1, 1))),
 }
@@ -27,6 +28,7 @@ def convolution(net, scales, bias, groups=1):
     return net.node("Conv", x, weights, bias, pads=[1] * 4, group=groups)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(("bias_scale", "output_scale", "groups"), [(2**-3, 0.5, 1), (2**-9, 0.5, 19), (2**-3, 0.3, 1)])
 def test_powers_of_two_give_the_runtimes_bytes(activation, bias_scale, output_scale, groups):

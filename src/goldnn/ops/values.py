@@ -85,7 +85,8 @@ def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None)
     low, high = out.limits
     if clamp == NO_CLAMP:
         return low, high
-    steps = np.array(clamp, np.float32) / np.float32(out.scale)
+    with np.errstate(over="ignore"):  # the greatest float often stands for no bound
+        steps = np.array(clamp, np.float32) / np.float32(out.scale)
     if np.isnan(steps).any():
         raise ModelError(f"the bounds {list(clamp)} have no value in {out}")
     even = rule is not None and rule.even_clamp

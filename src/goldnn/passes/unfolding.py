@@ -70,7 +70,8 @@ def _clamps_as_written(node: Node) -> bool:
     """An integer operator's bounds are rounded in another way than values are, which shows at ties."""
     out = node.outputs[0]
     clamp = node.attributes.get("clamp", NO_CLAMP)
-    quantized = quantize(np.array(clamp, np.float32), out, rule=_AS_WRITTEN)
+    with np.errstate(over="ignore"):
+        quantized = quantize(np.array(clamp, np.float32), out, rule=_AS_WRITTEN)
     return clamp_bounds(out, clamp) == tuple(quantized.tolist())
 
 
