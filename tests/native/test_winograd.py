@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 from native_layers import HOST_TARGETS, Layers, assert_equals_definition, compiled
+from native_loops import looped
 from native_stepping import run_fenced
 
 from goldnn import Session
@@ -130,6 +131,8 @@ def test_any_geometry_on_any_threads(seed, only):
         y = layers.weighted("conv", y, (layers.size(90, 16), 3, 3, y.dims[-1]), 0, 9 * y.dims[-1], **window)
     y = layers.weighted("conv", y, (8, 3, 3, y.dims[-1]), 0, 9 * y.dims[-1], stride=2, padding="same")
     graph, inputs = layers.graph([y]), [*layers.feeds.values()]
+    if seed % 7 == 1:
+        graph, inputs = looped(graph, inputs)
     target = HOST_TARGETS[seed % len(HOST_TARGETS)]
     alone = compiled(graph, target)
     assert methods(alone) & {"winograd2", f"winograd{side}"}  # floats that are clamped on both sides take F(2x2)

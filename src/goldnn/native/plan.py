@@ -26,7 +26,7 @@ from goldnn.native.kernels import Kernel
 from goldnn.native.layout import CACHE_LINE, Layout
 from goldnn.native.targets import Target
 from goldnn.passes.matching import decline_unless
-from goldnn.sizes import ceil_div
+from goldnn.sizes import ceil_div, round_up
 from goldnn.strided import View
 
 MAX_BUFFER_BYTES = 2**31 - 2**20
@@ -37,6 +37,9 @@ MIN_SHARED_CYCLES = 4000
 MIN_SHARED_BYTES = 8192
 """A step is shared if it takes this long, or if its result is too large to be moved between cores cheaply."""
 _MIN_MAPPED_BYTES = 2**18
+_SCRATCH_GAP_BYTES = 2**18
+"""Between two threads' scratch memory. A core prefetches far past its own, and would take the other's cache lines."""
+_SCRATCH_STEP_BYTES = 2**20
 
 Home = Literal["arena", "constants", "caller"]
 
@@ -84,7 +87,7 @@ class Placed(NamedTuple):
 
 @dataclass(eq=False)
 class Step:
-    """One call of a kernel. It writes only to its argument `dst`, and to a `scratch` that no other step has."""
+    """One call of a kernel. It writes only to its argument `dst`, and to a `scratch` that no later step reads."""
 
     kernel: Kernel
     arguments: Mapping[str, int | Buffer | Address]
@@ -138,6 +141,7 @@ class KernelPlan:
         """For a tensor that merely rearranges another: where its elements lie in that one."""
         self.copies: dict[tuple[Tensor, object], Placed] = {}
         """Other forms of tensors, so that each is made once."""
+        self._scratches: dict[int, Buffer] = {}
 
     @cached_property
     def constant_bytes(self) -> int:
@@ -168,6 +172,16 @@ class KernelPlan:
         if tensor is not None:
             self.places[tensor] = placed
         return placed
+
+    def scratch(self, size: int) -> tuple[Buffer, int]:
+        """Working memory of this size for each thread, and the bytes from one thread's to the next.
+
+        With threads, steps share it, so that each core finds its own part in its own cache.
+        """
+        if self.threads == 1:
+            return Buffer(size), size
+        stride = round_up(size + _SCRATCH_GAP_BYTES, _SCRATCH_STEP_BYTES)
+        return self._scratches.setdefault(stride, Buffer(self.threads * stride)), stride
 
     def find(self, tensor: Tensor) -> Placed:
         """Where a tensor lies. One that no step has written is a constant, or an input of the partition."""

@@ -35,8 +35,6 @@ from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.native.targets import FLOATS
 from goldnn.sizes import ceil_div
 
-_SCRATCH_GAP_BYTES = 2**18
-"""Between two threads' scratch memory. A core prefetches far past its own, and would take the other's cache lines."""
 _SUM_BITS = 32
 _BYTE_SPAN = 255
 _LOW_HALF = 2**16 - 1
@@ -152,13 +150,12 @@ class _WinogradLayer:
         # An odd number of vectors from point to point spreads them over all cache sets.
         factor_spacing = (tiling.band_tiles * self._input_vectors | 1) * self.plan.target.vector_bytes
         product_spacing = (tiling.band_tiles * tiling.vectors | 1) * self.plan.target.vector_bytes
-        gap = _SCRATCH_GAP_BYTES if self.plan.threads > 1 else 0
-        unit_bytes = tiling.form.points * (factor_spacing + product_spacing) + gap
+        scratch, unit_bytes = self.plan.scratch(tiling.form.points * (factor_spacing + product_spacing))
         panel_edges = np.unique(len(self._panel_blocks) * np.arange(tiling.panel_parts + 1) // tiling.panel_parts)
         ranges = product(pairwise(self._tile_edges()), pairwise(panel_edges))
         units = np.array([(*tiles, *panels, unit * unit_bytes) for unit, (tiles, panels) in enumerate(ranges)])
         return units, {
-            "scratch": Buffer(len(units) * unit_bytes),
+            "scratch": scratch,
             "factor_spacing": factor_spacing,
             "product_spacing": product_spacing,
             "band_tiles": tiling.band_tiles,
