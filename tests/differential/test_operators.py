@@ -7,7 +7,7 @@ import tflite
 
 import goldnn
 from goldnn.cases import check, judge
-from goldnn.cases.generator import GRAPH, RECIPES, catalogue, generate, tolerances
+from goldnn.cases.generator import GRAPH, catalogue, generate, tolerances
 from goldnn.tflite import to_bytes
 from goldnn.tflite.table import READERS
 
@@ -55,8 +55,8 @@ def written_operators(case):
 
 
 def test_every_operator_of_the_reader_has_a_recipe_that_writes_it():
-    written = {operator: written_operators(cases(operator, 1)[0]) for operator in RECIPES}
-    assert [operator for operator in RECIPES if operator not in written[operator]] == []
+    written = {operator: written_operators(cases(operator, 1)[0]) for operator in OPERATORS if operator != GRAPH}
+    assert [operator for operator, names in written.items() if operator not in names] == []
     assert READERS.keys() - set().union(*written.values()) == NEVER_WRITTEN
 
 
