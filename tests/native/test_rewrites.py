@@ -165,13 +165,17 @@ def test_nodes_that_differ_only_in_an_operands_extent_do_not_share_a_kernel():
 
 
 @pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
-def test_a_long_formula_of_bytes_and_a_bias_is_a_table_for_each_channel(target):
+@pytest.mark.parametrize(
+    ("bias_shape", "arithmetic"),
+    [((37,), "litert"), ((37,), "onnxruntime"), ((35, 1), "litert"), ((2, 1, 37), "litert")],
+)
+def test_a_long_formula_of_bytes_and_a_bias_is_a_table_for_each_channel(target, bias_shape, arithmetic):
     layers = Layers(1, ["int8", "uint8"][HOST_TARGETS.index(target) % 2])
-    x = layers.weighted("dense", layers.input(70, 9), (37, 9), 0, 9)
+    x = layers.weighted("dense", layers.input(2, 35, 9), (37, 9), 0, 9)
     real = layers.builder.apply("convert", x, out=Tensor(np.float32))
-    biased = layers.builder.apply("add", real, Tensor.constant(layers.rng.normal(size=37).astype(np.float32)))
+    biased = layers.builder.apply("add", real, Tensor.constant(layers.rng.normal(size=bias_shape).astype(np.float32)))
     graph = layers.graph([layers.apply("convert", layers.builder.apply("gelu", biased), out=layers.tensor(0.02))])
     inputs = list(layers.feeds.values())
-    program = compiled(graph, target)
-    assert_equals_definition(graph, inputs, program(inputs, None))
+    program = compiled(graph, target, arithmetic, threads=len(bias_shape))
+    assert_equals_definition(graph, inputs, program(inputs, None), arithmetic)
     assert any(step.kernel.name.startswith("channel_table") for step in program.parts[0].image.calls)

@@ -16,13 +16,14 @@ from goldnn.native.ir import Value
 from goldnn.native.kernels import Kernel
 from goldnn.native.kernels.runs import Source, Width, runs_kernel
 from goldnn.native.layout import Encoding, Layout, is_mostly_unused, located
+from goldnn.native.lowering.channel_tables import add_channel_tables, suits_channel_tables
 from goldnn.native.lowering.copies import plain_for_readers, same_positions
 from goldnn.native.lowering.multiply_adds import multiply_adds
 from goldnn.native.lowering.nests import Operands
 from goldnn.native.lowering.quantizing import quantizing
 from goldnn.native.lowering.reuse import reused
 from goldnn.native.lowering.runs import add_runs
-from goldnn.native.lowering.shortcuts import Shortcut, addition, channel_table, every_value, product, table
+from goldnn.native.lowering.shortcuts import Shortcut, addition, every_value, product, table
 from goldnn.native.lowering.tracing import compute, formula_length
 from goldnn.native.plan import KernelPlan, Placed
 from goldnn.native.rewrites.essence import essence
@@ -39,9 +40,6 @@ _CYCLES_PER_NODE = 4
 """For one vector, in a traced formula."""
 _GATHERED_TABLE_LENGTH = 80
 """A formula of so many instructions takes as long as a look-up in a table that does not fit in the nearest cache."""
-_CHANNEL_TABLE_LENGTH = 2 * _GATHERED_TABLE_LENGTH
-_MAX_TABLE_ROWS = 2**13
-_MIN_USES_OF_A_ROW = 16
 _MIN_SIZE_FOR_TABLE = 2**10
 """Fewer elements would not repay filling it in."""
 
@@ -142,25 +140,11 @@ def _is_worth_a_table(plan: KernelPlan, group: Node) -> bool:
     return length == math.inf or (length > _GATHERED_TABLE_LENGTH and group.outputs[0].size >= _MIN_SIZE_FOR_TABLE)
 
 
-def _index_of_channel_table(plan: KernelPlan, group: Node) -> Tensor | None:
-    """The group's only input, if a table of its bytes for each of the constants' places would beat the formula."""
-    out = group.outputs[0]
-    constants = [tensor for tensor in variables(group) if tensor.value is not None]
-    inputs = [tensor for tensor in variables(group) if tensor.value is None]
-    if not constants or len(inputs) != 1 or not (is_byte(inputs[0]) and is_byte(out)):
-        return None
-    rows = math.prod(np.broadcast_shapes(*(tensor.shape for tensor in constants)))
-    is_small = rows <= _MAX_TABLE_ROWS and rows * _MIN_USES_OF_A_ROW <= out.size
-    has_one_scale = not any(tensor.has_several_scales for node in originals(group) for tensor in node.operands)
-    is_long = is_small and has_one_scale and formula_length(group, plan.target) > _CHANNEL_TABLE_LENGTH
-    return inputs[0] if is_long else None
-
-
 def _shortcut(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
     if not all(map(is_byte, (*operands, *group.outputs))):
         has_table = len(operands) == 1 and all(map(is_listable, operands)) and _is_worth_a_table(plan, group)
-        return table(plan, group, operands, result) if has_table else quantizing(plan, group, operands, result)
-    for attempt in (table, multiply_adds, addition, product, quantizing):
+        return table(plan, group, operands, result) if has_table else None
+    for attempt in (table, multiply_adds, addition, product):
         if shortcut := attempt(plan, group, operands, result):
             return shortcut
     return None
@@ -186,11 +170,10 @@ def elementwise(plan: KernelPlan, group: Node) -> None:
     encodings = {tensor: each.encoding for tensor, each in zip(operands, layouts, strict=True)}
 
     shortcut = _shortcut(plan, group, encodings, layout.encoding)
-    if not shortcut and (x := _index_of_channel_table(plan, group)):
-        shortcut, starts = channel_table(plan, group, x, encodings[x], layout.encoding)
-        placed = [plan.find(x), _place_operand(plan, starts, layout)]
-        layouts = [place.layout for place in placed]
-        in_bytes = False
+    if not shortcut and suits_channel_tables(plan.target, group):
+        add_channel_tables(plan, group, plan.allocate(layout, out))
+        return
+    shortcut = shortcut or quantizing(plan, group, encodings, layout.encoding)
     if shortcut:
         kernel, cycles, arguments, lanes = shortcut
         widest = lanes or (plan.target.vector_bytes // layout.itemsize if in_bytes else plan.target.lanes)

@@ -21,7 +21,7 @@ from goldnn.native.kernels.runs import Width, runs_kernel
 from goldnn.native.layout import Encoding
 from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.reuse import reused
-from goldnn.native.lowering.shortcuts import Shortcut, Sources
+from goldnn.native.lowering.shortcuts import BYTE_VALUES, Shortcut, Sources
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.lowering.whole_steps import quantizes_to_even
 from goldnn.native.plan import KernelPlan
@@ -33,7 +33,6 @@ from goldnn.passes.matching import decline_unless
 
 _CYCLES_PER_NODE = 3
 """For one vector of floats."""
-_BYTE_VALUES = 256
 _MAX_SCALE = 2.0**60
 """From its reciprocal up to it, no product near a tie leaves float32's normal range."""
 _NEIGHBOURS = np.arange(-4, 5, dtype=np.int32)
@@ -69,7 +68,7 @@ def scaling(scale: float) -> dict[str, np.float32]:
     rest = np.float32(1 / scale - float(factor))
     if not rest:
         return {"factor": factor}
-    ties = (np.arange(_BYTE_VALUES, dtype=np.float32) + 0.5) * divisor
+    ties = (np.arange(BYTE_VALUES, dtype=np.float32) + 0.5) * divisor
     x = (ties.view(np.int32)[:, None] + _NEIGHBOURS).view(np.float32)
     agrees = np.array_equal(np.rint(fused_multiply_add(x, factor, x * rest)), np.rint(x / divisor))
     return {"factor": factor, "rest": rest} if agrees else {"divisor": divisor}

@@ -1,13 +1,11 @@
 """Fast paths for elementwise groups of narrow integers. Each gives None where it does not apply.
 
-table          any function of one tensor of up to 16 bits, as a lookup table that the definitions fill in
-channel_table  the same for bytes and constants that vary by channel, with a row of the table for each channel
-addition       add or sub of bytes, as one affine formula (affine.py) or as a layer whose sums have two terms; either
-               is checked against all the definition's results
-product        mul of bytes, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
+table     any function of one tensor of up to 16 bits, as a lookup table that the definitions fill in
+addition  add or sub of bytes, as one affine formula (affine.py) or as a layer whose sums have two terms; either is
+          checked against all the definition's results
+product   mul of bytes, as a layer whose sums have one term, so that it takes a layer's epilogue (requantize.py)
 """
 
-import math
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -29,15 +27,15 @@ from goldnn.native.lowering.epilogue import Epilogue
 from goldnn.native.lowering.linear_forms import slopes, weighted_sum
 from goldnn.native.lowering.tracing import compute
 from goldnn.native.plan import Buffer, KernelPlan
-from goldnn.native.rewrites.groups import is_byte, is_listable, originals, variables
+from goldnn.native.rewrites.groups import is_byte, is_listable, originals
 from goldnn.native.targets import Target
 from goldnn.ops.elementwise.binary import product_rescale
 from goldnn.ops.values import NO_CLAMP, are_narrow, centered, reach, saturate
 
 Sources = tuple[Source, ...]
 
-_BYTE_VALUES = 256
-_SPARE_ENTRIES = 3
+BYTE_VALUES = 256
+SPARE_ENTRIES = 3
 """A gather reads 32 bits at each index."""
 
 # Rough cycles for one vector of results.
@@ -68,9 +66,13 @@ def table_entries(group: Node, x: Tensor, encoding: Encoding, result: Encoding) 
     """The stored result for the low bits of each stored `x`. From bytes to bytes, entries are uint8."""
     values = every_value(x)
     in_bytes = is_byte(x) and is_byte(group.outputs[0])
-    entries = np.zeros(np.iinfo(_index_type(x)).max + 1 + _SPARE_ENTRIES, np.uint8 if in_bytes else result.dtype)
+    entries = np.zeros(np.iinfo(_index_type(x)).max + 1 + SPARE_ENTRIES, np.uint8 if in_bytes else result.dtype)
     entries[encoding.encode(values).astype(_index_type(x))] = result.encode(compute(group, {x: values}))
     return entries
+
+
+def look_up_cycles(target: Target) -> int:
+    return _PERMUTE_LOOKUP_CYCLES if target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
 
 
 def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], result: Encoding) -> Shortcut | None:
@@ -79,34 +81,9 @@ def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], re
         return None
     in_bytes = is_byte(x) and is_byte(group.outputs[0])
     entries = table_entries(group, x, operands[x], result)
-    cycles = _PERMUTE_LOOKUP_CYCLES if in_bytes and plan.target.looks_up_quickly else _GATHER_LOOKUP_CYCLES
+    cycles = look_up_cycles(plan.target) if in_bytes else _GATHER_LOOKUP_CYCLES
     kernel = partial(_table_kernel, plan.target, _index_type(x), result.dtype, in_bytes)
     return Shortcut(kernel, cycles, {"table": plan.constant(entries)})
-
-
-def channel_table(
-    plan: KernelPlan, group: Node, x: Tensor, encoding: Encoding, result: Encoding
-) -> tuple[Shortcut, Tensor]:
-    """All the other operands are constants. The kernel's own are `x`, and the given one: where each row begins."""
-    constants = [tensor for tensor in variables(group) if tensor is not x]
-    shape = np.broadcast_shapes(*(tensor.shape for tensor in constants))
-    by_row = {tensor: np.broadcast_to(tensor.data, shape).reshape(-1, 1) for tensor in constants}
-    values = every_value(x)
-    rows = np.zeros((math.prod(shape), _BYTE_VALUES), result.dtype)
-    rows[:, encoding.encode(values).astype(np.uint8)] = result.encode(compute(group, {x: values, **by_row}))
-    entries = np.append(rows, np.zeros(_SPARE_ENTRIES, result.dtype))
-    starts = Tensor.constant(np.arange(0, rows.size, _BYTE_VALUES, dtype=np.int32).reshape(shape))
-    kernel = partial(_channel_table_kernel, result.dtype)
-    return Shortcut(kernel, _GATHER_LOOKUP_CYCLES, {"table": plan.constant(entries)}), starts
-
-
-@lru_cache(256)
-def _channel_table_kernel(result: np.dtype[Any], sources: Sources, width: Width) -> Kernel:
-    def formula(k: KernelBuilder) -> Callable[[Value, Value], Value]:
-        entries = k.address("table")
-        return lambda x, start: gather(entries, result, start + x.astype(np.uint8).astype(np.int32))
-
-    return runs_kernel("channel_table", formula, sources, result, width)
 
 
 @lru_cache(256)
@@ -149,7 +126,7 @@ def addition(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding],
 def _in_stored_order(tensor: Tensor, encoding: Encoding) -> Array:
     """The value of each of the 256 stored forms, from the lowest up."""
     lowest = -128 if encoding.dtype == np.int8 else 0
-    values: Array = np.arange(_BYTE_VALUES) + lowest - encoding.offset
+    values: Array = np.arange(BYTE_VALUES) + lowest - encoding.offset
     return np.clip(values, *tensor.limits).astype(tensor.dtype)
 
 
