@@ -167,11 +167,11 @@ def test_nodes_that_differ_only_in_an_operands_extent_do_not_share_a_kernel():
 @pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
 @pytest.mark.parametrize(
     ("bias_shape", "arithmetic"),
-    [((37,), "litert"), ((37,), "onnxruntime"), ((35, 1), "litert"), ((2, 1, 37), "litert")],
+    [((37,), "litert"), ((37,), "onnxruntime"), ((35, 1), "litert"), ((2, 1, 1, 37), "litert")],
 )
 def test_a_long_formula_of_bytes_and_a_bias_is_a_table_for_each_channel(target, bias_shape, arithmetic):
     layers = Layers(1, ["int8", "uint8"][HOST_TARGETS.index(target) % 2])
-    x = layers.weighted("dense", layers.input(2, 35, 9), (37, 9), 0, 9)
+    x = layers.weighted("conv", layers.input(2, 2, 35, 9), (37, 1, 1, 9), 0, 9)
     real = layers.builder.apply("convert", x, out=Tensor(np.float32))
     biased = layers.builder.apply("add", real, Tensor.constant(layers.rng.normal(size=bias_shape).astype(np.float32)))
     graph = layers.graph([layers.apply("convert", layers.builder.apply("gelu", biased), out=layers.tensor(0.02))])
