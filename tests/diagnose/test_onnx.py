@@ -146,3 +146,47 @@ def test_explain_shows_no_accumulator_where_a_group_runs_in_floats():
     }
     assert "accumulator" not in steps
     assert steps["float32 result"] == pytest.approx(reals[at], abs=1e-5)
+
+
+def _verdict_on(model, x, values):
+    (output,) = goldnn.load(model).outputs
+    return diagnose.diff(model, x, dumps={output.name: values}).verdict
+
+
+def _layer_of_16_bits(spread, offset, scale):
+    """Its bias cancels the offset of its inputs."""
+    net = Net()
+    stored = net.values(np.int16, (32, 1024), spread) + np.int16(offset)
+    weights = net.values(np.int8, (1024, 8), 9) + np.int8(20 if offset else 0)
+    x, w = net.dequantize(net.input(stored), 0.0003, np.int16(0)), net.dequantize(weights, 0.007, np.int8(0))
+    bias = net.dequantize(-offset * weights.sum(0, np.int32), np.float32(0.0003) * np.float32(0.007))
+    model = net.content(net.quantize(net.node("Gemm", x, w, bias), scale, np.int16(0)))
+    return model, stored, *runtime(model).run(None, net.feeds)
+
+
+def test_float_sums_that_cancel_may_be_several_steps_of_16_bits_off():
+    model, x, theirs = _layer_of_16_bits(spread=20, offset=30_000, scale=0.0001)
+    (golden,) = goldnn.Session(model, engine="reference").run(x)
+    assert np.abs(theirs - golden).max() > 1
+    assert _verdict_on(model, x, theirs) == "rounding"
+    for faulty in (golden + np.int16(1), theirs | np.int16(1), theirs + np.int16(100) * np.eye(32, 8, dtype=np.int16)):
+        assert _verdict_on(model, x, faulty) == "fault"
+
+
+def test_float_sums_excuse_no_single_wrong_value_of_16_bits():
+    model, x, theirs = _layer_of_16_bits(spread=8000, offset=0, scale=0.0006)
+    theirs[3, 7] += 1
+    assert _verdict_on(model, x, theirs) == "fault"
+
+
+def test_floats_whose_terms_cancel_may_be_summed_in_any_order():
+    net = Net()
+    generator = np.random.default_rng(0)
+    x = generator.normal(3000, 1, (32, 256)).astype(np.float32)
+    weights = generator.normal(2, 0.3, (256, 8)).astype(np.float32)
+    bias = -3000 * weights.sum(0)
+    model = net.content(net.node("Gemm", net.input(x), weights, bias))
+    one_by_one = sum((x[:, [term]] * weights[term] for term in range(256)), bias)
+    assert _verdict_on(model, x, one_by_one) == "rounding"
+    assert _verdict_on(model, x, one_by_one + 20 * np.eye(32, 8, dtype=np.float32)) == "fault"
+    assert _verdict_on(model, x, one_by_one + np.float32(3)) == "fault"

@@ -42,9 +42,22 @@ def test_every_form_of_quantization_comes_up_and_is_exact():
 def test_behind_inexact_floats_only_values_beside_ties_may_differ():
     case = generate("TRANSPOSE_CONV", "int8", 1, format="onnx")
     (expected,), (criterion,) = case.expected, case.criteria
-    assert 0 < criterion.are_open.mean() < 0.1
-    assert not case.mismatches([np.where(criterion.are_open, expected ^ 1, expected)])
-    assert case.mismatches([np.where(criterion.are_open, expected, expected ^ 1)])
+    assert criterion.steps == 1 and 0 < criterion.allowed.mean() < 0.1
+    assert not case.mismatches([np.where(criterion.allowed, expected ^ 1, expected)])
+    assert case.mismatches([np.where(criterion.allowed, expected, expected ^ 1)])
+
+
+def test_float_sums_that_cancel_may_be_several_steps_of_16_bits_off():
+    case = generate("FULLY_CONNECTED", "int16", 3485385574, format="onnx")  # a bias of 5 million steps
+    (expected,) = case.expected
+    (actual,) = ONNXRuntime().load(case.model.content)(case.inputs)
+    assert not case.mismatches([actual])
+    layer = case.model.graph.nodes[-1]
+    x, weights, bias = layer.operands
+    terms = abs(case.inputs[0].reshape(-1) * weights.data.astype(float)).sum(axis=1) + abs(bias.data)
+    bound = 2.0**-24 * (3 + weights.shape[1] ** 0.5) * terms * x.scale * weights.channel_scales / layer.outputs[0].scale
+    assert not case.mismatches([expected - np.int16(bound - 2)])
+    assert case.mismatches([expected - np.int16(bound + 2)])
 
 
 def test_another_arithmetic_is_found_shrunk_and_saved_as_onnx(tmp_path):

@@ -5,7 +5,7 @@ So a case is cut there. The integer becomes an output, and the operators after i
 are exact again.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from typing import Any, NamedTuple
@@ -15,7 +15,8 @@ import numpy as np
 from goldnn.arithmetic import Array, Profile
 from goldnn.comparison import FLOAT_TOLERANCE, Tolerance
 from goldnn.graph import Graph, Node, Tensor
-from goldnn.ops import OPERATORS
+from goldnn.ops import OPERATORS, contraction_of
+from goldnn.ops.layers.float_error import float_sum_error
 from goldnn.passes import bind, is_unfolded
 from goldnn.passes.unfolding import unfolded
 from goldnn.session import Session
@@ -34,13 +35,13 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class BesideTies(Tolerance):
-    """Only some elements may be a step off. A file, which has one bound for an output, allows it to all."""
+    """Only some elements may be off. A file, which has one bound for an output, allows the most steps to all."""
 
-    steps: int = 1
-    are_open: Array = field(kw_only=True, compare=False)
+    allowed: Array = field(kw_only=True, compare=False)
+    """How many steps each may be."""
 
     def slack(self, expected: Array) -> Array:
-        return self.are_open.astype(float)
+        return self.allowed
 
     def _formula(self, dtype: np.dtype[Any]) -> str:
         return "the error of floats explains"
@@ -75,23 +76,54 @@ def inexact_outputs(graph: Graph, inputs: Sequence[Array], profile: Profile) -> 
     positions = [at for at, out in enumerate(bound.outputs) if out in inexact and not out.is_float]
     if not positions:
         return {}
-    sessions = (Session(_moved(bound, inexact, sign), engine="reference", arithmetic=profile) for sign in (-1, 1))
-    least, greatest = (session.run(*inputs) for session in sessions)
-    return {at: BesideTies(are_open=least[at] != greatest[at]) for at in positions}
+
+    def run(graph: Graph) -> list[Array]:
+        return Session(graph, engine="reference", arithmetic=profile).run(*inputs)
+
+    unmoved = run(bound)
+
+    def reach(errors: Mapping[Tensor, Array]) -> dict[int, Array]:
+        """By how many steps these errors move each output, in the direction in which that is more."""
+        moved = [run(_moved(bound, errors, sign)) if errors else unmoved for sign in (-1, 1)]
+        return {at: np.max([abs(each[at].astype(float) - unmoved[at]) for each in moved], axis=0) for at in positions}
+
+    beside_ties = reach(_shares_of_ranges(bound, inexact))
+    of_sums = reach(_errors_of_sums(bound, inputs, profile))
+    slacks = {at: np.maximum(beside_ties[at] > 0, of_sums[at]) for at in positions}
+    return {at: BesideTies(int(slack.max(initial=1)), allowed=slack) for at, slack in slacks.items()}
 
 
-def _moved(bound: Graph, inexact: Collection[Tensor], sign: int) -> Graph:
-    """A copy that adds a share of the type's range to each inexact float that it quantizes."""
-    nodes = []
+def _shares_of_ranges(bound: Graph, inexact: Collection[Tensor]) -> dict[Tensor, Array]:
+    """For each inexact float that is quantized, a share of the range to which it is."""
+    errors = {}
     for node in bound.nodes:
         out = node.outputs[0]
         if node.op == "convert" and out.is_quantized and (real := node.operands[0]).is_float and real in inexact:
             low, high = out.limits
-            error = Tensor.constant(real.dtype.type(sign * FLOAT_TOLERANCE * (high - low) * out.scale))
-            moved = real.blank()
-            nodes += [Node("add", (real, error), (moved,)), node.rewired({real: moved})]
-        else:
-            nodes.append(node)
+            errors[real] = np.asarray(FLOAT_TOLERANCE * (high - low) * out.scale)
+    return errors
+
+
+def _errors_of_sums(bound: Graph, inputs: Sequence[Array], profile: Profile) -> dict[Tensor, Array]:
+    """For the result of each layer in floats. Where its terms cancel, that can be several steps of 16 bits."""
+    layers = [node for node in bound.nodes if contraction_of(node) and _is_inexact(node)]
+    computed = [*dict.fromkeys(tensor for layer in layers for tensor in layer.operands if tensor.value is None)]
+    if not computed:
+        return {}
+    arrays = Session(replace(bound, outputs=computed), engine="reference", arithmetic=profile).run(*inputs)
+    values = dict(zip(computed, arrays, strict=True))
+    return {layer.outputs[0]: float_sum_error(layer, values) for layer in layers}
+
+
+def _moved(bound: Graph, errors: Mapping[Tensor, Array], sign: int) -> Graph:
+    """A copy in which these floats have their errors added or subtracted."""
+    nodes = []
+    for node in bound.nodes:
+        unmoved = {out: out.blank() for out in node.outputs if out in errors}
+        nodes.append(node.rewired(unmoved))
+        for out, source in unmoved.items():
+            error = Tensor.constant(np.asarray(sign * errors[out], out.dtype))
+            nodes.append(Node("add", (source, error), (out,)))
     return replace(bound, nodes=nodes)
 
 

@@ -9,9 +9,11 @@ import numpy as np
 
 from goldnn.arithmetic import PROFILES, Array
 from goldnn.comparison import Leeway, signed_errors
+from goldnn.comparison.tolerance import exceeds
 from goldnn.diagnose.replay import run_nodes
 from goldnn.diagnose.segments import Segment, rounding_tolerance
 from goldnn.diagnose.verdict.device_rules import DeviceRules, without_overflow
+from goldnn.diagnose.verdict.float_sums import error_of_float_sums, is_noise_of_sums
 from goldnn.diagnose.verdict.nearness import HALF_STEP, UNKNOWN_OVERSHOOT, Exact, leans
 from goldnn.diagnose.verdict.overflows import overflow_in
 from goldnn.diagnose.verdict.symptoms import Inquiry
@@ -80,7 +82,11 @@ class Result:
 
     def is_rounded(self) -> bool:
         """Whether it is one operator's exact result, rounded in some way."""
-        if not (self.tensor.is_quantized and self.segment.keys) or len(self.segment.operators) > 1:
+        if len(self.segment.operators) > 1:
+            return False
+        if self.tensor.is_float:
+            return self._is_summed_in_another_order()
+        if not (self.tensor.is_quantized and self.segment.keys):
             return False
         exact = self._exact(frozenset(may_stay_unrounded(self.segment.nodes)))
         low, high = self.tensor.limits
@@ -91,6 +97,8 @@ class Result:
         overshoot = exact.overshoot(self.actual)
         if self.segment.has_groups and overshoot <= _FLOAT32_OVERSHOOT * (high - low):
             return True  # a compiler may rearrange a group's floats in any way
+        if overshoot > UNKNOWN_OVERSHOOT and self._is_noise_of_sums(exact):
+            return not self._has_a_pattern()
         usual = exact.usual_overshoot([self.by_golden_rules])
         if usual < overshoot < usual + HALF_STEP:
             usual = exact.usual_overshoot([self.by_golden_rules, *self._in_fixed_point()])
@@ -115,6 +123,23 @@ class Result:
     def _has_a_pattern(self) -> bool:
         """For where a whole step may be rounding, so that only its pattern can tell a fault."""
         return leans(self.actual, self.by_device_rules) or self.inquiry.cause_despite_rounding() is not None
+
+    def _is_summed_in_another_order(self) -> bool:
+        """For floats that are out of tolerance. The golden ones have the error of their sums too."""
+        error = error_of_float_sums(self.segment, self.tensor, Arithmetic(self.rules.fit.golden))
+        if error is None or self.leeway.relative is not None:
+            return False
+        expected = self.segment.expected[self.tensor]
+        slack = rounding_tolerance(self.tensor, self.segment.nodes, self.leeway).slack(expected)
+        if exceeds(self.actual, expected, np.maximum(slack, 2 * error)).any():
+            return False
+        return not leans(self.actual, expected)
+
+    def _is_noise_of_sums(self, exact: Exact) -> bool:
+        unrounded = frozenset(may_stay_unrounded(self.segment.nodes))
+        arithmetic = Arithmetic(self.rules.fit.golden, unrounded, unclamped=self.tensor)
+        error = error_of_float_sums(self.segment, self.tensor, arithmetic)
+        return error is not None and is_noise_of_sums(self.actual, exact.values, error)
 
     def _exact(self, unrounded: frozenset[Tensor]) -> Exact | None:
         if self.tensor not in unrounded:
