@@ -134,6 +134,15 @@ def test_a_float_input_follows_its_metadata(numbers):
     assert "from the model's metadata" in feed.note
 
 
+def test_a_saved_copy_takes_an_image_as_its_original_does():
+    goldnn.save(goldnn.load(saved_model(normalizing(*IMAGENET), "INT8", scale=0.0187, zero=-14)), "copy.tflite")
+    np.testing.assert_array_equal(fed("copy.tflite").array, np.rint(real(*IMAGENET) / 0.0187) - 14)
+
+    goldnn.save(goldnn.load(saved_model(b"damaged", "INT8", scale=0.0187, zero=-14)), "copy.tflite")
+    with pytest.raises(goldnn.InputError, match="metadata does not tell"):
+        fed("copy.tflite")
+
+
 def test_the_metadata_follows_a_signature_a_resize_and_a_worker():
     session = goldnn.Session(saved_model(normalizing([0], [255])), engine="reference", signature="serve")
     Evaluation(session.resized(PIXELS.shape), "photos").run(csv="rows.csv", jobs=2)

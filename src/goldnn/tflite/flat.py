@@ -279,9 +279,9 @@ def _written(builder: flatbuffers.Builder, value: Any) -> int:
     return int(builder.EndVector())
 
 
-def serialize(root: Record) -> bytes:
+def serialize(root: Record, identifier: bytes = IDENTIFIER) -> bytes:
     builder = flatbuffers.Builder()
-    builder.Finish(_written(builder, root), IDENTIFIER)
+    builder.Finish(_written(builder, root), identifier)
     return bytes(builder.Output())
 
 

@@ -10,7 +10,9 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.graph import Tensor
 from goldnn.tflite.flat import SCHEMA_VERSION, Record, number, serialize
+from goldnn.tflite.metadata import METADATA_NAME
 from goldnn.tflite.table import OMITTED, OPTIONS_TABLES, VECTOR_OPTIONS, Operation, OperatorCode
+from goldnn.tflite.write.metadata import metadata_bytes
 from goldnn.tflite.write.tensors import stored_bytes, tensor_record
 from goldnn.tflite.write.versions import needed_version
 from goldnn.writing import usual_shape
@@ -46,6 +48,7 @@ class FileLayout:
         self._numbers: dict[Tensor, int] = {}
         self._subgraphs: list[Record] = []
         self._signatures: list[Record] = []
+        self._metadata = metadata_bytes(subgraphs[0].inputs)
         for index, subgraph in enumerate(subgraphs):
             entries = {key: entry for key, entry in signatures.items() if entry.subgraph == index}
             named = [tensor for entry in entries.values() for tensor in entry.outputs.values()]
@@ -68,13 +71,19 @@ class FileLayout:
         return b"".join([self._flatbuffer(places), *parts])
 
     def _flatbuffer(self, buffers: list[dict[str, Any]]) -> bytes:
+        buffers = [{}, *buffers]
+        metadata = None
+        if self._metadata is not None:
+            metadata = [Record("Metadata", {"name": METADATA_NAME, "buffer": len(buffers)})]
+            buffers.append({"data": self._metadata})
         fields = {
             "version": SCHEMA_VERSION,
             "description": "goldnn",
-            "buffers": [Record("Buffer", buffer) for buffer in [{}, *buffers]],
+            "buffers": [Record("Buffer", buffer) for buffer in buffers],
             "operator_codes": [*map(_operator_code, self._codes)],
             "subgraphs": self._subgraphs,
             "signature_defs": self._signatures or None,
+            "metadata": metadata,
         }
         return serialize(Record("Model", fields))
 
