@@ -1,6 +1,6 @@
 """From what a device showed to a report, with a finding for every operator."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from goldnn.comparison import Leeway
@@ -14,9 +14,11 @@ from goldnn.diagnose.user_operators import UserOperator
 from goldnn.diagnose.verdict.judge_segment import judge_segment
 from goldnn.diagnose.verdict.judge_state import judge_state, untested_state
 from goldnn.diagnose.verdict.known_causes import with_known_cause
+from goldnn.diagnose.verdict.open_results import draws_without_seeds
 from goldnn.diagnose.verdict.overflows import overflow_in
 
 _LISTED_STATE = 3
+_UNSEEDED = "it depends on random numbers that have no seed"
 
 
 def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leeway: Leeway) -> Report:
@@ -41,6 +43,10 @@ def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leewa
     for history in runs.histories:
         findings[history.last] = judge_state(history, findings[history.last], fit, leeway)
 
+    unseeded = {each.operators[-1] for each in segments if not each.is_identical and draws_without_seeds(each)}
+    for operator in unseeded:
+        findings[operator] = [Finding(operator.origin, "not compared", reason=_UNSEEDED)] * len(replays)
+
     faulty: set[Segment] = set()
     for run, of_run in enumerate(runs.by_run):
         faulty.update(segment for segment in of_run if findings[segment.operators[-1]][run].verdict == "fault")
@@ -48,6 +54,7 @@ def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leewa
     operators = [over_runs(by_run) for by_run in findings.values()]
     notes = [
         *_notes_on_overflows(overflows),
+        *_notes_on_draws(unseeded),
         *_notes_on_coverage(first, shown, runs),
         *_notes_on_state(first, len(replays), runs, fit),
     ]
@@ -75,6 +82,12 @@ def _notes_on_overflows(overflows: Mapping[int, str]) -> Iterator[str]:
         )
         if others:
             yield f"They also overflow at the operators {spans([index for index, _ in others])}."
+
+
+def _notes_on_draws(unseeded: Collection[UserOperator]) -> Iterator[str]:
+    if unseeded:
+        indexes = sorted(operator.origin.index for operator in unseeded)
+        yield f"The operators {spans(indexes)} depend on random numbers that have no seed, and were not compared."
 
 
 def _notes_on_coverage(replay: Replay, shown: Sequence[Values], runs: SegmentedRuns) -> Iterator[str]:

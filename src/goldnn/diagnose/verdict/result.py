@@ -15,6 +15,7 @@ from goldnn.diagnose.segments import Segment, rounding_tolerance
 from goldnn.diagnose.verdict.device_rules import DeviceRules, without_overflow
 from goldnn.diagnose.verdict.float_sums import error_of_float_sums, is_noise_of_sums
 from goldnn.diagnose.verdict.nearness import HALF_STEP, UNKNOWN_OVERSHOOT, Exact, leans
+from goldnn.diagnose.verdict.open_results import with_open_floats_settled
 from goldnn.diagnose.verdict.overflows import overflow_in
 from goldnn.diagnose.verdict.symptoms import Inquiry
 from goldnn.diagnose.verdict.unrounded import Arithmetic, bounds_of, may_stay_unrounded
@@ -69,7 +70,12 @@ class Result:
         if self.tensor.is_quantized and not self.leeway.steps:
             return any(np.array_equal(self.actual, reference) for reference in references)
         tolerance = rounding_tolerance(self.tensor, self.segment.nodes, self.leeway)
-        return any(tolerance.accepts(self.actual, reference) for reference in references)
+        if any(tolerance.accepts(self.actual, reference) for reference in references):
+            return True
+        if not self.tensor.is_float:
+            return False
+        expected = self.segment.expected[self.tensor]
+        return tolerance.accepts(with_open_floats_settled(self.actual, expected, self.segment), expected)
 
     def is_all_but_reproduced(self) -> bool:
         """Whether the device's likeliest rule gives all of many values, but for a few that are one step off."""
