@@ -13,7 +13,7 @@ from goldnn.comparison import Tolerance, for_any_summation_order
 
 SECTION = Page("vx.md").text.split("## Against the simulator")[1].split("\n## ")[0]
 VERDICTS = ("identical", "one step", "differs")
-FOLLOWED = ["Pow.negative", "Mod", "Prelu", "Conv1d.dilated", "Cast", "Cast.from_int32", "HashtableLookup"]
+FOLLOWED = ["Relu6", "Pow.negative", "Mod", "Prelu", "Conv1d.dilated", "Cast", "Cast.from_int32", "HashtableLookup"]
 
 
 def verdict_on(theirs, ours):

@@ -24,14 +24,13 @@ class Knots:
         require_within(self.bits, KNOT_WIDTHS, "a knot's bits")
         require_within(self.value_bits, VALUE_WIDTHS, "a knot's value's bits")
 
-    def clamped(self, values: Array, zero_point: int, bounds: Array) -> Array:
-        """`values` and their zero point are counted from the type's least value, and `bounds` from the zero point."""
-        steps = values - zero_point
+    def clamped(self, steps: Array, bounds: Array, multiplier: float, zero_point: int) -> Array:
+        """`steps` and `bounds` count from the operand's zero point; the results and theirs, from the type's least."""
         spacing = np.exp2(np.maximum(np.frexp(steps)[1] - self.bits, 0))
         below = np.floor(steps / spacing) * spacing
         left, right = (np.clip(knot, *self._narrowed(bounds)) for knot in (below, below + spacing))
         between = left + (right - left) * (steps - below) / spacing
-        whole: Array = np.rint(self._narrowed(between + zero_point)).astype(np.int64)
+        whole: Array = np.rint(self._narrowed(between * multiplier + zero_point)).astype(np.int64)
         return whole
 
     def _narrowed(self, x: Array) -> Array:

@@ -95,18 +95,25 @@ def clamp_bounds(out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None)
     return least, greatest
 
 
-def knotted_clamp(out: Tensor, clamp: Clamp, rule: Rule | None) -> Array | None:
-    """The activation's result for each stored value from the least up, where knots make it no plain clamp."""
-    if not (rule and rule.knots and clamp in (RELU6, RELU1) and has_one_scale(out) and out.dtype.itemsize == 1):
+def knotted_clamp(out: Tensor, clamp: Clamp, rule: Rule | None, x: Tensor | None = None) -> Array | None:
+    """The activation's result for each stored value of `x` from the least up, where knots make it no plain clamp.
+
+    The knots lie on the steps of `x`. A fused activation has none, and works on those of `out`.
+    """
+    x = x or out
+    if not (rule and rule.knots and clamp in (RELU6, RELU1)):
+        return None
+    if not all(has_one_scale(tensor) and tensor.dtype.itemsize == 1 for tensor in (x, out)):
         return None
     low, high = out.limits
     spans_type = clamp == RELU6 and out.zero_point == low and (high - low) * out.scale <= clamp[1] + _BOUND_SLACK
     if spans_type and not rule.knots.always:
         return None
-    stored = np.arange(low, high + 1)
-    bounds = np.array(clamp, np.float32) / np.float32(out.scale)
-    results = rule.knots.clamped(stored - low, out.zero_point - low, bounds) + low
-    return None if np.array_equal(results, stored.clip(*clamp_bounds(out, clamp, rule))) else results.astype(out.dtype)
+    stored = np.arange(x.limits[0], x.limits[1] + 1)
+    bounds = np.array(clamp, np.float32) / np.float32(x.scale)
+    results = rule.knots.clamped(stored - x.zero_point, bounds, x.scale / out.scale, out.zero_point - low) + low
+    is_plain = x is out and np.array_equal(results, stored.clip(*clamp_bounds(out, clamp, rule)))
+    return None if is_plain else results.clip(low, high).astype(out.dtype)
 
 
 def saturate(values: Array, out: Tensor, clamp: Clamp = NO_CLAMP, rule: Rule | None = None) -> Array:

@@ -34,6 +34,7 @@ def _has_knots(node: Node) -> bool:
 @rewrite(Pattern(_has_knots))
 def split_knotted_clamp(node: Node) -> list[Node]:
     """A kernel's epilogue only clips, so such an activation becomes a table after it."""
+    decline_unless(node.op != "clamp", "it is a table of its operand already")
     out = node.outputs[0]
     table = knotted_clamp(out, node.attributes.get("clamp", NO_CLAMP), node.rule)
     decline_unless(table is not None, "its activation is a plain clamp")

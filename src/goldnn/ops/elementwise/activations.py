@@ -17,6 +17,7 @@ from goldnn.arithmetic.fixed_point import (
     shorten,
     split_multiplier,
 )
+from goldnn.arithmetic.lookup import look_up
 from goldnn.arithmetic.roundings import Term
 from goldnn.arithmetic.vectors import may_approximate
 from goldnn.graph import Node, Tensor
@@ -30,7 +31,7 @@ from goldnn.ops.elementwise.pointwise import (
 )
 from goldnn.ops.registry import operator
 from goldnn.ops.shapes import broadcast, like_first
-from goldnn.ops.values import RELU, RELU6, Clamp, are_narrow, centered, dequantize, quantize, saturate
+from goldnn.ops.values import RELU, RELU6, Clamp, are_narrow, centered, dequantize, knotted_clamp, quantize, saturate
 
 _real_function = operator(like_first, family="function", elementwise=True)
 
@@ -50,6 +51,8 @@ def clamped(x: Tensor, *, out: Tensor, rule: Rule, clamp: Clamp = RELU, stands_a
         return quantize(dequantize(x), out, clamp, rule)
     if rule.is_raw and x.dtype == out.dtype:
         return saturate(x.data, x, clamp)
+    if (table := knotted_clamp(out, clamp, rule, x)) is not None:
+        return look_up(x.data.astype(np.int32) - x.limits[0], table)
     if rule.in_fixed_point:
         rescale = Rescale.by(rule.multiplier(x.scale, over=out.scale), rule)
         return tabulated(lambda each: saturate(rescale(centered(each), out.zero_point), out, clamp, rule), x, out)
