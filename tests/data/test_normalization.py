@@ -12,6 +12,7 @@ from damage import damaged, mutation_count
 from PIL import Image
 
 import goldnn
+from goldnn import diagnose
 from goldnn.data import read_inputs
 from goldnn.evaluate import Evaluation
 
@@ -141,6 +142,11 @@ def test_a_saved_copy_takes_an_image_as_its_original_does():
     goldnn.save(goldnn.load(saved_model(b"damaged", "INT8", scale=0.0187, zero=-14)), "copy.tflite")
     with pytest.raises(goldnn.InputError, match="metadata does not tell"):
         fed("copy.tflite")
+
+
+def test_a_scrambled_model_does_not_show_the_normalization():
+    diagnose.cut(saved_model(normalizing(*IMAGENET)), np.float32(PIXELS), [0], scramble=True).save("case")
+    assert b"TFLITE_METADATA" not in Path("case/model.tflite").read_bytes()
 
 
 def test_the_metadata_follows_a_signature_a_resize_and_a_worker():

@@ -70,7 +70,8 @@ def _with_constants_folded(graph: Graph, profile: Profile) -> Graph:
 
 
 def _anonymous(graph: Graph) -> Graph:
-    copy = graph.rewired({tensor: replace(tensor, name=f"t{number}") for number, tensor in enumerate(graph.tensors)})
+    numbered = enumerate(graph.tensors)
+    copy = graph.rewired({tensor: replace(tensor, name=f"t{at}", normalization=None) for at, tensor in numbered})
     nodes = [replace(node, origin=node.origin and replace(node.origin, name="")) for node in copy.nodes]
     state = [replace(entry, name=f"state{number}") for number, entry in enumerate(copy.state)]
     return replace(copy, name="", nodes=nodes, state=state)
