@@ -177,7 +177,7 @@ def test_a_command_is_given_files_and_no_shell(tmp_path, monkeypatch):
         (script("sys.exit(77)"), "refused", "status 77"),
         (script("os._exit(0xC0000005 - 2**32)" if IS_WINDOWS else "os.abort()"), "crashed", CRASH),
         (script("pass"), "failed", "wrote no output0.bin"),
-        (script("open(sys.argv[1][6:], 'w').write('abc')", "--out={output0}"), "failed", "the 3 bytes of output0.bin"),
+        (script("open(sys.argv[1][6:], 'w').write('abc')", "--out={output0}"), "failed", "output0.bin has 3 bytes"),
         (script("pass", "{input1} {outputs}"), "refused", "asks for {input1}"),
     ],
 )

@@ -1,7 +1,10 @@
 """`diff` and `explain` on ONNX models, against onnxruntime, OpenVINO, and onnxruntime with a fault planted in it."""
 
+import sys
+
 import numpy as np
 import onnx
+import onnx_devices
 import pytest
 from numpy import s_
 from onnx_devices import CHANNELS, IMAGE, Repadding, all_tensors, position_of, small_network, with_values_replaced
@@ -10,6 +13,7 @@ from qdq_models import Net, runtime
 import goldnn
 from goldnn import diagnose
 from goldnn.backends import Device
+from goldnn.backends.command import join_words
 
 MODEL, X = small_network()
 SHAPE = (1, CHANNELS, *IMAGE[2:])
@@ -123,6 +127,35 @@ def test_a_planted_fault_is_placed_on_the_models_own_axes(operator, where, sympt
 def test_padding_on_the_wrong_side_is_named():
     (fault,) = diagnose.diff(MODEL, X, backend=Repadding("second", [0, 0, 2, 2])).faults
     assert (fault.operator.name, fault.symptom) == ("second", "padding")
+
+
+def repadding_command(x, convolution=99):
+    words = [sys.executable, onnx_devices.__file__, str(convolution), ",".join(map(str, x.shape))]
+    return f"command:{join_words(words)} {{model}} {{inputs}} {{outputs}}"
+
+
+def with_open_axes(content, axes):
+    model = onnx.load_from_string(content)
+    for axis in axes:
+        model.graph.input[0].type.tensor_type.shape.dim[axis].dim_param = f"size{axis}"
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize("axes", [(), (0,), (0, 2, 3)])
+def test_a_command_gives_outputs_whose_shapes_the_file_leaves_open(axes):
+    content = with_open_axes(MODEL, axes)
+    x = np.concatenate([X, -X]) if axes else X
+    (expected,) = runtime(content).run(None, {"input0": x})
+    with Device(repadding_command(x)) as device:
+        np.testing.assert_array_equal(device.run(content, [x])[0], expected, strict=True)
+    (fault,) = diagnose.diff(content, x, backend=repadding_command(x, 1)).faults
+    assert (fault.operator.name, fault.symptom) == ("second", "padding")
+
+
+def test_a_command_gives_an_output_whose_size_depends_on_data():
+    net = Net()
+    content = net.content(net.node("NonZero", net.node("Relu", net.input(X))))
+    assert diagnose.diff(content, X, backend=repadding_command(X)).verdict == "identical"
 
 
 @pytest.mark.parametrize("name", ["/second/out", "/second/out_q", "/second/out_dq"])

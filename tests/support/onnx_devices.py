@@ -1,5 +1,9 @@
-"""A small QDQ network in NCHW, and devices that are onnxruntime on an edited copy of the model."""
+"""A small QDQ network in NCHW, and devices that are onnxruntime on an edited copy of the model.
 
+As a program, it is a `command:` for models with one input, which pads the Nth convolution on other sides.
+"""
+
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,3 +96,16 @@ class Repadding:
         node.attribute[0].ints[:] = self.pads
         session = runtime(edited.SerializeToString())
         return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs[0]})
+
+
+if __name__ == "__main__":
+    number, shape, model_path, input_path, *output_paths = sys.argv[1:]
+    model = onnx.load(model_path)
+    convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
+    for node in convolutions[int(number) :][:1]:
+        (pads,) = (attribute for attribute in node.attribute if attribute.name == "pads")
+        pads.ints[:] = [0, 0, 2, 2]
+    x = np.fromfile(input_path, np.float32).reshape([int(size) for size in shape.split(",")])
+    outputs = runtime(model.SerializeToString()).run(None, {model.graph.input[0].name: x})
+    for path, output in zip(output_paths, outputs, strict=True):
+        output.tofile(path)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -16,9 +17,10 @@ import numpy as np
 from goldnn.arithmetic import Array
 from goldnn.backends.exit_status import ending, is_crash
 from goldnn.backends.protocol import DeviceError, LoadedModel, Mishap
-from goldnn.errors import InputError
+from goldnn.errors import Error, InputError
 from goldnn.formats import ModelFile, all_formats
-from goldnn.graph import Shape, Tensor
+from goldnn.graph import Graph, Shape, Tensor
+from goldnn.writing.shapes import inferred_shapes
 
 _UNSUPPORTED_STATUS = 77  # what test harnesses take for "skipped"
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
@@ -92,7 +94,8 @@ class Command:
         program_path = Path(shutil.which(program) or program).absolute()
         if status := subprocess.run([program_path, *arguments], check=False).returncode:
             raise DeviceError(f"the command {ending(status)}", kind=_mishap(status))
-        by_output = [_read_runs(*pair, len(runs)) for pair in zip(paths["outputs"], outputs, strict=True)]
+        shapes = _output_shapes(model.graph, runs[0])
+        by_output = [_read_runs(*output, len(runs)) for output in zip(paths["outputs"], outputs, shapes, strict=True)]
         return [[arrays[run] for arrays in by_output] for run in range(len(runs))]
 
 
@@ -127,18 +130,35 @@ def _expanded(word: str, paths: Mapping[str, Sequence[object]]) -> list[str]:
     return [f"{word[: match.start()]}{path}{tail}" for path in paths[match[1]] for tail in tails]
 
 
-def _read_runs(path: Path, tensor: Tensor, runs: int) -> list[Array]:
+def _output_shapes(graph: Graph, inputs: Sequence[Array]) -> list[Shape]:
+    """A raw file has no shape, and a model need not state one. So it is inferred from these inputs where it can be."""
+    inferred: dict[Tensor, Shape] = {}
+    if not all(tensor.has_shape for tensor in graph.outputs):
+        given = [tensor.shaped(array.shape) for tensor, array in zip(graph.inputs, inputs, strict=False)]
+        with suppress(Error):  # the device may run what goldnn refuses
+            inferred = inferred_shapes(graph, given)
+    return [inferred.get(tensor, _stated_shape(tensor)) for tensor in graph.outputs]
+
+
+def _stated_shape(tensor: Tensor) -> Shape:
+    """Of a tensor of which the file says too little, the values are read as one axis."""
+    if tensor.has_shape:
+        return tensor.shape
+    return (1,) if tensor.nominal_shape is None else tensor.nominal_shape
+
+
+def _read_runs(path: Path, tensor: Tensor, usual_shape: Shape, runs: int) -> list[Array]:
     """One output's value in each run."""
     if not path.is_file():
         raise DeviceError(f"the command wrote no {path.name}")
     content = path.read_bytes()
-    usual_shape = tensor.shape if tensor.has_shape else tensor.nominal_shape or ()
     run_bytes, rest = divmod(len(content), runs)
     shape = None if rest else _shape_in(run_bytes, usual_shape, tensor.dtype.itemsize)
     if shape is None:
         of_runs = f"{runs} runs of " if runs > 1 else ""
         wanted = f"{of_runs}{tensor.type_name} {list(usual_shape)}"
-        raise DeviceError(f"the {len(content)} bytes of {path.name} are no {wanted}")
+        size = runs * math.prod(usual_shape) * tensor.dtype.itemsize
+        raise DeviceError(f"{path.name} has {len(content):,} bytes, not the {size:,} of {wanted}")
     values = np.frombuffer(content, tensor.dtype).reshape(runs, *shape)
     return [values[run, ...] for run in range(runs)]
 
