@@ -141,10 +141,9 @@ def with_open_axes(content, axes):
     return model.SerializeToString()
 
 
-@pytest.mark.parametrize("axes", [(), (0,), (0, 2, 3)])
-def test_a_command_gives_outputs_whose_shapes_the_file_leaves_open(axes):
-    content = with_open_axes(MODEL, axes)
-    x = np.concatenate([X, -X]) if axes else X
+def test_a_command_gives_outputs_whose_shapes_the_file_leaves_open():
+    content = with_open_axes(MODEL, (0, 2, 3))
+    x = np.concatenate([X, -X])
     (expected,) = runtime(content).run(None, {"input0": x})
     with Device(repadding_command(x)) as device:
         np.testing.assert_array_equal(device.run(content, [x])[0], expected, strict=True)

@@ -98,6 +98,23 @@ class Repadding:
         return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs[0]})
 
 
+class RepaddingWhenFused:
+    """It pads a convolution wrongly only if that reads a sum."""
+
+    formats = ("onnx",)
+
+    def load(self, content):
+        model = onnx.load_from_string(content)
+        has_met_sum = False
+        for node in model.graph.node:
+            has_met_sum |= node.op_type == "Add"
+            if has_met_sum and node.op_type == "Conv":
+                (pads,) = (attribute for attribute in node.attribute if attribute.name == "pads")
+                pads.ints[:] = [0, 0, 2, 2]
+        session = runtime(model.SerializeToString())
+        return lambda inputs: session.run(None, dict(zip((i.name for i in session.get_inputs()), inputs, strict=True)))
+
+
 if __name__ == "__main__":
     number, shape, model_path, input_path, *output_paths = sys.argv[1:]
     model = onnx.load(model_path)

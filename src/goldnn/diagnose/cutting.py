@@ -21,7 +21,8 @@ def submodel(graph: Graph, operators: Sequence[UserOperator]) -> Graph:
     def comes_from_others(tensor: Tensor) -> bool:
         return tensor.index is not None and tensor not in inside
 
-    return _graph_of(graph, dataflow.leading_to([*outputs, *written_state], comes_from_others), outputs)
+    nodes = dataflow.leading_to([*outputs, *written_state], comes_from_others)
+    return _graph_of(graph, nodes, _in_order_of(graph.outputs, outputs))
 
 
 def computing(graph: Graph, outputs: Sequence[Tensor]) -> Graph:
@@ -60,5 +61,11 @@ def _graph_of(graph: Graph, nodes: list[Node], outputs: list[Tensor]) -> Graph:
         elif entry.read in arguments:
             state.append(replace(entry, write=entry.read))  # its writer is cut away, so it keeps its value
     variables = {entry.read for entry in state}
-    inputs = [tensor for tensor in arguments if tensor not in variables]
+    inputs = _in_order_of(graph.inputs, [tensor for tensor in arguments if tensor not in variables])
     return replace(graph, inputs=inputs, outputs=outputs, nodes=nodes, state=state, signatures={})
+
+
+def _in_order_of(ports: Sequence[Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The model's own ports take their places in its order, so that files given by position still mean the same."""
+    own = iter(dict.fromkeys(port for port in ports if port in tensors))
+    return [next(own) if tensor in ports else tensor for tensor in tensors]

@@ -5,7 +5,8 @@ import onnx
 import pytest
 from command_line import goldnn_command
 from onnx import numpy_helper
-from qdq_models import Net
+from onnx_devices import RepaddingWhenFused, small_network
+from qdq_models import Net, runtime
 
 from goldnn.backends.onnxruntime import ONNXRuntime
 from goldnn.diagnose import cut, cut_vectors
@@ -112,3 +113,20 @@ def test_a_difference_is_shrunk_and_stays_onnx():
     found = cut(content, [*net.feeds.values()], backend=UNOPTIMIZED, shrink=True, scramble=True)
     assert "Conv" in kinds(found.model) and found.report.differences
     assert found.inputs[0].size <= 32
+
+
+@pytest.mark.parametrize("scramble", [False, True])
+def test_a_fault_that_needs_its_neighbour_is_cut_out_with_it(scramble):
+    reproducer = cut(*small_network(), backend=RepaddingWhenFused(), scramble=scramble)
+    assert [origin.kind for origin in reproducer.operators] == ["Add", "Conv"]
+    assert [fault.symptom for fault in reproducer.report.faults] == ["padding"]
+
+
+def test_inputs_and_outputs_keep_the_models_order():
+    net = Net()
+    first, second = (net.input(net.values(np.float32, 4)) for _ in range(2))
+    negated = net.node("Neg", second)
+    content = net.content(net.node("Sub", first, second), negated)
+    inputs = list(net.feeds.values())
+    reproducer = cut(content, inputs, range(2))
+    assert_runtime_agrees(reproducer.model, inputs, runtime(content).run(None, net.feeds))

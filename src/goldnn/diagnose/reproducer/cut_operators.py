@@ -1,13 +1,14 @@
 """`cut`: a few of a model's operators as a reproducer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from goldnn.arithmetic import Array, Profile
-from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device
+from goldnn.backends import DEFAULT_TIMEOUT_SECONDS, Backend, Device, DeviceError
 from goldnn.cases import shrink as shrinking
 from goldnn.data import Runs, random_runs
 from goldnn.diagnose.arguments import Inputs, device_model, input_runs, open_device, open_session
@@ -44,6 +45,12 @@ class Part(NamedTuple):
             graph = ModelFile.of(graph).graph  # now that the shapes are fixed, reading translates those nodes
         file = ModelFile(ModelFile.of(graph, formats).content)
         return file, diff(file, self.inputs, backend=device, arithmetic=profile) if device else None
+
+    def is_faulty_on(self, device: Device, profile: Profile) -> bool:
+        try:
+            return bool(diff(self.graph, self.inputs, backend=device, arithmetic=profile).faults)
+        except DeviceError:  # it refuses this part
+            return False
 
 
 def cut(
@@ -103,13 +110,20 @@ def cut_part(
     if run is not None:
         runs = runs.up_to(run)
     profile = session.profile
+    failure = None
     if operators is None and device:
         failure = first_failure(diff(device_model(model, session), runs, backend=device, arithmetic=profile))
         operators = failure.suspects
         if run is None and failure.run is not None:
             run = failure.run
             runs = runs.up_to(run)
-    graph, inputs, kept_runs = _cut_out(replays_of(session, runs), operators, needs_all_runs=run is None)
+    replays = replays_of(session, runs)
+    cut_out = partial(_cut_out, replays, needs_all_runs=run is None)
+    part = cut_out(operators)
+    if device and failure and failure.verdict == "fault":
+        parts = map(cut_out, _ever_more_operators(replays[0], failure.suspects))
+        part = next((wider for wider in parts if wider.is_faulty_on(device, profile)), part)
+    graph, inputs, kept_runs = part
     still_fails = None
     if device and (shrink or scramble):
         still_fails = SameFailure(graph, inputs, device, profile)
@@ -120,6 +134,25 @@ def cut_part(
         assert still_fails is not None
         graph, inputs = _shrunk(graph, inputs, profile, seed, still_fails)
     return Part(graph, inputs, kept_runs)
+
+
+def _ever_more_operators(replay: Replay, suspects: Iterable[int]) -> Iterator[set[int]]:
+    """The suspects; then with the 1, 3, 7... layers of operators that lead to them; and at last all operators.
+
+    A fault may need its neighbours, as when a compiler fuses them or hands a tensor on in a type of its own.
+    """
+    kept = _operators_numbered(replay, suspects)
+    layers = 1
+    count = 0
+    while len(kept) > count:
+        count = len(kept)
+        yield {operator.origin.index for operator in kept}
+        for _ in range(layers):
+            writers = [replay.writers[tensor] for each in kept for tensor in each.inputs if tensor in replay.writers]
+            kept = list(dict.fromkeys([*kept, *writers]))
+        layers *= 2
+    if count < len(replay.operators):
+        yield {operator.origin.index for operator in replay.operators}
 
 
 def _cut_out(replays: Sequence[Replay], indexes: Iterable[int] | None, *, needs_all_runs: bool) -> Part:

@@ -28,7 +28,13 @@ class SameFailure:
     def __init__(self, graph: Graph, inputs: Runs, device: Device, profile: Profile) -> None:
         self._device = device
         self._profile = profile
-        self._original = first_failure(self._diff(graph, inputs))
+        report = self._diff(graph, inputs)
+        if not report.differences:
+            raise InputError(
+                f"{device} gives the golden values for these operators when they are cut out",
+                fix="there is no failure to keep, so cut out others, or neither shrink nor scramble",
+            )
+        self._original = first_failure(report)
         self._most_saturated = max(_saturated_share(self._original), _TOLERATED_SATURATION)
 
     def __call__(self, variant: Graph, inputs: Runs) -> bool:
