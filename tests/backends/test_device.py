@@ -1,8 +1,10 @@
+import importlib
 import os
 import pickle
 import shlex
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import cloudpickle
@@ -103,6 +105,17 @@ def test_a_back_end_may_be_a_local_class_and_one_process_serves_many_runs():
         with pickle.loads(cloudpickle.dumps(device)) as other:
             assert os.getpid() != pid != other.run(b"", [])[0]
     assert has_ended(pid)
+
+
+class Unloadable:
+    def __reduce__(self):
+        return importlib.import_module, ("vendor_sdk",)
+
+
+@pytest.mark.parametrize(("backend", "cause"), [(threading.Lock(), "cannot pickle"), (Unloadable(), "vendor_sdk")])
+def test_a_back_end_that_cannot_reach_its_process_is_bad_input_and_no_finding(backend, cause):
+    with Device(backend) as device, pytest.raises(goldnn.InputError, match=f"cannot be copied.*{cause}"):
+        device.load(b"")
 
 
 def test_a_hung_child_and_its_programs_end_with_their_killed_parent(tmp_path):

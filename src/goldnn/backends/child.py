@@ -34,6 +34,10 @@ class Child:
     """The parent's side. After a crash, a hang or an interruption the child is no longer `alive`."""
 
     def __init__(self, backend: Backend) -> None:
+        try:
+            pickled = cloudpickle.dumps(backend)
+        except Exception as error:  # pickling runs the object's own code
+            raise _unmovable(error) from error
         folder = tempfile.mkdtemp(prefix="goldnn-")
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (_stop closes it)
         # What a killed child leaves in its temporary folder is removed too.
@@ -44,7 +48,7 @@ class Child:
             self._tree = ProcessTree(command, theirs.fileno(), folder, self._log, env)
         self._owner = os.getpid()
         self.close = weakref.finalize(self, _stop, self._owner, self._tree, self._log, folder)
-        self.ask("start", backend, _START_SECONDS)
+        self.ask("start", pickled, _START_SECONDS)
 
     @property
     def alive(self) -> bool:
@@ -80,6 +84,13 @@ class Child:
         return DeviceError(f"{problem} (it printed: {printed})" if printed else problem, fix, kind)
 
 
+def _unmovable(error: Exception) -> InputError:
+    return InputError(
+        f"the back end cannot be copied into its own process: {error}",
+        fix="define it in a module that can be imported, and connect to hardware in its method load",
+    )
+
+
 def _stop(owner: int, tree: ProcessTree, log: IO[bytes], folder: str) -> None:
     if owner == os.getpid():
         tree.end()
@@ -95,7 +106,7 @@ def serve(channel: int, folder: str) -> None:
         answer: object = None
         try:
             if verb == "start":
-                backend = argument
+                backend = cloudpickle.loads(argument)
             elif verb == "load":
                 runner: Any = None  # the last model gives up its memory and its hardware first
                 runner = backend.load(argument)
@@ -107,7 +118,9 @@ def serve(channel: int, folder: str) -> None:
             answer = error
         except Exception as error:
             reason = " ".join(str(error).split()) or type(error).__name__
-            if verb == "load":
+            if verb == "start":
+                answer = _unmovable(error)
+            elif verb == "load":
                 answer = DeviceError(f"it refused the model: {reason}", kind="refused")
             else:
                 answer = DeviceError(f"it failed: {reason}")
