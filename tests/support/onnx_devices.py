@@ -115,6 +115,29 @@ class RepaddingWhenFused:
         return lambda inputs: session.run(None, dict(zip((i.name for i in session.get_inputs()), inputs, strict=True)))
 
 
+@dataclass
+class OneSidedQuantizer:
+    """It runs models that only quantize their inputs, and makes the quotients whole with this NumPy function."""
+
+    function: str
+
+    formats = ("onnx",)
+
+    def load(self, content):
+        graph = onnx.load_from_string(content).graph
+        constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+
+        def run(inputs):
+            values = constants | {port.name: x for port, x in zip(graph.input, inputs, strict=True)}
+            for node in graph.node:
+                x, scale, zero_point = (values[name] for name in node.input)
+                steps = getattr(np, self.function)(x / scale) + zero_point
+                values[node.output[0]] = steps.clip(-128, 127).astype(np.int8)
+            return [values[port.name] for port in graph.output]
+
+        return run
+
+
 if __name__ == "__main__":
     number, shape, model_path, input_path, *output_paths = sys.argv[1:]
     model = onnx.load(model_path)

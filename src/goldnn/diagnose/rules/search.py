@@ -33,6 +33,8 @@ def plain_rules(family: str) -> list[Rule]:
 
 def _modified_rules(family: str) -> list[Rule]:
     roundings = [rule for rule in plain_rules(family) if rule.in_float or rule.in_fixed_point]
+    if family == "quantize":
+        roundings += variants.of_quantizers()
     rules = [variant for rule in roundings for variant in variants.with_scale_precisions(rule)]
     if family not in CONTRACTION_FAMILIES:
         rules += [replace(rule, by_reciprocal=True) for rule in roundings if rule.in_float]

@@ -53,6 +53,11 @@ def all_roundings() -> list[Rounding]:
     return [*one_rounding(), *two_roundings(), *in_floats()]
 
 
+def of_quantizers() -> list[Rule]:
+    """The ways to make a float's quotient whole. They are few, so all are tried."""
+    return [*map(Rule, in_floats())]
+
+
 def with_either_bias(rule: Rule) -> list[Rule]:
     return [rule, replace(rule, accumulator=Accumulator(bias=Bias.LATE))]
 

@@ -14,7 +14,7 @@ from goldnn.arithmetic.roundings import DOUBLE, NEAREST
 from goldnn.arithmetic.simd import Across, Simd
 from goldnn.diagnose.probing.questions import Question, holding_steps, middle, quantized
 from goldnn.diagnose.probing.subjects.subject import LONGEST_TAIL, Subject, dyadic, with_scales
-from goldnn.diagnose.rules.variants import LANE_COUNTS
+from goldnn.diagnose.rules.variants import LANE_COUNTS, of_quantizers
 from goldnn.graph import Tensor
 from goldnn.graph.tensor import int32
 from goldnn.ops.values import RELU, dequantize
@@ -22,6 +22,8 @@ from goldnn.sizes import ceil_div
 
 _RESCALING = ("relu", "leaky_relu")
 _SOFTMAX_DISTANCES = 64
+_FRACTIONS = np.array([0, 0.25, 0.75, *[0.5] * 9], np.float32)
+"""Of a step: where the values that are quantized lie."""
 
 
 class Function(Subject):
@@ -36,7 +38,10 @@ class Function(Subject):
     def known_rules(self, peers: Iterable[Rule]) -> Iterator[Rule]:
         rescales = self.family in _RESCALING
         usual = [profile.rule(self.key) for profile in PROFILES.values()]
-        for rule in super().known_rules(peers) if rescales else (*usual, *FAMILIES[self.family].named_rules.values()):
+        named = [*usual, *FAMILIES[self.family].named_rules.values()]
+        if self.family == "quantize":
+            named += of_quantizers()
+        for rule in super().known_rules(peers) if rescales else named:
             yield rule
             if rule.in_float:
                 yield replace(rule, by_reciprocal=True)
@@ -87,10 +92,10 @@ def _softmax_on_tie(subject: Function) -> Question:
 
 
 def _quantize(subject: Function) -> Question:
-    """Ties and their float32 neighbours."""
+    """Ties and their float32 neighbours; and others, since flooring is within the error of floats on those."""
     like = subject.every_value()
-    ties = dequantize(like) + np.float32(like.scale / 2)
-    values = np.nextafter(ties, ties + subject.rng.choice(np.array([-1, 0, 0, 1], np.float32), ties.shape))
+    points = dequantize(like) + subject.rng.choice(_FRACTIONS, like.shape) * np.float32(like.scale)
+    values = np.nextafter(points, points + subject.rng.choice(np.array([-1, 0, 0, 1], np.float32), points.shape))
     # A short tensor is mostly tail, for a kernel that works in vectors.
     count = subject.pick(values.size, subject.between(1, LONGEST_TAIL))
     return Question.of("convert", [Tensor.constant(values.reshape(1, 1, 1, -1)[..., :count])], like.blank())
