@@ -34,6 +34,10 @@ def test_a_tie_worked_by_hand():
     }
     assert [found.profiles[name][0] for name in ("litert", "xnnpack")] == [7, 8]
 
+    namesake = PROFILES["xnnpack"].override({}, name="litert")
+    graph = builder.graph([x], [out])
+    assert explain(graph, np.array([[[[3, -4]]]], np.int8), "y", (0, 0, 0, 0), arithmetic=namesake).value == 8
+
 
 @pytest.mark.parametrize("kind", ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "ADD", "MUL"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])

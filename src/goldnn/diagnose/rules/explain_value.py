@@ -74,7 +74,8 @@ def explain(
     node, position_in_node = _computing_node(nodes, values, out, at)
 
     profiles = {}
-    for profile in {session.profile.name: session.profile, **PROFILES}.values():
+    others = [profile for name, profile in PROFILES.items() if name != session.profile.name]
+    for profile in (session.profile, *others):
         rule = _rule_of(node, profile)
         value = run_nodes(nodes, known, profile)[out][at].item()
         profiles[profile.name] = (value, str(rule) if rule else None)
