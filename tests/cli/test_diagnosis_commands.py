@@ -40,7 +40,7 @@ def test_the_saved_profile_makes_xnnpack_exact_on_another_input(network):
     again = goldnn_command(
         "diff", "model.tflite", "input.npy", "--backend", "litert", "--arithmetic", "x.toml", "--exact"
     )
-    assert again.status == 0
+    assert again.status == 0 and "The golden arithmetic is x.toml." in again.out
 
 
 @pytest.mark.parametrize(("ops", "count"), [("1:4", 3), ("3", 1), ("5:", 3), (":2", 2)])

@@ -1,5 +1,6 @@
 """goldnn diff"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -83,7 +84,7 @@ def command(
     if html:
         report.save_html(html)
     if save_profile:
-        report.profile.save(save_profile)
+        replace(report.profile, name=save_profile.name).save(save_profile)
     if as_json:
         print_json({**report.to_json(), "inputs": feed_facts(feeds)})
     else:

@@ -1,6 +1,7 @@
 """goldnn probe"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -62,7 +63,7 @@ def command(
         progress=lambda run, purpose: print(f"run {run} of at most {runs}: {purpose}", file=sys.stderr, flush=True),
     )
     if output:
-        found.save(output)
+        replace(found, profile=replace(found.profile, name=output.name)).save(output)
     if as_json:
         print_json(found.to_json())
     else:

@@ -20,7 +20,8 @@ def test_it_writes_a_profile_with_comments_and_shows_its_progress(folder):
     assert "a multiplier of 12 bits, rounded; one rounding, always downward" in done.out
     assert done.err.startswith("run 1 of at most 60: ")
     assert "# a multiplier of 12 bits" in (folder / "device.toml").read_text()
-    assert str(goldnn.Profile.of("device.toml").rule("mul.uint8")) == "fixed(mode=floor, bits=12)"
+    profile = goldnn.Profile.of("device.toml")
+    assert (profile.name, str(profile.rule("mul.uint8"))) == ("device.toml", "fixed(mode=floor, bits=12)")
 
 
 def test_an_unknown_family_is_status_1_with_its_error(folder):
