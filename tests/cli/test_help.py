@@ -46,6 +46,11 @@ def test_every_command_has_its_pages_and_a_row():
     assert re.findall(r"^\| \[`(\w+)`\]", Page(SHARED_PAGE).text, re.MULTILINE) == [*COMMANDS]
 
 
+@pytest.mark.parametrize("group", [[], ["spec"]])
+def test_no_summary_is_cut_off(group):
+    assert not re.findall(r".*\w\.\.\.$", goldnn_command(*group, "--help").out, re.MULTILINE)
+
+
 @pytest.mark.parametrize("command", PAGES)
 def test_every_option_is_documented(helps, command):
     documented = re.findall(OPTION, "".join(Page(name).text for name in [SHARED_PAGE, *PAGES[command]]))
@@ -72,7 +77,7 @@ def test_an_option_takes_the_same_kind_of_value_everywhere(helps):
             values[name].add("a choice" if "|" in value else value)
     assert {name: sorted(kinds) for name, kinds in values.items() if len(kinds) > 1} == {
         "-o": ["DIR", "FILE", "FILE.toml"],
-        "--output": ["DIR", "FILE.toml"],
+        "--output": ["DIR", "FILE", "FILE.toml"],
         "--against": ["OTHER", "a choice"],  # bench can time only the runtimes that share its process
         "--operators": ["", "A,B"],  # a model has its operators, and the fuzzer is told which to make
     }

@@ -63,7 +63,8 @@ def _application(names: Sequence[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name, no_args_is_help=True)
         else:
-            app.command(name)(command)
+            # Without a short help, the list of commands cuts each summary off at the end of its line.
+            app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

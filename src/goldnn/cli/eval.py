@@ -26,7 +26,9 @@ def command(
     ] = None,
     offset: Annotated[int, Option(metavar="N", help="Add this to labels that are numbers.")] = 0,
     against: Annotated[str | None, Option(metavar="OTHER", help="A profile, a model or a back end.")] = None,
-    csv: Annotated[Path | None, Option("--csv", "-o", metavar="FILE", help="Write each sample's result there.")] = None,
+    csv: Annotated[
+        Path | None, Option("--csv", "-o", "--output", metavar="FILE", help="Write each sample's result there.")
+    ] = None,
     scores: Annotated[
         int | None, Option(min=0, metavar="N", help="Which output has the classes' scores, if not the first.")
     ] = None,

@@ -23,7 +23,7 @@ _BYTE_DIGITS = 2
 @options.reads_images
 def command(
     model: Annotated[
-        Path | None, Argument(metavar="[MODEL]", help="Leave it out to explain bare numbers.", show_default=False)
+        Path | None, Argument(metavar="MODEL", help="Leave it out to explain bare numbers.", show_default=False)
     ] = None,
     inputs: options.Inputs = None,
     tensor: Annotated[str | None, Option(metavar="T", help="The tensor's index or name.")] = None,

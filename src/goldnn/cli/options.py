@@ -31,7 +31,7 @@ Data = Annotated[
 RealArrays = Annotated[bool, Option("--quantize", help="The arrays hold real numbers: convert them.")]
 Shapes = Annotated[
     list[str] | None,
-    Option("--shape", metavar="[NAME=]N,N...", help="For inputs with open sizes, which are otherwise 1. Repeatable."),
+    Option("--shape", metavar="[NAME=]N,N...", help="Open sizes, in place of the model's own choice or 1. Repeatable."),
 ]
 Signature = Annotated[str | None, Option("--signature", metavar="NAME", help="One of the model's named entry points.")]
 
@@ -62,7 +62,9 @@ Backend = Annotated[
         " native, timvx:SDK or command:TEMPLATE.",
     ),
 ]
-Timeout = Annotated[float, Option("--timeout", metavar="SECONDS", help="The time limit for each run of the back end.")]
+Timeout = Annotated[
+    float, Option("--timeout", metavar="SECONDS", help="The back end's time limit for each load and each run.")
+]
 
 
 def _image_options(

@@ -26,9 +26,7 @@ command = typer.Typer(
 
 Paths = Annotated[
     list[Path],
-    Argument(
-        metavar="PATH...", help="Specs, vector files, or folders of *.mod.py and *.jsonl[.xz].", show_default=False
-    ),
+    Argument(metavar="PATH", help="Specs, vector files, or folders of *.mod.py and *.jsonl[.xz].", show_default=False),
 ]
 Keywords = Annotated[
     str, Option("-k", metavar="WORDS", help="Only the examples whose names fit, as in 'conv and not relaxed'.")
@@ -114,7 +112,7 @@ def export(
     seed: options.Seed = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Write each example, with all its variations, for another test harness."""
+    """Write each example and its variations for another test harness."""
     from goldnn.arithmetic import Profile
     from goldnn.cases.suites.exporting import Exporter, destinations
     from goldnn.cases.suites.sources import Selection, find_files
