@@ -200,6 +200,13 @@ def test_a_commands_trouble_is_a_finding(backend, kind, message):
     assert caught.value.kind == kind
 
 
+def test_a_command_that_fails_for_want_of_a_placeholder_is_told_so():
+    case = generate("TOPK_V2", "int8", 1)
+    message = "wrote no output1.bin, and without {outputs} it is told of only 1 of this model's 2 outputs"
+    with Device(script("open(sys.argv[1], 'w')", "{output0}")) as device, pytest.raises(DeviceError, match=message):
+        device.run(case, case.inputs)
+
+
 def test_a_hung_command_is_ended(tmp_path):
     code = "import time; open(sys.argv[1], 'w').write(str(os.getpid())); time.sleep(600)"
     with Device(script(code, f"{tmp_path / 'pid'} {{outputs}}")) as device:

@@ -58,6 +58,7 @@ class Command:
         if not shutil.which(self.words[0]):
             raise InputError(f"there is no program {self.words[0]!r}")
         self.takes_sequences = "runs" in names
+        self._placeholders = {*names}
 
     def load(self, model: bytes) -> LoadedModel:
         file = ModelFile(model)
@@ -93,10 +94,21 @@ class Command:
         # Windows itself would look only for an .exe, and would misread the slash in ./run.bat.
         program_path = Path(shutil.which(program) or program).absolute()
         if status := subprocess.run([program_path, *arguments], check=False).returncode:
-            raise DeviceError(f"the command {ending(status)}", kind=_mishap(status))
+            raise DeviceError(f"the command {ending(status)}{self._untold(paths)}", kind=_mishap(status))
+        if missing := [path for path in paths["outputs"] if not path.is_file()]:
+            raise DeviceError(f"the command wrote no {missing[0].name}{self._untold(paths)}")
         shapes = _output_shapes(model.graph, runs[0])
         by_output = [_read_runs(*output, len(runs)) for output in zip(paths["outputs"], outputs, shapes, strict=True)]
         return [[arrays[run] for arrays in by_output] for run in range(len(runs))]
+
+    def _untold(self, paths: Mapping[str, Sequence[Path]]) -> str:
+        """A likely cause of a failure: cut models and the probe's have more ports than the user's own may."""
+        for kind in ("inputs", "outputs"):
+            is_told_of_all = not self._placeholders.isdisjoint([kind, "folder"])
+            told = sum(path.stem in self._placeholders for path in paths[kind])
+            if not is_told_of_all and 0 < told < len(paths[kind]):
+                return f", and without {{{kind}}} it is told of only {told} of this model's {len(paths[kind])} {kind}"
+        return ""
 
 
 def split_words(line: str) -> list[str]:
@@ -149,8 +161,6 @@ def _stated_shape(tensor: Tensor) -> Shape:
 
 def _read_runs(path: Path, tensor: Tensor, usual_shape: Shape, runs: int) -> list[Array]:
     """One output's value in each run."""
-    if not path.is_file():
-        raise DeviceError(f"the command wrote no {path.name}")
     content = path.read_bytes()
     run_bytes, rest = divmod(len(content), runs)
     shape = None if rest else _shape_in(run_bytes, usual_shape, tensor.dtype.itemsize)
