@@ -122,6 +122,41 @@ def test_a_fault_that_needs_its_neighbour_is_cut_out_with_it(scramble):
     assert [fault.symptom for fault in reproducer.report.faults] == ["padding"]
 
 
+def test_a_large_fault_is_not_shrunk_into_a_small_one():
+    class FaultyWhenLong:
+        formats = ("onnx",)
+
+        def load(self, content):
+            def run(inputs):
+                (y,) = runtime(content).run(None, {"input0": inputs[0]})
+                y[0] += 1
+                y[8:] += 20
+                return [y]
+
+            return run
+
+    net = Net()
+    x = net.values(np.float32, 32)
+    content = net.content(net.quantize(net.input(x), 0.1, np.int8(0)))
+    (fault,) = cut(content, x, backend=FaultyWhenLong(), shrink=True).report.faults
+    assert fault.own.largest == 20 and fault.own.count < x.size
+
+
+def test_shrinking_names_no_other_cause():
+    net = Net()
+    x = net.values(np.float32, 32)
+    content = net.content(net.quantize(net.input(x), 0.1, np.int8(0)))
+
+    class StuckBit:
+        formats = ("onnx",)
+
+        def load(self, content):
+            return lambda inputs: [runtime(content).run(None, {"input0": inputs[0]})[0] | 16]
+
+    (fault,) = cut(content, x, backend=StuckBit(), shrink=True).report.faults
+    assert fault.symptom in ("bit", "unknown") and fault.own.count < x.size
+
+
 def test_inputs_and_outputs_keep_the_models_order():
     net = Net()
     first, second = (net.input(net.values(np.float32, 4)) for _ in range(2))

@@ -124,15 +124,12 @@ def cut_part(
         parts = map(cut_out, _ever_more_operators(replays[0], failure.suspects))
         part = next((wider for wider in parts if wider.is_faulty_on(device, profile)), part)
     graph, inputs, kept_runs = part
-    still_fails = None
-    if device and (shrink or scramble):
-        still_fails = SameFailure(graph, inputs, device, profile)
     # Scrambling comes first, since a rare failure recurs more readily among many values.
     if scramble:
+        still_fails = SameFailure(graph, inputs, device, profile) if device else None
         graph, inputs = _scrambled_and_failing(graph, inputs, profile, seed, still_fails)
-    if shrink:
-        assert still_fails is not None
-        graph, inputs = _shrunk(graph, inputs, profile, seed, still_fails)
+    if device and shrink:
+        graph, inputs = _shrunk(graph, inputs, profile, seed, SameFailure(graph, inputs, device, profile))
     return Part(graph, inputs, kept_runs)
 
 
@@ -207,7 +204,7 @@ def _shrunk(graph: Graph, runs: Runs, profile: Profile, seed: int, still_fails: 
         return Runs([*earlier, last])
 
     def fails(variant: Graph, last: Sequence[Array]) -> bool:
-        return still_fails(variant, sequence_for(variant, last))
+        return still_fails.with_no_other_symptom(variant, sequence_for(variant, last))
 
     smallest, last = shrinking.shrink(graph, runs.inputs[-1], fails, arithmetic=profile, attempts=_SHRINK_ATTEMPTS)
     return smallest, sequence_for(smallest, last)

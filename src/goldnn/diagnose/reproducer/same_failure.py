@@ -38,11 +38,19 @@ class SameFailure:
         self._most_saturated = max(_saturated_share(self._original), _TOLERATED_SATURATION)
 
     def __call__(self, variant: Graph, inputs: Runs) -> bool:
+        return bool(self._like_findings(variant, inputs))
+
+    def with_no_other_symptom(self, variant: Graph, inputs: Runs) -> bool:
+        """A few values fit many hypotheses, and a wrong one would mislead the reproducer's reader."""
+        symptoms = (self._original.symptom, "unknown")
+        return any(finding.symptom in symptoms for finding in self._like_findings(variant, inputs))
+
+    def _like_findings(self, variant: Graph, inputs: Runs) -> list[Finding]:
         try:
             report = self._diff(variant, inputs)
         except Error:
-            return False
-        return any(self._is_like_original(finding) for finding in report.differences)
+            return []
+        return [*filter(self._is_like_original, report.differences)]
 
     def _diff(self, graph: Graph, inputs: Runs) -> Report:
         return diff(graph, inputs, backend=self._device, arithmetic=self._profile)
@@ -53,7 +61,13 @@ class SameFailure:
             return False
         if not original.comparisons:  # the device gave no values: it crashed, hung or failed
             return not finding.comparisons and finding.symptom == original.symptom
+        if original.verdict == "fault" and _exceeds_one_step(original) and not _exceeds_one_step(finding):
+            return False  # among few values, the device's rounding alone can look like a fault
         return bool(finding.comparisons) and _saturated_share(finding) <= self._most_saturated
+
+
+def _exceeds_one_step(finding: Finding) -> bool:
+    return any(comparison.tensor.is_quantized for comparison in finding.comparisons) and finding.own.largest > 1
 
 
 def _saturated_share(finding: Finding) -> float:
