@@ -59,6 +59,7 @@ def make(folder, name, scratch):
 
 
 if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
     for each in MODELS:
         with TemporaryDirectory() as temporary:
             make(Path(sys.argv[1]), each, Path(temporary))
