@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from goldnn.session import Session
     from goldnn.tflite.read.custom import register
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "Graph",

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from command_line import goldnn_command
+from manual import Page
 
 import goldnn
 from goldnn.cli import COMMANDS, main, printing
@@ -44,7 +46,8 @@ def test_commands_share_their_options(command):
 
 
 def test_version():
-    assert goldnn_command("--version").out == f"goldnn {goldnn.__version__}\n"
+    newest = re.findall(r"^## (.*)", Page("../CHANGELOG.md").text, re.MULTILINE)[0]
+    assert goldnn_command("--version").out == f"goldnn {newest}\n"
 
 
 @pytest.mark.parametrize("arguments", [["jump"], ["run"], ["run", "m", "--threads", "0"], ["run", "m", "--engine=gpu"]])
