@@ -5,9 +5,11 @@ As a program, it is a `command:` for models with one input, which pads the Nth c
 
 import sys
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 from qdq_models import Net, runtime
 
@@ -95,6 +97,20 @@ class Repadding:
         (node,) = (node for node in edited.graph.node if node.name == self.operator)
         node.attribute[0].ints[:] = self.pads
         session = runtime(edited.SerializeToString())
+        return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs[0]})
+
+
+class Redrawing:
+    """It has too few outputs to show all tensors at once, and other noise for each model."""
+
+    formats = ("onnx",)
+    seeds = count(1)
+
+    def load(self, content):
+        onnxruntime.set_seed(next(self.seeds))
+        session = runtime(content)
+        if len(session.get_outputs()) > 2:
+            raise ValueError("too many outputs")
         return lambda inputs: session.run(None, {session.get_inputs()[0].name: inputs[0]})
 
 

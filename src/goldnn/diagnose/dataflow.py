@@ -3,6 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from goldnn.graph import Graph, Node, State, Tensor
+from goldnn.ops import OPERATORS
+
+
+def is_noise(node: Node) -> bool:
+    return node.op in OPERATORS and OPERATORS[node.op].is_noise
 
 
 class Dataflow:
@@ -16,7 +21,8 @@ class Dataflow:
         """The graph's own, and the results of those nodes."""
         results = set(graph.results)
         for node in graph.nodes:
-            if self.constants.issuperset(node.operands) and not node.subgraphs and results.isdisjoint(node.outputs):
+            is_foreseen = not node.subgraphs and not is_noise(node)
+            if is_foreseen and self.constants.issuperset(node.operands) and results.isdisjoint(node.outputs):
                 self.constant_nodes.append(node)
                 self.constants.update(node.outputs)
 
@@ -30,6 +36,14 @@ class Dataflow:
                 needed.add(position)
                 pending.extend(tensor for tensor in self._nodes[position].operands if not is_known(tensor))
         return [self._nodes[position] for position in sorted(needed)]
+
+    def following_from(self, is_source: Callable[[Node], bool]) -> set[Tensor]:
+        """The results of such nodes, and all that is computed from them."""
+        following: set[Tensor] = set()
+        for node in self._nodes:
+            if is_source(node) or not following.isdisjoint(node.operands):
+                following.update(node.outputs)
+        return following
 
     def leading_across_runs(
         self, results: Iterable[Tensor], is_known: Callable[[Tensor], bool]

@@ -68,6 +68,8 @@ class Operator:
     contraction: Contraction | None = None
     reads_values: bool = True
     """False if the operands' shapes alone decide the result."""
+    is_noise: bool = False
+    """Every runtime draws other results, so they are no constants, even if the operands are."""
     takes: str = ANY_TYPE
     """The kinds of type that its operands may have."""
     complex_numbers: Complex = Complex.NEVER

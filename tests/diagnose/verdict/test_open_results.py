@@ -1,9 +1,12 @@
-"""LiteRT is not blamed for results that an operator's definition leaves open."""
+"""A runtime is not blamed for results that an operator's definition leaves open."""
 
 import numpy as np
 import pytest
 import tflite_files as files
+from onnx_devices import Redrawing
+from qdq_models import Net, runtime
 
+import goldnn
 from goldnn.backends import Device
 from goldnn.diagnose import diff
 
@@ -63,3 +66,31 @@ def test_draws_without_a_seed_are_not_compared(device):
 def test_draws_with_a_seed_are_compared():
     report = diff(sampler(seed=1), np.zeros((1, 8), np.float32), dumps={2: np.zeros((1, 32), np.int32)})
     assert report.verdict == "fault"
+
+
+def noisy(dims, noise_is_like_input):
+    net = Net()
+    x = net.node("Relu", net.input(X, dims))
+    noise = net.node("RandomNormalLike", x if noise_is_like_input else net.constant(X), scale=2.0)
+    return net.content(net.node("Neg", net.node("Max", x, noise)))
+
+
+@pytest.mark.parametrize("noise_is_like_input", [True, False])
+@pytest.mark.parametrize("dims", [X.shape, ["batch", 4, 4, 4]], ids=["fixed", "open"])
+def test_what_follows_noise_is_judged_on_the_noise_of_the_device(dims, noise_is_like_input):
+    report = diff(noisy(dims, noise_is_like_input), X, backend="onnxruntime")
+    assert not report.faults
+    assert [finding.operator.kind for finding in report.compared] == ["Relu", "Max", "Neg"]
+    assert len(report.notes) == 1
+
+
+def test_runs_with_other_noise_are_not_held_against_each_other():
+    report = diff(noisy(X.shape, noise_is_like_input=True), X, backend=Redrawing())
+    assert [(finding.operator.kind, finding.verdict) for finding in report.compared] == [("Relu", "identical")]
+
+
+def test_noise_is_saved_as_noise(tmp_path):
+    goldnn.save(goldnn.load(noisy(X.shape, noise_is_like_input=False)), tmp_path / "saved.onnx")
+    session = runtime((tmp_path / "saved.onnx").read_bytes())
+    first, second = (session.run(None, {session.get_inputs()[0].name: X})[0] for _ in range(2))
+    assert not np.array_equal(first, second)

@@ -22,13 +22,15 @@ from goldnn.diagnose.segments import Segment
 from goldnn.diagnose.state_history import HiddenStateSegment, segments_of_runs
 from goldnn.diagnose.user_operators import UserOperator
 from goldnn.diagnose.verdict.device_runs import ShownByRun, run_part, run_up_to, start_of
+from goldnn.diagnose.verdict.open_results import unrepeatable_tensors
 from goldnn.graph import Tensor
 
 
 def bisect_differences(replays: Sequence[Replay], device: Device, known: ShownByRun, leeway: Leeway) -> ShownByRun:
     """The known tensors, and enough more to bring the first difference and the first fault down to one operator."""
     shown = _with_state_readers(replays, device, known) if len(replays) > 1 else known
-    tried: set[UserOperator] = set()
+    unrepeatable = unrepeatable_tensors(replays[0])
+    tried = {operator for operator in replays[0].operators if not unrepeatable.isdisjoint(operator.outputs)}
     while True:
         unsettled = _unsettled(segments_of_runs(replays, shown).pooled, replays[0].profile, leeway)
         middles = _middles(unsettled, tried)

@@ -8,6 +8,7 @@ from goldnn.backends import Device, DeviceError
 from goldnn.diagnose.cutting import computing, submodel
 from goldnn.diagnose.replay import Replay
 from goldnn.diagnose.user_operators import UserOperator
+from goldnn.diagnose.verdict.open_results import unrepeatable_tensors
 from goldnn.errors import located
 from goldnn.formats import Model, format_for
 from goldnn.graph import Graph, Tensor
@@ -51,11 +52,13 @@ def run_up_to(replays: Sequence[Replay], last: UserOperator, device: Device) -> 
 
 
 def run_part(replays: Sequence[Replay], part: Graph, device: Device) -> ShownByRun:
-    """The outputs of a part of the model that takes the model's own inputs."""
+    """The outputs of a part of the model that takes the model's own inputs, less those that no other run shares."""
     if not part.outputs:
         return [{} for _ in replays]
     outputs = device.run_sequence(part, [[replay.given[tensor] for tensor in part.inputs] for replay in replays])
-    return _by_run(replays, part.outputs, outputs, device)
+    shown = _by_run(replays, part.outputs, outputs, device)
+    unrepeatable = unrepeatable_tensors(replays[0])
+    return [{tensor: array for tensor, array in of_run.items() if tensor not in unrepeatable} for of_run in shown]
 
 
 def _by_run(

@@ -43,7 +43,8 @@ def judge(replays: Sequence[Replay], shown: Sequence[Values], source: str, leewa
     for history in runs.histories:
         findings[history.last] = judge_state(history, findings[history.last], fit, leeway)
 
-    unseeded = {each.operators[-1] for each in segments if not each.is_identical and draws_without_seeds(each)}
+    differing = (each for each in segments if not each.is_identical)
+    unseeded = {each.operators[-1] for each in differing if draws_without_seeds(each.nodes, each.operands)}
     for operator in unseeded:
         findings[operator] = [Finding(operator.origin, "not compared", reason=_UNSEEDED)] * len(replays)
 

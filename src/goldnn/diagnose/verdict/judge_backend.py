@@ -11,7 +11,9 @@ from goldnn.diagnose.verdict.bisection import bisect_differences, bisect_failed_
 from goldnn.diagnose.verdict.device_runs import ShownByRun, run_traced, run_whole
 from goldnn.diagnose.verdict.judge import judge
 from goldnn.diagnose.verdict.known_causes import known_cause_of_failure
+from goldnn.diagnose.verdict.open_results import unrepeatable_tensors
 from goldnn.formats import Model
+from goldnn.graph import Tensor
 
 
 def judge_backend(replays: Sequence[Replay], model: Model, device: Device, leeway: Leeway) -> Report:
@@ -39,7 +41,8 @@ def _judge_trace(
     So where the `outputs` of a plain run are not the trace's, they are judged too, and the worse report counts.
     """
     report = judge(replays, traces, source, leeway)
-    if all(map(_agree, outputs, traces)):
+    unrepeatable = unrepeatable_tensors(replays[0])
+    if all(_agree(of_run, trace, unrepeatable) for of_run, trace in zip(outputs, traces, strict=True)):
         return report
     if any(finding.symptom == "reference" for finding in report.faults):
         return report  # what it reads outside its operands changes from run to run
@@ -52,8 +55,9 @@ def _judge_trace(
     return report
 
 
-def _agree(outputs: Values, trace: Values) -> bool:
-    return all(for_same_rule(tensor).accepts(array, trace[tensor]) for tensor, array in outputs.items())
+def _agree(outputs: Values, trace: Values, unrepeatable: set[Tensor]) -> bool:
+    tensors = outputs.keys() - unrepeatable
+    return all(for_same_rule(tensor).accepts(outputs[tensor], trace[tensor]) for tensor in tensors)
 
 
 def _judge_failed_run(

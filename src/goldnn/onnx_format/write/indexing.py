@@ -74,6 +74,11 @@ def _zeros_like(writer: Writer, x: Tensor, *, out: Tensor) -> None:
     writer.emit("Expand", out.dtype.type(0), writer.emit("Shape", x, dtype=np.int64), out=out)
 
 
+@row("normal_noise")
+def _normal_noise(writer: Writer, x: Tensor, *, out: Tensor, stream: int, mean: float, scale: float) -> None:
+    writer.emit("RandomNormalLike", writer.cast(writer.value(x), out.element), out=out, mean=mean, scale=scale)
+
+
 @row("fill")
 def _fill(writer: Writer, shape: Tensor, value: Tensor, *, out: Tensor) -> None:
     writer.emit("Expand", writer.scalar(value), writer.vector(shape), out=out)

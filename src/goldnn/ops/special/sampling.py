@@ -1,4 +1,4 @@
-"""Random draws. They are a function of the seeds, and the same as TensorFlow's."""
+"""Random draws. They are a function of the seeds, and those of `multinomial` are the same as TensorFlow's."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from goldnn.errors import require
 from goldnn.graph import Shape, Tensor
 from goldnn.ops.checks import integer, require_integers, require_shape
 from goldnn.ops.registry import operator
+from goldnn.ops.shapes import like_first
 from goldnn.sizes import ceil_div, round_up
 
 _LOW = 2**32 - 1
@@ -69,3 +70,9 @@ def multinomial(
     for row, total in enumerate(totals):
         drawn[row] = np.searchsorted(total, uniform[row] * total[-1], side="right")
     return [drawn, position.data + rows * round_up(samples, 4) * _RESERVED_BLOCKS]
+
+
+@operator(like_first, is_noise=True)
+def normal_noise(x: Tensor, *, out: Tensor, stream: int, mean: float, scale: float) -> Array:
+    """Any draw is right, so each stream has one for all runs. NumPy keeps this generator's draws as they are."""
+    return np.asarray(np.random.RandomState(stream).normal(size=x.shape) * scale + mean, out.dtype)

@@ -10,7 +10,7 @@ from goldnn.errors import require
 from goldnn.graph import Tensor, int32
 from goldnn.onnx_format.protos import element_type
 from goldnn.onnx_format.read.operation import Operation
-from goldnn.onnx_format.read.operators.operands import cast_to, constant_like, only_element
+from goldnn.onnx_format.read.operators.operands import cast_to, only_element
 from goldnn.onnx_format.read.table import Floats, Ints, like, translates
 from goldnn.ops.checks import require_shape
 from goldnn.ops.composition import FLOAT32, INT64
@@ -80,7 +80,6 @@ def eye_like(op: Operation, x: Tensor, *, dtype: int | None = None, k: int = 0) 
 
 @translates("RandomNormalLike", gives=_asked_type)
 def normal_like(op: Operation, x: Tensor, *, dtype: int | None = None, mean: float = 0.0, scale: float = 1.0) -> Tensor:
-    """Any draw is right, so each operator has one for all runs. NumPy keeps this generator's draws as they are."""
     require(op.out.is_float, f"it cannot give {op.out.type_name}")
     assert op.origin is not None
-    return constant_like(op.out, mean + scale * np.random.RandomState(op.origin.index).standard_normal(x.shape))
+    return op.apply("normal_noise", x, like=op.out, stream=op.origin.index, mean=mean, scale=scale)
