@@ -178,6 +178,19 @@ def test_float_functions_keep_their_precision_everywhere(op, target):
     np.testing.assert_allclose(program([values], None)[0], expected, rtol=1e-6, atol=1e-38)
 
 
+@every_target
+@pytest.mark.parametrize("length", [8, 16, 32, 256])
+def test_every_byte_is_looked_up_in_vectors_of_any_width(length, target):
+    builder = Builder()
+    x = Tensor(np.int8, (length,), Quantization(0.37, 3))
+    real = builder.apply("sin", builder.apply("convert", x, out=Tensor(np.float32)))
+    graph = builder.graph([x], [builder.apply("convert", real, out=Tensor(np.int8, None, Quantization(1 / 127, 0)))])
+    program = compiled(graph, target)
+    assert program.parts[0].image.calls[0].kernel.name.startswith("table")
+    for values in np.random.default_rng(0).permutation(256).astype(np.int8).reshape(-1, length):
+        assert_equals_definition(graph, [values], program([values], None), "litert", "")
+
+
 class EmulatedAvxVnni(AvxVnni):
     dot = Target.dot
 

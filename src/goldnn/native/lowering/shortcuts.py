@@ -83,7 +83,8 @@ def table(plan: KernelPlan, group: Node, operands: Mapping[Tensor, Encoding], re
     entries = table_entries(group, x, operands[x], result)
     cycles = look_up_cycles(plan.target) if in_bytes else _GATHER_LOOKUP_CYCLES
     kernel = partial(_table_kernel, plan.target, _index_type(x), result.dtype, in_bytes)
-    return Shortcut(kernel, cycles, {"table": plan.constant(entries)})
+    lanes = plan.target.vector_bytes if in_bytes else None  # even where the bytes are stored as words
+    return Shortcut(kernel, cycles, {"table": plan.constant(entries)}, lanes)
 
 
 @lru_cache(256)

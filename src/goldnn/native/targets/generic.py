@@ -137,7 +137,7 @@ class Target:
 
     @property
     def looks_up_quickly(self) -> bool:
-        """Whether `look_up` is a few permutes, and no gather."""
+        """Whether `look_up` takes only a few instructions."""
         return False
 
     def multiply_add_down(self, a: Value, b: Value, c: Value) -> Value:

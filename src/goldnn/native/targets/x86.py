@@ -8,18 +8,36 @@ from numpy.typing import DTypeLike
 
 from goldnn.native.ir import Function, Pointer, Value, concatenate, untyped
 from goldnn.native.targets.generic import FAR, Dot, Target
-from goldnn.sizes import ceil_div
+from goldnn.sizes import ceil_div, round_up
 
 _BYTE_QUADS = Dot(np.dtype(np.uint8), np.dtype(np.int8), 4)
 _ROUND_DOWN = "i32 9"
 """AVX-512's rounding operand: toward minus infinity, with no exceptions."""
 _ROUND_TO_EVEN = "i32 8"
+_MAX_GATHERED_BYTES = 8
+"""Shuffles look more up sooner."""
 
 
 def _in_pairs(vectors: Sequence[Any]) -> list[tuple[Any, Any]]:
     """Neighbours, for instructions with two sources. An odd one out is paired with itself."""
     last = len(vectors) - 1
     return [(vectors[n], vectors[min(n + 1, last)]) for n in range(0, len(vectors), 2)]
+
+
+def _look_up_by_shuffles(table: Pointer, index: Value) -> Value:
+    """For 32 bytes. A shuffle looks into a row of 16 by an index's low four bits, and gives 0 if its top bit is set."""
+
+    def in_row(start: int, indexes: Value) -> Value:
+        row = (table + start).load(np.uint8, 16)
+        return index.function.call("llvm.x86.avx2.pshuf.b", np.uint8, 32, concatenate([row, row]), indexes)
+
+    flipped = index ^ 128
+    found: list[Any] = [in_row(start, index) | in_row(start + 128, flipped) for start in range(0, 128, 16)]
+    for bit in (4, 5, 6):  # each halves the candidates
+        is_set = (index.view(np.uint16) << (7 - bit)).view(np.int8) < 0
+        found = [np.where(is_set, high, low) for low, high in _in_pairs(found)]
+    selected: Value = found[0]
+    return selected
 
 
 class Avx2(Target):
@@ -52,6 +70,13 @@ class Avx2(Target):
         sources = 4 // dtype.itemsize
         order = np.arange(packed.lanes).reshape(-1, sources, 4).transpose(1, 0, 2).reshape(-1)
         return packed.shuffle(order.tolist()).part(0, len(vectors) * self.lanes)
+
+    def look_up(self, table: Pointer, index: Value) -> Value:
+        if index.lanes <= _MAX_GATHERED_BYTES:
+            return super().look_up(table, index)
+        full = index.padded(round_up(index.lanes, 32))
+        parts = [_look_up_by_shuffles(table, full.part(start, 32)) for start in range(0, full.lanes, 32)]
+        return concatenate(parts).part(0, index.lanes)
 
     def _round_or_least(self, x: Value) -> Value:
         """What lies outside int32 becomes its least number."""
