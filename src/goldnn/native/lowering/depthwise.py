@@ -19,7 +19,7 @@ from goldnn.native.lowering.copies import in_layout
 from goldnn.native.lowering.depthwise_tiling import EPILOGUE_OPERATIONS, choose_tiling
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.operands import allocate_result
-from goldnn.native.lowering.tiles import PRODUCTS_PER_CYCLE, chunks, covering, tile_units
+from goldnn.native.lowering.tiles import PRODUCTS_PER_CYCLE, chunks, covering, spans_of_ranges
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.ops.window import Window
 from goldnn.sizes import ceil_div
@@ -228,5 +228,5 @@ class _TiledDepthwise:
         tiling = self.grid.tiling
         corners = self.grid.results.reshape(-1, 1)
         pixels_spanned = (tiling.rows - 1) * dst.shape[2] + tiling.width
-        units = tile_units(self.edges, blocks)
-        self.plan.note_ownership(self.dst, units, corners * dst.block, pixels_spanned * dst.block)
+        spans = spans_of_ranges(self.edges, blocks, corners * dst.block, pixels_spanned * dst.block)
+        self.plan.note_ownership(self.dst, *spans)

@@ -14,6 +14,7 @@ The caller says where each row of result pixels finds its inputs (`PixelRows`), 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,15 @@ from goldnn.native.layout import CACHE_LINE
 from goldnn.native.lowering.gemm_tiling import choose_tile
 from goldnn.native.lowering.layer import WeightedLayer
 from goldnn.native.lowering.packing import LateWeights, PackedWeights, pack, pack_blocks, pack_on_every_run
-from goldnn.native.lowering.tiles import L1_BYTES, L2_BYTES, L3_BYTES, PRODUCTS_PER_CYCLE, chunks, covering, tile_units
+from goldnn.native.lowering.tiles import (
+    L1_BYTES,
+    L2_BYTES,
+    L3_BYTES,
+    PRODUCTS_PER_CYCLE,
+    chunks,
+    covering,
+    spans_of_ranges,
+)
 from goldnn.native.plan import Buffer, KernelPlan, Placed
 from goldnn.sizes import ceil_div
 
@@ -317,11 +326,11 @@ class MatrixProduct:
     ) -> None:
         """Tells the plan which pixels each unit touches, so that it can leave out barriers."""
         src = self.src.layout
-        units_of_tiles = tile_units(units.edges, len(packed.counts))
+        spans = partial(spans_of_ranges, units.edges, len(packed.counts))
         pixels_written = (spec.pixels - 1) * self.rows.result_step + 1
-        self.plan.note_ownership(self.dst, units_of_tiles, results, pixels_written * self.dst.layout.block)
+        self.plan.note_ownership(self.dst, *spans(results, pixels_written * self.dst.layout.block))
 
         reads_neighbours = (packed.offsets % src.plane).max() + spec.step_depth > src.block
         if not reads_neighbours:
             pixels_read = (spec.pixels - 1) * self.rows.input_step + 1
-            self.plan.note_ownership(self.src, units_of_tiles, inputs, pixels_read * src.block)
+            self.plan.note_ownership(self.src, *spans(inputs, pixels_read * src.block))

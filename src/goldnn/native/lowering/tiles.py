@@ -34,8 +34,12 @@ def chunks(tiles: int, most: int, threads: int) -> tuple[Array, Array]:
     return edges[:-1, None], edges[1:, None]
 
 
-def tile_units(edges: Array, blocks: int) -> Array:
-    """Each tile's first and last unit, where every range of tiles between `edges` makes one unit for each block."""
-    range_of_tile = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
-    units: Array = range_of_tile[:, None] * blocks + [0, blocks - 1]
-    return units
+def spans_of_ranges(edges: Array, blocks: int, corners: Array, length: int) -> tuple[Array, Array, Array]:
+    """For each range of tiles between `edges`: its first and last unit, its first element, and how many it spans.
+
+    A range makes one unit for each block. A tile touches `length` elements from its corner, and `corners` is a column.
+    """
+    starts = edges[:-1]
+    units = np.arange(len(starts))[:, None] * blocks + [0, blocks - 1]
+    first = np.minimum.reduceat(corners, starts)
+    return units, first, np.maximum.reduceat(corners, starts) + length - first
