@@ -7,7 +7,7 @@ import pytest
 from native_layers import HOST_TARGETS, compiled, layer, specialized
 
 from goldnn import RunError, Session
-from goldnn.graph import INT2, INT4, UINT4, Builder, Quantization, Tensor
+from goldnn.graph import INT2, INT4, UINT4, Builder, ElementType, Quantization, Tensor
 from goldnn.native.partitioning import partition
 from goldnn.native.rewrites import rewrite
 from goldnn.native.targets import TARGETS
@@ -28,6 +28,19 @@ def test_floats_have_the_bits_of_the_definition(target):
         program = compiled(graph, target)
         assert not program.declined
         np.testing.assert_equal(program(inputs, None), Session(graph, engine="reference").run(*inputs))
+
+
+@every_target
+@pytest.mark.parametrize("rows", [1, 8])
+def test_bytes_stay_bytes_for_a_few_rows(target, rows):
+    rng = np.random.default_rng(0)
+    values = rng.integers(-128, 128, (96, 1024))
+    x = Tensor(np.int8, (rows, 1024), Quantization(1, -5))
+    graph = dense(x, ElementType.of(np.int8), values, Quantization(1, 0), Tensor(np.int32, None, Quantization(1, 0)))
+    program = compiled(graph, target)
+    assert program.parts[0].image.constants.size < 1.2 * values.size
+    inputs = rng.integers(-128, 128, x.shape, np.int8)
+    np.testing.assert_array_equal(program([inputs], None)[0], (inputs.astype(int) + 5) @ values.T)
 
 
 FORMS = [(INT4, 32, 20), (INT2, None, 20), (INT4, None, 1), (INT2, 64, 1), (UINT4, 32, 1)]

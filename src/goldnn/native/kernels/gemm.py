@@ -75,7 +75,7 @@ class GemmSpec:
     masks: bool = False
     """Some weights are ABSENT, as where one vector holds the outputs of several groups."""
     fields: Fields | None = None
-    """Set if the weights are narrower than bytes."""
+    """Set if the weights are narrower than the dot product takes them."""
     blocks: Blocks | None = None
     reads_ahead: bool = False
     """Each step prefetches the weights of a much later one."""

@@ -4,7 +4,8 @@ Weights of 2 or 4 bits are *fields* of bytes. The fields of one loaded vector go
 
     byte n, for 4 bits:    [ element n of vector 1 | element n of vector 0 ]
 
-So a step reads the same inputs as with whole weights, and only its row is shorter.
+So a step reads the same inputs as with whole weights, and only its row is shorter. Where a dot product takes words, a
+whole byte is such a field too.
 """
 
 from dataclasses import dataclass

@@ -31,6 +31,8 @@ _FACTOR_TYPES = (np.int8, np.uint8, np.int16)
 _RESULT_TYPES = (*_FACTOR_TYPES, np.int32)
 _MAX_DEPTH_OF_FIELDS = 2**31 // (255 * 128)
 """Fields may be multiplied as the top bits of bytes, and such sums must not wrap."""
+_MAX_PIXELS_BOUND_BY_WEIGHTS = 8
+"""With so few, fetching bytes and widening them is quicker than fetching words."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class WeightedLayer:
     """The input's value for a real zero."""
     epilogue: Epilogue
     fields: Fields | None = None
-    """Set if the gemm kernel can keep the weights narrower than bytes."""
+    """Set if the gemm kernel can keep the weights narrower than the dot product takes them."""
 
     @property
     def gain_bits(self) -> int:
@@ -142,7 +144,7 @@ def _integer_layer(target: Target, node: Node, start: Array, channel_axis: int, 
     rescale = _rescale(x, weights, out, node.rule)
     epilogue = Epilogue.rescaled(target, node, rescale, sums, Encoding.for_dot(out, target))
     dot, encoding = _choose_dot(target, x, weights, late_weights)
-    fields = narrow_fields(weights, values) if 0 < values[0].size <= _MAX_DEPTH_OF_FIELDS else None
+    fields = None if late_weights else _choose_fields(weights, values, dot, sums.pixels)
     return WeightedLayer(dot, channels, values, encoding, np.array(x.zero_point, x.dtype), epilogue, fields)
 
 
@@ -164,6 +166,13 @@ def centered_weights(weights: Tensor) -> Array:
     if weights.dtype == np.uint8 or not weights.is_symmetric:
         return centered(weights, np.int16)
     return weights.data
+
+
+def _choose_fields(weights: Tensor, values: Array, dot: Dot, pixels: int) -> Fields | None:
+    if values[0].size <= _MAX_DEPTH_OF_FIELDS and (fields := narrow_fields(weights, values)):
+        return fields
+    is_widened = values.dtype == np.int8 and dot.weights.itemsize > 1
+    return Fields(8) if is_widened and pixels <= _MAX_PIXELS_BOUND_BY_WEIGHTS else None
 
 
 def narrow_fields(weights: Tensor, values: Array) -> Fields | None:
