@@ -4,13 +4,16 @@ BIN := .venv/bin
 # Without bytecode, each of the many processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-platforms lint
+.PHONY: demo test test-thorough test-platforms lint
 
 demo: .venv/installed
 	$(BIN)/goldnn demo
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n auto
+
+test-thorough: .venv/installed-dev
+	$(BIN)/pytest -n auto --thorough
 
 test-platforms: .venv/installed-dev
 	.ci/platforms

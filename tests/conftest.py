@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -22,6 +23,11 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory(prefix="goldnn-cache-")
         config.add_cleanup(cache.cleanup)
         os.environ["GOLDNN_CACHE"] = cache.name
+
+
+def pytest_collection_finish():
+    """Thousands of tests and their modules would otherwise be walked at each full collection of garbage."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

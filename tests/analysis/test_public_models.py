@@ -20,6 +20,7 @@ def saved_samples(shared, name, count, data):
     return stacks
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", ["resnet8", "yunet"])
 def test_sqnrs_are_those_of_the_runtimes_tensors(shared, data, name):
     pair = PAIRS[name]

@@ -46,6 +46,7 @@ def differences(actual, expected):
     return int((actual != expected).sum())
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("profile", ACCEPTED)
 def test_one_operator_models(profile):
     kinds = [kind for kind in KINDS if not re.fullmatch("|".join(NOT_FOLLOWED[profile]), kind)]
@@ -60,6 +61,7 @@ def test_one_operator_models(profile):
     assert len({kind for kind, _ in found}) >= ACCEPTED[profile]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("profile", PROFILES)
 def test_the_native_engine_follows_the_profile(profile):
     """Each seed takes the profiles through another eighth of the kinds."""
@@ -87,6 +89,7 @@ MODELS = {
 }
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("profile", MODELS)
 def test_public_models(profile, shared):
     python_for(profile)

@@ -55,6 +55,7 @@ def test_a_fault_that_hides_when_tensors_are_shown_is_reported(network):
     assert "fusion" in str(report)
 
 
+@pytest.mark.thorough
 def test_a_shrunk_scrambled_operator_still_fails(network):
     graph, x = network
     with Device(WrappedTail()) as device:

@@ -91,6 +91,7 @@ def test_a_bias_that_overflows_is_blamed_on_the_model(optimized, unoptimized):
     assert report.differences[0].own.largest == 255
 
 
+@pytest.mark.thorough
 def test_resnet18s_bias_is_found(shared, unoptimized):
     path = shared / "onnx/resnet18_qdq_int8.onnx"
     report = diagnose.diff(path, backend=unoptimized)
@@ -105,6 +106,7 @@ def test_openvino_has_no_fault_on_a_small_network():
     assert len(report.compared) == len(report.operators)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("operator", "where", "symptom", "words"),
     [
@@ -141,6 +143,7 @@ def with_open_axes(content, axes):
     return model.SerializeToString()
 
 
+@pytest.mark.thorough
 def test_a_command_gives_outputs_whose_shapes_the_file_leaves_open():
     content = with_open_axes(MODEL, (0, 2, 3))
     x = np.concatenate([X, -X])

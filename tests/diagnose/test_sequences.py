@@ -31,6 +31,7 @@ def dropping():
         yield device
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("backend", ["litert", "litert-optimized", "litert-reference", "tflm"])
 def test_real_runtimes_have_no_fault_in_any_run(backend, shared):
     pytest.importorskip("tflite_micro" if backend == "tflm" else "ai_edge_litert")
@@ -46,6 +47,7 @@ def test_real_runtimes_have_no_fault_in_any_run(backend, shared):
         assert (report.runs, report.faults) == (4, [])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("shows_inner_tensors", [True, False])
 def test_public_models_show_dropped_state(shows_inner_tensors, shared):
     with Device(Forgetful(lambda run: True, shows_inner_tensors)) as device:
@@ -144,6 +146,7 @@ def write_runs(folder, pattern, inputs, scores):
                 array.tofile(path, sep="\n" if path.suffix == ".txt" else "")
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("inputs", [FRAMES, None], ids=["given", "dumped"])
 @pytest.mark.parametrize(
     "pattern",
@@ -226,6 +229,7 @@ def test_a_shrunk_scrambled_cut_still_loses_its_state(dropping):
     assert not np.array_equal(theirs[-1][0], found.outputs[0][-1])
 
 
+@pytest.mark.thorough
 def test_a_variable_is_cut_with_its_assignment(dropping, shared):
     found = cut(shared / "models" / "wakeword_stream_int8.tflite", backend=dropping)
     assert [origin.kind for origin in found.operators] == ["READ_VARIABLE", "ASSIGN_VARIABLE"]

@@ -61,8 +61,9 @@ def test_every_operator_of_the_reader_has_a_recipe_that_writes_it():
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_reference_engine_equals_litert(operator, litert_reference):
-    for case in cases(operator, 40 if operator == GRAPH else 8):
+def test_reference_engine_equals_litert(operator, litert_reference, pytestconfig):
+    seeds = 8 if pytestconfig.option.thorough else 3
+    for case in cases(operator, 5 * seeds if operator == GRAPH else seeds):
         model = to_bytes(case)
         session = goldnn.Session(model, engine="reference")
         litert_reference.load(model)
@@ -101,6 +102,7 @@ def case_in_usual_form(operator, type_):
     pytest.fail(f"{operator} in {type_} always falls back, because {FORMS_WITHOUT_KERNELS[operator]}")
 
 
+@pytest.mark.sampled(25)
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_just_the_listed_operators_fall_back_to_numpy(operator):
     """An operator that falls back passes the test above by comparing its definition with itself."""

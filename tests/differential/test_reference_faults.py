@@ -45,6 +45,7 @@ def results(device, graph, inputs, earlier=()):
         return None
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize(
     ("name", "runtime"), [(fault.name, runtime) for fault in REFERENCE_FAULTS for runtime in fault.runtimes]
 )
@@ -94,6 +95,7 @@ def overrun():
     return resize((1, 33, 33, 4), (513, 513))
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("example", "runtime", "words"),
     [

@@ -37,6 +37,7 @@ def self_test(folder, target):
     return subprocess.run([*emulator, "./a.out"], cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.sampled(14)
 @pytest.mark.parametrize("target", ["neon", "neon-dot"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_arm_kernels_equal_their_definitions(kind, target, tmp_path):
@@ -46,6 +47,7 @@ def test_arm_kernels_equal_their_definitions(kind, target, tmp_path):
     assert self_test(tmp_path, target).stdout == "passed\n"
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("target", ["avx2", "neon", "neon-dot"])
 @pytest.mark.parametrize("name", MODELS.split())
 def test_public_model_gives_the_golden_bytes(shared, name, target, tmp_path):

@@ -31,6 +31,7 @@ def test_a_faithful_back_end_passes():
     assert (report.ok, report.passed, report.failed, report.refused) == (True, 100, 0, 0)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("backend", "operator", "symptom", "most_outputs"),
     [
@@ -74,6 +75,7 @@ def test_refusals_are_not_passes():
     assert not fuzz(Unlucky("SIN", "refused"), Plan(count=3, operators=["SIN"]), jobs=1).ok
 
 
+@pytest.mark.thorough
 def test_results_do_not_depend_on_the_workers():
     plan = Plan(count=60, operators=["CONV_2D"], types=["int8"])
     alone = summary(fuzz(WrongTies(), plan, jobs=1))
@@ -82,6 +84,7 @@ def test_results_do_not_depend_on_the_workers():
         assert summary(fuzz(WrongTies(), plan, executor=threads)) == alone
 
 
+@pytest.mark.thorough
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_results(tmp_path):
     distributed = pytest.importorskip("distributed")
     plan = Plan(count=250, operators=LAYERS.operators, types=["int8"])

@@ -37,6 +37,7 @@ def test_a_finding_is_saved_with_a_command_that_finds_it_again(tmp_path, monkeyp
     assert goldnn_command("fuzz", "--backend", "litert", *SOME, "--count", 40, "--steps", 1).status == 0
 
 
+@pytest.mark.thorough
 def test_a_file_in_a_reproducers_way_stays_and_the_report_is_not_lost(tmp_path):
     pytest.importorskip("ai_edge_litert")
     command = ["fuzz", "--backend", "litert", *SOME, "--count", 40, "-o", tmp_path]

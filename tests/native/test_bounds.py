@@ -9,6 +9,7 @@ from native_stepping import run_fenced
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
+@pytest.mark.sampled(28)
 @pytest.mark.parametrize("target", HOST_TARGETS, ids=lambda target: target.name)
 @pytest.mark.parametrize("kind", KINDS)
 def test_kernels_stay_inside_their_buffers(kind, target):

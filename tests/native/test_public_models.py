@@ -16,6 +16,7 @@ MODELS = """
 TARGETS = {HOST_TARGETS[0].name, "generic"} | {"avx2"} & {target.name for target in HOST_TARGETS}
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", MODELS.split())
 def test_every_tensor_equals_the_reference(shared, name, monkeypatch):
     content = (shared / "models" / f"{name}.tflite").read_bytes()

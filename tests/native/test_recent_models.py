@@ -58,6 +58,7 @@ def cut_before_dynamic_layers(graph):
     return replace(graph, inputs=[*graph.inputs, *fed.values()], outputs=[*graph.outputs, *fed], nodes=nodes), [*fed]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("name", MODELS.split())
 def test_is_native_and_agrees_with_litert(shared, name):
     path = shared / "recent" / f"{name}.tflite"

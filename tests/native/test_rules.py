@@ -56,6 +56,7 @@ def check(graph, inputs, target, profile):
     return program
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize("kind", ["conv", "depthwise_conv", "dense", "wide_conv", "binary", "pool", "reduce"])
 @pytest.mark.parametrize("batch", range(3))
 def test_any_rule_runs_natively(kind, batch):

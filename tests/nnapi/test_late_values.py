@@ -36,6 +36,7 @@ def opened(record, what, lifetimes):
 RESULTS = ("TEMPORARY_VARIABLE", "SUBGRAPH_OUTPUT")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("late_constants", "what", "lifetimes"),
     [

@@ -72,6 +72,7 @@ def generated_part(refusals):
     )
 
 
+@pytest.mark.thorough
 def test_each_passes_or_is_refused_by_name_as_the_manual_says():
     refusals = [(case, refusal(case, "reference")) for case in all_cases()]
     assert [(case.name, message) for case, message in refusals if message and not is_explained(case, message)] == []

@@ -35,6 +35,7 @@ def assert_close(outputs, references):
         np.testing.assert_allclose(actual, expected, 0, FLOAT_ERROR * np.abs(expected).max(), strict=True)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", EXACT)
 def test_every_quantized_tensor_has_the_runtimes_bytes(shared, name):
     content, graph, feeds = load(shared, name)
@@ -63,6 +64,7 @@ def test_floats_agree(shared, name):
     assert_is_native(session, feeds)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", sorted(MODELS.keys() - {*EXACT, *FLOAT}))
 def test_the_others_run_natively(shared, name):
     _, graph, feeds = load(shared, name)

@@ -78,6 +78,7 @@ def test_the_faint_bins_of_a_steady_signal_have_a_phase():
     assert spectra.any(axis=-1).all()
 
 
+@pytest.mark.thorough
 def test_damaged_files_run_or_give_an_error():
     assert {"ran", "ModelError"} <= outcomes_of(onnx_mutations.__file__, 250, "native").keys()
 

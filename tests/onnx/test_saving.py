@@ -41,6 +41,7 @@ def port_names(path):
     return [port.name for port in (*graph.input, *graph.output)]
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_model_gives_what_its_file_gave(shared, tmp_path, name):
     original, saved = shared / "onnx" / f"{name}.onnx", tmp_path / "saved.onnx"

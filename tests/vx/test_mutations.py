@@ -7,6 +7,7 @@ import copy
 import random
 
 import numpy as np
+import pytest
 from damage import mutation_count
 from vx_records import records, run_record
 
@@ -78,6 +79,7 @@ def outputs(record, engine):
         return None
 
 
+@pytest.mark.thorough
 def test_damaged_graphs_run_or_are_refused(shared):
     small = [record for record in records().values() if all(np.prod(t["shape"]) < 1000 for t in record["tensors"])]
     ran = 0

@@ -59,6 +59,7 @@ def model_of(operator, *operands, dtype=np.float32, size=2):
     return b.graph([x], [b.apply(operator, x, *operands)])
 
 
+@pytest.mark.thorough
 @needs_compiler
 def test_the_back_end_serves_one_model_after_another(sdk, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

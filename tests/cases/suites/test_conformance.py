@@ -27,6 +27,7 @@ def failures(cases, engine="reference"):
     return [str(verdict) for verdict in verdicts if not verdict.passed]
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize(
     "selection", [Selection(), Selection(blank_sizes=True), Selection(signed=True)], ids=["plain", "blank", "signed"]
 )

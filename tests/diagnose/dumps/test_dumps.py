@@ -74,6 +74,7 @@ def test_a_dump_that_is_cut_short_is_an_error(form, network, tmp_path):
         diff(graph, x, dumps=tmp_path)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("form", FORMATS, ids=str)
 def test_damaged_dumps_give_a_report_or_an_error(form, network, tmp_path):

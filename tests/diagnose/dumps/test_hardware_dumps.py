@@ -85,6 +85,7 @@ DEVICES = [
 ]
 
 
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize("names", ["name", "index", "opaque"])
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 def test_a_sound_device_is_identical(device, names, network, tmp_path):
@@ -95,6 +96,7 @@ def test_a_sound_device_is_identical(device, names, network, tmp_path):
     assert not any(match.doubt for match in report.matches)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("device", DEVICES, ids=str)
 def test_a_fault_is_found_in_any_layout(device, network, tmp_path):
     graph, x = network

@@ -67,6 +67,7 @@ def _named(pattern, graph, arrays):
     return {pattern.format(**each): array for each, array in zip(facts, arrays, strict=True)}
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("pattern", OUTPUT_NAMES)
 @pytest.mark.parametrize("count", [2, 4])
 def test_outputs_that_change_places_are_faults(pattern, count, tmp_path):
@@ -89,6 +90,7 @@ def test_swapped_outputs_of_different_sizes_are_refused(pattern, tmp_path):
         diff(graph, x, dumps=_write(tmp_path, dumps))
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("pattern", [*OUTPUT_NAMES, "output", "npu_output"])
 def test_logits_in_place_of_the_output_are_a_fault(pattern, tmp_path):
     graph, x, values = _classifier([20])
@@ -104,6 +106,7 @@ def test_a_name_that_several_tensors_have_limits_the_choice():
         diff(graph, x, dumps={"output": values["net/trunk"][:, :27], "net/trunk": values["net/trunk"]})
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("pattern", ["{index}", "t{index}", "layer{operator}", "{operator}", "{from_1}_conv", "{name}"])
 @pytest.mark.parametrize("only", [range(8), [1, 2]])
 def test_a_stale_buffer_is_a_fault(pattern, only, network):
@@ -159,6 +162,7 @@ def test_the_numbers_of_a_device_that_fuses_operators_are_its_own(is_sound, netw
     assert "ambiguous" in str(report)
 
 
+@pytest.mark.sampled(11)
 @pytest.mark.parametrize("pattern", ["{}", "layer{}", "out_{}", "dump_{:03}"])
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("only", [range(8), [0, 3, 6], [0, 3], [1, 3], [0, 1, 3, 4, 5, 7]])

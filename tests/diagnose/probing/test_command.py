@@ -63,6 +63,7 @@ def test_a_device_that_runs_nothing_is_an_error_that_quotes_it():
         goldnn.diagnose.probe(Unplugged(), families=["add"])
 
 
+@pytest.mark.thorough
 def test_the_page_goes_from_a_device_to_a_suite(folder, shared):
     pytest.importorskip("tflite_micro")
     (folder / "model.tflite").write_bytes((shared / "models" / "anomaly_int8.tflite").read_bytes())

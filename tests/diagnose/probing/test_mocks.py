@@ -33,6 +33,7 @@ def assert_same_tensors(device, profile, model, engine):
         np.testing.assert_array_equal(trace[index].ravel(), wanted[index].ravel(), str(node))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("seed", range(1000, 1004))
 def test_the_learned_profile_gives_every_tensor_of_real_models(seed, shared, tmp_path):
     device = MockDevice(draw_spec(seed))
@@ -53,6 +54,7 @@ def test_it_says_in_words_what_the_device_does():
     )
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("cut", [False, True])
 @pytest.mark.parametrize("bits", [8, 23, 29, 30, 31])
 def test_a_mantissa_is_found_to_its_last_bit_with_a_late_bias_and_16_bit_sums(bits, cut):
@@ -62,6 +64,7 @@ def test_a_mantissa_is_found_to_its_last_bit_with_a_late_bias_and_16_bit_sums(bi
     assert (method.bits, method.mantissa.name) == (bits, "FLOOR" if cut else "AWAY")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", OUTSIDERS)
 def test_a_device_from_outside_the_space_is_unknown_and_keeps_its_base_rule(name):
     device = OUTSIDERS[name]
@@ -86,6 +89,7 @@ def counting(device, log, most_operators=10**6):
     return Counting()
 
 
+@pytest.mark.thorough
 def test_a_device_that_refuses_most_is_asked_no_more_than_60_times(tmp_path):
     refuses = ("uint8", "ADD", "SUB", "MUL", "MEAN", "QUANTIZE", "SOFTMAX", "CONV_2D", "DEPTHWISE_CONV_2D")
     runs = []

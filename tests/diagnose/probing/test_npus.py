@@ -14,6 +14,7 @@ from goldnn.tflite import to_bytes
 CHIP = PROFILES["vx-0x88"]
 
 
+@pytest.mark.thorough
 def test_probe_finds_layers_shaders_and_their_limits(monkeypatch):
     class Device:
         def load(self, model):

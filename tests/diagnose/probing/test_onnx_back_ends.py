@@ -11,6 +11,7 @@ from goldnn.arithmetic.folds import Folds
 from goldnn.fuzz import Plan, fuzz
 
 
+@pytest.mark.thorough
 def test_from_a_wrong_base_it_learns_onnxruntime():
     found = diagnose.probe("onnxruntime", arithmetic="litert", families=["dense.uint8", "mul.uint8", "resize.uint8"])
     folds = {family.key: family.rule.folds for family in found.families}

@@ -18,6 +18,7 @@ MAX_KEYS = 47
 """With more, a device that refuses something in every group could need over 60 runs."""
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("backend", SAMPLES)
 def test_a_probed_profile_passes_generated_cases(backend):
     pytest.importorskip("tflite_micro" if backend == "tflm" else "ai_edge_litert")

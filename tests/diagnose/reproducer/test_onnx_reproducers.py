@@ -115,6 +115,7 @@ def test_a_difference_is_shrunk_and_stays_onnx():
     assert found.inputs[0].size <= 32
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("scramble", [False, True])
 def test_a_fault_that_needs_its_neighbour_is_cut_out_with_it(scramble):
     reproducer = cut(*small_network(), backend=RepaddingWhenFused(), scramble=scramble)

@@ -31,6 +31,7 @@ def report_on(shared, name, spec, step):
     return diff(model, x, dumps={tensor_names(model)[index]: values[index] for index in shown})
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("device", DEVICES)
 def test_every_third_tensor_gives_the_rules(device, shared):
     report = report_on(shared, *DEVICES[device], step=3)

@@ -142,6 +142,7 @@ def test_scrambled_vectors_keep_no_weight_or_name(workplace):
         assert (secret / "op000" / name).read_text() != Path("plain/op000", name).read_text()
 
 
+@pytest.mark.thorough
 def test_a_shrunk_fault(tmp_path, network):
     vectors = cut_vectors(*network, backend=WrappedTail(), shrink=True, scramble=True)
     vectors.save(tmp_path)

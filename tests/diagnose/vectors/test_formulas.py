@@ -87,6 +87,7 @@ def check(folder, graph, inputs, profile, registered=None):
     return layers
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
 @pytest.mark.parametrize("profile", PROFILES)
 def test_the_built_in_profiles(tmp_path, profile, dtype):
@@ -143,6 +144,7 @@ def to_odd(monkeypatch):
     return on_numbers
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("ties", [False, True])
 @pytest.mark.parametrize("rounding", [*ROUNDINGS, "float32(bits=5)"])
 def test_each_rounding(tmp_path, rounding, ties, to_odd):
@@ -165,6 +167,7 @@ def test_a_bias_that_is_too_long_for_float32(tmp_path, bias):
     assert goldnn.Session(graph, arithmetic=profile).run(*inputs)[0].tolist() == [[steps, -steps]]
 
 
+@pytest.mark.sampled(10)
 @pytest.mark.parametrize("number", range(4 * len(AVERAGES)))
 def test_accumulators_weights_and_averages(tmp_path, number, to_odd):
     rounding = ROUNDINGS[(number + number // len(ROUNDINGS)) % len(ROUNDINGS)]

@@ -16,6 +16,7 @@ def test_clean_dumps_raise_no_alarm(form, network, tmp_path):
     assert not any(match.doubt for match in report.matches)
 
 
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize("kind", FAULTS)
 @pytest.mark.parametrize("form", FORMATS, ids=str)
 def test_a_fault_is_blamed_on_its_operator_alone_and_named(kind, form, network, tmp_path):
@@ -26,6 +27,7 @@ def test_a_fault_is_blamed_on_its_operator_alone_and_named(kind, form, network, 
     assert [(finding.operator.index, finding.symptom) for finding in report.faults] == [(at, kind)]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["kws_int8", "resnet8_int8", "mobilenet_v1_025_uint8"])
 def test_faults_in_public_models(name, shared, tmp_path):
     graph = goldnn.load(shared / "models" / f"{name}.tflite")
@@ -55,6 +57,7 @@ def test_blame_narrows_to_the_operator_whose_hypothesis_gives_the_next_dump(netw
     assert "nothing is known of 7" in str(report)
 
 
+@pytest.mark.thorough
 def test_a_long_segment_is_not_blamed_for_rounding(network):
     graph, x = network
     assert diff(graph, x, dumps=by_index(device_tensors(graph, [x]), only={6})).rules[0].rule.startswith("float32")

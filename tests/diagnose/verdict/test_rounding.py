@@ -67,6 +67,7 @@ ONE_STEP_FAULTS = {
 }
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("arithmetic", ["litert", "xnnpack"])
 @pytest.mark.parametrize("kind", ONE_STEP_FAULTS)
 def test_one_step_is_a_fault_unless_the_user_allows_it(kind, arithmetic, network):

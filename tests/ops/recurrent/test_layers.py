@@ -31,6 +31,7 @@ def layer(op, x, constants, results=2, **attributes):
     return builder.graph([fed], outputs)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("kind", "type_"), LAYERS)
 def test_an_expansion_computes_what_its_node_does(kind, type_):
     for seed in range(8):

@@ -59,6 +59,7 @@ def test_models_equal_the_reference_in_every_tensor(shared, name, engine):
     assert_every_tensor_equal((shared / "models" / f"{name}.tflite").read_bytes(), engine, runs=50)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"])
 def test_integer_state_equals_the_reference(kind):
     """The int16 state shows a wrong rounding long before the int8 output does."""

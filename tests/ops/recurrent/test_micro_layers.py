@@ -32,6 +32,7 @@ def test_only_its_own_profile_follows_it_on_dtln(shared, engine):
     assert differing_runs(content, 50, engine=engine) > 0
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("type_", ["int8", "int16"])
 def test_generated_lstms(type_):
     for seed in range(40):
