@@ -6,10 +6,11 @@ from importlib.util import find_spec
 
 from goldnn.arithmetic import Profile
 from goldnn.backends.command import Command
+from goldnn.backends.native import Native
 from goldnn.backends.onnxruntime import ONNXRuntime
 from goldnn.backends.openvino import CPU, OpenVINO
 from goldnn.backends.protocol import Backend
-from goldnn.backends.runtimes import LiteRT, Native, TFLiteMicro
+from goldnn.backends.runtimes import LiteRT, TFLiteMicro
 from goldnn.errors import InputError, UnsupportedError
 
 LITERT_RESOLVERS = {

@@ -1,17 +1,13 @@
-"""Runtimes on this machine. Each is imported only when a model is loaded, which happens in a child process."""
+"""LiteRT and tflite-micro. Each is imported only when a model is loaded, which happens in a child process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import tflite
-
-from goldnn.arithmetic import Array, Profile
+from goldnn.arithmetic import Array
 from goldnn.backends.protocol import DeviceError, LoadedModel
 from goldnn.errors import InputError, UnsupportedError
-from goldnn.formats import all_formats
-from goldnn.session import Session
 
 
 @dataclass(frozen=True)
@@ -66,6 +62,7 @@ class TFLiteMicro:
     ARENA_BYTES = 2**30  # only the pages that a model touches cost memory
 
     def load(self, model: bytes) -> LoadedModel:
+        import tflite
         from tflite_micro.python.tflite_micro.runtime import Interpreter
 
         interpreter = Interpreter.from_bytes(model, arena_size=self.ARENA_BYTES)
@@ -81,19 +78,3 @@ class TFLiteMicro:
             return [interpreter.get_output(position) for position in range(output_count)]
 
         return run
-
-
-@dataclass(frozen=True)
-class Native:
-    """goldnn's own machine code, so that it can be tested on the user's CPU like any device."""
-
-    profile: Profile | None
-    """By default, each model's own."""
-
-    @property
-    def formats(self) -> tuple[str, ...]:
-        return tuple(all_formats())
-
-    def load(self, model: bytes) -> LoadedModel:
-        session = Session(model, threads=1, arithmetic=self.profile)
-        return lambda inputs: session.run(*inputs)
