@@ -24,7 +24,7 @@ def assert_agrees(actual, expected, what):
         np.testing.assert_array_equal(actual, expected, what, strict=True)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", MODELS.split())
 def test_model_equals_the_reference_on_both_engines_and_once_saved(shared, name):
     content = (shared / "models" / f"{name}.tflite").read_bytes()

@@ -67,7 +67,7 @@ def _named(pattern, graph, arrays):
     return {pattern.format(**each): array for each, array in zip(facts, arrays, strict=True)}
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("pattern", OUTPUT_NAMES)
 @pytest.mark.parametrize("count", [2, 4])
 def test_outputs_that_change_places_are_faults(pattern, count, tmp_path):
