@@ -37,6 +37,8 @@ from goldnn.sizes import ceil_div
 ABSENT = np.float32(-0.0)
 """In place of a float weight: this input does not reach this output. A plain zero would turn infinity into NaN."""
 
+INPUT_LEAD_STEPS = 8
+"""How far ahead inputs are prefetched. The table of steps then has so many spare rows."""
 _READ_AHEAD_BYTES = 8192
 
 
@@ -79,6 +81,8 @@ class GemmSpec:
     blocks: Blocks | None = None
     reads_ahead: bool = False
     """Each step prefetches the weights of a much later one."""
+    fetches_inputs: bool = False
+    """Each step prefetches the inputs of a later one."""
 
     @property
     def channels(self) -> int:
@@ -188,6 +192,10 @@ def accumulate(
         for line in range(0, spec.step_bytes * spec.reads_ahead, CACHE_LINE):
             (weights + (_READ_AHEAD_BYTES + line)).prefetch()
         (offset,) = inner.steps.row(step.index, 1)
+        if spec.fetches_inputs:
+            (later,) = inner.steps.row(step.index + INPUT_LEAD_STEPS, 1)
+            for pixel in (0, spec.pixels - 1):
+                (corner + later + pixel * spec.input_stride).prefetch()
         sums = _multiply_add(spec, sums, corner + offset, weights)
         step.carried = [to_fetch + inner.fetch_step, weights + spec.step_bytes, *sums]
     to_fetch, _, *sums = step.carried

@@ -21,7 +21,7 @@ import numpy as np
 
 from goldnn.arithmetic import Array
 from goldnn.native.kernels.epilogue import results_per_lane
-from goldnn.native.kernels.gemm import Blocks, GemmSpec, gemm_kernel
+from goldnn.native.kernels.gemm import INPUT_LEAD_STEPS, Blocks, GemmSpec, gemm_kernel
 from goldnn.native.layout import CACHE_LINE
 from goldnn.native.lowering.gemm_tiling import choose_tile
 from goldnn.native.lowering.layer import WeightedLayer
@@ -36,6 +36,7 @@ from goldnn.native.lowering.tiles import (
     spans_of_ranges,
 )
 from goldnn.native.plan import Buffer, KernelPlan, Placed
+from goldnn.native.targets.generic import WORD_PAIRS
 from goldnn.sizes import ceil_div
 
 # What a narrower kernel for the end of each row must offer.
@@ -50,6 +51,7 @@ MANY_TILES_PER_THREAD = 16
 """With more, one tile more or less does not unbalance the threads."""
 MAX_STREAMED_USES = 2
 """Weights that each thread meets no more often than this come from far away, and are worth prefetching."""
+MIN_PREFETCHED_PLANES = 16
 
 # For the rough cycles of a unit.
 MIN_PIXELS_COSTED = 2
@@ -240,6 +242,7 @@ class MatrixProduct:
         # A CPU's own prefetcher loses track of weights that are broken up by scales.
         if spec.blocks and spec.pixels == 1:
             spec = replace(spec, reads_ahead=plan.constant_bytes > L3_BYTES)
+        spec = replace(spec, fetches_inputs=self._gains_by_fetching_inputs(spec))
         # A unit's tiles share the fetching of the next panel, and one prefetch brings at most a cache line.
         most_tiles = int(np.diff(units.edges).max())
         fetch_step = min(ceil_div(spec.step_bytes, most_tiles), CACHE_LINE)
@@ -259,13 +262,20 @@ class MatrixProduct:
             fetch_step=fetch_step,
             units=self._unit_table(spec, units, panel_shifts),
             tiles=plan.table(inputs * src.itemsize, results * dst.itemsize),
-            steps=plan.table(offsets * src.itemsize),
+            steps=plan.table(np.pad(offsets, (0, INPUT_LEAD_STEPS * spec.fetches_inputs)) * src.itemsize),
             weights=packed.rows,
             tables=tables,
             limits=plan.constant(self.layer.epilogue.limits),
         )
         if plan.threads > 1:
             self._note_ownership(spec, packed, units, inputs, results)
+
+    def _gains_by_fetching_inputs(self, spec: GemmSpec) -> bool:
+        """A deep layer reads a line or two from each of many planes, which is a pattern that no CPU foresees."""
+        src = self.src.layout
+        is_deep = src.blocks >= MIN_PREFETCHED_PLANES and src.extent * src.itemsize > L1_BYTES
+        has_loads_to_spare = spec.dot == spec.target.byte_dot == WORD_PAIRS  # such a product is two instructions
+        return is_deep and has_loads_to_spare and spec.pixels > 1
 
     def _tile_corners(self, spec: GemmSpec) -> tuple[Array, Array]:
         """Where each tile's inputs and results begin, as two columns, in elements."""
