@@ -25,8 +25,8 @@ MAX_BLOCK_VECTORS = 4
 WIDENING_REGISTERS = 2
 """For narrow weights as they were loaded, and a mask."""
 
-PRODUCT_LATENCY = 4
-"""Cycles until a sum is ready for its next product."""
+PRODUCT_LATENCY = 4.4
+"""Cycles until a sum is ready for its next product: 4, and some slack, since a loop without any falls behind."""
 LOAD_PENALTY = 1.15
 """Loads do not quite keep up their peak rate."""
 LOADS_PER_EXTRA_CYCLE = 40
