@@ -17,6 +17,7 @@ import goldnn
 from goldnn.graph import Builder, Tensor
 from goldnn.native import linker
 from goldnn.native.runtime.control import StepField
+from goldnn.native.runtime.driver import _WorkerField
 from goldnn.native.runtime.pool import POOL
 from goldnn.native.runtime.tuner import ThreadTuner
 from goldnn.native.targets import host_target
@@ -93,6 +94,13 @@ def test_a_pickled_session_runs(network):
     np.testing.assert_array_equal(copy.run(samples[0])[0], expected[0])
 
 
+def wait_until_workers_sleep():
+    deadline = time.monotonic() + 30
+    while len(POOL._asleep) < len(POOL._workers):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def test_idle_workers_fall_asleep_and_sessions_add_none(network):
     graph, samples, _ = network
     compiled(graph, host_target(), threads=2)(samples[:1], None)
@@ -100,10 +108,24 @@ def test_idle_workers_fall_asleep_and_sessions_add_none(network):
     for _ in range(5):
         compiled(graph, host_target(), threads=2)(samples[:1], None)
     assert threading.active_count() == threads
-    deadline = time.monotonic() + 30
-    while len(POOL._asleep) < len(POOL._workers):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    wait_until_workers_sleep()
+
+
+def test_a_worker_outwaits_a_long_step_that_the_caller_takes_alone():
+    layers = Layers(1, "float32")
+    x = y = layers.input(1, 48, 48, 512)
+    for _ in range(2):
+        y = layers.weighted("conv", y, (512, 1, 1, 512), 0, 512)
+    (part,) = compiled(layers.graph([y]), host_target(), threads=2).parts
+    run = part.runner(part.steps, ThreadTuner(2, steady=True))
+    team_size = POOL._memory.view(np.int64)[_WorkerField.TEAM_SIZE :][:1]
+    team_sizes = []
+    for _ in range(4):
+        wait_until_workers_sleep()
+        team_size[:] = 0
+        run(np.zeros(x.shape, x.dtype))
+        team_sizes.append(int(team_size[0]))
+    assert 2 in team_sizes
 
 
 def test_read_only_unaligned_and_strided_inputs():

@@ -6,7 +6,7 @@ table of steps, does its own part of each, and waits for the others only where t
 Threads talk through their *worker slots*, a few words each in the pool's memory. Slot 0 is the caller's.
 
     caller                                        worker
-                                                  STATE = READY, and spins until STEP is set
+    sets its own WANTED                           STATE = READY, and spins until STEP is set
     runs steps alone until the workers are READY
     locks the pool (its own STATE = BUSY)
     claims each worker (STATE: READY -> BUSY)
@@ -15,7 +15,8 @@ Threads talk through their *worker slots*, a few words each in the pool's memory
           at a barrier: ARRIVED = ticket, then spins until every member's ARRIVED has reached that ticket
                                                   STEP = 0, STATE = READY
     waits at a final barrier <------------------- arrives at the final barrier
-    clears the tickets, unlocks the pool          if no job comes: STATE: READY -> ASLEEP, and returns to Python
+    clears the tickets, unlocks the pool          if no job comes: STATE: READY -> ASLEEP, and returns to Python,
+    clears WANTED                                 where it sleeps unless it is WANTED
 
 So the caller never waits for a worker to wake up. A thread's tickets count its barriers in this run. The final one is
 beyond them all, so a thread that leaves early, because a check has failed (`status.py`), holds up nobody.
@@ -32,7 +33,7 @@ import numpy as np
 from goldnn.native.ir import Function, Pointer, Value
 from goldnn.native.kernels import SYMBOL, WORD_BYTES, branch_is_taken
 from goldnn.native.runtime.control import StepField
-from goldnn.native.runtime.pool import WORKER_SLOT_BYTES
+from goldnn.native.runtime.pool import WANTED_WORD, WORKER_SLOT_BYTES
 from goldnn.native.status import STATUS_SLOT, has_failed
 from goldnn.native.targets import Target, triple_of
 
@@ -53,6 +54,7 @@ class _WorkerField(IntEnum):
     SLOTS = 3
     PARTS = 4
     TEAM_SIZE = 5
+    WANTED = WANTED_WORD
     ARRIVED = 16
     """The ticket of the last barrier that the thread has come to, in a cache line of its own."""
 
@@ -245,6 +247,8 @@ def run_steps(target: Target, job: Job, pool: Pointer, threads: Value, poll: Pol
     f = pool.function
     done = f.label()
     walker = _Walker(f, poll)
+    with f.when(threads > 1):
+        store_release(word(pool, _WorkerField.WANTED), threads)
     with walker.rows(job) as (address, following):
         with f.when(threads > 1):
             last_worker = _worker_slot(pool, threads - 1)
@@ -255,6 +259,8 @@ def run_steps(target: Target, job: Job, pool: Pointer, threads: Value, poll: Pol
                 f.go(done)
         walker.run(job, address, following, 0, job.parts)
     f.mark(done)
+    with f.when(threads > 1):
+        store_release(word(pool, _WorkerField.WANTED), 0)
 
 
 @cache

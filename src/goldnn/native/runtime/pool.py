@@ -16,6 +16,8 @@ from goldnn.buffers import aligned_bytes
 from goldnn.native.host import MAX_THREADS
 
 WORKER_SLOT_BYTES = 256
+WANTED_WORD = 6
+"""Of the caller's slot: how many threads the present run wants, or 0 between runs."""
 
 _libc = cache(partial(ctypes.CDLL, None))
 
@@ -76,9 +78,13 @@ class Pool:
     def _serve(self, number: int, wakeups: queue.SimpleQueue[None], loop_address: int) -> None:
         work = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(loop_address)
         rank = number + 1  # the caller has rank 0
+        words = self._memory.view("i8")
         while True:
             wakeups.get()
             work(self.address, rank)
+            # The caller may be in a long step by itself, or have begun while this thread waited for the GIL.
+            while rank < words[WANTED_WORD]:
+                work(self.address, rank)
             self._asleep.add(number)
 
 
