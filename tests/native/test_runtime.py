@@ -113,11 +113,11 @@ def test_idle_workers_fall_asleep_and_sessions_add_none(network):
 
 def test_a_worker_outwaits_a_long_step_that_the_caller_takes_alone():
     layers = Layers(1, "float32")
-    x = y = layers.input(1, 48, 48, 512)
-    for _ in range(2):
-        y = layers.weighted("conv", y, (512, 1, 1, 512), 0, 512)
+    x = layers.input(1, 48, 48, 512)
+    y = layers.weighted("conv", x, (512, 1, 1, 512), 0, 512)
     (part,) = compiled(layers.graph([y]), host_target(), threads=2).parts
-    run = part.runner(part.steps, ThreadTuner(2, steady=True))
+    longest = np.argmax([call.cycles for call in part.image.calls])
+    run = part.runner(part.steps[[longest, longest]], ThreadTuner(2, steady=True))
     team_size = POOL._memory.view(np.int64)[_WorkerField.TEAM_SIZE :][:1]
     team_sizes = []
     for _ in range(4):
