@@ -146,6 +146,7 @@ def test_read_only_unaligned_and_strided_inputs():
 def test_runs_leak_no_references(network):
     graph, samples, _ = network
     session = goldnn.Session(graph)
+    gc.collect()  # other arrays hold the same dtype
     before = sys.getrefcount(samples[0]), sys.getrefcount(samples[0].dtype)
     results = [weakref.ref(session.run(samples[0])[0]) for _ in range(200)]
     assert (sys.getrefcount(samples[0]), sys.getrefcount(samples[0].dtype)) == before
