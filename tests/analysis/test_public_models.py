@@ -31,6 +31,7 @@ def test_sqnrs_are_those_of_the_runtimes_tensors(shared, data, name):
     assert {tensor.name: tensor.accumulated_sqnr for tensor in tensors} == pytest.approx(expected, abs=0.001)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("factor", "has_float_model"), [(16, True), (16, False), (1 / 8, False)])
 @pytest.mark.parametrize(("name", "layer"), [("resnet8", 11), ("kws", 27)])
 def test_a_bad_scale_ranks_first(shared, data, name, layer, has_float_model, factor):

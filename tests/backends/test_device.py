@@ -207,6 +207,7 @@ def test_a_command_that_fails_for_want_of_a_placeholder_is_told_so():
         device.run(case, case.inputs)
 
 
+@pytest.mark.thorough
 def test_a_hung_command_is_ended(tmp_path):
     code = "import time; open(sys.argv[1], 'w').write(str(os.getpid())); time.sleep(600)"
     with Device(script(code, f"{tmp_path / 'pid'} {{outputs}}")) as device:

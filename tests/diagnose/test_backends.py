@@ -49,6 +49,7 @@ def test_a_refusal_is_no_verdict(network):
         diff(*network, backend=Unlucky("ADD", "refused"))
 
 
+@pytest.mark.thorough
 def test_a_fault_that_hides_when_tensors_are_shown_is_reported(network):
     report = diff(*network, backend=FusesWrongly())
     assert report.verdict == "fault"

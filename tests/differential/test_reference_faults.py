@@ -114,6 +114,7 @@ def test_diff_names_the_fault(example, runtime, words, device):
     assert "set-up" not in str(report)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("example", [overrun, lambda: long_dense(12800)])
 def test_dumps_are_blamed_on_the_reference_only_if_they_have_its_values(example, device):
     graph, inputs = example()

@@ -61,6 +61,7 @@ def test_a_profile_can_describe_the_device():
     assert fuzz(WrongTies(), plan, jobs=1).ok
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("mishap", ["failed", "crashed"])
 def test_a_mishap_is_a_finding_and_the_campaign_goes_on(mishap):
     report = fuzz(Unlucky("SIN", mishap), Plan(names=["cos_float32_1", "sin_float32_1", "cos_float32_2"]), jobs=1)

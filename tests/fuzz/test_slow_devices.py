@@ -55,6 +55,7 @@ def heeding_ctrl_c():
     signal.signal(signal.SIGINT, before)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.skipif(sys.platform == "win32", reason="it signals a process group")
 @pytest.mark.parametrize(("stop", "jobs"), [(signal.SIGINT, "1"), (signal.SIGTERM, "2")])
 def test_a_campaign_that_is_stopped_while_it_shrinks_keeps_its_finding(tmp_path, stop, jobs):

@@ -16,6 +16,7 @@ def check(graph, inputs, target, threads=1):
         np.testing.assert_allclose(actual, wanted, 0, 1e-5 * largest, err_msg=str(graph), strict=True)
 
 
+@pytest.mark.sampled(28)
 @pytest.mark.parametrize("kind", KINDS)
 def test_any_layer(kind, target):
     first = 100 * HOST_TARGETS.index(target)

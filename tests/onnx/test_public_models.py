@@ -54,6 +54,7 @@ def test_every_quantized_tensor_has_the_runtimes_bytes(shared, name):
     assert_is_native(session, feeds)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("name", FLOAT)
 def test_floats_agree(shared, name):
     content, graph, feeds = load(shared, name)

@@ -162,7 +162,7 @@ def runs(node, engine):
     return True
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.thorough
 @pytest.mark.parametrize(("engine", "count"), [("reference", COUNT), ("native", COUNT // 20)])
 def test_damaged_nodes_run_or_are_refused(shared, engine, count):
     outcomes = []

@@ -67,6 +67,7 @@ def test_spec():
     assert [*Path("exported").rglob("*.h")] and Path("report.xml").stat().st_size
 
 
+@pytest.mark.thorough
 def test_diff():
     arguments = ("--backend", "native:xnnpack", "--html", "report.html", "--save-profile", "device.toml")
     command("diff", MODEL, "input.npy", *arguments)
@@ -90,6 +91,7 @@ def test_probe():
     assert str(goldnn.Profile.of("设备.toml").rule("relu.int8")) == "one-step"
 
 
+@pytest.mark.thorough
 def test_fuzz():
     plan = ("--operators", "CONV_2D", "--types", "int8", "--count", "20", "--json", *TWO_JOBS)
     report = json.loads(command("fuzz", "--backend", "native:single-rounding", *plan, status=1))

@@ -14,6 +14,7 @@ def test_a_seed_gives_the_same_model_under_every_profile():
     assert all(map(np.array_equal, first.inputs, again.inputs))
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("operator", [*LAYERS, "ADD", "MUL", "MEAN", "QUANTIZE", GRAPH])
 def test_outputs_are_seldom_constant_or_saturated(operator):
     outputs = [generate(operator, "int8", seed).expected[-1] for seed in range(100)]
@@ -22,6 +23,7 @@ def test_outputs_are_seldom_constant_or_saturated(operator):
     assert np.median([np.isin(output, (-128, 127)).mean() for output in large]) < 0.3
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("operator", LAYERS)
 def test_layers_reach_every_tail_and_multipliers_far_apart(operator):
     tails = set()

@@ -33,7 +33,7 @@ def assert_same_tensors(device, profile, model, engine):
         np.testing.assert_array_equal(trace[index].ravel(), wanted[index].ravel(), str(node))
 
 
-@pytest.mark.sampled(1)
+@pytest.mark.thorough
 @pytest.mark.parametrize("seed", range(1000, 1004))
 def test_the_learned_profile_gives_every_tensor_of_real_models(seed, shared, tmp_path):
     device = MockDevice(draw_spec(seed))

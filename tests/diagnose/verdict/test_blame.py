@@ -7,6 +7,7 @@ from goldnn.data import random_input
 from goldnn.diagnose import diff
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("form", FORMATS, ids=str)
 def test_clean_dumps_raise_no_alarm(form, network, tmp_path):
     graph, x = network
