@@ -99,6 +99,11 @@ class Operator:
     def calls_subgraphs(self) -> bool:
         return "context" in self.signature.parameters
 
+    @property
+    def is_foldable(self) -> bool:
+        """Whether its results may be computed beforehand, where its operands are constants."""
+        return not self.calls_subgraphs and not self.is_noise
+
     def operand(self, position: int) -> inspect.Parameter:
         return self.operand_parameters[min(position, len(self.operand_parameters) - 1)]
 

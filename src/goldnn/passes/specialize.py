@@ -19,7 +19,7 @@ MAX_REGION_GROWTH = 16
 def is_constant(node: Node) -> bool:
     """Whether its results are known before any run."""
     declared = OPERATORS[node.op]
-    if declared.calls_subgraphs or declared.is_noise:
+    if not declared.is_foldable:
         return False
     if declared.reads_values:
         return all(tensor.value is not None for tensor in node.operands)

@@ -65,5 +65,4 @@ class NodeWriter(Builder, ABC):
         """Whether it only turns constants into tensors that the user does not know."""
         is_hidden = all(tensor.index is None and tensor not in self._results for tensor in node.outputs)
         is_constant = all(tensor.value is not None for tensor in node.operands)
-        declared = OPERATORS[node.op]
-        return is_hidden and is_constant and not declared.calls_subgraphs and not declared.is_noise
+        return is_hidden and is_constant and OPERATORS[node.op].is_foldable
