@@ -15,7 +15,7 @@ _ROUND_DOWN = "i32 9"
 """AVX-512's rounding operand: toward minus infinity, with no exceptions."""
 _ROUND_TO_EVEN = "i32 8"
 _MAX_GATHERED_BYTES = 8
-"""Shuffles look more up sooner."""
+"""So many bytes take one gather, which is as quick as the shuffles."""
 
 
 def _in_pairs(vectors: Sequence[Any]) -> list[tuple[Any, Any]]:
